@@ -1,0 +1,1 @@
+//! Turns a recording into states, findings and a verdict.

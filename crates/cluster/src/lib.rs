@@ -1,0 +1,1 @@
+//! Rank identity, and sampling across nodes through Slurm, ssh or a launcher.

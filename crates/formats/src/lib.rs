@@ -1,0 +1,1 @@
+//! Recording files, readers of pasted dumps and report writers.

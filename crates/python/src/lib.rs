@@ -1,0 +1,1 @@
+//! Reads CPython's frames, threads and GIL from outside.

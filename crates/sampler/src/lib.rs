@@ -1,0 +1,1 @@
+//! The schedule and the pipeline from capture to sample.

@@ -1,0 +1,1 @@
+//! Modules, unwind tables, symbols, lines and debug files.

@@ -1,0 +1,1 @@
+//! Turns registers, memory and unwind tables into frames.

@@ -1,0 +1,1 @@
+//! Tests that run the `hangprobe` binary on real programs.
