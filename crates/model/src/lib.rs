@@ -1,1 +1,37 @@
 //! Plain data shared by every stage of hangprobe.
+//!
+//! A live process is read as [`Registers`] and [`Memory`]. What is learnt from it travels as [`Event`]s, which fold
+//! into a [`Recording`]. Analysis turns a recording into a [`Report`], and writers print the two.
+
+#![forbid(unsafe_code)]
+
+pub mod arch;
+mod catalog;
+mod event;
+mod frame;
+mod history;
+mod id;
+mod maps;
+mod memory;
+mod process;
+mod rank_set;
+mod recording;
+mod registers;
+mod report;
+mod sample;
+mod wait;
+
+pub use catalog::{Catalog, CatalogMark};
+pub use event::{Event, Note, Schedule, UnreachedHost};
+pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd};
+pub use history::{Observation, StackCount, ThreadRecord};
+pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
+pub use maps::{FileIdentity, Mapping, Maps};
+pub use memory::{Memory, ProcessFiles};
+pub use process::{ProcessInfo, Rank, ThreadInfo};
+pub use rank_set::RankSet;
+pub use recording::{DanglingId, ProcessRecord, Recording};
+pub use registers::{CodeAddress, Register, Registers};
+pub use report::{Finding, RankNode, Report, ThreadGroup, ThreadReport, ThreadState, Verdict, WaitEdge};
+pub use sample::{Counters, Gil, Sample, SchedulerState, ThreadSample};
+pub use wait::{FileKind, OpenFile, Owner, SystemCall, Wait, WaitKind};

@@ -1,0 +1,48 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Frame, Module, ProcessId, ProcessInfo, Sample, Stack, ThreadId, ThreadInfo};
+
+/// One step of a recording. A live run, a saved file and a remote node all give the same stream of these.
+///
+/// Everything is defined before it is used. Modules, frames and stacks are numbered in the order that they come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Module(Module),
+    Frame(Frame),
+    Stack(Stack),
+    /// Defines the next process, or updates an earlier one.
+    Process(ProcessId, ProcessInfo),
+    /// Defines the next thread, or updates an earlier one.
+    Thread(ThreadId, ThreadInfo),
+    Sample(Sample),
+    Exited(ProcessId),
+    Note(Note),
+    Unreached(UnreachedHost),
+    Schedule(Schedule),
+}
+
+/// One line about something that could not be read, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Note {
+    pub process: Option<ProcessId>,
+    pub text: String,
+}
+
+/// A node of the job that sent no recording.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnreachedHost {
+    pub host: Arc<str>,
+    pub reason: String,
+}
+
+/// How sampling was timed. A later one replaces an earlier one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Schedule {
+    pub interval: Duration,
+    /// Samples of a process that were due while the one before was still being taken.
+    pub missed_ticks: u64,
+}

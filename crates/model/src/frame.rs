@@ -1,0 +1,155 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FrameId, ModuleId};
+
+/// A program or library.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module {
+    pub path: Arc<str>,
+    /// In hexadecimal.
+    pub build_id: Option<Arc<str>>,
+}
+
+impl Module {
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(&self.path)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FrameKind {
+    Native,
+    /// Inlined into the next frame outwards.
+    Inline,
+    Python,
+    /// The kernel's frame between a signal handler and the code that the signal interrupted.
+    Signal,
+    Kernel,
+}
+
+/// How a frame is known to be on the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FoundBy {
+    /// The thread's own program counter.
+    Registers,
+    /// The callee's unwind table.
+    Cfi,
+    /// The registers that the kernel saved for a signal handler.
+    SignalContext,
+    /// The callee's unwind table, with a frame pointer worked out from its prologue.
+    Prologue,
+    /// The callee's unwind table, with the one frame record on the stack that follows a call to the callee.
+    FrameRecord,
+    /// The return address of an interrupted function that has no unwind table and no frame.
+    Leaf,
+    FramePointer,
+    /// A checked return address found by searching the stack.
+    Scan,
+    /// The target of the caller's call instruction, which left no frame because it ended in a jump.
+    TailCall,
+    /// The Python interpreter's own records.
+    Interpreter,
+    /// The kernel's own account.
+    Kernel,
+    /// Another tool's output.
+    Dump,
+}
+
+impl FoundBy {
+    /// Whether reports must mark the frame as a guess.
+    pub fn is_guess(self) -> bool {
+        matches!(self, Self::FrameRecord | Self::Leaf | Self::FramePointer | Self::Scan)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub kind: FrameKind,
+    pub found_by: FoundBy,
+    /// Demangled and whole. `None` where no symbol covers the address.
+    pub function: Option<Arc<str>>,
+    pub module: Option<ModuleId>,
+    /// The ELF address in `module`; without a module, the address in the process.
+    pub offset: Option<u64>,
+    /// Where the function starts, in the terms of `offset`. It identifies a function that has no name.
+    pub function_offset: Option<u64>,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    /// The signal that a [`FrameKind::Signal`] frame delivers.
+    pub signal: Option<i32>,
+    /// Part of the Python interpreter's machinery, for which Python frames stand in.
+    pub plumbing: bool,
+}
+
+impl Frame {
+    /// A frame of which nothing else is known yet.
+    pub fn new(kind: FrameKind, found_by: FoundBy) -> Self {
+        Self {
+            kind,
+            found_by,
+            function: None,
+            module: None,
+            offset: None,
+            function_offset: None,
+            file: None,
+            line: None,
+            signal: None,
+            plumbing: false,
+        }
+    }
+}
+
+/// Why a stack has no more frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StackEnd {
+    Complete,
+    NoUnwindInfo,
+    UnknownRegister,
+    UnreadableStack,
+    BadReturnAddress,
+    Cycle,
+    DepthLimit,
+    /// The thread ran, and stopping it was not allowed or could have harmed it.
+    NotStopped,
+    /// The kernel did not give the thread's registers or stack in time.
+    NoAnswer,
+    /// A pasted dump stops here.
+    EndOfDump,
+}
+
+impl StackEnd {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Complete => "the stack is complete",
+            Self::NoUnwindInfo => "this code has no unwind table, and no caller could be verified",
+            Self::UnknownRegister => "the caller depends on a register that only stopping the thread would give",
+            Self::UnreadableStack => "the rest of the stack could not be read",
+            Self::BadReturnAddress => "the next return address is not in code: the stack may be corrupt",
+            Self::Cycle => "the stack loops back on itself",
+            Self::DepthLimit => "the stack is deeper than the limit, and was cut",
+            Self::NotStopped => "the thread was running, and was not stopped",
+            Self::NoAnswer => "the kernel did not give the thread's stack in time",
+            Self::EndOfDump => "the dump ends here",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack {
+    /// Innermost first. Empty where the thread could not be read.
+    pub frames: Vec<FrameId>,
+    pub end: StackEnd,
+    /// Python frames, innermost first, whose place among `frames` is not known.
+    pub unplaced_python: Vec<FrameId>,
+}
+
+impl Stack {
+    pub fn new(frames: Vec<FrameId>, end: StackEnd) -> Self {
+        Self { frames, end, unplaced_python: Vec::new() }
+    }
+}

@@ -1,0 +1,50 @@
+use std::path::Path;
+use std::sync::Arc;
+
+/// Tells files apart on one machine, whatever they are called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileIdentity {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// One line of `/proc/PID/maps`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub readable: bool,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub file_offset: u64,
+    /// `None` for anonymous memory.
+    pub file: Option<FileIdentity>,
+    /// A path without the kernel's " (deleted)", or a label such as `[vdso]`.
+    pub name: Option<Arc<Path>>,
+    pub deleted: bool,
+}
+
+/// A process's mappings at one moment, in address order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Maps(Vec<Mapping>);
+
+impl Maps {
+    pub fn new(mut mappings: Vec<Mapping>) -> Self {
+        mappings.sort_by_key(|mapping| mapping.start);
+        Self(mappings)
+    }
+
+    pub fn all(&self) -> &[Mapping] {
+        &self.0
+    }
+
+    pub fn index_of(&self, address: u64) -> Option<usize> {
+        let index = self.0.partition_point(|mapping| mapping.start <= address).checked_sub(1)?;
+        (address < self.0[index].end).then_some(index)
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        self.index_of(address).map(|index| &self.0[index])
+    }
+}

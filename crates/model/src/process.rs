@@ -1,0 +1,40 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ProcessId;
+
+/// Who a process is. Recordings end up in public bug reports, so this holds no arguments and no environment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    pub host: Option<Arc<str>>,
+    pub pid: Option<u32>,
+    pub parent_pid: Option<u32>,
+    /// The program's file name, such as `python`.
+    pub program: Option<Arc<str>>,
+    /// The script or module that an interpreter runs, such as `train.py`.
+    pub script: Option<Arc<str>>,
+    pub rank: Option<Rank>,
+}
+
+/// A process's place in a parallel job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rank {
+    pub number: u32,
+    /// How many ranks the job has.
+    pub size: Option<u32>,
+    pub job: Option<Arc<str>>,
+    /// The process belongs to the rank, as a data loader does, but is not the rank itself.
+    pub helper: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThreadInfo {
+    pub process: ProcessId,
+    pub tid: Option<u32>,
+    pub is_main: bool,
+    /// The kernel's name for the thread, or a dump's.
+    pub name: Option<Arc<str>>,
+    /// Its name in Python's `threading` module.
+    pub python_name: Option<Arc<str>>,
+}

@@ -1,0 +1,85 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ProcessId, StackId, SystemCall, ThreadId, Wait};
+
+/// Every thread that one process had at one time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub process: ProcessId,
+    /// Since the recording began. A pasted dump has no time.
+    pub time: Option<Duration>,
+    pub threads: Vec<ThreadSample>,
+}
+
+/// What one look at a thread showed. A thread that has not run since gives an equal value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadSample {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub scheduler: SchedulerState,
+    pub counters: Option<Counters>,
+    /// Roughly how long the thread had not run when the recording began. Set until it does run.
+    pub asleep_before: Option<Duration>,
+    /// The system call that the thread sleeps in.
+    pub call: Option<Arc<SystemCall>>,
+    /// What it waits for, where that has an owner.
+    pub wait: Option<Arc<Wait>>,
+    pub gil: Option<Gil>,
+}
+
+impl ThreadSample {
+    /// A stack and nothing more, as a pasted dump gives.
+    pub fn new(thread: ThreadId, stack: StackId) -> Self {
+        Self {
+            thread,
+            stack,
+            scheduler: SchedulerState::Unknown,
+            counters: None,
+            asleep_before: None,
+            call: None,
+            wait: None,
+            gil: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SchedulerState {
+    /// On a CPU, or waiting for one.
+    Running,
+    Sleeping,
+    /// Asleep in the kernel where no signal reaches it: state D.
+    Uninterruptible,
+    /// By a signal, or by a frozen control group.
+    Stopped,
+    /// By a debugger.
+    Traced,
+    Unknown,
+}
+
+/// Totals since the thread started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    /// Times that the thread was given a CPU, less those that hangprobe caused by stopping it in its sleep.
+    pub runs: u64,
+    /// Times that it went to sleep of its own accord, less hangprobe's stops.
+    pub sleeps: u64,
+    pub cpu_nanos: u64,
+    /// Time spent ready to run while others had the CPU.
+    pub queued_nanos: u64,
+    /// Through the `read` and `write` families only: the kernel does not count `send` and `recv`.
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+}
+
+/// A thread's relation to Python's global interpreter lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gil {
+    Holds,
+    Waits,
+}
