@@ -1,1 +1,13 @@
 //! Tests that run the `hangprobe` binary on real programs.
+
+mod attach;
+mod dumps;
+mod jobs;
+mod outputs;
+mod python;
+mod runtimes;
+mod safety;
+mod stacks;
+mod support;
+mod verdicts;
+mod watchdog;

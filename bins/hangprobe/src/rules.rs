@@ -1,0 +1,1 @@
+//! The rules table, with a site's additions.

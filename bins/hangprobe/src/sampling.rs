@@ -1,0 +1,1 @@
+//! How long and how often to sample.

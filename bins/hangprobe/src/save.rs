@@ -1,0 +1,1 @@
+//! Saving the recording while it is made.

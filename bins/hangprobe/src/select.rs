@@ -1,0 +1,1 @@
+//! Which processes to sample.

@@ -1,0 +1,1 @@
+//! The `attach` command: its flags, timing and errors.

@@ -1,0 +1,1 @@
+//! The `report` command on pasted dumps.

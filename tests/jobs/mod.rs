@@ -1,0 +1,1 @@
+//! Whole jobs, on one node and across nodes.

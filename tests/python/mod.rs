@@ -1,0 +1,1 @@
+//! Python frames, on real interpreters.

@@ -1,0 +1,1 @@
+//! Stacks through real GPU, MPI and OpenMP libraries.

@@ -1,0 +1,1 @@
+//! Sampling does the target no harm.

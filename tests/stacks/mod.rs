@@ -1,0 +1,1 @@
+//! Unwinding and naming, on programs that know their own call chain.

@@ -1,0 +1,1 @@
+//! Builds, starts and samples the programs under test.

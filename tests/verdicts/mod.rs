@@ -1,0 +1,1 @@
+//! Hung and healthy programs, scored.
