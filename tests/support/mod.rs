@@ -1,1 +1,24 @@
-//! Builds, starts and samples the programs under test.
+//! Builds, starts and samples the programs under test. The benchmarks share it.
+
+#![allow(dead_code, unused_imports)]
+
+mod build;
+mod files;
+mod hangprobe;
+mod mpi;
+mod proc;
+mod report;
+mod sandbox;
+mod target;
+
+pub use build::Build;
+pub use files::{Scratch, conda, marker_line, root, source};
+pub use hangprobe::{attach, attach_with, hangprobe, snapshot};
+pub use mpi::{Mpi, MpiJob, Transport};
+pub use proc::{
+    children, descendants, is_alive, patience, status_field, thread_named, thread_state, threads, wait_all_asleep,
+    wait_asleep, wait_for, wait_in_call, wait_running, wait_state, wait_until,
+};
+pub use report::{Finding, Frame, Process, Report, Stack, Thread};
+pub use sandbox::{Network, OrdinaryUser, forbid, is_root, wrap};
+pub use target::{Output, Target, run, run_with_input};

@@ -1,0 +1,37 @@
+//! Runs the binary under test.
+
+use std::process::Command;
+
+use super::{Report, run};
+
+pub(super) const BINARY: &str = env!("CARGO_BIN_EXE_hangprobe");
+
+pub fn hangprobe() -> Command {
+    let mut command = Command::new(BINARY);
+    isolate(&mut command);
+    command
+}
+
+/// Keeps the settings of whoever runs the tests out of their results.
+pub(super) fn isolate(command: &mut Command) {
+    for name in ["NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "COLUMNS", "DEBUGINFOD_URLS"] {
+        command.env_remove(name);
+    }
+}
+
+/// The report of `hangprobe attach PID FLAGS`.
+#[track_caller]
+pub fn attach(pid: u32, flags: &[&str]) -> Report {
+    attach_with(hangprobe(), pid, flags)
+}
+
+/// As [`attach`], by a hangprobe that runs as another user or under a wrapper.
+#[track_caller]
+pub fn attach_with(mut hangprobe: Command, pid: u32, flags: &[&str]) -> Report {
+    Report::of(run(hangprobe.args(["attach", &pid.to_string(), "--format", "json"]).args(flags)).success())
+}
+
+#[track_caller]
+pub fn snapshot(pid: u32) -> Report {
+    attach(pid, &["--samples", "1"])
+}
