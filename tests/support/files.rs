@@ -19,11 +19,28 @@ pub fn source(path: impl AsRef<Path>) -> PathBuf {
     root().join(path)
 }
 
-/// The prefix of a conda environment that `scripts/test` installs.
+/// The prefix of a conda environment in `scripts/needs.txt`.
 #[track_caller]
 pub fn conda(name: &str) -> PathBuf {
-    let prefix = root().join(".cache/conda").join(name);
-    prefix.canonicalize().unwrap_or_else(|_| panic!("{} is missing: scripts/test installs it", prefix.display()))
+    installed(&format!("conda/{name}"))
+}
+
+/// A command from PyPI, or the `python` that has the PyPI packages.
+#[track_caller]
+pub fn pip(command: &str) -> PathBuf {
+    installed("pip/bin").join(command)
+}
+
+/// The directory to put in `NODE_PATH`.
+#[track_caller]
+pub fn node_modules() -> PathBuf {
+    installed("npm/node_modules")
+}
+
+#[track_caller]
+fn installed(path: &str) -> PathBuf {
+    let path = root().join(".cache").join(path);
+    path.canonicalize().unwrap_or_else(|_| panic!("{} is missing: scripts/test installs it", path.display()))
 }
 
 /// The number of the one line of a source file that ends in `marker`, or in `marker */`.

@@ -12,7 +12,7 @@ mod sandbox;
 mod target;
 
 pub use build::Build;
-pub use files::{Scratch, conda, marker_line, root, source};
+pub use files::{Scratch, conda, marker_line, node_modules, pip, root, source};
 pub use hangprobe::{attach, attach_with, hangprobe, snapshot};
 pub use mpi::{Mpi, MpiJob, Transport};
 pub use proc::{
@@ -22,3 +22,8 @@ pub use proc::{
 pub use report::{Finding, Frame, Process, Report, Stack, Thread};
 pub use sandbox::{Network, OrdinaryUser, forbid, is_root, wrap};
 pub use target::{Output, Target, run, run_with_input};
+
+/// Whether stress tests run at full length, as under `scripts/test --long`.
+pub fn is_long() -> bool {
+    std::env::var_os("HANGPROBE_TEST_LONG").is_some()
+}
