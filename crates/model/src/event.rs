@@ -23,6 +23,8 @@ pub enum Event {
     Note(Note),
     Unreached(UnreachedHost),
     Schedule(Schedule),
+    /// Every process that the job has, on every node, is in the recording.
+    WholeJob,
 }
 
 /// One line about something that could not be read, and why.

@@ -26,6 +26,8 @@ pub struct Rank {
     pub job: Option<Arc<str>>,
     /// The process belongs to the rank, as a data loader does, but is not the rank itself.
     pub helper: bool,
+    /// How many of the ranks that its launcher started on this host no longer exist.
+    pub lost_neighbours: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,6 +18,8 @@ pub struct Recording {
     pub notes: Vec<Note>,
     pub unreached: Vec<UnreachedHost>,
     pub schedule: Option<Schedule>,
+    /// Every process of the job is here, so a rank that is not here is gone.
+    pub whole_job: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -98,6 +100,7 @@ impl Recording {
             }
             Event::Unreached(host) => self.unreached.push(host.clone()),
             Event::Schedule(schedule) => self.schedule = Some(*schedule),
+            Event::WholeJob => self.whole_job = true,
         }
         Ok(())
     }
@@ -162,6 +165,7 @@ impl Recording {
             self.add_note(Note { process: note.process.map(process_id), ..note });
         }
         self.unreached.extend(other.unreached);
+        self.whole_job |= other.whole_job;
         if let Some(theirs) = other.schedule {
             let ours = self.schedule.get_or_insert(Schedule { missed_ticks: 0, ..theirs });
             ours.missed_ticks = ours.missed_ticks.saturating_add(theirs.missed_ticks);

@@ -15,6 +15,8 @@ pub struct Report {
     /// Most important first.
     pub findings: Vec<Finding>,
     pub suspect_ranks: RankSet,
+    /// The sampled ranks wait for ranks that were not sampled, and those may only be slow.
+    pub partial: bool,
     /// One for each process of the recording, in its order.
     pub process_verdicts: Vec<Verdict>,
     /// One for each thread of the recording, in its order.
