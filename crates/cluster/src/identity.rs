@@ -9,14 +9,51 @@ use crate::variables::{Claim, Variables};
 
 /// Programs that start ranks and stay their parent, by the kernel's name for them: 15 bytes at most.
 const LAUNCHERS: &[&str] = &[
-    "mpirun", "mpiexec", "orterun", "orted", "prterun", "prte", "prted", "hydra_pmi_proxy", "pmi_proxy", "mpispawn",
-    "slurmstepd", "srun", "palsd", "flux-shell", "torchrun", "pt_elastic",
+    "mpirun",
+    "mpiexec",
+    "orterun",
+    "orted",
+    "prterun",
+    "prte",
+    "prted",
+    "hydra_pmi_proxy",
+    "pmi_proxy",
+    "mpispawn",
+    "slurmstepd",
+    "srun",
+    "palsd",
+    "flux-shell",
+    "torchrun",
+    "pt_elastic",
 ];
 
 /// Programs that run beside or around the real one.
 const WRAPPERS: &[&str] = &[
-    "sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "time", "timeout", "tee", "cat", "sed", "grep", "awk", "uv",
-    "pixi", "conda", "nsys", "ncu", "perf", "strace", "gdb", "starter", "starter-suid", "hangprobe",
+    "sh",
+    "bash",
+    "dash",
+    "zsh",
+    "ksh",
+    "csh",
+    "tcsh",
+    "time",
+    "timeout",
+    "tee",
+    "cat",
+    "sed",
+    "grep",
+    "awk",
+    "uv",
+    "pixi",
+    "conda",
+    "nsys",
+    "ncu",
+    "perf",
+    "strace",
+    "gdb",
+    "starter",
+    "starter-suid",
+    "hangprobe",
 ];
 
 /// What is known of a live process.
@@ -71,12 +108,13 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
 
     for Family { claim, members, .. } in families.iter().filter(|family| !family.launches) {
         let first = &processes[&members[0]];
-        let has_launcher = processes.get(&first.parent).is_some_and(LocalProcess::is_launcher);
+        let parent = processes.get(&first.parent);
+        let has_launcher = parent.is_some_and(LocalProcess::is_launcher);
         // Any child of the launcher may be a rank that hides its environment, so each counts as one.
         let survivors = children[&first.parent].len() as u32;
         let lost_neighbours = claim.local_size.filter(|_| has_launcher).unwrap_or(0).saturating_sub(survivors);
-        // A data loader that outlives its rank is adopted by init, and must not pass for the rank.
-        let is_orphan = first.is_copy && first.parent == 1;
+        // A data loader that outlives its rank is adopted by another program, and must not pass for the rank.
+        let is_orphan = first.is_copy && parent.is_none_or(|parent| parent.program != first.program);
         let leader = (members.iter().enumerate().filter(|_| !is_orphan))
             .max_by_key(|&(order, pid)| {
                 let process = &processes[pid];
@@ -146,7 +184,8 @@ mod tests {
             processes.insert(pid, process);
         }
         let describe = |(pid, rank): (u32, Rank)| {
-            let lost = if rank.lost_neighbours > 0 { format!(", {} lost", rank.lost_neighbours) } else { String::new() };
+            let lost =
+                if rank.lost_neighbours > 0 { format!(", {} lost", rank.lost_neighbours) } else { String::new() };
             format!("{pid} {} {}{lost}", if rank.helper { "helps" } else { "is" }, rank.number)
         };
         assign_ranks(&processes).into_iter().map(describe).collect()

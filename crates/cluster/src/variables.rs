@@ -58,7 +58,10 @@ const OTHER_NAMES: [&str; 3] = [SLURM_LOCAL_TASKS, "SLURMD_NODENAME", OWN_LAUNCH
 
 impl Launcher {
     fn names(&self) -> impl Iterator<Item = &'static str> {
-        [Some(self.rank), self.size, self.local_size, self.requires].into_iter().flatten().chain(self.job.iter().copied())
+        [Some(self.rank), self.size, self.local_size, self.requires]
+            .into_iter()
+            .flatten()
+            .chain(self.job.iter().copied())
     }
 
     fn claim(&self, variables: &Variables) -> Option<Claim> {
@@ -121,8 +124,9 @@ impl Variables {
 
     /// The claim among these variables that was not merely inherited: the innermost launcher's.
     pub(crate) fn claim_over(&self, inherited: &Variables) -> Option<Claim> {
-        let mut new = (LAUNCHERS.iter())
-            .filter_map(|launcher| launcher.claim(self).filter(|claim| launcher.claim(inherited).as_ref() != Some(claim)));
+        let mut new = (LAUNCHERS.iter()).filter_map(|launcher| {
+            launcher.claim(self).filter(|claim| launcher.claim(inherited).as_ref() != Some(claim))
+        });
         let mut claim = new.next()?;
         for other in new {
             if other.is_same_rank(&claim) {
