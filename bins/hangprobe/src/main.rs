@@ -1,6 +1,7 @@
 //! The command line: flags become settings, the crates do the work, and the outcome becomes an exit status.
 
 mod commands;
+mod destination;
 mod output;
 mod rules;
 mod sampling;

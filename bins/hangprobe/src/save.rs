@@ -1,1 +1,82 @@
-//! Saving the recording while it is made.
+//! `--save`: writes the recording while sampling goes on.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use hangprobe_formats::RecordingWriter;
+use hangprobe_model::Event;
+
+use crate::destination::Destination;
+use crate::output::{Output, cannot_write};
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Output")]
+pub struct SaveFlags {
+    /// Also save the recording, for `hangprobe report`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+}
+
+/// Does nothing without `--save`. Trouble with the file never stops sampling: [`Saver::finish`] tells of it.
+pub struct Saver(Option<Saving>);
+
+struct Saving {
+    path: PathBuf,
+    destination: Destination,
+    writer: io::Result<RecordingWriter<File>>,
+    has_samples: bool,
+}
+
+impl SaveFlags {
+    pub fn open(&self, output: &Output) -> Result<Saver> {
+        let Some(path) = self.save.clone() else { return Ok(Saver(None)) };
+        let destination = Destination::create(&path).with_context(|| cannot_write(&path))?;
+        output.spare(&path)?;
+        let writer =
+            destination.file.try_clone().and_then(RecordingWriter::new).with_context(|| cannot_write(&path))?;
+        Ok(Saver(Some(Saving { path, destination, writer: Ok(writer), has_samples: false })))
+    }
+}
+
+impl Saver {
+    pub fn write(&mut self, event: &Event) {
+        self.attempt(matches!(event, Event::Sample(_)), |writer| writer.write(event));
+    }
+
+    /// Adds all that a node sent, which must open with `read_recording`.
+    pub fn add_recording(&mut self, recording: &[u8]) {
+        self.attempt(true, |writer| writer.add_recording(recording));
+    }
+
+    fn attempt(&mut self, adds_samples: bool, write: impl FnOnce(&mut RecordingWriter<File>) -> io::Result<()>) {
+        let Some(saving) = &mut self.0 else { return };
+        let Ok(writer) = &mut saving.writer else { return };
+        if let Err(error) = write(writer) {
+            saving.writer = Err(error);
+        } else if adds_samples && !saving.has_samples {
+            saving.has_samples = true;
+            saving.destination.keep();
+            if let Some(detour) = saving.destination.detour() {
+                let (path, detour) = (saving.path.display(), detour.display());
+                writeln!(io::stderr(), "hangprobe: recording to {detour}, which replaces {path} once it is whole").ok();
+            }
+        }
+    }
+
+    /// Completes the file. A recording without a sample is dropped, and replaces nothing.
+    pub fn finish(self) -> Result<()> {
+        let Some(Saving { path, destination, writer, has_samples }) = self.0 else { return Ok(()) };
+        let kept = destination.detour().unwrap_or(&path).to_owned();
+        match writer.and_then(RecordingWriter::finish) {
+            Ok(_) if has_samples => destination.commit().with_context(|| cannot_write(&path)),
+            Ok(_) => Ok(()),
+            Err(error) if has_samples => {
+                Err(anyhow!("{}: {error}; the samples up to then are in {}", cannot_write(&path), kept.display()))
+            }
+            Err(error) => Err(error).with_context(|| cannot_write(&path)),
+        }
+    }
+}

@@ -1,1 +1,40 @@
-//! Recording files, readers of pasted dumps and report writers.
+//! Recording files, readers of pasted dumps, and the writers of reports.
+
+#![forbid(unsafe_code)]
+
+mod folded;
+mod json;
+mod labels;
+mod plain;
+mod profile;
+mod recording;
+mod short_name;
+mod text;
+
+use std::io::{self, Write};
+
+use hangprobe_model::{Recording, Report};
+
+pub use folded::{write_flame_graph, write_folded};
+pub use json::write_json;
+pub use plain::plain;
+pub use profile::{ProfileOptions, Split};
+pub use recording::{MAX_RECORDING_BYTES, RecordingError, RecordingWriter, is_recording, read_recording};
+pub use short_name::short_name;
+pub use text::{Screen, write_text};
+
+/// What every output format provides.
+pub type Writer = fn(&Recording, &Report, &Options, &mut dyn Write) -> io::Result<()>;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Leave nothing out: every thread, every frame and whole names.
+    pub all: bool,
+    pub screen: Screen,
+    pub profile: ProfileOptions,
+}
+
+/// What could not be seen, a line each, for the formats that have no place to say so.
+pub fn caveats(recording: &Recording) -> Vec<String> {
+    labels::Labels::new(recording).caveats()
+}

@@ -139,3 +139,15 @@ pub struct RankNode {
     pub ranks: RankSet,
     pub children: Vec<RankNode>,
 }
+
+impl RankNode {
+    /// Every node with its depth, each before its children.
+    pub fn walk(roots: &[Self]) -> impl Iterator<Item = (usize, &Self)> {
+        let mut pending: Vec<_> = roots.iter().rev().map(|root| (0, root)).collect();
+        std::iter::from_fn(move || {
+            let (depth, node) = pending.pop()?;
+            pending.extend(node.children.iter().rev().map(|child| (depth + 1, child)));
+            Some((depth, node))
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! A file that the user named for output. What it held stays until its replacement is whole.
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+pub struct Destination {
+    pub file: File,
+    /// Where the bytes go meanwhile, if that is a file made here. Dropping it removes the file.
+    draft: Option<TempPath>,
+    /// What the draft is to replace.
+    replaces: Option<PathBuf>,
+}
+
+impl Destination {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let existing = fs::metadata(path).ok();
+        // This also proves that an existing file may be written.
+        let file = OpenOptions::new().append(true).create(true).open(path)?;
+        match existing {
+            None => Ok(Self { file, draft: Some(TempPath::try_from_path(path.canonicalize()?)?), replaces: None }),
+            Some(old) if is_stream(&old) || old.len() == 0 => Ok(Self { file, draft: None, replaces: None }),
+            Some(old) => Self::beside(path.canonicalize()?, &old),
+        }
+    }
+
+    fn beside(path: PathBuf, old: &Metadata) -> io::Result<Self> {
+        let mut prefix = path.file_name().unwrap_or_default().to_owned();
+        prefix.push(".");
+        let directory = path.parent().unwrap_or(&path);
+        let (file, draft) =
+            tempfile::Builder::new().prefix(&prefix).suffix(".partial").tempfile_in(directory)?.into_parts();
+        file.set_permissions(old.permissions())?;
+        // Only root may give a file away, and only root needs to.
+        std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid())).ok();
+        Ok(Self { file, draft: Some(draft), replaces: Some(path) })
+    }
+
+    /// Where the bytes go until [`Self::commit`], if not to the path that was named.
+    pub fn detour(&self) -> Option<&Path> {
+        self.draft.as_deref().filter(|_| self.replaces.is_some())
+    }
+
+    /// From now on, what was written stays even if there is no commit.
+    pub fn keep(&mut self) {
+        if let Some(draft) = &mut self.draft {
+            draft.disable_cleanup(true);
+        }
+    }
+
+    pub fn commit(mut self) -> io::Result<()> {
+        if let Some((draft, path)) = self.draft.as_ref().zip(self.replaces.as_ref()) {
+            // A network file system may report a full disk only now.
+            self.file.sync_all()?;
+            fs::rename(draft, path)?;
+        }
+        self.keep();
+        Ok(())
+    }
+}
+
+/// Whether it can only be written on, not replaced: a pipe, a device, or the file behind `/dev/stdout`.
+pub fn is_stream(file: &Metadata) -> bool {
+    let is_standard =
+        |path| fs::metadata(path).is_ok_and(|stream| (stream.dev(), stream.ino()) == (file.dev(), file.ino()));
+    !file.is_file() || ["/dev/stdout", "/dev/stderr"].into_iter().any(is_standard)
+}
+
+/// Whether both paths lead to one existing file that writing would replace.
+pub fn is_same_file(first: &Path, second: &Path) -> bool {
+    let identity = |path| fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));
+    identity(first).is_some_and(|first| Some(first) == identity(second))
+}

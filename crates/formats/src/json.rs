@@ -1,0 +1,300 @@
+//! The report for scripts. Fields may be added, but never renamed or given another meaning.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use hangprobe_model::{
+    Catalog, FoundBy, FrameId, FrameKind, Gil, ProcessRecord, RankNode, Recording, Report, SchedulerState, StackEnd,
+    StackId, SystemCall, ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
+};
+use serde::Serialize;
+
+use crate::Options;
+use crate::plain::{is_active, replace_where};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    verdict: Verdict,
+    headline: &'a str,
+    observed_seconds: Option<f64>,
+    partial: bool,
+    interval_seconds: Option<f64>,
+    missed_ticks: Option<u64>,
+    findings: Vec<Finding<'a>>,
+    suspect_ranks: Vec<u32>,
+    notes: Vec<Note<'a>>,
+    unreached: &'a [UnreachedHost],
+    waits: Vec<WaitEdge<'a>>,
+    groups: Vec<Group<'a>>,
+    rank_tree: Vec<RankCall<'a>>,
+    processes: Vec<Process<'a>>,
+    stacks: Vec<Stack<'a>>,
+}
+
+#[derive(Serialize)]
+struct Finding<'a> {
+    summary: &'a str,
+    evidence: &'a [String],
+    hint: Option<&'a str>,
+    observed_seconds: Option<f64>,
+    threads: Vec<ThreadKey<'a>>,
+}
+
+#[derive(Serialize)]
+struct ThreadKey<'a> {
+    host: Option<&'a str>,
+    pid: Option<u32>,
+    rank: Option<u32>,
+    tid: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Note<'a> {
+    host: Option<&'a str>,
+    pid: Option<u32>,
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct WaitEdge<'a> {
+    waiter: ThreadKey<'a>,
+    object: &'a str,
+    owner: Option<ThreadKey<'a>>,
+    owner_label: &'a str,
+    in_cycle: bool,
+}
+
+#[derive(Serialize)]
+struct Group<'a> {
+    state: ThreadState,
+    activity: &'a str,
+    pool: Option<&'a str>,
+    stack: StackId,
+    varying_frames: usize,
+    focus: Option<usize>,
+    threads: Vec<ThreadKey<'a>>,
+}
+
+/// The tree is flat, since JSON parsers limit nesting to less than a stack's depth.
+#[derive(Serialize)]
+struct RankCall<'a> {
+    depth: usize,
+    ranks: String,
+    frame: Frame<'a>,
+}
+
+#[derive(Serialize)]
+struct Process<'a> {
+    host: Option<&'a str>,
+    pid: Option<u32>,
+    parent_pid: Option<u32>,
+    program: Option<&'a str>,
+    script: Option<&'a str>,
+    rank: Option<u32>,
+    world_size: Option<u32>,
+    job: Option<&'a str>,
+    helper: bool,
+    verdict: Verdict,
+    samples: u64,
+    exited: bool,
+    threads: Vec<Thread<'a>>,
+}
+
+#[derive(Serialize)]
+struct Thread<'a> {
+    tid: Option<u32>,
+    name: Option<&'a str>,
+    python_name: Option<&'a str>,
+    main: bool,
+    state: ThreadState,
+    activity: Option<&'a str>,
+    pool: Option<&'a str>,
+    exited: bool,
+    scheduler: Option<SchedulerState>,
+    call: Option<&'a SystemCall>,
+    wait: Option<&'a Wait>,
+    gil: Option<Gil>,
+    stack: Option<StackId>,
+    stacks: Vec<StackShare>,
+}
+
+#[derive(Serialize)]
+struct StackShare {
+    stack: StackId,
+    samples: u64,
+    on_cpu: u64,
+}
+
+#[derive(Serialize)]
+struct Stack<'a> {
+    end: StackEnd,
+    frames: Vec<Frame<'a>>,
+    unplaced_python: Vec<Frame<'a>>,
+}
+
+#[derive(Serialize)]
+struct Frame<'a> {
+    function: Option<&'a str>,
+    module: Option<&'a str>,
+    build_id: Option<&'a str>,
+    offset: Option<u64>,
+    function_offset: Option<u64>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    kind: FrameKind,
+    found_by: FoundBy,
+    guess: bool,
+    signal: Option<i32>,
+    plumbing: bool,
+}
+
+pub fn write_json(recording: &Recording, report: &Report, _: &Options, out: &mut dyn Write) -> io::Result<()> {
+    write_escaped(&serde_json::to_string_pretty(&document(recording, report))?, out)
+}
+
+/// JSON allows characters in its strings that a terminal acts on.
+pub(crate) fn write_escaped(json: &str, out: &mut dyn Write) -> io::Result<()> {
+    let escape = |character| format!("\\u{:04x}", u32::from(character));
+    writeln!(out, "{}", replace_where(json, |character| character > '~' && is_active(character), escape))
+}
+
+fn seconds(duration: Option<Duration>) -> Option<f64> {
+    duration.as_ref().map(Duration::as_secs_f64)
+}
+
+fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
+    let catalog = &recording.catalog;
+    let key = |id: ThreadId| {
+        let process = &recording.process_of(id).info;
+        let rank = process.rank.as_ref().map(|rank| rank.number);
+        ThreadKey { host: process.host.as_deref(), pid: process.pid, rank, tid: recording[id].info.tid }
+    };
+    let keys = |ids: &[ThreadId]| ids.iter().copied().map(key).collect();
+    let frames = |ids: &[FrameId]| ids.iter().map(|&id| frame(catalog, id)).collect();
+
+    let findings = report.findings.iter().map(|finding| Finding {
+        summary: &finding.summary,
+        evidence: &finding.evidence,
+        hint: finding.hint.as_deref(),
+        observed_seconds: seconds(finding.observed),
+        threads: keys(&finding.threads),
+    });
+    let notes = recording.notes.iter().map(|note| {
+        let process = note.process.map(|id| &recording[id].info);
+        let host = process.and_then(|process| process.host.as_deref());
+        Note { host, pid: process.and_then(|process| process.pid), text: &note.text }
+    });
+    let waits = report.waits.iter().map(|edge| WaitEdge {
+        waiter: key(edge.waiter),
+        object: &edge.object,
+        owner: edge.owner.map(key),
+        owner_label: &edge.owner_label,
+        in_cycle: edge.in_cycle,
+    });
+    let groups = report.groups.iter().map(|group| Group {
+        state: group.state,
+        activity: &group.activity,
+        pool: group.pool.as_deref(),
+        stack: group.stack,
+        varying_frames: group.varying_frames,
+        focus: group.focus,
+        threads: keys(&group.threads),
+    });
+    let stacks = catalog.stacks().iter().map(|stack| Stack {
+        end: stack.end,
+        frames: frames(&stack.frames),
+        unplaced_python: frames(&stack.unplaced_python),
+    });
+    let rank_tree = RankNode::walk(&report.rank_tree).map(|(depth, node)| RankCall {
+        depth,
+        ranks: node.ranks.to_string(),
+        frame: frame(catalog, node.frame),
+    });
+    Document {
+        version: VERSION,
+        verdict: report.verdict,
+        headline: &report.headline,
+        observed_seconds: seconds(report.observed),
+        partial: report.partial,
+        interval_seconds: seconds(recording.schedule.map(|schedule| schedule.interval)),
+        missed_ticks: recording.schedule.map(|schedule| schedule.missed_ticks),
+        findings: findings.collect(),
+        suspect_ranks: report.suspect_ranks.iter().collect(),
+        notes: notes.collect(),
+        unreached: &recording.unreached,
+        waits: waits.collect(),
+        groups: groups.collect(),
+        rank_tree: rank_tree.collect(),
+        processes: processes(recording, report),
+        stacks: stacks.collect(),
+    }
+}
+
+fn processes<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Process<'a>> {
+    let mut groups = vec![None; recording.threads.len()];
+    for group in &report.groups {
+        group.threads.iter().for_each(|id| groups[id.index()] = Some(group));
+    }
+    let thread = |&id: &ThreadId| {
+        let (record, group) = (&recording[id], groups[id.index()]);
+        let latest = record.latest();
+        let shares = record.stacks.iter();
+        Thread {
+            tid: record.info.tid,
+            name: record.info.name.as_deref(),
+            python_name: record.info.python_name.as_deref(),
+            main: record.info.is_main,
+            state: report.threads[id.index()].state,
+            activity: group.map(|group| group.activity.as_str()),
+            pool: group.and_then(|group| group.pool.as_deref()),
+            exited: record.exited,
+            scheduler: latest.map(|sample| sample.scheduler),
+            call: latest.and_then(|sample| sample.call.as_deref()),
+            wait: latest.and_then(|sample| sample.wait.as_deref()),
+            gil: latest.and_then(|sample| sample.gil),
+            stack: record.most_frequent_stack(),
+            stacks: shares.map(|(&stack, n)| StackShare { stack, samples: n.samples, on_cpu: n.on_cpu }).collect(),
+        }
+    };
+    let process = |(record, &verdict): (&'a ProcessRecord, &Verdict)| {
+        let (info, rank) = (&record.info, record.info.rank.as_ref());
+        Process {
+            host: info.host.as_deref(),
+            pid: info.pid,
+            parent_pid: info.parent_pid,
+            program: info.program.as_deref(),
+            script: info.script.as_deref(),
+            rank: rank.map(|rank| rank.number),
+            world_size: rank.and_then(|rank| rank.size),
+            job: rank.and_then(|rank| rank.job.as_deref()),
+            helper: rank.is_some_and(|rank| rank.helper),
+            verdict,
+            samples: record.samples,
+            exited: record.exited,
+            threads: record.threads.iter().map(thread).collect(),
+        }
+    };
+    recording.processes.iter().zip(&report.process_verdicts).map(process).collect()
+}
+
+fn frame(catalog: &Catalog, id: FrameId) -> Frame<'_> {
+    let frame = &catalog[id];
+    let module = catalog.module_of(frame);
+    Frame {
+        function: frame.function.as_deref(),
+        module: module.map(|module| &*module.path),
+        build_id: module.and_then(|module| module.build_id.as_deref()),
+        offset: frame.offset,
+        function_offset: frame.function_offset,
+        file: frame.file.as_deref(),
+        line: frame.line,
+        kind: frame.kind,
+        found_by: frame.found_by,
+        guess: frame.found_by.is_guess(),
+        signal: frame.signal,
+        plumbing: frame.plumbing,
+    }
+}

@@ -1,0 +1,239 @@
+//! What frames, threads and processes are called, in every format. The results still hold the target's own text.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::hash::Hash;
+
+use hangprobe_model::{
+    Catalog, Frame, FrameKind, Note, ProcessId, ProcessInfo, RankSet, Recording, ThreadId, ThreadRecord,
+};
+use rustc_hash::FxHashMap;
+
+/// `1 thread`, `2 threads`, `2 processes`.
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{number} {noun}{ending}")
+}
+
+/// The first few items, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item: AsRef<str>>, limit: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(limit).map(|item| item.as_ref().to_owned()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// A function without a name goes by where it starts, which is the same in every sample and rank.
+pub fn function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
+    if frame.kind == FrameKind::Signal {
+        return frame.signal.map_or("<signal handler called>".into(), |number| format!("<signal {number}>").into());
+    }
+    match (frame.function.as_deref(), catalog.module_of(frame), frame.function_offset.or(frame.offset)) {
+        (Some(name), ..) if !name.trim().is_empty() => name.into(),
+        (_, Some(module), Some(offset)) => format!("{}+{offset:#x}", module.file_name()).into(),
+        (_, Some(module), None) => format!("[{}]", module.file_name()).into(),
+        (_, None, Some(address)) => format!("{address:#x}").into(),
+        (_, None, None) => "[unknown]".into(),
+    }
+}
+
+/// `path:line`.
+pub fn source(frame: &Frame) -> Option<String> {
+    let file = frame.file.as_deref()?;
+    Some(frame.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
+}
+
+/// `python train.py`.
+pub fn command(process: &ProcessInfo) -> Option<String> {
+    let words: Vec<_> = [&process.program, &process.script].into_iter().flatten().map(|word| &**word).collect();
+    (!words.is_empty()).then(|| words.join(" "))
+}
+
+/// The number of a process that is a rank itself, and not one's helper.
+pub fn rank_number(process: &ProcessInfo) -> Option<u32> {
+    process.rank.as_ref().filter(|rank| !rank.helper).map(|rank| rank.number)
+}
+
+/// `rank 3`, `ranks 0-2,5`.
+pub fn ranks(set: &RankSet) -> String {
+    format!("{} {set}", if set.len() == 1 { "rank" } else { "ranks" })
+}
+
+pub struct Labels<'a> {
+    recording: &'a Recording,
+    hosts: usize,
+}
+
+impl<'a> Labels<'a> {
+    pub fn new(recording: &'a Recording) -> Self {
+        let hosts: BTreeSet<_> = recording.processes.iter().filter_map(|process| process.info.host.as_ref()).collect();
+        Self { recording, hosts: hosts.len() }
+    }
+
+    /// `python train.py (pid 24438, rank 3 of 16)`, `solver (64 ranks on 4 hosts)`.
+    pub fn job(&self) -> String {
+        let all = || self.recording.processes.iter().map(|process| &process.info);
+        let ranked: Vec<_> = all().filter(|process| rank_number(process).is_some()).collect();
+        let leading = if ranked.is_empty() { all().collect() } else { ranked.clone() };
+        let commands: BTreeSet<_> = leading.into_iter().filter_map(command).collect();
+
+        let details = match &self.recording.processes[..] {
+            [only] => Self::identity(&only.info),
+            processes => self.census(&ranked, processes.len() - ranked.len()),
+        };
+        match (some_of(commands, 2), details) {
+            (commands, details) if commands.is_empty() && details.is_empty() => "1 process".to_owned(),
+            (commands, details) if commands.is_empty() || details.is_empty() => commands + &details,
+            (commands, details) => format!("{commands} ({details})"),
+        }
+    }
+
+    fn identity(process: &ProcessInfo) -> String {
+        let pid = process.pid.map(|pid| format!("pid {pid}"));
+        let rank = process.rank.as_ref().map(|rank| match rank.size {
+            _ if rank.helper => format!("helper of rank {}", rank.number),
+            Some(size) => format!("rank {} of {size}", rank.number),
+            None => format!("rank {}", rank.number),
+        });
+        pid.into_iter().chain(rank).collect::<Vec<_>>().join(", ")
+    }
+
+    fn census(&self, ranked: &[&ProcessInfo], others: usize) -> String {
+        let ranks = match ranked.iter().filter_map(|process| process.rank.as_ref()?.size).max() {
+            Some(size) if size as usize > ranked.len() => format!("{} of {size} ranks", ranked.len()),
+            _ => count(ranked.len(), "rank"),
+        };
+        let members = match (ranked.len(), others) {
+            (0, _) => count(others, "process"),
+            (_, 0) => ranks,
+            _ => format!("{ranks} and {}", count(others, "other process")),
+        };
+        if self.hosts > 1 { format!("{members} on {} hosts", self.hosts) } else { members }
+    }
+
+    /// `rank 3 (pid 24438 on n1)`, `gzip (pid 4242)`.
+    pub fn process(&self, id: ProcessId) -> String {
+        let process = &self.recording[id].info;
+        let name = match &process.rank {
+            Some(rank) if rank.helper => format!("helper of rank {}", rank.number),
+            Some(rank) => format!("rank {}", rank.number),
+            None if process.pid.is_some() => command(process).unwrap_or_else(|| "process".to_owned()),
+            None => command(process).map_or_else(String::new, |name| name + " ") + &format!("process #{}", id.0 + 1),
+        };
+        match (process.pid, process.host.as_ref().filter(|_| self.hosts > 1)) {
+            (Some(pid), Some(host)) => format!("{name} (pid {pid} on {host})"),
+            (Some(pid), None) => format!("{name} (pid {pid})"),
+            (None, Some(host)) => format!("{name} (on {host})"),
+            (None, None) => name,
+        }
+    }
+
+    /// A name that says something: a thread that was given none inherits the program's.
+    pub fn thread_name(&self, thread: &'a ThreadRecord) -> Option<&'a str> {
+        let info = &thread.info;
+        let program = self.recording[info.process].info.program.as_deref().unwrap_or_default();
+        // The kernel keeps 15 bytes of a name.
+        let inherited = |name: &str| name == program || (name.len() == 15 && program.starts_with(name));
+        let own = info.name.as_deref().filter(|name| !name.is_empty() && !inherited(name));
+        if info.is_main { Some("main") } else { info.python_name.as_deref().or(own) }
+    }
+
+    /// `thread 24438 (main)`.
+    pub fn thread(&self, id: ThreadId) -> String {
+        let thread = &self.recording[id];
+        let number = thread.info.tid.map_or_else(|| format!("#{}", id.0 + 1), |tid| tid.to_string());
+        self.thread_name(thread).map_or_else(|| format!("thread {number}"), |name| format!("thread {number} ({name})"))
+    }
+
+    /// As [`Self::thread`], with its process where there are several.
+    pub fn thread_in_job(&self, id: ThreadId) -> String {
+        let info = &self.recording[id].info;
+        match self.recording.processes.len() {
+            1 => self.thread(id),
+            _ if info.is_main => self.process(info.process),
+            _ => format!("{} {}", self.process(info.process), self.thread(id)),
+        }
+    }
+
+    /// Threads that do the same thing: `ranks 0-2,5`, `3 threads (71, 72, 73)`.
+    pub fn threads(&self, ids: &[ThreadId], limit: usize) -> String {
+        if let [only] = ids {
+            return self.thread_in_job(*only);
+        }
+        let threads = || ids.iter().map(|&id| &self.recording[id]);
+        let processes: BTreeSet<_> = threads().map(|thread| thread.info.process).collect();
+        let names: BTreeSet<_> = threads().map(|thread| self.thread_name(thread)).collect();
+        let shared_name = names.first().copied().flatten().filter(|_| names.len() == 1);
+        let amount =
+            count(ids.len(), "thread") + &shared_name.map_or_else(String::new, |name| format!(" named {name}"));
+
+        if processes.len() == 1 {
+            let tids = some_of(threads().filter_map(|thread| Some(thread.info.tid?.to_string())), limit);
+            let list = if tids.is_empty() { amount } else { format!("{amount} ({tids})") };
+            return match processes.first().filter(|_| self.recording.processes.len() > 1) {
+                Some(&process) => format!("{} {list}", self.process(process)),
+                None => list,
+            };
+        }
+        let infos = || processes.iter().map(|&id| &self.recording[id].info);
+        let owners = if let Some(set) = infos().map(rank_number).collect::<Option<RankSet>>() {
+            ranks(&set)
+        } else if let Some(set) = infos().map(|info| Some(info.rank.as_ref()?.number)).collect::<Option<RankSet>>() {
+            format!("{} of {}", count(processes.len(), "process"), ranks(&set))
+        } else {
+            let pids = some_of(infos().filter_map(|info| Some(info.pid?.to_string())), limit);
+            count(processes.len(), "process") + &if pids.is_empty() { pids } else { format!(" (pids {pids})") }
+        };
+        if threads().all(|thread| thread.info.is_main) { owners } else { format!("{owners}, {amount}") }
+    }
+
+    /// What could not be seen, a line each. A note that many processes share comes once.
+    pub fn caveats(&self) -> Vec<String> {
+        let recording = self.recording;
+        let reasons = recording.unreached.iter().map(|host| (&host.reason, &host.host));
+        let unreached = gather(reasons).map(|(reason, hosts)| format!("not reached: {}: {reason}", some_of(hosts, 8)));
+        let notes = gather(recording.notes.iter().map(|Note { text, process }| (text, *process)));
+        let notes = notes.map(|(text, processes)| match processes[..] {
+            [Some(process)] if recording.processes.len() > 1 => format!("{}: {text}", self.process(process)),
+            [_] => text.clone(),
+            _ => format!("{}: {text}", count(processes.len(), "process")),
+        });
+        let exited = (0..).zip(&recording.processes).filter(|(_, process)| process.exited);
+        let exited = some_of(exited.map(|(index, _)| self.process(ProcessId(index))), 3);
+        let exited = (!exited.is_empty()).then(|| format!("{exited} exited during sampling"));
+        unreached.chain(exited).chain(notes).chain(self.missed_ticks()).collect()
+    }
+
+    /// A few are normal, as while the first sample loads symbols.
+    fn missed_ticks(&self) -> Option<String> {
+        let schedule = self.recording.schedule?;
+        let taken: u64 = self.recording.processes.iter().map(|process| process.samples).sum();
+        let (missed, due) = (schedule.missed_ticks, taken.saturating_add(schedule.missed_ticks));
+        (missed > due / 10)
+            .then(|| format!("{missed} of {due} samples were skipped: one took over {:?}", schedule.interval))
+    }
+}
+
+/// The values of each key, with the keys in the order in which they first come.
+pub fn gather<K: Copy + Eq + Hash, V>(pairs: impl IntoIterator<Item = (K, V)>) -> impl Iterator<Item = (K, Vec<V>)> {
+    let mut positions = FxHashMap::default();
+    let mut gathered: Vec<(K, Vec<V>)> = Vec::new();
+    for (key, value) in pairs {
+        let position = *positions.entry(key).or_insert(gathered.len());
+        match gathered.get_mut(position) {
+            Some((_, values)) => values.push(value),
+            None => gathered.push((key, vec![value])),
+        }
+    }
+    gathered.into_iter()
+}

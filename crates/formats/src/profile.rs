@@ -1,0 +1,219 @@
+//! The samples that an export shows, merged by function. All the exports draw on this, so that they agree.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::ops::AddAssign;
+
+use hangprobe_model::{
+    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, ProcessRecord, Recording, Report, StackEnd, StackId,
+    ThreadId, ThreadState,
+};
+use rustc_hash::FxHashMap;
+
+use crate::labels::{self, Labels};
+use crate::{Options, plain};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProfileOptions {
+    /// Only samples in which the thread was running.
+    pub on_cpu: bool,
+    pub without_idle: bool,
+    pub split: Option<Split>,
+    /// Tell the lines of a function apart.
+    pub lines: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    Thread,
+    /// By process, for those that are not ranks.
+    Rank,
+}
+
+/// A function, or a line of one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub name: String,
+    pub module: Option<ModuleId>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// `None` for a remark that stands where frames are missing.
+    pub kind: Option<FrameKind>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weight {
+    pub samples: u64,
+    /// The time that the samples stand for. Zero for a snapshot or a dump.
+    pub nanos: u64,
+}
+
+/// One part of a split profile, or the whole of another.
+#[derive(Debug, Default)]
+pub struct Lane {
+    pub process: Option<String>,
+    pub thread: Option<String>,
+    /// By index into [`Profile::paths`].
+    pub weights: BTreeMap<usize, Weight>,
+}
+
+/// All its text is plain.
+#[derive(Debug)]
+pub struct Profile {
+    pub title: String,
+    pub sites: Vec<Site>,
+    /// Indexes into `sites`, outermost first. Never empty.
+    pub paths: Vec<Vec<usize>>,
+    pub lanes: Vec<Lane>,
+}
+
+impl Site {
+    /// `step (solver.c:12)`, or just the name.
+    pub fn label(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{} ({}:{line})", self.name, labels::file_name(file)),
+            _ => self.name.clone(),
+        }
+    }
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.nanos = self.nanos.saturating_add(other.nanos);
+    }
+}
+
+impl Lane {
+    /// What stands below the lane's stacks in a flame graph.
+    pub fn roots(&self) -> impl Iterator<Item = &str> {
+        self.process.iter().chain(&self.thread).map(String::as_str)
+    }
+}
+
+impl Profile {
+    pub fn new(recording: &Recording, report: &Report, options: &Options) -> Self {
+        let ProfileOptions { on_cpu, without_idle, split, .. } = options.profile;
+        let labels = Labels::new(recording);
+        let mut paths = Paths::new(&recording.catalog, options);
+        let mut lanes = BTreeMap::<_, Lane>::new();
+
+        for (index, thread) in recording.threads.iter().enumerate() {
+            if without_idle && report.threads[index].state == ThreadState::Idle {
+                continue;
+            }
+            let (id, process) = (ThreadId::from_index(index), thread.info.process);
+            let rank = recording[process].info.rank.as_ref().map(|rank| rank.number);
+            let key: (_, Option<ProcessId>, _) = match split {
+                None => (None, None, None),
+                Some(Split::Rank) => (rank, rank.is_none().then_some(process), None),
+                Some(Split::Thread) => (rank, Some(process), Some(id)),
+            };
+            let new_lane = || {
+                let process = match key {
+                    (_, _, Some(_)) if recording.processes.len() == 1 => None,
+                    (_, Some(process), _) => Some(plain(&labels.process(process)).into_owned()),
+                    (rank, None, _) => rank.map(|rank| format!("rank {rank}")),
+                };
+                Lane { process, thread: key.2.map(|id| plain(&labels.thread(id)).into_owned()), ..Lane::default() }
+            };
+            let period = period_nanos(&recording[process]);
+            for (&stack, count) in &thread.stacks {
+                let samples = if on_cpu { count.on_cpu } else { count.samples };
+                if samples > 0 {
+                    let weights = &mut lanes.entry(key).or_insert_with(new_lane).weights;
+                    *weights.entry(paths.of(stack)).or_default() +=
+                        Weight { samples, nanos: samples.saturating_mul(period) };
+                }
+            }
+        }
+        Self {
+            title: plain(&labels.job()).into_owned(),
+            sites: paths.sites.into_items(),
+            paths: paths.paths.into_items(),
+            lanes: lanes.into_values().collect(),
+        }
+    }
+}
+
+/// The measured time between samples, which is longer than the interval where ticks were missed.
+fn period_nanos(process: &ProcessRecord) -> u64 {
+    let observed = process.observed().unwrap_or_default().as_nanos();
+    let period = observed.checked_div(process.samples.saturating_sub(1).into());
+    period.and_then(|nanos| nanos.try_into().ok()).unwrap_or(0)
+}
+
+struct Paths<'a> {
+    catalog: &'a Catalog,
+    options: &'a Options,
+    sites: Numbering<Site>,
+    paths: Numbering<Vec<usize>>,
+    by_frame: Vec<Option<usize>>,
+    by_stack: Vec<Option<usize>>,
+}
+
+impl<'a> Paths<'a> {
+    fn new(catalog: &'a Catalog, options: &'a Options) -> Self {
+        let (by_frame, by_stack) = (vec![None; catalog.frames().len()], vec![None; catalog.stacks().len()]);
+        Self { catalog, options, sites: Numbering::default(), paths: Numbering::default(), by_frame, by_stack }
+    }
+
+    fn of(&mut self, id: StackId) -> usize {
+        if let Some(path) = self.by_stack[id.index()] {
+            return path;
+        }
+        let (catalog, stack) = (self.catalog, &self.catalog[id]);
+        let hide_plumbing = !self.options.all && catalog.frames_of(id).any(|frame| frame.kind == FrameKind::Python);
+        let remark = match stack.end {
+            _ if stack.frames.is_empty() => Some("[no native stack]"),
+            StackEnd::Complete | StackEnd::EndOfDump if stack.unplaced_python.is_empty() => None,
+            StackEnd::Complete | StackEnd::EndOfDump => Some("[native stack]"),
+            _ => Some("[callers unknown]"),
+        };
+        let mut path: Vec<_> = stack.unplaced_python.iter().rev().map(|&frame| self.site_of(frame)).collect();
+        path.extend(remark.map(|name| self.sites.number(Site { name: name.to_owned(), ..Site::default() })));
+        for &frame in stack.frames.iter().rev() {
+            if !(hide_plumbing && catalog[frame].plumbing && catalog[frame].kind != FrameKind::Python) {
+                path.push(self.site_of(frame));
+            }
+        }
+        *self.by_stack[id.index()].insert(self.paths.number(path))
+    }
+
+    fn site_of(&mut self, id: FrameId) -> usize {
+        let site = || site(self.catalog, &self.catalog[id], self.options.profile.lines);
+        *self.by_frame[id.index()].get_or_insert_with(|| self.sites.number(site()))
+    }
+}
+
+fn site(catalog: &Catalog, frame: &Frame, lines: bool) -> Site {
+    Site {
+        name: plain(&labels::function(catalog, frame)).into_owned(),
+        module: frame.module,
+        file: frame.file.as_deref().map(|file| plain(file).into_owned()),
+        line: frame.line.filter(|_| lines),
+        kind: Some(if frame.kind == FrameKind::Inline { FrameKind::Native } else { frame.kind }),
+    }
+}
+
+/// Numbers distinct items from zero, in the order in which they first come.
+pub struct Numbering<T>(FxHashMap<T, usize>);
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<T: Eq + Hash> Numbering<T> {
+    pub fn number(&mut self, item: T) -> usize {
+        let next = self.0.len();
+        *self.0.entry(item).or_insert(next)
+    }
+
+    pub fn into_items(self) -> Vec<T> {
+        let mut items: Vec<_> = self.0.into_iter().collect();
+        items.sort_unstable_by_key(|&(_, number)| number);
+        items.into_iter().map(|(item, _)| item).collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! Saves a sample as its difference from the one before, since in a hung job next to nothing changes.
+
+use std::time::Duration;
+
+use hangprobe_model::{Counters, ProcessId, Sample, StackId, ThreadId, ThreadSample};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Delta {
+    process: ProcessId,
+    nanos: Option<u64>,
+    /// All of the sample's threads, unless they are those of the process's last sample.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    threads: Option<Vec<ThreadId>>,
+    /// Threads in which only the stack and the counters changed: the new stack, and what each counter gained.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ran: Vec<(ThreadId, StackId, [u64; 6])>,
+    /// Threads that are new, or changed in any other way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    changed: Vec<ThreadSample>,
+}
+
+/// What the writer and the reader both know from earlier samples.
+#[derive(Default)]
+pub struct Baseline {
+    members: FxHashMap<ProcessId, Vec<ThreadId>>,
+    latest: FxHashMap<ThreadId, ThreadSample>,
+}
+
+impl Baseline {
+    pub fn encode(&mut self, sample: &Sample) -> Delta {
+        let (mut ran, mut changed) = (Vec::new(), Vec::new());
+        for now in &sample.threads {
+            let before = self.latest.get(&now.thread);
+            if before == Some(now) {
+                continue;
+            }
+            match before.and_then(|before| gains(before, now)) {
+                Some(gains) => ran.push((now.thread, now.stack, gains)),
+                None => changed.push(now.clone()),
+            }
+            self.latest.insert(now.thread, now.clone());
+        }
+        let ids = || sample.threads.iter().map(|thread| thread.thread);
+        let members = self.members.entry(sample.process).or_default();
+        let threads = ids().ne(members.iter().copied()).then(|| ids().collect::<Vec<_>>());
+        if let Some(threads) = &threads {
+            members.clone_from(threads);
+        }
+        let nanos = sample.time.and_then(|time| time.as_nanos().try_into().ok());
+        Delta { process: sample.process, nanos, threads, ran, changed }
+    }
+
+    /// `None` where the delta builds on something that no earlier sample gave.
+    pub fn decode(&mut self, delta: Delta) -> Option<Sample> {
+        self.latest.extend(delta.changed.into_iter().map(|thread| (thread.thread, thread)));
+        for (id, stack, gains) in delta.ran {
+            let thread = self.latest.get_mut(&id)?;
+            thread.stack = stack;
+            for (counter, gain) in fields(thread.counters.as_mut()?).into_iter().zip(gains) {
+                *counter = counter.checked_add(gain)?;
+            }
+        }
+        let members = self.members.entry(delta.process).or_default();
+        if let Some(threads) = delta.threads {
+            *members = threads;
+        }
+        let threads = members.iter().map(|id| self.latest.get(id).cloned()).collect::<Option<_>>()?;
+        Some(Sample { process: delta.process, time: delta.nanos.map(Duration::from_nanos), threads })
+    }
+}
+
+/// What the counters gained, if that and the stack are all that differs.
+fn gains(before: &ThreadSample, now: &ThreadSample) -> Option<[u64; 6]> {
+    let (mut advanced, mut target) = (ThreadSample { stack: now.stack, ..before.clone() }, now.counters?);
+    let mut gains = [0; 6];
+    for ((counter, total), gain) in
+        fields(advanced.counters.as_mut()?).into_iter().zip(fields(&mut target)).zip(&mut gains)
+    {
+        *gain = total.checked_sub(*counter)?;
+        *counter = *total;
+    }
+    (advanced == *now).then_some(gains)
+}
+
+fn fields(counters: &mut Counters) -> [&mut u64; 6] {
+    let Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written, .. } = counters;
+    [runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written]
+}

@@ -1,0 +1,42 @@
+//! The saved form of a recording: gzip around lines of JSON, which is also what a remote node sends.
+//!
+//! Files outlive releases. A field that is added to an [`Event`] needs a default, and nothing may be renamed.
+
+mod delta;
+mod reader;
+mod writer;
+
+use hangprobe_model::Event;
+use serde::{Deserialize, Serialize};
+
+pub use reader::{RecordingError, is_recording, read_recording};
+pub use writer::RecordingWriter;
+
+const VERSION: u64 = 1;
+
+/// The most that a recording may hold, both as stored and after decompression.
+pub const MAX_RECORDING_BYTES: u64 = 1 << 30;
+const MAX_LINE_BYTES: u64 = 64 << 20;
+/// A line of a few bytes may stand for a sample of any number of threads.
+const MAX_THREAD_SAMPLES: u64 = 1_000_000_000;
+
+/// The lines that are not written as the [`Event`] itself.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    /// Begins a part, in which all ids count from zero. It is the first line in every version.
+    HangprobeRecording {
+        version: u64,
+    },
+    Sample(delta::Delta),
+    /// Closes a part that was written to its end.
+    End {},
+}
+
+/// What a line holds.
+#[derive(Debug)]
+enum Entry {
+    Begin,
+    Event(Event),
+    End,
+}

@@ -1,0 +1,159 @@
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::mem;
+
+use flate2::bufread::MultiGzDecoder;
+use hangprobe_model::{Event, Note, ProcessId, Recording};
+
+use super::delta::Baseline;
+use super::{Entry, Line, MAX_LINE_BYTES, MAX_RECORDING_BYTES, MAX_THREAD_SAMPLES, VERSION};
+use crate::plain;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordingError {
+    #[error("this is not a hangprobe recording (if it is a compressed dump, pipe it in through zcat)")]
+    NotARecording,
+    #[error("this recording is of version {0}, and this hangprobe reads version {VERSION}: use a newer hangprobe")]
+    NewerVersion(u64),
+    #[error("the recording is over the limit of {} GiB, as stored or after decompression", MAX_RECORDING_BYTES >> 30)]
+    TooLarge,
+    #[error("line {0} of the recording is over the limit of {limit} MiB", limit = MAX_LINE_BYTES >> 20)]
+    LineTooLong(u64),
+    #[error("the recording is over the limit of {MAX_THREAD_SAMPLES} thread samples")]
+    TooManySamples,
+    #[error("the recording is damaged: {0}")]
+    Corrupt(io::Error),
+    #[error("the recording is damaged at line {line}: {}", plain(.reason))]
+    BadLine { line: u64, reason: String },
+    #[error("the recording was cut off before its first sample")]
+    CutOffEarly,
+}
+
+/// Whether input that starts with these bytes is for [`read_recording`], and not text.
+pub fn is_recording(start: &[u8]) -> bool {
+    start.starts_with(&[0x1f, 0x8b])
+}
+
+/// Reads every part of a recording, as one job. One that was cut off is read as far as it goes, and gets a note.
+pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
+    let mut entries = Entries::new(bytes);
+    entries.next().ok_or(RecordingError::CutOffEarly)??;
+    check_size(bytes)?;
+
+    let (mut whole, mut part) = (None::<Recording>, Recording::default());
+    let (mut ended, mut any_cut_off) = (false, false);
+    loop {
+        match entries.next().transpose()? {
+            Some(Entry::Event(event)) => part.apply(&event).map_err(|error| entries.bad_line(error))?,
+            Some(Entry::End) => ended = true,
+            boundary @ (Some(Entry::Begin) | None) => {
+                let mut part = mem::take(&mut part);
+                if !mem::take(&mut ended) {
+                    any_cut_off = true;
+                    note_cut(&mut part);
+                }
+                match &mut whole {
+                    Some(whole) => whole.merge(part),
+                    None => whole = Some(part),
+                }
+                if boundary.is_none() {
+                    break;
+                }
+            }
+        }
+    }
+    let has_samples = |whole: &Recording| whole.processes.iter().any(|process| process.samples > 0);
+    whole.filter(|whole| !any_cut_off || has_samples(whole)).ok_or(RecordingError::CutOffEarly)
+}
+
+/// Decompressing is many times quicker than parsing, so a bomb or a bad checksum is refused before any of that.
+fn check_size(bytes: &[u8]) -> Result<(), RecordingError> {
+    if bytes.len() as u64 > MAX_RECORDING_BYTES {
+        return Err(RecordingError::TooLarge);
+    }
+    let mut expanded = BufReader::with_capacity(1 << 20, MultiGzDecoder::new(bytes)).take(MAX_RECORDING_BYTES + 1);
+    match io::copy(&mut expanded, &mut io::sink()) {
+        Ok(size) if size > MAX_RECORDING_BYTES => Err(RecordingError::TooLarge),
+        Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(RecordingError::Corrupt(error)),
+        _ => Ok(()),
+    }
+}
+
+/// The note goes first, where no number of others can crowd it out.
+fn note_cut(part: &mut Recording) {
+    let text = match part.observed() {
+        Some(time) => format!("the recording was cut off: its last whole sample is at {:.1} s", time.as_secs_f64()),
+        None => "the recording was cut off".to_owned(),
+    };
+    part.notes.insert(0, Note { process: (part.processes.len() == 1).then_some(ProcessId(0)), text });
+}
+
+/// The whole lines of a recording. The first is [`Entry::Begin`].
+pub(super) struct Entries<'a> {
+    input: BufReader<MultiGzDecoder<&'a [u8]>>,
+    buffer: Vec<u8>,
+    line: u64,
+    baseline: Baseline,
+    thread_samples: u64,
+}
+
+impl<'a> Entries<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let input = BufReader::with_capacity(1 << 16, MultiGzDecoder::new(bytes));
+        Self { input, buffer: Vec::new(), line: 0, baseline: Baseline::default(), thread_samples: 0 }
+    }
+
+    fn bad_line(&self, reason: impl ToString) -> RecordingError {
+        // A parser's message may quote a string of any length.
+        RecordingError::BadLine { line: self.line, reason: reason.to_string().chars().take(200).collect() }
+    }
+
+    fn read(&mut self) -> Result<Option<Entry>, RecordingError> {
+        self.buffer.clear();
+        self.line += 1;
+        let outcome = self.input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.buffer);
+        let header = br#"{"hangprobe_recording":"#;
+        if self.line == 1 && self.buffer.iter().zip(header).any(|(found, expected)| found != expected) {
+            return Err(RecordingError::NotARecording);
+        }
+        match outcome {
+            Ok(_) if self.buffer.ends_with(b"\n") => self.parse().map(Some),
+            Ok(length) if length as u64 == MAX_LINE_BYTES => Err(RecordingError::LineTooLong(self.line)),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
+            Err(_) if self.line == 1 && self.buffer.is_empty() => Err(RecordingError::NotARecording),
+            Err(error) => Err(RecordingError::Corrupt(error)),
+            Ok(_) => Ok(None),
+        }
+    }
+
+    fn parse(&mut self) -> Result<Entry, RecordingError> {
+        let key = self.buffer.split(|&byte| byte == b'"').nth(1).unwrap_or_default();
+        if !matches!(key, b"hangprobe_recording" | b"sample" | b"end") {
+            return serde_json::from_slice(&self.buffer).map(Entry::Event).map_err(|error| self.bad_line(error));
+        }
+        match serde_json::from_slice(&self.buffer).map_err(|error| self.bad_line(error))? {
+            Line::HangprobeRecording { version } if version > VERSION => Err(RecordingError::NewerVersion(version)),
+            Line::HangprobeRecording { .. } => {
+                self.baseline = Baseline::default();
+                Ok(Entry::Begin)
+            }
+            Line::Sample(delta) => {
+                let sample = self.baseline.decode(delta);
+                let sample = sample.ok_or_else(|| self.bad_line("a sample does not follow from those before it"))?;
+                self.thread_samples += sample.threads.len() as u64;
+                if self.thread_samples > MAX_THREAD_SAMPLES {
+                    return Err(RecordingError::TooManySamples);
+                }
+                Ok(Entry::Event(Event::Sample(sample)))
+            }
+            Line::End {} => Ok(Entry::End),
+        }
+    }
+}
+
+impl Iterator for Entries<'_> {
+    type Item = Result<Entry, RecordingError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}
