@@ -1,0 +1,171 @@
+use hangprobe_model::{Memory, Registers};
+use rustc_hash::FxHashMap;
+
+use crate::code::CodeCache;
+use crate::excerpt::{Excerpt, Plan, Torn};
+use crate::frames::{Fingerprint, Frames};
+use crate::gil::{GilRole, GilState};
+use crate::layout::Layout;
+use crate::objects::Heap;
+use crate::threads::{Runtime, ThreadState};
+use crate::{Unsupported, Version, names};
+
+/// The CPython of one process. Thread ids are those of the process's own namespace.
+pub struct Interpreter {
+    version: Version,
+    layout: Layout,
+    runtime: Runtime,
+    states: States,
+    codes: CodeCache,
+    thread_plans: FxHashMap<u32, Plan>,
+    /// `threading._active` of each interpreter that has one.
+    registries: FxHashMap<u64, u64>,
+    names_plan: Plan,
+}
+
+/// The thread states, as last listed.
+#[derive(Default)]
+struct States {
+    all: Vec<ThreadState>,
+    /// `None` where the list must be read again.
+    heads: Option<Vec<ThreadState>>,
+    plan: Plan,
+}
+
+/// All that Python knew of one thread while it was still.
+#[derive(Clone, Debug)]
+pub struct ThreadStack {
+    pub(crate) frames: Frames,
+    tid: u32,
+    gils: Vec<GilState>,
+    fingerprint: Fingerprint,
+}
+
+impl Interpreter {
+    /// `symbol` gives addresses in the process, for the module that has the [eval function](crate::EVAL_FUNCTION).
+    pub fn open(
+        mut symbol: impl FnMut(&str) -> Option<u64>,
+        pid: u32,
+        memory: &dyn Memory,
+    ) -> Result<Self, Unsupported> {
+        let version = Version::find(&mut symbol, memory)?;
+        let address = symbol("_PyRuntime").ok_or(Unsupported::Corrupt)?;
+        Ok(Self {
+            version,
+            layout: Layout::of(version, address, memory)?,
+            runtime: Runtime { address, pid },
+            states: States::default(),
+            codes: CodeCache::default(),
+            thread_plans: FxHashMap::default(),
+            registries: FxHashMap::default(),
+            names_plan: Plan::default(),
+        })
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Lists the threads again. Call it before each round of [`read_thread`](Self::read_thread).
+    pub fn refresh(&mut self, memory: &dyn Memory) -> Result<(), Torn> {
+        self.states.list(self.runtime, &self.layout, memory)?;
+        if self.thread_plans.len() > 2 * self.states.all.len() + 1024 {
+            self.thread_plans.clear();
+        }
+        Ok(())
+    }
+
+    /// Reads a thread, which must be still. Gives `None` for one that Python does not know.
+    ///
+    /// What the last read of this thread touched is fetched in one call, so a read whose result is thrown away makes
+    /// the next one short.
+    pub fn read_thread(&mut self, tid: u32, memory: &dyn Memory) -> Result<Option<ThreadStack>, Torn> {
+        let Self { layout, runtime, states, codes, thread_plans, .. } = self;
+        let plan = thread_plans.entry(tid).or_default();
+        let mut heap = Heap { memory: Excerpt::new(memory, plan), layout };
+        let mut stack = ThreadStack::read(&mut heap, codes, *runtime, &states.all, tid);
+        // Native code may have called into Python, with a new thread state, since the threads were listed.
+        let has_frames = matches!(&stack, Ok(Some(stack)) if !stack.frames.frames.is_empty());
+        if !has_frames
+            && (stack.is_err() || states.heads.is_none() || runtime.list_heads(&mut heap).ok() != states.heads)
+        {
+            let listed = states.list(*runtime, layout, memory);
+            stack = listed.and_then(|()| ThreadStack::read(&mut heap, codes, *runtime, &states.all, tid));
+        }
+        *plan = heap.memory.into_plan();
+        stack
+    }
+
+    /// The names of the threads that have one. No thread need be still: only what two reads agree on is given.
+    pub fn thread_names(&mut self, memory: &dyn Memory) -> FxHashMap<u32, String> {
+        let first = self.names_by_pthread(memory);
+        let mut second = self.names_by_pthread(memory);
+        second.retain(|pthread, name| first.get(pthread) == Some(name));
+        self.states.all.iter().filter_map(|state| Some((state.tid?, second.remove(&state.pthread)?))).collect()
+    }
+
+    fn names_by_pthread(&mut self, memory: &dyn Memory) -> FxHashMap<u64, String> {
+        let mut heap = Heap { memory: Excerpt::new(memory, &self.names_plan), layout: &self.layout };
+        let mut names = FxHashMap::default();
+        let known = std::mem::take(&mut self.registries);
+        for interpreter in self.runtime.interpreters(&mut heap).unwrap_or_default() {
+            let registry = known.get(&interpreter).copied().or_else(|| names::registry(&mut heap, interpreter).ok());
+            if let Some(registry) = registry
+                && let Ok(found) = names::read(&mut heap, registry)
+            {
+                self.registries.insert(interpreter, registry);
+                names.extend(found);
+            }
+        }
+        self.names_plan = heap.memory.into_plan();
+        names
+    }
+}
+
+impl States {
+    fn list(&mut self, runtime: Runtime, layout: &Layout, memory: &dyn Memory) -> Result<(), Torn> {
+        let mut heap = Heap { memory: Excerpt::new(memory, &self.plan), layout };
+        self.heads = None;
+        self.all = runtime.thread_states(&mut heap)?;
+        self.heads = runtime.list_heads(&mut heap).ok();
+        self.plan = heap.memory.into_plan();
+        Ok(())
+    }
+}
+
+impl ThreadStack {
+    /// A thread has a state in each interpreter that it has entered.
+    fn read(
+        heap: &mut Heap,
+        codes: &mut CodeCache,
+        runtime: Runtime,
+        states: &[ThreadState],
+        tid: u32,
+    ) -> Result<Option<Self>, Torn> {
+        let (mut parts, mut gils) = (Vec::new(), Vec::new());
+        for state in states.iter().filter(|state| state.tid == Some(tid)) {
+            if runtime.thread_state(heap, state.address)? != *state {
+                return Err(Torn);
+            }
+            parts.push(Frames::read(heap, codes, state.address)?);
+            gils.extend(GilState::read(heap, runtime, state));
+        }
+        parts.sort_by_key(|part| part.frames.first().and_then(|frame| frame.anchor));
+        let joined = parts.into_iter().reduce(|mut inner, outer| {
+            inner.frames.extend(outer.frames);
+            Frames { cut: inner.cut || outer.cut, ..inner }
+        });
+        Ok(joined.map(|frames| Self { fingerprint: frames.fingerprint(heap), frames, tid, gils }))
+    }
+
+    /// `None` for a thread that runs no Python code at present.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        (!self.frames.frames.is_empty()).then_some(self.fingerprint)
+    }
+
+    /// `registers` are those of the thread's innermost native frames, from the same instant.
+    pub fn gil_role(&self, asleep: bool, registers: &[Registers]) -> Option<GilRole> {
+        let roles = self.gils.iter().filter_map(|gil| gil.role(self.tid, asleep, registers));
+        roles.max_by_key(|role| matches!(role, GilRole::Waits(_)))
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds the native frame that runs each Python frame.
+
+use std::ops::Range;
+
+use hangprobe_model::{Catalog, Frame, FrameId};
+
+use crate::frames::PythonFrame;
+
+/// The function that runs Python code. Every build exports it.
+pub const EVAL_FUNCTION: &str = "_PyEval_EvalFrameDefault";
+
+/// One physical frame of the native stack.
+pub struct NativeFrame<'a> {
+    /// What was inlined into it, and last the function itself.
+    pub frames: &'a [FrameId],
+    /// The part of the stack that it takes up, from its stack pointer to its CFA.
+    pub extent: Option<Range<u64>>,
+}
+
+impl NativeFrame<'_> {
+    pub(crate) fn function<'a>(&self, catalog: &'a Catalog) -> Option<&'a Frame> {
+        self.frames.last().map(|&id| &catalog[id])
+    }
+
+    fn size(&self) -> Option<u64> {
+        self.extent.as_ref().map(|extent| extent.end.wrapping_sub(extent.start))
+    }
+}
+
+/// The index in `native` for each of the innermost Python frames, as far out as that is certain.
+pub fn place(python: &[PythonFrame], native: &[NativeFrame], complete: bool, catalog: &Catalog) -> Vec<usize> {
+    match python.first().map(|frame| frame.anchor) {
+        Some(Some(_)) => by_address(python.iter().map_while(|frame| frame.anchor), native),
+        Some(None) if complete => by_count(python.len(), native, catalog).unwrap_or_default(),
+        _ => Vec::new(),
+    }
+}
+
+fn by_address(anchors: impl Iterator<Item = u64>, native: &[NativeFrame]) -> Vec<usize> {
+    let mut index = 0;
+    let holder = |anchor| {
+        let holds = |frame: &NativeFrame| frame.extent.as_ref().is_some_and(|extent| extent.contains(&anchor));
+        index += native[index..].iter().position(holds)?;
+        Some(index)
+    };
+    anchors.map_while(holder).collect()
+}
+
+/// Before 3.10 nothing ties a frame to the stack, but each call of the eval function runs exactly one.
+fn by_count(count: usize, native: &[NativeFrame], catalog: &Catalog) -> Option<Vec<usize>> {
+    let function = |index: usize| native[index].function(catalog);
+    let name = |index: usize| function(index).and_then(|frame| frame.function.as_deref());
+    let is_eval = |index: &usize| name(*index).is_some_and(|name| name.starts_with(EVAL_FUNCTION));
+    let named: Vec<_> = (0..native.len()).filter(is_eval).collect();
+
+    // The compiler moves the function's rarely used code far away, where a stripped build has no name for it.
+    let &outermost = named.last()?;
+    let shape = |index: usize| (function(index).and_then(|frame| frame.module), native[index].size());
+    let is_cold_part = |index: &usize| name(*index).is_none() && shape(*index) == shape(outermost);
+    let with_cold_parts = (0..native.len()).filter(|index| is_eval(index) || is_cold_part(index)).collect();
+
+    [with_cold_parts, named].into_iter().find_map(|mut calls: Vec<_>| {
+        // The innermost call may be starting or ending, with its frame not yet linked or no longer.
+        if calls.len() == count + 1 && calls[0] <= 1 {
+            calls.remove(0);
+        }
+        (calls.len() == count).then_some(calls)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use hangprobe_model::{FoundBy, FrameKind};
+
+    use super::*;
+
+    const EVAL: (Option<&str>, u64) = (Some(EVAL_FUNCTION), 0xa0);
+    const COLD_PART: (Option<&str>, u64) = (None, 0xa0);
+    const OTHER: (Option<&str>, u64) = (None, 0x20);
+
+    /// Stacks the frames, each given as a name and a size, upwards from address 0.
+    fn with_stack<T>(frames: &[(Option<&str>, u64)], test: impl FnOnce(&[NativeFrame], &Catalog) -> T) -> T {
+        let mut catalog = Catalog::default();
+        let blank = Frame::new(FrameKind::Native, FoundBy::Cfi);
+        let add = |&(name, _): &(Option<&str>, u64)| {
+            [catalog.add_frame(Frame { function: name.map(Into::into), ..blank.clone() })]
+        };
+        let ids: Vec<_> = frames.iter().map(add).collect();
+        let mut end = 0;
+        let stack_up = |(frames, &(_, size)): (_, &(_, u64))| {
+            end += size;
+            NativeFrame { frames, extent: Some(end - size..end) }
+        };
+        test(&ids.iter().map(|id| &id[..]).zip(frames).map(stack_up).collect::<Vec<_>>(), &catalog)
+    }
+
+    fn counted(count: usize, frames: &[(Option<&str>, u64)]) -> Option<Vec<usize>> {
+        with_stack(frames, |native, catalog| by_count(count, native, catalog))
+    }
+
+    #[test]
+    fn frames_beyond_a_cut_stack_have_no_place() {
+        let anchors = [0x30, 0x30, 0xe8, 0x900];
+        assert_eq!(
+            with_stack(&[OTHER, EVAL, OTHER, EVAL], |native, _| by_address(anchors.into_iter(), native)),
+            [1, 1, 3]
+        );
+    }
+
+    #[test]
+    fn a_nameless_part_of_the_eval_function_is_counted() {
+        assert_eq!(counted(2, &[OTHER, OTHER, COLD_PART, OTHER, EVAL]), Some(vec![2, 4]));
+        assert_eq!(counted(1, &[OTHER, OTHER, COLD_PART, OTHER, EVAL]), Some(vec![4]));
+    }
+
+    #[test]
+    fn a_call_that_is_just_starting_has_no_frame() {
+        assert_eq!(counted(1, &[EVAL, OTHER, EVAL]), Some(vec![2]));
+    }
+
+    #[test]
+    fn counts_that_disagree_place_nothing() {
+        assert_eq!(counted(1, &[OTHER, OTHER, EVAL, OTHER, EVAL]), None);
+        assert_eq!(counted(3, &[OTHER, EVAL, OTHER, EVAL]), None);
+    }
+}
