@@ -1,13 +1,17 @@
 //! Runs the binary under test.
 
+use std::path::PathBuf;
 use std::process::Command;
 
-use super::{Report, run};
+use super::{Report, run, source};
 
-pub(super) const BINARY: &str = env!("CARGO_BIN_EXE_hangprobe");
+/// The one that cargo built, unless `HANGPROBE_BINARY` names another, such as a release.
+pub fn binary() -> PathBuf {
+    std::env::var_os("HANGPROBE_BINARY").map_or(env!("CARGO_BIN_EXE_hangprobe").into(), source)
+}
 
 pub fn hangprobe() -> Command {
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     isolate(&mut command);
     command
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 /// How long any one wait may last. Only a failing test gets there, so it allows for a loaded or emulated machine.
 pub fn patience() -> Duration {
-    Duration::from_secs(120)
+    Duration::from_secs(60)
 }
 
 #[track_caller]
@@ -83,6 +83,19 @@ pub fn wait_in_call(tid: u32, call: libc::c_long) {
     let prefix = format!("{call} ");
     let is_in_call = || thread_file(tid, "syscall").is_some_and(|line| line.starts_with(&prefix));
     wait_until(&format!("thread {tid} to sleep in system call {call}"), is_in_call);
+}
+
+/// Waits until the thread sleeps in an `ioctl` with that request.
+#[track_caller]
+pub fn wait_in_ioctl(tid: u32, request: u32) {
+    let is_in_call = || {
+        let line = thread_file(tid, "syscall")?;
+        let mut words = line.split(' ');
+        let is_ioctl = words.next()?.parse() == Ok(libc::SYS_ioctl);
+        // Callers that keep the request in an int pass it with its sign extended.
+        (is_ioctl && words.nth(1)?.ends_with(&format!("{request:x}"))).then_some(())
+    };
+    wait_for(&format!("thread {tid} to sleep in ioctl {request:#x}"), is_in_call);
 }
 
 /// Waits until the thread has used 20 ms more of CPU time, which takes it from its ready line into its loop.

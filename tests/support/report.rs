@@ -198,6 +198,14 @@ impl Stack {
         self
     }
 
+    /// No frame rests on a guess: each comes from registers, an unwind table or a call instruction.
+    #[track_caller]
+    pub fn assert_certain(&self) -> &Self {
+        let is_guess = |frame: &Frame| ["frame_record", "leaf", "frame_pointer", "scan"].contains(&&*frame.found_by);
+        assert!(!self.frames.iter().any(is_guess), "no frame should be a guess:\n{self}");
+        self
+    }
+
     /// The function's frame is at the line of the source file that ends in `marker`.
     #[track_caller]
     pub fn assert_at(&self, function: &str, file: &str, marker: &str) -> &Self {

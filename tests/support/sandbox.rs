@@ -93,15 +93,16 @@ impl OrdinaryUser {
     }
 
     pub fn hangprobe(&self) -> Command {
-        let mut command = self.enter(&Command::new(self.install_hangprobe()));
+        let mut command = self.enter(&Command::new(self.install(&hangprobe::binary(), "hangprobe")));
         hangprobe::isolate(&mut command);
         command
     }
 
-    fn install_hangprobe(&self) -> PathBuf {
-        let installed = self.home.join("hangprobe");
-        if !installed.exists() && fs::hard_link(hangprobe::BINARY, &installed).is_err() {
-            self.home.copy(hangprobe::BINARY.as_ref());
+    /// Puts a large file within the user's reach, as a link if it can. Nothing may change it there.
+    pub fn install(&self, file: &Path, name: impl AsRef<Path>) -> PathBuf {
+        let installed = self.home.join(&name);
+        if !installed.exists() && fs::hard_link(file.canonicalize().unwrap(), &installed).is_err() {
+            self.home.copy_as(file, name);
         }
         installed
     }

@@ -1,0 +1,87 @@
+// pool THREADS BUSY: a process of THREADS threads, each about 25 frames deep, of which BUSY compute and the rest sleep.
+//
+// Each line of input is answered with the rounds that the busy threads have done, and the time in nanoseconds.
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <pthread.h>
+
+#include "ready.h"
+
+namespace pool {
+
+struct alignas(64) Task {
+    bool busy;
+    int number;
+    std::atomic<long> rounds;
+};
+
+std::atomic<int> arrived;
+
+NOINLINE void compute(Task &task) {
+    unsigned long state = task.number;
+    for (long round = 1;; round++) {
+        for (int step = 0; step < 1000; step++) {
+            state = state * 6364136223846793005 + 1;
+            __asm__ volatile("" : "+r"(state));
+        }
+        task.rounds.store(round, std::memory_order_relaxed);
+    }
+}
+
+NOINLINE void park() {
+    std::mutex mutex;
+    std::condition_variable work;
+    std::unique_lock<std::mutex> lock(mutex);
+    work.wait(lock, [] { return arrived < 0; });
+}
+
+template <int Kind, int Depth> NOINLINE void stage(Task &task);
+
+template <int Kind, int Depth> __attribute__((always_inline)) inline void dispatch(Task &task) {
+    if constexpr (Depth > 0) {
+        stage<Kind, Depth - 1>(task);
+    } else {
+        arrived++;
+        task.busy ? compute(task) : park();
+    }
+}
+
+template <int Kind, int Depth> NOINLINE void stage(Task &task) {
+    dispatch<Kind, Depth>(task);
+    NO_TAIL_CALL();
+}
+
+template <int Kind> void *worker(void *task) {
+    stage<Kind, 18>(*static_cast<Task *>(task));
+    return nullptr;
+}
+
+// A real job of 111 threads had nine different stacks.
+void *(*const workers[])(void *) = {worker<0>, worker<1>, worker<2>, worker<3>, worker<4>, worker<5>, worker<6>, worker<7>};
+
+}  // namespace pool
+
+int main(int, char **argv) {
+    int others = atoi(argv[1]) - 1, busy = atoi(argv[2]);
+    auto tasks = new pool::Task[others]();
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 256 << 10);
+    for (int number = 0; number < others; number++) {
+        pthread_t thread;
+        tasks[number].busy = number < busy;
+        tasks[number].number = number;
+        if (pthread_create(&thread, &attributes, pool::workers[number % 8], &tasks[number])) return 1;
+    }
+    while (pool::arrived < others) sched_yield();
+    ready();
+    for (char line[16]; fgets(line, sizeof line, stdin);) {
+        long rounds = 0;
+        for (int number = 0; number < busy; number++) rounds += tasks[number].rounds;
+        say("%ld %ld", rounds, std::chrono::steady_clock::now().time_since_epoch().count());
+    }
+    _exit(0);
+}

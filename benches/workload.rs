@@ -1,0 +1,33 @@
+//! The process that most rows look at, and the commands that look.
+
+use std::process::Command;
+
+use crate::support::{Build, Target, hangprobe, wait_all_asleep};
+
+/// A C++ process whose threads are 25 frames deep, with inlined frames between. All sleep but `busy` of them.
+pub fn pool(threads: usize, busy: usize) -> Target {
+    let mut program = Build::new("benches/programs/pool.cc").flags(["-O2", "-std=c++17"]).command();
+    let target = Target::start(program.args([threads.to_string(), busy.to_string()]));
+    if busy == 0 {
+        wait_all_asleep(target.pid());
+    }
+    target
+}
+
+pub fn attach(pid: u32, flags: &[&str]) -> Command {
+    let mut command = hangprobe();
+    command.args(["attach", &pid.to_string()]).args(flags);
+    command
+}
+
+pub fn eu_stack(pid: u32, flags: &[&str]) -> Command {
+    let mut command = Command::new("eu-stack");
+    command.args(["-p", &pid.to_string()]).args(flags).env_remove("DEBUGINFOD_URLS");
+    command
+}
+
+pub fn gdb(pid: u32) -> Command {
+    let mut command = Command::new("gdb");
+    command.args(["-nx", "-batch", "-p", &pid.to_string(), "-ex", "thread apply all bt"]).env_remove("DEBUGINFOD_URLS");
+    command
+}
