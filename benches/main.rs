@@ -1,6 +1,7 @@
 //! Measures hangprobe beside other tools. `scripts/bench` installs what a row needs and runs this.
 
 mod measure;
+mod pytorch;
 mod sheet;
 mod snapshot;
 #[path = "../tests/support/mod.rs"]
@@ -17,6 +18,7 @@ use sheet::Sheet;
 const GROUPS: &[&[Row]] = &[
     // One line for each file of rows.
     snapshot::ROWS,
+    pytorch::ROWS,
 ];
 
 /// One workload and the figures taken on it.

@@ -1,1 +1,75 @@
 //! Python frames, on real interpreters.
+
+mod builds;
+mod faults;
+mod gil;
+mod outputs;
+mod pytorch;
+mod running;
+mod scenes;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{Build, Frame, Stack, conda, source};
+
+/// Makes a test of `$check(&Path)` for each interpreter.
+macro_rules! on_every_python {
+    ($check:ident) => {
+        $crate::python::on_every_python!($check:
+            debian "python3" #[ignore = "needs python3"]
+            v3_8 "python3.8" #[ignore = "needs python3.8"]
+            v3_9 "python3.9" #[ignore = "needs python3.9"]
+            v3_10 "python3.10" #[ignore = "needs python3.10"]
+            v3_11 "python3.11" #[ignore = "needs python3.11"]
+            v3_12 "python3.12" #[ignore = "needs python3.12"]
+            v3_13 "python3.13" #[ignore = "needs python3.13"]
+            v3_13_free_threaded "python3.13t" #[ignore = "needs python3.13t"]
+            v3_14 "python3.14" #[ignore = "needs python3.14"]
+            v3_14_free_threaded "python3.14t" #[ignore = "needs python3.14t"]
+        );
+    };
+    ($check:ident: $($test:ident $need:literal #[$ignore:meta])*) => {
+        mod $check {
+            $(
+                #[test]
+                #[$ignore]
+                fn $test() {
+                    super::$check(&$crate::python::interpreter($need));
+                }
+            )*
+        }
+    };
+}
+use on_every_python;
+
+/// Debian's is stripped and not position-independent.
+fn interpreter(need: &str) -> PathBuf {
+    if need == "python3" { "/usr/bin/python3".into() } else { conda(need).join("bin/python3") }
+}
+
+fn program(name: &str) -> PathBuf {
+    source("tests/python/programs").join(name)
+}
+
+fn script(interpreter: &Path, name: &str) -> Command {
+    let mut command = Command::new(interpreter);
+    command.arg("-B").arg(program(name)).env_remove("PYTHON_GIL");
+    command
+}
+
+fn bridges() -> PathBuf {
+    Build::new(program("bridges.c")).shared_library("libbridges.so").flag("-O2").path()
+}
+
+fn python_frames(stack: &Stack) -> impl Iterator<Item = &Frame> {
+    stack.frames.iter().filter(|frame| frame.kind == "python")
+}
+
+fn python_functions(stack: &Stack) -> Vec<&str> {
+    python_frames(stack).filter_map(|frame| frame.function.as_deref()).collect()
+}
+
+fn is_plumbing(frame: &Frame) -> bool {
+    frame.json["plumbing"] == true
+}

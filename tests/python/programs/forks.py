@@ -1,0 +1,24 @@
+"""Forks from a thread, as a data loader may. With `libc`, Python is not told of the fork."""
+
+import ctypes
+import os
+import sys
+import threading
+
+from witness import park, ready, start
+
+
+def in_child():
+    ready(os.getpid())
+    park()  # child parks
+
+
+def forker():
+    fork = ctypes.PyDLL(None).fork if sys.argv[1] == "libc" else os.fork
+    if fork() == 0:
+        in_child()  # child starts
+
+
+start(park, "left behind")
+threading.Thread(target=forker, name="forker").start()
+park()
