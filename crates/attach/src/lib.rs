@@ -1,1 +1,35 @@
 //! All that touches a live process: /proc, ptrace, memory reads and perf events.
+//!
+//! docs/safety.md states the contract that this crate keeps. A [`Capturer`] reads a sleeping [`Thread`] where it lies
+//! and stops a running one for a moment; an [`Inspector`] says what a sleeper waits for.
+
+mod arch;
+mod calls;
+mod capture;
+mod caution;
+mod deadline;
+mod files;
+mod identity;
+mod memory;
+mod mounts;
+mod perf;
+mod proc;
+mod process;
+mod refusal;
+mod stack_copy;
+mod stop;
+mod thread;
+mod waits;
+
+pub use calls::Call;
+pub use capture::{Attempt, Capture, Capturer, Patience, Snapshot, StopMode};
+pub use deadline::{Pulse, within};
+pub use files::LiveFiles;
+pub use identity::identify;
+pub use memory::LiveMemory;
+pub use perf::ReturnCounter;
+pub use process::Process;
+pub use refusal::Refusal;
+pub use stack_copy::{StackCopy, StackReader};
+pub use thread::{Change, Thread};
+pub use waits::{Inspector, KernelFrame, Roster, Sleeper, Suspected};

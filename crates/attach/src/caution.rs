@@ -1,0 +1,82 @@
+//! Decides whether a running thread may be stopped.
+//!
+//! A thread that moves data inside the kernel is "running" too, and a stop would cut its call short. Such a call keeps
+//! going to sleep, or moves a great deal, so a thread is stopped only once it has been seen to run without doing either.
+
+use std::time::{Duration, Instant};
+
+use crate::calls::ATOMIC_WRITE;
+use crate::proc::Totals;
+use crate::{Call, arch};
+
+/// How long a thread is spared after it was seen moving data.
+const MEMORY: Duration = Duration::from_secs(10);
+/// The CPU time for which a thread must be seen to run in peace.
+const CALM_NANOS: u64 = 1_000_000;
+/// After this many finds in calls that a stop cannot harm, a thread's sleeps are taken to be in those.
+const SIGHTINGS_TO_TRUST: u32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Advice {
+    Stop,
+    /// Catch it asleep, or have perf sample it.
+    Spare,
+    /// Ask again once it has run some more.
+    Wait,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Caution {
+    baseline: Option<Totals>,
+    /// The baseline is fresh, and what the thread does next decides.
+    watching: bool,
+    /// What its whole life suggests, for a thread that gets no CPU while it is first watched.
+    presumed_calm: bool,
+    spared_until: Option<Instant>,
+    safe_sightings: u32,
+}
+
+impl Caution {
+    pub fn saw_asleep_in(&mut self, call: &Call) {
+        if call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART) {
+            self.spare();
+        } else {
+            self.safe_sightings = self.safe_sightings.saturating_add(1);
+        }
+    }
+
+    fn spare(&mut self) {
+        self.spared_until = Some(Instant::now() + MEMORY);
+        self.safe_sightings = 0;
+    }
+
+    /// `totals` leaves out our own stops. `mostly_in_kernel` is over the thread's whole life.
+    pub fn advise(&mut self, totals: Totals, mostly_in_kernel: impl Fn() -> bool, last_call: bool) -> Advice {
+        let window = totals.since(self.baseline.unwrap_or_default());
+        let in_bulk = |bytes: u64, calls: u64| calls > 0 && bytes / calls > ATOMIC_WRITE;
+        let writes_in_bulk = in_bulk(window.bytes_written, window.writes);
+        // Over 100 MB a second of CPU time, as from /dev/zero or by sendfile, which are cut short without sleeping.
+        let streams = (writes_in_bulk || in_bulk(window.bytes_read, window.reads))
+            && window.bytes_read + window.bytes_written > window.cpu_nanos / 10;
+        if (self.baseline.is_some() && writes_in_bulk && window.sleeps > 0) || (streams && mostly_in_kernel()) {
+            self.spare();
+        }
+
+        let unexplained_sleeps = if self.safe_sightings < SIGHTINGS_TO_TRUST { window.sleeps } else { 0 };
+        let advice = if self.spared_until.is_some_and(|until| Instant::now() < until) {
+            Advice::Spare
+        } else if self.baseline.is_none() || (unexplained_sleeps > 0 && !self.watching) {
+            self.presumed_calm = self.baseline.is_none() && totals.cpu_nanos > totals.sleeps * CALM_NANOS;
+            (self.baseline, self.watching) = (Some(totals), true);
+            return if last_call { Advice::Spare } else { Advice::Wait };
+        } else if unexplained_sleeps > 0 {
+            Advice::Spare
+        } else if self.watching && window.cpu_nanos < CALM_NANOS && !(last_call && self.presumed_calm) {
+            return if last_call { Advice::Spare } else { Advice::Wait };
+        } else {
+            Advice::Stop
+        };
+        (self.baseline, self.watching) = (Some(totals), false);
+        advice
+    }
+}

@@ -1,0 +1,93 @@
+//! Opens the target's files without blocking on a FIFO, a device or a dead mount.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hangprobe_model::{Mapping, ProcessFiles};
+use nix::errno::Errno;
+use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
+use nix::sys::stat::Mode;
+use procfs::process::MountInfo;
+
+use crate::mounts::{self, Mounts, own_mounts};
+use crate::proc::ProcDir;
+
+const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+
+pub struct LiveFiles {
+    process: Arc<ProcDir>,
+    pub(crate) mounts: Mounts,
+    inner_pid: u32,
+}
+
+impl LiveFiles {
+    pub(crate) fn new(process: Arc<ProcDir>, inner_pid: u32) -> Self {
+        Self { mounts: Mounts::of(&process), process, inner_pid }
+    }
+
+    pub(crate) fn mount_of(&self, mapping: &Mapping) -> Option<&MountInfo> {
+        let device = mapping.file?.device;
+        self.mounts.by_device(device).or_else(|| own_mounts().by_device(device))
+    }
+
+    /// Whether a page of `mapping` that is not in memory could be fetched.
+    pub(crate) fn backing_answers(&self, mapping: &Mapping) -> bool {
+        let witness = || self.under_root(mapping.name.as_deref().unwrap_or(Path::new("/")));
+        self.mount_of(mapping).is_none_or(|mount| mounts::answers(mount, witness))
+    }
+
+    /// The link in `map_files`, a directory that only a process's top level has.
+    pub(crate) fn link_to(&self, mapping: &Mapping) -> PathBuf {
+        format!("/proc/{}/map_files/{:x}-{:x}", self.process.live_tid(), mapping.start, mapping.end).into()
+    }
+
+    fn under_root(&self, path: &Path) -> PathBuf {
+        Path::new(&format!("/proc/{}/root", self.process.live_tid())).join(path.strip_prefix("/").unwrap_or(path))
+    }
+}
+
+impl ProcessFiles for LiveFiles {
+    fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
+        require_answer(self.backing_answers(mapping))?;
+        open_regular(fcntl::open(&self.link_to(mapping), LOCATE, Mode::empty())?)
+    }
+
+    fn open_in_root(&self, path: &Path) -> io::Result<File> {
+        require_answer(self.mounts.by_path(path).is_none_or(|mount| mounts::answers(mount, || self.under_root(path))))?;
+        let root = self.process.open_with(&self.process.shared("root"), LOCATE)?;
+        open_regular(
+            match fcntl::openat2(&root, path, OpenHow::new().flags(LOCATE).resolve(ResolveFlag::RESOLVE_IN_ROOT)) {
+                // Before Linux 5.6, an absolute symbolic link leads out of the target's root.
+                Err(Errno::ENOSYS | Errno::EPERM | Errno::EAGAIN) => {
+                    fcntl::open(&self.under_root(path), LOCATE, Mode::empty())?
+                }
+                located => located?,
+            },
+        )
+    }
+
+    fn open_local(&self, path: &Path) -> io::Result<File> {
+        require_answer(own_mounts().by_path(path).is_none_or(|mount| mounts::answers(mount, || path.to_owned())))?;
+        open_regular(fcntl::open(path, LOCATE, Mode::empty())?)
+    }
+
+    fn inner_pid(&self) -> u32 {
+        self.inner_pid
+    }
+}
+
+fn require_answer(answers: bool) -> io::Result<()> {
+    answers.then_some(()).ok_or_else(|| io::Error::new(io::ErrorKind::TimedOut, "its file system does not answer"))
+}
+
+/// Merely opening a device can have an effect, so the type is checked on a handle that opens nothing.
+fn open_regular(located: OwnedFd) -> io::Result<File> {
+    let located = File::from(located);
+    if !located.metadata()?.is_file() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    File::open(format!("/proc/thread-self/fd/{}", located.as_raw_fd()))
+}

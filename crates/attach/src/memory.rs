@@ -1,0 +1,172 @@
+//! The target's memory, and its map, which decides what may be read.
+
+use std::io::IoSliceMut;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use hangprobe_model::{Mapping, Maps, Memory};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use crate::LiveFiles;
+use crate::proc::{ProcDir, parse_maps};
+
+/// Wild pointers must not have the map read over and over.
+const RELOADS_PER_SAMPLE: u32 = 4;
+const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;
+
+pub struct LiveMemory {
+    process: Arc<ProcDir>,
+    files: Arc<LiveFiles>,
+    layout: RwLock<Arc<Layout>>,
+    reloads_left: AtomicU32,
+}
+
+#[derive(Default)]
+struct Layout {
+    maps: Arc<Maps>,
+    /// The process's page faults before `maps` was read. Using a new mapping takes at least one more.
+    faults: Option<u64>,
+}
+
+impl LiveMemory {
+    pub(crate) fn new(process: Arc<ProcDir>, files: Arc<LiveFiles>) -> Self {
+        Self { process, files, layout: RwLock::default(), reloads_left: AtomicU32::new(RELOADS_PER_SAMPLE) }
+    }
+
+    fn layout(&self) -> Arc<Layout> {
+        self.layout.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// As last read. The same `Arc` for as long as nothing has changed.
+    pub fn maps(&self) -> Arc<Maps> {
+        self.layout().maps.clone()
+    }
+
+    pub fn begin_sample(&self) {
+        self.reloads_left.store(RELOADS_PER_SAMPLE, Ordering::Relaxed);
+    }
+
+    fn faults(&self) -> Option<u64> {
+        self.process.stat("stat").ok().map(|stat| stat.minflt + stat.majflt).filter(|&faults| faults > 0)
+    }
+
+    /// Whether all that the process has touched since the map was read is sure to be as the map says.
+    pub fn maps_are_current(&self) -> bool {
+        self.layout().faults.is_some_and(|faults| self.faults() == Some(faults))
+    }
+
+    /// Reads the map again, unless it is current.
+    pub fn refresh(&self) {
+        let (faults, old) = (self.faults(), self.layout());
+        if faults.is_some() && faults == old.faults {
+            return;
+        }
+        let bytes = self.process.bytes(&self.process.shared("maps")).unwrap_or_default();
+        if !bytes.is_empty() {
+            let maps = Some(parse_maps(&bytes)).filter(|maps| *maps != *old.maps).map_or(old.maps.clone(), Arc::new);
+            *self.layout.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Layout { maps, faults });
+        }
+    }
+
+    /// Whether the file of `mapping` is still at its place. This is far quicker than reading the map.
+    pub fn is_still_mapped(&self, mapping: &Mapping) -> bool {
+        std::fs::read_link(self.files.link_to(mapping)).is_ok_and(|target| {
+            let target = target.as_os_str().as_bytes();
+            let name = mapping.name.as_deref().map(|name| name.as_os_str().as_bytes());
+            name == if mapping.deleted { target.strip_suffix(b" (deleted)") } else { Some(target) }
+        })
+    }
+
+    /// The map, read again if it lacks `address`.
+    pub(crate) fn maps_with(&self, address: u64) -> Arc<Maps> {
+        let maps = self.maps();
+        let spend = |left: u32| left.checked_sub(1);
+        if maps.find(address).is_some()
+            || self.reloads_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err()
+        {
+            return maps;
+        }
+        self.refresh();
+        self.maps()
+    }
+
+    /// How much of the range is safe to read.
+    fn allowed(&self, address: u64, length: usize) -> usize {
+        let (end, mut reached) = (address.saturating_add(length as u64), address);
+        while reached < end {
+            let maps = self.maps_with(reached);
+            let Some(mapping) = maps.find(reached).filter(|mapping| mapping.readable && !self.is_device(mapping))
+            else {
+                break;
+            };
+            let goal = mapping.end.min(end);
+            reached = if self.files.backing_answers(mapping) { goal } else { self.resident_until(reached, goal) };
+            if reached < goal {
+                break;
+            }
+        }
+        (reached - address) as usize
+    }
+
+    /// Reading a driver's pages can move them off a GPU, or worse.
+    fn is_device(&self, mapping: &Mapping) -> bool {
+        let Some(name) = mapping.name.as_deref().map(|name| name.as_os_str().as_bytes()) else { return false };
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+        !starts(&["/dev/shm/", "/dev/zero", "/dev/hugepages/"])
+            && (starts(&["/dev/", "/sys/", "/dmabuf", "anon_inode:", "[vvar", "[vsyscall]"])
+                || self.files.mount_of(mapping).is_some_and(|mount| mount.fs_type == "devtmpfs"))
+    }
+
+    fn resident_until(&self, mut address: u64, end: u64) -> u64 {
+        let Ok(pagemap) = self.process.file(&self.process.shared("pagemap")) else { return address };
+        let (page, mut entry) = (procfs::page_size(), [0; 8]);
+        while address < end && pagemap.read_exact_at(&mut entry, address / page * 8).is_ok() && entry[7] >> 7 == 1 {
+            address = end.min((address / page + 1) * page);
+        }
+        address
+    }
+
+    /// Returns the bytes read in all. `/proc/PID/mem` is never used, since it calls into drivers.
+    fn transfer(&self, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> usize {
+        let mut attempt = || process_vm_readv(Pid::from_raw(self.process.live_tid().cast_signed()), local, remote);
+        match attempt() {
+            Err(nix::Error::ESRCH) if self.process.find_live_thread() => attempt().unwrap_or(0),
+            result => result.unwrap_or(0),
+        }
+    }
+}
+
+impl Memory for LiveMemory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        match self.allowed(address, buffer.len()) {
+            0 => 0,
+            len => self
+                .transfer(&mut [IoSliceMut::new(&mut buffer[..len])], &[RemoteIoVec { base: address as usize, len }]),
+        }
+    }
+
+    fn read_many(&self, pieces: &mut [(u64, &mut [u8])]) -> usize {
+        let mut whole = 0;
+        for batch in pieces.chunks_mut(MAX_PIECES) {
+            let count = batch.len();
+            let (mut local, remote): (Vec<_>, Vec<_>) = (batch.iter_mut())
+                .take_while(|(address, buffer)| self.allowed(*address, buffer.len()) == buffer.len())
+                .map(|(address, buffer)| {
+                    let remote = RemoteIoVec { base: *address as usize, len: buffer.len() };
+                    (IoSliceMut::new(buffer), remote)
+                })
+                .unzip();
+            let mut left = self.transfer(&mut local, &remote);
+            let read =
+                remote.iter().map_while(|piece| left.checked_sub(piece.len).inspect(|&rest| left = rest)).count();
+            whole += read;
+            if read < count {
+                break;
+            }
+        }
+        whole
+    }
+}

@@ -1,0 +1,11 @@
+//! The files of /proc, as plain data.
+
+mod cgroup;
+mod dir;
+mod maps;
+mod task;
+
+pub(crate) use cgroup::is_frozen;
+pub(crate) use dir::{ProcDir, field, numbered_entries};
+pub(crate) use maps::parse_maps;
+pub(crate) use task::{Place, Status, Task, Totals, Whereabouts};

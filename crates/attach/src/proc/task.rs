@@ -1,0 +1,204 @@
+//! One thread's files. None of them waits for the target's mmap lock.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit};
+use procfs::process::Stat;
+
+use super::{ProcDir, field};
+use crate::Call;
+
+/// How many more files may stay open. A kept file is read five times faster, but most of the limit is left to others.
+static SPARE_FILES: LazyLock<AtomicU64> =
+    LazyLock::new(|| AtomicU64::new(getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft / 4)));
+
+pub(crate) struct Task {
+    process: Arc<ProcDir>,
+    tid: u32,
+    schedstat: KeptFile,
+    syscall: KeptFile,
+}
+
+/// What the `syscall` file says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Whereabouts {
+    Running,
+    Asleep(Place),
+    /// The kernel has no such file.
+    Untold,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    /// `None` in a page fault, or when a signal stopped the thread in its own code.
+    pub call: Option<Call>,
+    pub sp: u64,
+    pub pc: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Status {
+    pub name: String,
+    pub state: u8,
+    /// The thread's id in its own pid namespace.
+    pub inner_tid: u32,
+    pub tracer: u32,
+    pub sleeps: u64,
+    pub switches: u64,
+}
+
+/// Counts since the thread started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Totals {
+    pub runs: u64,
+    pub sleeps: u64,
+    pub cpu_nanos: u64,
+    pub queued_nanos: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    pub reads: u64,
+    pub writes: u64,
+}
+
+impl Totals {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            runs: self.runs.saturating_sub(earlier.runs),
+            sleeps: self.sleeps.saturating_sub(earlier.sleeps),
+            cpu_nanos: self.cpu_nanos.saturating_sub(earlier.cpu_nanos),
+            queued_nanos: self.queued_nanos.saturating_sub(earlier.queued_nanos),
+            bytes_read: self.bytes_read.saturating_sub(earlier.bytes_read),
+            bytes_written: self.bytes_written.saturating_sub(earlier.bytes_written),
+            reads: self.reads.saturating_sub(earlier.reads),
+            writes: self.writes.saturating_sub(earlier.writes),
+        }
+    }
+}
+
+impl Task {
+    pub fn new(process: Arc<ProcDir>, tid: u32) -> Self {
+        Self { process, tid, schedstat: KeptFile::default(), syscall: KeptFile::default() }
+    }
+
+    pub fn tid(&self) -> u32 {
+        self.tid
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("task/{}/{name}", self.tid)
+    }
+
+    pub fn text(&self, name: &str) -> io::Result<String> {
+        self.process.text(&self.path(name))
+    }
+
+    pub fn stat(&self) -> io::Result<Stat> {
+        self.process.stat(&self.path("stat"))
+    }
+
+    /// Fills in `runs`, `cpu_nanos` and `queued_nanos`. The first grows before the thread executes anything.
+    pub fn scheduling(&self) -> io::Result<Totals> {
+        let told = self.schedstat.read(self, "schedstat", |line| {
+            let mut numbers = line.split_ascii_whitespace().map(|number| number.parse().ok());
+            let (cpu_nanos, queued_nanos, runs) = (numbers.next()??, numbers.next()??, numbers.next()??);
+            (runs > 0).then_some(Totals { runs, cpu_nanos, queued_nanos, ..Totals::default() })
+        });
+        if let Ok(Some(totals)) = told {
+            return Ok(totals);
+        }
+        // A kernel without scheduler statistics has no such file, or zeros in it.
+        let (stat, status) = (self.stat()?, self.status()?);
+        let cpu_nanos = (stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second());
+        Ok(Totals { runs: status.switches, cpu_nanos, ..Totals::default() })
+    }
+
+    /// Completes what [`Self::scheduling`] gave.
+    pub fn totals(&self, scheduling: Totals, status: &Status) -> Totals {
+        let io = self.text("io").unwrap_or_default();
+        let count = |name| field(&io, name).and_then(|number| number.parse().ok()).unwrap_or(0);
+        Totals {
+            sleeps: status.sleeps,
+            bytes_read: count("rchar"),
+            bytes_written: count("wchar"),
+            reads: count("syscr"),
+            writes: count("syscw"),
+            ..scheduling
+        }
+    }
+
+    pub fn whereabouts(&self) -> io::Result<Whereabouts> {
+        match self.syscall.read(self, "syscall", parse_place) {
+            Ok(place) => Ok(place.map_or(Whereabouts::Running, Whereabouts::Asleep)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.status().map(|_| Whereabouts::Untold),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn status(&self) -> io::Result<Status> {
+        let mut status = Status { inner_tid: self.tid, ..Status::default() };
+        for (name, value) in self.text("status")?.lines().filter_map(|line| line.split_once(":\t")) {
+            match name {
+                "Name" => status.name = value.replace("\\\\", "\\"),
+                "State" => status.state = value.bytes().next().unwrap_or(b'?'),
+                "TracerPid" => status.tracer = value.parse().unwrap_or(0),
+                "NSpid" => status.inner_tid = value.rsplit('\t').find_map(|id| id.parse().ok()).unwrap_or(self.tid),
+                "voluntary_ctxt_switches" => status.sleeps = value.parse().unwrap_or(0),
+                "nonvoluntary_ctxt_switches" => status.switches = status.sleeps + value.parse().unwrap_or(0),
+                _ => {}
+            }
+        }
+        Ok(status)
+    }
+
+    /// When the thread last ran, on a clock that differs a little between CPUs.
+    pub fn last_ran(&self) -> Option<Duration> {
+        let milliseconds: f64 = field(&self.text("sched").ok()?, "se.exec_start")?.parse().ok()?;
+        Duration::try_from_secs_f64(milliseconds / 1e3).ok().filter(|time| !time.is_zero())
+    }
+}
+
+/// `NUMBER ARGUMENTS... SP PC`, `-1 SP PC`, or `running`.
+fn parse_place(line: &str) -> Option<Place> {
+    let mut words = line.split_ascii_whitespace();
+    let number: i64 = words.next()?.parse().ok()?;
+    let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+    let call = match usize::try_from(number) {
+        Ok(number) => Some(Call::new(number, [next()?, next()?, next()?, next()?, next()?, next()?])),
+        Err(_) => None,
+    };
+    Some(Place { call, sp: next()?, pc: next()? })
+}
+
+/// A one-line file that is read over and over.
+#[derive(Default)]
+struct KeptFile(OnceLock<File>);
+
+impl KeptFile {
+    fn read<T>(&self, task: &Task, name: &str, parse: impl FnOnce(&str) -> T) -> io::Result<T> {
+        let mut line = [0; 256];
+        let length = match self.0.get() {
+            Some(file) => file.read_at(&mut line, 0)?,
+            None => {
+                let file = task.process.file(&task.path(name))?;
+                let length = file.read_at(&mut line, 0)?;
+                if SPARE_FILES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |spare| spare.checked_sub(1)).is_ok()
+                {
+                    self.0.set(file).ok();
+                }
+                length
+            }
+        };
+        Ok(parse(&String::from_utf8_lossy(&line[..length])))
+    }
+}
+
+impl Drop for KeptFile {
+    fn drop(&mut self) {
+        SPARE_FILES.fetch_add(u64::from(self.0.get().is_some()), Ordering::Relaxed);
+    }
+}

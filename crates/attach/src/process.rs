@@ -1,0 +1,74 @@
+use std::io::IoSliceMut;
+use std::sync::{Arc, Mutex};
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use rustc_hash::FxHashMap;
+
+use crate::proc::{self, ProcDir, Task, Totals};
+use crate::refusal::open_live;
+use crate::{LiveFiles, LiveMemory, Refusal};
+
+/// A process that we may read. Holding one has no effect on it.
+pub struct Process {
+    pub(crate) directory: Arc<ProcDir>,
+    pub memory: Arc<LiveMemory>,
+    pub files: Arc<LiveFiles>,
+    /// What our own stops added to each thread's totals.
+    pub(crate) overheads: Mutex<FxHashMap<u32, Totals>>,
+}
+
+impl Process {
+    /// Does not block, whatever state the process is in.
+    pub fn open(pid: u32) -> Result<Self, Refusal> {
+        let directory = Arc::new(open_live(pid)?);
+        let pid = directory.pid();
+        if pid == std::process::id() {
+            return Err(Refusal::Ourselves(pid));
+        }
+        let refuse = |error| Refusal::from_error(pid, &error);
+        // This file takes the same permission as ptrace.
+        Task::new(directory.clone(), directory.live_tid()).whereabouts().map_err(refuse)?;
+        if is_32_bit(&directory.bytes(&directory.shared("auxv")).unwrap_or_default()) {
+            return Err(Refusal::ThirtyTwoBit(pid));
+        }
+        if !may_read_memory() {
+            return Err(Refusal::Filtered(pid));
+        }
+        let inner_pid = Task::new(directory.clone(), pid).status().map_err(refuse)?.inner_tid;
+        let files = Arc::new(LiveFiles::new(directory.clone(), inner_pid));
+        let memory = Arc::new(LiveMemory::new(directory.clone(), files.clone()));
+        Ok(Self { directory, memory, files, overheads: Mutex::default() })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.directory.pid()
+    }
+
+    /// In the order in which they started. `None` once the process has exited.
+    pub fn thread_ids(&self) -> Option<Vec<u32>> {
+        let tids = self.directory.thread_ids();
+        self.directory.find_live_thread().then_some(tids)
+    }
+
+    /// Changes when the process starts another program.
+    pub fn image(&self) -> Option<(u64, u64)> {
+        let stat = self.directory.stat(&self.directory.shared("stat")).ok()?;
+        Some((stat.startcode, stat.startstack)).filter(|&(_, stack)| stack != 0)
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        proc::is_frozen(&self.directory)
+    }
+}
+
+/// Keys are small numbers, so a large one is a 32-bit key and its value.
+fn is_32_bit(auxiliary_vector: &[u8]) -> bool {
+    auxiliary_vector.first_chunk().is_some_and(|&key| u64::from_ne_bytes(key) > u64::from(u32::MAX))
+}
+
+/// Our own memory is open to us unless the call itself is filtered.
+fn may_read_memory() -> bool {
+    let (source, mut copy) = ([1u8], [0u8]);
+    let remote = RemoteIoVec { base: source.as_ptr() as usize, len: 1 };
+    process_vm_readv(nix::unistd::getpid(), &mut [IoSliceMut::new(&mut copy)], &[remote]).is_ok()
+}

@@ -1,0 +1,70 @@
+//! The ptrace calls on one thread. Only the thread of ours that seized it may make them.
+
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+
+use hangprobe_model::Registers;
+use nix::errno::Errno;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
+use crate::{Call, arch};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stopped {
+    pub registers: Registers,
+    pub call: Option<Call>,
+}
+
+/// A thread that is, or soon will be, in a stop. If we die, the kernel lets it go on.
+pub(super) struct Tracee {
+    tid: Pid,
+    /// A signal that it was about to take, by raw number since real-time signals count too.
+    signal: i32,
+}
+
+impl Tracee {
+    pub fn seize(tid: u32) -> Result<Self, Errno> {
+        let tid = Pid::from_raw(tid.cast_signed());
+        ptrace::seize(tid, ptrace::Options::empty())?;
+        // If this fails the thread is dying, as the wait will show.
+        ptrace::interrupt(tid).ok();
+        Ok(Self { tid, signal: 0 })
+    }
+
+    /// Fails with EAGAIN if it has not stopped yet and `block` is off, and with EINTR if a signal ends the wait.
+    pub fn wait(&mut self, block: bool) -> Result<Stopped, Errno> {
+        // WNOWAIT leaves an intercepted signal with the thread, which then takes it even if we are killed.
+        let flags =
+            libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::__WALL | if block { 0 } else { libc::WNOHANG };
+        let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+        // SAFETY: `info` is valid for writing, and zeros are a valid `siginfo_t` whose child fields may be read.
+        let (code, pid, status) = unsafe {
+            Errno::result(libc::waitid(libc::P_PID, self.tid.as_raw().cast_unsigned(), info.as_mut_ptr(), flags))?;
+            let info = info.assume_init();
+            (info.si_code, info.si_pid(), info.si_status())
+        };
+        if pid == 0 {
+            return Err(Errno::EAGAIN);
+        }
+        if code != libc::CLD_TRAPPED {
+            return Err(Errno::ESRCH);
+        }
+        let is_event = status >> 8 != 0;
+        self.signal = if is_event { 0 } else { status };
+
+        let raw = ptrace::getregs(self.tid)?;
+        if let Some(restarted) = arch::restarted(&raw) {
+            ptrace::setregs(self.tid, restarted)?;
+        }
+        Ok(Stopped { registers: arch::registers(&raw), call: arch::interrupted_call(&raw) })
+    }
+
+    /// Fails unless the thread is in a stop.
+    pub fn release(self) -> Result<(), Errno> {
+        // SAFETY: this request takes no pointer; its data is a signal number.
+        let result = unsafe { libc::ptrace(libc::PTRACE_DETACH, self.tid.as_raw(), 0usize, self.signal as usize) };
+        Errno::result(result).map(drop)
+    }
+}

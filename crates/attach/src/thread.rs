@@ -1,0 +1,155 @@
+//! What is remembered of a thread from one sample to the next.
+
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use hangprobe_model::Counters;
+
+use crate::caution::Caution;
+use crate::perf::StackSampler;
+use crate::proc::{Place, ProcDir, Status, Task, Totals, Whereabouts};
+use crate::stack_copy::StackPlan;
+use crate::{Process, StackReader};
+
+/// A thread that was stopped in its sleep and has used less CPU time than this is still on its way back.
+const RESETTLE_NANOS: u64 = 1_000_000;
+
+pub struct Thread {
+    process: Arc<Process>,
+    pub(crate) task: Task,
+    pub(crate) status: Status,
+    pub(crate) sleep: Option<Sleep>,
+    pub(crate) caution: Caution,
+    pub(crate) plan: StackPlan,
+    pub(crate) pursuit: Option<Pursuit>,
+    overhead: Totals,
+}
+
+/// The sleep in which a thread was last captured.
+#[derive(Clone, Copy)]
+pub(crate) struct Sleep {
+    /// `None` where the kernel does not tell.
+    pub place: Option<Place>,
+    pub totals: Totals,
+    /// We woke it with a stop, and have not yet seen it asleep again.
+    pub disturbed: bool,
+}
+
+/// The wait for a way to read a running thread without stopping it.
+pub(crate) struct Pursuit {
+    pub sampler: Option<StackSampler>,
+    pub cpu_nanos_at_start: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// It has not run since it was captured asleep, so that capture holds.
+    None,
+    Ran,
+    Gone,
+}
+
+impl Thread {
+    pub fn new(process: Arc<Process>, tid: u32) -> Self {
+        let overhead = process.overheads.lock().unwrap_or_else(PoisonError::into_inner).get(&tid).copied();
+        Self {
+            task: Task::new(process.directory.clone(), tid),
+            process,
+            status: Status::default(),
+            sleep: None,
+            caution: Caution::default(),
+            plan: StackPlan::default(),
+            pursuit: None,
+            overhead: overhead.unwrap_or_default(),
+        }
+    }
+
+    pub fn tid(&self) -> u32 {
+        self.task.tid()
+    }
+
+    /// Its id in its own pid namespace, as of its last capture.
+    pub fn inner_tid(&self) -> u32 {
+        self.status.inner_tid
+    }
+
+    pub fn name(&self) -> &str {
+        &self.status.name
+    }
+
+    pub fn change(&mut self) -> Change {
+        let Some(sleep) = self.sleep else { return Change::Ran };
+        let unchanged = if sleep.disturbed {
+            self.has_resettled(sleep)
+        } else {
+            self.task.scheduling().map(|now| now.runs == sleep.totals.runs)
+        };
+        match unchanged {
+            Ok(true) => return Change::None,
+            Ok(false) => self.sleep = None,
+            Err(_) => return Change::Gone,
+        }
+        if sleep.disturbed {
+            self.add_overhead(Totals { runs: 1, sleeps: 1, ..Totals::default() });
+        }
+        Change::Ran
+    }
+
+    /// Our stop accounts for two sleeps: the stop itself, and the return to the call.
+    fn has_resettled(&mut self, sleep: Sleep) -> std::io::Result<bool> {
+        let (scheduling, whereabouts, status) =
+            (self.task.scheduling()?, self.task.whereabouts()?, self.task.status()?);
+        let totals = Totals { sleeps: status.sleeps, ..scheduling };
+        let extra = totals.since(sleep.totals);
+        let asleep = match whereabouts {
+            Whereabouts::Asleep(place) if sleep.place.is_some_and(|before| before.sp != place.sp) => return Ok(false),
+            Whereabouts::Running => false,
+            _ => status.state != b'R',
+        };
+        if !asleep || self.task.scheduling()?.runs != totals.runs {
+            return Ok(extra.sleeps <= 2 && extra.cpu_nanos < RESETTLE_NANOS);
+        }
+        if extra.sleeps <= 2 {
+            self.add_overhead(extra);
+            self.sleep = Some(Sleep { totals, disturbed: false, ..sleep });
+        }
+        Ok(extra.sleeps <= 2)
+    }
+
+    pub(crate) fn add_overhead(&mut self, extra: Totals) {
+        self.overhead.runs += extra.runs;
+        self.overhead.sleeps += extra.sleeps;
+        self.overhead.cpu_nanos += extra.cpu_nanos;
+        self.overhead.queued_nanos += extra.queued_nanos;
+        self.process.overheads.lock().unwrap_or_else(PoisonError::into_inner).insert(self.tid(), self.overhead);
+    }
+
+    /// What the totals would be without us.
+    pub(crate) fn own(&self, totals: Totals) -> Totals {
+        totals.since(self.overhead)
+    }
+
+    pub(crate) fn counters(&self, totals: Totals) -> Counters {
+        let Totals { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written, .. } = self.own(totals);
+        Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written }
+    }
+
+    /// Has later captures copy what `reader` had to fetch.
+    pub fn widen_copy(&mut self, reader: &StackReader) {
+        self.plan.widen(reader);
+    }
+
+    /// When the thread last ran, on the clock of [`Self::scheduler_clock`].
+    pub fn last_ran(&self) -> Option<Duration> {
+        self.task.last_ran()
+    }
+
+    pub fn scheduler_clock() -> Option<Duration> {
+        Task::new(ProcDir::own().ok()?.into(), nix::unistd::gettid().as_raw().cast_unsigned()).last_ran()
+    }
+
+    /// To be called once the thread is gone, so that the next one with its id starts afresh.
+    pub fn forget(self) {
+        self.process.overheads.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.tid());
+    }
+}

@@ -1,0 +1,134 @@
+//! Says what a sleeping thread is asleep on, and who could wake it.
+
+mod children;
+mod file_locks;
+mod futex;
+mod open_files;
+mod pipes;
+mod roster;
+
+use std::sync::Arc;
+
+use hangprobe_model::{FileKind, Owner, SchedulerState, SystemCall, Wait};
+
+use crate::calls::request_name;
+use crate::proc::ProcDir;
+use crate::{Call, Process, Thread};
+use open_files::OpenFiles;
+pub use roster::Roster;
+
+/// A function that a thread is in inside the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KernelFrame {
+    pub function: Arc<str>,
+    /// The loadable module, such as `nvidia_uvm`.
+    pub module: Option<Arc<str>>,
+}
+
+/// One sleep of one thread.
+pub struct Sleeper {
+    pub description: Arc<SystemCall>,
+    /// Innermost first. Only root may read them, and they are read only where they could say something new.
+    pub kernel_frames: Vec<KernelFrame>,
+    call: Option<Call>,
+    descriptor: Option<i32>,
+}
+
+/// A wait as the target's memory shows it. Other data can look like a lock, so the stack has the last word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Suspected {
+    pub wait: Arc<Wait>,
+    /// Unless this is empty, one of the innermost functions must have one of these in its name.
+    pub proof: &'static [&'static str],
+}
+
+impl Suspected {
+    fn certain(wait: Wait) -> Self {
+        Self { wait: Arc::new(wait), proof: &[] }
+    }
+}
+
+pub struct Inspector {
+    process: Arc<Process>,
+    blind: bool,
+    open_files: OpenFiles,
+}
+
+impl Inspector {
+    /// A `blind` one stays out of the process's memory.
+    pub fn new(process: Arc<Process>, blind: bool) -> Self {
+        Self { open_files: OpenFiles::new(process.clone(), blind), process, blind }
+    }
+
+    /// Describes a thread that was just captured in `call`. Gives nothing unless it was asleep.
+    pub fn describe(&mut self, thread: &Thread, scheduler: SchedulerState, call: Option<Call>) -> Option<Sleeper> {
+        if !matches!(scheduler, SchedulerState::Sleeping | SchedulerState::Uninterruptible) {
+            return None;
+        }
+        let (descriptor, file) = call.and_then(|call| self.open_files.of(&call)).unzip();
+        let file = file.flatten();
+        let is_routine = scheduler == SchedulerState::Sleeping
+            && call.is_some_and(|call| call.is_unharmed_by_stop() || call.name().starts_with("epoll"));
+        let device = file.as_ref().filter(|file| file.kind != FileKind::File && &*file.name != "/dev/null");
+        let request = call.filter(|call| call.name() == "ioctl").map(|call| call.arguments[1] as u32);
+        let wchan = (!is_routine).then(|| thread.task.text("wchan").ok()).flatten();
+        let is_in_driver_or_file_system = scheduler == SchedulerState::Uninterruptible
+            || call.is_none()
+            || request.is_some()
+            || file.as_ref().is_some_and(|file| matches!(file.kind, FileKind::File | FileKind::Device));
+        let description = SystemCall {
+            name: match call {
+                None => "page fault".into(),
+                Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
+                Some(call) => call.name().into(),
+            },
+            timed: call.and_then(|call| call.is_timed()),
+            request: request.map(|request| request_name(request, device.map(|file| &*file.name)).into()),
+            wchan: wchan.filter(|name| !matches!(name.as_str(), "" | "0")).map(Arc::from),
+            file,
+        };
+        let kernel_frames = if is_in_driver_or_file_system && !is_routine { kernel_frames(thread) } else { Vec::new() };
+        // What was read of a thread that has moved on may be about another call.
+        let sleep = thread.sleep.filter(|sleep| !sleep.disturbed && !is_routine);
+        let moved_on =
+            sleep.is_some_and(|sleep| thread.task.scheduling().is_ok_and(|now| now.runs != sleep.totals.runs));
+        Some(Sleeper {
+            description: Arc::new(SystemCall { wchan: description.wchan.clone().filter(|_| !moved_on), ..description }),
+            kernel_frames: if moved_on { Vec::new() } else { kernel_frames },
+            call,
+            descriptor: descriptor.flatten(),
+        })
+    }
+
+    /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.
+    pub fn wait_of(&self, sleeper: &Sleeper, roster: &Roster) -> Option<Suspected> {
+        let (call, file) = (sleeper.call?, sleeper.description.file.as_ref());
+        let directory = &self.process.directory;
+        match call.name() {
+            "futex" | "restart_syscall" if !self.blind => futex::wait(&call, &self.process.memory, roster),
+            "wait4" | "waitid" => children::wait(&call, directory).map(Suspected::certain),
+            "flock" | "fcntl" => file_locks::wait(&call, directory, sleeper.descriptor?, file?).map(Suspected::certain),
+            _ if file?.kind == FileKind::Pipe && (call.reads() || call.writes()) => {
+                pipes::wait(directory, sleeper.descriptor?, file?, call.reads()).map(Suspected::certain)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Lines read `[<0>] function+0x1a/0x40 [module]`.
+fn kernel_frames(thread: &Thread) -> Vec<KernelFrame> {
+    let frame = |line: &str| {
+        let mut words = line.split(' ').skip(1);
+        let (function, _) = words.next()?.split_once('+')?;
+        let module = words.next().map(|module| module.trim_matches(['[', ']']).into());
+        Some(KernelFrame { function: function.into(), module })
+    };
+    thread.task.text("stack").unwrap_or_default().lines().filter_map(frame).collect()
+}
+
+/// Gives nothing for a process that has exited.
+fn process_owner(pid: u32) -> Option<Owner> {
+    let process = ProcDir::open(pid).ok().filter(ProcDir::find_live_thread)?;
+    Some(Owner::Process { pid, program: process.text("comm").ok()?.trim_end_matches('\n').into() })
+}

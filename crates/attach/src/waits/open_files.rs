@@ -1,0 +1,126 @@
+//! Names the file, socket or device that a call works on, without touching it.
+
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use hangprobe_model::{FileKind, Memory, OpenFile};
+use procfs::net::TcpState;
+use rustc_hash::FxHashMap;
+
+use crate::calls::Subject;
+use crate::mounts::{Mounts, is_local};
+use crate::proc::field;
+use crate::{Call, Process};
+
+const MAX_SOCKETS: usize = 4096;
+
+pub(super) struct OpenFiles {
+    process: Arc<Process>,
+    blind: bool,
+    /// By inode, since listing sockets takes milliseconds.
+    sockets: FxHashMap<u64, Arc<str>>,
+    /// The mount table, if it had to be read again.
+    later_mounts: Option<Mounts>,
+}
+
+impl OpenFiles {
+    pub fn new(process: Arc<Process>, blind: bool) -> Self {
+        Self { process, blind, sockets: FxHashMap::default(), later_mounts: None }
+    }
+
+    /// The descriptor, if the call has one, and its file.
+    pub fn of(&mut self, call: &Call) -> Option<(Option<i32>, Option<OpenFile>)> {
+        let descriptor = match call.subject()? {
+            Subject::Descriptor(descriptor) => descriptor,
+            _ if self.blind => return None,
+            Subject::Polled(address) => self.process.memory.read_u32(address)?.cast_signed(),
+            Subject::Path { directory, address } => return Some((None, self.at_path(directory, address))),
+        };
+        Some((Some(descriptor), self.by_descriptor(descriptor)))
+    }
+
+    fn mounts(&self) -> &Mounts {
+        self.later_mounts.as_ref().unwrap_or(&self.process.files.mounts)
+    }
+
+    fn at_path(&self, directory: i32, address: u64) -> Option<OpenFile> {
+        let mut bytes = [0; libc::PATH_MAX as usize];
+        let length = self.process.memory.read(address, &mut bytes);
+        let path = OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_bytes());
+        let base = if directory == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{directory}") };
+        let base = self.process.directory.link(&self.process.directory.shared(&base)).unwrap_or_default();
+        let path = if path.is_empty() { base } else { base.join(path) };
+        let file_system = self.mounts().by_path(&path).map(|mount| mount.fs_type.as_str().into());
+        Some(OpenFile { kind: kind_of_path(&path), name: path.to_string_lossy().into(), file_system })
+    }
+
+    fn by_descriptor(&mut self, descriptor: i32) -> Option<OpenFile> {
+        let directory = self.process.directory.clone();
+        let link = directory.shared(&format!("fd/{descriptor}"));
+        let path = directory.link(&link).ok()?;
+        let name = path.to_string_lossy();
+        let unnamed = |kind, name: Arc<str>| Some(OpenFile { kind, name, file_system: None });
+        if let Some(inode) = name.strip_prefix("socket:[").and_then(|rest| rest.strip_suffix(']')?.parse().ok()) {
+            return unnamed(FileKind::Socket, self.socket(inode));
+        } else if !path.is_absolute() {
+            return unnamed(if name.starts_with("pipe:") { FileKind::Pipe } else { FileKind::Other }, name.into());
+        } else if kind_of_path(&path) != FileKind::File {
+            return unnamed(kind_of_path(&path), name.into());
+        }
+
+        let info = directory.text(&directory.shared(&format!("fdinfo/{descriptor}"))).unwrap_or_default();
+        let mount_id = field(&info, "mnt_id").and_then(|id| id.parse().ok());
+        if mount_id.is_some_and(|id| self.mounts().by_id(id).is_none()) {
+            self.later_mounts = Some(Mounts::of(&directory));
+        }
+        let mount = mount_id.and_then(|id| self.mounts().by_id(id));
+        // Asking a remote file system for the file's type could block.
+        let is_fifo = mount.is_some_and(is_local)
+            && std::fs::metadata(format!("/proc/{}/{link}", directory.pid()))
+                .is_ok_and(|file| file.file_type().is_fifo());
+        let file_system = mount.map(|mount| mount.fs_type.as_str().into());
+        Some(OpenFile { kind: if is_fifo { FileKind::Pipe } else { FileKind::File }, name: name.into(), file_system })
+    }
+
+    fn socket(&mut self, inode: u64) -> Arc<str> {
+        if self.sockets.len() > MAX_SOCKETS {
+            self.sockets.clear();
+        }
+        if !self.sockets.contains_key(&inode) {
+            let listed = list_sockets(self.process.directory.live_tid());
+            self.sockets.extend(listed.into_iter().map(|(inode, name)| (inode, name.into())));
+        }
+        self.sockets.entry(inode).or_insert_with(|| format!("socket:[{inode}]").into()).clone()
+    }
+}
+
+fn kind_of_path(path: &Path) -> FileKind {
+    let path = path.to_string_lossy();
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| path.starts_with(prefix));
+    if starts(&["/dev/pts/", "/dev/tty", "/dev/console", "/dev/ptmx"]) {
+        FileKind::Terminal
+    } else if starts(&["/dev/"]) && !starts(&["/dev/shm/", "/dev/hugepages/", "/dev/mqueue/"]) {
+        FileKind::Device
+    } else {
+        FileKind::File
+    }
+}
+
+/// The sockets of the thread's network namespace.
+fn list_sockets(tid: u32) -> Vec<(u64, String)> {
+    let Ok(thread) = procfs::process::Process::new(tid.cast_signed()) else { return Vec::new() };
+    let tcp = [thread.tcp(), thread.tcp6()].into_iter().flatten().flatten().map(|socket| match socket.state {
+        TcpState::Listen => (socket.inode, format!("tcp {} (listening)", socket.local_address)),
+        _ => (socket.inode, format!("tcp {} -> {}", socket.local_address, socket.remote_address)),
+    });
+    let udp = [thread.udp(), thread.udp6()].into_iter().flatten().flatten();
+    let udp = udp.map(|socket| (socket.inode, format!("udp {}", socket.local_address)));
+    let unix = thread.unix().into_iter().flatten().map(|socket| match socket.path {
+        Some(path) => (socket.inode, format!("unix {}", path.display())),
+        None => (socket.inode, format!("unix socket:[{}]", socket.inode)),
+    });
+    tcp.chain(udp).chain(unix).collect()
+}

@@ -1,0 +1,61 @@
+use std::sync::Arc;
+
+use hangprobe_model::Owner;
+use rustc_hash::FxHashMap;
+
+use crate::Process;
+use crate::proc::{ProcDir, Task};
+use hangprobe_model::ProcessFiles;
+
+/// Turns the thread ids that a process keeps in its memory, which are of its own namespace, into owners.
+pub struct Roster {
+    process: Arc<Process>,
+    by_inner_tid: FxHashMap<u32, u32>,
+}
+
+impl Roster {
+    /// `threads` gives each live thread's inner id, and its id as we see it.
+    pub fn new(process: Arc<Process>, threads: impl IntoIterator<Item = (u32, u32)>) -> Self {
+        Self { process, by_inner_tid: threads.into_iter().collect() }
+    }
+
+    pub(super) fn live_thread(&self, inner_tid: u32) -> Option<Owner> {
+        self.by_inner_tid.get(&inner_tid).map(|&tid| Owner::Thread { pid: self.process.pid(), tid })
+    }
+
+    /// The owner of a lock that is private to the process.
+    pub fn owner(&self, inner_tid: u32) -> Owner {
+        let directory = &self.process.directory;
+        let started_since = || Some(Owner::Thread { pid: directory.pid(), tid: self.find_in(directory, inner_tid)? });
+        let left_in_parent = || {
+            let parent = directory.stat(&directory.shared("stat")).ok()?.ppid.cast_unsigned();
+            Some(Owner::LeftInParent { tid: self.find_in(&Arc::new(ProcDir::open(parent).ok()?), inner_tid)? })
+        };
+        (self.live_thread(inner_tid).or_else(started_since).or_else(left_in_parent))
+            .unwrap_or(Owner::Exited { tid: inner_tid })
+    }
+
+    /// The owner of a lock in memory that processes share. It is not told where a namespace leaves room for doubt.
+    pub(super) fn shared_owner(&self, inner_tid: u32) -> Option<Owner> {
+        let own = self.live_thread(inner_tid);
+        if own.is_some() || self.is_in_another_namespace() {
+            return own;
+        }
+        let thread = ProcDir::open(inner_tid).ok().filter(|thread| thread.is_alive(inner_tid));
+        let Some(thread) = thread else { return Some(Owner::Exited { tid: inner_tid }) };
+        let pid = crate::proc::field(&thread.text("status").ok()?, "Tgid")?.parse().ok()?;
+        Some(Owner::Thread { pid, tid: inner_tid })
+    }
+
+    fn is_in_another_namespace(&self) -> bool {
+        self.process.files.inner_pid() != self.process.pid()
+    }
+
+    fn find_in(&self, process: &Arc<ProcDir>, inner_tid: u32) -> Option<u32> {
+        let candidates = if self.is_in_another_namespace() { process.thread_ids() } else { vec![inner_tid] };
+        candidates.into_iter().find(|&tid| {
+            let status = Task::new(process.clone(), tid).status();
+            status.is_ok_and(|status| status.inner_tid == inner_tid && !matches!(status.state, b'Z' | b'X'))
+        })
+    }
+}
