@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod dumps;
 mod folded;
 mod json;
 mod labels;
@@ -15,6 +16,7 @@ use std::io::{self, Write};
 
 use hangprobe_model::{Recording, Report};
 
+pub use dumps::{DumpError, Dumps, MAX_DUMP_BYTES};
 pub use folded::{write_flame_graph, write_folded};
 pub use json::write_json;
 pub use plain::plain;

@@ -28,6 +28,9 @@ pub struct ThreadSample {
     /// What it waits for, where that has an owner.
     pub wait: Option<Arc<Wait>>,
     pub gil: Option<Gil>,
+    /// A pasted dump says that this signal killed or stopped the thread at its innermost frame.
+    #[serde(skip)]
+    pub fatal_signal: Option<i32>,
 }
 
 impl ThreadSample {
@@ -42,6 +45,7 @@ impl ThreadSample {
             call: None,
             wait: None,
             gil: None,
+            fatal_signal: None,
         }
     }
 }

@@ -1,0 +1,162 @@
+//! Takes off what launchers, loggers and web pages put before a line, and keeps what it says of the line's source.
+
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+
+use super::paste;
+
+/// Who wrote a line. Lines of different sources may be interleaved.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Source {
+    pub host: Option<Arc<str>>,
+    /// The outer of two rank prefixes: under `srun torchrun`, it numbers the agents.
+    pub task: Option<u32>,
+    pub rank: Option<u32>,
+    pub pid: Option<u32>,
+}
+
+pub struct Peeled<'a> {
+    pub source: Source,
+    /// With its own leading spaces.
+    pub body: &'a str,
+    pub after_prompt: bool,
+    pub by_valgrind: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layer {
+    Plain,
+    TableBar,
+    Prompt,
+    /// A rank, unless the file's lines are numbered this way.
+    NumberAndColon,
+    /// These end in their number.
+    Rank,
+    Pid,
+    Valgrind,
+    Host,
+    HostAndPid,
+}
+
+const MAX_LAYERS: usize = 12;
+
+/// The first that matches is taken. Each may be indented, and followed by one space.
+const LAYERS: &[(Layer, &str)] = &[
+    (Layer::TableBar, r"[|│]"),
+    (Layer::Valgrind, r"==(?:[\d:.]+ )?\d+=="),
+    // Quotes, code marks, bullets and comments.
+    (Layer::Plain, r">|`+|<(?:pre|code)>|//\s|[-+*#]\s"),
+    // 2024-05-06T07:08:09.123Z, [07:08:09], [ 1234.567], and Open MPI's `Mon May  6 07:08:09 2024`.
+    (
+        Layer::Plain,
+        concat!(
+            r"\[?(?:\d{2,4}[-/]\d\d[-/]\d{2,4}[T _]|(?:[A-Z][a-z]{2} +){1,2}\d\d? )?\d\d:\d\d:\d\d(?:[.,]\d+)?",
+            r"(?:Z| ?[-+]\d\d:?\d\d| UTC)?(?: \d{4}(?-u:\b))?\]?(?:<std(?:out|err)>)?:?|\[ *\d+\.\d+\]|\d{10}\.\d+:?",
+        ),
+    ),
+    // Open MPI's and Horovod's [1,3]<stdout>:, MPICH's [3], PyTorch's [rank3]: and torchrun's [default3]:.
+    (Layer::Rank, r"\[(?:[\w.@-]+,)?\d+\](?: ?<std(?:out|err)>:|:)?|\[(?:[Rr]ank|RANK|default) ?\d+\]:?"),
+    (Layer::NumberAndColon, r"\d+:"),
+    // A line number.
+    (Layer::Plain, r"\d+[.)]?(?:\s|$)"),
+    (Layer::Prompt, r"\((?:cuda-|roc)?gdb\)"),
+    (Layer::Plain, r"\[?(?i:stdout|stderr|info|warn|warning|error|debug)(?:\]:?|:)"),
+    // Ray.
+    (Layer::Pid, r"\([\w.]+ pid=\d+\)|\(pid=\d+\)"),
+    // Open MPI's [node1:4711], and the system log's `node1 program[4711]:`.
+    (Layer::HostAndPid, r"\[[\w.-]+:\d+\]|[\w.-]+ [\w.-]+\[\d+\]:"),
+    // pdsh and clush, Docker Compose, kubectl.
+    (Layer::Host, r"[a-z][\w.-]*(?::(?:\s|$)| +\|)|\[pod/[\w./-]+\]"),
+    // A rank's mark behind a logger's own words.
+    (Layer::Rank, r#"[^"=]{1,120}?(?:\[rank\d+\]:|\[\d+,\d+\]<std(?:out|err)>:)"#),
+];
+
+static PATTERNS: LazyLock<Vec<(Layer, Regex)>> = LazyLock::new(|| {
+    let compile = |text: &str| {
+        let ascii = text.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]");
+        Regex::new(&format!("^[ \t]*(?:{ascii})")).expect("the pattern is valid")
+    };
+    LAYERS.iter().map(|&(layer, text)| (layer, compile(text))).collect()
+});
+
+/// Whether `3:` numbers the lines of `text`, as `grep -n` does, and not its ranks: no rank writes only one line.
+pub fn numbers_lines(text: &str) -> bool {
+    let number = |(_, row): (usize, &str)| {
+        let row = row.trim_start();
+        let digits = row.bytes().take_while(u8::is_ascii_digit).count();
+        row[digits..].starts_with(':').then(|| row[..digits].parse::<u64>().ok())?
+    };
+    let mut numbers = paste::rows(text).filter_map(number).peekable();
+    numbers.peek().is_some() && numbers.is_sorted_by(|earlier, later| earlier < later)
+}
+
+pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
+    let mut peeled = Peeled { source: Source::default(), body: line, after_prompt: false, by_valgrind: false };
+    for depth in 0..MAX_LAYERS {
+        let Some((layer, text)) = next_layer(peeled.body) else { break };
+        let rest = &peeled.body[text.len()..];
+        peeled.body = if text.ends_with([' ', '\t']) { rest } else { rest.strip_prefix(' ').unwrap_or(rest) };
+        let source = &mut peeled.source;
+        match layer {
+            Layer::Plain => {}
+            Layer::NumberAndColon if numbered_lines && depth == 0 => {}
+            Layer::TableBar => peeled.body = without_closing_bars(peeled.body),
+            Layer::Prompt => peeled.after_prompt = true,
+            Layer::Rank | Layer::NumberAndColon => {
+                source.task = source.task.or(source.rank);
+                source.rank = last_number(text);
+            }
+            Layer::Pid => source.pid = last_number(text),
+            Layer::Host => source.host = Some(host(text)),
+            Layer::HostAndPid => (source.host, source.pid) = (Some(host(text)), last_number(text)),
+            Layer::Valgrind => {
+                (source.pid, peeled.by_valgrind) = (last_number(text), true);
+                break;
+            }
+        }
+    }
+    let body = peeled.body;
+    let closers = ["`", "</pre>", "</code>", "<br>"];
+    if let Some(closer) = closers.into_iter().find(|closer| body.trim_end().ends_with(closer)) {
+        peeled.body = body.trim_end().trim_end_matches(closer);
+    }
+    peeled
+}
+
+fn next_layer(text: &str) -> Option<(Layer, &str)> {
+    let bare = text.trim_ascii_start();
+    // Nearly every line of a large dump is a numbered frame. eu-stack signs its messages as pdsh names hosts.
+    if matches!(bare.as_bytes(), [] | [b'#', b'0'..=b'9', ..]) || bare.starts_with("eu-stack:") {
+        return None;
+    }
+    PATTERNS.iter().find_map(|(layer, pattern)| Some((*layer, pattern.find(text)?.as_str())))
+}
+
+fn without_closing_bars(text: &str) -> &str {
+    let bare = text.trim_end_matches([' ', '\t', '|', '│']);
+    if text[bare.len()..].trim().is_empty() { text } else { bare }
+}
+
+fn last_number(text: &str) -> Option<u32> {
+    text.rsplit(|letter: char| !letter.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+}
+
+fn host(text: &str) -> Arc<str> {
+    let name = text.trim_start_matches([' ', '\t', '[']).trim_start_matches("pod/");
+    name.split([':', ' ', '/', ']']).next().unwrap_or(name).into()
+}
+
+/// `line` without a prefix that differs from `model` only in its numbers.
+pub fn strip_like<'a>(model: &str, line: &'a str) -> Option<&'a str> {
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    let (mut model, mut line) = (model.trim(), line.trim_start());
+    while let Some(letter) = model.chars().next() {
+        if is_digit(letter) && line.starts_with(is_digit) {
+            (model, line) = (model.trim_start_matches(is_digit), line.trim_start_matches(is_digit));
+        } else {
+            (model, line) = (&model[letter.len_utf8()..], line.strip_prefix(letter)?);
+        }
+    }
+    Some(line)
+}

@@ -1,0 +1,234 @@
+//! Tells which snapshots are of one process, and which rank each process is.
+
+use std::sync::LazyLock;
+
+use hangprobe_model::Rank;
+use regex::Regex;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::line::Tool;
+use super::prefix::Source;
+use super::snapshot::Snapshot;
+use super::{DumpError, pattern};
+
+static RANK_IN_NAME: LazyLock<Regex> = pattern!(r"(?i)rank[-_.= ]?([0-9]+)");
+static NUMBER: LazyLock<Regex> = pattern!(r"[0-9]+");
+
+/// How many files a note on the numbering names.
+const NAMED_FILES: usize = 4;
+
+pub struct File {
+    pub name: String,
+    pub snapshots: Vec<Snapshot>,
+}
+
+pub struct Process {
+    pub file: String,
+    pub rank: Option<Rank>,
+    /// Oldest first, and at least one.
+    pub samples: Vec<Snapshot>,
+}
+
+impl Process {
+    fn new(file: &str, snapshot: Snapshot) -> Self {
+        Self { file: file.to_owned(), rank: None, samples: vec![snapshot] }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.samples.iter().find_map(|snapshot| snapshot.facts.pid)
+    }
+
+    pub fn first(&self) -> &Snapshot {
+        &self.samples[0]
+    }
+
+    fn set_rank(&mut self, number: u32) {
+        self.rank = Some(Rank { number, ..Rank::default() });
+    }
+}
+
+/// The processes, and a note if their ranks had to be made up.
+pub fn of_job(files: Vec<File>) -> (Vec<Process>, Option<String>) {
+    let named = ranks_in_names(&files);
+    let mut processes = Vec::new();
+    for (index, file) in files.into_iter().enumerate() {
+        let mut found = of_file(file);
+        let leaders = found.iter().filter(|process| process.first().facts.parent_pid.is_none()).count();
+        if let Some((numbers, is_explicit)) = &named
+            && (*is_explicit || leaders == 1)
+        {
+            found.iter_mut().for_each(|process| process.set_rank(numbers[index]));
+        }
+        processes.extend(found);
+    }
+    if processes.iter().any(|process| process.first().source.rank.is_some()) {
+        rank_by_prefix(&mut processes);
+    } else if processes.iter().any(|process| process.rank.is_none()) {
+        let note = rank_by_order(&mut processes);
+        return (processes, note);
+    }
+    mark_helpers(&mut processes);
+    (processes, None)
+}
+
+pub fn of_series(files: Vec<File>) -> Result<Vec<Process>, DumpError> {
+    // Where one file holds several processes, their pids tell them apart. Elsewhere another pid is a mistake.
+    let has_several = |file: &File| {
+        let pids: FxHashSet<_> = file.snapshots.iter().filter_map(|snapshot| snapshot.facts.pid).collect();
+        pids.len() > 1
+    };
+    let by_pid = files.iter().any(has_several);
+    let (mut processes, mut places) = (Vec::<Process>::new(), FxHashMap::<_, usize>::default());
+    for File { name, snapshots } in files {
+        for snapshot in snapshots {
+            let source = Source { pid: snapshot.facts.pid.filter(|_| by_pid), ..snapshot.source.clone() };
+            let place = *places.entry(source).or_insert(processes.len());
+            let Some(process) = processes.get_mut(place) else {
+                processes.push(Process::new(&name, snapshot));
+                continue;
+            };
+            if let (Some(first), Some(pid)) = (process.first().facts.pid, snapshot.facts.pid)
+                && first != pid
+            {
+                return Err(DumpError::SeriesOfSeveralProcesses(process.file.clone(), first, name, pid));
+            }
+            if let (Some(first), Some(tool)) = (process.first().tool(), snapshot.tool())
+                && first != tool
+            {
+                return Err(DumpError::SeriesOfSeveralTools(process.file.clone(), first.name(), name, tool.name()));
+            }
+            process.samples.push(snapshot);
+        }
+    }
+    rank_by_prefix(&mut processes);
+    mark_helpers(&mut processes);
+    Ok(processes)
+}
+
+/// What shows two snapshots of one source to be of one process.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Pid(u32),
+    MainThread(u64),
+    Rank,
+}
+
+fn of_file(file: File) -> Vec<Process> {
+    let (mut processes, mut places) = (Vec::<Process>::new(), FxHashMap::<_, usize>::default());
+    let mut last_place = None;
+    for snapshot in file.snapshots {
+        let main_handle = snapshot.traces.iter().find(|trace| trace.is_main).and_then(|trace| trace.header.handle);
+        let identities = match (snapshot.facts.pid, main_handle) {
+            (None, None) => [snapshot.source.rank.map(|_| Identity::Rank), None],
+            (pid, handle) => [pid.map(Identity::Pid), handle.map(Identity::MainThread)],
+        };
+        let keys: Vec<_> = identities.into_iter().flatten().map(|it| (snapshot.source.clone(), it)).collect();
+        // Forked processes share their main thread's handle, so a pid overrules it.
+        let known = keys.first().and_then(|key| places.get(key).copied());
+        let place = match known.or(last_place.filter(|_| snapshot.continues)) {
+            Some(place) if processes[place].first().tool() == snapshot.tool() => {
+                processes[place].samples.push(snapshot);
+                place
+            }
+            Some(place) if join_languages(&mut processes[place], &snapshot) => place,
+            _ => {
+                processes.push(Process::new(&file.name, snapshot));
+                processes.len() - 1
+            }
+        };
+        places.extend(keys.into_iter().map(|key| (key, place)));
+        last_place = Some(place);
+    }
+    processes
+}
+
+/// People often paste gdb's view of a process beside py-spy's. Each thread then gets both stacks.
+fn join_languages(process: &mut Process, other: &Snapshot) -> bool {
+    let is_native = |snapshot: &Snapshot| matches!(snapshot.tool(), Some(Tool::Gdb | Tool::EuStack));
+    let Some(known) = process.samples.last_mut().filter(|known| is_native(known) != is_native(other)) else {
+        return false;
+    };
+    let (native, python) = if is_native(known) { (&*known, other) } else { (other, &*known) };
+    let (mut by_tid, mut by_handle) = (FxHashMap::default(), FxHashMap::default());
+    for (index, trace) in native.traces.iter().enumerate() {
+        by_tid.extend(trace.header.tid.map(|tid| (tid, index)));
+        by_handle.extend(trace.header.handle.map(|handle| (handle, index)));
+    }
+    let mut joined = native.clone();
+    joined.facts = python.facts.clone();
+    joined.facts.learn(native.facts.clone());
+    for trace in &python.traces {
+        let by_tid = trace.header.tid.and_then(|tid| by_tid.get(&tid));
+        let Some(&index) = by_tid.or(trace.header.handle.and_then(|handle| by_handle.get(&handle))) else {
+            return false;
+        };
+        let thread = &mut joined.traces[index];
+        thread.unplaced_python.clone_from(&trace.frames);
+        (thread.header.python_name, thread.header.gil) = (trace.header.python_name.clone(), trace.header.gil);
+    }
+    *known = joined;
+    true
+}
+
+/// Each file's rank, and whether the names say `rank`. Other numbers count only if they start near zero, as pids do not.
+fn ranks_in_names(files: &[File]) -> Option<(Vec<u32>, bool)> {
+    let explicit = |file: &File| RANK_IN_NAME.captures_iter(&file.name).last()?[1].parse().ok();
+    if let Some(numbers) = files.iter().map(explicit).collect() {
+        return Some((numbers, true));
+    }
+    let numbers_in = |file: &File| NUMBER.find_iter(&file.name).map(|number| number.as_str().parse().ok()).collect();
+    let numbers: Vec<Vec<Option<u32>>> = files.iter().map(numbers_in).collect();
+    let column = |index: usize| {
+        let column: Vec<u32> = numbers.iter().map(|row| *row.iter().nth_back(index)?).collect::<Option<_>>()?;
+        let are_distinct = column.iter().collect::<FxHashSet<_>>().len() == column.len();
+        (are_distinct && column.len() > 1 && column.iter().any(|&number| number <= 1)).then_some(column)
+    };
+    (0..numbers.first()?.len()).find_map(column).map(|numbers| (numbers, false))
+}
+
+/// Prefixes that repeat under other tasks or hosts, as torchrun's local ranks do, are numbered through.
+fn rank_by_prefix(processes: &mut [Process]) {
+    let place = |source: &Source| Some((source.task, source.host.clone(), source.rank?));
+    let mut places: Vec<_> = processes.iter().filter_map(|process| place(&process.first().source)).collect();
+    places.sort_unstable();
+    places.dedup();
+    let nested: Vec<_> = places.into_iter().filter(|(task, host, _)| task.is_some() || host.is_some()).collect();
+    let are_local = nested.iter().map(|(.., rank)| rank).collect::<FxHashSet<_>>().len() < nested.len();
+    for process in processes {
+        if let Some(place) = place(&process.first().source) {
+            let through = nested.binary_search(&place).ok().filter(|_| are_local);
+            process.set_rank(through.map_or(place.2, |index| index as u32));
+        }
+    }
+}
+
+fn rank_by_order(processes: &mut [Process]) -> Option<String> {
+    let is_leader = |process: &Process| process.first().facts.parent_pid.is_none();
+    let leaders = processes.iter().filter(|process| is_leader(process)).count();
+    processes.iter_mut().for_each(|process| process.rank = None);
+    if leaders < 2 {
+        return None;
+    }
+    let mut named = Vec::new();
+    for (number, process) in (0..).zip(processes.iter_mut().filter(|process| is_leader(process))) {
+        process.set_rank(number);
+        if named.len() < NAMED_FILES {
+            let pid = process.pid().map_or_else(String::new, |pid| format!("pid {pid} in "));
+            named.push(format!("{number} is {pid}{}", process.file));
+        }
+    }
+    let more = if leaders > named.len() { ", and so on" } else { "" };
+    Some(format!("the dumps do not tell their ranks, so they are numbered in order: {}{more}", named.join(", ")))
+}
+
+/// Of the processes that claim one rank, the one with the most threads and no parent in the dump is the rank itself.
+fn mark_helpers(processes: &mut [Process]) {
+    let mut order: Vec<_> = processes.iter_mut().collect();
+    order.sort_by_key(|process| {
+        (process.first().facts.parent_pid.is_some(), std::cmp::Reverse(process.first().traces.len()))
+    });
+    let mut taken = FxHashSet::default();
+    for rank in order.into_iter().filter_map(|process| process.rank.as_mut()) {
+        rank.helper = !taken.insert(rank.number);
+    }
+}

@@ -1,0 +1,93 @@
+//! The tools that print `File "…", line N`: faulthandler, pystack, Python's tracebacks and gdb's `py-bt`.
+
+use std::sync::LazyLock;
+
+use hangprobe_model::{FrameKind, Gil, StackEnd};
+use regex::Regex;
+
+use super::line::{Entry, Facts, Header, Line, Order, Tool, fatal_signal, hexadecimal};
+use super::pattern;
+
+static FAULTHANDLER_THREAD: LazyLock<Regex> =
+    pattern!(r"^(?:(Current t|T)hread (0x[0-9a-f]+)(?: \[(.*)\])?|Stack) \(most recent call first\):");
+static PYSTACK_THREAD: LazyLock<Regex> =
+    pattern!(r"^Traceback for thread ([0-9]+)(?: \((.*)\))?(?: \[([^\[\]]*)\])? \(most recent call last\):");
+static BINARY_FRAME: LazyLock<Regex> = pattern!(r#"^Binary file "(.*)", at (\S*)[+-]0x[0-9a-f]+ \[(0x[0-9a-f]+)\]$"#);
+static REPEATED: LazyLock<Regex> = pattern!(r"^\[Previous line repeated ([0-9]+) more times?\]");
+
+pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
+    if let Some(line) = frame(text) {
+        return Some(line);
+    }
+    if let Some(found) = FAULTHANDLER_THREAD.captures(text) {
+        let header = Header {
+            handle: found.get(2).and_then(|handle| hexadecimal(handle.as_str())),
+            name: found.get(3).map(|name| name.as_str().into()),
+            is_current: !text.starts_with('T'),
+            ..Header::default()
+        };
+        return Some(Line::Thread(Tool::Faulthandler, header));
+    }
+    if let Some(found) = PYSTACK_THREAD.captures(text) {
+        let gil = match found.get(3).map_or("", |status| status.as_str()) {
+            status if status.contains("Has the GIL") => Some(Gil::Holds),
+            status if status.contains("Waiting for the GIL") => Some(Gil::Waits),
+            _ => None,
+        };
+        let (tid, name) = (found[1].parse().ok().filter(|&tid| tid > 0), found.get(2).map(|name| name.as_str().into()));
+        return Some(Line::Thread(Tool::Pystack, Header { tid, name, gil, ..Header::default() }));
+    }
+    if let Some(found) = BINARY_FRAME.captures(text) {
+        let entry = Entry { address: hexadecimal(&found[3]), ..Entry::native(&found[2]).in_module(&found[1]) };
+        return Some(Line::Frame(Tool::Faulthandler, entry));
+    }
+    if let Some(found) = REPEATED.captures(text) {
+        return Some(Line::Repeated(found[1].parse().ok()?));
+    }
+    if let Some(cause) = text.strip_prefix("Fatal Python error: ") {
+        return Some(Line::Signalled(fatal_signal(cause), Header::default()));
+    }
+    match text {
+        "Traceback (most recent call last):" | "Stack (most recent call last):" => {
+            Some(Line::Traceback(Order::OutermostFirst))
+        }
+        "Traceback (most recent call first):" => Some(Line::Traceback(Order::InnermostFirst)),
+        "Current thread's C stack trace (most recent call first):" => Some(Line::NativeOfCurrent),
+        "..." | "<truncated rest of calls>" if context == Some(Tool::Faulthandler) => {
+            Some(Line::Cut(StackEnd::DepthLimit))
+        }
+        _ if text.starts_with("Timeout (") && text.ends_with(")!") => Some(Line::Begin(Facts::default())),
+        _ => None,
+    }
+}
+
+fn frame(text: &str) -> Option<Line> {
+    let (mark, rest) = text.split_once("File \"")?;
+    let (file, rest) = rest.split_once("\", line ")?;
+    let (line, function) = rest.split_once(" in")?;
+    let function = function.trim_start();
+    // Only faulthandler has no comma here.
+    let (tool, entry) = match mark {
+        "" if line.ends_with(',') => (Tool::Traceback, Entry::python(function)),
+        "" => (Tool::Faulthandler, Entry::python(function)),
+        "(Python) " => (Tool::Pystack, Entry::python(function)),
+        "(C) " => (Tool::Pystack, pystack_native(function)?),
+        _ => return None,
+    };
+    let line = match line.trim_end_matches(',') {
+        "???" | "None" | "-1" => None,
+        number => Some(number.parse().ok()?),
+    };
+    Some(Line::Frame(tool, entry.at(file, line)))
+}
+
+/// `name (inlined) (/path)`
+fn pystack_native(call: &str) -> Option<Entry> {
+    let (name, module) = call.strip_suffix(')')?.rsplit_once(" (")?;
+    let inlined = name.strip_suffix(" (inlined)");
+    let mut entry = Entry::native(inlined.unwrap_or(name)).in_module(module);
+    if inlined.is_some() {
+        entry.frame.kind = FrameKind::Inline;
+    }
+    Some(entry)
+}

@@ -1,0 +1,134 @@
+//! The stacks of one process at one time.
+
+use hangprobe_model::{Catalog, FrameId, FrameKind};
+use rustc_hash::FxHashSet;
+
+use super::line::{Entry, Facts, Header, Tool};
+use super::prefix::Source;
+use super::trace::Trace;
+
+/// A session at gdb's prompt has a few plain backtraces. Comparing many with each other would take too long.
+const MAX_COMPARED: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub source: Source,
+    pub facts: Facts,
+    pub traces: Vec<Trace>,
+    /// The snapshot before this one is of the same process.
+    pub continues: bool,
+    /// The signal that killed the process, and the thread that took it.
+    pub fatal: Option<(i32, Header)>,
+    listed: FxHashSet<(Option<u32>, Option<u64>, Option<u32>)>,
+}
+
+impl Snapshot {
+    pub fn new(facts: Facts) -> Self {
+        Self { facts, ..Self::default() }
+    }
+
+    pub fn tool(&self) -> Option<Tool> {
+        self.traces.first().map(|trace| trace.tool)
+    }
+
+    /// Whether `next` starts another snapshot, though nothing in the text says so.
+    pub fn ends_before(&self, next: &Trace) -> bool {
+        let Some(last) = self.traces.last() else { return false };
+        if last.tool != next.tool {
+            return true;
+        }
+        let Header { tid, handle, number, inferior, .. } = next.header;
+        let ends_listing = match next.tool {
+            Tool::Gdb => last.header.inferior != inferior || last.header.number == Some(1) && self.listed.len() > 1,
+            // These list the newest thread first.
+            Tool::Faulthandler | Tool::Pystack => last.is_main,
+            _ => false,
+        };
+        next.listed && (last.listed && ends_listing || self.listed.contains(&(tid, handle, number)))
+    }
+
+    pub fn push(&mut self, trace: Trace) {
+        if trace.listed {
+            self.listed.insert((trace.header.tid, trace.header.handle, trace.header.number));
+        }
+        self.traces.push(trace);
+    }
+
+    /// Settles what the text left open. Stacks without headings may turn out to be of several processes.
+    pub fn finish(mut self, catalog: &Catalog, snapshots: &mut Vec<Self>) {
+        if self.traces.iter().all(|trace| trace.frames.is_empty()) {
+            return;
+        }
+        self.listed = FxHashSet::default();
+        if self.tool() == Some(Tool::Gdb) {
+            self.drop_repeats(catalog);
+        }
+        let has_many_mains = self.traces.iter().filter(|trace| trace.is_main).nth(1).is_some();
+        if !has_many_mains || self.facts.has_messages || self.tool() == Some(Tool::Valgrind) {
+            return snapshots.push(self.settled());
+        }
+        // gstack prints no heading for a process of one thread, and nor does a traceback.
+        let stands_alone = |trace: &Trace| trace.is_main && !trace.listed;
+        let traces = std::mem::take(&mut self.traces);
+        for part in traces.chunk_by(|earlier, later| !stands_alone(earlier) && !stands_alone(later)) {
+            snapshots.push(Self { traces: part.to_vec(), ..self.clone() }.settled());
+            self = Self { source: self.source, ..Self::default() };
+        }
+    }
+
+    /// Takes out the plain backtraces and single frames that another stack shows again.
+    fn drop_repeats(&mut self, catalog: &Catalog) {
+        let plain: Vec<_> = (0..self.traces.len()).filter(|&index| !self.traces[index].listed).collect();
+        for &index in plain.iter().rev().take(MAX_COMPARED) {
+            let trace = &self.traces[index];
+            let shows_it = |(place, other): (usize, &Trace)| {
+                let may_be_same = trace.header.is_same_thread(&other.header) != Some(false);
+                // Two equal whole stacks with no word from gdb between them are two processes.
+                let is_twin = trace.is_main && !other.listed && !self.facts.has_messages && trace.missing == 0;
+                place != index && may_be_same && !is_twin && is_part_of(trace, other, catalog)
+            };
+            if self.traces.iter().enumerate().any(shows_it) {
+                self.traces.remove(index);
+            }
+        }
+    }
+
+    fn settled(mut self) -> Self {
+        let main = self.main_thread();
+        for (index, trace) in self.traces.iter_mut().enumerate() {
+            trace.is_main = main == Some(index);
+        }
+        let main = main.map(|index| &self.traces[index].header);
+        self.facts.learn(Facts {
+            pid: self.source.pid.or(main.and_then(|header| header.tid)),
+            program: main.and_then(|header| header.name.clone()),
+            ..Facts::default()
+        });
+        if let Some((signal, thread)) = &self.fatal {
+            let took_it = |trace: &&mut Trace| thread.is_same_thread(&trace.header).unwrap_or(trace.header.is_current);
+            if let Some(trace) = self.traces.iter_mut().find(took_it) {
+                trace.fatal_signal = Some(*signal);
+            }
+        }
+        self
+    }
+
+    fn main_thread(&self) -> Option<usize> {
+        let find = |test: &dyn Fn(&Trace) -> bool| self.traces.iter().position(test);
+        let pid = self.facts.pid;
+        // valgrind's reports are not threads. In a core, gdb's first thread is the one that crashed.
+        let is_thread = |trace: &Trace| trace.listed || trace.tool != Tool::Valgrind;
+        find(&|trace| pid.is_some() && trace.header.tid == pid)
+            .or_else(|| find(&|trace| trace.is_main && is_thread(trace)))
+            .or_else(|| find(&|trace| trace.header.number == Some(1) && !self.facts.is_core))
+    }
+}
+
+/// Whether every frame of `part` is in `whole`, in order, but for those that stand in for missing ones.
+fn is_part_of(part: &Trace, whole: &Trace, catalog: &Catalog) -> bool {
+    let gap = Entry::new(FrameKind::Native).frame;
+    // Whether a frame is inlined shows only in its caller, which `part` may lack.
+    let place = |id: &FrameId| (&catalog[*id].function, catalog[*id].line, catalog[*id].module, catalog[*id].offset);
+    let mut rest = whole.frames.iter().map(place);
+    part.frames.iter().filter(|&&id| catalog[id] != gap).all(|id| rest.any(|other| other == place(id)))
+}
