@@ -51,6 +51,9 @@ enum Format {
     Json,
     Folded,
     Flamegraph,
+    Speedscope,
+    Pprof,
+    Html,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -62,7 +65,14 @@ enum SplitBy {
 impl Format {
     fn of(path: &Path) -> Option<Self> {
         const ENDINGS: &[(&str, Format)] = &[
+            (".speedscope.json", Format::Speedscope),
+            (".speedscope", Format::Speedscope),
             (".json", Format::Json),
+            (".html", Format::Html),
+            (".htm", Format::Html),
+            (".pprof", Format::Pprof),
+            (".pb.gz", Format::Pprof),
+            (".pb", Format::Pprof),
             (".folded", Format::Folded),
             (".collapsed", Format::Folded),
             (".svg", Format::Flamegraph),
@@ -77,6 +87,9 @@ impl Format {
             Self::Json => formats::write_json,
             Self::Folded => formats::write_folded,
             Self::Flamegraph => formats::write_flame_graph,
+            Self::Speedscope => formats::write_speedscope,
+            Self::Pprof => formats::write_pprof,
+            Self::Html => formats::write_html,
         }
     }
 }
@@ -102,6 +115,9 @@ impl OutputFlags {
         let profile = ProfileOptions { on_cpu: self.on_cpu, without_idle: self.no_idle, split, lines: self.lines };
         if profile != ProfileOptions::default() && matches!(format, Format::Text | Format::Json) {
             usage_error("--on-cpu, --no-idle, --split and --lines need a profile: add --format, or -o flame.svg");
+        }
+        if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
+            usage_error("a pprof profile is binary: add -o profile.pb.gz");
         }
         let mut stream = None;
         if let Some(path) = &path {
@@ -147,7 +163,7 @@ impl Output {
                 })
                 .with_context(|| cannot_write(path))?,
         }
-        if !matches!(self.format, Format::Text | Format::Json) {
+        if !matches!(self.format, Format::Text | Format::Json | Format::Html) {
             for caveat in formats::caveats(recording) {
                 writeln!(io::stderr(), "hangprobe: note: {}", formats::plain(&caveat)).ok();
             }

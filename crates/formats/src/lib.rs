@@ -2,14 +2,18 @@
 
 #![forbid(unsafe_code)]
 
+mod branches;
 mod dumps;
 mod folded;
+mod html;
 mod json;
 mod labels;
 mod plain;
+mod pprof;
 mod profile;
 mod recording;
 mod short_name;
+mod speedscope;
 mod text;
 
 use std::io::{self, Write};
@@ -18,11 +22,14 @@ use hangprobe_model::{Recording, Report};
 
 pub use dumps::{DumpError, Dumps, MAX_DUMP_BYTES};
 pub use folded::{write_flame_graph, write_folded};
+pub use html::write_html;
 pub use json::write_json;
 pub use plain::plain;
+pub use pprof::write_pprof;
 pub use profile::{ProfileOptions, Split};
 pub use recording::{MAX_RECORDING_BYTES, RecordingError, RecordingWriter, is_recording, read_recording};
 pub use short_name::short_name;
+pub use speedscope::write_speedscope;
 pub use text::{Screen, write_text};
 
 /// What every output format provides.

@@ -44,6 +44,9 @@ pub struct Site {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weight {
     pub samples: u64,
+    pub on_cpu: u64,
+    /// Those of idle threads.
+    pub idle: u64,
     /// The time that the samples stand for. Zero for a snapshot or a dump.
     pub nanos: u64,
 }
@@ -68,6 +71,10 @@ pub struct Profile {
 }
 
 impl Site {
+    pub fn remark(text: &str) -> Self {
+        Self { name: text.to_owned(), ..Self::default() }
+    }
+
     /// `step (solver.c:12)`, or just the name.
     pub fn label(&self) -> String {
         match (&self.file, self.line) {
@@ -80,6 +87,8 @@ impl Site {
 impl AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
         self.samples += other.samples;
+        self.on_cpu += other.on_cpu;
+        self.idle += other.idle;
         self.nanos = self.nanos.saturating_add(other.nanos);
     }
 }
@@ -99,7 +108,8 @@ impl Profile {
         let mut lanes = BTreeMap::<_, Lane>::new();
 
         for (index, thread) in recording.threads.iter().enumerate() {
-            if without_idle && report.threads[index].state == ThreadState::Idle {
+            let is_idle = report.threads[index].state == ThreadState::Idle;
+            if without_idle && is_idle {
                 continue;
             }
             let (id, process) = (ThreadId::from_index(index), thread.info.process);
@@ -122,8 +132,12 @@ impl Profile {
                 let samples = if on_cpu { count.on_cpu } else { count.samples };
                 if samples > 0 {
                     let weights = &mut lanes.entry(key).or_insert_with(new_lane).weights;
-                    *weights.entry(paths.of(stack)).or_default() +=
-                        Weight { samples, nanos: samples.saturating_mul(period) };
+                    *weights.entry(paths.of(stack)).or_default() += Weight {
+                        samples,
+                        on_cpu: count.on_cpu,
+                        idle: if is_idle { samples } else { 0 },
+                        nanos: samples.saturating_mul(period),
+                    };
                 }
             }
         }
@@ -133,6 +147,11 @@ impl Profile {
             paths: paths.paths.into_items(),
             lanes: lanes.into_values().collect(),
         }
+    }
+
+    /// Whether every sample stands for a known time.
+    pub fn is_timed(&self) -> bool {
+        self.lanes.iter().flat_map(|lane| lane.weights.values()).all(|weight| weight.nanos > 0)
     }
 }
 
@@ -171,7 +190,7 @@ impl<'a> Paths<'a> {
             _ => Some("[callers unknown]"),
         };
         let mut path: Vec<_> = stack.unplaced_python.iter().rev().map(|&frame| self.site_of(frame)).collect();
-        path.extend(remark.map(|name| self.sites.number(Site { name: name.to_owned(), ..Site::default() })));
+        path.extend(remark.map(|name| self.sites.number(Site::remark(name))));
         for &frame in stack.frames.iter().rev() {
             if !(hide_plumbing && catalog[frame].plumbing && catalog[frame].kind != FrameKind::Python) {
                 path.push(self.site_of(frame));

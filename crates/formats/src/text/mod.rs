@@ -11,6 +11,7 @@ use anstyle::Style;
 use hangprobe_model::{Finding, Recording, Report, ThreadGroup, ThreadState};
 
 use crate::Options;
+use crate::branches::{Branch, branches};
 use crate::labels::{Labels, count, gather, some_of};
 use page::{BOLD, DIM, Page, WARNING, state_style, verdict_style};
 
@@ -65,7 +66,15 @@ impl Detail {
 
 pub fn write_text(recording: &Recording, report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let labels = Labels::new(recording);
-    let text = Text { recording, report, options, job: labels.job(), caveats: labels.caveats(), labels };
+    let text = Text {
+        recording,
+        report,
+        options,
+        job: labels.job(),
+        caveats: labels.caveats(),
+        branches: branches(recording, report),
+        labels,
+    };
     let page = if options.all {
         text.page(Detail::ALL)
     } else {
@@ -84,6 +93,7 @@ struct Text<'a> {
     labels: Labels<'a>,
     job: String,
     caveats: Vec<String>,
+    branches: Vec<Branch<'a>>,
 }
 
 impl Text<'_> {
@@ -102,7 +112,7 @@ impl Text<'_> {
             page.wrapped("  ", &format!("… {}  (--all shows them)", count(more, "more finding")), DIM);
         }
         page.gap();
-        ranks::write(&mut page, &self.recording.catalog, report, detail.rank_lines);
+        ranks::write(&mut page, &self.recording.catalog, &self.branches, detail.rank_lines);
         self.threads(&mut page, detail);
 
         page.gap();

@@ -1,36 +1,30 @@
-//! The ranks' merged stacks, cut down to where the ranks part ways.
+//! The rank tree, a line for each branch.
 
 use anstyle::Style;
-use hangprobe_model::{Catalog, RankNode, Report};
+use hangprobe_model::Catalog;
 
 use super::page::{ALARM, BOLD, DIM, PLACE, Page, cut_end, cut_start, padding, width};
+use crate::branches::Branch;
 use crate::labels::{self, count, file_name};
 use crate::short_name;
 
-struct Branch {
-    /// The lines of the tree, and the ranks.
-    lead: String,
-    calls: Vec<String>,
-    place: String,
-    is_suspect: bool,
-}
-
-pub fn write(page: &mut Page, catalog: &Catalog, report: &Report, limit: usize) {
-    let branches = branches(catalog, report, page.columns / 3);
+pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usize) {
     if branches.len() < 2 {
         return;
     }
     let shown = &branches[..branches.len().min(limit)];
-    let leads = shown.iter().map(|branch| width(&branch.lead)).max().unwrap_or(0).min(page.columns / 2);
-    for branch in shown {
-        let lead = cut_end(&branch.lead, leads);
-        let room = page.columns - leads - 2;
-        let place = cut_start(&branch.place, room / 2);
-        let calls = chain(&branch.calls, room.saturating_sub(width(&place) + 2));
+    let leads = leads(shown);
+    let lead_columns = leads.iter().map(|lead| width(lead)).max().unwrap_or(0).min(page.columns * 2 / 5);
+    for (branch, lead) in shown.iter().zip(&leads) {
+        let lead = cut_end(lead, lead_columns);
+        let room = page.columns - lead_columns - 2;
+        let place = branch.calls.iter().rev().find_map(|frame| labels::source(frame)).unwrap_or_default();
+        let place = cut_start(file_name(&place), room / 2);
+        let calls: Vec<_> = branch.calls.iter().map(|frame| short_name(&labels::function(catalog, frame))).collect();
         page.line(&[
             (&lead, if branch.is_suspect { ALARM.bold() } else { BOLD }),
-            (&padding(&lead, leads + 2), Style::new()),
-            (&calls, Style::new()),
+            (&padding(&lead, lead_columns + 2), Style::new()),
+            (&chain(&calls, room.saturating_sub(width(&place) + 2)), Style::new()),
             ("  ", Style::new()),
             (&place, PLACE),
         ]);
@@ -40,37 +34,21 @@ pub fn write(page: &mut Page, catalog: &Catalog, report: &Report, limit: usize) 
     }
 }
 
-/// Each run of calls that the same ranks are in.
-fn branches(catalog: &Catalog, report: &Report, rank_columns: usize) -> Vec<Branch> {
-    let suspects: Vec<_> = report.suspect_ranks.iter().collect();
-    let mut branches = Vec::new();
-    let mut pending: Vec<(&RankNode, String, &str)> =
-        report.rank_tree.iter().rev().map(|root| (root, String::new(), "")).collect();
-    while let Some((first, indent, joint)) = pending.pop() {
-        let run: Vec<_> = std::iter::successors(Some(first), |node| match &node.children[..] {
-            [only] if only.ranks == node.ranks => Some(only),
-            _ => None,
-        })
-        .collect();
-        let frames = || run.iter().map(|node| &catalog[node.frame]);
-        let place = frames().find_map(labels::source).filter(|_| !joint.is_empty());
-        branches.push(Branch {
-            lead: format!("{indent}{joint}{}", cut_end(&labels::ranks(&first.ranks), rank_columns)),
-            calls: frames().map(|frame| short_name(&labels::function(catalog, frame))).collect(),
-            place: place.as_deref().map(file_name).unwrap_or_default().to_owned(),
-            is_suspect: first.ranks.iter().all(|rank| suspects.binary_search(&rank).is_ok()),
-        });
-        let indent = indent
-            + match joint {
-                "├ " => "│ ",
-                "└ " => "  ",
-                _ => "",
-            };
-        for (index, child) in run[run.len() - 1].children.iter().rev().enumerate() {
-            pending.push((child, indent.clone(), if index == 0 { "└ " } else { "├ " }));
-        }
-    }
-    branches
+/// Each branch's ranks, behind the lines of the tree.
+fn leads(branches: &[Branch]) -> Vec<String> {
+    let mut trunks = Vec::new();
+    let lead = |branch: &Branch| {
+        trunks.truncate(branch.depth);
+        let (joint, trunk) = match branch {
+            Branch { depth: 0, .. } => ("", ""),
+            Branch { is_last: true, .. } => ("└ ", "  "),
+            _ => ("├ ", "│ "),
+        };
+        let lead = format!("{}{joint}{}", trunks.concat(), labels::ranks(branch.ranks));
+        trunks.push(trunk);
+        lead
+    };
+    branches.iter().map(lead).collect()
 }
 
 /// `main > step > MPI_Barrier`, without as many calls in the middle as it takes to fit.

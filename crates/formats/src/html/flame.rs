@@ -1,0 +1,63 @@
+//! The profile as a tree of calls.
+
+use hangprobe_model::{FrameKind, Recording, Report};
+use serde::Serialize;
+
+use crate::profile::{Numbering, Profile, Site, Weight};
+use crate::{Options, short_name};
+
+#[derive(Serialize)]
+pub struct Flame {
+    functions: Vec<Function>,
+    /// The root comes first, and a parent before its children.
+    nodes: Vec<Node>,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Function {
+    name: String,
+    whole: String,
+    kind: Option<FrameKind>,
+}
+
+/// The parent, the function, and the samples: all, those of threads that are not idle, and those on a CPU.
+#[derive(Serialize)]
+struct Node(usize, usize, [u64; 3]);
+
+pub fn flame(recording: &Recording, report: &Report, options: &Options) -> Flame {
+    let profile = Profile::new(recording, report, options);
+    let mut functions = Numbering::default();
+    let mut number = |site: &Site| {
+        let name =
+            site.kind.map_or_else(|| site.label(), |_| Site { name: short_name(&site.name), ..site.clone() }.label());
+        functions.number(Function { name, whole: site.label(), kind: site.kind })
+    };
+    let mut nodes = vec![Node(0, number(&Site::remark("all")), [0; 3])];
+    let by_site: Vec<_> = profile.sites.iter().map(&mut number).collect();
+
+    let mut children = Numbering::default();
+    for lane in &profile.lanes {
+        let roots: Vec<_> = lane.roots().map(|root| number(&Site::remark(root))).collect();
+        for (&path, weight) in &lane.weights {
+            let mut parent = 0;
+            nodes[0].add(weight);
+            for &function in roots.iter().chain(profile.paths[path].iter().map(|&site| &by_site[site])) {
+                let child = 1 + children.number((parent, function));
+                if child == nodes.len() {
+                    nodes.push(Node(parent, function, [0; 3]));
+                }
+                nodes[child].add(weight);
+                parent = child;
+            }
+        }
+    }
+    Flame { functions: functions.into_items(), nodes }
+}
+
+impl Node {
+    fn add(&mut self, weight: &Weight) {
+        for (total, samples) in self.2.iter_mut().zip([weight.samples, weight.samples - weight.idle, weight.on_cpu]) {
+            *total += samples;
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The report as one web page that needs nothing else. The verdict and findings are markup, and so show where scripts
+//! are forbidden. The other views are drawn from data, a screenful at a time.
+
+mod flame;
+mod stacks;
+mod timeline;
+mod waits;
+
+use std::io::{self, Write};
+
+use askama::Template;
+use hangprobe_model::{Finding, Recording, Report};
+use serde::Serialize;
+
+use crate::branches::branches;
+use crate::labels::{self, Labels, count};
+use crate::{Options, plain, short_name};
+
+/// Findings and notes past these many start folded away.
+const OPEN_ITEMS: usize = 6;
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    verdict: &'a str,
+    job: String,
+    headline: &'a str,
+    facts: Vec<String>,
+    findings: &'a [Finding],
+    caveats: Vec<String>,
+    /// JSON without a `<`, which could end the element that holds it.
+    data: String,
+    style: &'a str,
+    scripts: [&'a str; 3],
+}
+
+/// All its text is plain.
+#[derive(Serialize)]
+struct Data {
+    waits: Vec<waits::Cluster>,
+    ranks: Vec<Branch>,
+    timeline: Option<timeline::Timeline>,
+    stacks: stacks::Stacks,
+    flame: flame::Flame,
+}
+
+#[derive(Serialize)]
+struct Branch {
+    depth: usize,
+    ranks: String,
+    count: usize,
+    /// A function and its place.
+    calls: Vec<(String, String)>,
+    suspect: bool,
+}
+
+pub fn write_html(recording: &Recording, report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    let labels = Labels::new(recording);
+    let data = Data {
+        waits: waits::clusters(&labels, report),
+        ranks: rank_tree(recording, report),
+        timeline: timeline::timeline(&labels, recording, report),
+        stacks: stacks::stacks(&labels, recording, report),
+        flame: flame::flame(recording, report, options),
+    };
+    let page = Page {
+        verdict: report.verdict.name(),
+        job: labels.job(),
+        headline: &report.headline,
+        facts: facts(recording, report),
+        findings: &report.findings,
+        caveats: labels.caveats(),
+        data: serde_json::to_string(&data)?.replace('<', r"\u003c"),
+        style: include_str!("page.css"),
+        scripts: [include_str!("page.js"), include_str!("waits.js"), include_str!("flame.js")],
+    };
+    page.write_into(out)
+}
+
+fn owned(text: &str) -> String {
+    plain(text).into_owned()
+}
+
+fn facts(recording: &Recording, report: &Report) -> Vec<String> {
+    let suspects = &report.suspect_ranks;
+    let samples = recording.processes.iter().map(|process| process.samples).max().unwrap_or(0);
+    let facts = [
+        (!suspects.is_empty()).then(|| format!("suspect {}", labels::ranks(suspects))),
+        Some(count(recording.threads.len(), "thread")),
+        Some(count(samples as usize, "sample")),
+        report.observed.filter(|time| !time.is_zero()).map(|time| format!("observed for {:.1} s", time.as_secs_f64())),
+    ];
+    facts.into_iter().flatten().collect()
+}
+
+fn rank_tree(recording: &Recording, report: &Report) -> Vec<Branch> {
+    let call = |frame| {
+        let place = labels::source(frame).unwrap_or_default();
+        (owned(&short_name(&labels::function(&recording.catalog, frame))), owned(labels::file_name(&place)))
+    };
+    let branches = branches(recording, report).into_iter().map(|branch| Branch {
+        depth: branch.depth,
+        ranks: labels::ranks(branch.ranks),
+        count: branch.ranks.len(),
+        calls: branch.calls.into_iter().map(call).collect(),
+        suspect: branch.is_suspect,
+    });
+    branches.collect()
+}
