@@ -1,1 +1,59 @@
-//! Turns registers, memory and unwind tables into frames.
+//! Turns a thread's registers and stack into frames.
+//!
+//! Unwind tables come first. Where a register that they need is unknown, or code has no table, the machine code is
+//! followed to see what it does to the stack. What is still a guess must pass checks, and is labelled as one. When
+//! nothing is sound the walk stops and says why.
+
+#![forbid(unsafe_code)]
+
+mod arch;
+mod checks;
+mod code;
+mod flow;
+mod guess;
+mod signal;
+mod sleeper;
+mod step;
+mod table;
+mod walk;
+
+use hangprobe_model::{CodeAddress, Memory, Registers, StackEnd};
+use hangprobe_symbols::{AddressSpace, Site};
+
+use crate::code::{Code, Knowledge};
+use crate::step::Walker;
+
+/// The most frames that a stack may have. Inlined calls do not count.
+pub const DEPTH_LIMIT: usize = 20_000;
+
+pub struct Walk {
+    /// Innermost first.
+    pub frames: Vec<WalkedFrame>,
+    pub end: StackEnd,
+    /// The thread was left asleep, and its real registers would give a surer or longer stack.
+    pub wants_registers: bool,
+    /// An address that should be code is not, by the maps, which may be out of date.
+    pub outside_maps: bool,
+}
+
+#[derive(Clone)]
+pub struct WalkedFrame {
+    pub site: Site,
+    /// For an inferred tail call, the function's start.
+    pub address: CodeAddress,
+    /// None are known for an inferred tail call.
+    pub registers: Registers,
+    /// Where the frame ends: its caller's stack pointer. The outermost frame and inferred tail calls have none.
+    pub cfa: Option<u64>,
+}
+
+/// Walks the stacks of one process, and keeps what it learns about the code.
+#[derive(Default)]
+pub struct Unwinder(Knowledge);
+
+impl Unwinder {
+    /// `stack` is a copy from the moment of `registers`. Code is read from the live process.
+    pub fn unwind(&mut self, space: &mut AddressSpace, registers: Registers, stack: &dyn Memory) -> Walk {
+        Walker::new(Code::new(space, &mut self.0), stack).walk(registers)
+    }
+}

@@ -1,0 +1,93 @@
+//! An ELF file as its section headers describe it.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use lzma_rust2::XzReader;
+use object::read::elf::{ElfFile64, SectionHeader};
+use object::{LittleEndian, Object, ObjectSection};
+
+use crate::Bytes;
+use crate::error::Error;
+use crate::symbol_table::SymbolTable;
+
+const UNPACKED_LIMIT: u64 = 4 << 30;
+
+#[derive(Clone)]
+pub(crate) struct ElfFile {
+    pub path: Arc<Path>,
+    pub bytes: Bytes,
+}
+
+impl ElfFile {
+    pub fn parse(&self) -> Result<ElfFile64<'_, LittleEndian>, Error> {
+        Ok(ElfFile64::parse(&*self.bytes)?)
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    pub fn build_id(&self) -> Result<Option<&[u8]>, Error> {
+        Ok(self.parse()?.build_id()?)
+    }
+
+    /// The name and checksum of the file that its debug information was moved to.
+    pub fn debug_link(&self) -> Option<(&Path, u32)> {
+        let (name, checksum) = self.parse().ok()?.gnu_debuglink().ok()??;
+        Some((Path::new(OsStr::from_bytes(name)), checksum))
+    }
+
+    /// The address of a section that has contents.
+    pub fn section_address(&self, name: &str) -> Option<u64> {
+        let elf = self.parse().ok()?;
+        elf.section_by_name(name).filter(|section| section.file_range().is_some()).map(|section| section.address())
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.section_address(".debug_info").is_some()
+    }
+
+    /// A section's contents, unpacked.
+    pub fn section(&self, name: &str) -> Result<Option<Bytes>, Error> {
+        let elf = self.parse()?;
+        let Some(section) = elf.section_by_name(name) else { return Ok(None) };
+        let range = section.compressed_file_range()?;
+        if range.uncompressed_size > UNPACKED_LIMIT && range.format != object::CompressionFormat::None {
+            return Err(Error::TooLarge);
+        }
+        Ok(match range.data(&*self.bytes)?.decompress()? {
+            Cow::Borrowed(_) => self.bytes.part(range.offset, range.compressed_size),
+            Cow::Owned(unpacked) => Some(unpacked.into()),
+        })
+    }
+
+    /// The full symbol table, which stripping removes.
+    pub fn symbols(&self) -> Result<Option<SymbolTable>, Error> {
+        let elf = self.parse()?;
+        let table = elf.elf_symbol_table();
+        if table.is_empty() {
+            return Ok(None);
+        }
+        let contents = |index| -> Result<_, Error> {
+            let header = elf.elf_section_table().section(index)?;
+            let size = header.data(LittleEndian, &*self.bytes)?.len();
+            Ok(self.bytes.part(header.sh_offset(LittleEndian), size as u64))
+        };
+        let parts = contents(table.section())?.zip(contents(table.string_section())?);
+        Ok(parts.map(|(symbols, strings)| SymbolTable::new(symbols, strings)))
+    }
+
+    /// The symbols that Fedora and its relatives keep, packed, in a stripped file: MiniDebugInfo.
+    pub fn packed_symbols(&self) -> Result<Option<SymbolTable>, Error> {
+        let Some(packed) = self.section(".gnu_debugdata")? else { return Ok(None) };
+        let mut unpacked = Vec::new();
+        let limit_kb = (UNPACKED_LIMIT >> 12) as u32;
+        XzReader::new_mem_limit(&*packed, false, limit_kb).take(UNPACKED_LIMIT).read_to_end(&mut unpacked)?;
+        Self { path: self.path.clone(), bytes: unpacked.into() }.symbols()
+    }
+}

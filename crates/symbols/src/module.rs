@@ -1,0 +1,82 @@
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use hangprobe_model::ProcessFiles;
+
+use crate::bytes::hex;
+use crate::cfi::{UnwindRule, UnwindTable};
+use crate::debug_files::{DebugSearch, Finder, Found};
+use crate::elf::ElfFile;
+use crate::layout::{Layout, Linkage, Source};
+
+/// One build of a program or library. Its addresses are ELF addresses.
+pub(crate) struct Module {
+    pub path: Arc<Path>,
+    pub layout: Layout,
+    pub linkage: Linkage,
+    /// `None` where only the process's memory could be read.
+    pub file: Option<ElfFile>,
+    pub finder: Finder,
+    eh_frame: Option<UnwindTable>,
+    debug_frame: OnceLock<Option<UnwindTable>>,
+    debug_file: OnceLock<Found>,
+}
+
+impl Module {
+    /// Takes all that it needs from `source` at once, because a process's memory may not last.
+    pub fn new(
+        path: Arc<Path>,
+        layout: Layout,
+        source: &dyn Source,
+        bias: u64,
+        file: Option<ElfFile>,
+        (search, files): (Arc<DebugSearch>, Arc<dyn ProcessFiles>),
+    ) -> Self {
+        Self {
+            linkage: layout.linkage(source, bias).unwrap_or_default(),
+            eh_frame: UnwindTable::indexed_eh_frame(&layout, source).or_else(|| UnwindTable::eh_frame(file.as_ref()?)),
+            finder: Finder::new(search, files),
+            debug_frame: OnceLock::new(),
+            debug_file: OnceLock::new(),
+            path,
+            layout,
+            file,
+        }
+    }
+
+    pub fn describe(&self) -> hangprobe_model::Module {
+        let build_id = self.layout.build_id.as_deref().map(|id| hex(id).into());
+        hangprobe_model::Module { path: self.path.to_string_lossy().into(), build_id }
+    }
+
+    /// The separate debug file on this machine, if the module needs one.
+    pub fn debug_file(&self) -> &Found {
+        self.debug_file.get_or_init(|| match &self.file {
+            Some(file) if file.has_dwarf() => Found::default(),
+            _ => self.finder.debug_file(self),
+        })
+    }
+
+    pub fn rule(&self, address: u64) -> Option<UnwindRule> {
+        self.in_tables(|table| table.rule(address))
+    }
+
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        self.in_tables(|table| table.function_start(address))
+    }
+
+    fn in_tables<T>(&self, look: impl Fn(&UnwindTable) -> Option<T>) -> Option<T> {
+        self.eh_frame.as_ref().and_then(&look).or_else(|| {
+            let debug_frame = self.debug_frame.get_or_init(|| {
+                let own = self.file.as_ref().and_then(UnwindTable::debug_frame);
+                own.or_else(|| UnwindTable::debug_frame(self.debug_file().file.as_ref()?))
+            });
+            look(debug_frame.as_ref()?)
+        })
+    }
+
+    pub fn symbol_address(&self, name: &str) -> Option<u64> {
+        let exported = self.linkage.exports.as_ref().and_then(|table| table.address_of(name));
+        exported.or_else(|| self.file.as_ref()?.symbols().ok()??.address_of(name))
+    }
+}

@@ -1,0 +1,150 @@
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::RecvTimeoutError;
+use hangprobe_model::{Catalog, Frame, FrameId, FrameKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Site;
+use crate::lines::SourceFrame;
+use crate::namer::{Namer, Naming, Reply};
+use crate::site::{Origin, Role, Shared};
+
+/// How long a module's files may take. After that the report goes on without them.
+const PATIENCE: Duration = Duration::from_secs(20);
+const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(600);
+
+/// Past this many, the idle namers are dropped, along with the debug information that they hold.
+const NAMER_LIMIT: usize = 128;
+
+/// Turns sites into frames, naming each address once.
+#[derive(Default)]
+pub struct Symbolizer {
+    frames: FxHashMap<Site, Box<[FrameId]>>,
+    namings: FxHashMap<(Shared, u64), Naming>,
+    namers: FxHashMap<Shared, Namer>,
+    given_up: FxHashSet<Shared>,
+    notes: Vec<String>,
+    noted: FxHashSet<String>,
+}
+
+impl Symbolizer {
+    /// Names many sites at once, which is far quicker than one by one.
+    pub fn prepare(&mut self, sites: &[Site]) {
+        let mut requests: FxHashMap<&Shared, Vec<u64>> = FxHashMap::default();
+        for site in sites.iter().filter(|site| !self.frames.contains_key(site)) {
+            let Origin::Module(module) = &site.origin else { continue };
+            let callee = if let Role::Jumped(callee) = site.role { callee } else { None };
+            for address in callee.into_iter().chain([site.address.lookup()]) {
+                if !self.namings.contains_key(&(module.clone(), address)) && !self.given_up.contains(module) {
+                    requests.entry(module).or_default().push(address);
+                }
+            }
+        }
+        if self.namers.len() > NAMER_LIMIT {
+            self.namers.retain(|module, _| requests.contains_key(module));
+        }
+
+        let start = Instant::now();
+        for (module, addresses) in &mut requests {
+            addresses.sort_unstable();
+            addresses.dedup();
+            self.ask(module, addresses.clone());
+        }
+        for (module, addresses) in requests {
+            let namings = self.collect(module, start);
+            self.namings.extend(addresses.into_iter().map(|address| (module.clone(), address)).zip(namings));
+        }
+    }
+
+    /// The frames at a site, inlined ones first. There are none for a tail call that would add no name.
+    pub fn frames(&mut self, site: &Site, catalog: &mut Catalog) -> &[FrameId] {
+        if !self.frames.contains_key(site) {
+            self.prepare(std::slice::from_ref(site));
+            let ids = self.build(site, catalog).into_iter().map(|frame| catalog.add_frame(frame)).collect();
+            self.frames.insert(site.clone(), ids);
+        }
+        &self.frames[site]
+    }
+
+    /// One line for each module whose names or lines were lost since the last call.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes)
+    }
+
+    fn note(&mut self, text: String) {
+        if self.noted.insert(text.clone()) {
+            self.notes.push(text);
+        }
+    }
+
+    fn give_up(&mut self, module: &Shared, why: &str) {
+        self.note(format!("{} {why}: names or lines are missing", module.0.path.display()));
+        self.namers.remove(module);
+        self.given_up.insert(module.clone());
+    }
+
+    fn ask(&mut self, module: &Shared, addresses: Vec<u64>) {
+        if !self.namers.contains_key(module) {
+            match Namer::start(module.0.clone()) {
+                Ok(namer) => self.namers.insert(module.clone(), namer),
+                Err(error) => return self.give_up(module, &format!("got no thread to read it ({error})")),
+            };
+        }
+        self.namers[module].requests.send(addresses).ok();
+    }
+
+    fn collect(&mut self, module: &Shared, start: Instant) -> Vec<Naming> {
+        let patience = if module.0.finder.may_download() { DOWNLOAD_PATIENCE } else { PATIENCE };
+        let mut best = Vec::new();
+        while let Some(namer) = self.namers.get(module) {
+            match namer.replies.recv_deadline(start + patience) {
+                Ok(Reply::Early(namings)) => best = namings,
+                Ok(Reply::Final(namings)) => return namings,
+                Ok(Reply::Problem(text)) => self.note(text),
+                Err(RecvTimeoutError::Disconnected) => self.give_up(module, "is damaged"),
+                Err(RecvTimeoutError::Timeout) => {
+                    self.give_up(module, &format!("took more than {} s to read", patience.as_secs()));
+                }
+            }
+        }
+        best
+    }
+
+    fn build(&self, site: &Site, catalog: &mut Catalog) -> Vec<Frame> {
+        let mut frame = Frame::new(FrameKind::Native, site.found_by);
+        frame.offset = (site.origin != Origin::Unknown).then(|| site.address.value());
+        if let Role::Signal(signal) = site.role {
+            (frame.kind, frame.signal) = (FrameKind::Signal, signal);
+        }
+        let module = match &site.origin {
+            Origin::Module(module) => module,
+            Origin::Jit(jit) => {
+                return vec![Frame {
+                    function: Some(jit.name.clone()),
+                    function_offset: Some(jit.code.start),
+                    ..frame
+                }];
+            }
+            Origin::Anonymous | Origin::Unknown => return vec![frame],
+        };
+
+        let naming_at = |address| self.namings.get(&(module.clone(), address));
+        let naming = naming_at(site.address.lookup()).cloned().unwrap_or_default();
+        if let Role::Jumped(callee) = site.role {
+            // A jump to a cold or split-off part stays within the function.
+            let callee = callee.and_then(naming_at).map(|callee| &callee.outer.function);
+            if naming.outer.function.is_none() || callee == Some(&naming.outer.function) {
+                return Vec::new();
+            }
+        }
+        frame.module = Some(catalog.add_module(module.0.describe()));
+        frame.function_offset = naming.function_start;
+        if site.role != Role::Ordinary {
+            return vec![Frame { function: naming.outer.function, ..frame }];
+        }
+        let complete =
+            |SourceFrame { function, file, line, .. }, kind| Frame { kind, function, file, line, ..frame.clone() };
+        let inlined = naming.inlined.into_iter().map(|source| complete(source, FrameKind::Inline));
+        inlined.chain([complete(naming.outer, FrameKind::Native)]).collect()
+    }
+}

@@ -1,0 +1,218 @@
+//! Only the few instruction classes that can change the flow, sp, x29 or x30 are told apart.
+
+use hangprobe_model::{CodeAddress, Maps, Memory, Register, Registers};
+
+use super::{CallOperand, read_words};
+use crate::code::Code;
+use crate::flow::Tracked::{Frame, Link, Stack};
+use crate::flow::{Effect, Flow, Instruction, Tracked};
+use crate::signal;
+
+pub const LINK_REGISTER: Option<Register> = Some(hangprobe_model::arch::LINK_REGISTER);
+pub const PUSHED_BY_CALL: u64 = 0;
+pub const LONGEST_INSTRUCTION: u64 = 4;
+
+/// In the kernel's `rt_sigframe`.
+pub const SIGNAL_INFO_OFFSET: u64 = 0;
+pub const SIGNAL_MASK_OFFSET: u64 = 168;
+const FAULT_ADDRESS_OFFSET: u64 = 304;
+const SIGNAL_REGISTERS_OFFSET: u64 = 312;
+
+const NOP: u32 = 0xd503_201f;
+const BTI_C: u32 = 0xd503_245f;
+const SVC: u32 = 0xd400_0001;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Word(u32);
+
+impl Word {
+    fn first(bytes: &[u8]) -> Option<Self> {
+        Some(Self(u32::from_le_bytes(*bytes.first_chunk()?)))
+    }
+
+    fn last(bytes: &[u8]) -> Option<Self> {
+        Some(Self(u32::from_le_bytes(*bytes.last_chunk()?)))
+    }
+
+    fn is(self, mask: u32, pattern: u32) -> bool {
+        self.0 & mask == pattern
+    }
+
+    fn bits(self, lowest: u32, count: u32) -> u32 {
+        self.0 >> lowest & ((1 << count) - 1)
+    }
+
+    fn signed(self, lowest: u32, count: u32) -> i64 {
+        ((self.0 << (32 - lowest - count)) as i32 >> (32 - count)).into()
+    }
+
+    /// The register field at `lowest`, where 31 means the stack pointer.
+    fn register(self, lowest: u32) -> Option<Tracked> {
+        [Frame, Link, Stack].get((self.bits(lowest, 5) as usize).checked_sub(29)?).copied()
+    }
+
+    /// The same, where 31 means zero.
+    fn general(self, lowest: u32) -> Option<Tracked> {
+        self.register(lowest).filter(|&register| register != Stack)
+    }
+
+    fn is_load_or_store(self) -> bool {
+        self.is(0x0a00_0000, 0x0800_0000)
+    }
+}
+
+/// Pointer authentication signs a return address in the bits above those that any mapping needs.
+pub fn without_signature(address: u64, maps: &Maps) -> u64 {
+    let highest = maps.all().last().map_or(u64::MAX, |mapping| mapping.end - 1);
+    address & u64::MAX >> highest.leading_zeros()
+}
+
+/// The length of the no-op that `bytes` start with.
+pub fn padding(bytes: &[u8]) -> Option<u64> {
+    (Word::first(bytes)?.0 == NOP).then_some(4)
+}
+
+pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    let word = Word::first(bytes)?;
+    let flow = flow(word, address);
+    let effects = match flow {
+        Flow::Call => vec![Effect::Clobber(Link)],
+        _ if word.is_load_or_store() => transfer(word).unwrap_or_default(),
+        _ => arithmetic(word).into_iter().collect(),
+    };
+    Some(Instruction { length: 4, effects, flow })
+}
+
+fn flow(word: Word, address: u64) -> Flow {
+    let target = |lowest, count| address.wrapping_add_signed(word.signed(lowest, count) * 4);
+    match () {
+        () if word.is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(0, 26)),
+        () if word.is(0xfc00_0000, 0x9400_0000) => Flow::Call,
+        // b.cond; cbz and cbnz; tbz and tbnz.
+        () if word.is(0xff00_0000, 0x5400_0000) || word.is(0x7e00_0000, 0x3400_0000) => Flow::Branch(target(5, 19)),
+        () if word.is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
+        // br, blr and ret, with or without authentication.
+        () if word.is(0xfe00_0000, 0xd600_0000) => match word.bits(21, 3) {
+            1 => Flow::Call,
+            2 if word.bits(5, 5) >= 30 => Flow::Return,
+            _ => Flow::ComputedJump,
+        },
+        // brk, hlt and udf.
+        () if word.is(0xffe0_0000, 0xd420_0000) || word.is(0xffe0_0000, 0xd440_0000) || word.0 >> 16 == 0 => Flow::Trap,
+        () => Flow::Next,
+    }
+}
+
+fn arithmetic(word: Word) -> Option<Effect> {
+    let is_add_immediate = word.is(0xbf80_0000, 0x9100_0000);
+    if is_add_immediate && let Some((to, from)) = word.register(0).zip(word.register(5)) {
+        let amount = i64::from(word.bits(10, 12)) << (12 * word.bits(22, 1));
+        return Some(Effect::Add { to, from, offset: if word.bits(30, 1) == 0 { amount } else { -amount } });
+    }
+    let is_add_extended = word.is(0x3fe0_0000, 0x0b20_0000);
+    let is_logical_immediate = word.is(0x1f80_0000, 0x1200_0000) && word.bits(29, 2) != 3;
+    let is_add_vector_length = word.is(0xffa0_f800, 0x0420_5000);
+    let is_authentication = word.is(0xffff_0000, 0xdac1_0000);
+    let is_data_processing = word.is(0x1c00_0000, 0x1000_0000) || word.is(0x0e00_0000, 0x0a00_0000);
+    if is_add_immediate || is_add_extended || is_logical_immediate || is_add_vector_length {
+        word.register(0).map(Effect::Clobber)
+    } else {
+        word.general(0).filter(|_| is_data_processing && !is_authentication).map(Effect::Clobber)
+    }
+}
+
+/// Loads and stores of one register or a pair, which may also move their base.
+fn transfer(word: Word) -> Option<Vec<Effect>> {
+    const POST_INDEX: u32 = 1;
+    const PRE_INDEX: u32 = 3;
+    let (size, is_vector) = (word.bits(30, 2), word.bits(26, 1) == 1);
+    let (fields, is_load, is_whole, offset, mode): (&[u32], _, _, _, _) = if word.is(0x3a00_0000, 0x2800_0000) {
+        let scale = 4 << if is_vector { size } else { size / 2 };
+        (&[0, 10], word.bits(22, 1) == 1, size == 2, word.signed(15, 7) * scale, word.bits(23, 2))
+    } else if word.is(0x3b00_0000, 0x3900_0000) {
+        (&[0], word.bits(22, 2) != 0, size == 3, i64::from(word.bits(10, 12)) << size, 0)
+    } else if word.is(0x3b20_0000, 0x3800_0000) {
+        (&[0], word.bits(22, 2) != 0, size == 3, word.signed(12, 9), word.bits(10, 2))
+    } else if word.is(0x3b20_0000, 0x3820_0000) {
+        (&[0], word.bits(22, 2) != 0, false, 0, 0)
+    } else {
+        return None;
+    };
+
+    let mut effects = Vec::new();
+    let first = if mode == POST_INDEX { 0 } else { offset };
+    for (&field, offset) in fields.iter().zip([first, first + 8]).filter(|_| !is_vector) {
+        effects.extend(word.general(field).and_then(|register| match word.register(5).filter(|_| is_whole) {
+            Some(base) if is_load => Some(Effect::Load { to: register, base, offset }),
+            Some(base) => Some(Effect::Store { from: register, base, offset }),
+            None => is_load.then_some(Effect::Clobber(register)),
+        }));
+    }
+    // `ldp x29, x30, [x29]` reads both before it changes its base.
+    effects.reverse();
+    if let (Some(base), POST_INDEX | PRE_INDEX) = (word.register(5), mode) {
+        effects.push(Effect::Add { to: base, from: base, offset });
+    }
+    Some(effects)
+}
+
+pub fn call_before(before: &[u8], end: u64, _: impl Fn(u64) -> bool) -> Option<CallOperand> {
+    let (word, address) = (Word::last(before).filter(|_| end.is_multiple_of(4))?, end.wrapping_sub(4));
+    (flow(word, address) == Flow::Call).then(|| match word.is(0xfc00_0000, 0x9400_0000) {
+        true => CallOperand::Direct(address.wrapping_add_signed(word.signed(0, 26) * 4)),
+        false => CallOperand::Computed,
+    })
+}
+
+/// The slot that a PLT entry jumps through: it starts with `adrp x16, page; ldr x17, [x16, offset]`.
+pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
+    let skipped = if Word::first(entry)?.0 == BTI_C { 4 } else { 0 };
+    let (adrp, load) = (Word::first(entry.get(skipped..)?)?, Word::first(entry.get(skipped + 4..)?)?);
+    (adrp.is(0x9f00_001f, 0x9000_0010) && load.is(0xffc0_03ff, 0xf940_0211)).then(|| {
+        let pages = adrp.signed(5, 19) << 2 | i64::from(adrp.bits(29, 2));
+        let page = (address.wrapping_add(skipped as u64) & !0xfff).wrapping_add_signed(pages << 12);
+        page.wrapping_add(u64::from(load.bits(10, 12)) * 8)
+    })
+}
+
+/// Whether the address is at either instruction of `mov x8, SYS_rt_sigreturn; svc 0`.
+pub fn is_signal_return(before: &[u8], after: &[u8]) -> bool {
+    let words = [Word::last(before), Word::first(after), after.get(4..).and_then(Word::first)];
+    words.windows(2).any(|pair| pair == [Some(Word(0xd280_1168)), Some(Word(SVC))])
+}
+
+/// glibc's `__startcontext` has a table that says so.
+pub fn is_context_start(_: &[u8]) -> bool {
+    false
+}
+
+pub fn interrupted_registers(stack: &dyn Memory, frame: u64) -> Option<Registers> {
+    read_words(stack, frame.wrapping_add(SIGNAL_REGISTERS_OFFSET)).map(Registers::all)
+}
+
+/// The signal of a fault, or the one that the thread had just sent with `tgkill`, as `abort` and `raise` do.
+pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interrupted: &Registers) -> Option<i32> {
+    const SYS_TGKILL: u64 = 131;
+    const SIGILL: i32 = 4;
+    const SIGTRAP: i32 = 5;
+    /// How far an access may be from its base register.
+    const REACH: u64 = 1 << 16;
+    let (pc, register) = (interrupted.pc()?, |number| interrupted.get(Register(number)));
+    if !code.space.is_code(pc) {
+        return Some(signal::SIGSEGV);
+    }
+    let (before, after) = code.window(CodeAddress::Exact(pc))?;
+    if Word::last(&before) == Some(Word(SVC)) {
+        return (register(8)? == SYS_TGKILL && register(0)? == 0).then_some(register(2)? as i32);
+    }
+    let word = Word::first(&after)?;
+    if flow(word, pc) == Flow::Trap {
+        return Some(if word.is(0xffe0_0000, 0xd420_0000) { SIGTRAP } else { SIGILL });
+    }
+    // The address is that of the thread's last fault, however old, so the instruction must be an access to it.
+    let address = stack.read_u64(frame.wrapping_add(FAULT_ADDRESS_OFFSET))?;
+    let is_access = word.is_load_or_store() && register(word.bits(5, 5) as u16)?.abs_diff(address) < REACH;
+    let is_write = word.bits(22, 1) == 0;
+    let may_fault = code.space.maps().find(address).is_none_or(|at| at.file.is_some() || !at.writable);
+    (is_access && may_fault).then(|| signal::of_page_fault(code.space.maps(), address, is_write, false))
+}

@@ -1,0 +1,204 @@
+use hangprobe_model::{CodeAddress, Maps, Memory, Register, Registers};
+use yaxpeax_arch::LengthedInstruction;
+use yaxpeax_x86::amd64::{self, InstDecoder, Opcode, Operand, RegSpec, register_class};
+
+use super::{CallOperand, read_words};
+use crate::code::Code;
+use crate::flow::Tracked::{Frame, Link, Stack};
+use crate::flow::{Effect, Flow, Instruction, Tracked};
+use crate::signal;
+
+pub const LINK_REGISTER: Option<Register> = None;
+pub const PUSHED_BY_CALL: u64 = 8;
+pub const LONGEST_INSTRUCTION: u64 = 15;
+
+/// In the kernel's `rt_sigframe`, from just past the handler's return address.
+const SIGNAL_CONTEXT_OFFSET: u64 = 40;
+pub const SIGNAL_MASK_OFFSET: u64 = 296;
+pub const SIGNAL_INFO_OFFSET: u64 = 304;
+
+const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+const SYSCALL: &[u8] = &[0x0f, 0x05];
+
+pub fn without_signature(address: u64, _: &Maps) -> u64 {
+    address
+}
+
+fn parse(bytes: &[u8]) -> Option<(amd64::Instruction, u64)> {
+    let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
+    Some((instruction, instruction.len().to_const()))
+}
+
+/// The length of the no-op that `bytes` start with.
+pub fn padding(bytes: &[u8]) -> Option<u64> {
+    parse(bytes).filter(|(instruction, _)| instruction.opcode() == Opcode::NOP).map(|(_, length)| length)
+}
+
+pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    let (instruction, length) = parse(bytes)?;
+    let operand =
+        |index| if index < instruction.operand_count() { instruction.operand(index) } else { Operand::Nothing };
+    let (first, second) = (operand(0), operand(1));
+    let target = immediate(&first).map(|distance| address.wrapping_add(length).wrapping_add_signed(distance));
+    let flow = match instruction.opcode() {
+        Opcode::CALL => Flow::Call,
+        Opcode::RETURN => Flow::Return,
+        Opcode::JMP => target.map_or(Flow::ComputedJump, Flow::Jump),
+        Opcode::LOOP | Opcode::LOOPZ | Opcode::LOOPNZ | Opcode::JRCXZ => Flow::Branch(target?),
+        Opcode::INT | Opcode::HLT | Opcode::UD0 | Opcode::UD1 | Opcode::UD2 => Flow::Trap,
+        opcode if opcode.is_jcc() => Flow::Branch(target?),
+        _ => Flow::Next,
+    };
+    Some(Instruction { length, effects: effects(instruction.opcode(), &first, &second), flow })
+}
+
+fn effects(opcode: Opcode, first: &Operand, second: &Operand) -> Vec<Effect> {
+    let grow = |offset| Effect::Add { to: Stack, from: Stack, offset };
+    let top = |to| Effect::Load { to, base: Stack, offset: 0 };
+    let precise = || match opcode {
+        Opcode::PUSH if whole(first) == Some(Frame) => {
+            Some(vec![grow(-8), Effect::Store { from: Frame, base: Stack, offset: 0 }])
+        }
+        Opcode::PUSH | Opcode::PUSHF => Some(vec![grow(-8)]),
+        Opcode::POP if whole(first) == Some(Frame) => Some(vec![top(Frame), grow(8)]),
+        Opcode::POP | Opcode::POPF => whole(first).is_none().then(|| vec![grow(8)]),
+        Opcode::LEAVE => Some(vec![Effect::Add { to: Stack, from: Frame, offset: 0 }, top(Frame), grow(8)]),
+        Opcode::ENTER => Some(vec![Effect::Clobber(Stack), Effect::Clobber(Frame)]),
+        Opcode::RETURN => Some(vec![top(Link), grow(8)]),
+        Opcode::ADD | Opcode::SUB => {
+            let (register, amount) = (whole(first)?, immediate(second)?);
+            let offset = if opcode == Opcode::ADD { amount } else { amount.wrapping_neg() };
+            Some(vec![Effect::Add { to: register, from: register, offset }])
+        }
+        Opcode::LEA => {
+            whole(first).zip(memory(second)).map(|(to, (from, offset))| vec![Effect::Add { to, from, offset }])
+        }
+        Opcode::MOV => Some(vec![match (whole(first), whole(second)) {
+            (Some(to), Some(from)) => Effect::Add { to, from, offset: 0 },
+            (Some(Frame), None) => memory(second).map(|(base, offset)| Effect::Load { to: Frame, base, offset })?,
+            (None, Some(Frame)) => memory(first).map(|(base, offset)| Effect::Store { from: Frame, base, offset })?,
+            _ => return None,
+        }]),
+        Opcode::CMP | Opcode::TEST | Opcode::BT | Opcode::CALL | Opcode::JMP => Some(Vec::new()),
+        _ => None,
+    };
+    precise().unwrap_or_else(|| {
+        let also_written = matches!(opcode, Opcode::XCHG | Opcode::XADD | Opcode::MULX).then_some(second);
+        also_written.into_iter().chain([first]).filter_map(any_part).map(Effect::Clobber).collect()
+    })
+}
+
+fn tracked(register: RegSpec) -> Option<Tracked> {
+    [(RegSpec::rsp(), Stack), (RegSpec::rbp(), Frame)].into_iter().find(|pair| pair.0 == register).map(|pair| pair.1)
+}
+
+fn whole(operand: &Operand) -> Option<Tracked> {
+    if let Operand::Register { reg } = *operand { tracked(reg) } else { None }
+}
+
+fn any_part(operand: &Operand) -> Option<Tracked> {
+    use register_class::{D, Q, RB, W};
+    let Operand::Register { reg } = *operand else { return None };
+    [Q, D, W, RB].contains(&reg.class()).then(|| tracked(RegSpec::q(reg.num())))?
+}
+
+fn memory(operand: &Operand) -> Option<(Tracked, i64)> {
+    match *operand {
+        Operand::MemDeref { base } => Some((tracked(base)?, 0)),
+        Operand::Disp { base, disp } => Some((tracked(base)?, disp.into())),
+        _ => None,
+    }
+}
+
+fn immediate(operand: &Operand) -> Option<i64> {
+    match *operand {
+        Operand::ImmediateI8 { imm } => Some(imm.into()),
+        Operand::ImmediateI32 { imm } => Some(imm.into()),
+        Operand::ImmediateI64 { imm } => Some(imm),
+        _ => None,
+    }
+}
+
+/// Instructions cannot be read backwards for sure, so this is the likeliest call that ends at `end`.
+pub fn call_before(before: &[u8], end: u64, is_code: impl Fn(u64) -> bool) -> Option<CallOperand> {
+    let (direct, slot) = match before.split_last_chunk() {
+        Some((opcode, &distance)) => {
+            let target = end.wrapping_add_signed(i32::from_le_bytes(distance).into());
+            (opcode.ends_with(&[0xe8]).then_some(target), opcode.ends_with(&[0xff, 0x15]).then_some(target))
+        }
+        None => (None, None),
+    };
+    let is_computed = || {
+        (2..=before.len().min(7)).map(|length| &before[before.len() - length..]).any(|bytes| {
+            let is_call = |(call, length): (amd64::Instruction, u64)| {
+                call.opcode() == Opcode::CALL && length == bytes.len() as u64
+            };
+            bytes[0] == 0xff && parse(bytes).is_some_and(is_call)
+        })
+    };
+    match (direct, slot) {
+        (Some(target), _) if is_code(target) || !is_computed() => Some(CallOperand::Direct(target)),
+        (_, Some(slot)) => Some(CallOperand::Slot(slot)),
+        _ => is_computed().then_some(CallOperand::Computed),
+    }
+}
+
+/// The slot that a PLT entry jumps through.
+pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
+    let rest = entry.strip_prefix(ENDBR64).unwrap_or(entry);
+    // mold's entries first load their index into r11d.
+    let rest = if rest.starts_with(&[0x41, 0xbb]) { rest.get(6..)? } else { rest };
+    let (distance, rest) =
+        rest.strip_prefix(&[0xf2]).unwrap_or(rest).strip_prefix(&[0xff, 0x25])?.split_first_chunk()?;
+    let end = address.wrapping_add((entry.len() - rest.len()) as u64);
+    Some(end.wrapping_add_signed(i32::from_le_bytes(*distance).into()))
+}
+
+/// Whether the address is at either instruction of `mov $SYS_rt_sigreturn, %rax; syscall`.
+pub fn is_signal_return(before: &[u8], after: &[u8]) -> bool {
+    const MOVES: [&[u8]; 2] = [&[0x48, 0xc7, 0xc0, 15, 0, 0, 0], &[0xb8, 15, 0, 0, 0]];
+    MOVES.iter().any(|load| {
+        after
+            .strip_prefix(*load)
+            .or(before.ends_with(load).then_some(after))
+            .is_some_and(|rest| rest.starts_with(SYSCALL))
+    })
+}
+
+/// glibc's `__start_context`, which begins with `mov %rbx, %rsp`.
+pub fn is_context_start(code: &[u8]) -> bool {
+    code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(&[0x48, 0x89, 0xdc])
+}
+
+pub fn interrupted_registers(stack: &dyn Memory, frame: u64) -> Option<Registers> {
+    let [r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rip] =
+        read_words(stack, frame.wrapping_add(SIGNAL_CONTEXT_OFFSET))?;
+    Some(Registers::all([rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]))
+}
+
+/// The signal of a fault, or the one that the thread had just sent with `tgkill`, as `abort` and `raise` do.
+pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interrupted: &Registers) -> Option<i32> {
+    const RESUME_FLAG: u64 = 1 << 16;
+    const LOAD_TGKILL: &[u8] = &[0xb8, 234, 0, 0, 0];
+    const SIGILL: i32 = 4;
+    const SIGFPE: i32 = 8;
+    let [flags, _, error, trap, _, address] = read_words(stack, frame.wrapping_add(SIGNAL_CONTEXT_OFFSET + 17 * 8))?;
+    let pc = CodeAddress::Exact(interrupted.pc()?);
+    let (before, after) = code.space.is_code(pc.value()).then(|| code.window(pc)).flatten().unwrap_or_default();
+
+    // The trap number is that of the thread's last fault, however old. Only a fault of just now sets the resume flag.
+    if flags & RESUME_FLAG == 0 {
+        let has_sent = before.ends_with(SYSCALL) && before.windows(LOAD_TGKILL.len()).any(|bytes| bytes == LOAD_TGKILL);
+        let (result, signal) = (interrupted.get(Register(0))?, interrupted.get(Register(1))?);
+        return (has_sent && result == 0).then_some(signal as i32);
+    }
+    match trap {
+        0 => parse(&after).filter(|(it, _)| matches!(it.opcode(), Opcode::DIV | Opcode::IDIV)).map(|_| SIGFPE),
+        6 => Some(SIGILL),
+        12 | 17 => Some(signal::SIGBUS),
+        13 => Some(signal::SIGSEGV),
+        14 => Some(signal::of_page_fault(code.space.maps(), address, error & 2 != 0, error & 16 != 0)),
+        16 | 19 => Some(SIGFPE),
+        _ => None,
+    }
+}

@@ -1,0 +1,199 @@
+//! The caller of code that has no unwind table: hand-written assembly, JIT code, or no code at all.
+
+use hangprobe_model::arch::{FRAME_POINTER, STACK_POINTER};
+use hangprobe_model::{CodeAddress, FoundBy, Registers};
+
+use crate::arch::{self, PUSHED_BY_CALL};
+use crate::checks::Trial;
+use crate::code::{Call, Reach};
+use crate::flow::{Base, State, Tracked, Value};
+use crate::step::{Frame, Walker};
+
+/// The largest frame that a search will cross.
+pub(crate) const SCAN_SIZE: u64 = 64 << 10;
+
+/// What the target of a candidate's call says about it.
+enum Proof {
+    /// Followed from its entry, the called code gets here and has its return address just there.
+    Proven(Box<Frame>),
+    Open,
+    Refuted,
+}
+
+impl Walker<'_> {
+    pub fn guess(&mut self, frame: &Frame) -> Option<Frame> {
+        if let Some(caller) = self.by_following_code(frame).filter(|caller| self.trial(caller, None) != Trial::Fails) {
+            return Some(caller);
+        }
+        self.missed_a_register |= frame.registers.get(FRAME_POINTER).is_none();
+
+        let record = frame.likely_frame_pointer().filter(|&record| record >= frame.sp() && record % 8 == 0);
+        let by_record = record.and_then(|record| self.by_record(record, FoundBy::FramePointer));
+        let by_record = match by_record.as_ref().map(|caller| self.prove(frame, caller)) {
+            Some(Proof::Proven(caller)) => return Some(*caller),
+            Some(Proof::Open) => by_record.filter(|caller| self.trial(caller, None) != Trial::Fails),
+            _ => None,
+        };
+        self.nearest_caller(frame, record.filter(|_| by_record.is_some())).or(by_record)
+    }
+
+    /// Tries the leaf rule and then the stack, up to the frame record if there is a sound one.
+    fn nearest_caller(&mut self, frame: &Frame, record: Option<u64>) -> Option<Frame> {
+        let size = record.map_or(SCAN_SIZE, |record| SCAN_SIZE.min(record - frame.sp()));
+        let mut candidates = self.return_addresses(frame.sp(), size);
+        let mut in_link_register = self.by_link_register(frame);
+        loop {
+            let caller = match in_link_register.take() {
+                Some(caller) => caller,
+                None => {
+                    let (slot, address) = candidates.next(self)?;
+                    let Some(caller) = self.by_slot(frame, slot, address) else { continue };
+                    caller
+                }
+            };
+            match self.prove(frame, &caller) {
+                Proof::Refuted => {}
+                Proof::Proven(caller) if self.trial(&caller, None) != Trial::Fails => return Some(*caller),
+                Proof::Proven(_) => {}
+                Proof::Open => match self.trial(&caller, record) {
+                    Trial::GoesOn { .. } => return Some(caller),
+                    // To look further might skip a real frame.
+                    Trial::Undecided if caller.found_by == FoundBy::Leaf => return Some(caller),
+                    Trial::Undecided => return None,
+                    Trial::Fails => {}
+                },
+            }
+        }
+    }
+
+    fn by_link_register(&mut self, frame: &Frame) -> Option<Frame> {
+        let address = frame.registers.get(arch::LINK_REGISTER?)?;
+        let caller = self.returning(Registers::at(address, frame.sp()), FoundBy::Leaf).ok()?;
+        // After a function has made a call, the link register points into the function itself.
+        let is_own = matches!(self.code.reach(caller.place.address.value(), &frame.place), Reach::With(_));
+        (!is_own).then(|| Frame { doubted_frame_pointer: frame.likely_frame_pointer(), ..caller })
+    }
+
+    fn by_slot(&mut self, frame: &Frame, slot: u64, address: u64) -> Option<Frame> {
+        if arch::LINK_REGISTER.is_some() {
+            return self.by_record(slot.checked_sub(8)?, FoundBy::Scan);
+        }
+        let is_leaf = slot == frame.sp() && matches!(frame.place.address, CodeAddress::Exact(_));
+        let found_by = if is_leaf { FoundBy::Leaf } else { FoundBy::Scan };
+        let caller = self.returning(Registers::at(address, slot + 8), found_by).ok()?;
+        Some(Frame { doubted_frame_pointer: frame.likely_frame_pointer(), ..caller })
+    }
+
+    /// A frame record is the caller's frame pointer, and then the return address.
+    pub fn by_record(&mut self, record: u64, found_by: FoundBy) -> Option<Frame> {
+        let (saved, end) = (self.stack.read_u64(record)?, record.checked_add(16)?);
+        let mut registers = Registers::at(self.stack.read_u64(record + 8)?, end);
+        registers.set(FRAME_POINTER, Some(saved));
+        let mut caller = self.returning(registers, found_by).ok()?;
+        // On Arm the record may be anywhere in its frame, so the caller's own record has to show where the frame ends.
+        if arch::LINK_REGISTER.is_some() {
+            let distance = self.frame_pointer_distance(&caller.place);
+            let sp = distance.and_then(|distance| saved.checked_sub(distance)).filter(|&sp| sp >= end);
+            caller.registers.set(STACK_POINTER, Some(sp.unwrap_or(end)));
+        }
+        Some(Frame { record: Some(record), ..caller })
+    }
+
+    fn prove(&mut self, frame: &Frame, caller: &Frame) -> Proof {
+        if !self.may_have_called(caller, &frame.place) {
+            return Proof::Refuted;
+        }
+        let Call::To { target, .. } = caller.place.call else { return Proof::Open };
+        let Reach::With(state) = self.code.reach(target, &frame.place) else { return Proof::Open };
+        let Some(registers) = self.undo(frame, &state) else { return Proof::Open };
+        let is_same_slot = arch::LINK_REGISTER.is_some() || registers.0.sp() == caller.registers.sp();
+        match self.caller_with(frame, registers, caller.found_by) {
+            Some(proven) if proven.place.address == caller.place.address && is_same_slot => {
+                Proof::Proven(proven.into())
+            }
+            _ => Proof::Refuted,
+        }
+    }
+
+    /// By what the code will do until it returns, or has done since an entry that a perf map gives.
+    pub fn by_following_code(&mut self, frame: &Frame) -> Option<Frame> {
+        if !frame.place.is_code {
+            return None;
+        }
+        let ahead = self.code.until_return(&frame.place).and_then(|state| self.finish(frame, &state));
+        let checked = |walker: &mut Self, (registers, record): (Registers, Option<u64>)| {
+            let is_leaf = registers.sp() == Some(frame.sp().wrapping_add(PUSHED_BY_CALL))
+                && matches!(frame.place.address, CodeAddress::Exact(_));
+            let found_by = match record {
+                Some(_) if record == frame.likely_frame_pointer() => FoundBy::FramePointer,
+                _ if is_leaf => FoundBy::Leaf,
+                _ => FoundBy::Scan,
+            };
+            walker
+                .caller_with(frame, (registers, record), found_by)
+                .filter(|caller| walker.may_have_called(caller, &frame.place))
+        };
+        // Code that runs on past a call that never returns may seem to return, so an entry is the better witness.
+        let behind = self.code.since_entry(&frame.place).and_then(|state| self.undo(frame, &state));
+        behind.into_iter().chain(ahead).find_map(|found| checked(self, found))
+    }
+
+    fn caller_with(&mut self, frame: &Frame, found: (Registers, Option<u64>), found_by: FoundBy) -> Option<Frame> {
+        let (registers, record) = found;
+        registers.sp().filter(|&sp| sp >= frame.sp().saturating_add(PUSHED_BY_CALL))?;
+        let caller = self.returning(registers, found_by).ok()?;
+        Some(Frame {
+            record,
+            doubted_frame_pointer: frame.doubted_frame_pointer.filter(|_| record.is_none()),
+            ..caller
+        })
+    }
+
+    /// The caller's registers, and where its frame pointer was saved, given the state after the return.
+    fn finish(&self, frame: &Frame, state: &State) -> Option<(Registers, Option<u64>)> {
+        let sum = |base, offset| {
+            let Base::Initial(register) = base else { return None };
+            Some(current(frame, register)?.wrapping_add_signed(offset))
+        };
+        let slot = |register| {
+            if let Value::LoadedFrom(base, offset) = state.value(register) { sum(base, offset) } else { None }
+        };
+        let value = |register| match state.value(register) {
+            Value::Sum(base, offset) => sum(base, offset),
+            _ => self.stack.read_u64(slot(register)?),
+        };
+        let mut registers = Registers::at(value(Tracked::Link)?, value(Tracked::Stack)?);
+        let is_untouched = state.value(Tracked::Frame) == Value::initial(Tracked::Frame);
+        registers
+            .set(FRAME_POINTER, if is_untouched { frame.registers.get(FRAME_POINTER) } else { value(Tracked::Frame) });
+        Some((registers, slot(Tracked::Frame)))
+    }
+
+    /// The same, given the state since the function's entry.
+    fn undo(&self, frame: &Frame, state: &State) -> Option<(Registers, Option<u64>)> {
+        let locate = |value: Value| {
+            let from =
+                |register| Some(current(frame, register)?.wrapping_add_signed(value.minus(state.value(register))?));
+            from(Tracked::Stack).or_else(|| from(Tracked::Frame))
+        };
+        let is_untouched = |register| state.value(register) == Value::initial(register);
+        let return_address = match current(frame, Tracked::Link) {
+            Some(address) if is_untouched(Tracked::Link) => address,
+            _ => self.stack.read_u64(locate(state.home(Tracked::Link))?)?,
+        };
+        let cfa = locate(Value::initial(Tracked::Stack))?.wrapping_add(PUSHED_BY_CALL);
+        let record = locate(state.home(Tracked::Frame)).filter(|_| !is_untouched(Tracked::Frame));
+        let mut registers = Registers::at(return_address, cfa);
+        let kept = frame.registers.get(FRAME_POINTER).filter(|_| is_untouched(Tracked::Frame));
+        registers.set(FRAME_POINTER, kept.or_else(|| self.stack.read_u64(record?)));
+        Some((registers, record))
+    }
+}
+
+fn current(frame: &Frame, register: Tracked) -> Option<u64> {
+    match register {
+        Tracked::Stack => frame.registers.sp(),
+        Tracked::Frame => frame.likely_frame_pointer(),
+        Tracked::Link => frame.registers.get(arch::LINK_REGISTER?),
+    }
+}
