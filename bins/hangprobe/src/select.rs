@@ -1,1 +1,142 @@
-//! Which processes to sample.
+//! Which processes to sample, and which rank each is.
+
+mod environment;
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use hangprobe_attach::{Refusal, identify};
+use hangprobe_cluster::{LocalProcess, OWN_LAUNCHER, Variables, assign_ranks};
+use hangprobe_formats::plain;
+use hangprobe_model::{ProcessInfo, Rank};
+use regex::Regex;
+
+use table::{Table, in_parallel};
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Processes")]
+pub struct Selection {
+    /// The processes to sample; a thread id stands for its process
+    #[arg(value_name = "PID", required_unless_present = "name")]
+    pub pids: Vec<u32>,
+    /// Also sample all their descendants: give the launcher's pid to get every rank
+    #[arg(long)]
+    pub tree: bool,
+    /// Sample the processes whose command line matches
+    #[arg(long, value_name = "REGEX")]
+    pub name: Option<Regex>,
+}
+
+impl Selection {
+    /// A process and its descendants.
+    pub fn tree_of(pid: u32) -> Self {
+        Self { pids: vec![pid], tree: true, name: None }
+    }
+
+    /// The processes as they are now, each once. Only a pid that was asked for is refused for being gone.
+    pub fn resolve(&self) -> Result<Vec<Result<ProcessInfo, Refusal>>> {
+        let mut table = Table::default();
+        let pids = self.pids_in(&mut table);
+        if let Some(name) = self.name.as_ref().filter(|_| pids.is_empty()) {
+            bail!("no process has a command line that matches `{}`", plain(name.as_str()));
+        }
+        let mut ranks = ranks_of(&pids, &mut table);
+        let mut ranked = |info: ProcessInfo| ProcessInfo { rank: info.pid.and_then(|pid| ranks.remove(&pid)), ..info };
+        let mut found = in_parallel(&pids, identify);
+        found.retain(|found| match found {
+            Err(Refusal::NoSuchProcess(pid) | Refusal::Zombie { pid, .. }) => self.pids.contains(pid),
+            _ => true,
+        });
+        Ok(found.into_iter().map(|found| found.map(&mut ranked)).collect())
+    }
+
+    /// The pids that [`Self::resolve`] would describe. Without `--name` this reads no process's memory, and is quick.
+    pub fn current_pids(&self) -> Vec<u32> {
+        self.pids_in(&mut Table::default())
+    }
+
+    fn pids_in(&self, table: &mut Table) -> Vec<u32> {
+        let mut pids: Vec<_> = self.pids.iter().map(|&id| table::process_of(id)).collect();
+        if let Some(name) = &self.name {
+            pids.extend(matching(name, table));
+        }
+        if self.tree {
+            let mut descendants = table.descendants(&pids);
+            descendants.retain(|&pid| !table.is_hangprobe(pid));
+            pids.extend(descendants);
+        }
+        let mut seen = BTreeSet::new();
+        pids.retain(|&pid| seen.insert(pid));
+        pids
+    }
+}
+
+/// The shell that started hangprobe has the pattern in its own command line, and is never what is meant.
+fn matching(name: &Regex, table: &mut Table) -> Vec<u32> {
+    let ours = table.ancestors(&[std::process::id()]);
+    let mut pids = table.all();
+    pids.retain(|&pid| !ours.contains(&pid) && !table.is_hangprobe(pid));
+    let commands = in_parallel(&pids, table::command_line);
+    let mut matches: Vec<_> = (pids.into_iter().zip(commands))
+        .filter(|(pid, command)| {
+            command.as_ref().is_some_and(|command| name.is_match(command))
+                || table.get(*pid).is_some_and(|entry| name.is_match(&entry.name))
+        })
+        .map(|(pid, _)| pid)
+        .collect();
+    // On a shared node, other users run programs of the same name.
+    if matches.iter().any(|&pid| table::may_read(pid)) {
+        matches.retain(|&pid| table::may_read(pid));
+    }
+    matches
+}
+
+/// The processes whose launcher variables pass `belongs`, and `others`, less any that hangprobe's launchers started.
+pub fn with_variables(belongs: impl Fn(&Variables) -> bool, others: &[u32]) -> Vec<u32> {
+    let mut table = Table::default();
+    let mut pids = table.all();
+    pids.retain(|&pid| !table.is_hangprobe(pid) && table::may_read(pid));
+    let mut processes = BTreeMap::new();
+    describe(pids, &mut table, &mut processes);
+    processes.retain(|pid, process| match &process.variables {
+        Some(variables) => variables.get(OWN_LAUNCHER).is_none() && (belongs(variables) || others.contains(pid)),
+        None => others.contains(pid),
+    });
+    processes.into_keys().collect()
+}
+
+/// A process's rank depends on its relatives, whether or not they are sampled.
+fn ranks_of(pids: &[u32], table: &mut Table) -> BTreeMap<u32, Rank> {
+    let mut processes = BTreeMap::new();
+    describe(pids.to_vec(), table, &mut processes);
+    let claimants = |processes: &BTreeMap<u32, LocalProcess>| -> Vec<u32> {
+        let has_rank = |process: &LocalProcess| process.variables.as_ref().is_some_and(Variables::has_rank);
+        processes.iter().filter(|(_, process)| has_rank(process)).map(|(&pid, _)| pid).collect()
+    };
+    describe(table.ancestors(pids), table, &mut processes);
+    describe(table.descendants(&claimants(&processes)), table, &mut processes);
+    let launchers: BTreeSet<_> = (claimants(&processes).iter().map(|pid| processes[pid].parent))
+        .filter(|parent| processes.get(parent).is_some_and(LocalProcess::is_launcher))
+        .collect();
+    describe(launchers.into_iter().flat_map(|launcher| table.children(launcher)).collect(), table, &mut processes);
+    assign_ranks(&processes)
+}
+
+fn describe(mut pids: Vec<u32>, table: &mut Table, processes: &mut BTreeMap<u32, LocalProcess>) {
+    pids.retain(|&pid| !processes.contains_key(&pid) && table.get(pid).is_some());
+    for (&pid, environment) in pids.iter().zip(in_parallel(&pids, environment::read)) {
+        let Some(entry) = table.get(pid) else { continue };
+        let process = LocalProcess {
+            parent: entry.parent,
+            name: entry.name.clone(),
+            program: environment.program,
+            started: entry.started,
+            is_copy: entry.is_copy,
+            communicates: environment.communicates,
+            variables: environment.variables,
+        };
+        processes.insert(pid, process);
+    }
+}

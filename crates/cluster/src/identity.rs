@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hangprobe_model::Rank;
+use hangprobe_model::{JobHandle, Rank};
 
 use crate::variables::{Claim, Variables};
 
@@ -121,10 +121,13 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
                 (!process.is_wrapper(), process.communicates, Reverse((process.started, order)))
             })
             .map(|(_, &pid)| pid);
+        let slurm_job = first.variables.as_ref().and_then(|variables| variables.get("SLURM_JOB_ID")?.parse().ok());
+        let is_all_here = has_launcher && claim.size.is_some() && claim.local_size == claim.size;
+        let handle = slurm_job.map(JobHandle::Slurm).or(is_all_here.then_some(JobHandle::Launcher(first.parent)));
         let wrappers: Vec<_> = std::iter::successors(leader, parent_of).skip(1).take(members.len()).collect();
         for &pid in members.iter().filter(|pid| !wrappers.contains(pid)) {
-            let (number, size, job) = (claim.number, claim.size, claim.job.clone());
-            ranks.insert(pid, Rank { number, size, job, helper: leader != Some(pid), lost_neighbours });
+            let (number, size, job, handle) = (claim.number, claim.size, claim.job.clone(), handle.clone());
+            ranks.insert(pid, Rank { number, size, job, helper: leader != Some(pid), lost_neighbours, handle });
         }
     }
     ranks
@@ -140,7 +143,8 @@ fn families(processes: &BTreeMap<u32, LocalProcess>, children: &BTreeMap<u32, Ve
         let variables = processes[&pid].variables.as_ref().unwrap_or(inherited);
         // A script that exports RANK=$SLURM_PROCID only repeats what it is.
         let repeats = |claim: &Claim| {
-            outer.is_some_and(|outer| claim.job.is_none() && claim.is_same_rank(&families[outer].claim))
+            let outer = outer.map(|outer| &families[outer].claim);
+            outer.is_some_and(|outer| (claim.job.is_none() || claim.job == outer.job) && claim.is_same_rank(outer))
         };
         let family = match variables.claim_over(inherited).filter(|claim| !repeats(claim)) {
             Some(claim) => {

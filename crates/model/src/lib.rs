@@ -28,7 +28,7 @@ pub use history::{Observation, StackCount, ThreadRecord};
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use maps::{FileIdentity, Mapping, Maps};
 pub use memory::{Memory, ProcessFiles};
-pub use process::{ProcessInfo, Rank, ThreadInfo};
+pub use process::{JobHandle, ProcessInfo, Rank, ThreadInfo};
 pub use rank_set::RankSet;
 pub use recording::{DanglingId, ProcessRecord, Recording};
 pub use registers::{CodeAddress, Register, Registers};

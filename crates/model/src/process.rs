@@ -28,6 +28,16 @@ pub struct Rank {
     pub helper: bool,
     /// How many of the ranks that its launcher started on this host no longer exist.
     pub lost_neighbours: u32,
+    pub handle: Option<JobHandle>,
+}
+
+/// What to give hangprobe so that it finds all ranks of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobHandle {
+    /// The pid of a launcher that has every rank below it.
+    Launcher(u32),
+    Slurm(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,74 @@
+//! Reads the launchers' variables out of a process, and whether it talks to other ranks.
+
+use std::fs;
+use std::sync::{Arc, LazyLock};
+
+use hangprobe_attach::{Process, within};
+use hangprobe_cluster::Variables;
+use hangprobe_model::{Mapping, Memory};
+use hangprobe_symbols::{AddressSpace, DebugSearch, ModuleCache};
+use regex::bytes::Regex;
+
+use super::table::{PATIENCE, live_directory, read_file};
+
+const MAX_VARIABLES: u64 = 16_384;
+/// Enough for any variable of a launcher's. A longer entry is passed over.
+const MAX_ENTRY_BYTES: usize = 4096;
+
+static COMMUNICATION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"/lib(mpi|torch|[nr]ccl|ucp|pmix)[^/\n]*\.so").unwrap());
+
+#[derive(Default)]
+pub struct Environment {
+    pub program: String,
+    pub variables: Option<Variables>,
+    pub communicates: bool,
+}
+
+pub fn read(pid: u32) -> Environment {
+    let directory = live_directory(pid);
+    let Ok(path) = fs::read_link(format!("{directory}/exe")) else { return Environment::default() };
+    let program = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let file = |name| {
+        let path = format!("{directory}/{name}");
+        within(PATIENCE, || read_file(path)).flatten()
+    };
+    let Some(at_start) = file("environ") else { return Environment { program, ..Environment::default() } };
+    let at_start = at_start.strip_suffix(b"\0").unwrap_or(&at_start).split(|&byte| byte == 0);
+
+    // Python programs set their rank after they start, and setproctitle overwrites what the kernel shows.
+    let is_stale = program.starts_with("python") || at_start.clone().any(|entry| !entry.contains(&b'='));
+    let live = is_stale.then(|| within(PATIENCE, move || live_entries(pid))).flatten().flatten().unwrap_or_default();
+    let variables = Variables::from_entries(live.iter().map(Vec::as_slice).chain(at_start));
+    let communicates = variables.has_rank() && file("maps").is_some_and(|maps| COMMUNICATION.is_match(&maps));
+    Environment { program, variables: Some(variables), communicates }
+}
+
+/// What the C library's `environ` points to now.
+fn live_entries(pid: u32) -> Option<Vec<Vec<u8>>> {
+    static MODULES: LazyLock<Arc<ModuleCache>> = LazyLock::new(|| ModuleCache::new(DebugSearch::default()));
+    let Process { memory, files, .. } = Process::open(pid).ok()?;
+    memory.refresh();
+    let maps = memory.maps();
+    let mut space = AddressSpace::new(MODULES.clone(), files, memory.clone());
+    space.set_maps(maps.clone());
+
+    let program = fs::read_link(live_directory(pid) + "/exe").ok();
+    let is_program = |mapping: &&Mapping| mapping.name.as_deref() == program.as_deref();
+    let is_libc = |mapping: &&Mapping| {
+        let name = mapping.name.as_ref().and_then(|path| path.file_name()?.to_str());
+        name.is_some_and(|name| ["libc.so", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start)))
+    };
+    // A program that uses the variable has a copy of its own, and then the library's is never set.
+    let code = || maps.all().iter().filter(|mapping| mapping.executable);
+    let array = (code().filter(is_program).chain(code().filter(is_libc)))
+        .find_map(|mapping| memory.read_u64(space.symbol_address(mapping, "environ")?).filter(|&array| array != 0))?;
+
+    let pointers = (0..MAX_VARIABLES).map_while(|index| memory.read_u64(array.checked_add(8 * index)?));
+    let entry = |address| {
+        let mut bytes = vec![0; MAX_ENTRY_BYTES];
+        let length = memory.read(address, &mut bytes);
+        Some(bytes[..bytes[..length].iter().position(|&byte| byte == 0)?].to_vec())
+    };
+    Some(pointers.take_while(|&pointer| pointer != 0).filter_map(entry).collect())
+}
