@@ -1,5 +1,6 @@
 //! Measures hangprobe beside other tools. `scripts/bench` installs what a row needs and runs this.
 
+mod disturbance;
 mod measure;
 mod pytorch;
 mod sheet;
@@ -19,6 +20,7 @@ const GROUPS: &[&[Row]] = &[
     // One line for each file of rows.
     snapshot::ROWS,
     pytorch::ROWS,
+    disturbance::ROWS,
 ];
 
 /// One workload and the figures taken on it.

@@ -47,6 +47,12 @@ pub fn measure(command: &Command) -> Cost {
     }
 }
 
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 /// Runs the commands in turns, so that all meet the same machine, and gives each one's run of median wall time.
 #[track_caller]
 pub fn race<const N: usize>(commands: [&Command; N]) -> [Cost; N] {

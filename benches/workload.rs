@@ -1,6 +1,7 @@
 //! The process that most rows look at, and the commands that look.
 
 use std::process::Command;
+use std::time::Duration;
 
 use crate::support::{Build, Target, hangprobe, wait_all_asleep};
 
@@ -12,6 +13,30 @@ pub fn pool(threads: usize, busy: usize) -> Target {
         wait_all_asleep(target.pid());
     }
     target
+}
+
+/// What the busy threads of a [`pool`] went through.
+pub struct Progress {
+    pub elapsed: Duration,
+    pub rounds: u64,
+    /// Summed over the threads.
+    pub stopped: Duration,
+}
+
+impl Progress {
+    pub fn during<T>(pool: &mut Target, action: impl FnOnce() -> T) -> (Self, T) {
+        let mut totals = || -> Vec<u64> {
+            pool.send_line("");
+            pool.read_line().split(' ').map(|word| word.parse().unwrap()).collect()
+        };
+        let (before, result, after) = (totals(), action(), totals());
+        let [elapsed, rounds, stopped] = [0, 1, 2].map(|index| after[index] - before[index]);
+        (Self { elapsed: Duration::from_nanos(elapsed), rounds, stopped: Duration::from_nanos(stopped) }, result)
+    }
+
+    pub fn rounds_per_second(&self) -> f64 {
+        self.rounds as f64 / self.elapsed.as_secs_f64()
+    }
 }
 
 pub fn attach(pid: u32, flags: &[&str]) -> Command {

@@ -1,12 +1,14 @@
 // pool THREADS BUSY: a process of THREADS threads, each about 25 frames deep, of which BUSY compute and the rest sleep.
 //
-// Each line of input is answered with the rounds that the busy threads have done, and the time in nanoseconds.
+// A line of input is answered with the time, the rounds that the busy threads have done, and how long they have seen
+// themselves stopped. Times are in nanoseconds.
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "ready.h"
 
@@ -15,18 +17,37 @@ namespace pool {
 struct alignas(64) Task {
     bool busy;
     int number;
-    std::atomic<long> rounds;
+    std::atomic<long> rounds, stopped;
 };
 
 std::atomic<int> arrived;
 
+long now() {
+    return std::chrono::steady_clock::now().time_since_epoch().count();
+}
+
+long sleeps() {
+    rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+// A round takes about a microsecond. One that took longer was stopped if it left the CPU other than by preemption.
 NOINLINE void compute(Task &task) {
     unsigned long state = task.number;
-    for (long round = 1;; round++) {
-        for (int step = 0; step < 1000; step++) {
+    for (long round = 1, start = now(), slept = sleeps();; round++) {
+        for (int step = 0; step < 500; step++) {
             state = state * 6364136223846793005 + 1;
             __asm__ volatile("" : "+r"(state));
         }
+        long end = now();
+        if (end - start > 4000) {
+            long total = sleeps();
+            // A stop since `end` is in the count too, so read the clock again.
+            if (total != slept) task.stopped += (end = now()) - start;
+            slept = total;
+        }
+        start = end;
         task.rounds.store(round, std::memory_order_relaxed);
     }
 }
@@ -79,9 +100,12 @@ int main(int, char **argv) {
     while (pool::arrived < others) sched_yield();
     ready();
     for (char line[16]; fgets(line, sizeof line, stdin);) {
-        long rounds = 0;
-        for (int number = 0; number < busy; number++) rounds += tasks[number].rounds;
-        say("%ld %ld", rounds, std::chrono::steady_clock::now().time_since_epoch().count());
+        long rounds = 0, stopped = 0;
+        for (int number = 0; number < busy; number++) {
+            rounds += tasks[number].rounds;
+            stopped += tasks[number].stopped;
+        }
+        say("%ld %ld %ld", pool::now(), rounds, stopped);
     }
     _exit(0);
 }

@@ -1,6 +1,6 @@
 use super::{assert_ioctl, frames_in, main_stack, names_in};
-use crate::support::gpu::{self, CUDA_DRIVER, CUDA_RUNTIME, Stuck};
-use crate::support::{attach, snapshot, status_field, thread_state, threads};
+use crate::support::gpu::{self, CUDA_DRIVER, CUDA_RUNTIME, KERNELS, Stuck};
+use crate::support::{Build, attach, conda, run, snapshot, status_field, thread_state, threads};
 
 /// libcuda has no symbol table, and the exports nearest to these frames are other functions. `hidden` is the number
 /// of frames under `cuInit` that eu-stack finds in this version.
@@ -65,4 +65,11 @@ fn the_runtime_is_walked_as_a_library_and_linked_in() {
             assert_eq!(names_in(stack, "libcudart"), [None, None, None, None, Some("cudaFree")], "{stack}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs nvcc, g++"]
+fn the_gpu_suites_program_compiles_and_says_when_it_has_no_gpu() {
+    let mut program = Build::new(KERNELS).compiler(conda("nvcc").join("bin/nvcc")).flag("-O2").command();
+    run(program.args(["healthy", "spin"]).env("CUDA_VISIBLE_DEVICES", "")).code(1).stderr_has(" failed: ");
 }

@@ -12,6 +12,7 @@ pub const CUDA_RUNTIME: &str = "tests/runtimes/programs/cuda_runtime.cu";
 pub const HSAKMT: &str = "tests/runtimes/programs/hsakmt.c";
 pub const ROCR: &str = "tests/runtimes/programs/rocr.c";
 pub const OPENCL: &str = "tests/runtimes/programs/opencl.c";
+pub const KERNELS: &str = "tests/gpu/programs/kernels.cu";
 
 const NV_ESC_RM_CONTROL: u32 = 0xc020_462a;
 const AMDKFD_IOC_WAIT_EVENTS: u32 = 0xc018_4b0c;
