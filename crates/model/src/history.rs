@@ -69,8 +69,13 @@ impl ThreadRecord {
 
     fn merge_smallest_neighbours(&mut self) {
         let history = &mut self.history;
-        let smallest = (1..history.len() - 1).min_by_key(|&index| history[index].samples + history[index + 1].samples);
-        if let Some(index) = smallest {
+        // Smallest for their age, so that the recent past stays sharp however long the run is.
+        let mut age = 0;
+        let sizes = (1..history.len() - 1).rev().map(|index| {
+            age += history[index + 1].samples;
+            (index, (history[index].samples + history[index + 1].samples) as f64 / age as f64)
+        });
+        if let Some((index, _)) = sizes.min_by(|(_, one), (_, other)| one.total_cmp(other)) {
             let earlier = history.remove(index);
             history[index].samples += earlier.samples;
         }

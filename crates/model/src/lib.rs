@@ -8,6 +8,7 @@
 pub mod arch;
 mod catalog;
 mod event;
+mod evidence;
 mod frame;
 mod history;
 mod id;
@@ -23,6 +24,7 @@ mod wait;
 
 pub use catalog::{Catalog, CatalogMark};
 pub use event::{Event, Note, Schedule, UnreachedHost};
+pub use evidence::{Evidence, KnownWaits, Place, Proof};
 pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd};
 pub use history::{Observation, StackCount, ThreadRecord};
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};

@@ -12,6 +12,8 @@ pub struct Report {
     /// What follows the verdict and the job's name on the first line, such as `no progress in 10 s`.
     pub headline: String,
     pub observed: Option<Duration>,
+    /// How long the hang, deadlock or crash was seen to last. `None` for other verdicts, and for a pasted dump.
+    pub stuck_for: Option<Duration>,
     /// Most important first.
     pub findings: Vec<Finding>,
     pub suspect_ranks: RankSet,

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ProcessId, StackId, SystemCall, ThreadId, Wait};
+use crate::{Evidence, ProcessId, StackId, SystemCall, ThreadId, Wait};
 
 /// Every thread that one process had at one time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,7 @@ pub struct ThreadSample {
     /// A pasted dump says that this signal killed or stopped the thread at its innermost frame.
     #[serde(skip)]
     pub fatal_signal: Option<i32>,
+    pub evidence: Option<Evidence>,
 }
 
 impl ThreadSample {
@@ -46,6 +47,7 @@ impl ThreadSample {
             wait: None,
             gil: None,
             fatal_signal: None,
+            evidence: None,
         }
     }
 }

@@ -1,0 +1,81 @@
+//! Tells a thread that crashed from one that waits.
+
+use hangprobe_model::{Catalog, FoundBy, Frame, FrameKind, StackEnd};
+
+use crate::conduct::{Conduct, Situation};
+use crate::rules::{Reader, plain_name};
+
+/// The numbers are the same on every processor that hangprobe runs on.
+const FATAL_SIGNALS: [(i32, &str); 6] =
+    [(4, "SIGILL"), (6, "SIGABRT"), (7, "SIGBUS"), (8, "SIGFPE"), (11, "SIGSEGV"), (31, "SIGSYS")];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Crash {
+    pub cause: Cause,
+    /// The index of the frame that faulted.
+    pub frame: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Cause {
+    /// It is still in the handler of this signal.
+    Handler(&'static str),
+    /// A dump says that it took this signal.
+    Signal(&'static str),
+    /// It is at an address that is in no module.
+    WildJump,
+}
+
+pub(crate) fn find_crash(catalog: &Catalog, conduct: &Conduct, reader: &Reader) -> Option<Crash> {
+    if let Some(name) = conduct.sample.fatal_signal.and_then(fatal_name) {
+        return Some(Crash { cause: Cause::Signal(name), frame: 0 });
+    }
+    let reading = reader.read(conduct.stack);
+    // Some runtimes fault on purpose, and their handlers return.
+    let is_passing = match conduct.situation {
+        Situation::Works | Situation::Trickles => conduct.varying_frames > 0,
+        Situation::Exited => true,
+        Situation::Unsure => conduct.is_on_cpu && reading.crash_handler.is_none(),
+        _ => false,
+    };
+    let frames: Vec<_> = catalog.frames_of(conduct.stack).collect();
+    let handled =
+        frames.iter().enumerate().rev().filter(|(_, frame)| frame.kind == FrameKind::Signal).find_map(|(at, frame)| {
+            let name = match frame.signal {
+                Some(number) => fatal_name(number),
+                None if is_abort(&frames[at + 1..]) => Some("SIGABRT"),
+                None => reading.crash_handler.filter(|&handler| handler < at).map(|_| "a fatal signal"),
+            };
+            // A handler that runs and never leaves is stuck all the same.
+            let never_left = conduct.varying_frames <= at && conduct.quiet_since.is_some();
+            name.filter(|_| {
+                !reading.works && (!is_passing || never_left && !conduct.woke && reading.crash_handler.is_some())
+            })
+            .map(|name| Crash { cause: Cause::Handler(name), frame: (at + 1).min(frames.len() - 1) })
+        });
+    let is_dump = catalog[conduct.stack].end == StackEnd::EndOfDump
+        || frames.first().is_some_and(|frame| frame.found_by == FoundBy::Dump);
+    handled.or_else(|| (is_dump && is_wild(&frames)).then_some(Crash { cause: Cause::WildJump, frame: 0 }))
+}
+
+fn fatal_name(number: i32) -> Option<&'static str> {
+    FATAL_SIGNALS.iter().find(|(fatal, _)| *fatal == number).map(|(_, name)| *name)
+}
+
+fn is_abort(interrupted: &[&Frame]) -> bool {
+    interrupted.iter().take(5).any(|frame| frame.function.as_deref().is_some_and(|name| plain_name(name) == "abort"))
+}
+
+/// gdb shows a stripped main program as it shows no module at all, so the addresses of programs are left out.
+/// After generated code, which has no module either, it rarely finds a caller with a name.
+fn is_wild(frames: &[&Frame]) -> bool {
+    let [top, caller, ..] = frames else { return false };
+    let may_be_program =
+        |address: u64| (0x40_0000..1 << 32).contains(&address) || matches!(address >> 40, 0x55..=0x65 | 0xaa);
+    let is_nowhere =
+        top.function.is_none() && top.module.is_none() && top.offset.is_some_and(|address| !may_be_program(address));
+    is_nowhere
+        && caller.function.is_some()
+        && caller.file.is_some()
+        && frames.iter().any(|frame| frame.module.is_some())
+}

@@ -1,0 +1,261 @@
+//! Follows who waits for whom, to learn the best that each thread can hope for.
+
+use std::sync::Arc;
+
+use hangprobe_model::{Owner, ProcessId, Recording, ThreadId, Wait, WaitKind};
+use rustc_hash::FxHashMap;
+
+use crate::conduct::{Conduct, Situation};
+use crate::rules::Kind;
+
+/// Worst first. A wait that any of several can end has the best outlook among theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Outlook {
+    Deadlocked,
+    Stuck,
+    Timer,
+    Input,
+    Listens,
+    Unsure,
+    Outside,
+    Moving,
+}
+
+/// How a waiter's outlook follows from that of the one it waits for.
+#[derive(Clone, Copy)]
+enum Link {
+    Same,
+    /// To sleep or read for so long with a lock held, or with a full pipe unread, is itself the fault.
+    Held,
+    /// A timer among the threads that might end a wait is most likely a heartbeat's.
+    Maybe,
+}
+
+impl Link {
+    fn pass(self, outlook: Outlook) -> Outlook {
+        match (self, outlook) {
+            (Self::Held, Outlook::Timer | Outlook::Input) | (Self::Maybe, Outlook::Timer) => Outlook::Stuck,
+            _ => outlook,
+        }
+    }
+}
+
+pub(crate) struct WaitGraph {
+    /// These three have an entry for each thread.
+    pub outlooks: Vec<Outlook>,
+    /// The thread that it waits for.
+    pub next: Vec<Option<ThreadId>>,
+    /// Where its chain of waits ends, or the first thread of the cycle that it runs into.
+    pub roots: Vec<ThreadId>,
+    /// Each in the order of its waits.
+    pub cycles: FxHashMap<ThreadId, Vec<ThreadId>>,
+}
+
+type Host = Option<Arc<str>>;
+
+/// Besides the threads, each process has two nodes: any of its threads, and any but those that may be heartbeats.
+struct Builder<'a> {
+    recording: &'a Recording,
+    conducts: &'a [Option<Conduct<'a>>],
+    processes: FxHashMap<(&'a Host, u32), ProcessId>,
+    children: FxHashMap<(&'a Host, u32), Vec<ProcessId>>,
+    threads: FxHashMap<(ProcessId, u32), ThreadId>,
+    outlooks: Vec<Outlook>,
+    /// For each node, those that wait for it.
+    waiters: Vec<Vec<(usize, Link)>>,
+    via: Vec<Option<usize>>,
+}
+
+pub(crate) fn follow_waits(recording: &Recording, conducts: &[Option<Conduct>]) -> WaitGraph {
+    let nodes = recording.threads.len() + 2 * recording.processes.len();
+    let mut builder = Builder {
+        recording,
+        conducts,
+        processes: FxHashMap::default(),
+        children: FxHashMap::default(),
+        threads: FxHashMap::default(),
+        outlooks: vec![Outlook::Deadlocked; nodes],
+        waiters: vec![Vec::new(); nodes],
+        via: vec![None; nodes],
+    };
+    builder.index();
+    (0..recording.processes.len()).for_each(|index| builder.link_process(ProcessId::from_index(index)));
+    builder.settle();
+
+    let count = recording.threads.len();
+    let thread_at = |node: usize| if node < count { Some(node) } else { builder.via[node] };
+    let next: Vec<_> = (0..count).map(|at| builder.via[at].and_then(thread_at).map(ThreadId::from_index)).collect();
+    let (roots, cycles) = find_roots(&next);
+    builder.outlooks.truncate(count);
+    WaitGraph { outlooks: builder.outlooks, next, roots, cycles }
+}
+
+impl Builder<'_> {
+    fn index(&mut self) {
+        for (index, process) in self.recording.processes.iter().enumerate().filter(|(_, process)| !process.exited) {
+            let (id, info) = (ProcessId::from_index(index), &process.info);
+            self.processes.extend(info.pid.map(|pid| ((&info.host, pid), id)));
+            if let Some(parent) = info.parent_pid {
+                self.children.entry((&info.host, parent)).or_default().push(id);
+            }
+            let tids = process
+                .live_threads
+                .iter()
+                .filter_map(|&thread| Some(((id, self.recording[thread].info.tid?), thread)));
+            self.threads.extend(tids);
+        }
+    }
+
+    fn any_thread(&self, process: ProcessId) -> usize {
+        self.recording.threads.len() + 2 * process.index()
+    }
+
+    fn any_but_heartbeats(&self, process: ProcessId) -> usize {
+        self.any_thread(process) + 1
+    }
+
+    fn link(&mut self, waiter: usize, owner: usize, link: Link) {
+        self.waiters[owner].push((waiter, link));
+    }
+
+    fn link_process(&mut self, process: ProcessId) {
+        let conducts = self.conducts;
+        let live = self.recording[process].live_threads.iter();
+        let live: Vec<_> = live.filter_map(|id| Some((id.index(), conducts[id.index()].as_ref()?))).collect();
+        let has_blocked_worker =
+            live.iter().any(|(_, conduct)| matches!(conduct.situation, Situation::Waits(Kind::Condition | Kind::Lock)));
+        for &(node, conduct) in &live {
+            use Situation::*;
+            if !matches!(conduct.situation, Parked | Paused | Exited) {
+                self.link(self.any_thread(process), node, Link::Same);
+            }
+            if !matches!(conduct.situation, Parked | Paused | Exited | Timer | Paced) {
+                self.link(self.any_but_heartbeats(process), node, Link::Maybe);
+            }
+            if conduct.owned.is_some_and(|wait| self.link_owners(node, process, conduct, wait)) {
+                continue;
+            }
+            let situation = if conduct.owned.is_some() { Waits(Kind::Condition) } else { conduct.situation };
+            self.outlooks[node] = match situation {
+                Works | Trickles | Paced => Outlook::Moving,
+                Unsure | Exited => Outlook::Unsure,
+                Timer => Outlook::Timer,
+                Input => Outlook::Input,
+                Paused if self.recording.threads[node].info.is_main => Outlook::Input,
+                Listens => Outlook::Listens,
+                Outside => Outlook::Outside,
+                Stopped | Parked | Paused | FullPipe | Watches { .. } | Waits(_) => Outlook::Stuck,
+            };
+            match situation {
+                Waits(Kind::Join) if !has_blocked_worker => self.link(node, self.any_thread(process), Link::Same),
+                Waits(Kind::Lock) => self.link(node, self.any_but_heartbeats(process), Link::Held),
+                Waits(Kind::Join | Kind::Condition | Kind::Threads) | Watches { .. } => {
+                    self.link(node, self.any_but_heartbeats(process), Link::Same);
+                }
+                Waits(Kind::Processes) => self.link_children(node, process),
+                _ => {}
+            }
+        }
+    }
+
+    fn link_children(&mut self, node: usize, process: ProcessId) {
+        let info = &self.recording[process].info;
+        let children = info.pid.and_then(|pid| self.children.get(&(&info.host, pid))).cloned().unwrap_or_default();
+        if children.is_empty() {
+            self.outlooks[node] = Outlook::Outside;
+        }
+        children.into_iter().for_each(|child| self.link(node, self.any_thread(child), Link::Same));
+    }
+
+    /// False for a pipe whose other end only this process has: any of its threads might serve it.
+    fn link_owners(&mut self, node: usize, process: ProcessId, conduct: &Conduct, wait: &Wait) -> bool {
+        let recording = self.recording;
+        let info = &recording[process].info;
+        let is_pipe = matches!(wait.kind, WaitKind::PipeRead | WaitKind::PipeWrite);
+        let is_self = |owner: &&Owner| is_pipe && matches!(owner, Owner::Process { pid, .. } if Some(*pid) == info.pid);
+        if wait.owners.iter().all(|owner| is_self(&owner)) {
+            return false;
+        }
+        let link = if matches!(wait.kind, WaitKind::Join | WaitKind::Child | WaitKind::PipeRead) {
+            Link::Same
+        } else {
+            Link::Held
+        };
+        let ends_by_itself =
+            wait.kind != WaitKind::Gil && conduct.sample.call.as_ref().is_some_and(|call| call.timed == Some(true));
+        let mut outlook = if ends_by_itself { Outlook::Stuck } else { Outlook::Deadlocked };
+        for owner in wait.owners.iter().filter(|owner| !is_self(owner)) {
+            let (Owner::Thread { pid, .. } | Owner::Process { pid, .. }) = owner else { continue };
+            let sampled =
+                if Some(*pid) == info.pid { Some(process) } else { self.processes.get(&(&info.host, *pid)).copied() };
+            // A dump knows its threads' ids, and perhaps not its own.
+            let Some(other) = sampled.or(info.pid.is_none().then_some(process)) else {
+                outlook = outlook.max(if wait.kind == WaitKind::PipeRead { Outlook::Input } else { Outlook::Outside });
+                continue;
+            };
+            let thread = match owner {
+                Owner::Thread { tid, .. } => self.threads.get(&(other, *tid)).copied(),
+                _ => {
+                    self.link(node, self.any_but_heartbeats(other), link);
+                    recording[other].live_threads.iter().copied().find(|&thread| recording[thread].info.is_main)
+                }
+            };
+            match thread {
+                Some(thread) => {
+                    self.link(node, thread.index(), link);
+                    self.via[node].get_or_insert(thread.index());
+                }
+                None => outlook = outlook.max(Outlook::Unsure),
+            }
+        }
+        if outlook > Outlook::Stuck {
+            self.via[node] = None;
+        }
+        self.outlooks[node] = outlook;
+        true
+    }
+
+    /// Outlooks only rise, so each node is visited a few times at most.
+    fn settle(&mut self) {
+        let mut pending: Vec<_> = (0..self.recording.threads.len()).rev().collect();
+        while let Some(owner) = pending.pop() {
+            for &(waiter, link) in &self.waiters[owner] {
+                let outlook = link.pass(self.outlooks[owner]);
+                if outlook > self.outlooks[waiter] {
+                    self.outlooks[waiter] = outlook;
+                    // Between equally bad outlooks, the known owner is a better lead than any thread of its process.
+                    if outlook > Outlook::Stuck || self.via[waiter].is_none() {
+                        self.via[waiter] = Some(owner);
+                    }
+                    pending.push(waiter);
+                }
+            }
+        }
+    }
+}
+
+fn find_roots(next: &[Option<ThreadId>]) -> (Vec<ThreadId>, FxHashMap<ThreadId, Vec<ThreadId>>) {
+    let mut roots: Vec<Option<ThreadId>> = vec![None; next.len()];
+    let mut place_on_path = vec![None; next.len()];
+    let (mut cycles, mut path) = (FxHashMap::default(), Vec::new());
+    for start in 0..next.len() {
+        let mut at = ThreadId::from_index(start);
+        let root = loop {
+            if let Some(root) = roots[at.index()] {
+                break root;
+            }
+            if let Some(place) = place_on_path[at.index()] {
+                cycles.insert(at, path[place..].to_vec());
+                break at;
+            }
+            place_on_path[at.index()] = Some(path.len());
+            path.push(at);
+            match next[at.index()] {
+                Some(owner) => at = owner,
+                None => break at,
+            }
+        };
+        path.drain(..).for_each(|thread: ThreadId| roots[thread.index()] = Some(root));
+    }
+    (roots.into_iter().flatten().collect(), cycles)
+}

@@ -1,0 +1,124 @@
+//! The evidence for what is said of one thread, a sentence for each piece.
+
+use hangprobe_model::{Proof, SchedulerState, ThreadId};
+
+use crate::conduct::{Conduct, Situation};
+use crate::judge::Case;
+use crate::rules::Kind;
+use crate::words::{count, duration, in_call};
+
+impl Case<'_> {
+    pub fn grounds(&self, thread: ThreadId) -> Vec<String> {
+        let Some(conduct) = self.conduct(thread) else { return Vec::new() };
+        let last_ran = self.last_ran(thread).map(|time| format!("It last ran about {} ago.", duration(time)));
+        [self.progress_ground(thread, conduct), last_ran, usage_ground(conduct), kernel_ground(conduct)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// Whether the wait is known not to have ended, as against inferred.
+    pub fn is_proven(&self, thread: ThreadId) -> bool {
+        self.conduct(thread).is_some_and(|conduct| {
+            let is_quiet = !matches!(conduct.situation, Situation::Works | Situation::Trickles | Situation::Unsure);
+            let never_returned = conduct.evidence.is_some_and(|evidence| evidence.proof == Proof::NoReturn);
+            is_quiet && self.is_timed(thread) && (never_returned || !conduct.woke && conduct.used.is_some())
+        })
+    }
+
+    fn progress_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
+        let process = self.recording.process_of(thread);
+        let (Some(since), Some(end)) = (conduct.quiet_since, process.last_time) else {
+            let record = &self.recording[thread];
+            return Some(match (process.samples, record.stacks.len()) {
+                (0 | 1, _) => "It was seen only once, which does not show whether it moves.".to_owned(),
+                (dumps, 1) => format!("Its stack is the same in {dumps} dumps, as it would also be in a healthy loop."),
+                (dumps, stacks) => format!("It has {stacks} different stacks in {dumps} dumps."),
+            });
+        };
+        let quiet = duration(end.saturating_sub(since));
+        let call = conduct.wait.as_ref().filter(|wait| wait.name != wait.what).map_or("The call", |wait| &wait.name);
+        Some(match (conduct.situation, conduct.evidence) {
+            (Situation::Works | Situation::Exited, _) => return None,
+            (Situation::Trickles, _) => "Its waits end now and then.".to_owned(),
+            (Situation::Unsure, _) if self.reader.is_empty(conduct.stack) => {
+                "Its stack could not be read, so work cannot be told from a spin.".to_owned()
+            }
+            (Situation::Unsure, _) => "It ran, and there is too little evidence to tell whether it got on.".to_owned(),
+            _ if !conduct.woke && conduct.used.is_none() => {
+                format!("It was asleep in the same place in every sample for {quiet}.")
+            }
+            _ if !conduct.woke => {
+                let still = self.recording[thread]
+                    .history
+                    .last()
+                    .and_then(|seen| seen.since)
+                    .filter(|_| self.recording[thread].history.len() > 1);
+                let ran = self.steps[thread.index()]
+                    .iter()
+                    .any(|step| step.until > since && step.pace != crate::pace::Pace::Still);
+                format!(
+                    "It did not wake once in {}.",
+                    if ran { duration(end.saturating_sub(still.unwrap_or(since))) } else { quiet }
+                )
+            }
+            (_, Some(evidence)) => {
+                let (time, looks) =
+                    (duration(end.saturating_sub(evidence.since)), count(evidence.looks as usize, "look"));
+                match evidence.proof {
+                    Proof::NoReturn => {
+                        format!("{call} did not return once in {time}: a hardware breakpoint watched for it.")
+                    }
+                    Proof::FrozenCallers => format!(
+                        "{call} seems not to have returned in {time}: its callers' registers and stack were the same in all {looks}."
+                    ),
+                    _ => {
+                        format!("Its loop only reads and tests, and its variables were the same for {time} ({looks}).")
+                    }
+                }
+            }
+            _ => format!("It woke and went back to sleep, with next to no CPU time, for {quiet}."),
+        })
+    }
+}
+
+fn usage_ground(conduct: &Conduct) -> Option<String> {
+    let used = conduct.used.filter(|used| used.cpu_nanos > 0 && !conduct.measured.is_zero())?;
+    let share = |nanos: u64| (100.0 * nanos as f64 / conduct.measured.as_nanos() as f64).min(100.0);
+    let mut parts = Vec::new();
+    if share(used.cpu_nanos) >= 1.0 {
+        parts.push(format!("used {:.0}% of a CPU", share(used.cpu_nanos)));
+    }
+    if share(used.queued_nanos) >= 20.0 {
+        parts.push(format!("waited for a free CPU {:.0}% of the time", share(used.queued_nanos)));
+    }
+    if used.sleeps > 0 && !conduct.is_on_cpu {
+        parts.push(format!("woke {}", count(used.sleeps as usize, "time")));
+    }
+    for (verb, bytes) in [("read", used.bytes_read), ("wrote", used.bytes_written)] {
+        parts.extend((bytes > 0).then(|| format!("{verb} {}", count(bytes as usize, "byte"))));
+    }
+    parts.extend(
+        conduct.wait.as_ref().and_then(|wait| wait.transport.as_ref()).map(|transport| format!("polled {transport}")),
+    );
+    let last = parts.pop()?;
+    Some(if parts.is_empty() { format!("It {last}.") } else { format!("It {} and {last}.", parts.join(", ")) })
+}
+
+fn kernel_ground(conduct: &Conduct) -> Option<String> {
+    let Some(call) = conduct.sample.call.as_deref() else {
+        let transport = conduct.wait.as_ref()?.transport.as_ref().filter(|_| conduct.used.is_none())?;
+        return Some(format!("It is polling {transport}."));
+    };
+    if conduct.sample.scheduler == SchedulerState::Uninterruptible {
+        let function = call.wchan.as_ref().map(|function| format!(" (kernel function {function})")).unwrap_or_default();
+        return Some(format!("It is {}{function}, where no signal reaches it.", in_call(call)));
+    }
+    match conduct.situation {
+        Situation::Waits(Kind::Gpu | Kind::Ranks) if call.file.is_some() || call.request.is_some() => {
+            Some(format!("It is {}.", in_call(call)))
+        }
+        Situation::Timer if !conduct.woke => Some("Its sleep has a time limit, and will end by itself.".to_owned()),
+        _ => None,
+    }
+}

@@ -1,0 +1,213 @@
+//! What a thread did between one observation and the next.
+
+use std::time::Duration;
+
+use hangprobe_model::{
+    Counters, FileKind, Gil, Observation, Proof, SchedulerState, SystemCall, ThreadRecord, ThreadSample,
+};
+
+use crate::rules::{Kind, Reader};
+
+/// CPU time is judged over this long, so that one beat of a heartbeat does not fill it.
+const SPAN: Duration = Duration::from_secs(1);
+/// A thread that sleeps works if it has this share of a CPU and runs for [`WORK_PER_WAKE`] at a time.
+const WORK_SHARE: f64 = 0.02;
+const WORK_PER_WAKE: Duration = Duration::from_micros(200);
+/// With this share it works however often it sleeps.
+const BUSY_SHARE: f64 = 0.3;
+/// More bytes in [`SPAN`] than status lines and wake-up pipes account for.
+const DATA_BYTES: u64 = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// It did not run.
+    Still,
+    /// It ran, and was shown to stay inside one wait.
+    Stays,
+    /// A timer woke it, and it did next to nothing.
+    Ticks,
+    /// It ran, and may or may not have got on.
+    Unsure,
+    /// Something other than a timer woke it, and it did little. So does a thread that passes on a heartbeat.
+    Trickles,
+    Works,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step {
+    pub from: Duration,
+    pub until: Duration,
+    pub pace: Pace,
+}
+
+/// The earliest times from which later evidence shows the thread to have stayed where it is.
+#[derive(Clone, Copy, Default)]
+struct Cover {
+    proven: Option<(Duration, Proof)>,
+    pending: Option<Duration>,
+}
+
+/// Oldest first. `began` is when its process was first sampled.
+pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> Vec<Step> {
+    let history = &thread.history;
+    let mut steps = Vec::with_capacity(history.len());
+    let mut cover = Cover::default();
+    let mut span_start = history.len();
+    for index in (1..history.len()).rev() {
+        let (before, after) = (&history[index - 1], &history[index]);
+        let (Some(from), Some(until)) = (before.until, after.since) else { continue };
+        match after.sample.evidence {
+            Some(evidence) if evidence.proof == Proof::Pending => cover.pending = Some(evidence.since),
+            Some(evidence) if cover.proven.is_none_or(|(since, _)| evidence.since < since || since > until) => {
+                cover.proven = Some((evidence.since, evidence.proof));
+            }
+            _ => {}
+        }
+        span_start = span_start.min(index - 1);
+        while span_start > 0 && history[span_start].until.is_some_and(|time| time + SPAN > until) {
+            span_start -= 1;
+        }
+        let span = Usage::between(&history[span_start], after, history);
+        let pace = pace(&before.sample, &after.sample, from, until, span, cover, reader);
+        // Old observations are merged, and the evidence knows better when the last progress was.
+        let known_stay = cover.proven.map(|(since, _)| since).filter(|&since| since > from);
+        steps.push(Step { from, until: known_stay.map_or(until, |since| since.min(until)), pace });
+    }
+    if let Some(first) = history.first()
+        && let Some(born) = first.since.filter(|&born| born > began)
+    {
+        let worked = first.sample.counters.is_some_and(|counters| counters.cpu_nanos as f64 >= WORK_SHARE * 1e9);
+        steps.push(Step { from: born, until: born, pace: if worked { Pace::Works } else { Pace::Ticks } });
+    }
+    steps.reverse();
+    steps
+}
+
+/// What a thread used over about [`SPAN`].
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    share: f64,
+    cpu_per_wake: Duration,
+    bytes: u64,
+    /// It wanted the CPU all the time, whatever it got.
+    never_slept: bool,
+}
+
+impl Usage {
+    fn between(first: &Observation, last: &Observation, history: &[Observation]) -> Self {
+        let Some(used) = difference(&first.sample, &last.sample) else {
+            return Self { never_slept: is_running(&first.sample) && is_running(&last.sample), ..Self::default() };
+        };
+        let length = |from: Option<Duration>, to: Option<Duration>| {
+            to.unwrap_or_default().saturating_sub(from.unwrap_or_default())
+        };
+        let shortest = SPAN.min(length(history[0].since, history[history.len() - 1].until));
+        let elapsed = length(first.until, last.since);
+        // A long sleep ends just before the span does; what follows it is not yet a span's worth of anything.
+        let was_running = is_running(&first.sample) && elapsed * 2 >= shortest;
+        Self {
+            share: used.cpu_nanos as f64 / elapsed.max(shortest).as_nanos().max(1) as f64,
+            cpu_per_wake: Duration::from_nanos(used.cpu_nanos / used.sleeps.max(1)),
+            bytes: (used.bytes_read.saturating_add(used.bytes_written) as f64 / elapsed.max(SPAN).as_secs_f64()) as u64,
+            never_slept: used.sleeps == 0 && was_running && is_running(&last.sample),
+        }
+    }
+
+    fn works_between_sleeps(self) -> bool {
+        self.share >= WORK_SHARE && self.cpu_per_wake >= WORK_PER_WAKE
+    }
+
+    fn is_busy(self) -> bool {
+        self.never_slept || self.share >= BUSY_SHARE || self.works_between_sleeps()
+    }
+}
+
+fn pace(
+    before: &ThreadSample,
+    after: &ThreadSample,
+    from: Duration,
+    until: Duration,
+    span: Usage,
+    cover: Cover,
+    reader: &Reader,
+) -> Pace {
+    let used = difference(before, after);
+    let runs = is_running(before) || is_running(after);
+    let woke = used.map_or(before.stack != after.stack, |used| used.runs > 0 || used.sleeps > 0);
+    if !runs && !woke {
+        return Pace::Still;
+    }
+    let used = used.unwrap_or_default();
+    let (was, is) = (reader.read(before.stack), reader.read(after.stack));
+    if span.bytes >= DATA_BYTES && (used.bytes_read > 0 || used.bytes_written > 0) && is.pool.is_none() {
+        return Pace::Works;
+    }
+    let is_alone_busy = used.cpu_nanos as f64 >= WORK_SHARE * until.saturating_sub(from).as_nanos() as f64;
+    let is_busy = span.is_busy() && (runs || is_alone_busy);
+    let was_woken = used.sleeps > 0 && before.call.as_deref().is_some_and(is_woken_only_by_others);
+    let waits_in_runtime = |kinds: &[Kind]| {
+        [was, is]
+            .iter()
+            .all(|reading| reading.wait.as_ref().is_some_and(|wait| kinds.contains(&wait.kind) && !wait.polls))
+    };
+
+    match cover.proven.filter(|&(since, _)| since <= from).map(|(_, proof)| proof) {
+        Some(Proof::NoReturn) => return Pace::Stays,
+        Some(Proof::CountedLoop) if !is_busy => return Pace::Trickles,
+        // Inferred evidence sees only the moments of the samples, and a thread that sleeps in all of them works between.
+        Some(Proof::FrozenCallers | Proof::WatchingLoop | Proof::EndlessLoop)
+            if !was_woken && (runs || !span.works_between_sleeps()) =>
+        {
+            return Pace::Stays;
+        }
+        _ => {}
+    }
+    if was.pool.is_some() && is.pool.is_some() && (runs || !is_busy) {
+        return Pace::Ticks;
+    }
+    if is_busy {
+        let is_unread = |sample: &ThreadSample| reader.is_empty(sample.stack);
+        let is_unproven =
+            after.evidence.is_none() && runs && waits_in_runtime(&[Kind::Ranks, Kind::Gpu, Kind::Lock, Kind::Threads]);
+        let is_unsure =
+            is_unread(after) && used.sleeps == 0 || is_unproven || cover.pending.is_some_and(|since| since <= from);
+        return if is_unsure { Pace::Unsure } else { Pace::Works };
+    }
+    let has_returned = after.evidence.is_some_and(|evidence| evidence.since > from) && before.evidence.is_some();
+    if has_returned && waits_in_runtime(&[Kind::Ranks, Kind::Gpu]) && is.pool.is_none() {
+        return Pace::Works;
+    }
+    if after.gil == Some(Gil::Waits) && before.gil == after.gil && before.stack == after.stack {
+        return Pace::Stays;
+    }
+    let is_fed = used.bytes_read > 0 && was.wait.as_ref().is_some_and(|wait| wait.kind != Kind::Sleep);
+    let left_runtime = was.wait.as_ref().is_some_and(|wait| wait.kind.is_runtime() && !wait.polls)
+        && !reader.is_empty(after.stack)
+        && reader.callers(before.stack) != reader.callers(after.stack);
+    if was_woken || is_fed || left_runtime { Pace::Trickles } else { Pace::Ticks }
+}
+
+fn is_running(sample: &ThreadSample) -> bool {
+    sample.scheduler == SchedulerState::Running
+}
+
+/// Signals and timer descriptors are how some heartbeats keep time.
+fn is_woken_only_by_others(call: &SystemCall) -> bool {
+    let is_timer = call.file.as_ref().is_some_and(|file| file.kind == FileKind::Other && file.name.contains("timerfd"));
+    call.timed != Some(true)
+        && !is_timer
+        && !call.name.contains("sig")
+        && !matches!(&*call.name, "pause" | "ioctl" | "restart_syscall")
+}
+
+pub(crate) fn difference(before: &ThreadSample, after: &ThreadSample) -> Option<Counters> {
+    let (before, after) = (before.counters?, after.counters?);
+    Some(Counters {
+        runs: after.runs.saturating_sub(before.runs),
+        sleeps: after.sleeps.saturating_sub(before.sleeps),
+        cpu_nanos: after.cpu_nanos.saturating_sub(before.cpu_nanos),
+        queued_nanos: after.queued_nanos.saturating_sub(before.queued_nanos),
+        bytes_read: after.bytes_read.saturating_sub(before.bytes_read),
+        bytes_written: after.bytes_written.saturating_sub(before.bytes_written),
+    })
+}

@@ -1,0 +1,55 @@
+//! What only a look at the live thread can tell: whether a thread that runs gets anywhere.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Catalog, StackId};
+
+/// A thread has stayed inside one call or one loop, although it ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub proof: Proof,
+    /// When the stay was first seen. It moves up whenever the thread is found to have got on.
+    pub since: Duration,
+    /// How often the thread was looked at since then, bursts included.
+    pub looks: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    /// Too few looks so far.
+    Pending,
+    /// A breakpoint on the wait call's return address was never hit.
+    NoReturn,
+    /// The registers and stack bytes of the wait call's callers never changed.
+    FrozenCallers,
+    /// The loop only reads and tests, and goes through the same states again and again.
+    WatchingLoop,
+    /// The same, in a loop that has no way out.
+    EndlessLoop,
+    /// A Python `for` loop whose variables change: it is getting through its items, however slowly.
+    CountedLoop,
+}
+
+/// What the rules say of one stack. Frames are given by their index in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// The outermost native call that is a wait, so that its return would be progress.
+    pub wait: Option<usize>,
+    /// The outermost call that only sleeps or tests, so that a loop around it may be a wait.
+    pub pause: Option<usize>,
+    /// The innermost frame of the user's own code.
+    pub user: Option<usize>,
+    /// A pool worker or helper is where it always parks.
+    pub parked: bool,
+}
+
+/// Tells the sampler where to look for evidence.
+pub trait KnownWaits: Send + Sync {
+    fn place(&self, catalog: &Catalog, stack: StackId) -> Place;
+
+    /// Whether a call to `function` only sleeps or tests, and changes nothing.
+    fn is_harmless(&self, function: &str) -> bool;
+}
