@@ -236,12 +236,11 @@ impl Capturer {
         snapshot.ok().filter(|_| stopped.registers.sp() == Some(place.sp))
     }
 
-    /// Holds all of `threads` at once, and runs `meanwhile` then. Those that cannot be stopped give `None`.
+    /// Holds all of `threads` at once. Those that cannot be stopped give `None`.
     pub fn capture_together<T>(
         &mut self,
         threads: &mut [&mut Thread],
         while_still: impl Fn(&Thread) -> T,
-        meanwhile: impl FnOnce(),
     ) -> Vec<Option<Capture<T>>> {
         let look = |thread: &mut Thread| {
             thread.sleep = None;
@@ -253,7 +252,7 @@ impl Capturer {
         let looks: Vec<_> = threads.iter_mut().map(|thread| look(thread)).collect();
         let chosen: Vec<_> =
             threads.iter().zip(&looks).filter(|(_, look)| look.is_some()).map(|(thread, _)| &**thread).collect();
-        let mut stops = self.stop_and(&chosen, &while_still, meanwhile).into_iter();
+        let mut stops = self.stop(&chosen, &while_still).into_iter();
         let captures = threads.iter_mut().zip(looks).map(|(thread, look)| {
             let ((totals, place), stop) = (look?, stops.next()?);
             stop.is_ok().then(|| after_stop(thread, totals, place, stop))
@@ -262,23 +261,12 @@ impl Capturer {
     }
 
     fn stop<T>(&mut self, threads: &[&Thread], while_still: &impl Fn(&Thread) -> T) -> Vec<Stop<T>> {
-        self.stop_and(threads, while_still, || ())
-    }
-
-    fn stop_and<T>(
-        &mut self,
-        threads: &[&Thread],
-        while_still: &impl Fn(&Thread) -> T,
-        meanwhile: impl FnOnce(),
-    ) -> Vec<Stop<T>> {
         let (process, tids) = (&self.process, threads.iter().map(|thread| thread.tid()).collect::<Vec<_>>());
         let (stops, snapshots) = self.tracer.hold(&tids, |stops| {
             let copy = |(thread, stop): (&&Thread, &Result<Stopped, Errno>)| {
                 stop.ok().map(|stopped| snapshot(process, thread, stopped.registers, while_still))
             };
-            let snapshots: Vec<_> = threads.iter().zip(stops).map(copy).collect();
-            meanwhile();
-            snapshots
+            threads.iter().zip(stops).map(copy).collect::<Vec<_>>()
         });
         let mut snapshots = snapshots.into_iter().flatten();
         let pair = |stop: Result<Stopped, Errno>| {

@@ -24,11 +24,19 @@ pub struct LiveMemory {
     reloads_left: AtomicU32,
 }
 
+/// One reading of the map.
 #[derive(Default)]
-struct Layout {
-    maps: Arc<Maps>,
+pub struct Layout {
+    pub maps: Arc<Maps>,
     /// The process's page faults before `maps` was read. Using a new mapping takes at least one more.
     faults: Option<u64>,
+}
+
+impl Layout {
+    /// Whether all that the process had touched when it had made `faults` is sure to be as `maps` says.
+    pub fn holds_at(&self, faults: Option<u64>) -> bool {
+        faults.is_some() && faults == self.faults
+    }
 }
 
 impl LiveMemory {
@@ -36,7 +44,7 @@ impl LiveMemory {
         Self { process, files, layout: RwLock::default(), reloads_left: AtomicU32::new(RELOADS_PER_SAMPLE) }
     }
 
-    fn layout(&self) -> Arc<Layout> {
+    pub fn layout(&self) -> Arc<Layout> {
         self.layout.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -49,19 +57,14 @@ impl LiveMemory {
         self.reloads_left.store(RELOADS_PER_SAMPLE, Ordering::Relaxed);
     }
 
-    fn faults(&self) -> Option<u64> {
+    pub fn faults(&self) -> Option<u64> {
         self.process.stat("stat").ok().map(|stat| stat.minflt + stat.majflt).filter(|&faults| faults > 0)
-    }
-
-    /// Whether all that the process has touched since the map was read is sure to be as the map says.
-    pub fn maps_are_current(&self) -> bool {
-        self.layout().faults.is_some_and(|faults| self.faults() == Some(faults))
     }
 
     /// Reads the map again, unless it is current.
     pub fn refresh(&self) {
         let (faults, old) = (self.faults(), self.layout());
-        if faults.is_some() && faults == old.faults {
+        if old.holds_at(faults) {
             return;
         }
         let bytes = self.process.bytes(&self.process.shared("maps")).unwrap_or_default();

@@ -17,6 +17,13 @@ pub struct Process {
     pub(crate) overheads: Mutex<FxHashMap<u32, Totals>>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    pub threads: usize,
+    /// Changes when the process starts another program.
+    pub image: Option<(u64, u64)>,
+}
+
 impl Process {
     /// Does not block, whatever state the process is in.
     pub fn open(pid: u32) -> Result<Self, Refusal> {
@@ -44,16 +51,19 @@ impl Process {
         self.directory.pid()
     }
 
-    /// In the order in which they started. `None` once the process has exited.
-    pub fn thread_ids(&self) -> Option<Vec<u32>> {
-        let tids = self.directory.thread_ids();
-        self.directory.find_live_thread().then_some(tids)
+    /// In the order in which they started.
+    pub fn thread_ids(&self) -> Vec<u32> {
+        self.directory.thread_ids()
     }
 
-    /// Changes when the process starts another program.
-    pub fn image(&self) -> Option<(u64, u64)> {
-        let stat = self.directory.stat(&self.directory.shared("stat")).ok()?;
-        Some((stat.startcode, stat.startstack)).filter(|&(_, stack)| stack != 0)
+    /// `None` once the process has exited.
+    pub fn vitals(&self) -> Option<Vitals> {
+        let read =
+            || self.directory.stat(&self.directory.shared("stat")).ok().filter(|stat| !matches!(stat.state, 'Z' | 'X'));
+        // While a thread that has called exec takes over the main thread's id, for a moment none seems alive.
+        let stat = (0..3).find_map(|_| read().or_else(|| self.directory.find_live_thread().then(read)?))?;
+        let image = Some((stat.startcode, stat.startstack)).filter(|&(code, stack)| code > 1 && stack != 0);
+        Some(Vitals { threads: stat.num_threads as usize, image })
     }
 
     pub fn is_frozen(&self) -> bool {

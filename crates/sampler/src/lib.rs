@@ -1,1 +1,18 @@
-//! The schedule and the pipeline from capture to sample.
+//! The pipeline from capture to sample.
+//!
+//! Each process has a worker thread, which captures the threads that have run, unwinds them once they run again, has
+//! their frames named in the catalog that all workers share, and sends the outcome on as events.
+
+#![forbid(unsafe_code)]
+
+mod book;
+mod code_check;
+mod evidence;
+mod observer;
+mod python;
+mod sampler;
+mod worker;
+
+pub use hangprobe_attach::StopMode;
+pub use hangprobe_symbols::DebugSearch;
+pub use sampler::{Sampler, Settings};

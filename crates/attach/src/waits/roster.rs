@@ -19,6 +19,10 @@ impl Roster {
         Self { process, by_inner_tid: threads.into_iter().collect() }
     }
 
+    pub fn thread_count(&self) -> usize {
+        self.by_inner_tid.len()
+    }
+
     pub(super) fn live_thread(&self, inner_tid: u32) -> Option<Owner> {
         self.by_inner_tid.get(&inner_tid).map(|&tid| Owner::Thread { pid: self.process.pid(), tid })
     }

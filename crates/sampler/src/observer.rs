@@ -1,0 +1,295 @@
+//! Captures and unwinds threads, and tries again where the outcome could be wrong.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hangprobe_attach::{
+    Attempt, Capture, Capturer, Change, Inspector, Patience, Process, Sleeper, Snapshot, StackCopy, StackReader,
+    StopMode, Thread,
+};
+use hangprobe_model::{Counters, Maps, SchedulerState, StackEnd, StackId};
+use hangprobe_python::{ThreadStack, Torn};
+use hangprobe_symbols::{AddressSpace, ModuleCache};
+use hangprobe_unwind::{Unwinder, Walk};
+use rustc_hash::FxHashMap;
+
+use crate::book::Book;
+use crate::code_check::{Audit, Care, Checked, Libraries};
+use crate::python::Python;
+
+/// The last of these reads the map while the thread is still, and makes do with what it gets.
+const TRIES: u32 = 4;
+const MAP_LIFETIME: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_micros(100);
+
+/// One look at one thread.
+pub(crate) struct Sighting {
+    pub scheduler: SchedulerState,
+    pub counters: Counters,
+    pub sleeper: Option<Sleeper>,
+    /// Without frames where the thread could not be read.
+    pub walk: Walk,
+    /// Holds all that the walk read.
+    pub stack: StackCopy,
+    pub python: Option<ThreadStack>,
+}
+
+pub(crate) struct Observer {
+    process: Arc<Process>,
+    mode: StopMode,
+    blind: bool,
+    capturer: Capturer,
+    pub inspector: Inspector,
+    pub space: AddressSpace,
+    pub unwinder: Unwinder,
+    pub python: Python,
+    maps: Arc<Maps>,
+    map_read_at: Option<Instant>,
+    /// What a first try needs.
+    care: Care,
+    libraries: FxHashMap<u32, Libraries>,
+}
+
+/// What is read while a thread is still, besides its stack.
+type Extra = (Checked, Result<Option<ThreadStack>, Torn>);
+
+/// A sighting that has yet to be accepted.
+struct Draft {
+    sighting: Sighting,
+    checked: Checked,
+    vouched_for: bool,
+    /// It is a perf sample.
+    moving: bool,
+    /// Another try would give more.
+    incomplete: bool,
+}
+
+enum Slot {
+    Wanted { tries: u32 },
+    Drafted { tries: u32, draft: Box<Draft> },
+    Done(Option<Sighting>),
+}
+
+impl Observer {
+    pub fn new(process: Arc<Process>, modules: Arc<ModuleCache>, mode: StopMode, blind: bool) -> Self {
+        Self {
+            capturer: Capturer::new(process.clone(), mode, blind),
+            inspector: Inspector::new(process.clone(), blind),
+            space: AddressSpace::new(modules, process.files.clone(), process.memory.clone()),
+            unwinder: Unwinder::default(),
+            python: Python::new(process.clone()),
+            process,
+            mode,
+            blind,
+            maps: Arc::default(),
+            map_read_at: None,
+            care: Care::None,
+            libraries: FxHashMap::default(),
+        }
+    }
+
+    pub fn take_notes(&mut self) -> impl Iterator<Item = String> + use<> {
+        [self.capturer.take_notes(), self.space.take_notes(), self.python.take_notes()].into_iter().flatten()
+    }
+
+    pub fn forget(&mut self, tid: u32) {
+        self.libraries.remove(&tid);
+    }
+
+    /// To be called ahead of a sample in which any thread is to be observed.
+    pub fn prepare(&mut self) {
+        if self.blind {
+            return;
+        }
+        let memory = self.process.memory.clone();
+        memory.begin_sample();
+        let is_due = self.map_read_at.is_none_or(|time| time.elapsed() > MAP_LIFETIME);
+        self.care = if memory.layout().holds_at(memory.faults()) { Care::None } else { Care::CheckLibraries };
+        if is_due {
+            memory.refresh();
+            self.map_read_at = Some(Instant::now());
+        }
+        self.use_maps(&memory.maps());
+        self.python.prepare(&mut self.space);
+    }
+
+    fn use_maps(&mut self, maps: &Arc<Maps>) {
+        if !Arc::ptr_eq(&self.maps, maps) {
+            self.maps = maps.clone();
+            self.space.set_maps(maps.clone());
+        }
+    }
+
+    /// Gives a sighting for each thread, or `None` if it is gone. Those that are hard to catch get `patience` in all.
+    pub fn observe(&mut self, threads: &mut [&mut Thread], patience: Duration) -> Vec<Option<Sighting>> {
+        let mut slots: Vec<_> = threads.iter().map(|_| Slot::Wanted { tries: 0 }).collect();
+        if self.mode == StopMode::All {
+            self.observe_together(threads, &mut slots);
+        }
+        let mut since: Option<Instant> = None;
+        loop {
+            let last_call = since.is_some_and(|since| since.elapsed() >= patience);
+            let mut waits = false;
+            for (thread, slot) in threads.iter_mut().zip(&mut slots) {
+                if let Slot::Wanted { tries } = *slot {
+                    *slot = self.attempt(thread, tries, last_call);
+                    waits |= matches!(slot, Slot::Wanted { .. });
+                }
+            }
+            self.audit(threads, &mut slots);
+            if slots.iter().all(|slot| matches!(slot, Slot::Done(_))) {
+                return slots
+                    .into_iter()
+                    .map(|slot| if let Slot::Done(sighting) = slot { sighting } else { None })
+                    .collect();
+            }
+            let waited = since.get_or_insert_with(Instant::now).elapsed();
+            if waits {
+                std::thread::sleep(POLL.max(waited / 8));
+            }
+        }
+    }
+
+    fn observe_together(&mut self, threads: &mut [&mut Thread], slots: &mut [Slot]) {
+        for tries in 0..TRIES {
+            let read = reader(&self.process, &self.libraries, &self.python, self.care_for(tries));
+            let captures = self.capturer.capture_together(threads, read);
+            for ((thread, slot), capture) in threads.iter_mut().zip(&mut *slots).zip(captures) {
+                *slot = capture.map_or(Slot::Wanted { tries: 0 }, |capture| self.draft(thread, capture, tries));
+            }
+            self.audit(threads, slots);
+            if !slots.iter().any(|slot| matches!(slot, Slot::Wanted { tries: 1.. })) {
+                return;
+            }
+        }
+    }
+
+    fn care_for(&self, tries: u32) -> Care {
+        match tries {
+            0 => self.care,
+            1 => Care::CheckLibraries,
+            _ => Care::ReadMap,
+        }
+    }
+
+    fn attempt(&mut self, thread: &mut Thread, tries: u32, last_call: bool) -> Slot {
+        let patience = Patience { last_call, needs_stillness: self.python.is_present() && self.mode != StopMode::None };
+        let read = reader(&self.process, &self.libraries, &self.python, self.care_for(tries));
+        match self.capturer.capture(thread, patience, read) {
+            Attempt::Taken(capture) => self.draft(thread, *capture, tries),
+            Attempt::Later => Slot::Wanted { tries },
+            Attempt::Gone => Slot::Done(None),
+        }
+    }
+
+    fn draft(&mut self, thread: &mut Thread, capture: Capture<Extra>, tries: u32) -> Slot {
+        let Capture { scheduler, counters, call, snapshot } = capture;
+        let sleeper = self.inspector.describe(thread, scheduler, call);
+        let sighting = |walk, stack, python| Sighting { scheduler, counters, sleeper, walk, stack, python };
+        let mut walked = match snapshot {
+            Ok(snapshot) => self.walk(thread, snapshot),
+            Err(end) => return Slot::Done(Some(sighting(no_walk(end), StackCopy::default(), None))),
+        };
+        if walked.walk.wants_registers {
+            let read = reader(&self.process, &self.libraries, &self.python, self.care_for(tries));
+            if let Some(snapshot) = self.capturer.recapture_with_registers(thread, read) {
+                walked = self.walk(thread, snapshot);
+            }
+        }
+        let Walked { walk, stack, extra, cut_short } = walked;
+        let moving = extra.is_none();
+        let (checked, python) = extra.unwrap_or_else(|| (Checked::not_at_all(&self.process.memory), Ok(None)));
+        let vouched_for = self.libraries.entry(thread.tid()).or_default().vouch_for(&walk, &checked);
+        let incomplete = !moving && (cut_short || python.is_err());
+        let sighting = sighting(walk, stack, python.ok().flatten());
+        Slot::Drafted { tries, draft: Box::new(Draft { sighting, checked, vouched_for, moving, incomplete }) }
+    }
+
+    fn walk(&mut self, thread: &mut Thread, snapshot: Snapshot<Extra>) -> Walked {
+        let Snapshot { registers, stack, while_still: extra } = snapshot;
+        let memory = self.process.memory.clone();
+        self.use_maps(&extra.as_ref().map_or_else(|| memory.maps(), |(checked, _)| checked.layout.maps.clone()));
+        let reader = StackReader::new(&stack, &memory);
+        let walk = self.unwinder.unwind(&mut self.space, registers, &reader);
+        if !reader.went_beyond_copy() {
+            return Walked { walk, stack, extra, cut_short: false };
+        }
+        thread.widen_copy(&reader);
+        if thread.change() == Change::None {
+            return Walked { walk, stack: reader.into_copy(), extra, cut_short: false };
+        }
+        Walked { walk: self.unwinder.unwind(&mut self.space, registers, &stack), stack, extra, cut_short: true }
+    }
+
+    /// Accepts each draft, or asks for another try.
+    fn audit(&self, threads: &mut [&mut Thread], slots: &mut [Slot]) {
+        let memory = &self.process.memory;
+        let mut audit = None;
+        for (thread, slot) in threads.iter_mut().zip(slots) {
+            *slot = match std::mem::replace(slot, Slot::Done(None)) {
+                Slot::Drafted { tries, mut draft } => {
+                    let is_sound = draft.vouched_for || {
+                        let audit = audit.get_or_insert_with(|| Audit::new(memory));
+                        audit.nothing_changed(&draft.checked)
+                            || (audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked)
+                                && (draft.moving || thread.change() == Change::None))
+                    };
+                    if !is_sound && draft.moving {
+                        memory.refresh();
+                    }
+                    if (!is_sound || draft.incomplete) && tries + 1 < TRIES {
+                        Slot::Wanted { tries: tries + 1 }
+                    } else {
+                        if !is_sound {
+                            (draft.sighting.walk, draft.sighting.python) = (no_walk(StackEnd::NoAnswer), None);
+                        }
+                        Slot::Done(Some(draft.sighting))
+                    }
+                }
+                other => other,
+            };
+        }
+    }
+}
+
+struct Walked {
+    walk: Walk,
+    stack: StackCopy,
+    extra: Option<Extra>,
+    /// The copy lacked part of the stack.
+    cut_short: bool,
+}
+
+fn reader<'a>(
+    process: &'a Process,
+    libraries: &'a FxHashMap<u32, Libraries>,
+    python: &'a Python,
+    care: Care,
+) -> impl Fn(&Thread) -> Extra + 'a {
+    move |thread| {
+        let none = Libraries::default();
+        (libraries.get(&thread.tid()).unwrap_or(&none).check(care, &process.memory), python.read(thread))
+    }
+}
+
+fn no_walk(end: StackEnd) -> Walk {
+    Walk { frames: Vec::new(), end, wants_registers: false, outside_maps: false }
+}
+
+impl Observer {
+    /// The stack of each sighting.
+    pub fn name(&mut self, sightings: &[Option<Sighting>], book: &mut Book) -> Vec<Option<StackId>> {
+        let frames = sightings.iter().flatten().flat_map(|sighting| &sighting.walk.frames);
+        book.symbolizer.prepare(&frames.map(|frame| frame.site.clone()).collect::<Vec<_>>());
+        let mut stack_of = |sighting: &Sighting| {
+            let Book { symbolizer, catalog, .. } = &mut *book;
+            let named: Vec<_> =
+                sighting.walk.frames.iter().map(|frame| symbolizer.frames(&frame.site, catalog).to_vec()).collect();
+            let mut stack = self.python.weave(sighting, &named, catalog);
+            let kernel = sighting.sleeper.iter().flat_map(|sleeper| &sleeper.kernel_frames);
+            stack.frames.splice(0..0, kernel.map(|frame| book.kernel_frame(frame)));
+            book.catalog.add_stack(stack)
+        };
+        sightings.iter().map(|sighting| sighting.as_ref().map(&mut stack_of)).collect()
+    }
+}

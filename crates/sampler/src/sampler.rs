@@ -1,0 +1,212 @@
+//! Starts a worker for each process, and stands in for one that gets stuck.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use hangprobe_attach::{Process, Pulse, Refusal, StopMode};
+use hangprobe_model::{Event, ProcessId, ProcessInfo};
+use hangprobe_symbols::{DebugSearch, ModuleCache};
+
+use crate::book::Book;
+use crate::worker::Worker;
+
+pub struct Settings {
+    pub stop: StopMode,
+    pub debug_search: DebugSearch,
+    /// The time between ticks, which bounds how long a sample waits for a thread that is hard to catch.
+    pub interval: Duration,
+}
+
+/// What all workers have in common.
+pub(crate) struct Shared {
+    pub stop: StopMode,
+    pub interval: Duration,
+    pub start: Instant,
+    pub modules: Arc<ModuleCache>,
+    book: Mutex<Book>,
+}
+
+impl Shared {
+    pub fn book(&self) -> MutexGuard<'_, Book> {
+        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Sampler {
+    shared: Arc<Shared>,
+    targets: Vec<Target>,
+    next_id: usize,
+    sender: Sender<Vec<Event>>,
+    events: Receiver<Vec<Event>>,
+    missed_ticks: u64,
+    last_supervised: Instant,
+}
+
+struct Target {
+    id: ProcessId,
+    process: Arc<Process>,
+    worker: Handle,
+    /// Samples without touching memory or files, for as long as `worker` is stuck in them.
+    stand_in: Option<Handle>,
+}
+
+struct Handle {
+    ticks: Sender<()>,
+    flags: Arc<Flags>,
+    pulse: Pulse,
+}
+
+#[derive(Default)]
+struct Flags {
+    busy: AtomicBool,
+    ended: AtomicBool,
+}
+
+impl Sampler {
+    pub fn new(settings: Settings) -> Self {
+        let (sender, events) = crossbeam_channel::unbounded();
+        let shared = Arc::new(Shared {
+            stop: settings.stop,
+            interval: settings.interval,
+            start: Instant::now(),
+            modules: ModuleCache::new(settings.debug_search),
+            book: Mutex::new(Book::new(sender.clone())),
+        });
+        Self {
+            shared,
+            targets: Vec::new(),
+            next_id: 0,
+            sender,
+            events,
+            missed_ticks: 0,
+            last_supervised: Instant::now(),
+        }
+    }
+
+    /// Samples a process from the next tick on. For one that is sampled already, it only updates `info`.
+    pub fn add(&mut self, info: ProcessInfo) -> Result<ProcessId, Refusal> {
+        let pid = info.pid.unwrap_or_default();
+        let is_it = |target: &&Target| target.process.pid() == pid && target.process.vitals().is_some();
+        let id = match self.targets.iter().find(is_it) {
+            Some(target) => target.id,
+            None => {
+                let (id, process) = (ProcessId::from_index(self.next_id), Arc::new(Process::open(pid)?));
+                let worker = Handle::spawn(&self.shared, &self.sender, id, &process, false);
+                let worker =
+                    worker.ok_or(Refusal::Other { pid, reason: "no thread could be started for it".into() })?;
+                self.targets.push(Target { id, process, worker, stand_in: None });
+                self.next_id += 1;
+                id
+            }
+        };
+        self.shared.book().set_process(id, info);
+        Ok(id)
+    }
+
+    /// Begins a sample of each process, unless its last one is still being taken.
+    pub fn tick(&mut self) {
+        self.supervise();
+        for target in &self.targets {
+            self.missed_ticks += u64::from(!target.active().tick());
+        }
+    }
+
+    pub fn miss_ticks(&mut self, count: u64) {
+        self.missed_ticks += count * self.targets.len() as u64;
+    }
+
+    pub fn missed_ticks(&self) -> u64 {
+        self.missed_ticks
+    }
+
+    /// Whether every sample that was begun has been sent.
+    pub fn is_idle(&self) -> bool {
+        self.targets.iter().all(|target| !target.active().is_busy())
+    }
+
+    pub fn has_live_process(&self) -> bool {
+        self.targets.iter().any(|target| !target.active().flags.ended.load(SeqCst))
+    }
+
+    /// Waits for events, until `deadline` at the latest. It may come back early with none.
+    pub fn events(&mut self, deadline: Instant) -> impl Iterator<Item = Event> + use<> {
+        let limit = if self.is_idle() { 4 * Pulse::PERIOD } else { Pulse::PERIOD };
+        let first = self.events.recv_deadline(deadline.min(Instant::now() + limit)).ok();
+        if self.last_supervised.elapsed() >= Pulse::PERIOD {
+            self.supervise();
+        }
+        first.into_iter().chain(self.events.try_iter()).collect::<Vec<_>>().into_iter().flatten()
+    }
+
+    fn supervise(&mut self) {
+        self.last_supervised = Instant::now();
+        self.targets.retain(|target| !target.active().flags.ended.load(SeqCst));
+        for target in &mut self.targets {
+            if !target.worker.is_busy() {
+                target.stand_in = None;
+            } else if target.stand_in.is_none() && target.worker.pulse.is_stuck() {
+                target.stand_in = Handle::spawn(&self.shared, &self.sender, target.id, &target.process, true);
+                target.active().tick();
+            }
+        }
+    }
+}
+
+impl Target {
+    fn active(&self) -> &Handle {
+        self.stand_in.as_ref().unwrap_or(&self.worker)
+    }
+}
+
+impl Handle {
+    fn spawn(
+        shared: &Arc<Shared>,
+        events: &Sender<Vec<Event>>,
+        id: ProcessId,
+        process: &Arc<Process>,
+        blind: bool,
+    ) -> Option<Self> {
+        let (ticks, inbox) = crossbeam_channel::bounded(1);
+        let flags = Arc::new(Flags::default());
+        let (shared, process, shift) =
+            (shared.clone(), process.clone(), Shift { flags: flags.clone(), events: events.clone() });
+        let pulse = Pulse::spawn("worker", move || {
+            let mut worker = Worker::new(shared, id, process, blind);
+            while inbox.recv().is_ok() && worker.sample() {
+                shift.rest();
+            }
+        })?;
+        Some(Self { ticks, flags, pulse })
+    }
+
+    fn is_busy(&self) -> bool {
+        self.flags.busy.load(SeqCst) && !self.flags.ended.load(SeqCst)
+    }
+
+    fn tick(&self) -> bool {
+        !self.flags.busy.swap(true, SeqCst) && self.ticks.send(()).is_ok()
+    }
+}
+
+/// A worker's side of its flags. Even a worker that panics is not waited for.
+struct Shift {
+    flags: Arc<Flags>,
+    events: Sender<Vec<Event>>,
+}
+
+impl Shift {
+    fn rest(&self) {
+        self.flags.busy.store(false, SeqCst);
+        // Wakes whoever waits for the sampler to be idle.
+        self.events.send(Vec::new()).ok();
+    }
+}
+
+impl Drop for Shift {
+    fn drop(&mut self) {
+        self.flags.ended.store(true, SeqCst);
+        self.rest();
+    }
+}

@@ -1,0 +1,261 @@
+//! Takes the samples of one process.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hangprobe_attach::{Change, Process, Roster, StopMode, Suspected, Thread, Vitals, identify};
+use hangprobe_model::{
+    Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo, ThreadSample,
+};
+use rustc_hash::FxHashMap;
+
+use crate::evidence::Witness;
+use crate::observer::{Observer, Sighting};
+use crate::sampler::Shared;
+
+/// The first sample may be the only one, so it waits longer for threads that are hard to catch.
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_PATIENCE: Duration = Duration::from_millis(250);
+const FREEZER_CHECK: Duration = Duration::from_millis(250);
+/// How many of the innermost frames may show that a wait is for a lock.
+const PROOF_DEPTH: usize = 8;
+
+pub(crate) struct Worker {
+    shared: Arc<Shared>,
+    id: ProcessId,
+    process: Arc<Process>,
+    blind: bool,
+    observer: Observer,
+    threads: Vec<Tracked>,
+    roster: Roster,
+    /// As of the last listing of the threads. `None` when they must be listed again.
+    listed: Option<Vitals>,
+    image: Option<(u64, u64)>,
+    frozen: Option<(bool, Instant)>,
+    is_first: bool,
+}
+
+struct Tracked {
+    thread: Thread,
+    change: Change,
+    last: Option<Last>,
+    witness: Witness,
+}
+
+/// The latest look at a thread, which holds until the thread runs.
+struct Last {
+    info: ThreadInfo,
+    sample: ThreadSample,
+    sighting: Sighting,
+}
+
+impl Worker {
+    /// A `blind` worker reads nothing but /proc.
+    pub fn new(shared: Arc<Shared>, id: ProcessId, process: Arc<Process>, blind: bool) -> Self {
+        Self {
+            observer: Observer::new(process.clone(), shared.modules.clone(), shared.stop, blind),
+            roster: Roster::new(process.clone(), []),
+            shared,
+            id,
+            process,
+            blind,
+            threads: Vec::new(),
+            listed: None,
+            image: None,
+            frozen: None,
+            is_first: true,
+        }
+    }
+
+    /// Returns whether the process is still there.
+    pub fn sample(&mut self) -> bool {
+        let time = self.shared.start.elapsed();
+        let is_alive = self.process.vitals().is_some_and(|vitals| {
+            self.follow(vitals);
+            self.look_at_threads(time);
+            // What was read of a process on its way out is not a sample of it.
+            self.listed.is_some() || self.process.vitals().is_some()
+        });
+        if is_alive {
+            self.publish(time);
+        } else {
+            self.shared.book().exit(self.id);
+        }
+        self.is_first = false;
+        is_alive
+    }
+
+    /// Keeps up with new threads, and with a new program.
+    fn follow(&mut self, vitals: Vitals) {
+        if vitals.image.is_some()
+            && std::mem::replace(&mut self.image, vitals.image).is_some_and(|old| Some(old) != vitals.image)
+        {
+            self.observer =
+                Observer::new(self.process.clone(), self.shared.modules.clone(), self.shared.stop, self.blind);
+            self.threads.clear();
+            if let Ok(info) = identify(self.process.pid()) {
+                let mut book = self.shared.book();
+                let rank = book.process_info(self.id).and_then(|info| info.rank.clone());
+                book.set_process(self.id, ProcessInfo { rank, ..info });
+            }
+        }
+        if self.listed.replace(vitals) == Some(vitals) {
+            return;
+        }
+        let mut known: FxHashMap<_, _> =
+            self.threads.drain(..).map(|tracked| (tracked.thread.tid(), tracked)).collect();
+        let new = |tid| Tracked {
+            thread: Thread::new(self.process.clone(), tid),
+            change: Change::Ran,
+            last: None,
+            witness: Witness::default(),
+        };
+        self.threads =
+            self.process.thread_ids().into_iter().map(|tid| known.remove(&tid).unwrap_or_else(|| new(tid))).collect();
+        // They are kept until they are seen to be gone, since a listing can skip a thread while others exit.
+        self.threads.extend(known.into_values());
+    }
+
+    fn look_at_threads(&mut self, time: Duration) {
+        for tracked in &mut self.threads {
+            tracked.change = tracked.thread.change();
+        }
+        if self.threads.iter().any(|tracked| tracked.change == Change::Ran) {
+            self.observer.prepare();
+            let sightings = self.observe();
+            self.take_in(sightings, time);
+        }
+        let mut is_roster_stale = false;
+        for gone in self.threads.extract_if(.., |tracked| tracked.change == Change::Gone) {
+            self.observer.forget(gone.thread.tid());
+            gone.thread.forget();
+            (self.listed, is_roster_stale) = (None, true);
+        }
+        if is_roster_stale || self.roster.thread_count() != self.threads.len() {
+            let ids = self.threads.iter().map(|tracked| (tracked.thread.inner_tid(), tracked.thread.tid()));
+            self.roster = Roster::new(self.process.clone(), ids);
+        }
+    }
+
+    /// One result for each thread that ran.
+    fn observe(&mut self) -> Vec<Option<Sighting>> {
+        let patience = if self.is_first { FIRST_PATIENCE } else { MAX_PATIENCE.min(self.shared.interval / 2) };
+        let mut tries_left = if self.shared.stop == StopMode::All { 2 } else { 0 };
+        loop {
+            let ran = self.threads.iter_mut().filter(|tracked| tracked.change == Change::Ran);
+            let sightings =
+                self.observer.observe(&mut ran.map(|tracked| &mut tracked.thread).collect::<Vec<_>>(), patience);
+            // A sleeper belongs to the instant at which the others were held only if it has slept through it.
+            let mut any_woke = false;
+            for tracked in self.threads.iter_mut().filter(|tracked| tries_left > 0 && tracked.change == Change::None) {
+                tracked.change = tracked.thread.change();
+                any_woke |= tracked.change == Change::Ran;
+            }
+            if !any_woke {
+                return sightings;
+            }
+            tries_left -= 1;
+        }
+    }
+
+    fn take_in(&mut self, sightings: Vec<Option<Sighting>>, time: Duration) {
+        let stacks = self.observer.name(&sightings, &mut self.shared.book());
+        let clock = self.is_first.then(Thread::scheduler_clock).flatten();
+        let now = self.shared.start.elapsed();
+        let ran = self.threads.iter_mut().filter(|tracked| tracked.change == Change::Ran);
+        for ((tracked, sighting), stack) in ran.zip(sightings).zip(stacks) {
+            let Some((sighting, stack)) = sighting.zip(stack) else {
+                tracked.change = Change::Gone;
+                continue;
+            };
+            let thread = &mut tracked.thread;
+            let is_asleep = sighting.scheduler != SchedulerState::Running;
+            let asleep_for = clock.filter(|_| is_asleep).and_then(|clock| clock.checked_sub(thread.last_ran()?));
+            let sample = ThreadSample {
+                scheduler: sighting.scheduler,
+                counters: Some(sighting.counters),
+                asleep_before: asleep_for.and_then(|asleep| asleep.checked_sub(now)),
+                call: sighting.sleeper.as_ref().map(|sleeper| sleeper.description.clone()),
+                ..ThreadSample::new(ThreadId(0), stack)
+            };
+            let info = ThreadInfo {
+                process: self.id,
+                tid: Some(thread.tid()),
+                is_main: thread.tid() == self.process.pid(),
+                name: Some(thread.name().into()),
+                python_name: None,
+            };
+            let last = tracked.last.insert(Last { info, sample, sighting });
+            if !self.blind {
+                tracked.witness.examine(
+                    thread,
+                    &last.sighting,
+                    &mut last.sample,
+                    time,
+                    &mut self.observer,
+                    &self.shared,
+                );
+            }
+        }
+    }
+
+    fn is_frozen(&mut self) -> bool {
+        let is_running = |tracked: &Tracked| {
+            tracked.last.as_ref().is_some_and(|last| last.sample.scheduler == SchedulerState::Running)
+        };
+        let any_ran = self.threads.iter().any(|tracked| tracked.change == Change::Ran);
+        if self.threads.iter().any(is_running) {
+            self.frozen = None;
+            return false;
+        }
+        self.frozen.take_if(|(_, time)| any_ran || time.elapsed() > FREEZER_CHECK);
+        self.frozen.get_or_insert_with(|| (self.process.is_frozen(), Instant::now())).0
+    }
+
+    fn publish(&mut self, time: Duration) {
+        let is_frozen = self.is_frozen();
+        let mut threads = Vec::with_capacity(self.threads.len());
+        let mut suspicions = Vec::new();
+        for (thread, last) in self.threads.iter().filter_map(|tracked| Some((&tracked.thread, tracked.last.as_ref()?)))
+        {
+            let (mut info, mut sample) = (last.info.clone(), last.sample.clone());
+            self.observer.python.annotate(thread, &last.sighting, &self.roster, &mut info, &mut sample);
+            if is_frozen {
+                sample = ThreadSample { scheduler: SchedulerState::Stopped, call: None, wait: None, ..sample };
+            } else if let Some(sleeper) = last.sighting.sleeper.as_ref().filter(|_| sample.wait.is_none()) {
+                suspicions
+                    .extend(self.observer.inspector.wait_of(sleeper, &self.roster).map(|wait| (threads.len(), wait)));
+            }
+            threads.push((info, sample));
+        }
+
+        let mut book = self.shared.book();
+        for (index, suspected) in suspicions {
+            let (_, sample) = &mut threads[index];
+            sample.wait = is_borne_out(&suspected, sample.stack, &book.catalog).then_some(suspected.wait);
+        }
+        if self.blind {
+            book.note(self.id, BLIND.to_owned());
+            for (info, sample) in &mut threads {
+                let earlier = book.last_sample(self.id, info.tid.unwrap_or_default());
+                let has_not_run = |earlier: &ThreadSample| {
+                    earlier.scheduler != SchedulerState::Running && earlier.counters == sample.counters
+                };
+                if let Some(earlier) = earlier.filter(|(_, earlier)| has_not_run(earlier)) {
+                    (*info, *sample) = earlier.clone();
+                }
+            }
+        }
+        self.observer.take_notes().for_each(|note| book.note(self.id, note));
+        book.publish(self.id, time, threads);
+    }
+}
+
+const BLIND: &str = "the process's memory did not answer, so stacks are missing: a thread holds its mmap lock, or a \
+                     page is on a file system or device that does not answer";
+
+fn is_borne_out(suspected: &Suspected, stack: StackId, catalog: &Catalog) -> bool {
+    let frames = catalog.frames_of(stack).filter(|frame| frame.kind != FrameKind::Kernel).take(PROOF_DEPTH);
+    let mut names = frames.filter_map(|frame| frame.function.as_deref());
+    suspected.proof.is_empty() || names.any(|name| suspected.proof.iter().any(|part| name.contains(part)))
+}
