@@ -54,7 +54,7 @@ fn a_wedged_thread_is_walked_and_let_go_when_all_are_to_be_stopped() {
 }
 
 #[test]
-#[ignore = "needs cuda13, nvcc, g++"]
+#[ignore = "needs cuda13, nvcc"]
 fn the_runtime_is_walked_as_a_library_and_linked_in() {
     for linking in ["shared", "static"] {
         let stuck = gpu::cudart_parked(linking);
@@ -68,7 +68,7 @@ fn the_runtime_is_walked_as_a_library_and_linked_in() {
 }
 
 #[test]
-#[ignore = "needs nvcc, g++"]
+#[ignore = "needs nvcc"]
 fn the_gpu_suites_program_compiles_and_says_when_it_has_no_gpu() {
     let mut program = Build::new(KERNELS).compiler(conda("nvcc").join("bin/nvcc")).flag("-O2").command();
     run(program.args(["healthy", "spin"]).env("CUDA_VISIBLE_DEVICES", "")).code(1).stderr_has(" failed: ");

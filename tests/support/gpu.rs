@@ -46,7 +46,7 @@ pub fn cuda_wedged(driver: &str) -> Stuck {
     stuck
 }
 
-/// Asleep in `cudaFree`, with a `static` or `shared` libcudart. Needs `nvcc`, `g++` and `cuda13`.
+/// Asleep in `cudaFree`, with a `static` or `shared` libcudart. Needs `nvcc` and `cuda13`.
 pub fn cudart_parked(linking: &str) -> Stuck {
     let program = Build::new(CUDA_RUNTIME).compiler(conda("nvcc").join("bin/nvcc")).flags(["-O2", "--cudart", linking]);
     let stuck = on_libcuda(&program, &[libcuda("cuda13"), conda("nvcc").join("lib/libcudart.so.13")], &[]);
