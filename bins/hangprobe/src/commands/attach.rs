@@ -1,8 +1,66 @@
-#[derive(clap::Args)]
-pub struct Attach {}
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use hangprobe_analyze::{analyze, needs_longer_look};
+use hangprobe_model::{Event, Note, Recording};
+
+use crate::output::OutputFlags;
+use crate::rules::RuleFiles;
+use crate::sampling::{Interrupt, Probing, Session, Timing, observe};
+use crate::save::SaveFlags;
+use crate::select::Selection;
+
+const EXAMPLES: &str = "\
+Examples:
+  hangprobe attach 24438                     Is this process hung, and where?
+  hangprobe attach --tree $(pgrep mpirun)    Which rank on this node holds up the others?
+  hangprobe attach 24438 --samples 1 --all   Every stack in full, now
+  hangprobe attach 24438 --interval 10ms --duration 30s -o flame.svg";
+
+/// Sample running processes, and say whether they are hung and where
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Attach {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    probing: Probing,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    save: SaveFlags,
+    #[command(flatten)]
+    rules: RuleFiles,
+}
 
 impl Attach {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self) -> Result<ExitCode> {
+        let output = self.output.open()?;
+        let rules = self.rules.load()?;
+        let mut saver = self.save.open(&output)?;
+        let interrupt = Interrupt::catch()?;
+
+        let mut session = Session::start(&self.probing, self.timing.interval(), |event| saver.write(event));
+        let found = self.selection.resolve()?.into_iter();
+        let refusals: Vec<_> = found.filter_map(|info| info.and_then(|info| session.add(info)).err()).collect();
+        if !session.has_live_process() {
+            bail!("{}", refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("\nhangprobe: "));
+        }
+        for refusal in refusals {
+            session.record(&Event::Note(Note { process: None, text: refusal.to_string() }));
+        }
+        let is_in_doubt = |recording: &Recording| needs_longer_look(&analyze(recording, &rules));
+        observe(&mut session, &self.timing, &interrupt, is_in_doubt);
+        let recording = session.finish();
+
+        let saved = saver.finish();
+        let is_sampled = recording.processes.iter().any(|process| process.samples > 0);
+        ensure!(is_sampled || interrupt.has_come(), "the process exited before it could be sampled");
+        ensure!(is_sampled, "interrupted before the first sample was complete");
+        let status = output.write(&recording, &analyze(&recording, &rules))?;
+        saved.map(|()| status)
     }
 }
