@@ -48,8 +48,9 @@ impl GilState {
     }
 
     /// Goes by the addresses that the thread works on, since `take_gil` has no name in a stripped interpreter.
-    pub fn role(&self, tid: u32, asleep: bool, registers: &[Registers]) -> Option<GilRole> {
-        let futex = registers.first().and_then(|innermost| innermost.get(SYSTEM_CALL_ARGUMENTS[0]));
+    pub fn role<'a>(&self, tid: u32, asleep: bool, registers: impl Iterator<Item = &'a Registers>) -> Option<GilRole> {
+        let mut registers = registers.peekable();
+        let futex = registers.peek().and_then(|innermost| innermost.get(SYSTEM_CALL_ARGUMENTS[0]));
         let on_futex = futex.is_some_and(|futex| (self.condition.start..=self.condition.end).contains(&futex));
         if asleep && on_futex {
             // The holder passes through the mutex as it takes or drops the GIL.
@@ -60,8 +61,7 @@ impl GilState {
             return Some(GilRole::Holds);
         }
         // A waiter wakes every few milliseconds to ask again.
-        let saved =
-            registers.iter().take(WAIT_DEPTH).flat_map(|frame| CALLEE_SAVED.iter().filter_map(|&it| frame.get(it)));
+        let saved = registers.take(WAIT_DEPTH).flat_map(|frame| CALLEE_SAVED.iter().filter_map(|&it| frame.get(it)));
         let between_sleeps = !asleep && saved.chain(futex).any(|value| self.condition.contains(&value));
         (self.locked && between_sleeps).then_some(GilRole::Waits(self.holder))
     }

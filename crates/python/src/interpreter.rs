@@ -1,5 +1,7 @@
+use std::sync::Arc;
+
 use hangprobe_model::{Memory, Registers};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code::CodeCache;
 use crate::excerpt::{Excerpt, Plan, Torn};
@@ -9,6 +11,9 @@ use crate::layout::Layout;
 use crate::objects::Heap;
 use crate::threads::{Runtime, ThreadState};
 use crate::{Unsupported, Version, names};
+
+/// Plans are also kept for threads that Python does not know, and may outlive them.
+const MAX_SPARE_PLANS: usize = 1 << 14;
 
 /// The CPython of one process. Thread ids are those of the process's own namespace.
 pub struct Interpreter {
@@ -20,6 +25,7 @@ pub struct Interpreter {
     thread_plans: FxHashMap<u32, Plan>,
     /// `threading._active` of each interpreter that has one.
     registries: FxHashMap<u64, u64>,
+    names: FxHashMap<u32, Arc<str>>,
     names_plan: Plan,
 }
 
@@ -58,6 +64,7 @@ impl Interpreter {
             codes: CodeCache::default(),
             thread_plans: FxHashMap::default(),
             registries: FxHashMap::default(),
+            names: FxHashMap::default(),
             names_plan: Plan::default(),
         })
     }
@@ -66,19 +73,24 @@ impl Interpreter {
         self.version
     }
 
-    /// Lists the threads again. Call it before each round of [`read_thread`](Self::read_thread).
-    pub fn refresh(&mut self, memory: &dyn Memory) -> Result<(), Torn> {
-        self.states.list(self.runtime, &self.layout, memory)?;
-        if self.thread_plans.len() > 2 * self.states.all.len() + 1024 {
-            self.thread_plans.clear();
+    /// Lists the threads again. Call it ahead of each round of [`read_thread`](Self::read_thread).
+    pub fn refresh(&mut self, memory: &dyn Memory) {
+        // If it fails here, `read_thread` tries again.
+        self.states.list(self.runtime, &self.layout, memory).ok();
+        let tids: FxHashSet<_> = self.states.all.iter().filter_map(|state| state.tid).collect();
+        self.names.retain(|tid, _| tids.contains(tid));
+        if self.thread_plans.len() > tids.len() + MAX_SPARE_PLANS {
+            self.thread_plans.retain(|tid, _| tids.contains(tid));
         }
-        Ok(())
+        // A rehearsal finds out what to fetch, so that even a thread's first stop is short.
+        for tid in tids {
+            if !self.thread_plans.contains_key(&tid) {
+                self.read_thread(tid, memory).ok();
+            }
+        }
     }
 
     /// Reads a thread, which must be still. Gives `None` for one that Python does not know.
-    ///
-    /// What the last read of this thread touched is fetched in one call, so a read whose result is thrown away makes
-    /// the next one short.
     pub fn read_thread(&mut self, tid: u32, memory: &dyn Memory) -> Result<Option<ThreadStack>, Torn> {
         let Self { layout, runtime, states, codes, thread_plans, .. } = self;
         let plan = thread_plans.entry(tid).or_default();
@@ -96,12 +108,17 @@ impl Interpreter {
         stack
     }
 
-    /// The names of the threads that have one. No thread need be still: only what two reads agree on is given.
-    pub fn thread_names(&mut self, memory: &dyn Memory) -> FxHashMap<u32, String> {
-        let first = self.names_by_pthread(memory);
-        let mut second = self.names_by_pthread(memory);
-        second.retain(|pthread, name| first.get(pthread) == Some(name));
-        self.states.all.iter().filter_map(|state| Some((state.tid?, second.remove(&state.pthread)?))).collect()
+    /// As of the last [`read_names`](Self::read_names).
+    pub fn thread_name(&self, tid: u32) -> Option<&Arc<str>> {
+        self.names.get(&tid)
+    }
+
+    /// No thread need be still: only what two reads agree on is taken.
+    pub fn read_names(&mut self, memory: &dyn Memory) {
+        let (first, second) = (self.names_by_pthread(memory), self.names_by_pthread(memory));
+        let agreed = |pthread| first.get(pthread).filter(|&name| second.get(pthread) == Some(name));
+        let named = self.states.all.iter().filter_map(|state| Some((state.tid?, agreed(&state.pthread)?)));
+        self.names.extend(named.map(|(tid, name)| (tid, name.as_str().into())));
     }
 
     fn names_by_pthread(&mut self, memory: &dyn Memory) -> FxHashMap<u64, String> {
@@ -163,9 +180,13 @@ impl ThreadStack {
         (!self.frames.frames.is_empty()).then_some(self.fingerprint)
     }
 
-    /// `registers` are those of the thread's innermost native frames, from the same instant.
-    pub fn gil_role(&self, asleep: bool, registers: &[Registers]) -> Option<GilRole> {
-        let roles = self.gils.iter().filter_map(|gil| gil.role(self.tid, asleep, registers));
+    /// `registers` are those of the thread's native frames, innermost first, from the same instant.
+    pub fn gil_role<'a>(
+        &self,
+        asleep: bool,
+        registers: impl Iterator<Item = &'a Registers> + Clone,
+    ) -> Option<GilRole> {
+        let roles = self.gils.iter().filter_map(|gil| gil.role(self.tid, asleep, registers.clone()));
         roles.max_by_key(|role| matches!(role, GilRole::Waits(_)))
     }
 }

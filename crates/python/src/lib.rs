@@ -27,5 +27,6 @@ pub use frames::Fingerprint;
 pub use gil::GilRole;
 pub use interpreter::{Interpreter, ThreadStack};
 pub use placement::{EVAL_FUNCTION, NativeFrame};
+pub use plumbing::is_interpreter_file;
 pub use version::{Unsupported, Version};
 pub use weave::Weaver;

@@ -22,6 +22,13 @@ impl NativeFrame<'_> {
         self.frames.last().map(|&id| &catalog[id])
     }
 
+    /// The name may go on, as in `.cold`.
+    pub fn is_eval(&self, catalog: &Catalog) -> bool {
+        self.function(catalog)
+            .and_then(|frame| frame.function.as_deref())
+            .is_some_and(|it| it.starts_with(EVAL_FUNCTION))
+    }
+
     fn size(&self) -> Option<u64> {
         self.extent.as_ref().map(|extent| extent.end.wrapping_sub(extent.start))
     }
@@ -50,7 +57,7 @@ fn by_address(anchors: impl Iterator<Item = u64>, native: &[NativeFrame]) -> Vec
 fn by_count(count: usize, native: &[NativeFrame], catalog: &Catalog) -> Option<Vec<usize>> {
     let function = |index: usize| native[index].function(catalog);
     let name = |index: usize| function(index).and_then(|frame| frame.function.as_deref());
-    let is_eval = |index: &usize| name(*index).is_some_and(|name| name.starts_with(EVAL_FUNCTION));
+    let is_eval = |index: &usize| native[*index].is_eval(catalog);
     let named: Vec<_> = (0..native.len()).filter(is_eval).collect();
 
     // The compiler moves the function's rarely used code far away, where a stripped build has no name for it.

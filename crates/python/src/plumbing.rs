@@ -36,7 +36,7 @@ pub enum Position {
 }
 
 /// Whether a module holds nothing but the interpreter. A program that embeds it has frames of its own there.
-pub fn is_only_python(file_name: &str) -> bool {
+pub fn is_interpreter_file(file_name: &str) -> bool {
     file_name.strip_prefix("lib").unwrap_or(file_name).starts_with("python")
 }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::frames::PythonFrame;
 use crate::placement::place;
-use crate::plumbing::{Position, is_only_python, is_plumbing};
+use crate::plumbing::{Position, is_interpreter_file, is_plumbing};
 use crate::{NativeFrame, ThreadStack};
 
 /// Use one for each [`Interpreter`](crate::Interpreter), always with the same catalog.
@@ -30,7 +30,7 @@ impl Weaver {
         let places = place(python, native, end == StackEnd::Complete, catalog);
         let innermost = places.first().copied();
         let module = innermost.and_then(|index| native[index].function(catalog)?.module);
-        let only_python = module.is_some_and(|module| is_only_python(catalog[module].file_name()));
+        let only_python = module.is_some_and(|module| is_interpreter_file(catalog[module].file_name()));
 
         let mut stack = Stack::new(Vec::new(), if cut { StackEnd::DepthLimit } else { end });
         let mut placed = 0;

@@ -2,28 +2,54 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hangprobe_attach::{Process, Roster, Thread};
-use hangprobe_model::{Catalog, FrameId, Stack, ThreadInfo, ThreadSample};
-use hangprobe_python::{Interpreter, NativeFrame, ThreadStack, Torn, Weaver};
+use hangprobe_model::{
+    Catalog, FrameId, Gil, Mapping, Maps, ProcessFiles, SchedulerState, Stack, ThreadInfo, ThreadSample, Wait, WaitKind,
+};
+use hangprobe_python::{
+    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, ThreadStack, Torn, Unsupported, Weaver, is_interpreter_file,
+};
 use hangprobe_symbols::AddressSpace;
+use rustc_hash::FxHashMap;
 
 use crate::observer::Sighting;
 
+const NAME_LIFETIME: Duration = Duration::from_millis(250);
+/// A running thread can be caught in mid-change, but not this often in a row.
+const TORN_READS_THAT_MEAN_CORRUPTION: u32 = 16;
+
 pub(crate) struct Python {
     process: Arc<Process>,
-    interpreter: Option<RefCell<Interpreter>>,
-    weaver: Weaver,
+    found: Option<Found>,
+    /// The map that was last searched for an interpreter.
+    searched: Arc<Maps>,
+    /// The code of an eval function that was on a stack while no interpreter was known.
+    lead: Option<Mapping>,
+    followed: Option<Mapping>,
     notes: Vec<String>,
+}
+
+struct Found {
+    code: Mapping,
+    interpreter: RefCell<Interpreter>,
+    weaver: Weaver,
+    /// How many reads in a row have failed, by inner thread id.
+    failures: RefCell<FxHashMap<u32, u32>>,
+    samples: u64,
+    names_due: Instant,
+    /// No thread has run since the names were read.
+    names_hold: bool,
 }
 
 impl Python {
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, interpreter: None, weaver: Weaver::default(), notes: Vec::new() }
+        Self { process, found: None, searched: Arc::default(), lead: None, followed: None, notes: Vec::new() }
     }
 
     pub fn is_present(&self) -> bool {
-        self.interpreter.is_some()
+        self.found.is_some()
     }
 
     pub fn take_notes(&mut self) -> Vec<String> {
@@ -31,32 +57,128 @@ impl Python {
     }
 
     /// Called ahead of each sample in which a thread has run.
-    pub fn prepare(&mut self, _space: &mut AddressSpace) {}
+    pub fn prepare(&mut self, space: &mut AddressSpace) {
+        let maps = self.process.memory.maps();
+        if !Arc::ptr_eq(&maps, &self.searched) {
+            self.found.take_if(|found| maps.find(found.code.start).is_none_or(|now| now.file != found.code.file));
+            for code in maps.all().iter().filter(|mapping| mapping.executable && has_pythons_name(mapping)) {
+                if self.found.is_none() && space.symbol_address(code, EVAL_FUNCTION).is_some() {
+                    // It may be half loaded. If it is ever seen to run, `follow_lead` gives the reason.
+                    self.open(code, space).ok();
+                }
+            }
+            self.searched = maps;
+        }
+        if let Some(found) = &mut self.found {
+            found.interpreter.get_mut().refresh(&*self.process.memory);
+            found.samples += 1;
+            found.names_hold = false;
+        }
+    }
+
+    /// Opens an interpreter that only a stack has revealed, as when it is linked into another program. Returns
+    /// whether there is one, in which case every thread must be read again.
+    pub fn follow_lead(&mut self, space: &mut AddressSpace) -> bool {
+        let Some(code) = self.lead.take().filter(|code| self.followed.as_ref() != Some(code)) else { return false };
+        if let Err(reason) = self.open(&code, space) {
+            self.notes.push(format!("Python frames are missing: {reason}"));
+            self.followed = Some(code);
+        }
+        self.is_present()
+    }
+
+    fn open(&mut self, code: &Mapping, space: &mut AddressSpace) -> Result<(), Unsupported> {
+        let Process { memory, files, .. } = &*self.process;
+        let interpreter = Interpreter::open(|name| space.symbol_address(code, name), files.inner_pid(), &**memory)?;
+        self.found = Some(Found {
+            code: code.clone(),
+            interpreter: RefCell::new(interpreter),
+            weaver: Weaver::default(),
+            failures: RefCell::default(),
+            samples: 0,
+            names_due: Instant::now(),
+            names_hold: false,
+        });
+        Ok(())
+    }
 
     /// Called while the thread is still.
     pub fn read(&self, thread: &Thread) -> Result<Option<ThreadStack>, Torn> {
-        let Some(interpreter) = &self.interpreter else { return Ok(None) };
-        interpreter.borrow_mut().read_thread(thread.inner_tid(), &*self.process.memory)
+        let Some(found) = &self.found else { return Ok(None) };
+        let (tid, mut failures) = (thread.inner_tid(), found.failures.borrow_mut());
+        let stack = found.interpreter.borrow_mut().read_thread(tid, &*self.process.memory);
+        match stack {
+            Ok(_) => drop(failures.remove(&tid)),
+            Err(Torn) => *failures.entry(tid).or_default() += 1,
+        }
+        stack
     }
 
     /// `named` has the frames of each frame of the sighting's walk.
     pub fn weave(&mut self, sighting: &Sighting, named: &[Vec<FrameId>], catalog: &mut Catalog) -> Stack {
-        let Some(python) = &sighting.python else { return Stack::new(named.concat(), sighting.walk.end) };
-        let native = sighting.walk.frames.iter().zip(named).map(|(frame, frames)| NativeFrame {
+        let walk = &sighting.walk;
+        let native = walk.frames.iter().zip(named).map(|(frame, frames)| NativeFrame {
             frames,
             extent: frame.registers.sp().zip(frame.cfa).map(|(sp, cfa)| sp..cfa),
         });
-        self.weaver.weave(&native.collect::<Vec<_>>(), sighting.walk.end, python, catalog)
+        match (&mut self.found, &sighting.python) {
+            (Some(found), Some(python)) => {
+                return found.weaver.weave(&native.collect::<Vec<_>>(), walk.end, python, catalog);
+            }
+            (Some(_), None) => {}
+            (None, _) => {
+                if let Some((_, frame)) = native.zip(&walk.frames).find(|(frame, _)| frame.is_eval(catalog)) {
+                    self.lead = self.process.memory.maps().find(frame.address.lookup()).cloned();
+                }
+            }
+        }
+        Stack::new(named.concat(), walk.end)
     }
 
     /// Called for each thread in each sample, with its latest sighting.
     pub fn annotate(
         &mut self,
-        _thread: &Thread,
-        _sighting: &Sighting,
-        _roster: &Roster,
-        _info: &mut ThreadInfo,
-        _sample: &mut ThreadSample,
+        thread: &Thread,
+        sighting: &Sighting,
+        roster: &Roster,
+        info: &mut ThreadInfo,
+        sample: &mut ThreadSample,
     ) {
+        let Some(found) = &mut self.found else { return };
+        let (tid, asleep) = (thread.inner_tid(), sighting.scheduler != SchedulerState::Running);
+        info.python_name = found.name(tid, &self.process);
+
+        let Some(python) = &sighting.python else {
+            let is_lasting = |&count: &u32| asleep || found.samples == 1 || count >= TORN_READS_THAT_MEAN_CORRUPTION;
+            if found.failures.get_mut().get(&tid).is_some_and(is_lasting) {
+                let version = found.interpreter.get_mut().version();
+                self.notes.push(format!("some Python frames are missing: {version}'s records of them look corrupt"));
+            }
+            return;
+        };
+        match python.gil_role(asleep, sighting.walk.frames.iter().map(|frame| &frame.registers)) {
+            Some(GilRole::Holds) => sample.gil = Some(Gil::Holds),
+            Some(GilRole::Waits(holder)) => {
+                let owners = holder.map(|holder| roster.owner(holder)).into_iter().collect();
+                sample.gil = Some(Gil::Waits);
+                sample.wait = Some(Arc::new(Wait { kind: WaitKind::Gil, object: None, owners }));
+            }
+            None => {}
+        }
     }
+}
+
+impl Found {
+    fn name(&mut self, tid: u32, process: &Process) -> Option<Arc<str>> {
+        let interpreter = self.interpreter.get_mut();
+        if !self.names_hold && Instant::now() >= self.names_due {
+            interpreter.read_names(&*process.memory);
+            (self.names_hold, self.names_due) = (true, Instant::now() + NAME_LIFETIME);
+        }
+        interpreter.thread_name(tid).cloned()
+    }
+}
+
+fn has_pythons_name(mapping: &Mapping) -> bool {
+    mapping.name.as_deref().and_then(|path| path.file_name()?.to_str()).is_some_and(is_interpreter_file)
 }

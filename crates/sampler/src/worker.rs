@@ -121,9 +121,8 @@ impl Worker {
             tracked.change = tracked.thread.change();
         }
         if self.threads.iter().any(|tracked| tracked.change == Change::Ran) {
-            self.observer.prepare();
-            let sightings = self.observe();
-            self.take_in(sightings, time);
+            let (sightings, stacks) = self.observe_and_name();
+            self.take_in(sightings, stacks, time);
         }
         let mut is_roster_stale = false;
         for gone in self.threads.extract_if(.., |tracked| tracked.change == Change::Gone) {
@@ -134,6 +133,20 @@ impl Worker {
         if is_roster_stale || self.roster.thread_count() != self.threads.len() {
             let ids = self.threads.iter().map(|tracked| (tracked.thread.inner_tid(), tracked.thread.tid()));
             self.roster = Roster::new(self.process.clone(), ids);
+        }
+    }
+
+    fn observe_and_name(&mut self) -> (Vec<Option<Sighting>>, Vec<Option<StackId>>) {
+        loop {
+            self.observer.prepare();
+            let sightings = self.observe();
+            let stacks = self.observer.name(&sightings, &mut self.shared.book());
+            if !self.observer.python.follow_lead(&mut self.observer.space) {
+                return (sightings, stacks);
+            }
+            for tracked in self.threads.iter_mut().filter(|tracked| tracked.change == Change::None) {
+                tracked.change = Change::Ran;
+            }
         }
     }
 
@@ -158,8 +171,7 @@ impl Worker {
         }
     }
 
-    fn take_in(&mut self, sightings: Vec<Option<Sighting>>, time: Duration) {
-        let stacks = self.observer.name(&sightings, &mut self.shared.book());
+    fn take_in(&mut self, sightings: Vec<Option<Sighting>>, stacks: Vec<Option<StackId>>, time: Duration) {
         let clock = self.is_first.then(Thread::scheduler_clock).flatten();
         let now = self.shared.start.elapsed();
         let ran = self.threads.iter_mut().filter(|tracked| tracked.change == Change::Ran);
