@@ -90,7 +90,7 @@ impl<'a> Case<'a> {
         Some(own(thread)?.min(own(root).unwrap_or(Duration::MAX)))
     }
 
-    fn last_work(&self, threads: impl Iterator<Item = ThreadId>) -> Option<Duration> {
+    pub fn last_work(&self, threads: impl Iterator<Item = ThreadId>) -> Option<Duration> {
         threads
             .filter_map(|thread| self.steps[thread.index()].iter().rfind(|step| step.pace == Pace::Works))
             .map(|step| step.until)

@@ -13,6 +13,7 @@ mod grounds;
 mod groups;
 mod judge;
 mod pace;
+mod ranks;
 pub mod rules;
 mod words;
 
@@ -29,12 +30,6 @@ pub use words::duration;
 
 /// How long nothing must progress before `hung` is more than a long GPU kernel or a slow rank.
 pub const PATIENCE: Duration = Duration::from_secs(10);
-
-/// What analysis holds of each thread and process, in the recording's order.
-pub struct Assessment {
-    pub threads: Vec<ThreadAssessment>,
-    pub processes: Vec<ProcessAssessment>,
-}
 
 pub struct ThreadAssessment {
     pub state: ThreadState,
@@ -86,7 +81,7 @@ fn report(case: &Case) -> Report {
         let cycle = case.graph.cycles.get(&thread).into_iter().flatten();
         cycle.chain([&thread]).for_each(|thread| is_cause[thread.index()] = true);
     }
-    let report = Report {
+    let mut report = Report {
         verdict,
         headline: headline(case, verdict, stuck_for),
         observed: recording.observed(),
@@ -100,6 +95,7 @@ fn report(case: &Case) -> Report {
         waits: findings::wait_edges(case),
         rank_tree: Vec::new(),
     };
+    ranks::compare(case, &threads, &mut report);
     report
 }
 

@@ -1,0 +1,159 @@
+//! Places in the program, which are equal across ranks whatever the addresses and whatever runs beneath a call.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use hangprobe_model::{Catalog, FoundBy, Frame, FrameId, FrameKind, StackEnd, StackId};
+use rustc_hash::FxHashMap;
+
+/// Ranks that differ only further out than this are taken for alike.
+const MAX_CALLERS: usize = 64;
+
+/// How every thread begins.
+const START_UP: [&str; 9] = [
+    "_start",
+    "__libc_start_main",
+    "__libc_start_main_impl",
+    "__libc_start_call_main",
+    "start_thread",
+    "clone",
+    "clone3",
+    "__clone",
+    "__clone3",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteId(usize);
+
+/// Stands for all frames at the same line of the same function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Step(usize);
+
+pub struct Site {
+    /// The name of the wait that is called here, if any.
+    pub call: Option<Arc<str>>,
+    /// Innermost first: the call's own frame if there is a call, and then the program's.
+    pub steps: Vec<(Step, FrameId)>,
+    /// The stack ends too early, so the place may be any that begins like this.
+    pub is_cut: bool,
+    /// Where the user's code is, such as `at solver.f90:412`.
+    pub place: Option<String>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum StepKey<'a> {
+    Call(Arc<str>),
+    Code { function: Option<&'a str>, file: Option<&'a str>, position: Option<u64> },
+}
+
+/// A thread's stack, with the frame at which it enters a known wait and the frame of the user's code.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Spot {
+    pub stack: StackId,
+    pub call: Option<(Arc<str>, usize)>,
+    pub focus: Option<usize>,
+}
+
+pub struct Sites<'a> {
+    catalog: &'a Catalog,
+    sites: Vec<Site>,
+    by_spot: FxHashMap<Spot, SiteId>,
+    by_steps: FxHashMap<Vec<Step>, SiteId>,
+    steps: FxHashMap<StepKey<'a>, Step>,
+}
+
+impl<'a> Sites<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        let (sites, by_spot, by_steps, steps) = Default::default();
+        Self { catalog, sites, by_spot, by_steps, steps }
+    }
+
+    pub fn find(&mut self, spot: Spot) -> SiteId {
+        if let Some(&known) = self.by_spot.get(&spot) {
+            return known;
+        }
+        let site = self.site(&spot);
+        let id = *self.by_steps.entry(site.steps.iter().map(|&(step, _)| step).collect()).or_insert_with(|| {
+            self.sites.push(site);
+            SiteId(self.sites.len() - 1)
+        });
+        self.by_spot.insert(spot, id);
+        id
+    }
+
+    fn site(&mut self, Spot { stack: id, call, focus }: &Spot) -> Site {
+        let (catalog, stack) = (self.catalog, &self.catalog[*id]);
+        let first_caller = call.as_ref().map(|(_, frame)| frame + 1).or(*focus).unwrap_or(0);
+        let mut callers: Vec<_> =
+            stack.frames.iter().chain(&stack.unplaced_python).skip(first_caller).copied().collect();
+        // The interpreter reaches one Python line through different native frames as it warms up.
+        let is_python = |id: &FrameId| catalog[*id].kind == FrameKind::Python;
+        if let Some(innermost) = callers.iter().position(is_python) {
+            let outer = callers.split_off(innermost);
+            callers.extend(outer.into_iter().filter(is_python));
+        }
+        callers.retain(|&id| !catalog[id].plumbing && catalog[id].kind != FrameKind::Kernel);
+        let is_start_up = |frame: &Frame| match frame.function.as_deref() {
+            Some(function) => START_UP.contains(&function),
+            None => catalog.module_of(frame).is_some_and(|module| module.file_name().starts_with("libc.")),
+        };
+        while callers.pop_if(|id| is_start_up(&catalog[*id])).is_some() {}
+        callers.truncate(MAX_CALLERS);
+
+        let user = focus.and_then(|focus| stack.frames.get(focus)).or(callers.first());
+        let entry = call.iter().filter_map(|(name, at)| Some((StepKey::Call(name.clone()), *stack.frames.get(*at)?)));
+        let keys: Vec<_> = entry.chain(callers.iter().map(|&id| (step_key(catalog, &catalog[id]), id))).collect();
+        let steps = keys.into_iter().map(|(key, frame)| {
+            let next = Step(self.steps.len());
+            (*self.steps.entry(key).or_insert(next), frame)
+        });
+        Site {
+            call: call.as_ref().map(|(name, _)| name.clone()),
+            steps: steps.collect(),
+            is_cut: stack.end != StackEnd::Complete,
+            place: user.and_then(|&id| place(catalog, &catalog[id])),
+        }
+    }
+}
+
+impl Index<SiteId> for Sites<'_> {
+    type Output = Site;
+
+    fn index(&self, id: SiteId) -> &Site {
+        &self.sites[id.0]
+    }
+}
+
+impl Site {
+    /// Whether this could be `whole`, seen through a stack that ends early.
+    pub fn may_be(&self, whole: &Site) -> bool {
+        let agree = self.steps.iter().zip(&whole.steps).all(|(ours, theirs)| ours.0 == theirs.0);
+        self.is_cut && (agree || self.steps.len() <= 1) || whole.is_cut && agree
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn step_key<'a>(catalog: &'a Catalog, frame: &'a Frame) -> StepKey<'a> {
+    let function = frame.function.as_deref();
+    if let Some((file, line)) = frame.file.as_deref().zip(frame.line) {
+        return StepKey::Code { function, file: Some(file_name(file)), position: Some(line.into()) };
+    }
+    // A dump's addresses, and those of generated code, differ from process to process.
+    let module = catalog.module_of(frame);
+    let position = frame.offset.filter(|_| module.is_some() && frame.found_by != FoundBy::Dump);
+    StepKey::Code { function, file: module.map(|module| module.file_name()), position }
+}
+
+fn place(catalog: &Catalog, frame: &Frame) -> Option<String> {
+    if let Some((file, line)) = frame.file.as_deref().zip(frame.line) {
+        return Some(format!("at {}:{line}", file_name(file)));
+    }
+    match (frame.function.as_deref(), catalog.module_of(frame).zip(frame.offset)) {
+        (Some(function), _) => Some(format!("under {}", function.split('(').next().filter(|name| !name.is_empty())?)),
+        (None, Some((module, offset))) => Some(format!("at {}+{offset:#x}", module.file_name())),
+        (None, None) => None,
+    }
+}
