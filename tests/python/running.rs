@@ -5,15 +5,22 @@ use std::fs;
 use std::path::Path;
 
 use super::{bridges, on_every_python, program, python_frames, python_functions, script};
-use crate::support::{Frame, Report, Stack, Target, attach, is_long, wait_running};
+use crate::support::{Frame, Report, Stack, Target, attach, is_long, wait_for, wait_running};
 
 on_every_python!(every_sample_is_of_one_instant);
 on_every_python!(reused_addresses_give_no_stale_names);
+on_every_python!(a_thread_that_is_never_stopped_keeps_its_frames_true:
+    v3_9 "python3.9" #[ignore = "needs root, python3.9"]
+    v3_12 "python3.12" #[ignore = "needs root, python3.12"]
+    v3_14 "python3.14" #[ignore = "needs root, python3.14"]
+);
 
-fn profile(target: &Target, samples: u32) -> Report {
+const SPINS: &str = "tests/python/programs/spins.py";
+
+fn profile(target: &Target, samples: u32, stop: &str) -> Report {
     wait_running(target.pid());
     let samples = if is_long() { samples * 100 } else { samples };
-    attach(target.pid(), &["--interval", "1ms", "--samples", &samples.to_string()])
+    attach(target.pid(), &["--interval", "1ms", "--samples", &samples.to_string(), "--stop", stop])
 }
 
 /// The main thread's stacks, of which nearly all must have their Python frames.
@@ -29,7 +36,7 @@ fn python_stacks(report: &Report, pid: u32) -> Vec<&Stack> {
 
 fn every_sample_is_of_one_instant(python: &Path) {
     let target = Target::start(script(python, "busy.py").arg(bridges()));
-    let report = profile(&target, 200);
+    let report = profile(&target, 200, "running");
     let source = fs::read_to_string(program("busy.py")).unwrap();
     let lines: Vec<_> = source.lines().collect();
     let name = |frame: &Frame| frame.function.as_deref().unwrap().trim_matches(['<', '>']).to_owned();
@@ -54,7 +61,7 @@ fn every_sample_is_of_one_instant(python: &Path) {
 
 fn reused_addresses_give_no_stale_names(python: &Path) {
     let target = Target::start(&mut script(python, "recompile.py"));
-    let report = profile(&target, 80);
+    let report = profile(&target, 80, "running");
     let mut seen = BTreeSet::new();
     for stack in python_stacks(&report, target.pid()) {
         let [function, caller, ..] = python_functions(stack)[..] else { continue };
@@ -66,4 +73,23 @@ fn reused_addresses_give_no_stale_names(python: &Path) {
         seen.insert(letter);
     }
     assert_eq!(seen.len(), 3);
+}
+
+/// Perf samples a thread without holding it, so its Python frames are read a moment later.
+fn a_thread_that_is_never_stopped_keeps_its_frames_true(python: &Path) {
+    let spinner = |rounds: &str| Target::start(script(python, "spins.py").arg(bridges()).arg(rounds));
+    let target = spinner("-1");
+    let has_stack = |report: &Report| report.stack(target.pid()).has("spin_one");
+    let report = wait_for("perf to catch the thread", || Some(profile(&target, 1, "none")).filter(has_stack));
+    report.stack(target.pid()).assert_order(&["spin_one", "alternate"]).assert_at("alternate", SPINS, "first");
+    drop(target);
+
+    let target = spinner("3000000");
+    for stack in profile(&target, 40, "none").stacks.iter().filter(|stack| stack.has("alternate")) {
+        for (spin, marker) in [("spin_one", "first"), ("spin_two", "second")] {
+            if stack.has(spin) {
+                stack.assert_at("alternate", SPINS, marker);
+            }
+        }
+    }
 }

@@ -124,6 +124,17 @@ impl<'a> Excerpt<'a> {
 
     /// The nodes of a linked list, up to `limit` of them.
     pub fn list(&mut self, first: u64, link: u64, limit: usize) -> Result<Vec<u64>, Torn> {
+        self.list_until(first, link, limit, |_| false)
+    }
+
+    /// Also ends with the first node that `is_last`.
+    pub fn list_until(
+        &mut self,
+        first: u64,
+        link: u64,
+        limit: usize,
+        is_last: impl Fn(u64) -> bool,
+    ) -> Result<Vec<u64>, Torn> {
         let (mut nodes, mut node) = (Vec::new(), first);
         while node != 0 && nodes.len() < limit {
             // In a cycle, a node comes to equal the one halfway back.
@@ -131,7 +142,7 @@ impl<'a> Excerpt<'a> {
                 return Err(Torn);
             }
             nodes.push(node);
-            node = self.word(node + link)?;
+            node = if is_last(node) { 0 } else { self.word(node + link)? };
         }
         Ok(nodes)
     }

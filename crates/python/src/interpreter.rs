@@ -167,7 +167,7 @@ impl ThreadStack {
             parts.push(Frames::read(heap, codes, state.address)?);
             gils.extend(GilState::read(heap, runtime, state));
         }
-        parts.sort_by_key(|part| part.frames.first().and_then(|frame| frame.anchor));
+        parts.sort_by_key(Frames::innermost_anchor);
         let joined = parts.into_iter().reduce(|mut inner, outer| {
             inner.frames.extend(outer.frames);
             Frames { cut: inner.cut || outer.cut, ..inner }
@@ -178,6 +178,16 @@ impl ThreadStack {
     /// `None` for a thread that runs no Python code at present.
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         (!self.frames.frames.is_empty()).then_some(self.fingerprint)
+    }
+
+    /// From 3.10, an address in the native frame that runs the innermost Python frame.
+    pub fn innermost_anchor(&self) -> Option<u64> {
+        self.frames.innermost_anchor()
+    }
+
+    /// Whether both have the same frames, at the same instructions and with the same variables.
+    pub fn has_frames_of(&self, other: &Self) -> bool {
+        Fingerprint { globals: 0, ..self.fingerprint } == Fingerprint { globals: 0, ..other.fingerprint }
     }
 
     /// `registers` are those of the thread's native frames, innermost first, from the same instant.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use hangprobe_model::{Catalog, Frame, FrameId};
 
+use crate::chain::{Link, call_numbers};
 use crate::frames::PythonFrame;
 
 /// The function that runs Python code. Every build exports it.
@@ -36,9 +37,10 @@ impl NativeFrame<'_> {
 
 /// The index in `native` for each of the innermost Python frames, as far out as that is certain.
 pub fn place(python: &[PythonFrame], native: &[NativeFrame], complete: bool, catalog: &Catalog) -> Vec<usize> {
-    match python.first().map(|frame| frame.anchor) {
-        Some(Some(_)) => by_address(python.iter().map_while(|frame| frame.anchor), native),
-        Some(None) if complete => by_count(python.len(), native, catalog).unwrap_or_default(),
+    let links = python.iter().map(|frame| frame.link);
+    match python.first().map(|frame| frame.link.anchor) {
+        Some(Some(_)) => by_address(links.map_while(|link| link.anchor), native),
+        Some(None) if complete => by_count(&links.collect::<Vec<_>>(), native, catalog).unwrap_or_default(),
         _ => Vec::new(),
     }
 }
@@ -54,7 +56,7 @@ fn by_address(anchors: impl Iterator<Item = u64>, native: &[NativeFrame]) -> Vec
 }
 
 /// Before 3.10 nothing ties a frame to the stack, but each call of the eval function runs exactly one.
-fn by_count(count: usize, native: &[NativeFrame], catalog: &Catalog) -> Option<Vec<usize>> {
+fn by_count(links: &[Link], native: &[NativeFrame], catalog: &Catalog) -> Option<Vec<usize>> {
     let function = |index: usize| native[index].function(catalog);
     let name = |index: usize| function(index).and_then(|frame| frame.function.as_deref());
     let is_eval = |index: &usize| native[*index].is_eval(catalog);
@@ -66,12 +68,10 @@ fn by_count(count: usize, native: &[NativeFrame], catalog: &Catalog) -> Option<V
     let is_cold_part = |index: &usize| name(*index).is_none() && shape(*index) == shape(outermost);
     let with_cold_parts = (0..native.len()).filter(|index| is_eval(index) || is_cold_part(index)).collect();
 
-    [with_cold_parts, named].into_iter().find_map(|mut calls: Vec<_>| {
+    [with_cold_parts, named].into_iter().find_map(|calls: Vec<_>| {
+        let among = |calls: &[usize]| Some(call_numbers(links, calls.len())?.into_iter().map(|it| calls[it]).collect());
         // The innermost call may be starting or ending, with its frame not yet linked or no longer.
-        if calls.len() == count + 1 && calls[0] <= 1 {
-            calls.remove(0);
-        }
-        (calls.len() == count).then_some(calls)
+        among(&calls).or_else(|| (calls[0] <= 1).then(|| among(&calls[1..]))?)
     })
 }
 
@@ -102,7 +102,8 @@ mod tests {
     }
 
     fn counted(count: usize, frames: &[(Option<&str>, u64)]) -> Option<Vec<usize>> {
-        with_stack(frames, |native, catalog| by_count(count, native, catalog))
+        let links = vec![Link { address: 0, anchor: None, running: true }; count];
+        with_stack(frames, |native, catalog| by_count(&links, native, catalog))
     }
 
     #[test]

@@ -198,9 +198,10 @@ impl Observer {
         }
         let Walked { walk, stack, extra, cut_short } = walked;
         let moving = extra.is_none();
-        let (checked, python) = extra.unwrap_or_else(|| (Checked::not_at_all(&self.process.memory), Ok(None)));
+        let (checked, python) = extra
+            .unwrap_or_else(|| (Checked::not_at_all(&self.process.memory), self.python.read_unstopped(thread, &walk)));
         let vouched_for = self.libraries.entry(thread.tid()).or_default().vouch_for(&walk, &checked);
-        let incomplete = !moving && (cut_short || python.is_err());
+        let incomplete = (cut_short && !moving) || python.is_err();
         let sighting = sighting(walk, stack, python.ok().flatten());
         Slot::Drafted { tries, draft: Box::new(Draft { sighting, checked, vouched_for, moving, incomplete }) }
     }

@@ -37,6 +37,16 @@ void on_other_stack(callback function) {
     swapcontext(&here, &there);
 }
 
+#define SPINNER(name)                                          \
+    NOINLINE void name(long rounds) {                          \
+        for (long round = 0; round != rounds; round++) {       \
+            __asm__ volatile("");                              \
+        }                                                      \
+    }
+
+SPINNER(spin_one)
+SPINNER(spin_two)
+
 /* Under PyDLL the caller keeps the GIL. */
 void wait_for_ever(void) {
     ready_with("%d", gettid());

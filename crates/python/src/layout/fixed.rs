@@ -7,7 +7,7 @@ pub const PYTHON_3_8: Layout = Layout {
     interpreter: InterpreterLayout { next: 0, first_thread: 8, modules: 56 },
     gil: GilLayout { place: GilPlace::InRuntime(1152), last_holder: 8, locked: 16 },
     thread: ThreadLayout { next: 8, interpreter: 16, pthread: 176, native_id: None, cframes: None, free_frames: None },
-    chain: Chain::OnePerCall { current_frame: 24 },
+    chain: Chain::OnePerCall { current_frame: 24, running: (116, 1) },
     frame: FrameLayout {
         previous: 24,
         code: 32,
@@ -52,6 +52,7 @@ pub const PYTHON_3_9: Layout = Layout {
 
 pub const PYTHON_3_10: Layout = Layout {
     thread: ThreadLayout { cframes: Some(CFrames { innermost: 48, previous: 8 }), ..PYTHON_3_9.thread },
+    chain: Chain::OnePerCall { current_frame: 24, running: (80, 0xff) },
     frame: FrameLayout { instruction: Instruction::Index { field: 96, unit: 2 }, locals: 352, ..PYTHON_3_9.frame },
     code: CodeLayout { line_format: LineFormat::Ranges, ..PYTHON_3_9.code },
     ..PYTHON_3_9

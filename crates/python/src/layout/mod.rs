@@ -76,7 +76,7 @@ pub struct ThreadLayout {
     pub free_frames: Option<u64>,
 }
 
-/// A list with one `_PyCFrame` on the native stack for each call of the eval function, and a root that is not there.
+/// A list with one `_PyCFrame` on the native stack for each call of the eval function, and a root in the thread state.
 #[derive(Clone, Copy, Debug)]
 pub struct CFrames {
     /// In the thread state.
@@ -87,8 +87,9 @@ pub struct CFrames {
 /// How a thread leads to its frames, and how they divide among the calls of the eval function.
 #[derive(Clone, Copy, Debug)]
 pub enum Chain {
-    /// The thread state points to the innermost frame, and each call runs one frame.
-    OnePerCall { current_frame: u64 },
+    /// The thread state points to the innermost frame, and each call runs one frame, whose byte at `running.0` is
+    /// then `running.1`.
+    OnePerCall { current_frame: u64, running: (u64, u8) },
     /// Each `_PyCFrame` points to the innermost frame of its call.
     FromCFrames { current_frame: u64 },
     /// Each call's frames end at an entry frame on the native stack. `current_frame` is in the innermost

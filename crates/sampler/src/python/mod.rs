@@ -1,5 +1,7 @@
 //! Adds Python's frames, thread names and GIL to the samples of a process.
 
+mod unstopped;
+
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,6 +17,7 @@ use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
 
 use crate::observer::Sighting;
+use unstopped::Watch;
 
 const NAME_LIFETIME: Duration = Duration::from_millis(250);
 /// A running thread can be caught in mid-change, but not this often in a row.
@@ -37,6 +40,7 @@ struct Found {
     weaver: Weaver,
     /// How many reads in a row have failed, by inner thread id.
     failures: RefCell<FxHashMap<u32, u32>>,
+    watches: FxHashMap<u32, Watch>,
     samples: u64,
     names_due: Instant,
     /// No thread has run since the names were read.
@@ -95,6 +99,7 @@ impl Python {
             interpreter: RefCell::new(interpreter),
             weaver: Weaver::default(),
             failures: RefCell::default(),
+            watches: FxHashMap::default(),
             samples: 0,
             names_due: Instant::now(),
             names_hold: false,
