@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hangprobe_analyze::Rules;
@@ -18,13 +19,13 @@ pub struct RuleFiles {
 }
 
 impl RuleFiles {
-    pub fn load(&self) -> Result<Rules> {
+    pub fn load(&self) -> Result<Arc<Rules>> {
         let mut rules = Rules::builtin();
         for path in &self.files {
             let text = read(path).with_context(|| format!("cannot read the rules in {}", path.display()))?;
             rules.add(&path.display().to_string(), &text)?;
         }
-        Ok(rules)
+        Ok(Arc::new(rules))
     }
 }
 

@@ -4,9 +4,11 @@ mod session;
 mod window;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use hangprobe_analyze::Rules;
 use hangprobe_sampler::{DebugSearch, Settings, StopMode};
 
 pub use session::Session;
@@ -68,14 +70,14 @@ pub enum Stop {
 }
 
 impl Probing {
-    fn settings(&self, interval: Duration) -> Settings {
+    fn settings(&self, rules: Arc<Rules>, interval: Duration) -> Settings {
         let stop = match self.stop {
             Stop::Running => StopMode::Running,
             Stop::All => StopMode::All,
             Stop::None => StopMode::None,
         };
         let debug_search = DebugSearch { directories: self.debug_dirs.clone(), debuginfod: self.debuginfod };
-        Settings { stop, debug_search, interval }
+        Settings { stop, debug_search, interval, waits: rules }
     }
 }
 

@@ -1,27 +1,160 @@
 //! Gathers what tells a thread that gets on from one that only runs.
+//!
+//! A thread may be shown to stay inside one wait call, or inside one loop that only watches for something.
 
-use std::time::Duration;
+mod arch;
+mod call;
+mod code;
+mod looping;
+mod source;
+mod state;
+
+use std::time::{Duration, Instant};
 
 use hangprobe_attach::Thread;
-use hangprobe_model::ThreadSample;
+use hangprobe_model::{Evidence, FoundBy, Frame, FrameKind, Place, Proof, SchedulerState, StackId, ThreadSample};
+use hangprobe_unwind::WalkedFrame;
 
+use self::call::CallStay;
+use self::looping::{LoopStay, Loops};
+use self::state::Breakpoints;
 use crate::observer::{Observer, Sighting};
 use crate::sampler::Shared;
 
+/// Evidence that is inferred gets a burst of further looks this often. They are not recorded as samples.
+const BURST_PERIOD: Duration = Duration::from_millis(400);
+const BURST_LOOKS: u32 = 16;
+const BURST_TIME: Duration = Duration::from_millis(25);
+/// Lets the thread run between two looks of a burst.
+const BURST_GAP: Duration = Duration::from_micros(100);
+
+/// What the threads of a process share.
+#[derive(Default)]
+pub(crate) struct Means {
+    loops: Loops,
+    breakpoints: Breakpoints,
+}
+
 /// Follows one thread.
 #[derive(Default)]
-pub(crate) struct Witness {}
+pub(crate) struct Witness {
+    call: Option<CallStay>,
+    looping: Option<LoopStay>,
+    /// The stack and time of the first look, until there is a second.
+    first: Option<(StackId, Duration)>,
+    has_looked: bool,
+    last_burst: Option<Duration>,
+}
+
+/// A sighting, along with what the rules make of it.
+struct Look<'a> {
+    tid: u32,
+    time: Duration,
+    sighting: &'a Sighting,
+    place: Place,
+    /// The named frames, which `place` refers to.
+    frames: Vec<Frame>,
+    /// Breakpoints are slow to set up, and a single snapshot needs none.
+    may_arm: bool,
+}
+
+impl Look<'_> {
+    /// The frames of the walk outside the named frame at `index`; all of them for `None`.
+    fn callers(&self, index: Option<usize>) -> Vec<&WalkedFrame> {
+        let is_real = |frame: &&Frame| {
+            matches!(frame.kind, FrameKind::Native | FrameKind::Signal) && frame.found_by != FoundBy::TailCall
+        };
+        let outside = self.frames[index.map_or(0, |index| index + 1)..].iter().filter(is_real).count();
+        let mut walked: Vec<_> =
+            self.sighting.walk.frames.iter().filter(|frame| frame.site.found_by() != FoundBy::TailCall).collect();
+        walked.drain(..walked.len().saturating_sub(outside));
+        walked
+    }
+
+    fn is_running(&self) -> bool {
+        self.sighting.scheduler == SchedulerState::Running
+    }
+}
 
 impl Witness {
     /// Called for each sample in which the thread has run. `observer` takes further looks.
     pub fn examine(
         &mut self,
-        _thread: &mut Thread,
-        _sighting: &Sighting,
-        _sample: &mut ThreadSample,
-        _time: Duration,
-        _observer: &mut Observer,
-        _shared: &Shared,
+        thread: &mut Thread,
+        sighting: &Sighting,
+        sample: &mut ThreadSample,
+        time: Duration,
+        observer: &mut Observer,
+        shared: &Shared,
     ) {
+        let is_first = !self.has_looked;
+        self.look(thread.tid(), sighting, sample.stack, time, observer, shared);
+        let is_due = self.last_burst.is_none_or(|last| time >= last + BURST_PERIOD);
+        if !is_first && is_due && sighting.scheduler == SchedulerState::Running && self.is_inferred(time) {
+            self.last_burst = Some(time);
+            self.burst(thread, time, observer, shared);
+        }
+        sample.evidence = self.evidence();
+    }
+
+    fn evidence(&self) -> Option<Evidence> {
+        let looping = self.looping.as_ref().map(LoopStay::evidence);
+        let call = self.call.as_ref().map(CallStay::evidence);
+        looping.filter(|evidence| evidence.proof != Proof::Pending).or(call).or(looping)
+    }
+
+    /// Whether the thread seems to have stayed since an earlier sample, with no breakpoint to vouch for that.
+    fn is_inferred(&self, time: Duration) -> bool {
+        let is_watched = self.call.as_ref().is_some_and(CallStay::is_watched)
+            || self.looping.as_ref().is_some_and(|stay| stay.is_watched() && stay.evidence().proof != Proof::Pending);
+        !is_watched && self.evidence().is_some_and(|evidence| evidence.since < time)
+    }
+
+    fn burst(&mut self, thread: &mut Thread, time: Duration, observer: &mut Observer, shared: &Shared) {
+        let start = Instant::now();
+        for _ in 0..BURST_LOOKS {
+            std::thread::sleep(BURST_GAP);
+            thread.change();
+            let sightings = observer.observe(&mut [&mut *thread], Duration::ZERO);
+            let stacks = observer.name(&sightings, &mut shared.book());
+            let ([Some(sighting)], [Some(stack)]) = (&sightings[..], &stacks[..]) else { return };
+            self.look(thread.tid(), sighting, *stack, time, observer, shared);
+            let has_enough = self.evidence().is_some_and(|evidence| evidence.proof != Proof::Pending);
+            if !self.is_inferred(time) || start.elapsed() > BURST_TIME * if has_enough { 1 } else { 8 } {
+                return;
+            }
+        }
+    }
+
+    fn look(
+        &mut self,
+        tid: u32,
+        sighting: &Sighting,
+        stack: StackId,
+        time: Duration,
+        observer: &mut Observer,
+        shared: &Shared,
+    ) {
+        if sighting.walk.frames.is_empty() {
+            return;
+        }
+        let (place, frames) = {
+            let catalog = &shared.book().catalog;
+            (shared.waits.place(catalog, stack), catalog.frames_of(stack).cloned().collect())
+        };
+        let may_arm = std::mem::replace(&mut self.has_looked, true);
+        if place.parked {
+            (self.call, self.looping, self.first) = (None, None, None);
+            return;
+        }
+        let look = Look { tid, time, sighting, place, frames, may_arm };
+        self.call = CallStay::follow(self.call.take(), &look, &mut observer.means.breakpoints);
+        // Reading code takes time that a snapshot of thousands of sleepers does not have.
+        let first = self.first.take().filter(|&(first, _)| first == stack).map(|(_, time)| time);
+        if may_arm || look.is_running() {
+            self.looping = LoopStay::follow(self.looping.take(), &look, first, observer, shared);
+        } else {
+            self.first = Some((stack, time));
+        }
     }
 }

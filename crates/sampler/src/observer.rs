@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::book::Book;
 use crate::code_check::{Audit, Care, Checked, Libraries};
+use crate::evidence::Means;
 use crate::python::Python;
 
 /// The last of these reads the map while the thread is still, and makes do with what it gets.
@@ -35,7 +36,7 @@ pub(crate) struct Sighting {
 }
 
 pub(crate) struct Observer {
-    process: Arc<Process>,
+    pub process: Arc<Process>,
     mode: StopMode,
     blind: bool,
     capturer: Capturer,
@@ -43,6 +44,7 @@ pub(crate) struct Observer {
     pub space: AddressSpace,
     pub unwinder: Unwinder,
     pub python: Python,
+    pub means: Means,
     maps: Arc<Maps>,
     map_read_at: Option<Instant>,
     /// What a first try needs.
@@ -78,6 +80,7 @@ impl Observer {
             space: AddressSpace::new(modules, process.files.clone(), process.memory.clone()),
             unwinder: Unwinder::default(),
             python: Python::new(process.clone()),
+            means: Means::default(),
             process,
             mode,
             blind,

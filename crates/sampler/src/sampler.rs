@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use hangprobe_attach::{Process, Pulse, Refusal, StopMode};
-use hangprobe_model::{Event, ProcessId, ProcessInfo};
+use hangprobe_model::{Event, KnownWaits, ProcessId, ProcessInfo};
 use hangprobe_symbols::{DebugSearch, ModuleCache};
 
 use crate::book::Book;
@@ -17,6 +17,7 @@ pub struct Settings {
     pub debug_search: DebugSearch,
     /// The time between ticks, which bounds how long a sample waits for a thread that is hard to catch.
     pub interval: Duration,
+    pub waits: Arc<dyn KnownWaits>,
 }
 
 /// What all workers have in common.
@@ -24,6 +25,7 @@ pub(crate) struct Shared {
     pub stop: StopMode,
     pub interval: Duration,
     pub start: Instant,
+    pub waits: Arc<dyn KnownWaits>,
     pub modules: Arc<ModuleCache>,
     book: Mutex<Book>,
 }
@@ -71,6 +73,7 @@ impl Sampler {
             stop: settings.stop,
             interval: settings.interval,
             start: Instant::now(),
+            waits: settings.waits,
             modules: ModuleCache::new(settings.debug_search),
             book: Mutex::new(Book::new(sender.clone())),
         });

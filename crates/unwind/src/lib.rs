@@ -20,7 +20,7 @@ mod walk;
 use hangprobe_model::{CodeAddress, Memory, Registers, StackEnd};
 use hangprobe_symbols::{AddressSpace, Site};
 
-use crate::code::{Code, Knowledge};
+use crate::code::{Call, Code, Knowledge};
 use crate::step::Walker;
 
 /// The most frames that a stack may have. Inlined calls do not count.
@@ -55,5 +55,11 @@ impl Unwinder {
     /// `stack` is a copy from the moment of `registers`. Code is read from the live process.
     pub fn unwind(&mut self, space: &mut AddressSpace, registers: Registers, stack: &dyn Memory) -> Walk {
         Walker::new(Code::new(space, &mut self.0), stack).walk(registers)
+    }
+
+    /// Where the call that returns to the address goes, past any PLT entry. `None` where that is not fixed.
+    pub fn callee(&mut self, space: &mut AddressSpace, return_address: u64) -> Option<u64> {
+        let place = Code::new(space, &mut self.0).place(CodeAddress::Return(return_address));
+        if let Call::To { target, .. } = place.call { Some(target) } else { None }
     }
 }

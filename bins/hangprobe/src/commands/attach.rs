@@ -43,7 +43,7 @@ impl Attach {
         let mut saver = self.save.open(&output)?;
         let interrupt = Interrupt::catch()?;
 
-        let mut session = Session::start(&self.probing, self.timing.interval(), |event| saver.write(event));
+        let mut session = Session::start(&self.probing, &rules, self.timing.interval(), |event| saver.write(event));
         let found = self.selection.resolve()?.into_iter();
         let refusals: Vec<_> = found.filter_map(|info| info.and_then(|info| session.add(info)).err()).collect();
         if !session.has_live_process() {

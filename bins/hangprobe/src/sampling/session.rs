@@ -1,7 +1,9 @@
 //! A sampler, and the recording that its events add up to.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hangprobe_analyze::Rules;
 use hangprobe_attach::Refusal;
 use hangprobe_model::{Event, ProcessId, ProcessInfo, Recording, Schedule};
 use hangprobe_sampler::Sampler;
@@ -20,8 +22,8 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// `sink` sees every event, in order.
-    pub fn start(probing: &Probing, interval: Duration, sink: impl FnMut(&Event) + 'a) -> Self {
-        let sampler = Sampler::new(probing.settings(interval));
+    pub fn start(probing: &Probing, rules: &Arc<Rules>, interval: Duration, sink: impl FnMut(&Event) + 'a) -> Self {
+        let sampler = Sampler::new(probing.settings(rules.clone(), interval));
         let mut session = Self { sampler, interval, recording: Recording::default(), sink: Box::new(sink) };
         session.record_schedule();
         session

@@ -112,11 +112,17 @@ struct Rule {
     /// Rules of a later file come before those of an earlier one.
     #[serde(skip)]
     priority: usize,
+    /// As its file says.
+    #[serde(skip)]
+    whole_names: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RuleFile {
+    /// `read` does not match `Reader::read`.
+    #[serde(default)]
+    whole_names: bool,
     #[serde(default)]
     rule: Vec<Spanned<Rule>>,
 }
@@ -182,9 +188,10 @@ impl Rules {
     fn mark(&self, subject: &Subject<&str>) -> Marks {
         let function = subject.function.map(plain_name);
         let subject = Subject { function: function.as_deref(), ..*subject };
-        let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&subject));
         let mut marks = Marks::default();
         for (index, rule) in self.rules.iter().enumerate() {
+            let matches =
+                |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&subject, rule.whole_names));
             if matches(&rule.calls) {
                 marks.calls.push(index);
                 marks.is_system |= rule.kind == Kind::System;
@@ -212,9 +219,10 @@ impl KnownWaits for Rules {
 }
 
 fn parse(file: &str, text: &str) -> Result<Vec<Spanned<Rule>>, RuleError> {
-    let parsed: RuleFile = toml::from_str(text)
+    let mut parsed: RuleFile = toml::from_str(text)
         .map_err(|error| error_at(file, text, error.span().map_or(0, |span| span.start), error.message().to_owned()))?;
-    for rule in &parsed.rule {
+    for rule in &mut parsed.rule {
+        rule.get_mut().whole_names = parsed.whole_names;
         let Rule { name, kind, calls, polls, .. } = rule.get_ref();
         let fault = match () {
             () if name.trim().is_empty() => "has an empty `name`",

@@ -66,10 +66,15 @@ impl TryFrom<String> for Pattern {
 
 impl Pattern {
     /// `subject.function` has been through [`plain_name`].
-    pub fn matches(&self, subject: &Subject<&str>) -> bool {
+    pub fn matches(&self, subject: &Subject<&str>, whole_name: bool) -> bool {
+        let separators: &[u8] = match (subject.is_python, whole_name) {
+            (true, _) => b".",
+            (false, true) => b"",
+            (false, false) => b":",
+        };
         let named = match (&self.function, subject.function) {
             (Function::Any, _) | (Function::Nameless, None) => true,
-            (Function::Named(glob), Some(name)) => glob.matches_end(name, b":."),
+            (Function::Named(glob), Some(name)) => glob.matches_end(name, separators),
             _ => false,
         };
         named
@@ -124,7 +129,7 @@ impl Glob {
 pub fn plain_name(function: &str) -> String {
     let mut name = String::new();
     let mut depth = 0_u32;
-    for character in function.replace("(anonymous namespace)::", "").chars() {
+    for character in without_self_brackets(function).replace("(anonymous namespace)::", "").chars() {
         match character {
             '<' | '(' | '[' | '{' => depth += 1,
             '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
@@ -151,6 +156,14 @@ pub fn plain_name(function: &str) -> String {
     name.strip_prefix("libc_").unwrap_or(name).to_owned()
 }
 
+/// Rust writes a method as `<Type>::method` or `<Type as Trait>::method`.
+fn without_self_brackets(function: &str) -> String {
+    match function.strip_prefix('<').and_then(|rest| rest.rsplit_once(">::")) {
+        Some((inner, method)) => format!("{}::{method}", inner.split([' ', '<', '>']).next().unwrap_or(inner)),
+        None => function.to_owned(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,11 +171,9 @@ mod tests {
     fn matches(pattern: &str, place: Option<&str>, function: Option<&str>) -> bool {
         let function = function.map(plain_name);
         let is_python = place.is_some_and(|place| place.ends_with(".py"));
-        Pattern::try_from(pattern.to_owned()).unwrap().matches(&Subject {
-            function: function.as_deref(),
-            place,
-            is_python,
-        })
+        Pattern::try_from(pattern.to_owned())
+            .unwrap()
+            .matches(&Subject { function: function.as_deref(), place, is_python }, false)
     }
 
     #[test]
@@ -178,6 +189,11 @@ mod tests {
                 "std::this_thread::sleep_for",
             ),
             ("rocr::(anonymous namespace)::RegionMemory::Freeze", "rocr::RegionMemory::Freeze"),
+            (
+                "<std::sys::sync::mutex::futex::Mutex>::lock_contended",
+                "std::sys::sync::mutex::futex::Mutex::lock_contended",
+            ),
+            ("<alloc::boxed::Box<F> as core::ops::FnOnce<A>>::call_once", "alloc::boxed::Box::call_once"),
             ("PMPI_Bcast_c", "MPI_Bcast"),
             ("pncclCommAbort", "ncclCommAbort"),
             ("POclFinish", "clFinish"),

@@ -184,9 +184,9 @@ impl Rules {
     }
 }
 
-/// Of several rules at one frame, the first in its file wins.
+/// A runtime says more than the primitive that it is called through. Of several rules at one frame, the first in its file wins.
 fn outermost<'a>(matches: &[Match<'a>], wanted: impl Fn(&Match) -> bool) -> Option<Match<'a>> {
-    let rank = |found: &Match| (found.rule.priority, found.frame, Reverse(found.index));
+    let rank = |found: &Match| (found.rule.priority, found.rule.kind.is_runtime(), found.frame, Reverse(found.index));
     matches.iter().copied().filter(wanted).max_by_key(rank)
 }
 

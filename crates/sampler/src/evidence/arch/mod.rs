@@ -1,0 +1,34 @@
+//! What each processor's instructions do, as far as telling a wait from work needs.
+
+#[cfg(any(target_arch = "aarch64", test))]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+pub(super) use aarch64::decode;
+#[cfg(target_arch = "x86_64")]
+pub(super) use x86_64::decode;
+
+pub(super) const LONGEST_INSTRUCTION: u64 = 15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Instruction {
+    pub length: u64,
+    pub flow: Flow,
+    /// Its effect is not in the general registers or on the stack. An exchange, by which locks are tried, has none.
+    pub acts: bool,
+    /// It computes a callee-saved register, which a sleeping thread may not show.
+    pub counts: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flow {
+    Next,
+    Jump(u64),
+    Branch(u64),
+    Call,
+    Return,
+    /// A computed jump, or a trap.
+    Unknown,
+}

@@ -1,0 +1,51 @@
+use yaxpeax_arch::LengthedInstruction;
+use yaxpeax_x86::amd64::register_class::{B, D, Q, RB, W};
+use yaxpeax_x86::amd64::{InstDecoder, Opcode, Operand, RegSpec};
+
+use super::{Flow, Instruction};
+
+pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    use Opcode::*;
+    let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
+    let (opcode, length) = (instruction.opcode(), instruction.len().to_const());
+    let operands: Vec<_> = (0..instruction.operand_count()).map(|index| instruction.operand(index)).collect();
+    let target = match operands.first() {
+        Some(&Operand::ImmediateI8 { imm }) => Some(i64::from(imm)),
+        Some(&Operand::ImmediateI32 { imm }) => Some(i64::from(imm)),
+        _ => None,
+    };
+    let target = target.map(|distance| address.wrapping_add(length).wrapping_add_signed(distance));
+    let flow = match opcode {
+        CALL => Flow::Call,
+        RETURN => Flow::Return,
+        JMP => target.map_or(Flow::Unknown, Flow::Jump),
+        INT | HLT | UD0 | UD1 | UD2 | SYSCALL | LOOP | LOOPZ | LOOPNZ | JRCXZ => Flow::Unknown,
+        _ if opcode.is_jcc() => Flow::Branch(target?),
+        _ => Flow::Next,
+    };
+
+    let only_reads = matches!(opcode, CMP | TEST | BT | PUSH | CALL | JMP | NOP | UCOMISS | UCOMISD | COMISS | COMISD);
+    let only_copies = matches!(opcode, MOVAPS | MOVUPS | MOVDQA | MOVDQU | MOVD | MOVQ | MOVSS | MOVSD | PXOR | XORPS);
+    let written = operands.first().filter(|_| !only_reads);
+    let stores = written.is_some_and(|operand| operand.is_memory() && !is_on_stack(operand))
+        && !matches!(opcode, XCHG | CMPXCHG | BTS);
+    let is_vector =
+        |operand: &Operand| matches!(operand, Operand::Register { reg } if ![Q, D, W, B, RB].contains(&reg.class()));
+    let is_masked = |operand: &Operand| !operand.is_memory() && operand.width() > Some(8);
+    let computes_unseen =
+        operands.iter().any(|operand| is_vector(operand) || is_masked(operand)) && !only_reads && !only_copies;
+
+    let loads =
+        matches!(opcode, MOV | MOVZX | MOVSX | MOVSXD) && !matches!(operands.get(1), Some(Operand::Register { .. }));
+    let counts = !loads && matches!(written, Some(Operand::Register { reg }) if matches!(reg.num(), 3 | 5 | 12..=15));
+    Some(Instruction { length, flow, acts: stores || computes_unseen, counts })
+}
+
+/// Optimized code uses rbp for any pointer, but only a frame pointer has its data below it.
+fn is_on_stack(operand: &Operand) -> bool {
+    match *operand {
+        Operand::MemDeref { base } => base == RegSpec::rsp(),
+        Operand::Disp { base, disp } => base == RegSpec::rsp() || base == RegSpec::rbp() && disp < 0,
+        _ => false,
+    }
+}

@@ -1,0 +1,192 @@
+//! Reads a Python loop's source to see whether it only watches.
+//!
+//! Its variables cannot tell: `self.count += 1` leaves them as they are, and `while True` looks like `while not done`.
+//! Whatever is not understood counts as work.
+
+/// Calls that a loop which never sleeps may make.
+const TESTS: [&str; 22] = [
+    "is_set",
+    "empty",
+    "full",
+    "qsize",
+    "done",
+    "ready",
+    "running",
+    "exists",
+    "isfile",
+    "isdir",
+    "is_file",
+    "poll",
+    "locked",
+    "is_alive",
+    "is_completed",
+    "query",
+    "test",
+    "Test",
+    "Iprobe",
+    "len",
+    "any",
+    "all",
+];
+const PAUSES: [&str; 3] = ["sleep", "wait", "join"];
+const MESSAGES: [&str; 5] = ["print", "info", "debug", "warning", "flush"];
+/// A loop that reads the clock may end by itself.
+const CLOCKS: [&str; 5] = ["time", "monotonic", "perf_counter", "now", "time_ns"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum LoopKind {
+    Watches {
+        ends: bool,
+    },
+    /// A `for` loop over something that ends.
+    Counted,
+    Acts,
+}
+
+/// The innermost loop around the line, and the line of its header.
+pub(super) fn enclosing_loop(source: &str, line: u32) -> Option<(u32, LoopKind)> {
+    let lines: Vec<_> = source.trim_start_matches('\u{feff}').lines().map(without_literals).collect();
+    let indent = |text: &str| text.len() - text.trim_start().len();
+    let at = (line as usize).checked_sub(1).filter(|&at| at < lines.len())?;
+    let mut inside = indent(&lines[at]) + 1;
+    let header = (0..=at).rev().filter(|&above| !lines[above].trim().is_empty()).find(|&above| {
+        let is_outer = indent(&lines[above]) < inside;
+        inside = inside.min(indent(&lines[above]));
+        is_outer && matches!(first_word(&lines[above]), "while" | "for" | "def" | "class" | "async")
+    })?;
+    let body = lines[header + 1..].iter().filter(|text| !text.trim().is_empty());
+    let body = body.take_while(|text| indent(text) > indent(&lines[header]));
+    let statements: Vec<_> = [&lines[header]].into_iter().chain(body).flat_map(|text| statements(text)).collect();
+    let kind = match first_word(statements[0]) {
+        "while" => while_loop(&statements),
+        "for" if calls(statements[0]).any(|name| matches!(name, "count" | "repeat" | "cycle" | "iter")) => {
+            LoopKind::Acts
+        }
+        "for" => LoopKind::Counted,
+        _ => return None,
+    };
+    Some((header as u32 + 1, kind))
+}
+
+fn while_loop(statements: &[&str]) -> LoopKind {
+    let all_calls = || statements.iter().flat_map(|statement| calls(statement));
+    let pauses = all_calls().any(|name| PAUSES.contains(&name));
+    let is_endless = matches!(statements[0]["while".len()..].trim_matches([' ', '(', ')']), "True" | "1");
+    let leaves = |statement: &&str| matches!(first_word(statement), "break" | "return" | "raise");
+    let ends = !is_endless || statements.iter().any(leaves);
+    let only_watches = |statement: &&str| match first_word(statement) {
+        "return" | "raise" | "break" | "continue" | "pass" | "else" | "try" | "except" | "finally" => true,
+        "while" | "if" | "elif" | "with" => {
+            !statement.contains(":=") && (pauses || calls(statement).all(|name| TESTS.contains(&name)))
+        }
+        _ => match statement.split_once('=').filter(|(target, _)| !target.contains('(')) {
+            Some((target, value)) => {
+                let is_plain = target.trim().chars().all(|character| is_name(character) || ", ".contains(character));
+                let reads_itself = value.split(|character| !is_name(character)).any(|word| word == target.trim());
+                ends && is_plain && !reads_itself && (pauses || calls(value).all(|name| TESTS.contains(&name)))
+            }
+            None => match calls(statement).collect::<Vec<_>>()[..] {
+                [name] => PAUSES.contains(&name) || ends && MESSAGES.contains(&name),
+                _ => false,
+            },
+        },
+    };
+    if statements.iter().all(only_watches) && !all_calls().any(|name| CLOCKS.contains(&name)) {
+        LoopKind::Watches { ends }
+    } else {
+        LoopKind::Acts
+    }
+}
+
+/// Drops a comment, and what is between quotes.
+fn without_literals(line: &str) -> String {
+    let mut quote = None;
+    let mut code = String::new();
+    for character in line.chars() {
+        match (quote, character) {
+            (None, '#') => break,
+            (None, '"' | '\'') => quote = Some(character),
+            (None, _) => code.push(character),
+            (Some(open), _) if open == character => quote = None,
+            // What a formatted string calls is not known to be harmless.
+            (Some(_), '{') => code.push_str(" format() "),
+            (Some(_), _) => {}
+        }
+    }
+    code
+}
+
+/// Splits `while x: a; b`.
+fn statements(line: &str) -> impl Iterator<Item = &str> {
+    let is_compound =
+        matches!(first_word(line), "while" | "for" | "if" | "elif" | "else" | "with" | "try" | "except" | "finally");
+    let (head, rest) = line.rsplit_once(':').filter(|_| is_compound && !line.contains(":=")).unwrap_or((line, ""));
+    head.split(';').chain(rest.split(';')).map(str::trim).filter(|statement| !statement.is_empty())
+}
+
+fn is_name(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+fn first_word(text: &str) -> &str {
+    text.trim_start().split(|character| !is_name(character)).next().unwrap_or_default()
+}
+
+/// The names of the functions that a statement calls.
+fn calls(statement: &str) -> impl Iterator<Item = &str> {
+    let names = statement
+        .match_indices('(')
+        .filter_map(|(at, _)| statement[..at].rsplit(|character| !is_name(character)).next());
+    names.filter(|name| !matches!(*name, "" | "while" | "not" | "if"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The kind of the loop around the line that is marked.
+    fn kind(source: &str) -> Option<LoopKind> {
+        let line = source.lines().position(|line| line.ends_with("# here")).unwrap() as u32 + 1;
+        enclosing_loop(source, line).map(|(_, kind)| kind)
+    }
+
+    #[test]
+    fn a_loop_that_only_tests_and_sleeps_watches() {
+        for source in [
+            "while not done:\n    time.sleep(0.1)  # here",
+            "for step in steps:\n\twhile not os.path.exists(f'{step}.ok'): time.sleep(1)  # here\n\tload(step)",
+            "while True:\n    state = job.status()\n\n    if state == 'done':\n        break\n    print('waiting')\n    sleep(5)  # here\nfinish()",
+            "while not stop.is_set():  # here\r\n    pass\r\n",
+        ] {
+            assert_eq!(kind(source), Some(LoopKind::Watches { ends: true }), "{source}");
+        }
+        assert_eq!(kind("while True:\n    time.sleep(60)  # here"), Some(LoopKind::Watches { ends: false }));
+    }
+
+    #[test]
+    fn a_loop_that_does_anything_else_is_no_wait() {
+        for source in [
+            "while not stop:\n    flush_metrics()\n    time.sleep(1)  # here",
+            "while self.n < 100:\n    self.n += 1\n    time.sleep(1)  # here",
+            "while n < 100:\n    n = n + 1\n    time.sleep(1)  # here",
+            "while running:\n    print(f'{temperature()}')\n    time.sleep(1)  # here",
+            "while time.monotonic() < deadline:\n    time.sleep(1)  # here",
+            "while chunk := source.read(10):\n    time.sleep(1)  # here",
+            "while solver.step():  # here\n    pass",
+            "for _ in itertools.count():\n    time.sleep(1)  # here",
+        ] {
+            assert_eq!(kind(source), Some(LoopKind::Acts), "{source}");
+        }
+    }
+
+    #[test]
+    fn only_the_innermost_loop_of_the_same_function_counts() {
+        assert_eq!(
+            kind("while not done:\n    for item in items:\n        time.sleep(1)  # here"),
+            Some(LoopKind::Counted)
+        );
+        assert_eq!(kind("while not done:\n    def nap():\n        time.sleep(1)  # here"), None);
+        assert_eq!(kind("while not done:\n    pass\ntime.sleep(1)  # here"), None);
+        assert_eq!(enclosing_loop("pass", 7), None);
+    }
+}
