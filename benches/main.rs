@@ -1,6 +1,7 @@
 //! Measures hangprobe beside other tools. `scripts/bench` installs what a row needs and runs this.
 
 mod disturbance;
+mod dumps;
 mod measure;
 mod pytorch;
 mod sheet;
@@ -20,6 +21,7 @@ const GROUPS: &[&[Row]] = &[
     // One line for each file of rows.
     snapshot::ROWS,
     pytorch::ROWS,
+    dumps::ROWS,
     disturbance::ROWS,
 ];
 

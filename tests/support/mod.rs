@@ -11,6 +11,7 @@ mod proc;
 mod report;
 mod sandbox;
 mod target;
+mod terminal;
 
 pub use build::Build;
 pub use files::{Scratch, conda, marker_line, node_modules, pip, root, source};
@@ -23,6 +24,7 @@ pub use proc::{
 pub use report::{Finding, Frame, Process, Report, Stack, Thread};
 pub use sandbox::{Network, OrdinaryUser, forbid, is_root, wrap};
 pub use target::{Output, Target, run, run_with_input};
+pub use terminal::Terminal;
 
 /// Whether stress tests run at full length, as under `scripts/test --long`.
 pub fn is_long() -> bool {
