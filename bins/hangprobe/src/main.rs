@@ -7,6 +7,7 @@ mod rules;
 mod sampling;
 mod save;
 mod select;
+mod watchdog;
 
 use std::process::ExitCode;
 

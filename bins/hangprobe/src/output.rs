@@ -14,7 +14,7 @@ use hangprobe_model::{Recording, Report};
 use crate::destination::{Destination, is_same_file, is_stream};
 
 /// The exit status of `--check` for a job that is stuck.
-const STUCK: u8 = 3;
+pub const STUCK: u8 = 3;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Output")]

@@ -31,6 +31,10 @@ struct Saving {
 }
 
 impl SaveFlags {
+    pub fn is_set(&self) -> bool {
+        self.save.is_some()
+    }
+
     pub fn open(&self, output: &Output) -> Result<Saver> {
         let Some(path) = self.save.clone() else { return Ok(Saver(None)) };
         let destination = Destination::create(&path).with_context(|| cannot_write(&path))?;

@@ -1,0 +1,248 @@
+//! The watchdog of `run` and `watch`: looks rarely, and acts once a hang has lasted.
+
+mod members;
+mod spell;
+mod stall;
+pub mod supervisor;
+mod sys;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use hangprobe_analyze::{Rules, duration};
+use hangprobe_attach::{Refusal, within};
+use hangprobe_formats::plain;
+use hangprobe_model::Report;
+
+pub use members::Members;
+use spell::Spell;
+pub use stall::{Hook, Stall};
+
+use crate::output::{Output, OutputFlags};
+use crate::rules::RuleFiles;
+use crate::sampling::{Probing, parse_duration};
+use crate::save::SaveFlags;
+
+const LOOKS_PER_STALL: u32 = 20;
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
+/// With fewer, the evidence is still being gathered, and an old hang could pass for progress.
+const LOOKS_TO_JUDGE: u32 = 4;
+/// As many as a thread's history holds in full.
+const LOOKS_PER_SPELL: u32 = 64;
+/// A look is never this late for want of CPU time alone.
+const SUSPENSION: Duration = Duration::from_secs(5);
+/// The job may hang on the very pipe or file system that our messages go to.
+const WRITE_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Watchdog")]
+pub struct WatchdogFlags {
+    /// Report once the job has been hung, deadlocked or crashed for this long
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    stall: Duration,
+    #[command(flatten)]
+    hook: Hook,
+    /// End the job after the report: SIGTERM, and SIGKILL 10s later
+    #[arg(long)]
+    kill: bool,
+    /// Time between samples [default: a twentieth of --stall, between 100ms and 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    interval: Option<Duration>,
+    #[command(flatten)]
+    probing: Probing,
+    #[command(flatten)]
+    rules: RuleFiles,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    save: SaveFlags,
+}
+
+/// What `run` and `watch` do differently.
+pub trait Host {
+    /// Waits between looks.
+    fn wait(&mut self, time: Duration) {
+        std::thread::sleep(time);
+    }
+    /// Told once of each reason for which processes cannot be sampled. An error ends the watch.
+    fn refused(&mut self, refusal: &Refusal, _is_blind: bool) -> Result<()> {
+        say(refusal);
+        Ok(())
+    }
+    /// Brackets the report, the hook and the kill.
+    fn set_acting(&mut self, _is_acting: bool) {}
+    fn killing(&mut self) {}
+}
+
+pub struct Watchdog {
+    flags: WatchdogFlags,
+    interval: Duration,
+    rules: Rules,
+    output: Arc<Output>,
+    stall: Stall,
+    /// By `--check`, as of the last report.
+    status: ExitCode,
+    told: Vec<std::mem::Discriminant<Refusal>>,
+}
+
+impl WatchdogFlags {
+    /// Fails now, and not in a week, if a report could not be made.
+    pub fn open(self) -> Result<Watchdog> {
+        let (output, rules) = (self.output.open()?, self.rules.load()?);
+        self.save.open(&output)?.finish()?;
+        let usual = (self.stall / LOOKS_PER_STALL).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        Ok(Watchdog {
+            interval: self.interval.unwrap_or(usual),
+            rules,
+            output: Arc::new(output),
+            stall: Stall::new(self.stall),
+            status: ExitCode::SUCCESS,
+            told: Vec::new(),
+            flags: self,
+        })
+    }
+}
+
+impl Watchdog {
+    /// Goes on until the job has ended or been killed.
+    pub fn watch(mut self, mut members: Members, host: &mut impl Host) -> Result<ExitCode> {
+        loop {
+            let mut spell = Spell::begin(&self.flags.probing, self.interval, self.flags.save.is_set());
+            let report = match self.keep_watch(&mut spell, &mut members, host)? {
+                Outcome::Over => return Ok(self.status),
+                Outcome::Stale => continue,
+                Outcome::Due(report) => report,
+            };
+            host.set_acting(true);
+            if self.act(&mut spell, &report) {
+                host.killing();
+                kill(&mut members);
+                return Ok(self.status);
+            }
+            host.set_acting(false);
+        }
+    }
+
+    fn keep_watch(&mut self, spell: &mut Spell, members: &mut Members, host: &mut impl Host) -> Result<Outcome> {
+        let limit = self.flags.stall;
+        let mut are_ranks_fresh = false;
+        loop {
+            let began = Instant::now();
+            if members.refresh() || spell.looks == 0 {
+                spell.enrol(members)?;
+                self.tell_refusals(spell, host)?;
+            }
+            if members.is_empty() {
+                return Ok(Outcome::Over);
+            }
+            spell.look();
+            let mut report = spell.judge(&self.rules, limit);
+            // A process may have become a rank, or lost its peers, since it was enrolled.
+            if report.stuck_for >= Some(limit) && !std::mem::replace(&mut are_ranks_fresh, true) {
+                spell.enrol(members)?;
+                report = spell.judge(&self.rules, limit);
+            }
+            if spell.looks >= LOOKS_TO_JUDGE && self.stall.is_due(&report, report.stuck_for.unwrap_or_default()) {
+                return Ok(Outcome::Due(Box::new(report)));
+            }
+            if self.is_stale(spell) {
+                return Ok(Outcome::Stale);
+            }
+            let (pause, asleep) = (self.interval.saturating_sub(began.elapsed()), Instant::now());
+            host.wait(pause);
+            // A scheduler suspended us along with the job, and that time was no hang.
+            if asleep.elapsed() > pause + SUSPENSION.min(limit / 2).max(SUSPENSION / 5) {
+                return Ok(Outcome::Stale);
+            }
+        }
+    }
+
+    /// A spell in which a hang is building up must go on, or the time would be lost.
+    fn is_stale(&self, spell: &Spell) -> bool {
+        let is_building_up = || spell.judge(&self.rules, 2 * self.interval).verdict.is_stuck();
+        spell.looks >= LOOKS_PER_SPELL && (spell.age() > 3 * self.flags.stall || !is_building_up())
+    }
+
+    fn tell_refusals(&mut self, spell: &Spell, host: &mut impl Host) -> Result<()> {
+        for refusal in &spell.refusals {
+            let reason = std::mem::discriminant(refusal);
+            if !self.told.contains(&reason) {
+                self.told.push(reason);
+                host.refused(refusal, spell.recording().processes.is_empty())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports and runs the hook. Returns whether the job is to be killed.
+    fn act(&mut self, spell: &mut Spell, report: &Report) -> bool {
+        match self.write(spell, report) {
+            Ok(status) => self.status = status,
+            Err(error) => say(format_args!("{error:#}")),
+        }
+        self.flags.hook.run(spell.recording(), report);
+
+        // The hook may have taken minutes, or have cured the hang.
+        spell.look();
+        let now = spell.judge(&self.rules, self.flags.stall);
+        let is_still_stuck = now.verdict.is_stuck() && now.stuck_for >= report.stuck_for.min(Some(self.flags.stall));
+        let lives = spell.recording().processes.iter().any(|process| !process.exited);
+        if !is_still_stuck {
+            self.stall.rearm();
+        }
+        match (self.flags.kill && lives, is_still_stuck, report.partial || now.partial) {
+            (false, ..) => {}
+            (_, false, _) => say("not ending the job: it has moved since the report"),
+            (_, _, true) => {
+                say("not ending the job: it may only be waiting for ranks or processes that cannot be seen from here; \
+                 `hangprobe job --stall` watches every node")
+            }
+            (true, true, false) => return true,
+        }
+        false
+    }
+
+    fn write(&self, spell: &Spell, report: &Report) -> Result<ExitCode> {
+        if let Some(path) = self.output.path() {
+            let time = duration(report.stuck_for.unwrap_or_default());
+            say(format_args!("{} for {time}: the report is in {}", report.verdict.name(), path.display()));
+        }
+        let (output, save) = (self.output.clone(), self.flags.save.clone());
+        let (recording, report, saved) = (spell.recording().clone(), report.clone(), spell.take_saved());
+        let write = move || {
+            let status = output.write(&recording, &report);
+            if let Some(bytes) = saved {
+                let mut saver = save.open(&output)?;
+                saver.add_recording(&bytes);
+                saver.finish()?;
+            }
+            status
+        };
+        within(WRITE_PATIENCE, write).unwrap_or_else(|| Err(anyhow!("writing the report does not finish")))
+    }
+}
+
+enum Outcome {
+    Over,
+    /// It is time for a new spell.
+    Stale,
+    Due(Box<Report>),
+}
+
+fn kill(members: &mut Members) {
+    say("ending the job");
+    let left = members.end();
+    if !left.is_empty() {
+        say(format_args!("SIGKILL did not end {left:?}: they are stuck in the kernel"));
+    }
+}
+
+pub fn say(message: impl Display) {
+    let line = format!("hangprobe: {}\n", plain(&message.to_string()));
+    within(WRITE_PATIENCE, move || io::stderr().write_all(line.as_bytes()));
+}

@@ -1,0 +1,76 @@
+/* puppet STEP...: does each step in turn, then exits with status 7. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "ready.h"
+
+static sem_t released;
+static pthread_mutex_t held = PTHREAD_MUTEX_INITIALIZER;
+
+static void release(int signal_number) { sem_post(&released); }
+
+static void tell(int signal_number) { say("signal %d", signal_number); }
+
+static void *wait_for_release(void *unused) {
+    while (sem_wait(&released)) continue;
+    return unused;
+}
+
+/* SIGUSR2 ends it. */
+NOINLINE static void hang(void) {
+    say("hanging");
+    wait_for_release(NULL);
+}
+
+static long cpu_millis(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+NOINLINE static void work(long millis) {
+    volatile unsigned long sum = 1;
+    for (long end = cpu_millis() + millis; cpu_millis() < end;) {
+        for (int step = 0; step < 1000000; step++) sum = sum * 3 + step;
+    }
+}
+
+static void copy_a_line(void) {
+    char line[100];
+    size_t length = 0;
+    for (long count; length < sizeof line && (count = read(STDIN_FILENO, line + length, 1));) {
+        if (count == 1 && line[length++] == '\n') break;
+    }
+    say("read %.*s", (int)length - 1, line);
+}
+
+int main(int argc, char **argv) {
+    sem_init(&released, 0, 0);
+    signal(SIGUSR2, release);
+    for (char **step = argv + 1; *step; step++) {
+        if (!strcmp(*step, "ready")) ready_with("%d %d", getpid(), getppid());
+        if (!strcmp(*step, "hang")) hang();
+        if (!strcmp(*step, "work")) work(atol(*++step));
+        if (!strcmp(*step, "sleep")) usleep(atol(*++step) * 1000);
+        if (!strcmp(*step, "read")) copy_a_line();
+        if (!strcmp(*step, "tell")) signal(atoi(*++step), tell);
+        if (!strcmp(*step, "ignore")) signal(atoi(*++step), SIG_IGN);
+        if (!strcmp(*step, "raise")) raise(atoi(*++step));
+        if (!strcmp(*step, "close-output")) close(STDOUT_FILENO);
+        if (!strcmp(*step, "deadlock")) pthread_mutex_lock(&held), pthread_mutex_lock(&held);
+        /* The process that goes on is a grandchild in a session of its own, and the first one hangs. */
+        if (!strcmp(*step, "orphan")) {
+            if (fork()) wait_for_release(NULL);
+            if (setsid(), fork()) _exit(0);
+        }
+        if (!strcmp(*step, "flood")) {
+            for (;;) fputs("a line that nobody reads\n", stderr);
+        }
+    }
+    return 7;
+}
