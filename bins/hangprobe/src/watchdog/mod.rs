@@ -82,7 +82,7 @@ pub trait Host {
 pub struct Watchdog {
     flags: WatchdogFlags,
     interval: Duration,
-    rules: Rules,
+    rules: Arc<Rules>,
     output: Arc<Output>,
     stall: Stall,
     /// By `--check`, as of the last report.
@@ -112,7 +112,7 @@ impl Watchdog {
     /// Goes on until the job has ended or been killed.
     pub fn watch(mut self, mut members: Members, host: &mut impl Host) -> Result<ExitCode> {
         loop {
-            let mut spell = Spell::begin(&self.flags.probing, self.interval, self.flags.save.is_set());
+            let mut spell = Spell::begin(&self.flags.probing, &self.rules, self.interval, self.flags.save.is_set());
             let report = match self.keep_watch(&mut spell, &mut members, host)? {
                 Outcome::Over => return Ok(self.status),
                 Outcome::Stale => continue,

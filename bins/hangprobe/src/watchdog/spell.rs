@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -28,10 +29,10 @@ pub struct Spell {
 }
 
 impl Spell {
-    pub fn begin(probing: &Probing, interval: Duration, saves: bool) -> Self {
+    pub fn begin(probing: &Probing, rules: &Arc<Rules>, interval: Duration, saves: bool) -> Self {
         let saved = Rc::new(RefCell::new(saves.then(|| RecordingWriter::new(Vec::new()).ok()).flatten()));
         let sink = saved.clone();
-        let session = Session::start(probing, interval, move |event| {
+        let session = Session::start(probing, rules, interval, move |event| {
             sink.borrow_mut().as_mut().map(|writer| writer.write(event));
         });
         Self { session, saved, began: Instant::now(), looks: 0, refusals: Vec::new() }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hangprobe_analyze::Rules;
 use hangprobe_attach::{Refusal, identify};
 use hangprobe_model::{FrameKind, Recording};
 use procfs::FromRead;
@@ -12,7 +13,7 @@ use super::machine::{Machine, namespace};
 use crate::sampling::{Probing, Session};
 
 pub fn sample(pid: u32) -> Result<Recording, Refusal> {
-    let mut session = Session::start(&Probing::default(), Duration::from_secs(1), |_| {});
+    let mut session = Session::start(&Probing::default(), &Rules::builtin().into(), Duration::from_secs(1), |_| {});
     session.add(identify(pid)?)?;
     session.sample();
     Ok(session.finish())
