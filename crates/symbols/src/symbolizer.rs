@@ -101,7 +101,7 @@ impl Symbolizer {
                 Ok(Reply::Early(namings)) => best = namings,
                 Ok(Reply::Final(namings)) => return namings,
                 Ok(Reply::Problem(text)) => self.note(text),
-                Err(RecvTimeoutError::Disconnected) => self.give_up(module, "is damaged"),
+                Err(RecvTimeoutError::Disconnected) => self.give_up(module, "could not be understood"),
                 Err(RecvTimeoutError::Timeout) => {
                     self.give_up(module, &format!("took more than {} s to read", patience.as_secs()));
                 }

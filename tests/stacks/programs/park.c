@@ -1,0 +1,3 @@
+#include "scene.h"
+
+void park(void) { sleep_forever(); }

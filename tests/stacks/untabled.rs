@@ -1,0 +1,76 @@
+//! Assembly and JIT code, whose frames lie over the stale frames of earlier calls.
+
+use std::fs;
+
+use super::{asleep, look, main_stack, program};
+use crate::support::{Stack, Target, wait_running};
+
+fn start(function: &str, place: &str, flags: &[&str]) -> Target {
+    let build = program("untabled.c").source("tests/stacks/programs/untabled.S").flag("-rdynamic").flags(flags);
+    let mut command = build.command();
+    command.args([function, place]);
+    if function != "leaf_endless" {
+        return asleep(&mut command);
+    }
+    let target = Target::start(&mut command);
+    wait_running(target.pid());
+    target
+}
+
+const HOSTS: [&[&str]; 2] = [&["-O0"], &["-O2", "-fomit-frame-pointer"]];
+
+/// The function is the one frame under `host`, which is marked as a guess.
+#[track_caller]
+fn assert_crossed(stack: &Stack, name: Option<&str>) {
+    stack.assert_complete().assert_chain(&["host", "main"]);
+    let host = stack.position("host");
+    assert_eq!(stack.frames[host - 1].function.as_deref(), name, "{stack}");
+    assert!(host == 1 || stack.frames[host - 2].is("park"), "{stack}");
+    assert!(["leaf", "frame_pointer", "scan"].contains(&&*stack.frames[host].found_by), "{stack}");
+}
+
+fn cross(function: &str, found_by: &str) {
+    for flags in HOSTS {
+        for (place, name) in [("linked", Some(function)), ("jit", None)] {
+            let stack = main_stack(look(&start(function, place, flags), &[]));
+            assert_crossed(&stack, name);
+            assert_eq!(stack.frame("host").found_by, found_by, "{stack}");
+        }
+    }
+}
+
+#[test]
+fn the_frame_pointer_is_data() {
+    cross("frame_pointer_as_data", "scan");
+}
+
+#[test]
+fn a_frame_pointer_wins_over_stale_return_addresses() {
+    cross("framed", "frame_pointer");
+    cross("framed_endless", "frame_pointer");
+}
+
+#[test]
+fn a_nearer_caller_wins_over_a_frame_pointer_that_would_skip_it() {
+    cross("frameless_endless", "scan");
+}
+
+#[test]
+fn an_interrupted_leaf() {
+    cross("leaf_endless", "leaf");
+}
+
+#[test]
+fn where_nothing_is_sound_the_stack_ends() {
+    let stack = main_stack(look(&start("on_a_bare_stack", "linked", HOSTS[0]), &[]));
+    assert_eq!((stack.functions().last(), &*stack.end), (Some(&"on_a_bare_stack"), "no_unwind_info"), "{stack}");
+    assert_eq!(stack.frames.len(), stack.position("park") + 2, "{stack}");
+}
+
+#[test]
+fn a_perf_map_gives_names_and_the_size_of_frames() {
+    let target = start("framed_endless", "named-jit", HOSTS[1]);
+    let stack = main_stack(look(&target, &["--stop", "none"]));
+    fs::remove_file(format!("/tmp/perf-{}.map", target.pid())).unwrap();
+    assert_crossed(&stack, Some("jit framed_endless"));
+}
