@@ -23,10 +23,10 @@ impl Subject {
 
     /// `stand_in` is read in place of the file of the same name.
     pub fn with_program(pid: u32, stand_in: Option<&Path>) -> Self {
-        let process = Process::open(&hangprobe_attach::identify(pid).unwrap()).unwrap();
-        let memory = process.memory().clone();
+        let process = Process::open(pid).unwrap();
+        let memory = process.memory.clone();
         memory.refresh();
-        let files = Files { live: process.files().clone(), stand_in: stand_in.map(Path::to_owned) };
+        let files = Files { live: process.files.clone(), stand_in: stand_in.map(Path::to_owned) };
         let mut space = AddressSpace::new(ModuleCache::new(DebugSearch::default()), Arc::new(files), memory.clone());
         space.set_maps(memory.maps());
         Self { memory, space, unwinder: Unwinder::default() }
