@@ -50,7 +50,10 @@ fn a_callee_saved_register_is_restored_and_carried_outwards() {
     let stack = [Slot(4), Code("based_on_rbx"), Number(1), Number(2), Code("root")];
     let walk = walk("saves_rbx", &[(R12, Number(7)), (Register(0), Number(9))], &stack);
     assert_walk(&walk, &["saves_rbx", "based_on_rbx", "root"], StackEnd::Complete);
-    assert_eq!(walk.frames.iter().map(|frame| frame.cfa).collect::<Vec<_>>(), [Some(START + 16), Some(START + 40), None]);
+    assert_eq!(
+        walk.frames.iter().map(|frame| frame.cfa).collect::<Vec<_>>(),
+        [Some(START + 16), Some(START + 40), None]
+    );
     assert_eq!([R12, Register(0)].map(|register| walk.frames[2].registers.get(register)), [Some(7), None]);
     assert!(!walk.wants_registers);
 }

@@ -42,7 +42,8 @@ fn extent(file: &[u8], section: &str) -> Range<usize> {
 #[test]
 fn a_bad_debug_file_costs_its_names_and_gives_one_line() {
     let moved = Moved::new(chain_library().then(SEPARATE));
-    let (path, whole) = (moved.directory.join("libchain.so.debug"), fs::read(moved.built.with_added_extension("debug")).unwrap());
+    let (path, whole) =
+        (moved.directory.join("libchain.so.debug"), fs::read(moved.built.with_added_extension("debug")).unwrap());
     for contents in [Some(&whole[..whole.len() / 2]), Some(b"<html>"), Some(b""), None] {
         match contents {
             Some(contents) => fs::write(&path, contents).unwrap(),
@@ -61,7 +62,9 @@ fn a_damaged_library_keeps_what_is_whole_and_gives_one_line() {
     let dwarf = extent(&whole, ".debug_info");
     let mut scrambled = whole.clone();
     scrambled[dwarf.clone()].fill(0xa5);
-    for (name, contents, chain) in [("cut.so", &whole[..dwarf.start], &["outer"][..]), ("dwarf.so", &scrambled, &["inner", "outer"])] {
+    for (name, contents, chain) in
+        [("cut.so", &whole[..dwarf.start], &["outer"][..]), ("dwarf.so", &scrambled, &["inner", "outer"])]
+    {
         let report = look(&asleep(program("host.c").command().arg(scratch.write(name, contents))), &[]);
         assert_eq!(notes_on(&report, name).len(), 1, "{report}");
         main_stack(report).assert_complete().assert_certain().assert_chain(&[chain, &["enter", "main"]].concat());
@@ -92,18 +95,22 @@ fn capture(target: &Target) -> (Registers, Words) {
 #[test]
 fn mutated_stacks() {
     let untabled = program("untabled.c").source("tests/stacks/programs/untabled.S").flags(["-rdynamic", "-O0"]);
-    for (build, arguments) in [(untabled, ["framed_endless", "jit"]), (program("signals.c").flag("-O2"), ["nests", "info"])] {
+    for (build, arguments) in
+        [(untabled, ["framed_endless", "jit"]), (program("signals.c").flag("-O2"), ["nests", "info"])]
+    {
         let target = asleep(build.command().args(arguments));
         let (mut subject, (registers, whole)) = (Subject::new(target.pid()), capture(&target));
         let true_walk = subject.walk(registers, &whole);
         let used = (true_walk.frames.iter().filter_map(|frame| frame.cfa).max().unwrap() - whole.start) as usize / 8;
-        let telling: Vec<_> = (0..used).filter(|&index| subject.memory.maps().find(whole.words[index]).is_some()).collect();
+        let telling: Vec<_> =
+            (0..used).filter(|&index| subject.memory.maps().find(whole.words[index]).is_some()).collect();
 
         check(300, vec((any::<Index>(), any::<Index>(), any::<u64>()), 1..12), |changes| {
             let mut stack = whole.clone();
             for (slot, source, noise) in changes {
                 let value = whole.words[*source.get(&telling)];
-                stack.words[*slot.get(&telling)] = [value, value, value ^ 1 << (noise >> 58), noise, u64::MAX][noise as usize % 5];
+                stack.words[*slot.get(&telling)] =
+                    [value, value, value ^ 1 << (noise >> 58), noise, u64::MAX][noise as usize % 5];
             }
             let walk = subject.walk(registers, &stack);
             assert_eq!(walk.frames[0].address, true_walk.frames[0].address);
@@ -137,7 +144,9 @@ fn mutated_files() {
         let walk = subject.walk(registers, &stack);
         assert_eq!(walk.frames[0].address.value(), registers.pc().unwrap());
 
-        let site = |offset| subject.space.site(hangprobe_model::CodeAddress::Exact(outer - offset), hangprobe_model::FoundBy::Cfi);
+        let site = |offset| {
+            subject.space.site(hangprobe_model::CodeAddress::Exact(outer - offset), hangprobe_model::FoundBy::Cfi)
+        };
         let (names, notes) = names(&(0..40).map(|step| step * 4).map(site).collect::<Vec<_>>());
         assert!(names.len() >= 40 && notes.len() <= 1, "{names:?} {notes:?}");
         assert!(!notes.iter().any(|note| note.contains("could not be understood")), "{notes:?}");

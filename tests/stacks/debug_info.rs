@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use object::Object;
 
 use super::{
-    CHAIN, asleep, assert_chain_with_exports_only, assert_chain_with_lines, chain_library, main_stack, notes_on, program,
+    CHAIN, asleep, assert_chain_with_exports_only, assert_chain_with_lines, chain_library, main_stack, notes_on,
+    program,
 };
 use crate::support::{Build, Report, Scratch, Stack, Target, attach_with, hangprobe};
 
-pub const SEPARATE: &str = r#"objcopy --only-keep-debug "$1" "$1.debug"; objcopy --strip-all --add-gnu-debuglink="$1.debug" "$1""#;
+pub const SEPARATE: &str =
+    r#"objcopy --only-keep-debug "$1" "$1.debug"; objcopy --strip-all --add-gnu-debuglink="$1.debug" "$1""#;
 
 pub fn build_id(path: &Path) -> String {
     let bytes = fs::read(path).unwrap();
@@ -143,7 +145,10 @@ fn code_that_the_linker_dropped_lends_no_lines() {
     let build = Build::new(CHAIN).flags(["-O2", "-ffunction-sections", "-Wl,--gc-sections"]);
     let stack = super::stack_of(&mut build.source("tests/stacks/programs/dropped.c").command(), &[]);
     assert_chain_with_lines(&stack);
-    assert!(!stack.frames.iter().any(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("dropped.c"))), "{stack}");
+    assert!(
+        !stack.frames.iter().any(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("dropped.c"))),
+        "{stack}"
+    );
 }
 
 #[test]

@@ -124,7 +124,8 @@ fn another_mount_namespace_with_another_build_at_the_same_path() {
 #[ignore = "needs root"]
 fn a_chroot_with_its_own_debug_files() {
     let root = Scratch::default();
-    let split = r#"objcopy --only-keep-debug "$1" chain.debug; objcopy --strip-all --add-gnu-debuglink=chain.debug "$1""#;
+    let split =
+        r#"objcopy --only-keep-debug "$1" chain.debug; objcopy --strip-all --add-gnu-debuglink=chain.debug "$1""#;
     let program = Build::new(CHAIN).flags(["-O2", "-static"]).then(split).path();
     root.copy_as(&program, "opt/chain");
     let id = super::debug_info::build_id(&program);

@@ -95,7 +95,12 @@ fn second_opinion(command: &mut Command) -> Vec<String> {
         let (file, line) = (parts.next().filter(|file| file.contains('.'))?, parts.next()?.parse::<u32>().ok()?);
         Some(format!("{file}:{line}"))
     };
-    output.stdout.lines().filter_map(|line| place(line.split_whitespace().last()?)).collect()
+    // eu-stack gives `_start`, which has no line, that of the code before it.
+    let text = output.stdout.replace(" _start\n    ", " _start:");
+    text.lines()
+        .filter(|line| !line.contains(" _start:"))
+        .filter_map(|line| place(line.split_whitespace().last()?))
+        .collect()
 }
 
 #[test]

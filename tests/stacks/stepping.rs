@@ -14,7 +14,10 @@ use crate::support::Target;
 #[cfg(target_arch = "x86_64")]
 fn registers(pid: Pid) -> [u64; REGISTER_COUNT] {
     let r = ptrace::getregs(pid).unwrap();
-    [r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rip]
+    [
+        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
+        r.rip,
+    ]
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -74,10 +77,15 @@ fn judge(subject: &mut Subject, walk: &Walk, truth: &[u64], flags: &[&str]) -> b
     let found: Vec<_> = frames.map(|frame| frame.address.value()).collect();
     if found.iter().zip(truth).any(|(found, truth)| found != truth) {
         let sites: Vec<_> = walk.frames.iter().map(|frame| frame.site.clone()).collect();
-        let true_sites: Vec<_> = truth.iter().map(|&at| subject.space.site(CodeAddress::Return(at), FoundBy::Cfi)).collect();
+        let true_sites: Vec<_> =
+            truth.iter().map(|&at| subject.space.site(CodeAddress::Return(at), FoundBy::Cfi)).collect();
         let how: Vec<_> = sites.iter().map(|site| site.found_by()).collect();
         let pc = walk.frames[0].address;
-        panic!("{flags:?} at {pc:x?}:\n{:?}\n{how:?}\n{found:x?}, not\n{:?}\n{truth:x?}", names(&sites).0, names(&true_sites).0);
+        panic!(
+            "{flags:?} at {pc:x?}:\n{:?}\n{how:?}\n{found:x?}, not\n{:?}\n{truth:x?}",
+            names(&sites).0,
+            names(&true_sites).0
+        );
     }
     walk.end == StackEnd::Complete && found.len() > truth.len()
 }
@@ -116,7 +124,9 @@ fn with_a_sleepers_registers_no_frame_is_false() {
 
 #[test]
 fn without_tables_every_stack_is_whole() {
-    for flags in [["-O0", "-fno-omit-frame-pointer"], ["-O2", "-fno-omit-frame-pointer"], ["-O2", "-fomit-frame-pointer"]] {
+    for flags in
+        [["-O0", "-fno-omit-frame-pointer"], ["-O2", "-fno-omit-frame-pointer"], ["-O2", "-fomit-frame-pointer"]]
+    {
         let score = step_through(&[&flags[..], &NO_TABLES].concat(), all);
         assert_eq!(score.whole, score.walks, "{flags:?}");
     }

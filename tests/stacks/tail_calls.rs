@@ -7,7 +7,8 @@ use crate::support::Stack;
 
 fn scene(name: &str, flags: &[&str]) -> Stack {
     let library = program("entry_points.c").shared_library("libentry.so").flags(["-O2", "-s"]).path();
-    let build = program("calls_entry_points.c").flag("-O2").flags(flags.iter().map(OsStr::new).chain([library.as_ref()]));
+    let build =
+        program("calls_entry_points.c").flag("-O2").flags(flags.iter().map(OsStr::new).chain([library.as_ref()]));
     stack_of(build.command().arg(name), &[])
 }
 

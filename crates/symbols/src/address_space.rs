@@ -106,8 +106,13 @@ impl AddressSpace {
         self.perf_map.refresh(&*self.files);
     }
 
-    pub fn jit_function(&self, address: u64) -> Option<Range<u64>> {
-        self.perf_map.find(address).map(|function| function.code.clone())
+    /// The function at an address that no unwind table covers, by the module's symbols or the perf map.
+    pub fn untabled_function(&mut self, address: u64) -> Option<Range<u64>> {
+        let Some(Loaded { module, bias }) = self.code_at(address) else {
+            return self.perf_map.find(address).map(|function| function.code.clone());
+        };
+        let extent = module.symbol_extent(address.wrapping_sub(*bias))?;
+        Some(extent.start.wrapping_add(*bias)..extent.end.wrapping_add(*bias))
     }
 
     pub fn site(&mut self, address: CodeAddress, found_by: FoundBy) -> Site {

@@ -145,7 +145,15 @@ fn look_up<'a>(view: &Context<Slice<'a>>, split: &mut SplitUnits<'a>, address: u
             is_fortran,
         });
     }
-    Ok(frames)
+    Ok(if is_under_dropped_code(view, address) { Vec::new() } else { frames })
+}
+
+/// The linker leaves the lines of the functions that it drops at address 0, where a long one overlaps real code.
+fn is_under_dropped_code(view: &Context<Slice>, address: u64) -> bool {
+    const LONGEST_FUNCTION: u64 = 1 << 20;
+    let ranges = || view.find_dwarf_and_unit(address).skip_all_loads()?.unit_ranges().ok();
+    let covers = |range: gimli::Range| range.begin <= 1 && address < range.end;
+    address < LONGEST_FUNCTION && ranges().is_some_and(|ranges| ranges.map_while(Result::ok).any(covers))
 }
 
 fn is_fortran(language: gimli::DwLang) -> bool {
@@ -153,7 +161,7 @@ fn is_fortran(language: gimli::DwLang) -> bool {
 }
 
 /// Whether lines and inlined calls depend on the section. The others are not worth unpacking.
-pub(crate) fn is_needed(id: SectionId) -> bool {
+fn is_needed(id: SectionId) -> bool {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
 }

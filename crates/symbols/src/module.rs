@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -8,6 +9,7 @@ use crate::cfi::{UnwindRule, UnwindTable};
 use crate::debug_files::{DebugSearch, Finder, Found};
 use crate::elf::ElfFile;
 use crate::layout::{Layout, Linkage, Source};
+use crate::symbol_table::{SymbolTable, Wanted};
 
 /// One build of a program or library. Its addresses are ELF addresses.
 pub(crate) struct Module {
@@ -75,8 +77,20 @@ impl Module {
         })
     }
 
+    /// The extent of the symbol at an address, unless that is a part that its function jumps to.
+    pub fn symbol_extent(&self, address: u64) -> Option<Range<u64>> {
+        let mut wanted = [Wanted { address, function_start: None, symbol: None }];
+        self.own_symbols().for_each(|mut table| table.improve(&mut wanted));
+        let [Wanted { symbol, .. }] = wanted;
+        symbol.filter(|symbol| !symbol.extent.is_empty() && !symbol.name.contains(".cold")).map(|symbol| symbol.extent)
+    }
+
+    fn own_symbols(&self) -> impl Iterator<Item = SymbolTable> {
+        let full = std::iter::once_with(|| self.file.as_ref()?.symbols().ok()?);
+        self.linkage.exports.clone().into_iter().chain(full.flatten())
+    }
+
     pub fn symbol_address(&self, name: &str) -> Option<u64> {
-        let exported = self.linkage.exports.as_ref().and_then(|table| table.address_of(name));
-        exported.or_else(|| self.file.as_ref()?.symbols().ok()??.address_of(name))
+        self.own_symbols().find_map(|table| table.address_of(name))
     }
 }

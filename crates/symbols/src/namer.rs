@@ -143,7 +143,7 @@ fn by_symbols(module: &Module, tables: &mut [SymbolTable], addresses: &[u64]) ->
         table.improve(&mut wanted);
     }
     let naming = |Wanted { function_start, symbol, .. }| Naming {
-        function_start: symbol.as_ref().map(|symbol| symbol.start).or(function_start),
+        function_start: symbol.as_ref().map(|symbol| symbol.extent.start).or(function_start),
         outer: SourceFrame { function: symbol.map(|symbol| demangle(&symbol.name).into()), ..SourceFrame::default() },
         inlined: Vec::new(),
     };

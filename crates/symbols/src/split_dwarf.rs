@@ -13,7 +13,7 @@ use crate::Bytes;
 use crate::debug_files::{Candidate, Finder, with_suffix};
 use crate::elf::ElfFile;
 use crate::error::Error;
-use crate::lines::{Slice, is_needed, keep};
+use crate::lines::{Slice, keep};
 use crate::module::Module;
 
 pub(crate) struct SplitUnits<'a> {
@@ -59,7 +59,8 @@ impl<'a> SplitUnits<'a> {
             let Some(header) = dwarf.units().next()? else { return Ok(false) };
             Ok(dwarf.unit(header)?.dwo_id == Some(unit.dwo_id))
         });
-        self.problem = self.problem.take().or(found.problem);
+        let missing = || found.file.is_none().then(|| format!("{} is gone", path.display()));
+        self.problem = self.problem.take().or_else(|| found.problem.clone()).or_else(missing);
         let file = found.file?;
         let mut dwarf = Dwarf::load(|id| section(&file, id, self.arena)).ok()?;
         dwarf.make_dwo(&unit.parent);
@@ -73,6 +74,6 @@ impl<'a> SplitUnits<'a> {
 }
 
 fn section<'a>(file: &ElfFile, id: SectionId, arena: &'a Arena<Bytes>) -> Result<Slice<'a>, Error> {
-    let name = id.dwo_name().filter(|_| is_needed(id));
+    let name = id.dwo_name();
     Ok(keep(name.map(|name| file.section(name)).transpose()?.flatten(), arena))
 }

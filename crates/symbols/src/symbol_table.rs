@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ffi::CStr;
+use std::ops::Range;
 
 use object::LittleEndian as Little;
 use object::elf::{self, Sym64};
@@ -32,7 +33,7 @@ pub(crate) struct Wanted {
 
 pub(crate) struct Symbol {
     pub name: String,
-    pub start: u64,
+    pub extent: Range<u64>,
     merit: Merit,
 }
 
@@ -85,7 +86,7 @@ impl SymbolTable {
             let from = self.sorted.partition_point(|&(start, _)| start < lowest);
             let to = self.sorted.partition_point(|&(start, _)| start <= address);
             for &(start, position) in self.sorted[from..to].iter().rev() {
-                if one[0].symbol.as_ref().is_some_and(|best| best.merit.has_size && best.start > start) {
+                if one[0].symbol.as_ref().is_some_and(|best| best.merit.has_size && best.extent.start > start) {
                     break;
                 }
                 self.offer(&self.entries()[position as usize], one);
@@ -131,7 +132,7 @@ impl SymbolTable {
             is_strong: entry.st_bind() == elf::STB_GLOBAL,
             length: Reverse(name.len()),
         };
-        Some(Symbol { name: name.to_owned(), start, merit })
+        Some(Symbol { name: name.to_owned(), extent: start..start.saturating_add(entry.st_size(Little)), merit })
     }
 }
 

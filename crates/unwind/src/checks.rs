@@ -94,7 +94,11 @@ impl Walker<'_> {
     /// The words of the stack from `start` that could be return addresses, with their slots, nearest first.
     pub fn return_addresses(&mut self, start: u64, size: u64) -> ReturnAddresses {
         let end = self.code.space.maps().find(start).map_or(start, |mapping| mapping.end);
-        ReturnAddresses { slot: start.saturating_add(7) & !7, end: end.min(start.saturating_add(size)), words: Vec::new() }
+        ReturnAddresses {
+            slot: start.saturating_add(7) & !7,
+            end: end.min(start.saturating_add(size)),
+            words: Vec::new(),
+        }
     }
 }
 

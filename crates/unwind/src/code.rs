@@ -14,6 +14,9 @@ use crate::flow::{Flow, Paths, State};
 const PLACE_LIMIT: usize = 1 << 17;
 /// How many instructions and trial steps one walk may spend on what the tables do not tell it.
 const EFFORT_LIMIT: usize = 1 << 20;
+/// How far back, and at how many places, to look for the start of a function that nothing describes.
+const PROLOGUE_SEARCH_SIZE: u64 = 16 << 10;
+const PROLOGUE_TRIES: usize = 3;
 /// Enough for any call instruction, PLT entry or signal trampoline.
 const WINDOW: u64 = 20;
 
@@ -22,13 +25,14 @@ pub(crate) struct Place {
     pub site: Site,
     pub is_code: bool,
     pub rule: Option<UnwindRule>,
-    /// From the unwind table, or from a JIT compiler's perf map.
+    /// From the unwind table, a symbol or a JIT compiler's perf map.
     pub function: Option<Range<u64>>,
     /// Signal handlers return to here.
     pub is_trampoline: bool,
     pub call: Call,
     since_entry: OnceLock<Option<State>>,
     until_return: OnceLock<Option<State>>,
+    since_prologue: OnceLock<Option<State>>,
 }
 
 /// The instruction before a return address.
@@ -112,12 +116,13 @@ impl<'a> Code<'a> {
             address,
             site: self.space.site(address, FoundBy::Cfi),
             is_code,
-            function: rule.as_ref().map(|rule| rule.function.clone()).or_else(|| self.space.jit_function(at)),
+            function: rule.as_ref().map(|rule| rule.function.clone()).or_else(|| self.space.untabled_function(at)),
             rule,
             is_trampoline: window.is_some_and(|(before, after)| arch::is_signal_return(&before, &after)),
             call,
             since_entry: OnceLock::new(),
             until_return: OnceLock::new(),
+            since_prologue: OnceLock::new(),
         });
         let memo = if lasts && call != Call::Unreadable { &mut *self.lasting } else { &mut self.passing };
         memo.places.insert(address, place.clone());
@@ -188,6 +193,23 @@ impl<'a> Code<'a> {
             place.until_return.set(paths.state_after_return()).ok();
         }
         *place.until_return.get()?
+    }
+
+    /// The state since an earlier prologue that leads here, if its frame record is still the current one.
+    pub fn since_prologue(&mut self, place: &Place) -> Option<State> {
+        if place.since_prologue.get().is_none() {
+            let end = place.address.value();
+            let start =
+                end.saturating_sub(PROLOGUE_SEARCH_SIZE).max(self.space.maps().find(place.address.lookup())?.start);
+            let mut before = vec![0; (end - start) as usize];
+            self.space.memory().read_exact(start, &mut before)?;
+            self.spend(before.len() / 64)?;
+            let state = arch::prologues(&before).rev().take(PROLOGUE_TRIES).find_map(|offset| {
+                self.paths(start + offset as u64, State::unchanged(), None)?.state_at(place.address)
+            });
+            place.since_prologue.set(state.filter(State::has_frame_record)).ok();
+        }
+        *place.since_prologue.get()?
     }
 
     pub fn reach(&mut self, entry: u64, place: &Place) -> Reach {

@@ -105,6 +105,10 @@ impl State {
         self.values[register as usize]
     }
 
+    pub fn holds_initial(&self, register: Tracked) -> bool {
+        self.value(register) == Value::initial(register)
+    }
+
     pub fn home(&self, register: Tracked) -> Value {
         self.homes[register as usize]
     }
@@ -112,6 +116,10 @@ impl State {
     /// How far the frame pointer is above the stack pointer, if that is fixed.
     pub fn frame_pointer_distance(&self) -> Option<u64> {
         self.value(Tracked::Frame).minus(self.value(Tracked::Stack))?.try_into().ok()
+    }
+
+    pub fn has_frame_record(&self) -> bool {
+        self.value(Tracked::Frame).minus(self.home(Tracked::Frame)) == Some(0)
     }
 
     pub fn may_be_frameless(&self) -> bool {
@@ -129,7 +137,7 @@ impl State {
                 };
             }
             Effect::Store { from, base, offset } => {
-                if self.value(from) == Value::initial(from) {
+                if self.holds_initial(from) {
                     self.homes[from as usize] = self.value(base).plus(offset);
                 }
             }
@@ -206,7 +214,7 @@ impl Paths {
     fn follow_cases(&mut self, reader: &mut Reader, extent: &Range<u64>) {
         let (mut cases, mut last) = (Vec::new(), None);
         loop {
-            let is_tail_call = |state: &State| state.value(Tracked::Stack) == Value::initial(Tracked::Stack);
+            let is_tail_call = |state: &State| state.holds_initial(Tracked::Stack);
             let jumps = self.with_flow(Flow::ComputedJump).map(|(_, state)| *state);
             let state = jumps.filter(|state| !is_tail_call(state)).chain(last).reduce(State::meet);
             let Some(state) = state.filter(|&state| Some(state) != last) else { return };

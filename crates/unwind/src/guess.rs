@@ -3,10 +3,9 @@
 use hangprobe_model::arch::{FRAME_POINTER, STACK_POINTER};
 use hangprobe_model::{CodeAddress, FoundBy, Registers};
 
-use crate::arch::{self, PUSHED_BY_CALL};
+use crate::arch;
 use crate::checks::Trial;
 use crate::code::{Call, Reach};
-use crate::flow::{Base, State, Tracked, Value};
 use crate::step::{Frame, Walker};
 
 /// The largest frame that a search will cross.
@@ -105,95 +104,13 @@ impl Walker<'_> {
         }
         let Call::To { target, .. } = caller.place.call else { return Proof::Open };
         let Reach::With(state) = self.code.reach(target, &frame.place) else { return Proof::Open };
-        let Some(registers) = self.undo(frame, &state) else { return Proof::Open };
-        let is_same_slot = arch::LINK_REGISTER.is_some() || registers.0.sp() == caller.registers.sp();
-        match self.caller_with(frame, registers, caller.found_by) {
+        let Some(restored) = self.undo(frame, &state) else { return Proof::Open };
+        let is_same_slot = arch::LINK_REGISTER.is_some() || restored.registers.sp() == caller.registers.sp();
+        match self.replayed_caller(frame, restored, state.has_frame_record()) {
             Some(proven) if proven.place.address == caller.place.address && is_same_slot => {
                 Proof::Proven(proven.into())
             }
             _ => Proof::Refuted,
         }
-    }
-
-    /// By what the code will do until it returns, or has done since an entry that a perf map gives.
-    pub fn by_following_code(&mut self, frame: &Frame) -> Option<Frame> {
-        if !frame.place.is_code {
-            return None;
-        }
-        let ahead = self.code.until_return(&frame.place).and_then(|state| self.finish(frame, &state));
-        let checked = |walker: &mut Self, (registers, record): (Registers, Option<u64>)| {
-            let is_leaf = registers.sp() == Some(frame.sp().wrapping_add(PUSHED_BY_CALL))
-                && matches!(frame.place.address, CodeAddress::Exact(_));
-            let found_by = match record {
-                Some(_) if record == frame.likely_frame_pointer() => FoundBy::FramePointer,
-                _ if is_leaf => FoundBy::Leaf,
-                _ => FoundBy::Scan,
-            };
-            walker
-                .caller_with(frame, (registers, record), found_by)
-                .filter(|caller| walker.may_have_called(caller, &frame.place))
-        };
-        // Code that runs on past a call that never returns may seem to return, so an entry is the better witness.
-        let behind = self.code.since_entry(&frame.place).and_then(|state| self.undo(frame, &state));
-        behind.into_iter().chain(ahead).find_map(|found| checked(self, found))
-    }
-
-    fn caller_with(&mut self, frame: &Frame, found: (Registers, Option<u64>), found_by: FoundBy) -> Option<Frame> {
-        let (registers, record) = found;
-        registers.sp().filter(|&sp| sp >= frame.sp().saturating_add(PUSHED_BY_CALL))?;
-        let caller = self.returning(registers, found_by).ok()?;
-        Some(Frame {
-            record,
-            doubted_frame_pointer: frame.doubted_frame_pointer.filter(|_| record.is_none()),
-            ..caller
-        })
-    }
-
-    /// The caller's registers, and where its frame pointer was saved, given the state after the return.
-    fn finish(&self, frame: &Frame, state: &State) -> Option<(Registers, Option<u64>)> {
-        let sum = |base, offset| {
-            let Base::Initial(register) = base else { return None };
-            Some(current(frame, register)?.wrapping_add_signed(offset))
-        };
-        let slot = |register| {
-            if let Value::LoadedFrom(base, offset) = state.value(register) { sum(base, offset) } else { None }
-        };
-        let value = |register| match state.value(register) {
-            Value::Sum(base, offset) => sum(base, offset),
-            _ => self.stack.read_u64(slot(register)?),
-        };
-        let mut registers = Registers::at(value(Tracked::Link)?, value(Tracked::Stack)?);
-        let is_untouched = state.value(Tracked::Frame) == Value::initial(Tracked::Frame);
-        registers
-            .set(FRAME_POINTER, if is_untouched { frame.registers.get(FRAME_POINTER) } else { value(Tracked::Frame) });
-        Some((registers, slot(Tracked::Frame)))
-    }
-
-    /// The same, given the state since the function's entry.
-    fn undo(&self, frame: &Frame, state: &State) -> Option<(Registers, Option<u64>)> {
-        let locate = |value: Value| {
-            let from =
-                |register| Some(current(frame, register)?.wrapping_add_signed(value.minus(state.value(register))?));
-            from(Tracked::Stack).or_else(|| from(Tracked::Frame))
-        };
-        let is_untouched = |register| state.value(register) == Value::initial(register);
-        let return_address = match current(frame, Tracked::Link) {
-            Some(address) if is_untouched(Tracked::Link) => address,
-            _ => self.stack.read_u64(locate(state.home(Tracked::Link))?)?,
-        };
-        let cfa = locate(Value::initial(Tracked::Stack))?.wrapping_add(PUSHED_BY_CALL);
-        let record = locate(state.home(Tracked::Frame)).filter(|_| !is_untouched(Tracked::Frame));
-        let mut registers = Registers::at(return_address, cfa);
-        let kept = frame.registers.get(FRAME_POINTER).filter(|_| is_untouched(Tracked::Frame));
-        registers.set(FRAME_POINTER, kept.or_else(|| self.stack.read_u64(record?)));
-        Some((registers, record))
-    }
-}
-
-fn current(frame: &Frame, register: Tracked) -> Option<u64> {
-    match register {
-        Tracked::Stack => frame.registers.sp(),
-        Tracked::Frame => frame.likely_frame_pointer(),
-        Tracked::Link => frame.registers.get(arch::LINK_REGISTER?),
     }
 }

@@ -11,6 +11,7 @@ mod checks;
 mod code;
 mod flow;
 mod guess;
+mod replay;
 mod signal;
 mod sleeper;
 mod step;

@@ -56,6 +56,13 @@ impl Frame {
     }
 }
 
+/// The caller's registers.
+pub(crate) struct Restored {
+    pub registers: Registers,
+    /// Where the caller's frame pointer was saved.
+    pub record: Option<u64>,
+}
+
 pub(crate) struct Walker<'a> {
     pub code: Code<'a>,
     pub stack: &'a dyn Memory,
@@ -107,12 +114,17 @@ impl<'a> Walker<'a> {
         registers: &Registers,
         found_by: FoundBy,
     ) -> Result<Frame, Stop> {
-        let table::Restored { registers, record } = table::apply(rule, registers, self.stack)?;
+        let restored = table::apply(rule, registers, self.stack)?;
         if rule.is_signal_frame {
-            return Ok(self.interrupted(registers, FoundBy::SignalContext));
+            return Ok(self.interrupted(restored.registers, FoundBy::SignalContext));
         }
-        let caller = self.returning(registers, found_by).map_err(Stop::End)?;
-        Ok(Frame { record, doubted_frame_pointer: frame.doubted_frame_pointer.filter(|_| record.is_none()), ..caller })
+        self.restored_caller(frame, restored, found_by).map_err(Stop::End)
+    }
+
+    pub fn restored_caller(&mut self, frame: &Frame, restored: Restored, found_by: FoundBy) -> Result<Frame, StackEnd> {
+        let Restored { registers, record } = restored;
+        let doubted_frame_pointer = frame.doubted_frame_pointer.filter(|_| record.is_none());
+        Ok(Frame { record, doubted_frame_pointer, ..self.returning(registers, found_by)? })
     }
 
     /// The frame of code that was about to run the instruction at the program counter.

@@ -5,15 +5,9 @@ use hangprobe_model::arch::{CALLEE_SAVED, FRAME_POINTER, PROGRAM_COUNTER, STACK_
 use hangprobe_model::{Memory, Register, Registers, StackEnd};
 use hangprobe_symbols::{CfaRule, RegisterRule, UnwindRule};
 
-use crate::step::Stop;
+use crate::step::{Restored, Stop};
 
 const OPERATION_LIMIT: u32 = 1000;
-
-pub(crate) struct Restored {
-    pub registers: Registers,
-    /// Where the caller's frame pointer was saved.
-    pub record: Option<u64>,
-}
 
 pub(crate) fn is_outermost(rule: &UnwindRule) -> bool {
     rule.registers

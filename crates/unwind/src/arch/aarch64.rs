@@ -164,6 +164,12 @@ pub fn call_before(before: &[u8], end: u64, _: impl Fn(u64) -> bool) -> Option<C
     })
 }
 
+/// Where `stp x29, x30, [sp, offset]` is, with or without writeback.
+pub fn prologues(code: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    let words = code.as_chunks().0.iter().map(|&bytes| Word(u32::from_le_bytes(bytes)));
+    words.enumerate().filter(|(_, word)| word.is(0xff40_7fff, 0xa900_7bfd)).map(|(index, _)| index * 4)
+}
+
 /// The slot that a PLT entry jumps through: it starts with `adrp x16, page; ldr x17, [x16, offset]`.
 pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
     let skipped = if Word::first(entry)?.0 == BTI_C { 4 } else { 0 };

@@ -143,6 +143,12 @@ pub fn call_before(before: &[u8], end: u64, is_code: impl Fn(u64) -> bool) -> Op
     }
 }
 
+/// Where `push %rbp; mov %rsp, %rbp` may be, in either of its encodings.
+pub fn prologues(code: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    let is_prologue = |bytes: &[u8]| matches!(bytes, [0x55, 0x48, 0x89, 0xe5] | [0x55, 0x48, 0x8b, 0xec]);
+    code.windows(4).enumerate().filter(move |(_, bytes)| is_prologue(bytes)).map(|(offset, _)| offset)
+}
+
 /// The slot that a PLT entry jumps through.
 pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
     let rest = entry.strip_prefix(ENDBR64).unwrap_or(entry);

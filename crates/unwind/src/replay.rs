@@ -1,0 +1,96 @@
+//! Finds the caller of code that has no unwind table from what its instructions do to the stack.
+
+use hangprobe_model::arch::FRAME_POINTER;
+use hangprobe_model::{CodeAddress, FoundBy, Registers};
+
+use crate::arch::{self, PUSHED_BY_CALL};
+use crate::flow::{Base, State, Tracked, Value};
+use crate::step::{Frame, Restored, Walker};
+
+impl Walker<'_> {
+    /// Code that runs on past a call that never returns may seem to return, so a known entry is asked first.
+    pub fn by_following_code(&mut self, frame: &Frame) -> Option<Frame> {
+        if !frame.place.is_code {
+            return None;
+        }
+        [Self::by_entry, Self::by_return, Self::by_prologue]
+            .into_iter()
+            .find_map(|follow| follow(self, frame).filter(|caller| self.may_have_called(caller, &frame.place)))
+    }
+
+    fn by_entry(&mut self, frame: &Frame) -> Option<Frame> {
+        let state = self.code.since_entry(&frame.place)?;
+        self.replayed_caller(frame, self.undo(frame, &state)?, state.has_frame_record())
+    }
+
+    fn by_return(&mut self, frame: &Frame) -> Option<Frame> {
+        let state = self.code.until_return(&frame.place)?;
+        let restored = self.finish(frame, &state)?;
+        let has_record = restored.record.is_some() && restored.record == frame.likely_frame_pointer();
+        self.replayed_caller(frame, restored, has_record)
+    }
+
+    fn by_prologue(&mut self, frame: &Frame) -> Option<Frame> {
+        let distance = self.code.since_prologue(&frame.place)?.frame_pointer_distance();
+        let record = distance.map(|distance| frame.sp().wrapping_add(distance)).or(frame.likely_frame_pointer())?;
+        self.by_record(record, FoundBy::FramePointer).filter(|_| record >= frame.sp())
+    }
+
+    pub fn replayed_caller(&mut self, frame: &Frame, restored: Restored, has_record: bool) -> Option<Frame> {
+        let frame_size = restored.registers.sp()?.checked_sub(frame.sp())?.checked_sub(PUSHED_BY_CALL)?;
+        let found_by = match frame.place.address {
+            _ if has_record => FoundBy::FramePointer,
+            CodeAddress::Exact(_) if frame_size == 0 => FoundBy::Leaf,
+            _ => FoundBy::Scan,
+        };
+        self.restored_caller(frame, restored, found_by).ok()
+    }
+
+    /// The caller's registers, given what the code will have done once it has returned.
+    fn finish(&self, frame: &Frame, state: &State) -> Option<Restored> {
+        let sum = |base, offset| {
+            let Base::Initial(register) = base else { return None };
+            Some(current(frame, register)?.wrapping_add_signed(offset))
+        };
+        let slot = |register| match state.value(register) {
+            Value::LoadedFrom(base, offset) => sum(base, offset),
+            _ => None,
+        };
+        let value = |register| match state.value(register) {
+            Value::Sum(base, offset) => sum(base, offset),
+            _ => self.stack.read_u64(slot(register)?),
+        };
+        let mut registers = Registers::at(value(Tracked::Link)?, value(Tracked::Stack)?);
+        let is_kept = state.holds_initial(Tracked::Frame);
+        registers.set(FRAME_POINTER, if is_kept { frame.registers.get(FRAME_POINTER) } else { value(Tracked::Frame) });
+        Some(Restored { registers, record: slot(Tracked::Frame) })
+    }
+
+    /// The caller's registers, given what the code has done since its entry.
+    pub fn undo(&self, frame: &Frame, state: &State) -> Option<Restored> {
+        let locate = |value: Value| {
+            let from =
+                |register| Some(current(frame, register)?.wrapping_add_signed(value.minus(state.value(register))?));
+            from(Tracked::Stack).or_else(|| from(Tracked::Frame))
+        };
+        let return_address = match current(frame, Tracked::Link) {
+            Some(address) if state.holds_initial(Tracked::Link) => address,
+            _ => self.stack.read_u64(locate(state.home(Tracked::Link))?)?,
+        };
+        let cfa = locate(Value::initial(Tracked::Stack))?.wrapping_add(PUSHED_BY_CALL);
+        let is_kept = state.holds_initial(Tracked::Frame);
+        let record = locate(state.home(Tracked::Frame)).filter(|_| !is_kept);
+        let mut registers = Registers::at(return_address, cfa);
+        let kept = frame.registers.get(FRAME_POINTER).filter(|_| is_kept);
+        registers.set(FRAME_POINTER, kept.or_else(|| self.stack.read_u64(record?)));
+        Some(Restored { registers, record })
+    }
+}
+
+fn current(frame: &Frame, register: Tracked) -> Option<u64> {
+    match register {
+        Tracked::Stack => frame.registers.sp(),
+        Tracked::Frame => frame.likely_frame_pointer(),
+        Tracked::Link => frame.registers.get(arch::LINK_REGISTER?),
+    }
+}
