@@ -19,6 +19,11 @@ pub struct RuleFiles {
 }
 
 impl RuleFiles {
+    /// For nodes, which may not have the files.
+    pub fn texts(&self) -> Result<Vec<String>> {
+        self.files.iter().map(|path| read(path)).collect()
+    }
+
     pub fn load(&self) -> Result<Arc<Rules>> {
         let mut rules = Rules::builtin();
         for path in &self.files {

@@ -12,7 +12,7 @@ use hangprobe_analyze::Rules;
 use hangprobe_sampler::{DebugSearch, Settings, StopMode};
 
 pub use session::Session;
-pub use window::{Interrupt, observe};
+pub use window::{FIRST_LOOK, Interrupt, observe};
 
 const USUAL_INTERVAL: Duration = Duration::from_millis(100);
 const SHORTEST: Duration = Duration::from_micros(100);

@@ -4,6 +4,7 @@ mod environment;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -30,11 +31,6 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// A process and its descendants.
-    pub fn tree_of(pid: u32) -> Self {
-        Self { pids: vec![pid], tree: true, name: None }
-    }
-
     /// The processes as they are now, each once. Only a pid that was asked for is refused for being gone.
     pub fn resolve(&self) -> Result<Vec<Result<ProcessInfo, Refusal>>> {
         let mut table = Table::default();
@@ -73,13 +69,16 @@ impl Selection {
     }
 }
 
-/// The shell that started hangprobe has the pattern in its own command line, and is never what is meant.
 fn matching(name: &Regex, table: &mut Table) -> Vec<u32> {
+    // Whatever starts hangprobe has the pattern in its own command line, and is never what is meant.
+    static OUR_COMMAND: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"hangprobe\S* (attach|job|watch) .*--name").unwrap());
     let ours = table.ancestors(&[std::process::id()]);
     let mut pids = table.all();
     pids.retain(|&pid| !ours.contains(&pid) && !table.is_hangprobe(pid));
     let commands = in_parallel(&pids, table::command_line);
     let mut matches: Vec<_> = (pids.into_iter().zip(commands))
+        .filter(|(_, command)| !command.as_ref().is_some_and(|command| OUR_COMMAND.is_match(command)))
         .filter(|(pid, command)| {
             command.as_ref().is_some_and(|command| name.is_match(command))
                 || table.get(*pid).is_some_and(|entry| name.is_match(&entry.name))
@@ -101,6 +100,7 @@ pub fn with_variables(belongs: impl Fn(&Variables) -> bool, others: &[u32]) -> V
     let mut processes = BTreeMap::new();
     describe(pids, &mut table, &mut processes);
     processes.retain(|pid, process| match &process.variables {
+        _ if process.name == "slurmstepd" => false,
         Some(variables) => variables.get(OWN_LAUNCHER).is_none() && (belongs(variables) || others.contains(pid)),
         None => others.contains(pid),
     });

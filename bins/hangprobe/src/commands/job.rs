@@ -1,8 +1,201 @@
-#[derive(clap::Args)]
-pub struct Job {}
+//! `attach` on every node of a job, merged into one report.
+
+mod watch;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Args, CommandFactory};
+use hangprobe_analyze::{PATIENCE, Rules, analyze, needs_longer_look};
+use hangprobe_cluster::{Fleet, Harvest, Launcher, Limits, Program, SlurmJob, Template, parse_hosts};
+use hangprobe_formats::plain;
+use hangprobe_model::{Event, Report};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use regex::Regex;
+
+use super::node::{self, Target};
+use crate::output::{Output, OutputFlags};
+use crate::rules::RuleFiles;
+use crate::sampling::{FIRST_LOOK, Interrupt, Probing, Timing, parse_duration};
+use crate::save::{SaveFlags, Saver};
+use crate::watchdog::Hook;
+
+const EXAMPLES: &str = "\
+Examples:
+  hangprobe job --slurm 4711                        Which rank holds up this Slurm job?
+  hangprobe job --hosts 'n[01-64]' --name solver    The same over ssh
+  hangprobe job --hosts 'worker-[0-7]' --name train.py --launcher 'kubectl exec -i {host} --'
+  hangprobe job --slurm 4711 --stall 10m --kill     Cancel it once it has hung for ten minutes";
+
+const RECONSIDER: Duration = Duration::from_millis(500);
+const REDRAW: Duration = Duration::from_millis(100);
+/// A node that answers may overrun the window by this many timeouts, since reading symbols can take long.
+const SLOW_START: u32 = 3;
+/// Once time is up, a node gets only this long to finish.
+const HURRY: Duration = Duration::from_secs(3);
+
+/// Sample a job on all of its nodes, and name the ranks that the others wait for
+#[derive(Args)]
+#[command(after_help = EXAMPLES, next_help_heading = "Nodes")]
+#[command(group = ArgGroup::new("nodes").args(["slurm", "hosts"]).required(true))]
+#[command(mut_arg("on_hang", |hook| hook.requires("stall").help_heading("Watchdog")))]
+pub struct Job {
+    /// A Slurm job or step, reached with srun --overlap
+    #[arg(long, value_name = "JOBID[.STEP]")]
+    slurm: Option<SlurmJob>,
+    /// Hosts such as 'n[01-64],login2', reached with ssh or --launcher
+    #[arg(long, value_name = "LIST", requires = "name", value_parser = parse_hosts)]
+    hosts: Option<::std::vec::Vec<Arc<str>>>,
+    /// Sample the processes whose command line matches
+    #[arg(long, value_name = "REGEX")]
+    name: Option<Regex>,
+    /// Also sample the descendants of those that match
+    #[arg(long, requires = "name")]
+    tree: bool,
+    /// A command that runs another on {host} and passes on standard input, such as 'kubectl exec -i {host} --'
+    #[arg(long, value_name = "TEMPLATE", conflicts_with = "slurm")]
+    launcher: Option<Template>,
+    /// Where the nodes have hangprobe [default: the same path or PATH; else a copy is sent]
+    #[arg(long, value_name = "PATH")]
+    node_binary: Option<String>,
+    /// How many connections to set up at once
+    #[arg(long, value_name = "N", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
+    parallel: u16,
+    /// Report without a node that is silent for this long
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    timeout: Duration,
+    /// Keep watching, and report once the job has been hung, deadlocked or crashed for this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Watchdog")]
+    #[arg(conflicts_with_all = ["samples", "duration"])]
+    stall: Option<Duration>,
+    /// End the job after the report: with scancel, or by SIGTERM to its ranks and SIGKILL 10s later
+    #[arg(long, requires = "stall", help_heading = "Watchdog")]
+    kill: bool,
+    #[command(flatten)]
+    hook: Hook,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    probing: Probing,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    save: SaveFlags,
+    #[command(flatten)]
+    rules: RuleFiles,
+}
 
 impl Job {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(mut self) -> Result<ExitCode> {
+        let (output, rules) = (self.output.open()?, self.rules.load()?);
+        let saver = self.save.open(&output)?;
+        if let Some(job) = self.slurm.take() {
+            let (job, nodes) = job.locate(self.timeout)?;
+            (self.slurm, self.hosts) = (Some(job), Some(nodes));
+        }
+        if let Some(stall) = self.stall {
+            saver.finish()?;
+            return watch::watch(&self, stall, &rules, &output);
+        }
+
+        let mut fleet = self.fleet(&self.timing)?;
+        let bar = progress_bar(self.hosts.as_ref().map_or(0, Vec::len));
+        fleet.connect(&|nodes| bar.inc(nodes as u64));
+        bar.set_style(style("sampling, {elapsed} (Ctrl-C reports now)"));
+        bar.reset_elapsed();
+        self.observe(&mut fleet, &rules, &Interrupt::catch()?);
+        drop(bar);
+
+        let harvest = self.harvest(&fleet);
+        self.require_samples(&harvest)?;
+        deliver(&harvest, &analyze(&harvest.recording, &rules), &output, saver)
     }
+
+    fn fleet(&self, timing: &Timing) -> Result<Fleet> {
+        let launcher = match (&self.slurm, &self.launcher) {
+            (Some(job), _) => Launcher::Slurm(job.clone()),
+            (None, Some(template)) => Launcher::Template(template.clone()),
+            (None, None) => Launcher::Ssh,
+        };
+        let target = Target { slurm: self.slurm.clone(), name: self.name.clone(), tree: self.tree };
+        let version = super::Cli::command().render_version();
+        let arguments = node::arguments(&target, timing, &self.probing, self.rules.texts()?);
+        let program = Program::this(version.trim(), self.node_binary.clone(), arguments);
+        let limits = Limits { parallel: self.parallel.into(), timeout: self.timeout };
+        Ok(Fleet::new(launcher, self.hosts.clone().unwrap_or_default(), program, limits))
+    }
+
+    /// Nodes keep to the timing flags themselves. With none, they go on until told that there is no doubt.
+    fn observe(&self, fleet: &mut Fleet, rules: &Rules, interrupt: &Interrupt) {
+        fleet.sample();
+        let mut next_look = self.timing.is_automatic().then(|| Instant::now() + FIRST_LOOK);
+        let deadline = self.window().map(|window| Instant::now() + window + SLOW_START * self.timeout);
+        while fleet.busy() > 0 {
+            fleet.receive(Instant::now() + REDRAW);
+            if interrupt.has_come() || deadline.is_some_and(|deadline| deadline < Instant::now()) {
+                return fleet.stop(self.timeout.min(HURRY));
+            }
+            if next_look.is_some_and(|due| due <= Instant::now()) {
+                let (began, harvest) = (Instant::now(), fleet.harvest());
+                if harvest.shortest >= Some(FIRST_LOOK) && !needs_longer_look(&analyze(&harvest.recording, rules)) {
+                    return fleet.stop(self.timeout);
+                }
+                next_look = Some(Instant::now() + RECONSIDER.max(began.elapsed()));
+            }
+        }
+    }
+
+    /// The longest that the timing flags let a node sample.
+    fn window(&self) -> Option<Duration> {
+        let Timing { samples, duration, .. } = self.timing;
+        let counted = samples.and_then(|samples| self.timing.interval().checked_mul(samples));
+        counted.or(duration).or(self.timing.is_automatic().then_some(PATIENCE))
+    }
+
+    fn harvest<'a>(&self, fleet: &'a Fleet) -> Harvest<'a> {
+        let mut harvest = fleet.harvest();
+        // A list of hosts may leave some out, and a pattern may miss some processes.
+        harvest.recording.whole_job = harvest.is_whole && self.slurm.is_some() && self.name.is_none();
+        harvest
+    }
+
+    fn require_samples(&self, Harvest { recording, .. }: &Harvest) -> Result<()> {
+        if recording.processes.iter().any(|process| process.samples > 0) {
+            return Ok(());
+        }
+        let unreached =
+            recording.unreached.iter().take(8).map(|node| format!("\n  {}: {}", node.host, plain(&node.reason)));
+        let unreached: String = unreached.collect();
+        match &self.name {
+            _ if Some(recording.unreached.len()) == self.hosts.as_ref().map(Vec::len) => {
+                bail!("no node could be sampled{unreached}")
+            }
+            Some(name) => bail!("no process has a command line that matches `{}`{unreached}", plain(name.as_str())),
+            None => bail!("the job has no process that could be sampled{unreached}"),
+        }
+    }
+}
+
+fn deliver(harvest: &Harvest, report: &Report, output: &Output, mut saver: Saver) -> Result<ExitCode> {
+    let recording = &harvest.recording;
+    let status = output.write(recording, report);
+    harvest.parts.iter().for_each(|part| saver.add_recording(part));
+    let events = recording.unreached.iter().cloned().map(Event::Unreached);
+    events.chain(recording.whole_job.then_some(Event::WholeJob)).for_each(|event| saver.write(&event));
+    saver.finish().and(status)
+}
+
+fn progress_bar(nodes: usize) -> ProgressBar {
+    let bar = ProgressBar::new(nodes as u64).with_finish(ProgressFinish::AndClear);
+    bar.set_style(style("connecting {bar:20} {pos} of {len} nodes, {elapsed}"));
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(REDRAW);
+    }
+    bar
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is ours")
 }

@@ -1,8 +1,182 @@
-#[derive(clap::Args)]
-pub struct Node {}
+//! What `hangprobe job` runs on each node. It takes orders on standard input, and ends with it.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use hangprobe_analyze::Rules;
+use hangprobe_cluster::{Order, SlurmJob, Uplink};
+use hangprobe_formats::RecordingWriter;
+use hangprobe_model::{Event, Note, ProcessInfo, ProcessRecord};
+use regex::Regex;
+
+use crate::sampling::{Interrupt, Probing, Session, Stop, Timing, observe};
+use crate::select::{self, Selection};
+use crate::watchdog::Members;
+
+/// How often a node at work shows that it is alive.
+const PULSE: Duration = Duration::from_millis(500);
+const SLURM_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct Node {
+    /// What the user calls this node. Under Slurm, its name there
+    #[arg(long)]
+    host: Option<String>,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    timing: Timing,
+    #[arg(long)]
+    stop: Stop,
+    /// Unlike the user's flag, this allows a directory that only other nodes have
+    #[arg(long)]
+    debug_dir: Vec<PathBuf>,
+    #[arg(long)]
+    debuginfod: bool,
+    /// The text of a rules file
+    #[arg(long)]
+    rules: Vec<String>,
+}
+
+/// Which of a node's processes are the job's.
+#[derive(Args)]
+pub struct Target {
+    #[arg(long)]
+    pub slurm: Option<SlurmJob>,
+    #[arg(long)]
+    pub name: Option<Regex>,
+    #[arg(long)]
+    pub tree: bool,
+}
+
+/// The arguments that give a node these settings.
+pub fn arguments(target: &Target, timing: &Timing, probing: &Probing, rules: Vec<String>) -> Vec<String> {
+    let time = |time: Duration| format!("{}ns", time.as_nanos());
+    let values = [
+        ("slurm", target.slurm.as_ref().map(ToString::to_string)),
+        ("name", target.name.as_ref().map(ToString::to_string)),
+        ("interval", timing.interval.map(time)),
+        ("samples", timing.samples.map(|samples| samples.to_string())),
+        ("duration", timing.duration.map(time)),
+        ("stop", probing.stop.to_possible_value().map(|value| value.get_name().to_owned())),
+    ];
+    let directories = probing.debug_dirs.iter().map(|path| ("debug-dir", Some(path.display().to_string())));
+    let rules = rules.into_iter().map(|text| ("rules", Some(text)));
+    let switches = [("--tree", target.tree), ("--debuginfod", probing.debuginfod)];
+    (values
+        .into_iter()
+        .chain(directories)
+        .chain(rules)
+        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))))
+    .chain(switches.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag.to_owned()))
+    .collect()
+}
 
 impl Node {
-    pub fn run(self) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self) -> Result<ExitCode> {
+        // A copy that was sent here runs under the number of a file descriptor.
+        nix::sys::prctl::set_name(c"hangprobe")?;
+        let slurm_name = std::env::var("SLURMD_NODENAME").ok();
+        let host = self.host.as_deref().or(slurm_name.as_deref());
+        let connect = || Uplink::new(io::stdout(), slurm_name.as_deref());
+        let mut uplink = connect();
+        uplink.ready()?;
+        for (order, stop) in listen()? {
+            let (_working, done) = crossbeam_channel::bounded::<()>(0);
+            let mut pulse = connect();
+            let is_due = move || done.recv_timeout(PULSE).is_err_and(|error| error.is_timeout());
+            thread::Builder::new().spawn(move || while is_due() && pulse.alive().is_ok() {})?;
+            let outcome = match order {
+                Order::Sample => self.sample(host, &stop, &mut uplink),
+                Order::Kill(pids) => self.kill(&pids),
+                Order::Stop => continue,
+            };
+            match outcome {
+                Ok(is_whole) => uplink.done(is_whole)?,
+                Err(error) => uplink.failed(&format!("{error:#}"))?,
+            }
+        }
+        Ok(ExitCode::SUCCESS)
     }
+
+    /// Returns whether every process could be sampled.
+    fn sample(&self, host: Option<&str>, stop: &Interrupt, uplink: &mut impl Write) -> Result<bool> {
+        let mut writer = RecordingWriter::new(uplink)?;
+        let mut failure = None;
+        let send = |event: &Event| {
+            if let Err(error) = writer.write(event) {
+                failure.get_or_insert(error);
+                stop.raise();
+            }
+        };
+        let probing = Probing { stop: self.stop, debug_dirs: self.debug_dir.clone(), debuginfod: self.debuginfod };
+        let mut rules = Rules::builtin();
+        self.rules.iter().try_for_each(|text| rules.add("--rules", text))?;
+        let mut session = Session::start(&probing, &rules.into(), self.timing.interval(), send);
+        let found = Selection { pids: self.target.pids(), ..Selection::default() }.resolve()?;
+        let mut add = |info: ProcessInfo| session.add(ProcessInfo { host: host.map(Into::into).or(info.host), ..info });
+        let refusals = found.into_iter().filter_map(|info| info.and_then(&mut add).err());
+        let refusals: Vec<_> = refusals.filter(|refusal| !refusal.is_gone()).collect();
+        if let Some(refusal) = refusals.first().filter(|_| !session.has_live_process()) {
+            bail!("{refusal}");
+        }
+        for refusal in &refusals {
+            let text = format!("{}: {refusal}", host.unwrap_or("a node"));
+            session.record(&Event::Note(Note { process: None, text }));
+        }
+        // Only the whole job can tell whether there is any doubt left, so that is for `job` to say.
+        observe(&mut session, &self.timing, stop, |_| true);
+        let recording = session.finish();
+        failure.map_or(Ok(()), Err)?;
+        writer.finish()?;
+        let is_seen = |process: &ProcessRecord| process.samples > 0 || process.exited;
+        ensure!(
+            recording.processes.is_empty() || recording.processes.iter().any(is_seen),
+            "it was too slow to take a sample"
+        );
+        Ok(refusals.is_empty() && recording.processes.iter().all(is_seen))
+    }
+
+    fn kill(&self, pids: &[u32]) -> Result<bool> {
+        let mut ours = self.target.pids();
+        ours.retain(|pid| pids.contains(pid));
+        let left = Members::of(&ours).end();
+        if !left.is_empty() {
+            bail!("SIGKILL did not end {left:?}, which are stuck in the kernel");
+        }
+        Ok(true)
+    }
+}
+
+impl Target {
+    fn pids(&self) -> Vec<u32> {
+        let by_name = || Selection { pids: Vec::new(), tree: self.tree, name: self.name.clone() }.current_pids();
+        let Some(job) = &self.slurm else { return by_name() };
+        let tracked = job.tracked_pids(SLURM_PATIENCE).unwrap_or_default();
+        let mut pids = select::with_variables(|variables| job.started(variables), &tracked);
+        if self.name.is_some() {
+            let named = by_name();
+            pids.retain(|pid| named.contains(pid));
+        }
+        pids
+    }
+}
+
+/// Each order comes with what the next one raises, and so does the end of the input.
+fn listen() -> io::Result<crossbeam_channel::Receiver<(Order, Interrupt)>> {
+    let (sender, orders) = crossbeam_channel::unbounded();
+    thread::Builder::new().spawn(move || {
+        let mut current = Interrupt::default();
+        for order in io::stdin().lines().map_while(Result::ok).filter_map(|line| Order::parse(&line)) {
+            std::mem::take(&mut current).raise();
+            sender.send((order, current.clone())).ok();
+        }
+        current.raise();
+    })?;
+    Ok(orders)
 }

@@ -11,14 +11,14 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{Session, Timing, USUAL_INTERVAL};
 
-const FIRST_LOOK: Duration = Duration::from_secs(2);
+pub const FIRST_LOOK: Duration = Duration::from_secs(2);
 /// A healthy GPU kernel can take seconds.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(10);
 const RECONSIDER: Duration = Duration::from_millis(500);
 const REDRAW: Duration = Duration::from_millis(100);
 
 /// Whether the user has asked for the report now. Asking twice ends hangprobe.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
@@ -29,6 +29,10 @@ impl Interrupt {
             signal_hook::flag::register(signal, flag.clone())?;
         }
         Ok(Self(flag))
+    }
+
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Relaxed);
     }
 
     pub fn has_come(&self) -> bool {

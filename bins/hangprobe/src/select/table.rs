@@ -44,7 +44,8 @@ impl Table {
     }
 
     pub fn is_hangprobe(&mut self, pid: u32) -> bool {
-        pid == std::process::id() || self.get(pid).is_some_and(|entry| entry.name == "hangprobe")
+        pid == std::process::id()
+            || self.get(pid).is_some_and(|entry| matches!(&*entry.name, "hangprobe" | "hang-watchdog"))
     }
 
     pub fn children(&mut self, pid: u32) -> Vec<u32> {

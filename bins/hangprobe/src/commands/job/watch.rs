@@ -1,0 +1,151 @@
+//! `job --stall`: takes a short look at every node now and then, and a long one when the job seems stuck.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hangprobe_analyze::{Rules, analyze_last};
+use hangprobe_cluster::{Fleet, Harvest};
+use hangprobe_model::{Recording, Report, Verdict};
+
+use super::{Job, RECONSIDER, SLOW_START, deliver};
+use crate::output::Output;
+use crate::sampling::{FIRST_LOOK, Timing};
+use crate::watchdog::{Stall, say};
+
+const SAMPLES_PER_STALL: u32 = 40;
+const LOOKS_PER_STALL: u32 = 5;
+/// With fewer, the evidence is still being gathered.
+const SAMPLES_TO_JUDGE: u32 = 5;
+/// Time for SIGTERM and then SIGKILL to take effect.
+const KILL_TIME: Duration = Duration::from_secs(20);
+
+struct Watcher<'a> {
+    job: &'a Job,
+    rules: &'a Rules,
+    interval: Duration,
+    fleet: Fleet,
+}
+
+/// Goes on until the job has ended or been killed.
+pub fn watch(job: &Job, limit: Duration, rules: &Rules, output: &Output) -> Result<ExitCode> {
+    let usual = (limit / SAMPLES_PER_STALL).clamp(Duration::from_millis(100), Duration::from_secs(1));
+    let interval = job.timing.interval.unwrap_or(usual);
+    let fleet = job.fleet(&Timing { interval: Some(interval), ..Timing::default() })?;
+    let mut watcher = Watcher { job, rules, interval, fleet };
+    let (mut stall, mut status, mut silent) = (Stall::new(limit), ExitCode::SUCCESS, Vec::new());
+
+    for look in 0_u64.. {
+        watcher.look(limit);
+        let (harvest, report) = watcher.judge(limit);
+        // A Slurm job may be between its steps.
+        if look == 0 && (job.slurm.is_none() || harvest.parts.is_empty()) {
+            job.require_samples(&harvest)?;
+        }
+        if has_ended(job, &harvest.recording) {
+            break;
+        }
+        let unreached = &harvest.recording.unreached;
+        for node in unreached.iter().filter(|node| !silent.contains(&node.host)) {
+            say(format_args!("cannot sample {}: {}", node.host, node.reason));
+        }
+        silent = unreached.iter().map(|node| node.host.clone()).collect();
+
+        if stall.is_due(&report, report.stuck_for.unwrap_or_default()) {
+            match job.save.open(output).and_then(|saver| deliver(&harvest, &report, output, saver)) {
+                Ok(checked) => status = checked,
+                Err(error) => say(format_args!("{error:#}")),
+            }
+            job.hook.run(&harvest.recording, &report);
+            if job.kill && watcher.end_job(&report, &mut stall)? {
+                break;
+            }
+        }
+        std::thread::sleep(limit / LOOKS_PER_STALL);
+    }
+    Ok(status)
+}
+
+fn has_ended(job: &Job, recording: &Recording) -> bool {
+    let is_empty = recording.processes.iter().all(|process| process.exited);
+    match &job.slurm {
+        Some(slurm) => (is_empty || !recording.unreached.is_empty()) && slurm.has_ended(job.timeout),
+        None => is_empty && recording.unreached.is_empty(),
+    }
+}
+
+impl Watcher<'_> {
+    /// Samples until the job is seen to move, or has been stuck for `limit`.
+    fn look(&mut self, limit: Duration) {
+        self.fleet.connect(&|_| ());
+        self.fleet.sample();
+        let least = FIRST_LOOK.min(limit).max(self.interval * SAMPLES_TO_JUDGE);
+        let (began, mut pause) = (Instant::now(), least);
+        let longest = 2 * limit + least + SLOW_START * self.job.timeout;
+        while self.fleet.busy() > 0 && began.elapsed() < longest {
+            self.fleet.receive(Instant::now() + pause);
+            let harvest = self.fleet.harvest();
+            if harvest.shortest < Some(least) {
+                pause = RECONSIDER;
+                continue;
+            }
+            match analyze_last(&harvest.recording, self.rules, limit.max(least)).stuck_for {
+                // Each look reads all that has come, so they grow rarer.
+                Some(stuck_for) if stuck_for < limit => {
+                    pause = (limit - stuck_for).min(began.elapsed()) + self.interval;
+                }
+                _ => break,
+            }
+        }
+        self.fleet.stop(self.job.timeout);
+    }
+
+    fn judge(&self, window: Duration) -> (Harvest<'_>, Report) {
+        let harvest = self.job.harvest(&self.fleet);
+        let mut report = analyze_last(&harvest.recording, self.rules, window);
+        report.partial |= report.verdict == Verdict::Hung && !harvest.is_whole;
+        (harvest, report)
+    }
+
+    /// Returns whether it did.
+    fn end_job(&mut self, report: &Report, stall: &mut Stall) -> Result<bool> {
+        // The hook may have taken minutes, or have cured the hang.
+        self.look(Duration::ZERO);
+        let (harvest, now) = self.judge(Duration::MAX);
+        if !now.verdict.is_stuck() {
+            say("not ending the job: it no longer looks stuck");
+            stall.rearm();
+            return Ok(false);
+        }
+        if report.partial || now.partial {
+            say("not ending the job: it may only be waiting for ranks or processes that were not sampled");
+            return Ok(false);
+        }
+        say("ending the job");
+        let victims = victims(&harvest.recording, &now);
+        match &self.job.slurm {
+            Some(slurm) => slurm.cancel(self.job.timeout)?,
+            None => {
+                for node in self.fleet.kill(&victims, KILL_TIME + self.job.timeout) {
+                    say(format_args!("could not end the job on {}: {}", node.host, node.reason));
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// A pattern may also match an editor or a pager, so only ranks are ended, or without any, the stuck processes.
+fn victims(recording: &Recording, report: &Report) -> BTreeMap<Arc<str>, Vec<u32>> {
+    let has_ranks = recording.processes.iter().any(|process| process.info.rank.is_some());
+    let mut victims = BTreeMap::<_, Vec<_>>::new();
+    for (process, verdict) in recording.processes.iter().zip(&report.process_verdicts) {
+        let is_victim = !process.exited && if has_ranks { process.info.rank.is_some() } else { verdict.is_stuck() };
+        if let Some((host, pid)) = process.info.host.clone().zip(process.info.pid).filter(|_| is_victim) {
+            victims.entry(host).or_default().push(pid);
+        }
+    }
+    victims
+}

@@ -1,0 +1,276 @@
+//! A job's nodes: connects to them, has them sample at the same time, and collects what they send.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingError, read_recording};
+use hangprobe_model::{Recording, UnreachedHost};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::child::Launched;
+use crate::link::{Link, Messages, Program, silence};
+use crate::wire::Message;
+use crate::{Launcher, Order};
+
+/// How long nodes have to leave by themselves.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How many launchers may be starting at once. Those that have started stay, so that all nodes sample together.
+    pub parallel: usize,
+    /// How long a node may be silent.
+    pub timeout: Duration,
+}
+
+type LinkId = u64;
+
+/// A message and its sender, or the end of a link's output.
+type Delivery = (LinkId, Option<(Arc<str>, Message)>);
+
+pub struct Fleet {
+    launcher: Launcher,
+    program: Program,
+    limits: Limits,
+    nodes: Vec<Node>,
+    by_host: BTreeMap<Arc<str>, usize>,
+    links: BTreeMap<LinkId, Link>,
+    next_link: LinkId,
+    inbox: (Sender<Delivery>, Receiver<Delivery>),
+}
+
+struct Node {
+    host: Arc<str>,
+    /// Or why there is none.
+    link: Result<LinkId, String>,
+    /// When it was last heard from, while it has an order to answer.
+    busy: Option<Instant>,
+    recording: Vec<u8>,
+    chunks: u64,
+    is_whole: bool,
+}
+
+/// What the nodes have sent so far.
+pub struct Harvest<'a> {
+    pub recording: Recording,
+    /// What each node sent, where that could be read.
+    pub parts: Vec<&'a [u8]>,
+    /// The least time for which any node that still samples has done so.
+    pub shortest: Option<Duration>,
+    /// Every node has sent all of its processes.
+    pub is_whole: bool,
+}
+
+impl Fleet {
+    pub fn new(launcher: Launcher, hosts: Vec<Arc<str>>, program: Program, limits: Limits) -> Self {
+        // Each node takes three descriptors.
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).ok();
+        let by_host = hosts.iter().cloned().zip(0..).collect();
+        let node = |host| {
+            let link = Err("there was no time to connect".to_owned());
+            Node { host, link, busy: None, recording: Vec::new(), chunks: 0, is_whole: false }
+        };
+        let (nodes, inbox) = (hosts.into_iter().map(node).collect(), crossbeam_channel::unbounded());
+        Self { launcher, program, limits, nodes, by_host, links: BTreeMap::new(), next_link: 0, inbox }
+    }
+
+    /// Starts hangprobe on the nodes that do not run it. `settled` is told of each node that is ready or given up.
+    pub fn connect(&mut self, settled: &(dyn Fn(usize) + Sync)) {
+        self.receive(Instant::now());
+        // One bad node fails a command for many, so then each of them gets a command of its own.
+        let together = self.launcher.hosts_per_command();
+        for size in std::iter::once(together).chain((together > 1).then_some(1)) {
+            let lost: Vec<_> = self.nodes.iter().filter(|node| node.link.is_err()).map(|it| it.host.clone()).collect();
+            let groups: Vec<_> = lost.chunks(size).filter(|group| size == 1 || group.len() > 1).collect();
+            for (hosts, outcome) in self.open_all(&groups, settled) {
+                let link = outcome.and_then(|(link, messages)| self.adopt(link, messages));
+                hosts.iter().for_each(|host| self.nodes[self.by_host[host]].link = link.clone());
+            }
+        }
+    }
+
+    fn open_all<'a>(
+        &self,
+        groups: &[&'a [Arc<str>]],
+        settled: &(dyn Fn(usize) + Sync),
+    ) -> Vec<(&'a [Arc<str>], Result<(Link, Messages), String>)> {
+        let ((queue, pending), (results, outcomes)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+        groups.iter().try_for_each(|&group| queue.send(group)).ok();
+        let work = || {
+            for hosts in pending.try_iter() {
+                let outcome = Link::open(&self.launcher, hosts, &self.program, self.limits.timeout);
+                settled(if outcome.is_ok() || hosts.len() == 1 { hosts.len() } else { 0 });
+                results.send((hosts, outcome)).ok();
+            }
+        };
+        thread::scope(|scope| {
+            // With fewer threads than were asked for, it only takes longer.
+            (1..self.limits.parallel.min(groups.len()))
+                .for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
+            work();
+        });
+        outcomes.try_iter().collect()
+    }
+
+    fn adopt(&mut self, link: Link, mut messages: Messages) -> Result<LinkId, String> {
+        let (id, inbox) = (self.next_link, self.inbox.0.clone());
+        let relay = move || {
+            while messages.next().is_ok_and(|message| inbox.send((id, Some(message))).is_ok()) {}
+            inbox.send((id, None)).ok();
+        };
+        thread::Builder::new().spawn(relay).map_err(|error| format!("could not start a thread for it: {error}"))?;
+        self.links.insert(id, link);
+        self.next_link += 1;
+        Ok(id)
+    }
+
+    /// Has every node begin a new recording.
+    pub fn sample(&mut self) {
+        for node in &mut self.nodes {
+            (node.recording, node.chunks, node.is_whole) = (Vec::new(), 0, false);
+            node.busy = node.link.is_ok().then(Instant::now);
+        }
+        self.broadcast(&Order::Sample);
+    }
+
+    /// Ends the recordings, and gives up on the nodes whose last part has not come after `patience`.
+    pub fn stop(&mut self, patience: Duration) {
+        self.broadcast(&Order::Stop);
+        self.await_answers(patience);
+    }
+
+    /// Has nodes that were started one by one end these processes.
+    pub fn kill(&mut self, pids: &BTreeMap<Arc<str>, Vec<u32>>, patience: Duration) -> Vec<UnreachedHost> {
+        for node in &mut self.nodes {
+            if let (Some(pids), Some(link)) =
+                (pids.get(&node.host), node.link.as_ref().ok().and_then(|id| self.links.get_mut(id)))
+            {
+                link.send(&Order::Kill(pids.clone()).to_string()).ok();
+                node.busy = Some(Instant::now());
+            }
+        }
+        self.await_answers(patience);
+        self.unreached().filter(|node| pids.contains_key(&node.host)).collect()
+    }
+
+    /// A link that cannot be written to has ended, or will be found silent.
+    fn broadcast(&mut self, order: &Order) {
+        self.links.values_mut().for_each(|link| drop(link.send(&order.to_string())));
+    }
+
+    fn await_answers(&mut self, patience: Duration) {
+        self.receive(Instant::now() + patience);
+        for node in self.nodes.iter_mut().filter(|node| node.busy.is_some()) {
+            node.lose(format!("it had not finished {} s after it was told to", patience.as_secs_f32()));
+        }
+    }
+
+    /// How many nodes have yet to answer their order.
+    pub fn busy(&self) -> usize {
+        self.nodes.iter().filter(|node| node.busy.is_some()).count()
+    }
+
+    /// Takes in messages until `deadline`, or until no node is busy.
+    pub fn receive(&mut self, deadline: Instant) {
+        let mut busy = self.busy();
+        // What came while nobody listened counts, however late it is now.
+        let mut backlog = self.inbox.1.len();
+        while backlog > 0 || busy > 0 && Instant::now() < deadline {
+            backlog = backlog.saturating_sub(1);
+            let Ok(delivery) = self.inbox.1.recv_deadline(deadline) else { break };
+            busy -= self.deliver(delivery);
+        }
+        let allowed = self.limits.timeout;
+        for node in self.nodes.iter_mut().filter(|node| node.busy.is_some_and(|heard| heard.elapsed() > allowed)) {
+            node.lose(silence(allowed));
+        }
+        let used: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.link).collect();
+        let mut unused: Vec<_> = self.links.extract_if(.., |id, _| !used.contains(id)).map(|(_, link)| link).collect();
+        Launched::end_all(unused.iter_mut().map(|link| &mut link.launched));
+    }
+
+    /// Returns how many nodes are no longer busy because of it.
+    fn deliver(&mut self, (id, message): Delivery) -> usize {
+        let Some((host, message)) = message else {
+            let Some(cause) = self.links.get_mut(&id).map(Link::cause_of_end) else { return 0 };
+            let were_busy = self.nodes.iter().filter(|node| node.link == Ok(id) && node.busy.is_some()).count();
+            self.nodes.iter_mut().filter(|node| node.link == Ok(id)).for_each(|node| node.lose(cause.clone()));
+            return were_busy;
+        };
+        let node = &mut self.nodes[self.by_host[&host]];
+        if node.link != Ok(id) || node.busy.is_none() {
+            return 0;
+        }
+        node.take(message);
+        usize::from(node.busy.is_none())
+    }
+
+    fn unreached(&self) -> impl Iterator<Item = UnreachedHost> {
+        self.nodes
+            .iter()
+            .filter_map(|node| Some(UnreachedHost { host: node.host.clone(), reason: node.link.clone().err()? }))
+    }
+
+    pub fn harvest(&self) -> Harvest<'_> {
+        let mut harvest =
+            Harvest { recording: Recording::default(), parts: Vec::new(), shortest: None, is_whole: true };
+        for node in &self.nodes {
+            // A node that was lost after its last sample has still sent all that was asked.
+            let mut trouble = node.link.clone().err().filter(|_| !node.is_whole);
+            let mut observed = Duration::ZERO;
+            match read_recording(&node.recording) {
+                Ok(part) => {
+                    observed = part.observed().unwrap_or_default();
+                    harvest.recording.merge(part);
+                    harvest.parts.push(&node.recording);
+                }
+                Err(RecordingError::CutOffEarly | RecordingError::NotARecording) if node.busy.is_some() => {}
+                Err(error) => trouble = trouble.or(Some(error.to_string())),
+            }
+            if node.busy.is_some() {
+                harvest.shortest = Some(harvest.shortest.map_or(observed, |shortest| shortest.min(observed)));
+            }
+            harvest.is_whole &= node.is_whole && trouble.is_none();
+            harvest.recording.unreached.extend(trouble.map(|reason| UnreachedHost { host: node.host.clone(), reason }));
+        }
+        harvest
+    }
+}
+
+impl Node {
+    fn take(&mut self, message: Message) {
+        self.busy = Some(Instant::now());
+        match message {
+            Message::Data(number, _) if number != self.chunks => self.lose("some of its output was lost".to_owned()),
+            Message::Data(_, bytes) if (self.recording.len() + bytes.len()) as u64 > MAX_RECORDING_BYTES => {
+                self.lose(RecordingError::TooLarge.to_string());
+            }
+            Message::Data(_, bytes) => {
+                self.recording.extend(bytes);
+                self.chunks += 1;
+            }
+            Message::Alive => {}
+            Message::Done(is_whole) => (self.busy, self.is_whole) = (None, is_whole),
+            Message::Failed(reason) => self.lose(reason),
+            Message::Has | Message::Lacks | Message::Waits | Message::Ready => self.lose("it started again".to_owned()),
+        }
+    }
+
+    fn lose(&mut self, reason: String) {
+        (self.link, self.busy) = (Err(reason), None);
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.links.values().for_each(Link::hang_up);
+        let deadline = Instant::now() + FAREWELL;
+        for link in self.links.values_mut() {
+            link.launched.wait_until(deadline);
+        }
+        Launched::end_all(self.links.values_mut().map(|link| &mut link.launched));
+    }
+}

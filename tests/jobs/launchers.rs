@@ -1,0 +1,125 @@
+//! `job` through a launcher template, whose hosts are this machine with one trouble each.
+
+use std::fs;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use super::stand_ins::StandIns;
+use super::{assert_blames, ranks, report};
+use crate::support::*;
+
+fn job_with(mut hangprobe: Command, hosts: &str, pattern: &str) -> Command {
+    let launcher = format!("sh '{}' {{host}}", source("tests/jobs/programs/launcher.sh").display());
+    hangprobe.args(["job", "--hosts", hosts, "--name", pattern, "--launcher", &launcher]);
+    hangprobe
+}
+
+fn job(hosts: &str, ranks: &StandIns) -> Command {
+    job_with(hangprobe(), hosts, &ranks.pattern())
+}
+
+/// A directory with one program in it, which prints `answer`.
+fn tool(name: &str, answer: &str) -> Scratch {
+    let directory = Scratch::default();
+    run(Command::new("install")
+        .arg(directory.write("script", format!("#!/bin/sh\necho {answer}\n")))
+        .arg(directory.join(name)))
+    .success();
+    directory
+}
+
+#[test]
+fn bad_nodes_are_findings_and_the_rest_is_reported_and_saved() {
+    let stand_ins = StandIns::start(&["", "late", ""], 4);
+    let (saved, foreign) = (stand_ins.files.join("job.hangprobe"), tool("uname", "riscv64"));
+    let mut command = job("dead,refuses,good,chatters,freezes,garbles,deaf", &stand_ins);
+    let found = report(command.args(["--duration=0.3", "--timeout=4", "--save"]).arg(&saved));
+
+    assert_blames(&found, "hung", &[1], &["2 ranks wait", "Rank 1 (good, pid"]);
+    assert_eq!(ranks(&found), [(0, "good"), (1, "good"), (2, "good")]);
+    assert_eq!(found.json["partial"], true);
+    for reason in [
+        "dead: it did not answer for 4 s",
+        "refuses: Permission denied (publickey).",
+        "chatters: it did not answer for 4 s",
+        "freezes: it did not answer for 4 s",
+        "garbles: some of its output was lost",
+        "deaf: the launcher ended early: does it pass on standard input?",
+    ] {
+        found.finding(reason);
+    }
+    assert_eq!(report(hangprobe().arg("report").arg(&saved)).json, found.json);
+
+    // In a directory that anyone can write to, the binary is not looked for on the nodes.
+    let mut command = job_with(Command::new(stand_ins.files.copy(hangprobe().get_program().as_ref())), "foreign", "x");
+    run(command.env("FOREIGN_TOOLS", foreign.path())).code(1).stderr_has("built for riscv64");
+}
+
+#[test]
+fn a_node_with_another_version_gets_a_copy_that_leaves_nothing_behind() {
+    let stand_ins = StandIns::start(&["", "late", ""], 3);
+    let (old, temporary) = (tool("hangprobe", "hangprobe 0.0.1"), Scratch::default());
+    let copy = Command::new(stand_ins.files.copy(hangprobe().get_program().as_ref()));
+    let mut command = job_with(copy, "good", &stand_ins.pattern());
+    command.arg("--node-binary").arg(old.join("hangprobe")).env("TMPDIR", temporary.path());
+
+    assert_blames(&report(command.arg("--duration=0.3")), "hung", &[1], &["never got there"]);
+    assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn patterns_and_hosts_stay_text() {
+    let stand_ins = StandIns::start(&["", ""], 2);
+    let witness = stand_ins.files.join("witness");
+    let touch = format!("touch {}", witness.display());
+    let pattern = format!("{}|'; {touch}; '|\"$({touch})\"|`{touch}`|\n{touch}\n", stand_ins.pattern());
+    assert_eq!(ranks(&report(job_with(hangprobe(), "good", &pattern).arg("--samples=1"))).len(), 2);
+    run(&mut job(&format!("good;{touch}"), &stand_ins)).code(2).stderr_has("is not a host name");
+    assert!(!witness.exists());
+}
+
+#[test]
+fn with_nothing_to_report_the_error_names_the_cause() {
+    let nobody = StandIns::start(&[], 0);
+    run(&mut job("good", &nobody)).code(1).stderr_has("no process has a command line that matches");
+    run(&mut job("refuses", &nobody)).code(1).stderr_has("no node could be sampled").stderr_has("Permission denied");
+    run(hangprobe().args(["job", "--hosts=good"])).code(2).stderr_has("--name");
+    run(job("good", &nobody).arg("--kill")).code(2).stderr_has("--stall");
+}
+
+#[test]
+fn a_job_that_progresses_gets_no_long_look() {
+    let found = report(&mut job("good", &StandIns::start(&["", "busy"], 2)));
+    assert_blames(&found, "progressing", &[1], &["is the straggler"]);
+    assert!(
+        found.observed_seconds.is_some_and(|seconds| (2.0..9.9).contains(&seconds)),
+        "{:?}",
+        found.observed_seconds
+    );
+}
+
+#[test]
+fn the_watchdog_reports_runs_the_hook_and_ends_the_ranks_only() {
+    let mut stand_ins = StandIns::start(&["", "late", ""], 3);
+    let mut pager = Command::new("sh");
+    let mut pager = Target::start(pager.args(["-c", "echo ready; read _", &stand_ins.pattern()]));
+    let mut command = job("good", &stand_ins);
+    command.args(["--stall=1", "--kill", "--check", "--on-hang", "echo hook for $HANGPROBE_SUSPECT_RANKS"]);
+
+    run(&mut command).code(3).stdout_has("never got there").stderr_has("hook for 1");
+    assert!(stand_ins.ranks.iter_mut().all(|rank| !rank.wait_exit().success()));
+    assert!(!pager.has_exited());
+}
+
+#[test]
+fn the_watchdog_spares_a_job_that_it_cannot_see_whole_and_leaves_when_that_ends() {
+    let mut stand_ins = StandIns::start(&["", ""], 3);
+    let watchdog = Target::spawn(job("good", &stand_ins).args(["--stall=1", "--kill"]));
+    wait_until("the watchdog to decide", || watchdog.stderr().contains("not ending the job"));
+    assert!(!stand_ins.ranks.iter_mut().any(Target::has_exited));
+
+    stand_ins.ranks.iter().for_each(|rank| rank.signal(Signal::SIGKILL));
+    let output = watchdog.finish().success();
+    assert_eq!(output.stdout.matches("HUNG").count(), 1, "{}", output.stdout);
+}

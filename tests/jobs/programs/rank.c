@@ -1,0 +1,47 @@
+/* Stands in for a rank where MPI itself is not under test, and uses no CPU: `rank TAG [ROLE]`. */
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "ready.h"
+
+extern char **environ;
+static sem_t never;
+
+NOINLINE void MPI_Allreduce(void) {
+    for (;;) sem_wait(&never);
+}
+
+NOINLINE static void read_input(void) {
+    int ends[2];
+    char byte;
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0 || read(ends[0], &byte, 1) != 1) exit(1);
+}
+
+/* As setproctitle does: the variables move to the heap, and their old place is wiped. */
+static void hide_environment(void) {
+    for (char **entry = environ; *entry; entry++) {
+        char *old = *entry;
+        *entry = strdup(old);
+        memset(old, 0, strlen(old));
+    }
+}
+
+int main(int argc, char **argv) {
+    const char *role = argc > 2 ? argv[2] : "";
+    pid_t child = 0;
+    sem_init(&never, 0, 0);
+    if (strcmp(role, "retitled") == 0) hide_environment();
+    if (strcmp(role, "parent") == 0 && (child = fork()) == 0) {
+        allow_tracing();
+        for (;;) pause();
+    }
+    ready_with("%d %d", getpid(), child);
+    if (strcmp(role, "late") == 0) read_input();
+    if (strcmp(role, "busy") == 0) {
+        for (volatile double field = 1;;) field = field * 0.999 + 1;
+    }
+    MPI_Allreduce();
+    return 0;
+}
