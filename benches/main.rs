@@ -2,6 +2,7 @@
 
 mod disturbance;
 mod dumps;
+mod libtorch;
 mod measure;
 mod pytorch;
 mod sheet;
@@ -21,6 +22,7 @@ const GROUPS: &[&[Row]] = &[
     // One line for each file of rows.
     snapshot::ROWS,
     pytorch::ROWS,
+    libtorch::ROWS,
     dumps::ROWS,
     disturbance::ROWS,
 ];
