@@ -61,14 +61,13 @@ fn a_version_from_the_past_is_refused() {
 #[test]
 #[ignore = "needs python3.9, python3.12"]
 fn frames_that_cannot_be_placed_are_shown_apart() {
-    let cases = [("python3.9", &[][..]), ("python3.12", &["park", "inside"][..])];
-    for (need, placed) in cases {
+    for need in ["python3.9", "python3.12"] {
         let target = Target::start(script(&interpreter(need), "other_stack.py").arg(bridges()));
         wait_asleep(target.pid());
         let report = snapshot(target.pid());
-        assert_eq!(python_functions(report.stack(target.pid())), placed);
+        assert_eq!(python_functions(report.stack(target.pid())), ["park", "inside"]);
         let apart = report.json["stacks"][report.thread(target.pid()).stack.unwrap()]["unplaced_python"].as_array();
         let apart: Vec<_> = apart.unwrap().iter().filter_map(|frame| frame["function"].as_str()).collect();
-        assert_eq!(apart, ["park", "inside", "outside", "<module>"][placed.len()..]);
+        assert_eq!(apart, ["outside", "<module>"]);
     }
 }

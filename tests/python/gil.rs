@@ -11,9 +11,9 @@ use crate::support::{Report, Target, attach, children, snapshot, wait_asleep, wa
 on_every_python!(the_holder_and_its_waiter_are_named);
 
 /// A free-threaded build turns its GIL on when it is told to.
-fn gil_script(python: &Path) -> Command {
+fn gil_script(python: &Path, holder: &str) -> Command {
     let mut command = script(python, "gil.py");
-    command.arg(bridges()).env("PYTHON_GIL", "1");
+    command.arg(bridges()).arg(holder).env("PYTHON_GIL", "1");
     command
 }
 
@@ -34,7 +34,7 @@ fn assert_roles(report: &Report, pid: u32) {
 }
 
 fn the_holder_and_its_waiter_are_named(python: &Path) {
-    let target = Target::start(&mut gil_script(python));
+    let target = Target::start(&mut gil_script(python, "wait_for_ever"));
     wait_asleep(target.ready_number(0));
     assert_roles(&once_main_waits(target.pid()), target.pid());
 }
@@ -42,7 +42,7 @@ fn the_holder_and_its_waiter_are_named(python: &Path) {
 #[test]
 #[ignore = "needs python3"]
 fn a_sleeping_holder_of_the_gil_is_to_blame() {
-    let target = Target::start(&mut gil_script(&interpreter("python3")));
+    let target = Target::start(&mut gil_script(&interpreter("python3"), "wait_for_ever"));
     once_main_waits(target.pid());
     let report = attach(target.pid(), &["--duration", "1s"]);
     report.assert_state(target.pid(), "blocked");
@@ -50,9 +50,19 @@ fn a_sleeping_holder_of_the_gil_is_to_blame() {
 }
 
 #[test]
+#[ignore = "needs python3"]
+fn a_gil_that_will_never_be_released_is_a_deadlock() {
+    for holder in ["want_mutex", "leave"] {
+        let target = Target::start(&mut gil_script(&interpreter("python3"), holder));
+        once_main_waits(target.pid());
+        attach(target.pid(), &["--duration", "1s"]).assert_verdict("deadlock").finding("GIL");
+    }
+}
+
+#[test]
 #[ignore = "needs python3.14t"]
 fn no_one_holds_a_disabled_gil() {
-    let target = Target::start(script(&interpreter("python3.14t"), "gil.py").arg(bridges()));
+    let target = Target::start(gil_script(&interpreter("python3.14t"), "wait_for_ever").env_remove("PYTHON_GIL"));
     wait_asleep(target.ready_number(0));
     let report = snapshot(target.pid());
     report.stack(target.ready_number(0)).assert_order(&["wait_for_ever", "hog"]);
@@ -65,7 +75,7 @@ fn threads_are_matched_across_a_pid_namespace() {
     for need in ["python3.9", "python3.12"] {
         let mut unshare = Command::new("unshare");
         unshare.args(["--pid", "--fork"]);
-        let target = Target::start(&mut wrap(unshare, &gil_script(&interpreter(need))));
+        let target = Target::start(&mut wrap(unshare, &gil_script(&interpreter(need), "wait_for_ever")));
         let pid = children(target.pid())[0];
         assert_roles(&once_main_waits(pid), pid);
     }

@@ -8,7 +8,7 @@ use crate::support::{Scratch, Target, hangprobe, run, run_with_input, wait_aslee
 #[test]
 #[ignore = "needs python3"]
 fn every_format_has_python_frames_and_only_all_has_the_plumbing() {
-    let target = Target::start(script(&interpreter("python3"), "gil.py").arg(bridges()));
+    let target = Target::start(script(&interpreter("python3"), "gil.py").arg(bridges()).arg("wait_for_ever"));
     wait_asleep(target.ready_number(0));
     let scratch = Scratch::default();
     let saved = scratch.join("saved");

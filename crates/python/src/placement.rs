@@ -40,8 +40,8 @@ pub fn place(python: &[PythonFrame], native: &[NativeFrame], complete: bool, cat
     let links = python.iter().map(|frame| frame.link);
     match python.first().map(|frame| frame.link.anchor) {
         Some(Some(_)) => by_address(links.map_while(|link| link.anchor), native),
-        Some(None) if complete => by_count(&links.collect::<Vec<_>>(), native, catalog).unwrap_or_default(),
-        _ => Vec::new(),
+        Some(None) => by_count(&links.collect::<Vec<_>>(), native, complete, catalog).unwrap_or_default(),
+        None => Vec::new(),
     }
 }
 
@@ -56,7 +56,7 @@ fn by_address(anchors: impl Iterator<Item = u64>, native: &[NativeFrame]) -> Vec
 }
 
 /// Before 3.10 nothing ties a frame to the stack, but each call of the eval function runs exactly one.
-fn by_count(links: &[Link], native: &[NativeFrame], catalog: &Catalog) -> Option<Vec<usize>> {
+fn by_count(links: &[Link], native: &[NativeFrame], complete: bool, catalog: &Catalog) -> Option<Vec<usize>> {
     let function = |index: usize| native[index].function(catalog);
     let name = |index: usize| function(index).and_then(|frame| frame.function.as_deref());
     let is_eval = |index: &usize| native[*index].is_eval(catalog);
@@ -66,13 +66,17 @@ fn by_count(links: &[Link], native: &[NativeFrame], catalog: &Catalog) -> Option
     let &outermost = named.last()?;
     let shape = |index: usize| (function(index).and_then(|frame| frame.module), native[index].size());
     let is_cold_part = |index: &usize| name(*index).is_none() && shape(*index) == shape(outermost);
-    let with_cold_parts = (0..native.len()).filter(|index| is_eval(index) || is_cold_part(index)).collect();
+    let all: Vec<_> = (0..native.len()).filter(|index| is_eval(index) || is_cold_part(index)).collect();
 
-    [with_cold_parts, named].into_iter().find_map(|calls: Vec<_>| {
-        let among = |calls: &[usize]| Some(call_numbers(links, calls.len())?.into_iter().map(|it| calls[it]).collect());
-        // The innermost call may be starting or ending, with its frame not yet linked or no longer.
-        among(&calls).or_else(|| (calls[0] <= 1).then(|| among(&calls[1..]))?)
-    })
+    // The innermost call may be starting or ending, with its frame not yet linked or no longer.
+    let in_flux = |calls: &[usize]| calls[0] <= 1;
+    let among = |calls: &[usize]| Some(call_numbers(links, calls.len())?.into_iter().map(|it| calls[it]).collect());
+    let exactly = |calls: &[usize]| among(calls).or_else(|| in_flux(calls).then(|| among(&calls[1..]))?);
+    let matched = complete.then(|| exactly(&all).or_else(|| exactly(&named))).flatten();
+
+    // One of the stacks may stop short, as in a greenlet. They still agree from the inside, if no call is in doubt.
+    let is_certain = all == named && !in_flux(&named) && links.iter().all(|link| link.running);
+    matched.or_else(|| is_certain.then(|| named.into_iter().take(links.len()).collect()))
 }
 
 #[cfg(test)]
@@ -103,7 +107,7 @@ mod tests {
 
     fn counted(count: usize, frames: &[(Option<&str>, u64)]) -> Option<Vec<usize>> {
         let links = vec![Link { address: 0, anchor: None, running: true }; count];
-        with_stack(frames, |native, catalog| by_count(&links, native, catalog))
+        with_stack(frames, |native, catalog| by_count(&links, native, true, catalog))
     }
 
     #[test]
@@ -127,8 +131,10 @@ mod tests {
     }
 
     #[test]
-    fn counts_that_disagree_place_nothing() {
-        assert_eq!(counted(1, &[OTHER, OTHER, EVAL, OTHER, EVAL]), None);
+    fn counts_that_disagree_place_only_what_is_certain() {
+        assert_eq!(counted(1, &[OTHER, OTHER, EVAL, OTHER, EVAL]), Some(vec![2]));
+        assert_eq!(counted(3, &[OTHER, OTHER, EVAL, OTHER, EVAL]), Some(vec![2, 4]));
         assert_eq!(counted(3, &[OTHER, EVAL, OTHER, EVAL]), None);
+        assert_eq!(counted(3, &[OTHER, OTHER, COLD_PART, OTHER, EVAL]), None);
     }
 }

@@ -47,7 +47,24 @@ void on_other_stack(callback function) {
 SPINNER(spin_one)
 SPINNER(spin_two)
 
-/* Under PyDLL the caller keeps the GIL. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+void take_mutex(void) {
+    pthread_mutex_lock(&mutex);
+}
+
+/* The rest are called through PyDLL, which keeps the GIL. */
+
+void want_mutex(void) {
+    ready_with("%d", gettid());
+    take_mutex();
+}
+
+void leave(void) {
+    ready_with("%d", gettid());
+    pthread_exit(NULL);
+}
+
 void wait_for_ever(void) {
     ready_with("%d", gettid());
     for (;;) pause();

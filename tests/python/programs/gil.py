@@ -1,4 +1,4 @@
-"""One thread sleeps with the GIL, and the main thread wants it. Another wants only a lock."""
+"""A thread keeps the GIL in the library function that the second argument names, and the main thread wants it."""
 
 import ctypes
 import sys
@@ -9,10 +9,11 @@ from witness import park, start
 
 
 def hog():
-    ctypes.PyDLL(sys.argv[1]).wait_for_ever()
+    ctypes.PyDLL(sys.argv[1])[sys.argv[2]]()
 
 
 start(park, "bystander")
+ctypes.CDLL(sys.argv[1]).take_mutex()
 threading.Thread(target=hog, name="hog").start()
 while True:
     time.sleep(0.01)
