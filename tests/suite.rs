@@ -5,6 +5,7 @@ mod dumps;
 mod jobs;
 mod outputs;
 mod python;
+mod release;
 mod runtimes;
 mod safety;
 mod stacks;

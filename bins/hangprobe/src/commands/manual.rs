@@ -31,7 +31,7 @@ impl Manual {
     fn write(&self) -> std::io::Result<()> {
         let pages = self.share.join("man/man1");
         fs::create_dir_all(&pages)?;
-        clap_mangen::generate_to(public_commands(), pages)?;
+        clap_mangen::generate_to(Cli::command(), pages)?;
         for (shell, path) in COMPLETIONS {
             let (path, mut script) = (self.share.join(path), Vec::new());
             clap_complete::generate(shell, &mut public_commands(), "hangprobe", &mut script);
@@ -46,9 +46,5 @@ impl Manual {
 fn public_commands() -> clap::Command {
     let all = Cli::command();
     let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    clap::Command::new("hangprobe")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about(all.get_about().cloned().unwrap_or_default())
-        .after_help(all.get_after_help().cloned().unwrap_or_default())
-        .subcommands(public)
+    clap::Command::new("hangprobe").version(env!("CARGO_PKG_VERSION")).subcommands(public)
 }
