@@ -1,1 +1,39 @@
-//! Sampling does the target no harm.
+//! The contract of docs/safety.md: whatever the target does, and whatever happens to hangprobe, the target is unharmed
+//! and a report comes.
+
+mod calls;
+mod churn;
+mod limits;
+mod signals;
+mod stuck;
+
+use crate::support::{Build, Report, Target, hangprobe, is_long, status_field, thread_named, thread_state, threads};
+
+const NONE: [u32; 0] = [];
+
+fn program(name: &str) -> Build {
+    Build::new(format!("tests/safety/programs/{name}.c")).flag("-O1")
+}
+
+/// The number of samples for a test that takes `usual` of them in its short form.
+fn samples(usual: u32) -> String {
+    (if is_long() { 30 * usual } else { usual }).to_string()
+}
+
+/// A hangprobe that samples until it is told to end.
+fn start_sampling(pid: u32, flags: &[&str]) -> Target {
+    let probe = Target::spawn(hangprobe().args(["attach", &pid.to_string(), "--format", "json"]).args(flags));
+    thread_named(probe.pid(), "worker");
+    probe
+}
+
+fn end_sampling(probe: Target) -> Report {
+    probe.signal(nix::sys::signal::SIGINT);
+    Report::of(probe.finish().success())
+}
+
+/// The threads that are stopped, or still have a tracer.
+fn held_threads(pid: u32) -> Vec<u32> {
+    let is_traced = |tid| status_field(tid, "TracerPid").is_some_and(|tracer| tracer != "0");
+    threads(pid).into_iter().filter(|&tid| is_traced(tid) || matches!(thread_state(tid), Some('t' | 'T'))).collect()
+}

@@ -1,0 +1,92 @@
+//! Threads, programs and libraries come and go while they are sampled.
+
+use std::process::Command;
+
+use super::{NONE, end_sampling, held_threads, program, samples, start_sampling};
+use crate::support::{
+    Report, Target, attach, binary, run, snapshot, source, thread_named, wait_asleep, wait_running, wait_state,
+};
+
+/// The target checks its own work, and exits with 0 if all went well.
+fn sample_churn(arguments: &[&str], mode: &str) -> Report {
+    let target = Target::start(program("churn").command().args(arguments));
+    let report = attach(target.pid(), &["--stop", mode, "--interval", "1ms", "--samples", &samples(120)]);
+    assert_eq!(held_threads(target.pid()), NONE);
+    assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
+    target.finish().success().stdout_has("finished");
+    report
+}
+
+#[test]
+fn threads_come_and_go() {
+    for mode in ["running", "all"] {
+        let report = sample_churn(&["threads"], mode);
+        assert!(report.threads().count() > 10, "{report}");
+        report.assert_verdict("progressing").thread_in("short_life");
+    }
+}
+
+#[test]
+fn the_target_forks() {
+    sample_churn(&["forks"], "running").assert_verdict("progressing");
+}
+
+#[test]
+fn the_target_starts_other_programs() {
+    for mode in ["running", "all"] {
+        let report = sample_churn(&["execs"], mode);
+        assert!(report.stacks.iter().any(|stack| stack.has("work")), "{report}");
+    }
+}
+
+#[test]
+fn a_library_in_the_place_of_another_is_not_taken_for_it() {
+    for naps in ["-DNAPS=0", "-DNAPS=1"] {
+        let library = |name: &str| {
+            let build = program("plugin").shared_library(&format!("lib{name}.so")).flags([naps, &format!("-DNAME=in_{name}")]);
+            build.path().to_str().unwrap().to_owned()
+        };
+        let report = sample_churn(&["libraries", &library("first"), &library("other")], "running");
+        for (inner, caller) in [("in_first", "call_first"), ("in_other", "call_other")] {
+            let stacks: Vec<_> = report.stacks.iter().filter(|stack| stack.has(inner)).collect();
+            assert!(!stacks.is_empty(), "no {inner} in:\n{report}");
+            stacks.iter().for_each(|stack| _ = stack.assert_order(&[inner, caller, "main"]));
+        }
+    }
+}
+
+#[test]
+fn the_main_thread_is_a_zombie() {
+    let target = Target::start(program("states").command().arg("zombie-main"));
+    let (spinner, sleeper) = (thread_named(target.pid(), "spinner"), thread_named(target.pid(), "sleeper"));
+    wait_state(target.pid(), 'Z');
+    wait_running(spinner);
+    wait_asleep(sleeper);
+    let report = snapshot(target.pid());
+    assert_eq!(report.threads().count(), 2, "{report}");
+    report.stack(spinner).assert_complete().frame("spin");
+    report.stack(sleeper).assert_complete().frame("doze");
+}
+
+#[test]
+fn the_main_thread_exits_while_it_is_sampled() {
+    let mut target = Target::start(program("states").command().arg("later-zombie-main"));
+    let probe = start_sampling(target.pid(), &["--interval", "1ms"]);
+    let tracer = thread_named(probe.pid(), "tracer");
+    target.send_line("");
+    wait_state(target.pid(), 'Z');
+    wait_running(tracer);
+    let report = end_sampling(probe);
+    assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
+    report.stack_of(report.thread_named("spinner")).assert_complete().frame("spin");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pid_that_is_used_again_is_not_followed() {
+    let mut command = Command::new("unshare");
+    command.args(["--pid", "--fork", "--mount-proc", "sh"]).arg(source("tests/safety/programs/reuse_pid.sh")).arg(binary());
+    let report = Report::of(run(&mut command).success());
+    assert_eq!(report.json["processes"][1]["exited"], true, "{report}");
+    assert!(report.threads().all(|thread| thread.name.as_deref() != Some("tail")), "{report}");
+}

@@ -1,0 +1,145 @@
+//! The target, or what it depends on, does not answer. The report still comes, and nothing else is held up.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::{NONE, held_threads, program, samples};
+use crate::support::{Report, Scratch, Target, attach, thread_named, wait_running, wait_state, wait_until};
+
+const BRIEFLY: [&str; 4] = ["--interval", "20ms", "--samples", "10"];
+
+fn assert_spinner_is_free(pid: u32) {
+    assert_eq!(held_threads(pid), NONE);
+    wait_running(thread_named(pid, "spinner"));
+}
+
+#[test]
+fn a_thread_that_cannot_be_stopped() {
+    let target = Target::start(program("states").command().arg("wedged"));
+    let (wedged, spinner) = (thread_named(target.pid(), "wedged"), thread_named(target.pid(), "spinner"));
+    wait_state(wedged, 'D');
+    for mode in ["running", "all"] {
+        let report = attach(target.pid(), &[&BRIEFLY[..], &["--stop", mode]].concat());
+        report.stack(spinner).assert_complete().frame("spin");
+        assert_eq!(report.thread(wedged).json["scheduler"], "uninterruptible");
+        assert!(!report.stack(wedged).frames.is_empty(), "{report}");
+        assert_spinner_is_free(target.pid());
+    }
+}
+
+#[test]
+fn a_thread_that_becomes_unstoppable_at_any_moment() {
+    let target = Target::start(program("states").command().arg("wedging"));
+    for mode in ["running", "all"] {
+        let report = attach(target.pid(), &["--interval", "1ms", "--samples", &samples(150), "--stop", mode]);
+        report.thread_in("spin");
+        assert_spinner_is_free(target.pid());
+    }
+}
+
+/// A control group that is thawed and removed at the end.
+struct Freezer {
+    group: PathBuf,
+    switch: &'static str,
+    thawed: &'static str,
+}
+
+impl Freezer {
+    /// One for each version of control groups that the machine has.
+    fn all(pid: u32) -> Vec<Self> {
+        let mounts = fs::read_to_string("/proc/mounts").unwrap();
+        let freezer = |line: &str| {
+            let [_, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let group = PathBuf::from(point).join(format!("hangprobe-test-{pid}"));
+            match kind {
+                "cgroup2" => Some(Self { group, switch: "cgroup.freeze", thawed: "0" }),
+                "cgroup" if options.contains("freezer") => Some(Self { group, switch: "freezer.state", thawed: "THAWED" }),
+                _ => None,
+            }
+        };
+        mounts.lines().filter_map(freezer).collect()
+    }
+
+    fn freeze(&self, pid: u32) {
+        let (order, witness, proof) =
+            if self.thawed == "0" { ("1", "cgroup.events", "frozen 1") } else { ("FROZEN", self.switch, "FROZEN") };
+        fs::create_dir(&self.group).unwrap();
+        fs::write(self.group.join("cgroup.procs"), pid.to_string()).unwrap();
+        fs::write(self.group.join(self.switch), order).unwrap();
+        wait_until("the group to freeze", || fs::read_to_string(self.group.join(witness)).unwrap().contains(proof));
+    }
+}
+
+impl Drop for Freezer {
+    fn drop(&mut self) {
+        fs::write(self.group.join(self.switch), self.thawed).ok();
+        for pid in fs::read_to_string(self.group.join("cgroup.procs")).unwrap_or_default().lines() {
+            fs::write(self.group.with_file_name("cgroup.procs"), pid).ok();
+        }
+        fs::remove_dir(&self.group).ok();
+    }
+}
+
+#[test]
+#[ignore = "needs root, freezer"]
+fn a_frozen_control_group_is_stopped_and_not_hung() {
+    let target = Target::start(program("states").command().arg("plain"));
+    wait_running(thread_named(target.pid(), "spinner"));
+    let freezers = Freezer::all(target.pid());
+    assert!(!freezers.is_empty());
+    for freezer in freezers {
+        freezer.freeze(target.pid());
+        for mode in ["running", "all"] {
+            let report = attach(target.pid(), &[&BRIEFLY[..], &["--stop", mode]].concat());
+            report.assert_verdict("stopped").thread_in("spin");
+        }
+        drop(freezer);
+        assert_spinner_is_free(target.pid());
+    }
+}
+
+/// The server, the pid of the process that uses its mount, and the thread that waits for it.
+fn dead_mount(directory: &Scratch, flags: &[&str]) -> (Target, u32, u32) {
+    let library = program("remote").shared_library("libremote.so").path();
+    let server = Target::start(program("dead_mount").command().arg(directory.path()).arg(library).args(flags));
+    let pid = server.ready_number(0);
+    let reader = thread_named(pid, "reader");
+    let wchan = || fs::read_to_string(format!("/proc/{reader}/wchan")).unwrap();
+    wait_until("the read to reach the server", || ["request_wait", "folio_wait"].iter().any(|name| wchan().contains(name)));
+    (server, pid, reader)
+}
+
+fn has_note(report: &Report, text: &str) -> bool {
+    report.json["notes"].to_string().contains(text)
+}
+
+#[test]
+#[ignore = "needs root, fuse"]
+fn a_dead_mount() {
+    let directory = Scratch::default();
+    let (_server, pid, reader) = dead_mount(&directory, &[]);
+    let runs = || fs::read_to_string(format!("/proc/{reader}/schedstat")).unwrap();
+    let before = runs();
+    let report = attach(pid, &BRIEFLY);
+    report.stack(reader).assert_complete().frame("read_data");
+    report.stack_of(report.thread_named("spinner")).frame("spin");
+    let file = &report.thread(reader).json["call"]["file"];
+    assert_eq!(file["file_system"], "fuse.test");
+    assert_eq!(file["name"], directory.join("data").to_str().unwrap());
+    assert_eq!(runs(), before);
+    assert_spinner_is_free(pid);
+}
+
+#[test]
+#[ignore = "needs root, fuse"]
+fn a_held_mmap_lock() {
+    let directory = Scratch::default();
+    let (mut server, pid, reader) = dead_mount(&directory, &["lock"]);
+    server.send_line("");
+    wait_state(pid, 'D');
+    let report = attach(pid, &BRIEFLY);
+    assert!(has_note(&report, "memory did not answer"), "{}", report.json);
+    assert_eq!(report.thread(pid).json["call"]["name"], "munmap");
+    assert!(report.stack(reader).frames.iter().any(|frame| frame.kind == "kernel"), "{report}");
+    assert_spinner_is_free(pid);
+}
