@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use super::{program, samples};
+use super::{program, seconds};
 use crate::support::{Report, Target, attach_with, forbid, hangprobe, status_field, threads, wait_all_asleep};
 
 #[derive(Debug)]
@@ -28,8 +28,8 @@ fn tallies(target: &mut Target) -> BTreeMap<String, Tally> {
 fn sampled(calls: &str, pace: &str, hangprobe: Command, flags: &[&str]) -> (BTreeMap<String, Tally>, Report) {
     let mut target = Target::start(program("calls").command().args([calls, pace]));
     let before = tallies(&mut target);
-    let count = samples(100);
-    let report = attach_with(hangprobe, target.pid(), &[&["--interval", "10ms", "--samples", &count], flags].concat());
+    let report =
+        attach_with(hangprobe, target.pid(), &[&["--interval", "10ms", "--duration", &seconds()], flags].concat());
     let mut after = tallies(&mut target);
     target.finish().success();
     after.iter_mut().for_each(|(name, tally)| tally.done -= before[name].done);

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{NONE, end_sampling, held_threads, program, samples, start_sampling};
+use super::{NONE, end_sampling, held_threads, program, seconds, start_sampling};
 use crate::support::{
     Report, Target, attach, binary, run, snapshot, source, thread_named, wait_asleep, wait_running, wait_state,
 };
@@ -10,7 +10,7 @@ use crate::support::{
 /// The target checks its own work, and exits with 0 if all went well.
 fn sample_churn(arguments: &[&str], mode: &str) -> Report {
     let target = Target::start(program("churn").command().args(arguments));
-    let report = attach(target.pid(), &["--stop", mode, "--interval", "1ms", "--samples", &samples(120)]);
+    let report = attach(target.pid(), &["--stop", mode, "--interval", "1ms", "--duration", &seconds()]);
     assert_eq!(held_threads(target.pid()), NONE);
     assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
     target.finish().success().stdout_has("finished");
@@ -43,7 +43,8 @@ fn the_target_starts_other_programs() {
 fn a_library_in_the_place_of_another_is_not_taken_for_it() {
     for naps in ["-DNAPS=0", "-DNAPS=1"] {
         let library = |name: &str| {
-            let build = program("plugin").shared_library(&format!("lib{name}.so")).flags([naps, &format!("-DNAME=in_{name}")]);
+            let build =
+                program("plugin").shared_library(&format!("lib{name}.so")).flags([naps, &format!("-DNAME=in_{name}")]);
             build.path().to_str().unwrap().to_owned()
         };
         let report = sample_churn(&["libraries", &library("first"), &library("other")], "running");
@@ -85,7 +86,10 @@ fn the_main_thread_exits_while_it_is_sampled() {
 #[ignore = "needs root"]
 fn a_pid_that_is_used_again_is_not_followed() {
     let mut command = Command::new("unshare");
-    command.args(["--pid", "--fork", "--mount-proc", "sh"]).arg(source("tests/safety/programs/reuse_pid.sh")).arg(binary());
+    command
+        .args(["--pid", "--fork", "--mount-proc", "sh"])
+        .arg(source("tests/safety/programs/reuse_pid.sh"))
+        .arg(binary());
     let report = Report::of(run(&mut command).success());
     assert_eq!(report.json["processes"][1]["exited"], true, "{report}");
     assert!(report.threads().all(|thread| thread.name.as_deref() != Some("tail")), "{report}");

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{NONE, end_sampling, held_threads, program, samples, start_sampling};
+use super::{NONE, end_sampling, held_threads, program, seconds, start_sampling};
 use crate::support::{
     OrdinaryUser, Report, Target, attach, attach_with, forbid, hangprobe, status_field, thread_named, wait_all_asleep,
     wait_asleep, wait_running, wrap,
@@ -44,7 +44,7 @@ fn ten_thousand_threads_with_few_open_files() {
 fn two_hangprobes_share_a_target() {
     let target = start(&mut program("states").command());
     let first = start_sampling(target.pid(), &["--interval", "1ms"]);
-    let second = attach(target.pid(), &["--interval", "1ms", "--samples", &samples(200)]);
+    let second = attach(target.pid(), &["--interval", "1ms", "--duration", &seconds()]);
     for report in [second, end_sampling(first)] {
         assert_both_stacks(&report);
     }

@@ -15,9 +15,9 @@ fn program(name: &str) -> Build {
     Build::new(format!("tests/safety/programs/{name}.c")).flag("-O1")
 }
 
-/// The number of samples for a test that takes `usual` of them in its short form.
-fn samples(usual: u32) -> String {
-    (if is_long() { 30 * usual } else { usual }).to_string()
+/// How long a stress test samples.
+fn seconds() -> String {
+    (if is_long() { "30" } else { "1" }).to_owned()
 }
 
 /// A hangprobe that samples until it is told to end.

@@ -6,7 +6,9 @@ use nix::sys::signal::{SIGINT, SIGKILL, SIGTSTP, SIGUSR1, kill};
 use nix::unistd::Pid;
 
 use super::{NONE, end_sampling, held_threads, program, start_sampling};
-use crate::support::{Mpi, Target, Transport, attach, is_long, thread_named, thread_state, threads, wait_state, wait_until};
+use crate::support::{
+    Mpi, Target, Transport, attach, is_long, thread_named, thread_state, threads, wait_state, wait_until,
+};
 
 /// Sent, received, out of order, and the breakpoints that are free.
 fn counts(target: &mut Target) -> Vec<u32> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::{NONE, held_threads, program, samples};
+use super::{NONE, held_threads, program, seconds};
 use crate::support::{Report, Scratch, Target, attach, thread_named, wait_running, wait_state, wait_until};
 
 const BRIEFLY: [&str; 4] = ["--interval", "20ms", "--samples", "10"];
@@ -31,7 +31,7 @@ fn a_thread_that_cannot_be_stopped() {
 fn a_thread_that_becomes_unstoppable_at_any_moment() {
     let target = Target::start(program("states").command().arg("wedging"));
     for mode in ["running", "all"] {
-        let report = attach(target.pid(), &["--interval", "1ms", "--samples", &samples(150), "--stop", mode]);
+        let report = attach(target.pid(), &["--interval", "1ms", "--duration", &seconds(), "--stop", mode]);
         report.thread_in("spin");
         assert_spinner_is_free(target.pid());
     }
@@ -53,7 +53,9 @@ impl Freezer {
             let group = PathBuf::from(point).join(format!("hangprobe-test-{pid}"));
             match kind {
                 "cgroup2" => Some(Self { group, switch: "cgroup.freeze", thawed: "0" }),
-                "cgroup" if options.contains("freezer") => Some(Self { group, switch: "freezer.state", thawed: "THAWED" }),
+                "cgroup" if options.contains("freezer") => {
+                    Some(Self { group, switch: "freezer.state", thawed: "THAWED" })
+                }
                 _ => None,
             }
         };
@@ -99,13 +101,15 @@ fn a_frozen_control_group_is_stopped_and_not_hung() {
 }
 
 /// The server, the pid of the process that uses its mount, and the thread that waits for it.
-fn dead_mount(directory: &Scratch, flags: &[&str]) -> (Target, u32, u32) {
+fn dead_mount(directory: &Scratch) -> (Target, u32, u32) {
     let library = program("remote").shared_library("libremote.so").path();
-    let server = Target::start(program("dead_mount").command().arg(directory.path()).arg(library).args(flags));
+    let server = Target::start(program("dead_mount").command().arg(directory.path()).arg(library));
     let pid = server.ready_number(0);
     let reader = thread_named(pid, "reader");
     let wchan = || fs::read_to_string(format!("/proc/{reader}/wchan")).unwrap();
-    wait_until("the read to reach the server", || ["request_wait", "folio_wait"].iter().any(|name| wchan().contains(name)));
+    wait_until("the read to reach the server", || {
+        ["request_wait", "folio_wait"].iter().any(|name| wchan().contains(name))
+    });
     (server, pid, reader)
 }
 
@@ -117,7 +121,7 @@ fn has_note(report: &Report, text: &str) -> bool {
 #[ignore = "needs root, fuse"]
 fn a_dead_mount() {
     let directory = Scratch::default();
-    let (_server, pid, reader) = dead_mount(&directory, &[]);
+    let (_server, pid, reader) = dead_mount(&directory);
     let runs = || fs::read_to_string(format!("/proc/{reader}/schedstat")).unwrap();
     let before = runs();
     let report = attach(pid, &BRIEFLY);
@@ -134,12 +138,12 @@ fn a_dead_mount() {
 #[ignore = "needs root, fuse"]
 fn a_held_mmap_lock() {
     let directory = Scratch::default();
-    let (mut server, pid, reader) = dead_mount(&directory, &["lock"]);
+    let (mut server, pid, reader) = dead_mount(&directory);
     server.send_line("");
     wait_state(pid, 'D');
     let report = attach(pid, &BRIEFLY);
     assert!(has_note(&report, "memory did not answer"), "{}", report.json);
-    assert_eq!(report.thread(pid).json["call"]["name"], "munmap");
+    assert_eq!(report.thread(pid).json["call"]["name"], "mmap");
     assert!(report.stack(reader).frames.iter().any(|frame| frame.kind == "kernel"), "{report}");
     assert_spinner_is_free(pid);
 }

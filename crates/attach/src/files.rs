@@ -2,7 +2,10 @@
 
 use std::fs::File;
 use std::io;
+use std::iter::once;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +16,7 @@ use nix::sys::stat::Mode;
 use procfs::process::MountInfo;
 
 use crate::mounts::{self, Mounts, own_mounts};
-use crate::proc::ProcDir;
+use crate::proc::{ProcDir, numbered_entries};
 
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
@@ -52,7 +55,21 @@ impl LiveFiles {
 impl ProcessFiles for LiveFiles {
     fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         require_answer(self.backing_answers(mapping))?;
-        open_regular(fcntl::open(&self.link_to(mapping), LOCATE, Mode::empty())?)
+        let open = |link: &Path| {
+            let located = fcntl::open(link, LOCATE, Mode::empty())?;
+            // Another file may have taken the mapping's place since the map was read.
+            if leads_to(&own_link(&located), mapping) { open_regular(located) } else { Err(Errno::ESTALE.into()) }
+        };
+        open(&self.link_to(mapping)).or_else(|error| {
+            // An ordinary user may not follow that link, but may follow these.
+            let top = PathBuf::from(format!("/proc/{}", self.process.live_tid()));
+            let descriptors = if mapping.deleted { numbered_entries(top.join("fd")) } else { Vec::new() };
+            let links = descriptors.into_iter().map(|descriptor| top.join(format!("fd/{descriptor}")));
+            let mut files =
+                once(top.join("exe")).chain(links).filter(|link| leads_to(link, mapping)).flat_map(|link| open(&link));
+            let inode = mapping.file.map(|file| file.inode);
+            files.find(|file| file.metadata().is_ok_and(|file| Some(file.ino()) == inode)).ok_or(error)
+        })
     }
 
     fn open_in_root(&self, path: &Path) -> io::Result<File> {
@@ -89,5 +106,18 @@ fn open_regular(located: OwnedFd) -> io::Result<File> {
     if !located.metadata()?.is_file() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
     }
-    File::open(format!("/proc/thread-self/fd/{}", located.as_raw_fd()))
+    File::open(own_link(&located))
+}
+
+fn own_link(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Whether a link of /proc has the name that `mapping` has.
+pub(crate) fn leads_to(link: &Path, mapping: &Mapping) -> bool {
+    std::fs::read_link(link).is_ok_and(|target| {
+        let target = target.as_os_str().as_bytes();
+        let name = mapping.name.as_deref().map(|name| name.as_os_str().as_bytes());
+        name == if mapping.deleted { target.strip_suffix(b" (deleted)") } else { Some(target) }
+    })
 }

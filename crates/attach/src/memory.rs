@@ -10,7 +10,7 @@ use hangprobe_model::{Mapping, Maps, Memory};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use crate::LiveFiles;
+use crate::files::{LiveFiles, leads_to};
 use crate::proc::{ProcDir, parse_maps};
 
 /// Wild pointers must not have the map read over and over.
@@ -76,11 +76,7 @@ impl LiveMemory {
 
     /// Whether the file of `mapping` is still at its place. This is far quicker than reading the map.
     pub fn is_still_mapped(&self, mapping: &Mapping) -> bool {
-        std::fs::read_link(self.files.link_to(mapping)).is_ok_and(|target| {
-            let target = target.as_os_str().as_bytes();
-            let name = mapping.name.as_deref().map(|name| name.as_os_str().as_bytes());
-            name == if mapping.deleted { target.strip_suffix(b" (deleted)") } else { Some(target) }
-        })
+        leads_to(&self.files.link_to(mapping), mapping)
     }
 
     /// The map, read again if it lacks `address`.

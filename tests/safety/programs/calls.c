@@ -181,7 +181,7 @@ int main(int argc, char **argv) {
         pthread_create(&thread, NULL, exercise, s);
     }
     ready();
-    for (char line[8]; fgets(line, sizeof line, stdin); say("end"))
+    for (char line[8]; fgets(line, sizeof line, stdin); ({ say("end"); }))
         for (struct subject *s = subjects; s->name; s++) say("%s %ld %ld %ld", s->name, s->done, s->interrupted, s->cut);
     return semctl(semaphores, 0, IPC_RMID);
 }

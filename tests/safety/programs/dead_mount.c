@@ -1,4 +1,4 @@
-/* dead_mount DIRECTORY LIBRARY [lock]: serves LIBRARY over FUSE to a child that uses it, and then answers no more.
+/* dead_mount DIRECTORY LIBRARY: serves LIBRARY over FUSE to a child that uses it, and then answers no more.
  * It still takes each request, which leaves the caller beyond SIGKILL until this process ends. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -19,7 +19,6 @@
 enum { ROOT = 1, LIBRARY, DATA };
 
 static int device, library, data;
-static char *page;
 
 static void reply(struct fuse_in_header *request, int error, void *body, size_t size) {
     struct fuse_out_header header = {sizeof header + size, -error, request->unique};
@@ -35,7 +34,6 @@ static void serve(void) {
     struct fuse_in_header *request = (void *)buffer;
     void *body = request + 1;
     for (int dead = 0; read(device, buffer, sizeof buffer) > 0 || errno == ENOENT;) {
-        if (request->opcode == FUSE_INTERRUPT) say("interrupted %llu", (unsigned long long)request->unique);
         dead |= request->opcode == FUSE_READ && request->nodeid == DATA;
         if (dead || request->opcode == FUSE_FORGET) continue;
         if (request->opcode == FUSE_INIT) {
@@ -46,7 +44,8 @@ static void serve(void) {
         } else if (request->opcode == FUSE_GETATTR) {
             reply(request, 0, &(struct fuse_attr_out){.attr_valid = 1000, .attr = attributes(request->nodeid)}, sizeof(struct fuse_attr_out));
         } else if (request->opcode == FUSE_OPEN) {
-            reply(request, 0, &(struct fuse_open_out){0}, sizeof(struct fuse_open_out));
+            int flags = ((struct fuse_open_in *)body)->flags & O_RDWR ? FOPEN_DIRECT_IO : 0;
+            reply(request, 0, &(struct fuse_open_out){.open_flags = flags}, sizeof(struct fuse_open_out));
         } else if (request->opcode == FUSE_READ) {
             struct fuse_read_in *wanted = body;
             reply(request, 0, answer, pread(library, answer, wanted->size, wanted->offset));
@@ -61,13 +60,6 @@ NOINLINE void *read_data(void *unused) {
     return (void *)pread(data, &(char){0}, 1, 0);
 }
 
-/* This way of reading a page keeps the mmap lock while it waits. */
-NOINLINE void *read_page(void *unused) {
-    int memory = open("/proc/self/mem", O_RDONLY);
-    prctl(PR_SET_NAME, "reader");
-    return (void *)pread(memory, &(char){0}, 1, (long)page);
-}
-
 static volatile int spinning;
 
 NOINLINE void spin(void) {
@@ -80,19 +72,19 @@ static void *spin_under_library(void *handle) {
     return NULL;
 }
 
-static void use(int lock) {
+static void use(void) {
     pthread_t thread;
     close(device);
     void *handle = dlopen("./libremote.so", RTLD_NOW);
     data = open("data", O_RDONLY);
-    page = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, data, 0);
-    if (!handle || page == MAP_FAILED) abort();
+    int uncached = open("data", O_RDWR);
+    if (!handle || data < 0 || uncached < 0) abort();
     pthread_create(&thread, NULL, spin_under_library, handle);
     while (!spinning) usleep(100);
-    pthread_create(&thread, NULL, lock ? read_page : read_data, NULL);
+    pthread_create(&thread, NULL, read_data, NULL);
     ready_with("%d", getpid());
-    /* A writer that waits for the lock shuts out all later readers. */
-    if (read(0, &(char){0}, 1) == 1) munmap(page, 4096);
+    /* With the mmap lock held, this waits to drop the page that the reader is filling. */
+    if (read(0, &(char){0}, 1) == 1) mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, uncached, 0);
     for (;;) pause();
 }
 
@@ -106,6 +98,6 @@ int main(int argc, char **argv) {
         return 1;
     }
     if (fork()) serve();
-    else if (!chdir(argv[1])) use(argc > 3);
+    else if (!chdir(argv[1])) use();
     return 1;
 }

@@ -6,7 +6,7 @@
 
 #include "ready.h"
 
-enum { CELLS = 40000, STEPS = 1500 };
+enum { CELLS = 100000, STEPS = 100 };
 
 static double field[CELLS], halo[CELLS];
 

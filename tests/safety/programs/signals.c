@@ -51,7 +51,7 @@ int main(int argc, char **argv) {
     pthread_create(&receiver, NULL, receive, NULL);
     while (!receiver_tid) usleep(100);
     ready_with("%d", receiver_tid);
-    for (char line[8]; read(0, line, sizeof line) > 0;) {
+    while (read(0, &(char){0}, 1) > 0) {
         while (count ? sent < count : !poll(&(struct pollfd){0, POLLIN}, 1, 0)) {
             send(receiver, sent++);
             if (sent % 4 == 0) usleep(20);

@@ -25,7 +25,9 @@ impl Interrupt {
     pub fn catch() -> Result<Self> {
         let flag = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register_conditional_default(SIGINT, flag.clone())?;
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // Under nohup, a closed terminal must not end sampling.
+        let ignored = procfs::process::Process::myself()?.status()?.sigign;
+        for signal in [SIGINT, SIGTERM].into_iter().chain((ignored >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP)) {
             signal_hook::flag::register(signal, flag.clone())?;
         }
         Ok(Self(flag))

@@ -1,5 +1,6 @@
 //! `/proc/PID/maps`, read as bytes because a path need not be UTF-8.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -23,7 +24,8 @@ fn parse_line(line: &[u8], last_name: &mut Option<Arc<Path>>) -> Option<Mapping>
 
     let label = fields.next().unwrap_or_default().trim_ascii_start();
     let undeleted = label.strip_suffix(b" (deleted)");
-    let name = Path::new(OsStr::from_bytes(undeleted.unwrap_or(label)));
+    let name = with_newlines(undeleted.unwrap_or(label));
+    let name = Path::new(OsStr::from_bytes(&name));
     if last_name.as_deref() != Some(name) {
         *last_name = (!label.is_empty()).then(|| name.into());
     }
@@ -40,6 +42,19 @@ fn parse_line(line: &[u8], last_name: &mut Option<Arc<Path>>) -> Option<Mapping>
         name: last_name.clone(),
         deleted: undeleted.is_some(),
     })
+}
+
+/// A newline is the one byte that the kernel escapes here.
+fn with_newlines(mut escaped: &[u8]) -> Cow<'_, [u8]> {
+    if !escaped.contains(&b'\\') {
+        return escaped.into();
+    }
+    let next = || {
+        let byte = if escaped.starts_with(b"\\012") { (b'\n', 4) } else { (*escaped.first()?, 1) };
+        escaped = &escaped[byte.1..];
+        Some(byte.0)
+    };
+    std::iter::from_fn(next).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use hangprobe_model::Registers;
 use nix::errno::Errno;
 use nix::sys::ptrace;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 use crate::{Call, arch};
@@ -67,4 +68,9 @@ impl Tracee {
         let result = unsafe { libc::ptrace(libc::PTRACE_DETACH, self.tid.as_raw(), 0usize, self.signal as usize) };
         Errno::result(result).map(drop)
     }
+}
+
+/// Collects a seized thread that has died. Any thread of ours may do this.
+pub(super) fn collect(tid: u32) {
+    waitpid(Pid::from_raw(tid.cast_signed()), Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)).ok();
 }

@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+// These block at once. crossbeam's channels yield first, which on a busy machine prolongs a stop by milliseconds.
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender as Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use nix::errno::Errno;
 
+use super::scheduling::ask_for_short_turns;
 use super::signals::{self, Hold};
-use super::tracee::{Stopped, Tracee};
+use super::tracee::{self, Stopped, Tracee};
 use crate::proc::ProcDir;
 
 /// Threads are let go after this long, whether or not they have been copied.
@@ -39,6 +41,7 @@ struct TracerThread {
 #[derive(Default)]
 struct Progress {
     awaited_tid: AtomicU32,
+    seizing: AtomicBool,
     dismissed: AtomicBool,
 }
 
@@ -60,14 +63,14 @@ impl Tracer {
     pub fn hold<T>(&mut self, tids: &[u32], copy: impl FnOnce(&Stops) -> T) -> (Stops, Option<T>) {
         let unstopped = || vec![Err(Errno::EAGAIN); tids.len()];
         let Some(tracer) = self.thread.take().or_else(TracerThread::spawn) else { return (unstopped(), None) };
-        let (stops_sender, stops) = crossbeam_channel::bounded(1);
-        let (copied, copied_receiver) = crossbeam_channel::bounded(1);
-        let (released_sender, released) = crossbeam_channel::bounded(1);
+        let (stops_sender, stops) = mpsc::sync_channel(1);
+        let (copied, copied_receiver) = mpsc::sync_channel(1);
+        let (released_sender, released) = mpsc::sync_channel(1);
         let order =
             Order { tids: tids.to_vec(), stops: stops_sender, copied: copied_receiver, released: released_sender };
         tracer.orders.send(order).ok();
 
-        let stops = tracer.await_stops(&stops, &self.process).unwrap_or_else(unstopped);
+        let stops = tracer.await_stops(&stops, tids, &self.process).unwrap_or_else(unstopped);
         let result = Some(copy(&stops)).filter(|_| copied.send(()).is_ok());
         if released.recv() == Ok(true) && !tracer.progress.dismissed.load(SeqCst) {
             self.thread = Some(tracer);
@@ -82,7 +85,8 @@ impl Tracer {
 impl TracerThread {
     fn spawn() -> Option<Self> {
         signals::prepare_thread();
-        let (orders, inbox) = crossbeam_channel::bounded(1);
+        ask_for_short_turns();
+        let (orders, inbox) = mpsc::sync_channel(1);
         let progress = Arc::new(Progress::default());
         let theirs = progress.clone();
         let serve = move || inbox.iter().all(|order| carry_out(order, &theirs));
@@ -90,7 +94,7 @@ impl TracerThread {
         Some(Self { orders, progress, handle })
     }
 
-    fn await_stops(&self, stops: &Receiver<Stops>, process: &ProcDir) -> Option<Stops> {
+    fn await_stops(&self, stops: &Receiver<Stops>, tids: &[u32], process: &ProcDir) -> Option<Stops> {
         let (mut awaited, mut since, mut runnable_at) = (0, Instant::now(), Instant::now());
         loop {
             match stops.recv_timeout(POLL) {
@@ -101,10 +105,19 @@ impl TracerThread {
             if tid != awaited {
                 (awaited, since, runnable_at) = (tid, Instant::now(), Instant::now());
             }
-            if tid == 0 || process.stat(&format!("task/{tid}/stat")).is_ok_and(|stat| matches!(stat.state, 'R' | 't')) {
+            let state = |tid| process.stat(&format!("task/{tid}/stat")).map_or('X', |stat| stat.state);
+            let awaited_state = if tid == 0 { 'R' } else { state(tid) };
+            if matches!(awaited_state, 'R' | 't') {
                 runnable_at = Instant::now();
             }
-            if runnable_at.elapsed() > ASLEEP_LIMIT || since.elapsed() > RUNNABLE_LIMIT {
+            if self.progress.seizing.load(SeqCst) {
+                // An exec blocks every seize, and itself waits until the threads that it has killed are collected.
+                tids.iter()
+                    .filter(|&&tid| tid != process.pid() && state(tid) == 'Z')
+                    .for_each(|&tid| tracee::collect(tid));
+            }
+            let is_gone = matches!(awaited_state, 'Z' | 'X');
+            if is_gone || runnable_at.elapsed() > ASLEEP_LIMIT || since.elapsed() > RUNNABLE_LIMIT {
                 self.progress.dismissed.store(true, SeqCst);
                 signals::wake(&self.handle);
             }
@@ -119,7 +132,9 @@ fn carry_out(order: Order, progress: &Progress) -> bool {
         progress.awaited_tid.store(tid, SeqCst);
         Tracee::seize(tid)
     };
+    progress.seizing.store(true, SeqCst);
     let mut tracees: Vec<_> = order.tids.iter().map(seize).collect();
+    progress.seizing.store(false, SeqCst);
     let stops = tracees.iter_mut().zip(&order.tids).map(|(tracee, &tid)| {
         let tracee = tracee.as_mut().map_err(|error| *error)?;
         progress.awaited_tid.store(tid, SeqCst);
