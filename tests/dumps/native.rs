@@ -19,10 +19,10 @@ fn assert_both_threads(report: &Report, pid: u32) {
 }
 
 #[track_caller]
-fn assert_lines(report: &Report, pid: u32) {
+fn assert_lines(report: &Report, pid: u32, function: &str) {
     report.stack(pid).assert_chain(&["doze", "on_signal"]).assert_at("on_signal", PROGRAM, "// dozes");
     assert_eq!(report.stack(pid).frame("doze").kind, "inline");
-    report.stack(threads(pid)[1]).assert_at(WORKER, PROGRAM, "// waits for the lock");
+    report.stack(threads(pid)[1]).assert_at(function, PROGRAM, "// waits for the lock");
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn gdb_gives_every_frame_once_however_it_is_asked() {
     let dump = gdb_dump(pid, &["thread apply all bt"]);
     let plain = report(&dump);
     assert_both_threads(&plain, pid);
-    assert_lines(&plain, pid);
+    assert_lines(&plain, pid, WORKER);
     assert_eq!(plain.thread(threads(pid)[1]).name.as_deref(), Some("w (1): \"x\""));
     let frames: usize = plain.threads().map(|thread| plain.stack_of(thread).frames.len()).sum();
     assert_eq!(frames, dump.lines().filter(|line| line.starts_with('#')).count());
@@ -59,7 +59,7 @@ fn gdb_on_a_terminal_wraps_colours_and_pages() {
     let mut session = gdb();
     let mut terminal = Terminal::start(session.args(["-p", &target.pid().to_string()]).env_remove("NO_COLOR"));
     let mut screen = String::new();
-    for keys in ["set width 60\n", "set height 9\n", "thread apply all bt\n", ""] {
+    for keys in ["set width 70\n", "set height 9\n", "thread apply all bt\n", ""] {
         screen += &terminal.read_until(&["(gdb) ", "paging--"]);
         while screen.ends_with("paging--") {
             terminal.type_in("\n");
@@ -97,7 +97,7 @@ fn eu_stack_is_read_with_any_of_its_options() {
 
     let full = eu_stack(&["-a", "-b", "-i", "-m", "-s"]);
     assert_all_read(&full);
-    assert_lines(&full, pid);
+    assert_lines(&full, pid, "operator()");
     assert_eq!(full.stack(pid).frame("main").module_name(), "stuck");
     assert!(full.stack(pid).frame("main").offset.is_some());
 }
@@ -107,7 +107,9 @@ fn eu_stack_is_read_with_any_of_its_options() {
 fn valgrind_shows_where_it_was_stopped_and_where_it_crashed() {
     let valgrind = || {
         let mut command = Command::new("valgrind");
-        command.args(["--tool=none", "--vgdb=no", "--fullpath-after="]).arg(Build::new(PROGRAM).path());
+        command
+            .args(["--tool=none", "--read-inline-info=yes", "--vgdb=no", "--fullpath-after="])
+            .arg(Build::new(PROGRAM).path());
         command.env_remove("DEBUGINFOD_URLS");
         command
     };

@@ -1,10 +1,6 @@
 //! What is known of each system call: what a stop does to it, and what its arguments mean.
 
-mod ioctl;
-
 use syscalls::Sysno;
-
-pub(crate) use ioctl::request_name;
 
 /// A write of no more than this to a pipe is all or nothing.
 pub(crate) const ATOMIC_WRITE: u64 = libc::PIPE_BUF as u64;

@@ -9,9 +9,8 @@ mod roster;
 
 use std::sync::Arc;
 
-use hangprobe_model::{FileKind, Owner, SchedulerState, SystemCall, Wait};
+use hangprobe_model::{FileKind, Owner, SchedulerState, SystemCall, Wait, request_name};
 
-use crate::calls::request_name;
 use crate::proc::ProcDir;
 use crate::{Call, Process, Thread};
 use open_files::OpenFiles;

@@ -124,7 +124,7 @@ pub fn frame(text: &str) -> Option<Entry> {
         return Some(Entry::native(call));
     }
     let (call, location) = split_location(call);
-    let (name, arguments) = split_arguments(call)?;
+    let (name, arguments) = split_arguments(call).or_else(|| call.rsplit_once(" () ").filter(|_| address.is_some()))?;
     let entry = Entry { address, argument: telling_argument(name, arguments), ..Entry::native(name) };
     Some(match location {
         Location::Source(file, line) => entry.at(file, Some(line)),
@@ -145,7 +145,7 @@ fn location(text: &str) -> Location<'_> {
         return Location::None;
     }
     if let Some(path) = text.strip_prefix("from ") {
-        return if path.starts_with('=') { Location::None } else { Location::Library(path.trim_start()) };
+        return if path.starts_with('=') { Location::None } else { Location::Library(library(path.trim_start())) };
     }
     let Some(place) = text.strip_prefix("at ") else { return Location::None };
     // The program's output may follow the line number.
@@ -154,6 +154,12 @@ fn location(text: &str) -> Location<'_> {
         Some(Location::Source(place[..colon].trim_start(), digits.parse().ok()?))
     });
     numbered.unwrap_or(Location::None)
+}
+
+/// Leaves out the program's output, where that follows the path.
+fn library(text: &str) -> &str {
+    let name_end = text.find(".so").and_then(|start| Some(start + text[start..].find([' ', '['])?));
+    &text[..name_end.unwrap_or(text.len())]
 }
 
 fn split_location(call: &str) -> (&str, Location<'_>) {

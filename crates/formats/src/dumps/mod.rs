@@ -47,6 +47,8 @@ pub enum DumpError {
         .unread.map_or_else(String::new, |line| format!(", though line {line} looks like a frame"))
     )]
     NoStack { unread: Option<usize> },
+    #[error("it is empty, where the output of gdb, eu-stack, valgrind, py-spy, pystack or faulthandler was expected")]
+    Empty,
     #[error("it is larger than {} MiB, the limit for one dump", MAX_DUMP_BYTES >> 20)]
     TooLarge,
     #[error("it holds more than {MAX_STACKS} stacks, the limit for one dump")]
@@ -71,6 +73,9 @@ impl Dumps {
             return Err(DumpError::TooLarge);
         }
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        if text.trim().is_empty() {
+            return Err(DumpError::Empty);
+        }
         let mut shared = Shared {
             catalog: &mut self.recording.catalog,
             line: 0,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hangprobe_model::{
     Note, Owner, ProcessId, ProcessInfo, Recording, Sample, SchedulerState, Stack, SystemCall, ThreadId, ThreadInfo,
-    ThreadSample, Wait, WaitKind,
+    ThreadSample, Wait, WaitKind, request_name,
 };
 use rustc_hash::FxHashMap;
 
@@ -90,7 +90,7 @@ fn key(trace: &Trace) -> Key {
 }
 
 fn ioctl(request: u64) -> Arc<SystemCall> {
-    let request = Some(format!("{request:#x}").into());
+    let request = Some(request_name(request as u32, None).into());
     Arc::new(SystemCall { name: "ioctl".into(), timed: None, file: None, request, wchan: None })
 }
 

@@ -20,6 +20,7 @@ pub struct Snapshot {
     /// The signal that killed the process, and the thread that took it.
     pub fatal: Option<(i32, Header)>,
     listed: FxHashSet<(Option<u32>, Option<u64>, Option<u32>)>,
+    has_listed_main: bool,
 }
 
 impl Snapshot {
@@ -33,22 +34,24 @@ impl Snapshot {
 
     /// Whether `next` starts another snapshot, though nothing in the text says so.
     pub fn ends_before(&self, next: &Trace) -> bool {
-        let Some(last) = self.traces.last() else { return false };
-        if last.tool != next.tool {
+        if self.tool().is_some_and(|tool| tool != next.tool) {
             return true;
         }
+        let last_listed = next.listed.then(|| self.traces.iter().rfind(|trace| trace.listed));
+        let Some(last) = last_listed.flatten() else { return false };
         let Header { tid, handle, number, inferior, .. } = next.header;
+        // These list the newest thread first.
         let ends_listing = match next.tool {
             Tool::Gdb => last.header.inferior != inferior || last.header.number == Some(1) && self.listed.len() > 1,
-            // These list the newest thread first.
             Tool::Faulthandler | Tool::Pystack => last.is_main,
             _ => false,
         };
-        next.listed && (last.listed && ends_listing || self.listed.contains(&(tid, handle, number)))
+        ends_listing || next.is_main && self.has_listed_main || self.listed.contains(&(tid, handle, number))
     }
 
     pub fn push(&mut self, trace: Trace) {
         if trace.listed {
+            self.has_listed_main |= trace.is_main;
             self.listed.insert((trace.header.tid, trace.header.handle, trace.header.number));
         }
         self.traces.push(trace);
@@ -83,9 +86,9 @@ impl Snapshot {
             let trace = &self.traces[index];
             let shows_it = |(place, other): (usize, &Trace)| {
                 let may_be_same = trace.header.is_same_thread(&other.header) != Some(false);
-                // Two equal whole stacks with no word from gdb between them are two processes.
-                let is_twin = trace.is_main && !other.listed && !self.facts.has_messages && trace.missing == 0;
-                place != index && may_be_same && !is_twin && is_part_of(trace, other, catalog)
+                // With no word from gdb, two equal whole stacks are two processes, and half of one is a cut paste.
+                let is_own = !self.facts.has_messages && (trace.is_main && !other.listed || trace.missing > 0);
+                place != index && may_be_same && !is_own && is_part_of(trace, other, catalog)
             };
             if self.traces.iter().enumerate().any(shows_it) {
                 self.traces.remove(index);

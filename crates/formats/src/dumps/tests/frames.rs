@@ -34,6 +34,8 @@ fn gdb_names_end_where_the_arguments_begin() {
         ("0x1 in kernel<<<(2,1,1),(32,1,1)>>> (p=0x7) at k.cu:5", "kernel<<<(2,1,1),(32,1,1)>>> k.cu:5"),
         ("0x1 in run (text='cut short...(truncated)) at ceval.c:7", "run ceval.c:7"),
         ("0x1 in f () at a.c:12[New LWP 7]", "f a.c:12"),
+        ("0x1 in f () from /my libs/libc.so.6 step 7 of 9", "f [/my libs/libc.so.6]"),
+        ("0x1 in f () step 7 of 9", "f"),
         ("0x1 in cut_off (first=1, sec", "cut_off"),
     ];
     for (frame, expected) in cases {
@@ -112,7 +114,7 @@ fn arguments_tell_the_ioctl_the_signal_and_the_joined_thread() {
     );
     let sample = |index: usize| recording.threads[index].latest().unwrap();
     assert_eq!(recording.catalog.frames_of(sample(0).stack).last().unwrap().signal, Some(11));
-    assert_eq!(sample(1).call.as_ref().unwrap().request.as_deref(), Some("0xc0184b0c"));
+    assert_eq!(sample(1).call.as_ref().unwrap().request.as_deref(), Some("AMDKFD_IOC_WAIT_EVENTS"));
     assert_eq!(sample(2).wait.as_ref().unwrap().owners, [Owner::Thread { pid: 5, tid: 6 }]);
 }
 
@@ -165,7 +167,8 @@ fn py_spy_tells_languages_apart_and_its_variables_are_no_frames() {
 #[test]
 fn text_without_a_stack_is_refused() {
     let refusal = |text: &str| Dumps::default().add("dump", text.as_bytes()).unwrap_err();
-    for text in ["", "#1 priority (today)\n#2 then this", "Thread 1 (LWP 5):\n", "Process 7: finished (0)"] {
+    assert_eq!(refusal("\u{feff} \n"), DumpError::Empty);
+    for text in ["#1 priority (today)\n#2 then this", "Thread 1 (LWP 5):\n", "Process 7: finished (0)"] {
         assert_eq!(refusal(text), DumpError::NoStack { unread: None }, "{text}");
     }
     assert_eq!(refusal("crash\n./a.out(main+0x1a) [0x401136]"), DumpError::NoStack { unread: Some(2) });

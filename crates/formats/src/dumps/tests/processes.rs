@@ -34,6 +34,20 @@ fn processes_that_follow_each_other_are_told_apart() {
 }
 
 #[test]
+fn a_second_main_thread_is_of_another_process() {
+    let rank = |pid| {
+        format!("Thread {pid} (idle): \"MainThread\"\n  <module> (a.py:1)\nThread {pid}1 (idle)\n  run (b.py:1)\n")
+    };
+    assert_eq!(shape(&read(&(rank(10) + &rank(20)))), [(Some(10), 2, 1), (Some(20), 2, 1)]);
+}
+
+#[test]
+fn a_paste_that_starts_inside_a_stack_keeps_that_thread() {
+    let recording = read(&format!("#1  0x2 in clone ()\n{}", listing(10, 2, "wait")));
+    assert_eq!(stacks(&recording), [["?", "clone"], ["wait", "clone"], ["wait", "main"]]);
+}
+
+#[test]
 fn gdb_inferiors_are_processes() {
     let text = format!(
         "Thread 2.1 (process 20):\n{PLAIN}Thread 1.4 (LWP 13):\n#0  0x1 in idle ()\nThread 1.1 (LWP 10):\n{PLAIN}"

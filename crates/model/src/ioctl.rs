@@ -41,7 +41,7 @@ const UNIFIED_MEMORY: &[(u32, &str)] = &[
 ];
 
 /// `device` is the path of the file, if that is a device. Other drivers use the same numbers for other things.
-pub(crate) fn request_name(request: u32, device: Option<&str>) -> String {
+pub fn request_name(request: u32, device: Option<&str>) -> String {
     let (letter, number, size) = ((request >> 8) as u8, request & 0xff, request >> 16 & 0x3fff);
     let is = |driver| device.is_none_or(|path| path.contains(driver));
     let find = |table: &[(u32, &'static str)], key| table.iter().find(|entry| entry.0 == key).map(|entry| entry.1);
