@@ -9,6 +9,7 @@ mod sheet;
 mod snapshot;
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod watchdog;
 mod workload;
 
 use std::fs;
@@ -24,6 +25,7 @@ const GROUPS: &[&[Row]] = &[
     pytorch::ROWS,
     libtorch::ROWS,
     dumps::ROWS,
+    watchdog::ROWS,
     disturbance::ROWS,
 ];
 
