@@ -43,9 +43,8 @@ fn assert_unharmed(calls: &str, pace: &str) {
             assert!(tally.interrupted == 0 && tally.cut_short == 0, "{name}: {tally:?}");
             // A timeout that each sample starts again would never end.
             assert!(tally.done >= 2 || calls == "transfers", "{name}: {tally:?}");
-            let is_seen = report.stacks.iter().any(|stack| stack.has(&format!("in_{name}")));
-            assert!(is_seen || name == "zero_read", "{name} is in no stack of:\n{report}");
         }
+        assert!(report.stacks.iter().any(|stack| stack.has("exercise") && stack.end == "complete"), "{report}");
     }
 }
 

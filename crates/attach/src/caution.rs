@@ -37,11 +37,19 @@ pub(crate) struct Caution {
 }
 
 impl Caution {
-    pub fn saw_asleep_in(&mut self, call: &Call) {
-        if call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART) {
-            self.spare();
-        } else {
+    pub fn saw_asleep_in(&mut self, call: &Call, is_uninterruptible: bool) {
+        let is_fragile = call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART);
+        if !is_fragile {
             self.safe_sightings = self.safe_sightings.saturating_add(1);
+        } else if !is_uninterruptible {
+            self.spare();
+        }
+    }
+
+    /// Busy drivers are in `ioctl` all the time, and only those that sleep there are at risk.
+    pub fn saw_stopped_in(&mut self, call: &Call) {
+        if call.is_cut_short_by_stop() && call.name() != "ioctl" {
+            self.spare();
         }
     }
 

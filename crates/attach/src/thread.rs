@@ -95,6 +95,12 @@ impl Thread {
         Change::Ran
     }
 
+    /// Whether it has left, of its own accord, the sleep that it was just captured in.
+    pub(crate) fn has_woken(&self) -> bool {
+        let undisturbed = self.sleep.filter(|sleep| !sleep.disturbed);
+        undisturbed.is_some_and(|sleep| !self.task.scheduling().is_ok_and(|now| now.runs == sleep.totals.runs))
+    }
+
     /// Our stop accounts for two sleeps: the stop itself, and the return to the call.
     fn has_resettled(&mut self, sleep: Sleep) -> std::io::Result<bool> {
         let (scheduling, whereabouts, status) =

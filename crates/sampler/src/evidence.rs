@@ -18,8 +18,9 @@ use hangprobe_unwind::WalkedFrame;
 use self::call::CallStay;
 use self::looping::{LoopStay, Loops};
 use self::state::Breakpoints;
-use crate::observer::{Observer, Sighting};
+use crate::observer::Observer;
 use crate::sampler::Shared;
+use crate::sighting::Sighting;
 
 /// Evidence that is inferred gets a burst of further looks this often. They are not recorded as samples.
 const BURST_PERIOD: Duration = Duration::from_millis(400);

@@ -11,6 +11,7 @@ mod evidence;
 mod observer;
 mod python;
 mod sampler;
+mod sighting;
 mod worker;
 
 pub use hangprobe_attach::StopMode;

@@ -4,36 +4,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
-    Attempt, Capture, Capturer, Change, Inspector, Patience, Process, Sleeper, Snapshot, StackCopy, StackReader,
-    StopMode, Thread,
+    Attempt, Capture, Capturer, Change, Inspector, Patience, Process, Snapshot, StackCopy, StackReader, StopMode,
+    Thread,
 };
-use hangprobe_model::{Counters, Maps, SchedulerState, StackEnd, StackId};
+use hangprobe_model::{Maps, StackEnd};
 use hangprobe_python::{ThreadStack, Torn};
 use hangprobe_symbols::{AddressSpace, ModuleCache};
 use hangprobe_unwind::{Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
-use crate::book::Book;
 use crate::code_check::{Audit, Care, Checked, Libraries};
 use crate::evidence::Means;
 use crate::python::Python;
+use crate::sighting::Sighting;
 
 /// The last of these reads the map while the thread is still, and makes do with what it gets.
 const TRIES: u32 = 4;
 const MAP_LIFETIME: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_micros(100);
-
-/// One look at one thread.
-pub(crate) struct Sighting {
-    pub scheduler: SchedulerState,
-    pub counters: Counters,
-    pub sleeper: Option<Sleeper>,
-    /// Without frames where the thread could not be read.
-    pub walk: Walk,
-    /// Holds all that the walk read.
-    pub stack: StackCopy,
-    pub python: Option<ThreadStack>,
-}
 
 pub(crate) struct Observer {
     pub process: Arc<Process>,
@@ -278,22 +266,4 @@ fn reader<'a>(
 
 fn no_walk(end: StackEnd) -> Walk {
     Walk { frames: Vec::new(), end, wants_registers: false, outside_maps: false }
-}
-
-impl Observer {
-    /// The stack of each sighting.
-    pub fn name(&mut self, sightings: &[Option<Sighting>], book: &mut Book) -> Vec<Option<StackId>> {
-        let frames = sightings.iter().flatten().flat_map(|sighting| &sighting.walk.frames);
-        book.symbolizer.prepare(&frames.map(|frame| frame.site.clone()).collect::<Vec<_>>());
-        let mut stack_of = |sighting: &Sighting| {
-            let Book { symbolizer, catalog, .. } = &mut *book;
-            let named: Vec<_> =
-                sighting.walk.frames.iter().map(|frame| symbolizer.frames(&frame.site, catalog).to_vec()).collect();
-            let mut stack = self.python.weave(sighting, &named, catalog);
-            let kernel = sighting.sleeper.iter().flat_map(|sleeper| &sleeper.kernel_frames);
-            stack.frames.splice(0..0, kernel.map(|frame| book.kernel_frame(frame)));
-            book.catalog.add_stack(stack)
-        };
-        sightings.iter().map(|sighting| sighting.as_ref().map(&mut stack_of)).collect()
-    }
 }

@@ -10,8 +10,9 @@ use hangprobe_model::{
 use rustc_hash::FxHashMap;
 
 use crate::evidence::Witness;
-use crate::observer::{Observer, Sighting};
+use crate::observer::Observer;
 use crate::sampler::Shared;
+use crate::sighting::Sighting;
 
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);

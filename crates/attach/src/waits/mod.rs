@@ -64,39 +64,34 @@ impl Inspector {
         if !matches!(scheduler, SchedulerState::Sleeping | SchedulerState::Uninterruptible) {
             return None;
         }
-        let (descriptor, file) = call.and_then(|call| self.open_files.of(&call)).unzip();
-        let file = file.flatten();
         let is_routine = scheduler == SchedulerState::Sleeping
             && call.is_some_and(|call| call.is_unharmed_by_stop() || call.name().starts_with("epoll"));
-        let device = file.as_ref().filter(|file| file.kind != FileKind::File && &*file.name != "/dev/null");
-        let request = call.filter(|call| call.name() == "ioctl").map(|call| call.arguments[1] as u32);
-        let wchan = (!is_routine).then(|| thread.task.text("wchan").ok()).flatten();
+        let (descriptor, mut file) = call.and_then(|call| self.open_files.of(&call)).unwrap_or_default();
+        let request = call.filter(|call| call.name() == "ioctl").map(|call| {
+            let device = file.as_ref().filter(|file| file.kind != FileKind::File && &*file.name != "/dev/null");
+            request_name(call.arguments[1] as u32, device.map(|file| &*file.name)).into()
+        });
         let is_in_driver_or_file_system = scheduler == SchedulerState::Uninterruptible
             || call.is_none()
             || request.is_some()
             || file.as_ref().is_some_and(|file| matches!(file.kind, FileKind::File | FileKind::Device));
-        let description = SystemCall {
-            name: match call {
-                None => "page fault".into(),
-                Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
-                Some(call) => call.name().into(),
-            },
-            timed: call.and_then(|call| call.is_timed()),
-            request: request.map(|request| request_name(request, device.map(|file| &*file.name)).into()),
-            wchan: wchan.filter(|name| !matches!(name.as_str(), "" | "0")).map(Arc::from),
-            file,
-        };
-        let kernel_frames = if is_in_driver_or_file_system && !is_routine { kernel_frames(thread) } else { Vec::new() };
+        let (mut wchan, mut kernel_frames) = (None, Vec::new());
+        if !is_routine {
+            wchan = thread.task.text("wchan").ok().filter(|name| !matches!(name.as_str(), "" | "0")).map(Arc::from);
+            kernel_frames.extend(is_in_driver_or_file_system.then(|| read_kernel_frames(thread)).into_iter().flatten());
+        }
         // What was read of a thread that has moved on may be about another call.
-        let sleep = thread.sleep.filter(|sleep| !sleep.disturbed && !is_routine);
-        let moved_on =
-            sleep.is_some_and(|sleep| thread.task.scheduling().is_ok_and(|now| now.runs != sleep.totals.runs));
-        Some(Sleeper {
-            description: Arc::new(SystemCall { wchan: description.wchan.clone().filter(|_| !moved_on), ..description }),
-            kernel_frames: if moved_on { Vec::new() } else { kernel_frames },
-            call,
-            descriptor: descriptor.flatten(),
-        })
+        if (!is_routine || file.is_some()) && thread.has_woken() {
+            (file, wchan, kernel_frames) = (None, None, Vec::new());
+        }
+        let name = match call {
+            None => "page fault".into(),
+            Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
+            Some(call) => call.name().into(),
+        };
+        let description =
+            Arc::new(SystemCall { name, timed: call.and_then(|call| call.is_timed()), file, request, wchan });
+        Some(Sleeper { description, kernel_frames, call, descriptor })
     }
 
     /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.
@@ -116,7 +111,7 @@ impl Inspector {
 }
 
 /// Lines read `[<0>] function+0x1a/0x40 [module]`.
-fn kernel_frames(thread: &Thread) -> Vec<KernelFrame> {
+fn read_kernel_frames(thread: &Thread) -> Vec<KernelFrame> {
     let frame = |line: &str| {
         let mut words = line.split(' ').skip(1);
         let (function, _) = words.next()?.split_once('+')?;

@@ -16,7 +16,7 @@ use hangprobe_python::{
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
 
-use crate::observer::Sighting;
+use crate::sighting::Sighting;
 use unstopped::Watch;
 
 const NAME_LIFETIME: Duration = Duration::from_millis(250);

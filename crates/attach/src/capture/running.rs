@@ -1,0 +1,81 @@
+//! A thread that is not asleep is stopped if that is safe, and else followed until it sleeps or perf samples it.
+
+use std::io;
+
+use hangprobe_model::{SchedulerState, StackEnd};
+use nix::errno::Errno;
+
+use super::{Capture, Capturer, Patience, Snapshot, StopMode, is_kernel_worker, observe};
+use crate::Thread;
+use crate::caution::Advice;
+use crate::perf::StackSampler;
+use crate::proc::Totals;
+use crate::thread::Pursuit;
+
+/// How long, in its own CPU time, a thread that must not be stopped is followed.
+const PURSUIT_NANOS: u64 = 20_000_000;
+
+impl Capturer {
+    pub(super) fn capture_running<T>(
+        &mut self,
+        thread: &mut Thread,
+        patience: Patience,
+        while_still: &impl Fn(&Thread) -> T,
+    ) -> io::Result<Option<Capture<T>>> {
+        let totals = observe(thread)?;
+        if self.blind || is_kernel_worker(thread) {
+            return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));
+        }
+        let advice = if self.mode == StopMode::None || thread.pursuit.is_some() || thread.status.tracer != 0 {
+            Advice::Spare
+        } else {
+            let (own, task) = (thread.own(totals), &thread.task);
+            thread.caution.advise(own, || task.stat().is_ok_and(|stat| stat.stime > stat.utime), patience.last_call)
+        };
+        match advice {
+            Advice::Wait => return Ok(None),
+            Advice::Spare => {}
+            Advice::Stop => match self.stop(&[thread], while_still).remove(0) {
+                Ok((stopped, snapshot)) => {
+                    stopped.call.inspect(|call| thread.caution.saw_stopped_in(call));
+                    thread.add_overhead(Totals { sleeps: 1, ..Totals::default() });
+                    let totals = Totals { sleeps: totals.sleeps + 1, ..totals };
+                    if snapshot.is_ok() || patience.last_call {
+                        return Ok(Some(capture(thread, totals, snapshot)));
+                    }
+                    return Ok(None);
+                }
+                Err(Errno::ESRCH | Errno::ECHILD) => return Err(Errno::ESRCH.into()),
+                // It went into an uninterruptible sleep, where the next attempt reads it.
+                Err(Errno::EAGAIN) if !patience.last_call => return Ok(None),
+                Err(_) => {}
+            },
+        }
+        Ok(self.pursue(thread, totals, patience))
+    }
+
+    fn pursue<T>(&mut self, thread: &mut Thread, totals: Totals, patience: Patience) -> Option<Capture<T>> {
+        let tid = thread.tid();
+        let start = || Pursuit { sampler: StackSampler::start(tid).ok(), cpu_nanos_at_start: totals.cpu_nanos };
+        let pursuit = thread.pursuit.get_or_insert_with(start);
+        let followed = totals.cpu_nanos.saturating_sub(pursuit.cpu_nanos_at_start);
+        if !patience.last_call && followed < PURSUIT_NANOS {
+            return None;
+        }
+        let sample = perf_sample(thread);
+        if sample.is_none() && thread.status.tracer != 0 {
+            let tracer = thread.status.tracer;
+            self.notes.push(format!("pid {tracer} is tracing the process, so threads could be read only while asleep"));
+        }
+        Some(capture(thread, totals, sample.ok_or(StackEnd::NotStopped)))
+    }
+}
+
+pub(super) fn perf_sample<T>(thread: &Thread) -> Option<Snapshot<T>> {
+    let (registers, stack) = thread.pursuit.as_ref()?.sampler.as_ref()?.sample()?;
+    Some(Snapshot { registers, stack, while_still: None })
+}
+
+pub(super) fn capture<T>(thread: &Thread, totals: Totals, snapshot: Result<Snapshot<T>, StackEnd>) -> Capture<T> {
+    Capture { scheduler: SchedulerState::Running, ..super::capture(thread, totals, None, snapshot) }
+}
