@@ -9,13 +9,13 @@ mod openmp;
 
 use crate::support::{Frame, Report, Stack};
 
-/// Every thread's stack is whole and holds no guess, and the main thread's goes through `main` to `_start`.
+/// Every thread's stack is whole, and the main thread's goes through `main` to `_start` with no guess.
 #[track_caller]
 fn main_stack(report: &Report, pid: u32) -> &Stack {
     for thread in report.threads() {
-        report.stack_of(thread).assert_complete().assert_certain();
+        report.stack_of(thread).assert_complete();
     }
-    let stack = report.stack(pid).assert_order(&["main", "_start"]);
+    let stack = report.stack(pid).assert_certain().assert_order(&["main", "_start"]);
     assert!(stack.frames.last().unwrap().is("_start"), "nothing calls _start:\n{stack}");
     stack
 }

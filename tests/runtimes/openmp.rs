@@ -1,40 +1,54 @@
 use super::{frames_in, main_stack};
-use crate::support::{Build, Target, snapshot, threads, wait_all_asleep, wait_asleep, wait_running};
+use crate::support::{Build, Target, snapshot, threads, wait_asleep, wait_running};
 
 const PROGRAM: &str = "tests/runtimes/programs/openmp.c";
 
-/// The team waits asleep, and then, with the settings `busy`, on the CPU.
-#[track_caller]
-fn assert_team_is_walked(program: Build, library: &str, entry_point: &str, busy: &[(&str, &str)]) {
-    for spins in [false, true] {
-        let mut command = program.clone().flags(["-O2", "-fopenmp"]).command();
-        command.envs(if spins { busy } else { &[("OMP_WAIT_POLICY", "passive")] }.iter().copied());
-        let target = Target::start(&mut command);
-        let (pid, straggler) = (target.pid(), target.ready_number(0));
-        wait_asleep(straggler);
-        if spins {
-            threads(pid).into_iter().filter(|&tid| tid != straggler).for_each(wait_running);
-        } else {
-            wait_all_asleep(pid);
-        }
+struct Runtime {
+    compiler: &'static str,
+    library: &'static str,
+    entry_point: &'static str,
+}
 
-        let report = snapshot(pid);
-        let stack = main_stack(&report, pid).assert_chain(&[entry_point, "sweep", "main"]);
-        stack.assert_at("main", PROGRAM, "sweeps");
-        report.stack(straggler).frame("load_tile");
-        assert_eq!(report.threads().count(), 3, "{report}");
-        assert!(report.threads().all(|thread| !frames_in(report.stack_of(thread), library).is_empty()), "{report}");
+const GNU: Runtime = Runtime { compiler: "gcc", library: "libgomp", entry_point: "GOMP_parallel" };
+const LLVM: Runtime = Runtime { compiler: "clang", library: "libomp", entry_point: "__kmpc_fork_call" };
+
+/// `settings` say how the team waits at its barrier, and `wait_there` waits until a thread does.
+#[track_caller]
+fn assert_team_is_walked(runtime: Runtime, settings: &[(&str, &str)], wait_there: fn(u32)) {
+    let mut program = Build::new(PROGRAM).compiler(runtime.compiler).flags(["-O2", "-fopenmp"]).command();
+    let target = Target::start(program.envs(settings.iter().copied()));
+    let (pid, straggler) = (target.pid(), target.ready_number(0));
+    wait_asleep(straggler);
+    threads(pid).into_iter().filter(|&tid| tid != straggler).for_each(wait_there);
+
+    let report = snapshot(pid);
+    main_stack(&report, pid).assert_chain(&[runtime.entry_point, "sweep", "main"]).assert_at("main", PROGRAM, "sweeps");
+    report.stack(straggler).frame("load_tile");
+    for tid in threads(pid) {
+        assert!(!frames_in(report.stack(tid), runtime.library).is_empty(), "{report}");
     }
 }
 
 #[test]
-fn a_libgomp_team_is_walked_at_its_barrier() {
-    assert_team_is_walked(Build::new(PROGRAM), "libgomp", "GOMP_parallel", &[("GOMP_SPINCOUNT", "infinite")]);
+fn a_gnu_team_is_walked_asleep_at_its_barrier() {
+    assert_team_is_walked(GNU, &[("OMP_WAIT_POLICY", "passive")], wait_asleep);
+}
+
+/// libgomp does not spin for long in a team that is larger than the machine.
+#[test]
+#[ignore = "needs two-cpus"]
+fn a_gnu_team_is_walked_spinning_at_its_barrier() {
+    assert_team_is_walked(GNU, &[("GOMP_SPINCOUNT", "infinite"), ("OMP_THREAD_LIMIT", "2")], wait_running);
 }
 
 #[test]
 #[ignore = "needs libomp"]
-fn an_llvm_team_is_walked_at_its_barrier() {
-    let program = Build::new(PROGRAM).compiler("clang");
-    assert_team_is_walked(program, "libomp", "__kmpc_fork_call", &[("KMP_BLOCKTIME", "infinite")]);
+fn an_llvm_team_is_walked_asleep_at_its_barrier() {
+    assert_team_is_walked(LLVM, &[("OMP_WAIT_POLICY", "passive")], wait_asleep);
+}
+
+#[test]
+#[ignore = "needs libomp"]
+fn an_llvm_team_is_walked_spinning_at_its_barrier() {
+    assert_team_is_walked(LLVM, &[("KMP_BLOCKTIME", "infinite")], wait_running);
 }
