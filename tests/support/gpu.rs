@@ -114,7 +114,8 @@ fn on_rocr(version: Rocr, how: &str) -> Stuck {
     stuck
 }
 
-fn on_kfd(program: Build, arguments: &[&str]) -> Stuck {
+/// Starts a program on the stand-in for AMD's driver.
+pub fn on_kfd(program: Build, arguments: &[&str]) -> Stuck {
     let files = Scratch::default();
     write_topology(&files);
     let mut command = program.source("tests/runtimes/programs/kfd_stand_in.c").flags(["-O2", "-rdynamic"]).command();

@@ -24,6 +24,8 @@ pub(crate) struct Case<'a> {
     pub crashes: Vec<Option<Crash>>,
     /// The thread is stuck in a wait that matters.
     pub is_hung: Vec<bool>,
+    /// A chain of waits that matter ends in the thread.
+    is_cause: Vec<bool>,
     pub graph: WaitGraph,
     pub processes: Vec<ProcessAssessment>,
 }
@@ -50,7 +52,17 @@ impl<'a> Case<'a> {
             conducts.iter().map(|conduct| find_crash(&recording.catalog, conduct.as_ref()?, &reader)).collect();
         let graph = follow_waits(recording, &conducts);
         let is_hung = vec![false; conducts.len()];
-        let mut case = Self { recording, reader, steps, conducts, crashes, is_hung, graph, processes: Vec::new() };
+        let mut case = Self {
+            recording,
+            reader,
+            steps,
+            conducts,
+            crashes,
+            is_cause: is_hung.clone(),
+            is_hung,
+            graph,
+            processes: Vec::new(),
+        };
         case.processes = (0..recording.processes.len()).map(|index| case.judge(ProcessId::from_index(index))).collect();
         case
     }
@@ -107,6 +119,7 @@ impl<'a> Case<'a> {
         for &thread in live {
             self.is_hung[thread.index()] =
                 self.is_timed(thread) && self.outlook(thread) <= Outlook::Stuck && self.matters(thread, serves);
+            self.is_cause[self.graph.roots[thread.index()].index()] |= self.is_hung[thread.index()];
         }
 
         let find = |wanted: &dyn Fn(ThreadId) -> bool| {
@@ -254,6 +267,7 @@ impl<'a> Case<'a> {
             Situation::Unsure | Situation::Exited => ThreadState::Unknown,
             Situation::Stopped => ThreadState::Stopped,
             Situation::Parked => ThreadState::Idle,
+            _ if awaits_gil => ThreadState::Blocked,
             Situation::Paced => ThreadState::Polling,
             Situation::Timer if conduct.woke => ThreadState::Polling,
             _ if self.is_hung[thread.index()] && !conduct.woke
@@ -261,6 +275,7 @@ impl<'a> Case<'a> {
             {
                 ThreadState::Blocked
             }
+            _ if self.is_cause[thread.index()] && !conduct.woke => ThreadState::Blocked,
             Situation::Timer if is_once => ThreadState::Blocked,
             Situation::Timer | Situation::Paused | Situation::Input | Situation::Listens => ThreadState::Idle,
             _ if is_once => {
@@ -270,8 +285,8 @@ impl<'a> Case<'a> {
                     ThreadState::Unknown
                 }
             }
-            _ if conduct.is_on_cpu && !awaits_gil => ThreadState::Spinning,
-            _ if conduct.woke && sleeps_on_timer && !awaits_gil => ThreadState::Polling,
+            _ if conduct.is_on_cpu => ThreadState::Spinning,
+            _ if conduct.woke && sleeps_on_timer => ThreadState::Polling,
             Situation::Waits(Kind::Condition)
                 if !is_main && matches!(verdict, Verdict::Idle | Verdict::Progressing) =>
             {

@@ -1,0 +1,79 @@
+//! The healthy half of the scored suite: programs whose stacks look like those of a hang.
+
+use super::score::{Expected, score, scored};
+use super::subject::{Subject, build};
+use crate::support::Mpi::{Mpich4, OpenMpi4};
+use crate::support::Transport::{SharedMemory, Tcp};
+use crate::support::gpu;
+
+fn native(file: &str) -> Subject {
+    Subject::native(file, &[], &[])
+}
+
+#[test]
+fn a_wait_of_four_seconds() {
+    score(|| native("healthy/four_seconds.c"), &Expected { verdict: "progressing", words: &[], timing: &[] });
+}
+
+scored! {
+    one_function: native("healthy/one_function.c") => "progressing";
+    only_doubles: native("healthy/only_doubles.c") => "progressing";
+    contended_lock: native("healthy/contended_lock.c") => "progressing";
+    long_critical_section: native("healthy/long_critical_section.c") => "progressing", "rebuild", "for mutex";
+    paced_critical_section: Subject::native("healthy/long_critical_section.c", &[], &["paced"]) => "progressing";
+    slow_pipeline: native("healthy/slow_pipeline.c").with_children() => "progressing";
+    unsampled_reader: native("healthy/slow_pipeline.c") => "unknown", "which was not sampled";
+    unsampled_child: native("healthy/unsampled_child.c") => "unknown", "which was not sampled";
+    guard_page: native("healthy/guard_page.c") => "progressing";
+    idle_server: native("healthy/idle_server.c") => "idle";
+    long_sleep: native("healthy/long_sleep.c") => "idle", "sleeping";
+    keep_alive: native("healthy/keep_alive.c") => "idle";
+    paced_steps: native("healthy/paced_steps.c") => "idle";
+    parked_team: Subject::native("healthy/parked_team.c", &["-fopenmp"], &[]) => "idle";
+
+    #[ignore = "needs g++"]
+    ping_pong: native("healthy/ping_pong.cc") => "progressing";
+    #[ignore = "needs g++"]
+    slow_producer: native("healthy/slow_producer.cc") => "progressing";
+    #[ignore = "needs gfortran"]
+    stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]) => "progressing";
+    #[cfg(target_arch = "x86_64")]
+    shared_receiver: native("healthy/shared_receiver.rs") => "idle";
+    #[cfg(target_arch = "x86_64")]
+    channel_pipeline: native("healthy/channel_pipeline.rs") => "progressing";
+
+    #[ignore = "needs python3"]
+    gil_contention: Subject::python("python3", "healthy/gil_contention.py") => "progressing";
+    #[ignore = "needs python3.12"]
+    rate_limited: Subject::python("python3.12", "healthy/rate_limited.py") => "progressing";
+    #[ignore = "needs python3.13"]
+    polled_steps: Subject::python("python3.13", "healthy/polled_steps.py") => "idle";
+    #[ignore = "needs python3.9"]
+    web_server: Subject::python("python3.9", "healthy/web_server.py") => "idle";
+    #[ignore = "needs python3"]
+    python_keep_alive: Subject::python("python3", "healthy/keep_alive.py") => "idle";
+    #[ignore = "needs python3.12"]
+    busy_pool: Subject::python("python3.12", "healthy/busy_pool.py").with_children() => "progressing";
+    #[ignore = "needs pytorch, netns"]
+    slow_partner: Subject::pytorch("healthy/slow_partner.py") => "progressing";
+
+    #[ignore = "needs openmpi, netns"]
+    allreduce_loop: Subject::mpi(OpenMpi4, SharedMemory, "healthy/allreduce_loop.c", &[]) => "progressing";
+    #[ignore = "needs mpich, netns"]
+    allreduce_loop_on_mpich: Subject::mpi(Mpich4, SharedMemory, "healthy/allreduce_loop.c", &[]) => "progressing";
+    #[ignore = "needs openmpi, netns"]
+    barrier_loop: Subject::mpi(OpenMpi4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing";
+    #[ignore = "needs openmpi, netns"]
+    barrier_loop_over_tcp: Subject::mpi(OpenMpi4, Tcp, "healthy/barrier_loop.c", &[]) => "progressing";
+    #[ignore = "needs mpich, netns"]
+    barrier_loop_on_mpich: Subject::mpi(Mpich4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing";
+    #[ignore = "needs openmpi, netns"]
+    overlap: Subject::mpi(OpenMpi4, SharedMemory, "healthy/overlap.c", &[]) => "progressing";
+    #[ignore = "needs openmpi, gfortran, netns"]
+    straggler: Subject::mpi(OpenMpi4, SharedMemory, "healthy/straggler.f90", &[]).with_other_ranks() => "progressing";
+
+    #[ignore = "needs pocl"]
+    opencl_copies: Subject::opencl("healthy/opencl_copies.c") => "progressing";
+    #[ignore = "needs rocr"]
+    signal_loop: Subject::gpu(gpu::on_kfd(build("healthy/signal_loop.c", &["-lhsa-runtime64"]), &[])) => "progressing";
+}

@@ -1,0 +1,104 @@
+//! Judges a program with perf events and with them forbidden, and counts the wrong answers.
+//!
+//! A plain run does that once. `scripts/test --long verdicts::` does it 20 times on a fresh start of each program,
+//! and 20 more with every core overloaded.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use super::subject::Subject;
+use crate::support::{Report, forbid, hangprobe, is_long, run};
+
+/// By count, so that a slow start under load does not use up the window.
+pub const BRIEFLY: &[&str] = &["--samples", "24", "--interval", "50ms"];
+
+pub struct Expected {
+    pub verdict: &'static str,
+    /// What the first finding must say.
+    pub words: &'static [&'static str],
+    pub timing: &'static [&'static str],
+}
+
+pub fn attach(subject: &Subject, flags: &[&str], has_perf: bool) -> Report {
+    let mut command = if has_perf { hangprobe() } else { forbid(&[libc::SYS_perf_event_open], &hangprobe()) };
+    Report::of(run(command.arg("attach").args(&subject.selection).args(["--format", "json"]).args(flags)).success())
+}
+
+pub fn score(start: impl Fn() -> Subject, expected: &Expected) {
+    let runs =
+        std::env::var("HANGPROBE_VERDICT_RUNS").map_or(if is_long() { 20 } else { 1 }, |runs| runs.parse().unwrap());
+    let (mut wrong, mut total) = (Vec::new(), 0);
+    for is_overloaded in [false, true].into_iter().take(if is_long() { 2 } else { 1 }) {
+        let _overload = is_overloaded.then(Overload::start);
+        for _ in 0..runs {
+            let subject = start();
+            if expected.verdict != "progressing" {
+                subject.settle();
+            }
+            for has_perf in [true, false] {
+                let report = attach(&subject, expected.timing, has_perf);
+                total += 1;
+                if let Some(fault) = fault(&report, &subject, expected) {
+                    wrong.push((format!("{fault} (perf: {has_perf}, overloaded: {is_overloaded})"), report));
+                }
+            }
+        }
+    }
+    if let Some((_, report)) = wrong.first() {
+        let faults: Vec<_> = wrong.iter().map(|(fault, _)| fault).collect();
+        panic!("{} of {total} answers were wrong: {faults:#?}\nThe first:\n{report}", wrong.len());
+    }
+}
+
+fn fault(report: &Report, subject: &Subject, expected: &Expected) -> Option<String> {
+    if report.verdict != expected.verdict {
+        return Some(format!("{}, not {}", report.verdict, expected.verdict));
+    }
+    let text = report.findings.first().map(|finding| format!("{} {}", finding.summary, finding.evidence.join(" ")));
+    let wanted = expected.words.iter().copied().chain(subject.culprit.as_deref());
+    let missing: Vec<_> = wanted.filter(|words| !text.as_ref().is_some_and(|text| text.contains(words))).collect();
+    (!missing.is_empty()).then(|| format!("the first finding lacks {missing:?}"))
+}
+
+/// While any of these exists, two threads for each core do nothing but run.
+struct Overload;
+
+static OVERLOADS: AtomicUsize = AtomicUsize::new(0);
+
+impl Overload {
+    fn start() -> Self {
+        static HOGS: Once = Once::new();
+        OVERLOADS.fetch_add(1, Relaxed);
+        HOGS.call_once(|| {
+            for _ in 0..2 * thread::available_parallelism().unwrap().get() {
+                thread::spawn(|| {
+                    loop {
+                        while OVERLOADS.load(Relaxed) > 0 {}
+                        thread::sleep(std::time::Duration::from_millis(10));
+                    }
+                });
+            }
+        });
+        Self
+    }
+}
+
+impl Drop for Overload {
+    fn drop(&mut self) {
+        OVERLOADS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Makes a test of each line: `name: how to start it => verdict, words of the first finding;`.
+macro_rules! scored {
+    ($($(#[$attribute:meta])* $name:ident: $start:expr => $verdict:literal $(, $words:literal)*;)*) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() {
+            use super::score::{BRIEFLY, Expected, score};
+            score(|| $start, &Expected { verdict: $verdict, words: &[$($words),*], timing: BRIEFLY });
+        }
+    )*};
+}
+pub(super) use scored;

@@ -1,0 +1,133 @@
+//! Starts the programs of the scored suite.
+
+use std::any::Any;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::{
+    Build, Mpi, Network, Scratch, Target, Transport, conda, descendants, gpu, marker_line, source, thread_state,
+    threads, wait_until,
+};
+
+/// A running program.
+pub struct Subject {
+    /// What follows `hangprobe attach`.
+    pub selection: Vec<String>,
+    pub pid: u32,
+    /// The `FILE:LINE` that the first finding must name.
+    pub culprit: Option<String>,
+    _alive: Box<dyn Any>,
+}
+
+fn program(file: &str) -> PathBuf {
+    source("tests/verdicts/programs").join(file)
+}
+
+/// Optimized, unless the flags say otherwise.
+pub fn build(file: &str, flags: &[&str]) -> Build {
+    let usual: &[&str] = match file.rsplit('.').next() {
+        Some("cc") => &["-O2", "-std=c++20"],
+        Some("rs") => &["-O"],
+        _ => &["-O2"],
+    };
+    Build::new(program(file)).flags(usual).flags(flags)
+}
+
+impl Subject {
+    fn new(file: &str, pid: u32, alive: impl Any) -> Self {
+        let name = file.rsplit('/').next().unwrap();
+        let culprit = file.starts_with("hung/").then(|| format!("{name}:{}", marker_line(program(file), "culprit")));
+        Self { selection: vec![pid.to_string()], pid, culprit, _alive: Box::new(alive) }
+    }
+
+    fn start(file: &str, mut command: Command, network: Option<Network>) -> Self {
+        let files = Scratch::default();
+        command.current_dir(files.path());
+        let target = match &network {
+            Some(network) => Target::start(&mut network.enter(&command)),
+            None => Target::start(&mut command),
+        };
+        Self::new(file, target.pid(), (target, network, files))
+    }
+
+    pub fn native(file: &str, flags: &[&str], arguments: &[&str]) -> Self {
+        let mut command = build(file, flags).command();
+        command.args(arguments);
+        Self::start(file, command, None)
+    }
+
+    /// `interpreter` is a conda environment, or `python3` for Debian's, which is stripped.
+    pub fn python(interpreter: &str, file: &str) -> Self {
+        Self::start(file, python(interpreter, file), None)
+    }
+
+    pub fn pytorch(file: &str) -> Self {
+        let mut command = python("pytorch", file);
+        let files = Scratch::default();
+        command.arg(files.join("store")).env("GLOO_SOCKET_IFNAME", "lo");
+        let subject = Self::start(file, command, Some(Network::default()));
+        Self::new(file, subject.pid, (subject, files))
+    }
+
+    /// Rank 0 of two, so that the other rank gives no hint.
+    pub fn mpi(mpi: Mpi, transport: Transport, file: &str, arguments: &[&str]) -> Self {
+        let job = mpi.launch(transport, 2, build(file, &[]).mpi(mpi).command().args(arguments));
+        let pids = job.wait_ranks();
+        Self::new(file, pids[0], job)
+    }
+
+    pub fn opencl(file: &str) -> Self {
+        let mut command = build(file, &["-lOpenCL"]).command();
+        command.envs([("OCL_ICD_VENDORS", "pocl.icd"), ("POCL_MAX_PTHREAD_COUNT", "2"), ("POCL_CACHE_DIR", ".")]);
+        Self::start(file, command, None)
+    }
+
+    pub fn gpu(stuck: gpu::Stuck) -> Self {
+        Self::new("", stuck.pid(), stuck)
+    }
+
+    pub fn with_children(mut self) -> Self {
+        self.selection.push("--tree".into());
+        self
+    }
+
+    pub fn with_other_ranks(mut self) -> Self {
+        let launcher = crate::support::status_field(self.pid, "PPid").unwrap();
+        self.selection = vec![launcher, "--tree".into()];
+        self
+    }
+
+    /// A program says that it is ready just before its wait. It has got there when each of its threads has
+    /// stayed asleep, used more CPU time than the way there takes, or gone round a sleeping loop.
+    pub fn settle(&self) {
+        let totals = |tid: u32| {
+            let line = fs::read_to_string(format!("/proc/{tid}/task/{tid}/schedstat")).ok()?;
+            let numbers: Vec<u64> = line.split_whitespace().map(|number| number.parse().unwrap()).collect();
+            Some((numbers[0], numbers[2]))
+        };
+        let sleeps = |tid| crate::support::status_field(tid, "voluntary_ctxt_switches")?.parse::<u64>().ok();
+        let family = if self.selection.len() > 1 { descendants(self.pid) } else { Vec::new() };
+        let all = || family.iter().chain([&self.pid]).flat_map(|&pid| threads(pid));
+        let start: Vec<_> = all().map(|tid| (tid, totals(tid), sleeps(tid))).collect();
+        let mut before = Vec::new();
+        wait_until("the program to settle", || {
+            let now: Vec<_> = all().map(|tid| (tid, totals(tid), thread_state(tid))).collect();
+            let is_settled = now.iter().all(|seen @ &(tid, totals, state)| {
+                let (_, first, first_sleeps) = start.iter().find(|first| first.0 == tid).unwrap_or(&(0, None, None));
+                let has_run = totals.unwrap_or_default().0 > first.unwrap_or_default().0 + 50_000_000;
+                let has_looped = sleeps(tid) > Some(first_sleeps.unwrap_or_default() + 20);
+                state != Some('R') && before.contains(seen) || has_run || has_looped
+            });
+            before = now;
+            is_settled
+        });
+    }
+}
+
+fn python(interpreter: &str, file: &str) -> Command {
+    let path = if interpreter == "python3" { "/usr/bin/python3".into() } else { conda(interpreter).join("bin/python") };
+    let mut command = Command::new(path);
+    command.arg(program(file)).env("PYTHONPATH", program("")).env("PYTHONDONTWRITEBYTECODE", "1");
+    command
+}
