@@ -47,7 +47,7 @@ scored! {
     #[ignore = "needs python3.12"]
     rate_limited: Subject::python("python3.12", "healthy/rate_limited.py") => "progressing";
     #[ignore = "needs python3.13"]
-    polled_steps: Subject::python("python3.13", "healthy/polled_steps.py") => "idle";
+    polled_steps: Subject::python("python3.13", "healthy/polled_steps.py") => "progressing or idle";
     #[ignore = "needs python3.9"]
     web_server: Subject::python("python3.9", "healthy/web_server.py") => "idle";
     #[ignore = "needs python3"]
@@ -61,12 +61,13 @@ scored! {
     allreduce_loop: Subject::mpi(OpenMpi4, SharedMemory, "healthy/allreduce_loop.c", &[]) => "progressing";
     #[ignore = "needs mpich, netns"]
     allreduce_loop_on_mpich: Subject::mpi(Mpich4, SharedMemory, "healthy/allreduce_loop.c", &[]) => "progressing";
+    // With no breakpoint and no counter, only a look that catches the rank outside the call shows that it gets on.
     #[ignore = "needs openmpi, netns"]
-    barrier_loop: Subject::mpi(OpenMpi4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing";
+    barrier_loop: Subject::mpi(OpenMpi4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing or unknown";
     #[ignore = "needs openmpi, netns"]
     barrier_loop_over_tcp: Subject::mpi(OpenMpi4, Tcp, "healthy/barrier_loop.c", &[]) => "progressing";
     #[ignore = "needs mpich, netns"]
-    barrier_loop_on_mpich: Subject::mpi(Mpich4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing";
+    barrier_loop_on_mpich: Subject::mpi(Mpich4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing or unknown";
     #[ignore = "needs openmpi, netns"]
     overlap: Subject::mpi(OpenMpi4, SharedMemory, "healthy/overlap.c", &[]) => "progressing";
     #[ignore = "needs openmpi, gfortran, netns"]

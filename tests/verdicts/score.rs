@@ -14,6 +14,7 @@ use crate::support::{Report, forbid, hangprobe, is_long, run};
 pub const BRIEFLY: &[&str] = &["--samples", "24", "--interval", "50ms"];
 
 pub struct Expected {
+    /// One verdict, or `one or another`.
     pub verdict: &'static str,
     /// What the first finding must say.
     pub words: &'static [&'static str],
@@ -33,7 +34,7 @@ pub fn score(start: impl Fn() -> Subject, expected: &Expected) {
         let _overload = is_overloaded.then(Overload::start);
         for _ in 0..runs {
             let subject = start();
-            if expected.verdict != "progressing" {
+            if !expected.verdict.contains("progressing") {
                 subject.settle();
             }
             for has_perf in [true, false] {
@@ -52,7 +53,7 @@ pub fn score(start: impl Fn() -> Subject, expected: &Expected) {
 }
 
 fn fault(report: &Report, subject: &Subject, expected: &Expected) -> Option<String> {
-    if report.verdict != expected.verdict {
+    if !expected.verdict.split(" or ").any(|verdict| verdict == report.verdict) {
         return Some(format!("{}, not {}", report.verdict, expected.verdict));
     }
     let text = report.findings.first().map(|finding| format!("{} {}", finding.summary, finding.evidence.join(" ")));

@@ -43,7 +43,7 @@ impl Subject {
 
     fn start(file: &str, mut command: Command, network: Option<Network>) -> Self {
         let files = Scratch::default();
-        command.current_dir(files.path());
+        command.current_dir(files.path()).env("POCL_CACHE_DIR", files.path());
         let target = match &network {
             Some(network) => Target::start(&mut network.enter(&command)),
             None => Target::start(&mut command),
@@ -79,7 +79,7 @@ impl Subject {
 
     pub fn opencl(file: &str) -> Self {
         let mut command = build(file, &["-lOpenCL"]).command();
-        command.envs([("OCL_ICD_VENDORS", "pocl.icd"), ("POCL_MAX_PTHREAD_COUNT", "2"), ("POCL_CACHE_DIR", ".")]);
+        command.envs([("OCL_ICD_VENDORS", "pocl.icd"), ("POCL_MAX_PTHREAD_COUNT", "2")]);
         Self::start(file, command, None)
     }
 

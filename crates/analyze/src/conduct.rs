@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hangprobe_model::{
-    Counters, Evidence, FileKind, FrameKind, Observation, Proof, Recording, SchedulerState, StackEnd, StackId,
+    Counters, Evidence, FileKind, FrameKind, Gil, Observation, Proof, Recording, SchedulerState, StackEnd, StackId,
     SystemCall, ThreadRecord, ThreadSample, Wait,
 };
 use rustc_hash::FxHashMap;
@@ -90,7 +90,10 @@ pub(crate) fn conduct<'a>(
         varying_frames: 0,
         wait: reader.read(sample.stack).wait.clone(),
         owned: None,
-        evidence: latest.sample.evidence.filter(|evidence| evidence.proof != Proof::Pending),
+        evidence: latest
+            .sample
+            .evidence
+            .filter(|evidence| evidence.proof != Proof::Pending && Some(evidence.since) <= start),
         used: start.and(difference(&baseline.sample, &latest.sample)),
         measured: latest.until.unwrap_or_default().saturating_sub(baseline.since.unwrap_or_default()),
         woke: has(Pace::Ticks) || has(Pace::Stays),
@@ -106,6 +109,12 @@ pub(crate) fn conduct<'a>(
         () if has(Pace::Unsure) => Situation::Unsure,
         () => conduct.waiting_situation(thread, reader, start.is_some()),
     };
+    if let Some(arrival) = conduct.arrival(history, reader).filter(|_| start.is_some()) {
+        conduct.quiet_since = conduct.quiet_since.max(Some(arrival));
+        if Some(arrival) > start {
+            conduct.situation = Situation::Trickles;
+        }
+    }
     if conduct.situation != Situation::Exited {
         conduct.choose_stack(recording, thread, window, reader);
     }
@@ -142,8 +151,7 @@ impl Conduct<'_> {
         }
         let asleep_on = situation_of(self.sample, reading);
         let proof = self.evidence.map(|evidence| evidence.proof);
-        if matches!(proof, Some(Proof::WatchingLoop | Proof::EndlessLoop))
-            && !matches!(asleep_on, Situation::Waits(Kind::Join | Kind::Processes))
+        if proof.is_some_and(Proof::is_of_loop) && !matches!(asleep_on, Situation::Waits(Kind::Join | Kind::Processes))
         {
             return self.loop_situation(thread, reader, proof == Some(Proof::WatchingLoop));
         }
@@ -156,6 +164,26 @@ impl Conduct<'_> {
             }
             other => other,
         }
+    }
+
+    /// When a thread that waits came to this wait, if it was seen asleep elsewhere: a timer may have ended that sleep.
+    fn arrival(&self, history: &[Observation], reader: &Reader) -> Option<Duration> {
+        if !matches!(self.situation, Situation::Waits(_) | Situation::Watches { .. } | Situation::FullPipe) {
+            return None;
+        }
+        if let Some(evidence) = self.evidence.filter(|evidence| evidence.proof.is_of_loop()) {
+            return Some(evidence.since);
+        }
+        let is_elsewhere = |Observation { sample, .. }: &Observation| {
+            let is_asleep = sample.call.is_some() && !reader.is_empty(sample.stack) && sample.gil != Some(Gil::Waits);
+            is_asleep
+                && reader
+                    .user_callers(sample.stack)
+                    .zip(reader.user_callers(self.stack))
+                    .is_some_and(|(one, other)| one != other)
+        };
+        let last = history.iter().rposition(is_elsewhere)?;
+        history.get(last + 1).map_or(history[last].until, |next| next.since)
     }
 
     fn loop_situation(&mut self, thread: &ThreadRecord, reader: &Reader, has_exit: bool) -> Situation {

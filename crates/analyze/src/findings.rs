@@ -15,6 +15,8 @@ use crate::words::{capitalize, count, object_label};
 
 /// The stacks show the rest.
 const MAX_FINDINGS: usize = 12;
+/// Findings about threads that are not shown to be stuck.
+const MAX_ASIDES: usize = 5;
 /// Of the threads that a cause holds up, or of a cycle's members.
 const MAX_LISTED: usize = 8;
 
@@ -58,9 +60,22 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
             lead.threads.iter().any(|&thread| case.crashes[thread.index()].is_some() || case.is_deadlocked(thread));
         let works = lead.threads.iter().any(|&thread| case.situation(thread) == Situation::Works);
         let explains = if verdict == Verdict::Progressing { works } else { lead.is_cause };
-        Reverse((is_fatal.then_some(rank), explains, lead.is_cause, !lead.waiters.is_empty(), rank, is_main))
+        Reverse((
+            is_fatal.then_some(rank),
+            explains,
+            lead.is_cause,
+            !lead.waiters.is_empty(),
+            rank,
+            is_main,
+            lead.threads.len(),
+        ))
     });
     leads.retain(|lead| !lead.threads.is_empty());
+    let mut asides = 0;
+    leads.retain(|lead| {
+        asides += usize::from(!lead.is_cause);
+        lead.is_cause || asides <= MAX_ASIDES
+    });
     leads.truncate(MAX_FINDINGS);
     leads
 }
@@ -79,7 +94,7 @@ fn is_notable(case: &Case, thread: ThreadId) -> bool {
         Situation::Exited | Situation::Parked => false,
         Situation::Works => true,
         Situation::Unsure | Situation::Waits(_) if !case.is_timed(thread) => true,
-        Situation::Waits(Kind::Condition) if process.verdict == Verdict::Hung => !case.is_timed(thread),
+        Situation::Waits(Kind::Condition) if process.verdict == Verdict::Hung => true,
         Situation::Waits(Kind::Lock) | Situation::FullPipe | Situation::Unsure => true,
         _ => is_lead || case.outlook(thread) == Outlook::Outside || record.info.is_main && case.root(thread) != thread,
     }
@@ -243,6 +258,9 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
         (Situation::Stopped, _) => "`kill -CONT` lets a stopped process go on; a debugger must continue or detach.",
         (Situation::Unsure, _) if case.is_timed(thread) && case.reader.is_empty(conduct.stack) => {
             "With --stop running, the default, its stack can be read."
+        }
+        (Situation::Unsure, _) if case.is_timed(thread) && conduct.wait.is_some() => {
+            "A hardware breakpoint would tell whether the call returns: `hangprobe doctor` says how to allow one."
         }
         (Situation::Parked, _) if is_awaited => {
             "It is idle, so it was never told to stop, or did not release what it took."

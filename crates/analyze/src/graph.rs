@@ -122,8 +122,9 @@ impl Builder<'_> {
         let conducts = self.conducts;
         let live = self.recording[process].live_threads.iter();
         let live: Vec<_> = live.filter_map(|id| Some((id.index(), conducts[id.index()].as_ref()?))).collect();
-        let has_blocked_worker =
-            live.iter().any(|(_, conduct)| matches!(conduct.situation, Situation::Waits(Kind::Condition | Kind::Lock)));
+        let is_blocked =
+            |conduct: &Conduct| matches!(conduct.situation, Situation::Waits(Kind::Condition | Kind::Lock));
+        let blocked_worker = live.iter().find(|(_, conduct)| is_blocked(conduct)).map(|&(node, _)| node);
         for &(node, conduct) in &live {
             use Situation::*;
             if !matches!(conduct.situation, Parked | Paused | Exited) {
@@ -147,9 +148,13 @@ impl Builder<'_> {
                 Stopped | Parked | Paused | FullPipe | Watches { .. } | Waits(_) => Outlook::Stuck,
             };
             match situation {
-                Waits(Kind::Join) if !has_blocked_worker => self.link(node, self.any_thread(process), Link::Same),
+                Waits(Kind::Join) if blocked_worker.is_none() => self.link(node, self.any_thread(process), Link::Same),
+                Waits(Kind::Join) => {
+                    self.link(node, self.any_but_heartbeats(process), Link::Same);
+                    self.via[node] = blocked_worker;
+                }
                 Waits(Kind::Lock) => self.link(node, self.any_but_heartbeats(process), Link::Held),
-                Waits(Kind::Join | Kind::Condition | Kind::Threads) | Watches { .. } => {
+                Waits(Kind::Condition | Kind::Threads) | Watches { .. } => {
                     self.link(node, self.any_but_heartbeats(process), Link::Same);
                 }
                 Waits(Kind::Processes) => self.link_children(node, process),

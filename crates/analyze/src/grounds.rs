@@ -3,18 +3,25 @@
 use hangprobe_model::{Proof, SchedulerState, ThreadId};
 
 use crate::conduct::{Conduct, Situation};
+use crate::crash::Cause;
 use crate::judge::Case;
-use crate::rules::Kind;
+use crate::rules::{Kind, NamedWait};
 use crate::words::{count, duration, in_call};
 
 impl Case<'_> {
     pub fn grounds(&self, thread: ThreadId) -> Vec<String> {
         let Some(conduct) = self.conduct(thread) else { return Vec::new() };
         let last_ran = self.last_ran(thread).map(|time| format!("It last ran about {} ago.", duration(time)));
-        [self.progress_ground(thread, conduct), last_ran, usage_ground(conduct), kernel_ground(conduct)]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            self.crash_ground(thread, conduct),
+            self.progress_ground(thread, conduct),
+            last_ran,
+            usage_ground(conduct),
+            kernel_ground(conduct),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// Whether the wait is known not to have ended, as against inferred.
@@ -26,11 +33,21 @@ impl Case<'_> {
         })
     }
 
+    fn crash_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
+        let crash = self.crashes[thread.index()].filter(|_| !self.reader.is_empty(conduct.stack))?;
+        let label = |index| self.frame_label(self.reader.frame(conduct.stack, index));
+        Some(match crash.cause {
+            Cause::WildJump => format!("It got to {} from {}, most likely through a bad pointer.", label(0), label(1)),
+            Cause::Handler(_) | Cause::Signal(_) => format!("The signal came in {}.", label(crash.frame)),
+        })
+    }
+
     fn progress_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
         let process = self.recording.process_of(thread);
         let (Some(since), Some(end)) = (conduct.quiet_since, process.last_time) else {
             let record = &self.recording[thread];
             return Some(match (process.samples, record.stacks.len()) {
+                (0 | 1, _) if self.crashes[thread.index()].is_some() => return None,
                 (0 | 1, _) => "It was seen only once, which does not show whether it moves.".to_owned(),
                 (dumps, 1) => format!("Its stack is the same in {dumps} dumps, as it would also be in a healthy loop."),
                 (dumps, stacks) => format!("It has {stacks} different stacks in {dumps} dumps."),
@@ -107,8 +124,15 @@ fn usage_ground(conduct: &Conduct) -> Option<String> {
 
 fn kernel_ground(conduct: &Conduct) -> Option<String> {
     let Some(call) = conduct.sample.call.as_deref() else {
-        let transport = conduct.wait.as_ref()?.transport.as_ref().filter(|_| conduct.used.is_none())?;
-        return Some(format!("It is polling {transport}."));
+        return match conduct.wait.as_ref()? {
+            NamedWait { transport: Some(transport), .. } if conduct.used.is_none() => {
+                Some(format!("It is polling {transport}."))
+            }
+            NamedWait { kind: Kind::Gpu, name, what, .. } if name != what => {
+                Some(format!("The call waits for {what}."))
+            }
+            _ => None,
+        };
     };
     if conduct.sample.scheduler == SchedulerState::Uninterruptible {
         let function = call.wchan.as_ref().map(|function| format!(" (kernel function {function})")).unwrap_or_default();

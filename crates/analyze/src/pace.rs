@@ -154,6 +154,9 @@ fn pace(
     match cover.proven.filter(|&(since, _)| since <= from).map(|(_, proof)| proof) {
         Some(Proof::NoReturn) => return Pace::Stays,
         Some(Proof::CountedLoop) if !is_busy => return Pace::Trickles,
+        _ if runs && used.bytes_read > 0 && used.bytes_written > 0 && waits_in_runtime(&[Kind::Ranks]) => {
+            return Pace::Works;
+        }
         // Inferred evidence sees only the moments of the samples, and a thread that sleeps in all of them works between.
         Some(Proof::FrozenCallers | Proof::WatchingLoop | Proof::EndlessLoop)
             if !was_woken && (runs || !span.works_between_sleeps()) =>

@@ -100,8 +100,13 @@ impl Case<'_> {
             _ => "waiting",
         };
         let runtime = conduct.wait.as_ref().filter(|wait| wait.kind.is_runtime() || wait.polls);
-        let in_runtime = runtime
-            .map(|wait| if wait.name == wait.what { format!("on {}", wait.what) } else { format!("in {}", wait.name) });
+        let in_runtime = runtime.map(|wait| {
+            if wait.name == wait.what || !matches!(wait.kind, Kind::Ranks | Kind::Gpu) {
+                format!("on {}", wait.what)
+            } else {
+                format!("in {}", wait.name)
+            }
+        });
         let call = conduct.sample.call.as_deref();
         if let Some(crash) = self.crashes[thread.index()] {
             return match crash.cause {
@@ -172,14 +177,17 @@ impl Case<'_> {
     /// The activity and the call site.
     pub fn doing(&self, thread: ThreadId) -> String {
         let activity = self.activity(thread);
-        let is_call = self
-            .conduct(thread)
-            .and_then(|conduct| conduct.wait.as_ref())
-            .is_some_and(|wait| activity.ends_with(&*wait.name));
-        match self.site(thread) {
-            Some(site) if is_call => format!("{activity}, called from {site}"),
-            Some(site) => format!("{activity}, in {site}"),
-            None => activity,
+        let (Some(conduct), Some(site)) = (self.conduct(thread), self.site(thread)) else { return activity };
+        let Some(wait) = conduct.wait.as_ref().filter(|wait| activity.ends_with(&format!("in {}", wait.name))) else {
+            return format!("{activity}, in {site}");
+        };
+        let entry = self.reader.entry_call(conduct.stack).and_then(|frame| frame.function.as_deref()).map(plain_name);
+        // A language binding or a decorator adds nothing.
+        let says_more =
+            |entry: &String| !entry.to_lowercase().contains(&wait.name.to_lowercase()) && entry != "wrapper";
+        match entry.filter(says_more) {
+            Some(entry) => format!("{activity} under {entry}, called from {site}"),
+            None => format!("{activity}, called from {site}"),
         }
     }
 

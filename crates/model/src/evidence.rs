@@ -19,7 +19,7 @@ pub struct Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Proof {
-    /// Too few looks so far.
+    /// Too few looks so far, or callers that would look the same if the call did return.
     Pending,
     /// A breakpoint on the wait call's return address was never hit.
     NoReturn,
@@ -31,6 +31,13 @@ pub enum Proof {
     EndlessLoop,
     /// A Python `for` loop whose variables change: it is getting through its items, however slowly.
     CountedLoop,
+}
+
+impl Proof {
+    /// The thread is in a loop that only watches.
+    pub fn is_of_loop(self) -> bool {
+        matches!(self, Self::WatchingLoop | Self::EndlessLoop)
+    }
 }
 
 /// What the rules say of one stack. Frames are given by their index in it.
@@ -50,6 +57,15 @@ pub struct Place {
 pub trait KnownWaits: Send + Sync {
     fn place(&self, catalog: &Catalog, stack: StackId) -> Place;
 
-    /// Whether a call to `function` only sleeps or tests, and changes nothing.
-    fn is_harmless(&self, function: &str) -> bool;
+    fn callee(&self, function: &str) -> Callee;
+}
+
+/// What the rules say of a function that a loop calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    /// It only sleeps or tests, and changes nothing.
+    Harmless,
+    /// It waits for other ranks or a GPU, and may take no time to speak of besides.
+    Wait,
+    Other,
 }

@@ -6,6 +6,7 @@ mod arch;
 mod call;
 mod code;
 mod looping;
+mod loops;
 mod source;
 mod state;
 
@@ -16,7 +17,8 @@ use hangprobe_model::{Evidence, FoundBy, Frame, FrameKind, Place, Proof, Schedul
 use hangprobe_unwind::WalkedFrame;
 
 use self::call::CallStay;
-use self::looping::{LoopStay, Loops};
+use self::looping::LoopStay;
+use self::loops::Loops;
 use self::state::Breakpoints;
 use crate::observer::Observer;
 use crate::sampler::Shared;
@@ -70,6 +72,10 @@ impl Look<'_> {
             self.sighting.walk.frames.iter().filter(|frame| frame.site.found_by() != FoundBy::TailCall).collect();
         walked.drain(..walked.len().saturating_sub(outside));
         walked
+    }
+
+    fn is_called_from_python(&self) -> bool {
+        self.place.user.is_some_and(|user| self.frames[user].kind == FrameKind::Python)
     }
 
     fn is_running(&self) -> bool {
@@ -149,7 +155,7 @@ impl Witness {
             return;
         }
         let look = Look { tid, time, sighting, place, frames, may_arm };
-        self.call = CallStay::follow(self.call.take(), &look, &mut observer.means.breakpoints);
+        self.call = CallStay::follow(self.call.take(), &look, observer, shared);
         // Reading code takes time that a snapshot of thousands of sleepers does not have.
         let first = self.first.take().filter(|&(first, _)| first == stack).map(|(_, time)| time);
         if may_arm || look.is_running() {

@@ -7,7 +7,7 @@ mod tests;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hangprobe_model::{Catalog, Frame, FrameKind, KnownWaits, Place, StackId};
+use hangprobe_model::{Callee, Catalog, Frame, FrameKind, KnownWaits, Place, StackId};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use toml::Spanned;
@@ -211,10 +211,14 @@ impl KnownWaits for Rules {
         self.read(catalog.frames_of(stack).zip(marks.iter().map(Arc::as_ref)).collect()).place
     }
 
-    fn is_harmless(&self, function: &str) -> bool {
+    fn callee(&self, function: &str) -> Callee {
         let marks = self.mark(&Subject { function: Some(function), place: None, is_python: false });
-        let mut rules = marks.calls.iter().map(|&index| &self.rules[index]);
-        rules.any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless))
+        let any = |wanted: fn(&Rule) -> bool| marks.calls.iter().any(|&index| wanted(&self.rules[index]));
+        match () {
+            () if any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless)) => Callee::Harmless,
+            () if any(|rule| matches!(rule.kind, Kind::Ranks | Kind::Gpu)) => Callee::Wait,
+            () => Callee::Other,
+        }
     }
 }
 

@@ -64,12 +64,26 @@ impl<'a> Reader<'a> {
         user_frame(&self.marked(stack).collect::<Vec<_>>(), from)
     }
 
+    /// The call by which the user's code entered a library, where that is outside the wait.
+    pub fn entry_call(&self, stack: StackId) -> Option<&'a Frame> {
+        let reading = self.read(stack);
+        let between = self.marked(stack).enumerate().take(reading.place.user?).skip(reading.wait.as_ref()?.frame + 1);
+        let named = between.filter(|(_, marked)| !is_system(marked) && marked.0.function.is_some());
+        named.last().map(|(index, _)| self.frame(stack, index))
+    }
+
     pub fn frame(&self, stack: StackId, index: usize) -> &'a Frame {
         &self.catalog[self.catalog[stack].frames[index]]
     }
 
     pub fn is_empty(&self, stack: StackId) -> bool {
         self.catalog[stack].frames.is_empty()
+    }
+
+    /// The frames from the user's call site outwards, of a stack that is whole.
+    pub fn user_callers(&self, stack: StackId) -> Option<&'a [FrameId]> {
+        let Stack { frames, end, .. } = &self.catalog[stack];
+        Some(&frames[self.read(stack).place.user.filter(|_| *end == StackEnd::Complete)?..])
     }
 
     /// The frames outside the stack's wait call; all of them if it has none.
@@ -98,8 +112,9 @@ struct Match<'a> {
 impl Rules {
     pub(super) fn read(&self, frames: Vec<Marked>) -> Reading {
         let mut matches = self.matches(&frames);
+        let sleeps = matches.iter().any(|found| found.rule.kind.is_primitive() && !found.rule.asleep);
+        matches.retain(|found| !found.rule.asleep || sleeps);
         let primitive = outermost(&matches, |found| found.rule.kind.is_primitive());
-        matches.retain(|found| !found.rule.asleep || primitive.is_some());
 
         let of_kind = |kind| outermost(&matches, |found| found.rule.kind == kind);
         let wait = outermost(&matches, |found| found.rule.kind.is_wait());
@@ -138,7 +153,7 @@ impl Rules {
             pool: idle.map(name_of),
             crash_handler: crash.map(|found| found.frame),
             works: work.is_some(),
-            sleeps: primitive.is_some(),
+            sleeps,
             place,
             applied: [idle.or(wait), work, transport, crash].into_iter().flatten().map(|found| found.index).collect(),
         }
@@ -184,14 +199,20 @@ impl Rules {
     }
 }
 
-/// A runtime says more than the primitive that it is called through. Of several rules at one frame, the first in its file wins.
+/// A file system says more than the call that it is reached by. Of several rules at one frame, the first in its file wins.
 fn outermost<'a>(matches: &[Match<'a>], wanted: impl Fn(&Match) -> bool) -> Option<Match<'a>> {
-    let rank = |found: &Match| (found.rule.priority, found.rule.kind.is_runtime(), found.frame, Reverse(found.index));
+    let rank =
+        |found: &Match| (found.rule.priority, found.rule.kind == Kind::Kernel, found.frame, Reverse(found.index));
     matches.iter().copied().filter(wanted).max_by_key(rank)
 }
 
 fn is_system((frame, marks): &Marked) -> bool {
-    marks.is_system || frame.plumbing || frame.kind == FrameKind::Kernel
+    // Rust's and C++'s standard libraries are compiled into the program, under the names of its types.
+    let is_standard = |file: &str| file.starts_with("/rustc/") || file.contains("/include/c++/");
+    marks.is_system
+        || frame.file.as_deref().is_some_and(is_standard)
+        || frame.plumbing
+        || frame.kind == FrameKind::Kernel
 }
 
 /// Where Python drives, its line says more than that of the extension module which it called.

@@ -3,9 +3,15 @@
 use std::time::Duration;
 
 use hangprobe_model::{CodeAddress, Evidence, Proof, StackEnd};
+use hangprobe_python::Fingerprint;
 
 use super::Look;
-use super::state::{Breakpoint, Breakpoints, FrameState, all_agree};
+use super::code::Question;
+use super::loops::{native_loop, python_loop};
+use super::source::LoopKind;
+use super::state::{Breakpoint, FrameState, all_agree};
+use crate::observer::Observer;
+use crate::sampler::Shared;
 
 /// Fewer looks at frozen callers are too little to go on.
 const FROZEN_LOOKS: u32 = 4;
@@ -14,8 +20,7 @@ const ARMING_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) struct CallStay {
     callers: Vec<FrameState>,
-    /// Which Python frames there are, and where each is. One native frame may run many.
-    python: Option<(u64, u64)>,
+    python: Option<Fingerprint>,
     end: StackEnd,
     since: Duration,
     looks: u32,
@@ -26,10 +31,12 @@ pub(super) struct CallStay {
     /// The last breakpoint was hit, so the call is taken to go on returning until the next says otherwise.
     returns: bool,
     armed_at: Option<Duration>,
+    /// The callers would look frozen even if the call kept returning.
+    is_blind: bool,
 }
 
 impl CallStay {
-    pub fn follow(stay: Option<Self>, look: &Look, breakpoints: &mut Breakpoints) -> Option<Self> {
+    pub fn follow(stay: Option<Self>, look: &Look, observer: &mut Observer, shared: &Shared) -> Option<Self> {
         let end = look.sighting.walk.end;
         let frames = look.place.wait.map(|wait| look.callers(Some(wait))).unwrap_or_default();
         let Some(&caller) = frames.first() else {
@@ -39,15 +46,13 @@ impl CallStay {
                 .map(Self::check_breakpoint(look.time));
         };
         let callers = FrameState::of_all(&frames, &look.sighting.stack);
-        let python = look
-            .sighting
-            .python
-            .as_ref()
-            .and_then(|stack| stack.fingerprint())
-            .map(|print| (print.frames, print.instructions));
+        let python = look.sighting.python.as_ref().and_then(|stack| stack.fingerprint());
         let is_same_call = |stay: &Self| {
             all_agree(&stay.callers, &callers, FrameState::is_same_call)
-                && stay.python.zip(python).is_none_or(|(one, other)| one == other)
+                && stay
+                    .python
+                    .zip(python)
+                    .is_none_or(|(one, other)| (one.frames, one.instructions) == (other.frames, other.instructions))
         };
         let Some(stay) = stay.filter(is_same_call) else {
             let (since, breakpoint, armed_at) = (look.time, None, None);
@@ -61,24 +66,33 @@ impl CallStay {
                 has_held: false,
                 returns: false,
                 armed_at,
+                is_blind: false,
             });
         };
 
         let mut stay = Self::check_breakpoint(look.time)(stay);
-        let has_changed = !all_agree(&stay.callers, &callers, FrameState::holds_the_same);
+        let has_changed = !all_agree(&stay.callers, &callers, FrameState::holds_the_same)
+            || stay.python.zip(python).is_some_and(|(one, other)| one != other);
         // Other threads and the call itself may write to the callers' frames, which only a breakpoint can tell.
         if stay.breakpoint.is_none() && (has_changed || stay.returns) {
             (stay.since, stay.looks) = (look.time, 0);
         }
-        (stay.callers, stay.looks) = (callers, stay.looks.saturating_add(1));
+        (stay.callers, stay.python, stay.looks) = (callers, python, stay.looks.saturating_add(1));
         let is_due = stay.breakpoint.is_none() && stay.armed_at.is_none_or(|time| look.time >= time + ARMING_PERIOD);
         if let CodeAddress::Return(address) = caller.address
             && is_due
             && look.may_arm
             && !caller.site.found_by().is_guess()
         {
-            (stay.breakpoint, stay.armed_at) = (breakpoints.set(look.tid, address), Some(look.time));
+            (stay.breakpoint, stay.armed_at) = (observer.means.breakpoints.set(look.tid, address), Some(look.time));
             stay.returns = false;
+        }
+        // A sleeper's wake-ups tell what its callers do not.
+        if stay.breakpoint.is_none() && look.is_running() {
+            stay.is_blind = match look.is_called_from_python() {
+                true => python_loop(look, observer).is_some_and(|found| found.kind == LoopKind::Blind),
+                false => native_loop(&frames, Question::Blind, observer, shared).is_some(),
+            };
         }
         Some(stay)
     }
@@ -100,7 +114,7 @@ impl CallStay {
     pub fn evidence(&self) -> Evidence {
         let proof = match self.looks {
             _ if self.has_held => Proof::NoReturn,
-            FROZEN_LOOKS.. => Proof::FrozenCallers,
+            FROZEN_LOOKS.. if !self.is_blind => Proof::FrozenCallers,
             _ => Proof::Pending,
         };
         Evidence { proof, since: self.since, looks: self.looks }

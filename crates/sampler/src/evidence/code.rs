@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
+use hangprobe_model::Callee;
 use rustc_hash::FxHashMap;
 
-use super::arch::{self, Flow, Instruction};
+use super::arch::{self, Effect, Flow, Instruction};
 
 /// Instructions that one question may take, in all the functions that it leads to.
 const EFFORT: usize = 4096;
@@ -19,19 +20,28 @@ pub(super) trait Program {
     fn function(&mut self, address: u64) -> Option<Range<u64>>;
     /// Where the call that returns to the address goes.
     fn callee(&mut self, return_address: u64) -> Option<u64>;
-    /// Whether the rules know the function at the address as one that only sleeps or tests.
-    fn is_harmless(&mut self, address: u64) -> bool;
+    /// What the rules say of the function at the address.
+    fn kind_of(&mut self, address: u64) -> Callee;
 }
 
-/// What the code can do from an address on, while it only watches.
+/// Which loops are looked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Question {
+    /// One that only watches, with the thread on the CPU.
+    Spin,
+    /// The same with sleeps. The thread is never seen in the rest of the loop, so none of it may act or count.
+    Poll,
+    /// One that does little but call waits, and has no counter. Its frame looks the same whether or not they return.
+    Blind,
+}
+
+/// What the code can do from an address on, within the limits of a [`Question`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Shape {
     /// It comes back to the address.
     Loops {
         /// The start of the function.
-        start: u64,
-        /// There is a way out.
-        ends: bool,
+        function: u64,
         /// Where it first does something else.
         exits: Vec<u64>,
     },
@@ -45,13 +55,13 @@ pub(super) struct Code<'a> {
     effort_left: usize,
 }
 
-/// All that can be reached from an address without acting.
+/// All that can be reached from an address within the limits of a question.
 #[derive(Default)]
 struct Region {
     /// Each instruction, and the one before it on the shortest way there.
     came_from: FxHashMap<u64, u64>,
-    /// The instructions at its edge, which act.
-    acts: Vec<u64>,
+    /// The instructions at its edge, which break those limits.
+    edge: Vec<u64>,
     returns: Vec<u64>,
 }
 
@@ -60,10 +70,9 @@ impl<'a> Code<'a> {
         Self { program, chunks: FxHashMap::default(), effort_left: EFFORT }
     }
 
-    /// A thread that `sleeps` is never seen at the rest of its loop, so none of that may act or count.
-    pub fn shape(&mut self, address: u64, sleeps: bool) -> Shape {
+    pub fn shape(&mut self, address: u64, question: Question) -> Shape {
         let Some(function) = self.program.function(address) else { return Shape::Acts };
-        let region = self.explore(address, &function, sleeps, CALL_DEPTH);
+        let region = self.explore(address, &function, question, CALL_DEPTH);
         let Some(&last) = region.came_from.get(&address) else {
             let returns = !region.returns.is_empty() || self.is_in_harmless_leaf(&region, &function);
             return if returns { Shape::Returns } else { Shape::Acts };
@@ -71,27 +80,29 @@ impl<'a> Code<'a> {
         let back = std::iter::successors(Some(last), |at| region.came_from.get(at).copied().filter(|_| *at != address));
         let cycle: Vec<_> = back.collect();
         let body = cycle.iter().min().copied().unwrap_or(address)..=cycle.iter().max().copied().unwrap_or(address);
-        let counts = cycle.iter().any(|&at| self.decode(at).is_none_or(|instruction| instruction.counts));
-        if sleeps && (counts || region.acts.iter().any(|at| body.contains(at))) {
+        if question == Question::Poll
+            && (region.edge.iter().any(|at| body.contains(at))
+                || cycle.iter().any(|&at| self.effect(at) == Effect::Counts))
+        {
             return Shape::Acts;
         }
-        let exits = [region.acts, region.returns].concat();
-        Shape::Loops { start: function.start, ends: !exits.is_empty(), exits }
+        Shape::Loops { function: function.start, exits: [region.edge, region.returns].concat() }
     }
 
     /// Unoptimized Rust reads an atomic through a jump table, which cannot be followed.
     fn is_in_harmless_leaf(&mut self, region: &Region, function: &Range<u64>) -> bool {
-        let is_computed_jump =
-            |code: &mut Self, at| code.decode(at).is_some_and(|instruction| instruction.flow == Flow::Unknown);
-        region.acts.iter().any(|&at| is_computed_jump(self, at)) && self.program.is_harmless(function.start)
+        region.edge.iter().any(|&at| self.decode(at).is_some_and(|instruction| instruction.flow == Flow::Unknown))
+            && self.program.kind_of(function.start) == Callee::Harmless
     }
 
-    fn explore(&mut self, start: u64, function: &Range<u64>, is_strict: bool, depth: usize) -> Region {
+    fn explore(&mut self, start: u64, function: &Range<u64>, question: Question, depth: usize) -> Region {
         let mut region = Region::default();
         let mut queue = VecDeque::from([start]);
         while let Some(at) = queue.pop_front() {
-            let Some(Instruction { length, flow, acts: false, .. }) = self.decode(at) else {
-                region.acts.push(at);
+            let Some(Instruction { length, flow, .. }) =
+                self.decode(at).filter(|found| self.allows(question, at, found))
+            else {
+                region.edge.push(at);
                 continue;
             };
             let next = at + length;
@@ -100,7 +111,7 @@ impl<'a> Code<'a> {
                 Flow::Branch(target) => [Some(next), Some(target)],
                 Flow::Jump(target) if function.contains(&target) => [Some(target), None],
                 Flow::Call
-                    if self.program.callee(next).is_some_and(|callee| self.only_watches(callee, is_strict, depth)) =>
+                    if question == Question::Blind && next == start || self.allows_call(question, next, depth) =>
                 {
                     [Some(next), None]
                 }
@@ -109,7 +120,7 @@ impl<'a> Code<'a> {
                     continue;
                 }
                 Flow::Call | Flow::Jump(_) | Flow::Unknown => {
-                    region.acts.push(at);
+                    region.edge.push(at);
                     continue;
                 }
             };
@@ -123,13 +134,28 @@ impl<'a> Code<'a> {
         region
     }
 
-    fn only_watches(&mut self, entry: u64, is_strict: bool, depth: usize) -> bool {
-        if self.program.is_harmless(entry) {
-            return true;
+    fn allows(&mut self, question: Question, address: u64, instruction: &Instruction) -> bool {
+        match (question, instruction.effect) {
+            (Question::Blind, Effect::Counts) => false,
+            (Question::Blind, Effect::Adds) => self.effect(address + instruction.length) != Effect::Spills,
+            (Question::Spin | Question::Poll, Effect::Acts) => false,
+            _ => true,
+        }
+    }
+
+    fn allows_call(&mut self, question: Question, return_address: u64, depth: usize) -> bool {
+        let Some(entry) = self.program.callee(return_address) else { return false };
+        let kind = self.program.kind_of(entry);
+        if kind != Callee::Other || question == Question::Blind {
+            return kind == Callee::Harmless || kind == Callee::Wait && question == Question::Blind;
         }
         let Some(function) = self.program.function(entry).filter(|_| depth > 0) else { return false };
-        let region = self.explore(entry, &function, is_strict, depth - 1);
-        !region.returns.is_empty() && (!is_strict || region.acts.is_empty())
+        let region = self.explore(entry, &function, question, depth - 1);
+        !region.returns.is_empty() && (question == Question::Spin || region.edge.is_empty())
+    }
+
+    fn effect(&mut self, address: u64) -> Effect {
+        self.decode(address).map_or(Effect::Acts, |instruction| instruction.effect)
     }
 
     fn decode(&mut self, address: u64) -> Option<Instruction> {
@@ -166,8 +192,8 @@ mod tests {
             Some(0x1000)
         }
 
-        fn is_harmless(&mut self, address: u64) -> bool {
-            address == 0x1000
+        fn kind_of(&mut self, _: u64) -> Callee {
+            Callee::Harmless
         }
     }
 
@@ -176,37 +202,46 @@ mod tests {
     const TEST_FLAG: &[u8] = &[0x83, 0x3f, 0];
 
     /// The shape of `do { body } while (zero); return;`.
-    fn shape_of_loop(body: &[&[u8]], sleeps: bool) -> Shape {
+    fn shape_of_loop(body: &[&[u8]], question: Question) -> Shape {
         let mut code = body.concat();
         code.extend([0x74, (code.len() as u8 + 2).wrapping_neg(), 0xc3]);
-        Code::new(&mut Assembled(code)).shape(0, sleeps)
+        Code::new(&mut Assembled(code)).shape(0, question)
     }
 
     #[test]
     fn a_loop_on_a_flag_only_watches() {
-        assert_eq!(shape_of_loop(&[TEST_FLAG], false), Shape::Loops { start: 0, ends: true, exits: vec![5] });
-        assert_eq!(shape_of_loop(&[CALL, TEST_FLAG], true), Shape::Loops { start: 0, ends: true, exits: vec![10] });
+        assert_eq!(shape_of_loop(&[TEST_FLAG], Question::Spin), Shape::Loops { function: 0, exits: vec![5] });
+        assert_eq!(shape_of_loop(&[CALL, TEST_FLAG], Question::Poll), Shape::Loops { function: 0, exits: vec![10] });
     }
 
     #[test]
     fn a_jump_to_itself_has_no_way_out() {
         assert_eq!(
-            Code::new(&mut Assembled(vec![0xeb, 0xfe])).shape(0, false),
-            Shape::Loops { start: 0, ends: false, exits: vec![] }
+            Code::new(&mut Assembled(vec![0xeb, 0xfe])).shape(0, Question::Spin),
+            Shape::Loops { function: 0, exits: vec![] }
         );
     }
 
     #[test]
     fn work_that_no_register_shows_is_seen_in_the_code() {
         let (add_to_memory, multiply_doubles): (&[u8], &[u8]) = (&[0x83, 0x06, 1], &[0xf2, 0x0f, 0x59, 0xc1]);
-        assert_eq!(shape_of_loop(&[add_to_memory, TEST_FLAG], false), Shape::Acts);
-        assert_eq!(shape_of_loop(&[multiply_doubles, TEST_FLAG], false), Shape::Acts);
+        assert_eq!(shape_of_loop(&[add_to_memory, TEST_FLAG], Question::Spin), Shape::Acts);
+        assert_eq!(shape_of_loop(&[multiply_doubles, TEST_FLAG], Question::Spin), Shape::Acts);
     }
 
     #[test]
     fn a_sleeping_loop_may_neither_count_nor_have_work_on_a_side_path() {
         let (count_in_ebx, perhaps_store): (&[u8], &[u8]) = (&[0x83, 0xeb, 1], &[0x74, 3, 0x83, 0x06, 1]);
-        assert_eq!(shape_of_loop(&[CALL, count_in_ebx], true), Shape::Acts);
-        assert_eq!(shape_of_loop(&[CALL, perhaps_store, TEST_FLAG], true), Shape::Acts);
+        assert_eq!(shape_of_loop(&[CALL, count_in_ebx], Question::Poll), Shape::Acts);
+        assert_eq!(shape_of_loop(&[CALL, perhaps_store, TEST_FLAG], Question::Poll), Shape::Acts);
+    }
+
+    #[test]
+    fn only_a_counter_in_the_frame_makes_frozen_callers_telling() {
+        let (count_in_ebx, count_in_memory): (&[u8], &[u8]) = (&[0x83, 0xeb, 1], &[0x83, 0x06, 1]);
+        let add_and_spill: &[u8] = &[0x83, 0xc0, 1, 0x89, 0x45, 0xf4];
+        assert!(matches!(shape_of_loop(&[CALL, count_in_memory], Question::Blind), Shape::Loops { .. }));
+        assert_eq!(shape_of_loop(&[CALL, count_in_ebx], Question::Blind), Shape::Acts);
+        assert_eq!(shape_of_loop(&[CALL, add_and_spill], Question::Blind), Shape::Acts);
     }
 }

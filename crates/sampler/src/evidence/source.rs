@@ -40,6 +40,8 @@ pub(super) enum LoopKind {
     },
     /// A `for` loop over something that ends.
     Counted,
+    /// A `while` loop around a call or two, whose variables are the same whether or not they return.
+    Blind,
     Acts,
 }
 
@@ -79,7 +81,7 @@ fn while_loop(statements: &[&str]) -> LoopKind {
         "while" | "if" | "elif" | "with" => {
             !statement.contains(":=") && (pauses || calls(statement).all(|name| TESTS.contains(&name)))
         }
-        _ => match statement.split_once('=').filter(|(target, _)| !target.contains('(')) {
+        _ => match assignment(statement) {
             Some((target, value)) => {
                 let is_plain = target.trim().chars().all(|character| is_name(character) || ", ".contains(character));
                 let reads_itself = value.split(|character| !is_name(character)).any(|word| word == target.trim());
@@ -91,11 +93,22 @@ fn while_loop(statements: &[&str]) -> LoopKind {
             },
         },
     };
-    if statements.iter().all(only_watches) && !all_calls().any(|name| CLOCKS.contains(&name)) {
-        LoopKind::Watches { ends }
-    } else {
-        LoopKind::Acts
+    match () {
+        () if statements.iter().all(only_watches) && !all_calls().any(|name| CLOCKS.contains(&name)) => {
+            LoopKind::Watches { ends }
+        }
+        () if !pauses
+            && statements.len() <= 3
+            && statements[1..].iter().all(|statement| assignment(statement).is_none()) =>
+        {
+            LoopKind::Blind
+        }
+        () => LoopKind::Acts,
     }
+}
+
+fn assignment(statement: &str) -> Option<(&str, &str)> {
+    statement.split_once('=').filter(|(target, _)| !target.contains('('))
 }
 
 /// Drops a comment, and what is between quotes.
@@ -172,11 +185,17 @@ mod tests {
             "while running:\n    print(f'{temperature()}')\n    time.sleep(1)  # here",
             "while time.monotonic() < deadline:\n    time.sleep(1)  # here",
             "while chunk := source.read(10):\n    time.sleep(1)  # here",
-            "while solver.step():  # here\n    pass",
             "for _ in itertools.count():\n    time.sleep(1)  # here",
         ] {
             assert_eq!(kind(source), Some(LoopKind::Acts), "{source}");
         }
+    }
+
+    #[test]
+    fn a_loop_of_bare_calls_shows_no_progress() {
+        assert_eq!(kind("while True:\n    comm.Barrier()  # here"), Some(LoopKind::Blind));
+        assert_eq!(kind("while solver.step():  # here\n    pass"), Some(LoopKind::Blind));
+        assert_eq!(kind("while True:\n    task = comm.recv()  # here\n    run(task)"), Some(LoopKind::Acts));
     }
 
     #[test]

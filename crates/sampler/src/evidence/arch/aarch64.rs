@@ -1,4 +1,4 @@
-use super::{Flow, Instruction};
+use super::{Effect, Flow, Instruction};
 
 const FRAME_POINTER: u32 = 29;
 const STACK_POINTER: u32 = 31;
@@ -36,12 +36,14 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let is_on_stack = matches!(field(5, 5), FRAME_POINTER | STACK_POINTER);
     let is_vector_arithmetic = is(0x0e00_0000, 0x0e00_0000) || is(0x1e00_0000, 0x0400_0000);
     let is_integer_arithmetic = is(0x1c00_0000, 0x1000_0000) || is(0x0e00_0000, 0x0a00_0000);
-    Some(Instruction {
-        length: 4,
-        flow,
-        acts: is_access && stores && !is_on_stack || is_vector_arithmetic,
-        counts: is_integer_arithmetic && (19..=28).contains(&field(0, 5)),
-    })
+    let effect = match () {
+        () if is_access && stores && !is_on_stack || is_vector_arithmetic => Effect::Acts,
+        () if is_access && stores => Effect::Spills,
+        () if is_integer_arithmetic && (19..=28).contains(&field(0, 5)) => Effect::Counts,
+        () if is(0x1f80_0000, 0x1100_0000) && !is_on_stack => Effect::Adds,
+        () => Effect::None,
+    };
+    Some(Instruction { length: 4, flow, effect })
 }
 
 #[cfg(test)]
@@ -84,8 +86,8 @@ mod tests {
             ("ldadd w0, w0, [x1]", 0xb820_0020, true),
             ("fmul d0, d0, d1", 0x1e61_0800, true),
         ] {
-            assert_eq!(decoded(word).acts, acts, "{name}");
+            assert_eq!(decoded(word).effect == Effect::Acts, acts, "{name}");
         }
-        assert!(decoded(0x1100_0673).counts, "add w19, w19, #1");
+        assert_eq!(decoded(0x1100_0673).effect, Effect::Counts, "add w19, w19, #1");
     }
 }

@@ -16,10 +16,21 @@ pub(super) const LONGEST_INSTRUCTION: u64 = 15;
 pub(super) struct Instruction {
     pub length: u64,
     pub flow: Flow,
-    /// Its effect is not in the general registers or on the stack. An exchange, by which locks are tried, has none.
-    pub acts: bool,
-    /// It computes a callee-saved register, which a sleeping thread may not show.
-    pub counts: bool,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Effect {
+    /// None that outlasts a call. An exchange, by which locks are tried, has none either.
+    None,
+    /// It adds to a register that calls do not preserve.
+    Adds,
+    /// It stores to the stack.
+    Spills,
+    /// It computes a callee-saved register, or adds to a variable on the stack.
+    Counts,
+    /// It stores outside the stack or computes in vector registers, neither of which a look shows.
+    Acts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@ use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::amd64::register_class::{B, D, Q, RB, W};
 use yaxpeax_x86::amd64::{InstDecoder, Opcode, Operand, RegSpec};
 
-use super::{Flow, Instruction};
+use super::{Effect, Flow, Instruction};
 
 pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     use Opcode::*;
@@ -37,8 +37,17 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
 
     let loads =
         matches!(opcode, MOV | MOVZX | MOVSX | MOVSXD) && !matches!(operands.get(1), Some(Operand::Register { .. }));
-    let counts = !loads && matches!(written, Some(Operand::Register { reg }) if matches!(reg.num(), 3 | 5 | 12..=15));
-    Some(Instruction { length, flow, acts: stores || computes_unseen, counts })
+    let counts = !loads
+        && matches!(written, Some(Operand::Register { reg }) if !only_copies && matches!(reg.num(), 3 | 5 | 12..=15));
+    let (adds, spills) = (matches!(opcode, ADD | SUB | INC | DEC), written.is_some_and(is_on_stack));
+    let effect = match () {
+        () if stores || computes_unseen => Effect::Acts,
+        () if counts || adds && spills => Effect::Counts,
+        () if adds => Effect::Adds,
+        () if spills => Effect::Spills,
+        () => Effect::None,
+    };
+    Some(Instruction { length, flow, effect })
 }
 
 /// Optimized code uses rbp for any pointer, but only a frame pointer has its data below it.

@@ -1,0 +1,130 @@
+//! Finds the loop that a thread is in, from its machine code or its Python source.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use hangprobe_attach::Process;
+use hangprobe_model::{Callee, CodeAddress, FoundBy, FrameKind, ProcessFiles};
+use hangprobe_unwind::WalkedFrame;
+use rustc_hash::FxHashMap;
+
+use super::Look;
+use super::code::{Code, Program, Question, Shape};
+use super::source::{LoopKind, enclosing_loop};
+use crate::observer::Observer;
+use crate::sampler::Shared;
+
+/// How far out the loop may be. Unoptimized code reads a flag through several calls.
+const NATIVE_DEPTH: usize = 6;
+const PYTHON_DEPTH: usize = 2;
+const MAX_CACHED: usize = 1 << 14;
+const MAX_SOURCE_BYTES: u64 = 4 << 20;
+
+/// What is known about the loops of one process.
+#[derive(Default)]
+pub(super) struct Loops {
+    native: FxHashMap<(u64, Question), Shape>,
+    python: FxHashMap<(Arc<str>, u32), Option<(u32, LoopKind)>>,
+    generation: u64,
+}
+
+pub(super) struct NativeLoop {
+    /// Which of the frames it is in.
+    pub depth: usize,
+    pub function: u64,
+    /// Where it first does something else.
+    pub exits: Vec<u64>,
+}
+
+pub(super) struct PythonLoop {
+    /// The index of its frame among the named ones.
+    pub frame: usize,
+    pub header_line: u32,
+    pub kind: LoopKind,
+}
+
+pub(super) fn native_loop(
+    frames: &[&WalkedFrame],
+    question: Question,
+    observer: &mut Observer,
+    shared: &Shared,
+) -> Option<NativeLoop> {
+    let (loops, generation) = (&mut observer.means.loops, observer.space.generation());
+    if std::mem::replace(&mut loops.generation, generation) != generation || loops.native.len() > MAX_CACHED {
+        loops.native.clear();
+    }
+    for (depth, frame) in frames.iter().enumerate().take(NATIVE_DEPTH) {
+        let key = (frame.address.value(), question);
+        if !observer.means.loops.native.contains_key(&key) {
+            let shape = Code::new(&mut LiveProgram { observer, shared }).shape(key.0, question);
+            observer.means.loops.native.insert(key, shape);
+        }
+        match &observer.means.loops.native[&key] {
+            Shape::Returns => {}
+            Shape::Acts => return None,
+            Shape::Loops { function, exits } => {
+                return Some(NativeLoop { depth, function: *function, exits: exits.clone() });
+            }
+        }
+    }
+    None
+}
+
+struct LiveProgram<'a> {
+    observer: &'a mut Observer,
+    shared: &'a Shared,
+}
+
+impl Program for LiveProgram<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        self.observer.space.memory().read(address, buffer)
+    }
+
+    fn function(&mut self, address: u64) -> Option<Range<u64>> {
+        Some(self.observer.space.rule(address)?.function)
+    }
+
+    fn callee(&mut self, return_address: u64) -> Option<u64> {
+        self.observer.unwinder.callee(&mut self.observer.space, return_address)
+    }
+
+    fn kind_of(&mut self, address: u64) -> Callee {
+        let site = self.observer.space.site(CodeAddress::Exact(address), FoundBy::Cfi).without_line();
+        let book = &mut *self.shared.book();
+        let frame = book.symbolizer.frames(&site, &mut book.catalog).last().copied();
+        frame
+            .and_then(|frame| book.catalog[frame].function.as_deref())
+            .map_or(Callee::Other, |name| self.shared.waits.callee(name))
+    }
+}
+
+pub(super) fn python_loop(look: &Look, observer: &mut Observer) -> Option<PythonLoop> {
+    let cache = &mut observer.means.loops.python;
+    if cache.len() > MAX_CACHED {
+        cache.clear();
+    }
+    let frames = (look.place.user?..look.frames.len()).filter(|&frame| look.frames[frame].kind == FrameKind::Python);
+    frames.take(PYTHON_DEPTH).find_map(|frame| {
+        let (file, line) = (look.frames[frame].file.clone()?, look.frames[frame].line?);
+        let read = || enclosing_loop(&read_source(&observer.process, &file)?, line);
+        let (header_line, kind) = (*cache.entry((file.clone(), line)).or_insert_with(read))?;
+        Some(PythonLoop { frame, header_line, kind })
+    })
+}
+
+fn read_source(process: &Process, file: &str) -> Option<String> {
+    let directory = Path::new("/proc").join(process.pid().to_string());
+    let opened = match file {
+        "<string>" => process.files.open_local(&directory.join("cmdline")),
+        _ if file.starts_with('/') => process.files.open_in_root(Path::new(file)),
+        _ => process.files.open_local(&directory.join("cwd").join(file)),
+    };
+    let mut text = String::new();
+    opened.ok()?.take(MAX_SOURCE_BYTES).read_to_string(&mut text).ok()?;
+    match file {
+        "<string>" => text.split('\0').skip_while(|&argument| argument != "-c").nth(1).map(str::to_owned),
+        _ => Some(text),
+    }
+}
