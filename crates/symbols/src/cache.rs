@@ -1,14 +1,17 @@
 //! Finds the file that a process really has mapped, and loads each build once.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io;
+use std::iter::once_with;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use hangprobe_model::{FileIdentity, Mapping, ProcessFiles};
+use hangprobe_model::{FileIdentity, ProcessFiles};
 use rustc_hash::FxHashMap;
 
+use crate::debug_files::Finder;
 use crate::elf::ElfFile;
 use crate::error::Error;
 use crate::image::Image;
@@ -39,70 +42,67 @@ impl ModuleCache {
     ) -> Option<Arc<Module>> {
         let mapping = image.mapping;
         let path = mapping.name.clone()?;
-        let is_vdso = mapping.file.is_none() && *path == *Path::new("[vdso]");
-        if mapping.file.is_none() && !is_vdso {
-            return None;
-        }
-        let in_memory = Layout::read(image);
-        let key = |layout: &Layout| (layout.clone(), mapping.file.filter(|_| layout.build_id.is_none()));
-        let known = in_memory.as_ref().and_then(|layout| self.modules.lock().unwrap().get(&key(layout)).cloned());
-        if known.as_ref().is_some_and(|module| module.file.as_ref().is_some_and(|file| file.bytes.is_intact())) {
-            return known;
-        }
-
-        let opened = if is_vdso {
-            let bytes = image.read(0, mapping.end - mapping.start)?;
-            Ok((in_memory.clone()?, ElfFile { path: path.clone(), bytes }))
-        } else if in_memory.is_none() && image.read(0, 4).is_some_and(|magic| *magic != object::elf::ELFMAG) {
-            return None;
-        } else {
-            open(mapping, &path, in_memory.as_ref(), &**files)
+        let opened = match mapping.file {
+            Some(_) => open(image, &path, &**files),
+            None if *path == *Path::new("[vdso]") => {
+                let bytes = image.read(0, mapping.end - mapping.start)?;
+                Ok((Layout::read(&bytes)?, ElfFile { path: path.clone(), bytes }))
+            }
+            None => return None,
         };
-        let context = (self.search.clone(), files.clone());
-        let module = match opened {
-            Ok((layout, file)) => Module::new(path, layout, &file.bytes.clone(), 0, Some(file), context),
-            Err(_) if known.as_ref().is_some_and(|module| module.file.is_none()) => return known,
+        let (layout, file) = match opened {
+            Ok((layout, file)) => (layout, Ok(file)),
+            Err(error) => (Layout::read(image)?, Err(error)),
+        };
+
+        let key = (layout.clone(), mapping.file.filter(|_| layout.build_id.is_none()));
+        let is_as_good = |known: &&Arc<Module>| known.file.as_ref().map_or(file.is_err(), |own| own.bytes.is_intact());
+        if let Some(known) = self.modules.lock().unwrap().get(&key).filter(is_as_good) {
+            return Some(known.clone());
+        }
+        let finder = Finder::new(self.search.clone(), files.clone());
+        let module = Arc::new(match file {
+            Ok(file) => Module::new(path, layout, &file.bytes.clone(), 0, Some(file), finder),
             Err(error) => {
-                let layout = in_memory?;
                 let why = if mapping.deleted { "was deleted or replaced".to_owned() } else { error.to_string() };
                 notes.push(format!("{} {why}: using the unwind tables and exported names in memory", path.display()));
                 let bias = image.bias(&layout)?;
-                Module::new(path, layout, image, bias, None, context)
+                Module::new(path, layout, image, bias, None, finder)
             }
-        };
-        let module = Arc::new(module);
-        self.modules.lock().unwrap().insert(key(&module.layout), module.clone());
+        });
+        self.modules.lock().unwrap().insert(key, module.clone());
         Some(module)
     }
 }
 
+/// The very file that is mapped, or else one of the same build. The file comes before the process's memory, where
+/// another library may have taken its place since the stack was copied.
+///
 /// The kernel gives a path as we would see it if we can, and else from the top of the process's mount namespace,
 /// which may be above its root directory. So the path is also tried without its first directories.
-fn open(
-    mapping: &Mapping,
-    path: &Path,
-    in_memory: Option<&Layout>,
-    files: &dyn ProcessFiles,
-) -> Result<(Layout, ElfFile), Error> {
-    let check = |file: io::Result<File>, path: &Path, is_certain: bool| {
+fn open(image: &Image, path: &Path, files: &dyn ProcessFiles) -> Result<(Layout, ElfFile), Error> {
+    let in_memory = LazyCell::new(|| Layout::read(image));
+    let check = |file: io::Result<File>, path: &Path, is_mapped: &dyn Fn(FileIdentity) -> bool| {
         let file = file?;
-        let bytes = Bytes::map(&file)?;
+        let (metadata, bytes) = (file.metadata()?, Bytes::map(&file)?);
         let layout = Layout::read(&bytes).ok_or(Error::OtherBuild)?;
-        let is_same_build = match in_memory {
-            Some(mapped) if mapped.build_id != layout.build_id || mapped.loaded != layout.loaded => false,
-            Some(mapped) if mapped.build_id.is_some() => true,
-            // Overlay file systems and btrfs show one device in the maps and another in `stat`.
-            _ => is_certain || (!mapping.deleted && Some(file.metadata()?.ino()) == mapping.file.map(|id| id.inode)),
-        };
-        is_same_build.then(|| (layout, ElfFile { path: path.into(), bytes })).ok_or(Error::OtherBuild)
+        let is_same_build = |mapped: &Layout| mapped.build_id == layout.build_id && mapped.loaded == layout.loaded;
+        let is_right = is_mapped(FileIdentity { device: metadata.dev(), inode: metadata.ino() })
+            || (layout.build_id.is_some() && in_memory.as_ref().is_some_and(is_same_build));
+        is_right.then(|| (layout, ElfFile { path: path.into(), bytes })).ok_or(Error::OtherBuild)
     };
+    let mapping = image.mapping;
+    let is_same_file = |file| mapping.file == Some(file);
+    // Overlay file systems and btrfs show one device in the maps and another in `stat`.
+    let is_same_inode =
+        |file: FileIdentity| !mapping.deleted && mapping.file.is_some_and(|own| own.inode == file.inode);
 
-    let mapped = std::iter::once_with(|| check(files.open_mapped(mapping), path, true));
-    let inside = std::iter::once_with(|| check(files.open_in_root(path), path, false));
-    let local = std::iter::once_with(|| check(files.open_local(path), path, false));
+    let mapped = once_with(|| check(files.open_mapped(mapping), path, &|_| true));
+    let inside = once_with(|| check(files.open_in_root(path), path, &is_same_inode));
+    let local = once_with(|| check(files.open_local(path), path, &is_same_file));
     let shortened = (2..path.iter().count()).map(|skipped| {
-        let path = Path::new("/").join(path.iter().skip(skipped).collect::<std::path::PathBuf>());
-        check(files.open_in_root(&path), &path, false)
+        let path = Path::new("/").join(path.iter().skip(skipped).collect::<PathBuf>());
+        check(files.open_in_root(&path), &path, &is_same_inode)
     });
     let mut errors = Vec::new();
     for attempt in mapped.chain(inside).chain(local).chain(shortened) {

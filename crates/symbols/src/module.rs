@@ -2,11 +2,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use hangprobe_model::ProcessFiles;
-
 use crate::bytes::hex;
 use crate::cfi::{UnwindRule, UnwindTable};
-use crate::debug_files::{DebugSearch, Finder, Found};
+use crate::debug_files::{Finder, Found};
 use crate::elf::ElfFile;
 use crate::layout::{Layout, Linkage, Source};
 use crate::symbol_table::{SymbolTable, Wanted};
@@ -32,12 +30,12 @@ impl Module {
         source: &dyn Source,
         bias: u64,
         file: Option<ElfFile>,
-        (search, files): (Arc<DebugSearch>, Arc<dyn ProcessFiles>),
+        finder: Finder,
     ) -> Self {
         Self {
             linkage: layout.linkage(source, bias).unwrap_or_default(),
             eh_frame: UnwindTable::indexed_eh_frame(&layout, source).or_else(|| UnwindTable::eh_frame(file.as_ref()?)),
-            finder: Finder::new(search, files),
+            finder,
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
             path,

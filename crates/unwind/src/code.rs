@@ -124,7 +124,10 @@ impl<'a> Code<'a> {
             until_return: OnceLock::new(),
             since_prologue: OnceLock::new(),
         });
-        let memo = if lasts && call != Call::Unreadable { &mut *self.lasting } else { &mut self.passing };
+        // Finding no call may mean that the library was unloaded just now.
+        lasts &= place.is_trampoline
+            || !matches!((address, call), (_, Call::Unreadable) | (CodeAddress::Return(_), Call::Absent));
+        let memo = if lasts { &mut *self.lasting } else { &mut self.passing };
         memo.places.insert(address, place.clone());
         place
     }
