@@ -103,7 +103,8 @@ fn few(registers: &Registers) -> Registers {
     few
 }
 
-const NO_TABLES: [&str; 3] = ["-g0", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"];
+const NO_TABLES: [&str; 4] =
+    ["-s", "-Wl,--export-dynamic-symbol=chooses", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"];
 
 #[test]
 fn with_tables_every_stack_is_whole() {

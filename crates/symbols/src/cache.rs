@@ -102,7 +102,7 @@ fn open(image: &Image, path: &Path, files: &dyn ProcessFiles) -> Result<(Layout,
     let local = once_with(|| check(files.open_local(path), path, &is_same_file));
     let shortened = (2..path.iter().count()).map(|skipped| {
         let path = Path::new("/").join(path.iter().skip(skipped).collect::<PathBuf>());
-        check(files.open_in_root(&path), &path, &is_same_inode)
+        check(files.open_in_root(&path), &path, &is_same_file)
     });
     let mut errors = Vec::new();
     for attempt in mapped.chain(inside).chain(local).chain(shortened) {

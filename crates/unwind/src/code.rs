@@ -31,7 +31,7 @@ pub(crate) struct Place {
     pub is_trampoline: bool,
     pub call: Call,
     since_entry: OnceLock<Option<State>>,
-    until_return: OnceLock<Option<State>>,
+    until_return: OnceLock<Vec<State>>,
     since_prologue: OnceLock<Option<State>>,
 }
 
@@ -189,13 +189,13 @@ impl<'a> Code<'a> {
         *place.since_entry.get()?
     }
 
-    /// What the code from the place on will have done once it has returned.
-    pub fn until_return(&mut self, place: &Place) -> Option<State> {
+    /// What the code from the place on may have done once it has returned.
+    pub fn until_return<'p>(&mut self, place: &'p Place) -> Option<&'p [State]> {
         if place.until_return.get().is_none() {
             let paths = self.paths(place.address.value(), State::unchanged(), None)?;
-            place.until_return.set(paths.state_after_return()).ok();
+            place.until_return.set(paths.states_after_return()).ok();
         }
-        *place.until_return.get()?
+        Some(place.until_return.get()?)
     }
 
     /// The state since an earlier prologue that leads here, if its frame record is still the current one.

@@ -254,11 +254,17 @@ impl Paths {
         }
     }
 
-    /// What all the returns agree on. Those whose return address was lost on the way have no say.
-    pub fn state_after_return(&self) -> Option<State> {
-        let returns = self.visited.iter().filter(|(_, (instruction, _))| instruction.flow == Flow::Return);
-        let states = returns.map(|(&address, (instruction, state))| state.after(instruction, address));
-        states.filter(|state| state.value(Tracked::Link) != Value::Unknown).reduce(State::meet)
+    /// One state for each place where a return expects its address.
+    pub fn states_after_return(&self) -> Vec<State> {
+        let mut states: Vec<State> = Vec::new();
+        for (&address, (instruction, before)) in self.visited.iter().filter(|(_, (it, _))| it.flow == Flow::Return) {
+            let state = before.after(instruction, address);
+            match states.iter_mut().find(|other| other.value(Tracked::Link) == state.value(Tracked::Link)) {
+                Some(other) => *other = other.meet(state),
+                None => states.push(state),
+            }
+        }
+        states
     }
 }
 

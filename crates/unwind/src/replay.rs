@@ -8,7 +8,6 @@ use crate::flow::{Base, State, Tracked, Value};
 use crate::step::{Frame, Restored, Walker};
 
 impl Walker<'_> {
-    /// Code that runs on past a call that never returns may seem to return, so a known entry is asked first.
     pub fn by_following_code(&mut self, frame: &Frame) -> Option<Frame> {
         if !frame.place.is_code {
             return None;
@@ -23,16 +22,23 @@ impl Walker<'_> {
         self.replayed_caller(frame, self.undo(frame, &state)?, state.has_frame_record())
     }
 
+    /// A path that runs on past a call that never returns ends in another function's return. Hence there may be
+    /// several, of which only one must lead to a possible caller.
     fn by_return(&mut self, frame: &Frame) -> Option<Frame> {
-        let state = self.code.until_return(&frame.place)?;
-        let restored = self.finish(frame, &state)?;
-        let has_record = restored.record.is_some() && restored.record == frame.likely_frame_pointer();
-        self.replayed_caller(frame, restored, has_record)
+        let mut callers = self.code.until_return(&frame.place)?.iter().filter_map(|state| {
+            let restored = self.finish(frame, state)?;
+            let has_record = restored.record.is_some() && restored.record == frame.likely_frame_pointer();
+            self.replayed_caller(frame, restored, has_record)
+                .filter(|caller| self.may_have_called(caller, &frame.place))
+        });
+        let first = callers.next()?;
+        callers.all(|other| other.sp() == first.sp() && other.place.address == first.place.address).then_some(first)
     }
 
     fn by_prologue(&mut self, frame: &Frame) -> Option<Frame> {
         let distance = self.code.since_prologue(&frame.place)?.frame_pointer_distance();
-        let record = distance.map(|distance| frame.sp().wrapping_add(distance)).or(frame.likely_frame_pointer())?;
+        let expected = || Some(frame.sp().wrapping_add(distance?));
+        let record = frame.registers.get(FRAME_POINTER).or_else(expected).or(frame.doubted_frame_pointer)?;
         self.by_record(record, FoundBy::FramePointer).filter(|_| record >= frame.sp())
     }
 
@@ -71,7 +77,12 @@ impl Walker<'_> {
         let locate = |value: Value| {
             let from =
                 |register| Some(current(frame, register)?.wrapping_add_signed(value.minus(state.value(register))?));
-            from(Tracked::Stack).or_else(|| from(Tracked::Frame))
+            // JIT code may leave it to a callee to pop its arguments, which only the frame pointer is proof against.
+            let by_frame_pointer = from(Tracked::Frame);
+            by_frame_pointer
+                .filter(|_| frame.registers.get(FRAME_POINTER).is_some())
+                .or(from(Tracked::Stack))
+                .or(by_frame_pointer)
         };
         let return_address = match current(frame, Tracked::Link) {
             Some(address) if state.holds_initial(Tracked::Link) => address,
