@@ -22,7 +22,7 @@ impl Destination {
         let file = OpenOptions::new().append(true).create(true).open(path)?;
         match existing {
             None => Ok(Self { file, draft: Some(TempPath::try_from_path(path.canonicalize()?)?), replaces: None }),
-            Some(old) if is_stream(&old) || old.len() == 0 => Ok(Self { file, draft: None, replaces: None }),
+            Some(old) if is_stream(path) || old.len() == 0 => Ok(Self { file, draft: None, replaces: None }),
             Some(old) => Self::beside(path.canonicalize()?, &old),
         }
     }
@@ -62,11 +62,10 @@ impl Destination {
     }
 }
 
-/// Whether it can only be written on, not replaced: a pipe, a device, or the file behind `/dev/stdout`.
-pub fn is_stream(file: &Metadata) -> bool {
-    let is_standard =
-        |path| fs::metadata(path).is_ok_and(|stream| (stream.dev(), stream.ino()) == (file.dev(), file.ino()));
-    !file.is_file() || ["/dev/stdout", "/dev/stderr"].into_iter().any(is_standard)
+/// Whether it can only be written on, not replaced: a pipe, a device, or a descriptor that the shell opened.
+pub fn is_stream(path: &Path) -> bool {
+    let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start));
+    is_descriptor || fs::metadata(path).is_ok_and(|file| !file.is_file())
 }
 
 /// Whether both paths lead to one existing file that writing would replace.

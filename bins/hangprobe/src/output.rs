@@ -1,6 +1,6 @@
 //! Where the report goes, and in which format.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -122,7 +122,7 @@ impl OutputFlags {
         let mut stream = None;
         if let Some(path) = &path {
             let trial = Destination::create(path).with_context(|| cannot_write(path))?;
-            if fs::metadata(path).is_ok_and(|file| is_stream(&file)) {
+            if is_stream(path) {
                 stream = Some(trial.file);
             }
         }

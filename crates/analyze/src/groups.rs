@@ -58,6 +58,7 @@ pub(crate) fn groups(case: &Case, threads: &[ThreadAssessment], is_cause: &[bool
             stack: conduct.stack,
             varying_frames: conduct.varying_frames,
             focus: assessed.focus,
+            wait_frame: conduct.wait.as_ref().map(|wait| wait.frame),
             pool: None,
         };
         if place == groups.len() {
@@ -71,6 +72,7 @@ pub(crate) fn groups(case: &Case, threads: &[ThreadAssessment], is_cause: &[bool
         let has_transport = |stack| case.reader.read(stack).wait.as_ref().is_some_and(|wait| wait.transport.is_some());
         if has_transport(member.stack) && !has_transport(group.stack) {
             (group.stack, group.varying_frames, group.focus) = (member.stack, member.varying_frames, member.focus);
+            group.wait_frame = member.wait_frame;
         }
         group.threads.push(thread);
     }

@@ -36,9 +36,9 @@ fn lines(profile: &Profile) -> impl Iterator<Item = String> + use<> {
     let mut counts = BTreeMap::<String, u64>::new();
     for lane in &profile.lanes {
         let roots: String = lane.roots().map(|root| field(root) + ";").collect();
-        for (&path, weight) in &lane.weights {
+        for (&path, tally) in &lane.tallies {
             let frames: Vec<_> = profile.paths[path].iter().map(|&site| names[site].as_str()).collect();
-            *counts.entry(format!("{roots}{}", frames.join(";"))).or_default() += weight.samples;
+            *counts.entry(format!("{roots}{}", frames.join(";"))).or_default() += tally.weight.samples;
         }
     }
     counts.into_iter().map(|(stack, count)| format!("{stack} {count}"))

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, Frame, FrameKind, Note, ProcessId, ProcessInfo, RankSet, Recording, ThreadId, ThreadRecord,
+    Catalog, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet, Recording, Report, ThreadId,
+    ThreadRecord,
 };
 use rustc_hash::FxHashMap;
 
@@ -72,30 +73,41 @@ pub fn ranks(set: &RankSet) -> String {
 pub struct Labels<'a> {
     recording: &'a Recording,
     hosts: usize,
+    any_lives: bool,
 }
 
 impl<'a> Labels<'a> {
     pub fn new(recording: &'a Recording) -> Self {
         let hosts: BTreeSet<_> = recording.processes.iter().filter_map(|process| process.info.host.as_ref()).collect();
-        Self { recording, hosts: hosts.len() }
+        Self { recording, hosts: hosts.len(), any_lives: recording.processes.iter().any(|process| !process.exited) }
     }
 
     /// `python train.py (pid 24438, rank 3 of 16)`, `solver (64 ranks on 4 hosts)`.
-    pub fn job(&self) -> String {
-        let all = || self.recording.processes.iter().map(|process| &process.info);
-        let ranked: Vec<_> = all().filter(|process| rank_number(process).is_some()).collect();
-        let leading = if ranked.is_empty() { all().collect() } else { ranked.clone() };
-        let commands: BTreeSet<_> = leading.into_iter().filter_map(command).collect();
+    pub fn job(&self, report: &Report) -> String {
+        let recording = self.recording;
+        let members: Vec<_> =
+            recording.processes.iter().filter(|process| self.counts(process)).map(|process| &process.info).collect();
+        let ranked: Vec<_> = members.iter().copied().filter(|process| rank_number(process).is_some()).collect();
+        let blamed =
+            report.findings.iter().flat_map(|finding| &finding.threads).map(|&id| &recording.process_of(id).info);
+        let leading = if ranked.is_empty() { blamed.chain(members.iter().copied()).collect() } else { ranked.clone() };
+        let mut seen = BTreeSet::new();
+        let commands = leading.into_iter().filter_map(command).filter(|command| seen.insert(command.clone()));
 
-        let details = match &self.recording.processes[..] {
-            [only] => Self::identity(&only.info),
-            processes => self.census(&ranked, processes.len() - ranked.len()),
+        let details = match members[..] {
+            [only] => Self::identity(only),
+            _ => self.census(&ranked, members.len() - ranked.len()),
         };
         match (some_of(commands, 2), details) {
             (commands, details) if commands.is_empty() && details.is_empty() => "1 process".to_owned(),
             (commands, details) if commands.is_empty() || details.is_empty() => commands + &details,
             (commands, details) => format!("{commands} ({details})"),
         }
+    }
+
+    /// The helpers that a job starts and ends as it goes are not worth a word.
+    fn counts(&self, process: &ProcessRecord) -> bool {
+        !process.exited || rank_number(&process.info).is_some() || !self.any_lives
     }
 
     fn identity(process: &ProcessInfo) -> String {
@@ -158,10 +170,17 @@ impl<'a> Labels<'a> {
     /// As [`Self::thread`], with its process where there are several.
     pub fn thread_in_job(&self, id: ThreadId) -> String {
         let info = &self.recording[id].info;
-        match self.recording.processes.len() {
-            1 => self.thread(id),
-            _ if info.is_main => self.process(info.process),
-            _ => format!("{} {}", self.process(info.process), self.thread(id)),
+        self.owner(info.process).map_or_else(|| self.thread(id), |owner| format!("{owner}, {}", self.thread(id)))
+    }
+
+    /// The process of some threads whose ids follow, where there are several. A rank then needs no pid.
+    fn owner(&self, id: ProcessId) -> Option<String> {
+        let process = &self.recording[id].info;
+        match (rank_number(process), process.host.as_ref().filter(|_| self.hosts > 1)) {
+            _ if self.recording.processes.len() == 1 => None,
+            (Some(rank), Some(host)) => Some(format!("rank {rank} on {host}")),
+            (Some(rank), None) => Some(format!("rank {rank}")),
+            (None, _) => Some(self.process(id)),
         }
     }
 
@@ -180,10 +199,8 @@ impl<'a> Labels<'a> {
         if processes.len() == 1 {
             let tids = some_of(threads().filter_map(|thread| Some(thread.info.tid?.to_string())), limit);
             let list = if tids.is_empty() { amount } else { format!("{amount} ({tids})") };
-            return match processes.first().filter(|_| self.recording.processes.len() > 1) {
-                Some(&process) => format!("{} {list}", self.process(process)),
-                None => list,
-            };
+            let owner = processes.first().and_then(|&process| self.owner(process));
+            return owner.map_or_else(|| list.clone(), |owner| format!("{owner}, {list}"));
         }
         let infos = || processes.iter().map(|&id| &self.recording[id].info);
         let owners = if let Some(set) = infos().map(rank_number).collect::<Option<RankSet>>() {
@@ -208,7 +225,7 @@ impl<'a> Labels<'a> {
             [_] => text.clone(),
             _ => format!("{}: {text}", count(processes.len(), "process")),
         });
-        let exited = (0..).zip(&recording.processes).filter(|(_, process)| process.exited);
+        let exited = (0..).zip(&recording.processes).filter(|(_, process)| process.exited && self.counts(process));
         let exited = some_of(exited.map(|(index, _)| self.process(ProcessId(index))), 3);
         let exited = (!exited.is_empty()).then(|| format!("{exited} exited during sampling"));
         unreached.chain(exited).chain(notes).chain(self.missed_ticks()).collect()
@@ -220,7 +237,7 @@ impl<'a> Labels<'a> {
         let taken: u64 = self.recording.processes.iter().map(|process| process.samples).sum();
         let (missed, due) = (schedule.missed_ticks, taken.saturating_add(schedule.missed_ticks));
         (missed > due / 10)
-            .then(|| format!("{missed} of {due} samples were skipped: one took over {:?}", schedule.interval))
+            .then(|| format!("{missed} of {due} samples were skipped: one every {:?} was too many", schedule.interval))
     }
 }
 

@@ -8,6 +8,7 @@ mod folded;
 mod html;
 mod json;
 mod labels;
+mod origin;
 mod plain;
 mod pprof;
 mod profile;
@@ -15,6 +16,7 @@ mod recording;
 mod short_name;
 mod speedscope;
 mod text;
+mod weights;
 
 use std::io::{self, Write};
 

@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use hangprobe_model::{Recording, Report};
 use prost::Message;
 
-use crate::profile::{Numbering, Profile, Site};
+use crate::profile::{Numbering, Profile, Site, Tally};
 use crate::{Options, ProfileOptions, plain};
 
 /// The parts of pprof's `profile.proto` that are written. Text is an index into `string_table`, and ids count from 1.
@@ -130,7 +130,7 @@ fn message(recording: &Recording, profile: &Profile) -> proto::Profile {
             .filter_map(|(key, value)| value.as_ref().map(|value| proto::Label { key: text(key), str: text(value) }))
             .collect();
         let below: Vec<_> = lane.roots().map(|root| profile.sites.len() + roots.number(root)).collect();
-        sample.extend(lane.weights.iter().map(|(&path, weight)| proto::Sample {
+        sample.extend(lane.tallies.iter().map(|(&path, Tally { weight, .. })| proto::Sample {
             location_id: below.iter().chain(&profile.paths[path]).rev().copied().map(id).collect(),
             value: [weight.samples, weight.nanos].map(number)[..units.len()].to_vec(),
             label: label.clone(),

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
-use std::ops::AddAssign;
 
 use hangprobe_model::{
-    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, ProcessRecord, Recording, Report, StackEnd, StackId,
-    ThreadId, ThreadState,
+    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, Recording, Report, StackEnd, StackId, ThreadId,
+    ThreadState,
 };
 use rustc_hash::FxHashMap;
 
 use crate::labels::{self, Labels};
+use crate::weights::{Weight, weights};
 use crate::{Options, plain};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,14 +41,13 @@ pub struct Site {
     pub kind: Option<FrameKind>,
 }
 
+/// What fell on one path.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weight {
-    pub samples: u64,
+pub struct Tally {
+    pub weight: Weight,
+    /// The samples of threads that are not idle.
+    pub busy: u64,
     pub on_cpu: u64,
-    /// Those of idle threads.
-    pub idle: u64,
-    /// The time that the samples stand for. Zero for a snapshot or a dump.
-    pub nanos: u64,
 }
 
 /// One part of a split profile, or the whole of another.
@@ -57,7 +56,7 @@ pub struct Lane {
     pub process: Option<String>,
     pub thread: Option<String>,
     /// By index into [`Profile::paths`].
-    pub weights: BTreeMap<usize, Weight>,
+    pub tallies: BTreeMap<usize, Tally>,
 }
 
 /// All its text is plain.
@@ -81,15 +80,6 @@ impl Site {
             (Some(file), Some(line)) => format!("{} ({}:{line})", self.name, labels::file_name(file)),
             _ => self.name.clone(),
         }
-    }
-}
-
-impl AddAssign for Weight {
-    fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
-        self.on_cpu += other.on_cpu;
-        self.idle += other.idle;
-        self.nanos = self.nanos.saturating_add(other.nanos);
     }
 }
 
@@ -127,22 +117,17 @@ impl Profile {
                 };
                 Lane { process, thread: key.2.map(|id| plain(&labels.thread(id)).into_owned()), ..Lane::default() }
             };
-            let period = period_nanos(&recording[process]);
-            for (&stack, count) in &thread.stacks {
-                let samples = if on_cpu { count.on_cpu } else { count.samples };
-                if samples > 0 {
-                    let weights = &mut lanes.entry(key).or_insert_with(new_lane).weights;
-                    *weights.entry(paths.of(stack)).or_default() += Weight {
-                        samples,
-                        on_cpu: count.on_cpu,
-                        idle: if is_idle { samples } else { 0 },
-                        nanos: samples.saturating_mul(period),
-                    };
+            for ((stack, is_running), weight) in weights(recording, thread) {
+                if is_running || !on_cpu {
+                    let tally = lanes.entry(key).or_insert_with(new_lane).tallies.entry(paths.of(stack)).or_default();
+                    tally.weight += weight;
+                    tally.busy += if is_idle { 0 } else { weight.samples };
+                    tally.on_cpu += if is_running { weight.samples } else { 0 };
                 }
             }
         }
         Self {
-            title: plain(&labels.job()).into_owned(),
+            title: plain(&labels.job(report)).into_owned(),
             sites: paths.sites.into_items(),
             paths: paths.paths.into_items(),
             lanes: lanes.into_values().collect(),
@@ -151,15 +136,8 @@ impl Profile {
 
     /// Whether every sample stands for a known time.
     pub fn is_timed(&self) -> bool {
-        self.lanes.iter().flat_map(|lane| lane.weights.values()).all(|weight| weight.nanos > 0)
+        self.lanes.iter().flat_map(|lane| lane.tallies.values()).all(|tally| tally.weight.nanos > 0)
     }
-}
-
-/// The measured time between samples, which is longer than the interval where ticks were missed.
-fn period_nanos(process: &ProcessRecord) -> u64 {
-    let observed = process.observed().unwrap_or_default().as_nanos();
-    let period = observed.checked_div(process.samples.saturating_sub(1).into());
-    period.and_then(|nanos| nanos.try_into().ok()).unwrap_or(0)
 }
 
 struct Paths<'a> {

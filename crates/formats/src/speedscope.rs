@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::Options;
-use crate::profile::{Lane, Profile, Weight};
+use crate::profile::{Lane, Profile, Tally};
 
 #[derive(Serialize)]
 struct Frame<'a> {
@@ -30,7 +30,8 @@ pub fn write_speedscope(
         profile.lanes.push(Lane::default());
     }
     let is_timed = profile.is_timed();
-    let amount = |weight: &Weight| if is_timed { weight.nanos as f64 / 1e9 } else { weight.samples as f64 };
+    let amount =
+        |Tally { weight, .. }: &Tally| if is_timed { weight.nanos as f64 / 1e9 } else { weight.samples as f64 };
     let sampled = |lane: &Lane| {
         let name = lane.roots().collect::<Vec<_>>().join(" ");
         json!({
@@ -38,9 +39,9 @@ pub fn write_speedscope(
             "name": if name.is_empty() { &profile.title } else { &name },
             "unit": if is_timed { "seconds" } else { "none" },
             "startValue": 0,
-            "endValue": lane.weights.values().map(amount).fold(0.0, |sum, amount| sum + amount),
-            "samples": lane.weights.keys().map(|&path| &profile.paths[path]).collect::<Vec<_>>(),
-            "weights": lane.weights.values().map(amount).collect::<Vec<_>>(),
+            "endValue": lane.tallies.values().map(amount).fold(0.0, |sum, amount| sum + amount),
+            "samples": lane.tallies.keys().map(|&path| &profile.paths[path]).collect::<Vec<_>>(),
+            "weights": lane.tallies.values().map(amount).collect::<Vec<_>>(),
         })
     };
     let frames =

@@ -23,6 +23,8 @@ pub struct StackCount {
     pub samples: u64,
     /// Those in which the thread was running.
     pub on_cpu: u64,
+    /// The time that lies nearer to these samples than to the thread's others: off a CPU, and on one.
+    pub time: [Duration; 2],
 }
 
 /// Successive samples of a thread, of which the last is kept. Counters are totals, so the rest can be spared.
@@ -55,6 +57,14 @@ impl ThreadRecord {
         let count = self.stacks.entry(sample.stack).or_default();
         count.samples += 1;
         count.on_cpu += u64::from(sample.scheduler == SchedulerState::Running);
+        if let Some((last, gap)) = self.history.last().and_then(|last| Some((last, time?.saturating_sub(last.until?))))
+        {
+            for end in [&last.sample, sample] {
+                let times = &mut self.stacks.entry(end.stack).or_default().time;
+                let time = &mut times[usize::from(end.scheduler == SchedulerState::Running)];
+                *time = time.saturating_add(gap / 2);
+            }
+        }
 
         if let Some(last) = self.history.last_mut().filter(|last| last.sample == *sample) {
             last.until = time;
@@ -87,6 +97,7 @@ impl ThreadRecord {
             let total = self.stacks.entry(ids[stack.index()]).or_default();
             total.samples += count.samples;
             total.on_cpu += count.on_cpu;
+            total.time = [0, 1].map(|side| total.time[side].saturating_add(count.time[side]));
         }
         for observation in &mut self.history {
             observation.sample.stack = ids[observation.sample.stack.index()];

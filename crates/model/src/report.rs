@@ -117,6 +117,8 @@ pub struct ThreadGroup {
     pub varying_frames: usize,
     /// The index of the frame to look at first: where the user's code made the call.
     pub focus: Option<usize>,
+    /// The index of the frame of the wait that `activity` names.
+    pub wait_frame: Option<usize>,
     /// What one of these idle threads is, such as `OpenMP worker`. Such a group is counted, not shown.
     pub pool: Option<String>,
 }

@@ -3,7 +3,7 @@
 use hangprobe_model::{FrameKind, Recording, Report};
 use serde::Serialize;
 
-use crate::profile::{Numbering, Profile, Site, Weight};
+use crate::profile::{Numbering, Profile, Site, Tally};
 use crate::{Options, short_name};
 
 #[derive(Serialize)]
@@ -38,15 +38,15 @@ pub fn flame(recording: &Recording, report: &Report, options: &Options) -> Flame
     let mut children = Numbering::default();
     for lane in &profile.lanes {
         let roots: Vec<_> = lane.roots().map(|root| number(&Site::remark(root))).collect();
-        for (&path, weight) in &lane.weights {
+        for (&path, tally) in &lane.tallies {
             let mut parent = 0;
-            nodes[0].add(weight);
+            nodes[0].add(tally);
             for &function in roots.iter().chain(profile.paths[path].iter().map(|&site| &by_site[site])) {
                 let child = 1 + children.number((parent, function));
                 if child == nodes.len() {
                     nodes.push(Node(parent, function, [0; 3]));
                 }
-                nodes[child].add(weight);
+                nodes[child].add(tally);
                 parent = child;
             }
         }
@@ -55,8 +55,8 @@ pub fn flame(recording: &Recording, report: &Report, options: &Options) -> Flame
 }
 
 impl Node {
-    fn add(&mut self, weight: &Weight) {
-        for (total, samples) in self.2.iter_mut().zip([weight.samples, weight.samples - weight.idle, weight.on_cpu]) {
+    fn add(&mut self, tally: &Tally) {
+        for (total, samples) in self.2.iter_mut().zip([tally.weight.samples, tally.busy, tally.on_cpu]) {
             *total += samples;
         }
     }

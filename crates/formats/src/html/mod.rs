@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use crate::branches::branches;
 use crate::labels::{self, Labels, count};
+use crate::origin::is_in_system_library;
 use crate::{Options, plain, short_name};
 
 /// Findings and notes past these many start folded away.
@@ -65,7 +66,7 @@ pub fn write_html(recording: &Recording, report: &Report, options: &Options, out
     };
     let page = Page {
         verdict: report.verdict.name(),
-        job: labels.job(),
+        job: labels.job(report),
         headline: &report.headline,
         facts: facts(recording, report),
         findings: &report.findings,
@@ -95,7 +96,8 @@ fn facts(recording: &Recording, report: &Report) -> Vec<String> {
 
 fn rank_tree(recording: &Recording, report: &Report) -> Vec<Branch> {
     let call = |frame| {
-        let place = labels::source(frame).unwrap_or_default();
+        let place =
+            labels::source(frame).filter(|_| !is_in_system_library(&recording.catalog, frame)).unwrap_or_default();
         (owned(&short_name(&labels::function(&recording.catalog, frame))), owned(labels::file_name(&place)))
     };
     let branches = branches(recording, report).into_iter().map(|branch| Branch {

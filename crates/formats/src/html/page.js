@@ -84,9 +84,9 @@ function drawStack(group, matching) {
     paginate(node, rows, 200, row);
     return node;
   };
-  // Python frames stand in for the interpreter's. Those inside the innermost say what it is doing.
-  const python = group.frames.findIndex((id) => frames[id].kind === "python");
-  const isShown = ([id, index]) => whole.checked || matching[id] || !frames[id].plumbing || python < 0 || index < python;
+  // Python frames stand in for the interpreter's.
+  const hasPython = group.frames.some((id) => frames[id].kind === "python");
+  const isShown = ([id]) => whole.checked || matching[id] || !(hasPython && frames[id].plumbing);
   const parts = [table(group.frames.map((id, index) => [id, index]).filter(isShown))];
   if (group.end) parts.push(element("p", { class: "end" }, `No more frames: ${group.end}.`));
   if (group.unplaced.length) {
@@ -102,7 +102,7 @@ function drawStacks() {
   const matching = frameTexts.map((frameText) => text !== "" && frameText.includes(text));
   const matches = (group) => {
     if (rank) return hasRank(group, Number(rank));
-    const about = [group.who, group.members, group.activity, group.pool].join("\n").toLowerCase();
+    const about = [group.who, group.members, group.activity].join("\n").toLowerCase();
     return about.includes(text) || group.frames.concat(group.unplaced).some((id) => matching[id]);
   };
   const found = groups.filter(matches);
@@ -112,8 +112,7 @@ function drawStacks() {
   body.replaceChildren();
   paginate(body, found, 20, (group, index) => {
     const details = element("details", { class: `group ${group.state}` },
-      element("summary", {}, element("b", {}, group.who), " ", group.activity,
-        element("span", { class: "faint" }, group.pool ? ` · ${group.pool}` : "")));
+      element("summary", {}, element("b", {}, group.who), " ", group.activity));
     const fill = () => details.children.length > 1 || details.append(...drawStack(group, matching));
     details.ontoggle = fill;
     details.open = index < 3 && (text !== "" || index === 0 || group.state !== "idle");

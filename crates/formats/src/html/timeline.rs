@@ -44,8 +44,13 @@ pub fn timeline(labels: &Labels, recording: &Recording, report: &Report) -> Opti
 
 fn spans(recording: &Recording, report: &Report, id: ThreadId, length: Duration) -> Vec<Span> {
     let (history, assessment) = (&recording[id].history, &report.threads[id.index()]);
-    let start = recording.process_of(id).first_time.unwrap_or_default();
-    let step = |time: Duration| (time.saturating_sub(start).div_duration_f64(length) * STEPS).round().min(STEPS) as u32;
+    let process = recording.process_of(id);
+    let step = |time: Duration| {
+        let share = time.saturating_sub(process.first_time.unwrap_or_default()).div_duration_f64(length);
+        // Nor do any two end together.
+        let is_end = Some(time) == process.last_time && !process.exited && share > 0.9;
+        if is_end { STEPS as u32 } else { (share * STEPS).round().min(STEPS) as u32 }
+    };
     let (Some(born), Some(last)) =
         (history.first().and_then(|seen| seen.since), history.last().and_then(|seen| seen.until))
     else {

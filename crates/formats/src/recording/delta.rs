@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{Counters, ProcessId, Sample, StackId, ThreadId, ThreadSample};
+use hangprobe_model::{Counters, Evidence, ProcessId, Sample, StackId, ThreadId, ThreadSample};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+
+/// The numbers of a thread that only grow, in the order of [`totals`].
+type Totals = [u64; 7];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Delta {
@@ -13,9 +16,9 @@ pub struct Delta {
     /// All of the sample's threads, unless they are those of the process's last sample.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     threads: Option<Vec<ThreadId>>,
-    /// Threads in which only the stack and the counters changed: the new stack, and what each counter gained.
+    /// Threads in which only the stack and the totals changed: the new stack, and what each total gained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    ran: Vec<(ThreadId, StackId, [u64; 6])>,
+    ran: Vec<(ThreadId, StackId, Totals)>,
     /// Threads that are new, or changed in any other way.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     changed: Vec<ThreadSample>,
@@ -57,10 +60,7 @@ impl Baseline {
         self.latest.extend(delta.changed.into_iter().map(|thread| (thread.thread, thread)));
         for (id, stack, gains) in delta.ran {
             let thread = self.latest.get_mut(&id)?;
-            thread.stack = stack;
-            for (counter, gain) in fields(thread.counters.as_mut()?).into_iter().zip(gains) {
-                *counter = counter.checked_add(gain)?;
-            }
+            *thread = advanced(thread, stack, gains)?;
         }
         let members = self.members.entry(delta.process).or_default();
         if let Some(threads) = delta.threads {
@@ -71,20 +71,30 @@ impl Baseline {
     }
 }
 
-/// What the counters gained, if that and the stack are all that differs.
-fn gains(before: &ThreadSample, now: &ThreadSample) -> Option<[u64; 6]> {
-    let (mut advanced, mut target) = (ThreadSample { stack: now.stack, ..before.clone() }, now.counters?);
-    let mut gains = [0; 6];
-    for ((counter, total), gain) in
-        fields(advanced.counters.as_mut()?).into_iter().zip(fields(&mut target)).zip(&mut gains)
-    {
-        *gain = total.checked_sub(*counter)?;
-        *counter = *total;
+/// What the totals gained, if that and the stack are all that differs.
+fn gains(before: &ThreadSample, now: &ThreadSample) -> Option<Totals> {
+    let mut gains = totals(now);
+    for (gain, earlier) in gains.iter_mut().zip(totals(before)) {
+        *gain = gain.checked_sub(earlier)?;
     }
-    (advanced == *now).then_some(gains)
+    (advanced(before, now.stack, gains)? == *now).then_some(gains)
 }
 
-fn fields(counters: &mut Counters) -> [&mut u64; 6] {
-    let Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written, .. } = counters;
-    [runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written]
+fn totals(sample: &ThreadSample) -> Totals {
+    let Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written } =
+        sample.counters.unwrap_or_default();
+    let looks = sample.evidence.map_or(0, |evidence| evidence.looks.into());
+    [cpu_nanos, queued_nanos, runs, sleeps, looks, bytes_read, bytes_written]
+}
+
+fn advanced(before: &ThreadSample, stack: StackId, gains: Totals) -> Option<ThreadSample> {
+    let mut totals = totals(before);
+    for (total, gain) in totals.iter_mut().zip(gains) {
+        *total = total.checked_add(gain)?;
+    }
+    let [cpu_nanos, queued_nanos, runs, sleeps, looks, bytes_read, bytes_written] = totals;
+    let counters = Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written };
+    let looks = looks.try_into().ok()?;
+    let evidence = before.evidence.map(|evidence| Evidence { looks, ..evidence });
+    Some(ThreadSample { stack, counters: before.counters.and(Some(counters)), evidence, ..before.clone() })
 }

@@ -103,8 +103,9 @@ impl<'a> Entries<'a> {
     }
 
     fn bad_line(&self, reason: impl ToString) -> RecordingError {
-        // A parser's message may quote a string of any length.
-        RecordingError::BadLine { line: self.line, reason: reason.to_string().chars().take(200).collect() }
+        // The parser sees one line at a time, and may quote a string of any length.
+        let reason = reason.to_string().replace(" at line 1 column ", " at column ");
+        RecordingError::BadLine { line: self.line, reason: reason.chars().take(200).collect() }
     }
 
     fn read(&mut self) -> Result<Option<Entry>, RecordingError> {

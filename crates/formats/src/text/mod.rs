@@ -1,19 +1,24 @@
 //! The report for people: the verdict first, then as much of the detail as fits on one screen.
 
+mod calls;
+mod detail;
 mod page;
 mod ranks;
 mod stack;
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use anstyle::Style;
-use hangprobe_model::{Finding, Recording, Report, ThreadGroup, ThreadState};
+use hangprobe_model::{Recording, Report, ThreadGroup, ThreadState};
 
 use crate::Options;
 use crate::branches::{Branch, branches};
 use crate::labels::{Labels, count, gather, some_of};
+use detail::Detail;
 use page::{BOLD, DIM, Page, WARNING, state_style, verdict_style};
+use stack::{Columns, Table};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Screen {
@@ -29,61 +34,11 @@ impl Default for Screen {
     }
 }
 
-/// How much of each part to show.
-#[derive(Clone, Copy)]
-struct Detail {
-    findings: usize,
-    /// The findings that come with their evidence and hint.
-    explained: usize,
-    groups: usize,
-    /// The groups that come with a stack.
-    stacks: usize,
-    first_frames: usize,
-    later_frames: usize,
-    rank_lines: usize,
-    caveats: usize,
-}
-
-impl Detail {
-    /// Fullest first. The last is shown even where it does not fit.
-    const LEVELS: [Self; 8] = [
-        Self::new([8, 8, 16, 16, 20, 14, 24, 8]),
-        Self::new([6, 4, 12, 10, 14, 9, 20, 6]),
-        Self::new([5, 3, 10, 7, 11, 6, 16, 5]),
-        Self::new([4, 2, 8, 5, 9, 5, 14, 4]),
-        Self::new([4, 1, 6, 4, 7, 4, 12, 3]),
-        Self::new([3, 1, 5, 3, 6, 3, 10, 3]),
-        Self::new([3, 1, 4, 2, 4, 2, 8, 2]),
-        Self::new([2, 1, 3, 1, 4, 2, 6, 2]),
-    ];
-    const ALL: Self = Self::new([usize::MAX; 8]);
-
-    const fn new(limits: [usize; 8]) -> Self {
-        let [findings, explained, groups, stacks, first_frames, later_frames, rank_lines, caveats] = limits;
-        Self { findings, explained, groups, stacks, first_frames, later_frames, rank_lines, caveats }
-    }
-}
-
 pub fn write_text(recording: &Recording, report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
-    let labels = Labels::new(recording);
-    let text = Text {
-        recording,
-        report,
-        options,
-        job: labels.job(),
-        caveats: labels.caveats(),
-        branches: branches(recording, report),
-        labels,
-    };
-    let page = if options.all {
-        text.page(Detail::ALL)
-    } else {
-        // The command and the next prompt take a row each.
-        let fits = |page: &Page| page.height() + 2 <= options.screen.rows;
-        let [fuller @ .., least] = Detail::LEVELS;
-        fuller.into_iter().map(|detail| text.page(detail)).find(fits).unwrap_or_else(|| text.page(least))
-    };
-    page.write(out)
+    let text = Text::new(recording, report, options);
+    // The command and the next prompt take a row each.
+    let fits = |detail| text.page(detail).height() + 2 <= options.screen.rows;
+    text.page(if options.all { Detail::ALL } else { Detail::most_that(fits) }).write(out)
 }
 
 struct Text<'a> {
@@ -94,84 +49,127 @@ struct Text<'a> {
     job: String,
     caveats: Vec<String>,
     branches: Vec<Branch<'a>>,
+    listed: Vec<Listed<'a>>,
+    /// Such as `62 OpenMP workers`.
+    idle: Vec<String>,
 }
 
-impl Text<'_> {
+/// A group that is not just counted. The page is laid out many times, and a job may have thousands of these.
+struct Listed<'a> {
+    group: &'a ThreadGroup,
+    who: OnceCell<String>,
+    table: OnceCell<Table<'a>>,
+}
+
+impl<'a> Text<'a> {
+    fn new(recording: &'a Recording, report: &'a Report, options: &'a Options) -> Self {
+        // Idle threads are all that there is to see of an idle process.
+        let only_idle = report.groups.iter().all(|group| group.state == ThreadState::Idle);
+        let is_counted = |group: &&ThreadGroup| {
+            let has_main = || group.threads.iter().any(|&id| recording[id].info.is_main);
+            !options.all && (group.pool.is_some() || (group.state == ThreadState::Idle && !only_idle && !has_main()))
+        };
+        let (idle, listed): (Vec<_>, Vec<_>) = report.groups.iter().partition(is_counted);
+        let idle = idle.iter().map(|group| (group.pool.as_deref().unwrap_or("other thread"), group.threads.len()));
+        let listed = listed.into_iter().map(|group| Listed { group, who: OnceCell::new(), table: OnceCell::new() });
+        let labels = Labels::new(recording);
+        let (job, caveats, branches) = (labels.job(report), labels.caveats(), branches(recording, report));
+        Self {
+            recording,
+            report,
+            options,
+            labels,
+            job,
+            caveats,
+            branches,
+            listed: listed.collect(),
+            idle: tally(idle, count),
+        }
+    }
+
     fn page(&self, detail: Detail) -> Page {
         let report = self.report;
         let mut page = Page::new(self.options.screen);
-        let rest =
-            if report.headline.is_empty() { self.job.clone() } else { format!("{}: {}", self.job, report.headline) };
-        page.titled(&report.verdict.name().to_uppercase(), verdict_style(report.verdict), &rest, BOLD);
+        let separator = if report.headline.is_empty() { "" } else { ": " };
+        let headline = format!("{}{separator}{}", self.job, report.headline);
+        page.titled(&report.verdict.name().to_uppercase(), verdict_style(report.verdict), &headline, BOLD);
+        self.findings(&mut page, detail);
+        page.gap();
+        ranks::write(&mut page, &self.recording.catalog, &self.branches, detail.branches);
+        self.groups(&mut page, detail);
 
         page.gap();
-        for (index, finding) in report.findings.iter().take(detail.findings).enumerate() {
-            Self::finding(&mut page, finding, index < detail.explained);
+        let left_out = self.left_out(detail);
+        if !self.idle.is_empty() {
+            let pointer = if left_out.is_empty() { "  (--all shows them)" } else { "" };
+            page.titled("idle:", DIM, &(some_of(&self.idle, 6) + pointer), DIM);
         }
-        if let Some(more @ 1..) = report.findings.len().checked_sub(detail.findings) {
-            page.wrapped("  ", &format!("… {}  (--all shows them)", count(more, "more finding")), DIM);
+        if !left_out.is_empty() {
+            page.titled("--all also shows:", DIM, &left_out.join(", "), DIM);
         }
-        page.gap();
-        ranks::write(&mut page, &self.recording.catalog, &self.branches, detail.rank_lines);
-        self.threads(&mut page, detail);
-
-        page.gap();
         for caveat in self.caveats.iter().take(detail.caveats) {
             page.titled("note:", WARNING, caveat, Style::new());
-        }
-        if let Some(more @ 1..) = self.caveats.len().checked_sub(detail.caveats) {
-            page.wrapped("", &format!("… {}  (--all shows them)", count(more, "more note")), DIM);
         }
         page
     }
 
-    fn finding(page: &mut Page, finding: &Finding, explained: bool) {
-        page.wrapped("  ", &finding.summary, Style::new());
-        if explained {
-            for evidence in &finding.evidence {
-                page.wrapped("    - ", evidence, DIM);
+    fn findings(&self, page: &mut Page, detail: Detail) {
+        let mut last_hint = None;
+        for (index, finding) in self.report.findings.iter().take(detail.findings).enumerate() {
+            if index <= detail.explained {
+                page.gap();
             }
-            if let Some(hint) = &finding.hint {
-                page.wrapped("    Next: ", hint, Style::new());
+            page.hanging("  ", &finding.summary, Style::new());
+            if index < detail.explained {
+                finding
+                    .evidence
+                    .iter()
+                    .take(detail.evidence)
+                    .for_each(|evidence| page.wrapped("    - ", evidence, DIM));
+                let hint = finding.hint.as_ref().filter(|_| detail.hints);
+                if let Some(hint) = hint.filter(|&hint| last_hint.replace(hint) != Some(hint)) {
+                    page.wrapped("    Next: ", hint, Style::new());
+                }
             }
         }
     }
 
-    fn threads(&self, page: &mut Page, detail: Detail) {
-        let all = self.options.all;
-        // Idle threads are all that there is to see of an idle process.
-        let only_idle = self.report.groups.iter().all(|group| group.state == ThreadState::Idle);
-        let is_counted = |group: &&ThreadGroup| {
-            let has_main = || group.threads.iter().any(|&id| self.recording[id].info.is_main);
-            !all && (group.pool.is_some() || (group.state == ThreadState::Idle && !only_idle && !has_main()))
-        };
-        let (idle, listed): (Vec<_>, Vec<_>) = self.report.groups.iter().partition(is_counted);
+    fn groups(&self, page: &mut Page, detail: Detail) {
+        let (catalog, all) = (&self.recording.catalog, self.options.all);
+        let shown = &self.listed[..self.listed.len().min(detail.groups)];
+        let tables = shown.iter().take(if all { 0 } else { detail.stacks });
+        let tables: Vec<_> =
+            tables.map(|listed| listed.table.get_or_init(|| Table::new(catalog, listed.group))).collect();
+        let columns =
+            Columns::fit(tables.iter().enumerate().map(|(index, &table)| (table, detail.frames(index))), page);
 
-        for (index, group) in listed.iter().take(detail.groups).enumerate() {
+        for (index, Listed { group, who, .. }) in shown.iter().enumerate() {
             if index <= detail.stacks {
                 page.gap();
             }
-            let who = self.labels.threads(&group.threads, if all { usize::MAX } else { 3 });
-            page.titled(&who, BOLD, &group.activity, state_style(group.state));
-            if all {
-                stack::write_whole(page, &self.recording.catalog, group);
-            } else if index < detail.stacks {
-                let frames = if index == 0 { detail.first_frames } else { detail.later_frames };
-                stack::write_brief(page, &self.recording.catalog, group, frames);
+            let who = who.get_or_init(|| self.labels.threads(&group.threads, if all { usize::MAX } else { 3 }));
+            page.titled(who, BOLD, &group.activity, state_style(group.state));
+            match tables.get(index) {
+                Some(table) => table.write(page, columns, detail.frames(index)),
+                None if all => stack::write_whole(page, catalog, group),
+                None => {}
             }
         }
-        if listed.len() <= detail.stacks {
-            page.gap();
-        }
-        let unlisted = listed.iter().skip(detail.groups).map(|group| (group.state.name(), group.threads.len()));
-        let unlisted = tally(unlisted, |number, state| format!("{number} {state}"));
-        let idle = idle.iter().map(|group| (group.pool.as_deref().unwrap_or("other thread"), group.threads.len()));
-        let idle = tally(idle, count);
-        for (title, list) in [("more threads:", unlisted), ("idle:", idle)] {
-            if !list.is_empty() {
-                page.titled(title, DIM, &format!("{}  (--all shows them)", some_of(list, 6)), DIM);
-            }
-        }
+    }
+
+    fn left_out(&self, detail: Detail) -> Vec<String> {
+        let more = |total: usize, shown: usize, noun| (total > shown).then(|| count(total - shown, noun));
+        let threads = self.listed.iter().skip(detail.groups);
+        let threads = threads.map(|listed| (listed.group.state.name(), listed.group.threads.len()));
+        let mut explained = self.report.findings.iter().take(detail.explained);
+        let rest = [
+            more(self.report.findings.len(), detail.findings, "finding"),
+            explained.any(|finding| finding.evidence.len() > detail.evidence).then(|| "more evidence".to_owned()),
+            more(self.caveats.len(), detail.caveats, "note"),
+            (self.branches.len() > detail.branches.max(1)).then(|| "the whole rank tree".to_owned()),
+        ];
+        let threads = tally(threads, |number, state| count(number, &format!("{state} thread")));
+        threads.into_iter().chain(rest.into_iter().flatten()).collect()
     }
 }
 

@@ -17,6 +17,7 @@ pub const ALARM: Style = AnsiColor::Red.on_default();
 pub const PLACE: Style = AnsiColor::Cyan.on_default();
 const HEALTHY: Style = AnsiColor::Green.on_default();
 
+const INDENT: &str = "  ";
 const MIN_COLUMNS: usize = 40;
 
 pub fn verdict_style(verdict: Verdict) -> Style {
@@ -111,14 +112,20 @@ impl Page {
     /// A paragraph whose later lines are indented as far as `lead` reaches.
     pub fn wrapped(&mut self, lead: &str, text: &str, style: Style) {
         let indent = padding("", width(lead));
-        for (index, line) in wrap(text, self.columns - indent.len(), 0).iter().enumerate() {
+        for (index, line) in wrap(text, self.columns - indent.len(), 0, 0).iter().enumerate() {
             self.line(&[(if index == 0 { lead } else { &indent }, style), (line, style)]);
+        }
+    }
+
+    /// A paragraph whose later lines are indented further, so that the next one stands out without a gap.
+    pub fn hanging(&mut self, lead: &str, text: &str, style: Style) {
+        for (index, line) in wrap(text, self.columns - lead.len(), 0, INDENT.len()).iter().enumerate() {
+            self.line(&[(lead, style), (if index == 0 { "" } else { INDENT }, style), (line, style)]);
         }
     }
 
     /// A title, and a paragraph that starts beside it where there is room.
     pub fn titled(&mut self, title: &str, title_style: Style, text: &str, style: Style) {
-        const INDENT: &str = "  ";
         let space = if title.ends_with(':') { " " } else { "  " };
         let taken = width(title) + space.len();
         let beside = taken + width(text).min(self.columns / 3) <= self.columns;
@@ -126,9 +133,7 @@ impl Page {
             self.wrapped("", title, title_style);
             return self.wrapped(INDENT, text, style);
         }
-        for (index, line) in
-            wrap(text, self.columns - INDENT.len(), taken.saturating_sub(INDENT.len())).iter().enumerate()
-        {
+        for (index, line) in wrap(text, self.columns, taken, INDENT.len()).iter().enumerate() {
             match index {
                 0 => self.line(&[(title, title_style), (space, Style::new()), (line, style)]),
                 _ => self.line(&[(INDENT, style), (line, style)]),
@@ -137,9 +142,10 @@ impl Page {
     }
 }
 
-/// Lines of at most `columns`, of which the first has `taken` fewer.
-fn wrap(text: &str, columns: usize, taken: usize) -> Vec<String> {
-    let (text, indent) = (plain(text), " ".repeat(taken));
-    let options = textwrap::Options::new(columns).word_splitter(WordSplitter::NoHyphenation).initial_indent(&indent);
-    textwrap::wrap(&text, options).iter().map(|line| line.trim_start().to_owned()).collect()
+/// Lines that fit in `columns` once the first is indented by `first`, and the others by `later`.
+fn wrap(text: &str, columns: usize, first: usize, later: usize) -> Vec<String> {
+    let (text, first, later) = (plain(text), " ".repeat(first), " ".repeat(later));
+    let options = textwrap::Options::new(columns).word_splitter(WordSplitter::NoHyphenation);
+    let lines = textwrap::wrap(&text, options.initial_indent(&first).subsequent_indent(&later));
+    lines.iter().map(|line| line.trim_start().to_owned()).collect()
 }

@@ -1,11 +1,14 @@
 //! The rank tree, a line for each branch.
 
-use anstyle::Style;
-use hangprobe_model::Catalog;
+use std::collections::BTreeSet;
 
-use super::page::{ALARM, BOLD, DIM, PLACE, Page, cut_end, cut_start, padding, width};
+use anstyle::Style;
+use hangprobe_model::{Catalog, Frame, FrameKind};
+
+use super::page::{ALARM, BOLD, Page, cut_end, padding, width};
 use crate::branches::Branch;
-use crate::labels::{self, count, file_name};
+use crate::labels::{self, file_name};
+use crate::origin::is_own;
 use crate::short_name;
 
 pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usize) {
@@ -17,20 +20,11 @@ pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usi
     let lead_columns = leads.iter().map(|lead| width(lead)).max().unwrap_or(0).min(page.columns * 2 / 5);
     for (branch, lead) in shown.iter().zip(&leads) {
         let lead = cut_end(lead, lead_columns);
-        let room = page.columns - lead_columns - 2;
-        let place = branch.calls.iter().rev().find_map(|frame| labels::source(frame)).unwrap_or_default();
-        let place = cut_start(file_name(&place), room / 2);
-        let calls: Vec<_> = branch.calls.iter().map(|frame| short_name(&labels::function(catalog, frame))).collect();
         page.line(&[
             (&lead, if branch.is_suspect { ALARM.bold() } else { BOLD }),
             (&padding(&lead, lead_columns + 2), Style::new()),
-            (&chain(&calls, room.saturating_sub(width(&place) + 2)), Style::new()),
-            ("  ", Style::new()),
-            (&place, PLACE),
+            (&chain(catalog, &branch.calls, page.columns - lead_columns - 2), Style::new()),
         ]);
-    }
-    if branches.len() > limit {
-        page.wrapped("", &format!("… {}  (--all shows them)", count(branches.len() - limit, "more call")), DIM);
     }
 }
 
@@ -51,13 +45,35 @@ fn leads(branches: &[Branch]) -> Vec<String> {
     branches.iter().map(lead).collect()
 }
 
-/// `main > step > MPI_Barrier`, without as many calls in the middle as it takes to fit.
-fn chain(calls: &[String], columns: usize) -> String {
-    let whole = calls.join(" > ");
-    if width(&whole) <= columns || calls.len() < 3 {
-        return cut_start(&whole, columns);
+/// `step > total_heat (heat.c:44) > MPI_Allreduce`. The last call and the user's last line are the last to be left out.
+fn chain(catalog: &Catalog, calls: &[&Frame], columns: usize) -> String {
+    let last = calls.len() - 1;
+    let own = calls.iter().rposition(|frame| is_own(catalog, frame));
+    let label = |index: usize| {
+        let frame = calls[index];
+        let place = match frame.kind {
+            _ if own == Some(index) => labels::source(frame),
+            // `get` or `wait` alone says little.
+            FrameKind::Python if index == last => frame.file.as_deref().map(str::to_owned),
+            _ => None,
+        };
+        let name = short_name(&labels::function(catalog, frame));
+        place.map_or_else(|| name.clone(), |place| format!("{name} ({})", file_name(&place)))
+    };
+    let join = |kept: &BTreeSet<usize>| {
+        let follows = |index: usize| index == 0 || kept.contains(&(index - 1));
+        let steps =
+            kept.iter().map(|&index| if follows(index) { label(index) } else { format!("… > {}", label(index)) });
+        steps.collect::<Vec<_>>().join(" > ")
+    };
+    let mut kept: BTreeSet<_> = own.into_iter().chain([last]).collect();
+    let own = own.unwrap_or(last);
+    for index in (0..own).rev().chain(own + 1..last) {
+        kept.insert(index);
+        if width(&join(&kept)) > columns {
+            kept.remove(&index);
+            break;
+        }
     }
-    let shortened = |kept: usize| format!("{} > … > {}", calls[0], calls[calls.len() - kept..].join(" > "));
-    let fitting = (1..calls.len() - 1).map(shortened).take_while(|text| width(text) <= columns).last();
-    fitting.unwrap_or_else(|| cut_start(&shortened(1), columns))
+    cut_end(&join(&kept), columns)
 }
