@@ -5,6 +5,7 @@ mod dumps;
 mod libtorch;
 mod measure;
 mod pytorch;
+mod outputs;
 mod sheet;
 mod snapshot;
 #[path = "../tests/support/mod.rs"]
@@ -22,6 +23,7 @@ use sheet::Sheet;
 const GROUPS: &[&[Row]] = &[
     // One line for each file of rows.
     snapshot::ROWS,
+    outputs::ROWS,
     pytorch::ROWS,
     libtorch::ROWS,
     dumps::ROWS,

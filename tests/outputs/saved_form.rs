@@ -1,0 +1,77 @@
+//! A version 1 recording must open in every later release. If a test here fails, change the code, not the kept files.
+
+use std::fs;
+
+use hangprobe_formats::read_recording;
+use hangprobe_model::{
+    Counters, Event, FileKind, FoundBy, FrameKind, Gil, Proof, SchedulerState, StackEnd, ThreadSample, WaitKind,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::samples::{gunzip, gzip, kept, report};
+use crate::support::{Report, source};
+
+/// Reading `saved` and writing it again loses no field and changes no value.
+#[track_caller]
+fn assert_understood<T: Serialize + DeserializeOwned>(saved: &Value) {
+    fn is_within(part: &Value, whole: &Value) -> bool {
+        match (part, whole) {
+            (Value::Object(part), Value::Object(_)) => part.iter().all(|(key, value)| is_within(value, &whole[key])),
+            (Value::Array(part), Value::Array(whole)) => {
+                part.len() == whole.len() && part.iter().zip(whole).all(|(part, whole)| is_within(part, whole))
+            }
+            _ => part == whole,
+        }
+    }
+    let read = T::deserialize(saved).unwrap_or_else(|error| panic!("{error}: {saved}"));
+    let again = serde_json::to_value(read).unwrap();
+    assert!(is_within(saved, &again), "{saved}\nbecame\n{again}");
+}
+
+#[test]
+fn the_kept_recording_gives_the_same_stacks_and_verdict() {
+    let expected = fs::read_to_string(source("tests/outputs/kept/version1.folded")).unwrap();
+    assert_eq!(report(kept(), &["--format", "folded", "--all", "--lines"]).stdout, expected);
+    let json = Report::of(report(kept(), &["--format", "json"]));
+    assert_eq!(json.assert_verdict("deadlock").suspect_ranks, [2]);
+    json.stack_of(json.thread_named("checkpoint")).assert_chain(&["copy_grid", "write_checkpoint"]);
+}
+
+#[test]
+fn every_field_of_version_1_is_still_read() {
+    let every_field = fs::read_to_string(source("tests/outputs/kept/every-field.jsonl")).unwrap();
+    let recording = read_recording(&gzip(&every_field)).unwrap();
+    let latest = recording.threads[0].latest().unwrap();
+    let Counters { cpu_nanos, queued_nanos, runs, sleeps, bytes_read, bytes_written, .. } = latest.counters.unwrap();
+    let looks = latest.evidence.unwrap().looks.into();
+    assert_eq!([cpu_nanos, queued_nanos, runs, sleeps, looks, bytes_read, bytes_written], [11, 22, 33, 44, 55, 66, 77]);
+    assert_eq!(recording.observed().unwrap().as_nanos(), 2000);
+
+    for line in every_field.lines().chain(gunzip(&fs::read(kept()).unwrap()).lines()) {
+        let line: Value = serde_json::from_str(line).unwrap();
+        if let Some(sample) = line.get("sample") {
+            sample["changed"].as_array().into_iter().flatten().for_each(assert_understood::<ThreadSample>);
+        } else if line.get("hangprobe_recording").or(line.get("end")).is_none() {
+            assert_understood::<Event>(&line);
+        }
+    }
+}
+
+#[test]
+fn every_name_of_version_1_is_still_read() {
+    fn check<T: Serialize + DeserializeOwned>(names: &str) {
+        names.split(' ').for_each(|name| assert_understood::<T>(&name.into()));
+    }
+    check::<FrameKind>("native inline python signal kernel");
+    check::<FoundBy>("registers cfi signal_context prologue frame_record leaf frame_pointer scan tail_call");
+    check::<FoundBy>("interpreter kernel dump");
+    check::<StackEnd>("complete no_unwind_info unknown_register unreadable_stack bad_return_address cycle");
+    check::<StackEnd>("depth_limit not_stopped no_answer end_of_dump");
+    check::<SchedulerState>("running sleeping uninterruptible stopped traced unknown");
+    check::<Proof>("pending no_return frozen_callers watching_loop endless_loop counted_loop");
+    check::<Gil>("holds waits");
+    check::<FileKind>("file pipe socket terminal device other");
+    check::<WaitKind>("mutex rw_lock join gil file_lock pipe_read pipe_write child");
+}
