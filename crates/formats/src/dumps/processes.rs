@@ -14,6 +14,8 @@ use super::{DumpError, pattern};
 static RANK_IN_NAME: LazyLock<Regex> = pattern!(r"(?i)rank[-_.= ]?([0-9]+)");
 static NUMBER: LazyLock<Regex> = pattern!(r"[0-9]+");
 
+const LAUNCHERS: [&str; 9] = ["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "srun", "sh", "bash"];
+
 /// How many files a note on the numbering names.
 const NAMED_FILES: usize = 4;
 
@@ -25,13 +27,17 @@ pub struct File {
 pub struct Process {
     pub file: String,
     pub rank: Option<Rank>,
+    /// It is no launcher, and no helper of another process.
+    may_be_rank: bool,
     /// Oldest first, and at least one.
     pub samples: Vec<Snapshot>,
 }
 
 impl Process {
     fn new(file: &str, snapshot: Snapshot) -> Self {
-        Self { file: file.to_owned(), rank: None, samples: vec![snapshot] }
+        let is_launcher = snapshot.facts.program.as_deref().is_some_and(|program| LAUNCHERS.contains(&program));
+        let may_be_rank = !is_launcher && !snapshot.traces.iter().any(|trace| trace.is_bystander);
+        Self { file: file.to_owned(), rank: None, may_be_rank, samples: vec![snapshot] }
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -53,7 +59,12 @@ pub fn of_job(files: Vec<File>) -> (Vec<Process>, Option<String>) {
     let mut processes = Vec::new();
     for (index, file) in files.into_iter().enumerate() {
         let mut found = of_file(file);
-        let leaders = found.iter().filter(|process| process.first().facts.parent_pid.is_none()).count();
+        let parents: FxHashSet<_> =
+            found.iter().filter(|process| process.may_be_rank).filter_map(Process::pid).collect();
+        for process in &mut found {
+            process.may_be_rank &= !process.first().facts.parent_pid.is_some_and(|parent| parents.contains(&parent));
+        }
+        let leaders = found.iter().filter(|process| process.may_be_rank).count();
         if let Some((numbers, is_explicit)) = &named
             && (*is_explicit || leaders == 1)
         {
@@ -203,14 +214,13 @@ fn rank_by_prefix(processes: &mut [Process]) {
 }
 
 fn rank_by_order(processes: &mut [Process]) -> Option<String> {
-    let is_leader = |process: &Process| process.first().facts.parent_pid.is_none();
-    let leaders = processes.iter().filter(|process| is_leader(process)).count();
+    let leaders = processes.iter().filter(|process| process.may_be_rank).count();
     processes.iter_mut().for_each(|process| process.rank = None);
     if leaders < 2 {
         return None;
     }
     let mut named = Vec::new();
-    for (number, process) in (0..).zip(processes.iter_mut().filter(|process| is_leader(process))) {
+    for (number, process) in (0..).zip(processes.iter_mut().filter(|process| process.may_be_rank)) {
         process.set_rank(number);
         if named.len() < NAMED_FILES {
             let pid = process.pid().map_or_else(String::new, |pid| format!("pid {pid} in "));
@@ -221,12 +231,10 @@ fn rank_by_order(processes: &mut [Process]) -> Option<String> {
     Some(format!("the dumps do not tell their ranks, so they are numbered in order: {}{more}", named.join(", ")))
 }
 
-/// Of the processes that claim one rank, the one with the most threads and no parent in the dump is the rank itself.
+/// Of the processes that claim one rank, the likeliest with the most threads is the rank itself.
 fn mark_helpers(processes: &mut [Process]) {
     let mut order: Vec<_> = processes.iter_mut().collect();
-    order.sort_by_key(|process| {
-        (process.first().facts.parent_pid.is_some(), std::cmp::Reverse(process.first().traces.len()))
-    });
+    order.sort_by_key(|process| (!process.may_be_rank, std::cmp::Reverse(process.first().traces.len())));
     let mut taken = FxHashSet::default();
     for rank in order.into_iter().filter_map(|process| process.rank.as_mut()) {
         rank.helper = !taken.insert(rank.number);

@@ -15,6 +15,16 @@ const MAIN_ROOTS: [&str; 7] =
     ["main", "_start", "__libc_start_main", "(below main)", "MAIN__", "<module>", "_run_module_as_main"];
 const THREAD_ROOTS: [&str; 7] =
     ["start_thread", "clone", "clone3", "__clone", "__clone3", "_bootstrap", "Thread._bootstrap"];
+/// Only launchers and their ranks' helpers run these functions, or any in these files.
+const BYSTANDERS: [&str; 7] = [
+    "launch_agent",
+    "start_processes",
+    "HYDT_dmx_wait_for_event",
+    "_worker_loop",
+    "_process_worker",
+    "resource_tracker.py",
+    "subproc_pool.py",
+];
 
 /// A stack that is still being read.
 pub struct OpenTrace {
@@ -40,6 +50,8 @@ pub struct Trace {
     pub unplaced_python: Vec<FrameId>,
     pub end: StackEnd,
     pub is_main: bool,
+    /// If this is a main thread, its process is no rank.
+    pub is_bystander: bool,
     /// Frames that the numbering shows to be absent, or that were too many.
     pub missing: usize,
     /// Addresses at the outer end that cannot be frames.
@@ -116,6 +128,7 @@ impl OpenTrace {
             }
         }
         Trace {
+            is_bystander: is_main && self.is_bystander(),
             frames: self.entries.into_iter().map(|entry| intern(entry, catalog)).collect(),
             unplaced_python: Vec::new(),
             tool: self.tool,
@@ -129,6 +142,15 @@ impl OpenTrace {
             ioctl_request,
             joined_handle,
         }
+    }
+
+    /// A forked child still has its parent's frames, so only those inside the fork count.
+    fn is_bystander(&self) -> bool {
+        let names = self.entries.iter().map(|Entry { frame, .. }| {
+            let function = frame.function.as_deref().and_then(|name| name.rsplit('.').next());
+            [function, frame.file.as_deref().and_then(|path| path.rsplit('/').next())].map(Option::unwrap_or_default)
+        });
+        names.take_while(|[function, _]| *function != "_bootstrap").flatten().any(|name| BYSTANDERS.contains(&name))
     }
 
     /// An unwinder that has lost its way prints whatever is on the stack. valgrind says of each address whether it

@@ -143,6 +143,23 @@ fn file_names_give_ranks_where_they_can() {
 }
 
 #[test]
+fn launchers_and_data_loaders_are_not_numbered_as_ranks() {
+    let process = |pid: u32, parent: Option<u32>, calls: &str| {
+        let parent = parent.map_or_else(String::new, |parent| format!("Parent Process {parent}: python\n"));
+        let frames: String = calls.split(' ').map(|call| format!("  {call} (a.py:1)\n")).collect();
+        format!("Process {pid}: python a.py\n{parent}Thread {pid} (idle)\n{frames}")
+    };
+    let text = [
+        process(1, None, "launch_agent <module>"),
+        process(2, Some(1), "all_reduce <module>"),
+        process(3, Some(2), "decode <module>"),
+        process(4, None, "load BaseProcess._bootstrap start_processes <module>"),
+        process(5, None, "_worker_loop BaseProcess._bootstrap <module>"),
+    ];
+    assert_eq!(ranks(&read(&text.concat())), [None, Some(0), None, Some(1), None]);
+}
+
+#[test]
 fn the_innermost_prefix_is_the_rank_unless_it_repeats() {
     let job = |prefixes: &[&str]| ranks(&read(&prefixes.iter().map(|it| prefixed(it, PLAIN)).collect::<String>()));
     assert_eq!(job(&["0: [rank5]: ", "1: [rank9]: "]), [5, 9].map(Some));
