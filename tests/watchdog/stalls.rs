@@ -94,6 +94,14 @@ fn a_job_that_the_hook_cures_is_not_killed() {
 }
 
 #[test]
+fn a_hook_that_stops_the_job_as_a_debugger_does_cures_nothing() {
+    let until = |state| format!("until grep -q '^State:.{state}' /proc/$HANGPROBE_PIDS/status; do sleep 0.01; done");
+    let hook = format!("kill -STOP $HANGPROBE_PIDS; {}; kill -CONT $HANGPROBE_PIDS; {}", until('T'), until('S'));
+    let flags = [&KILL[..], &["--on-hang", &hook]].concat();
+    assert_eq!(run(&mut watched(&flags, &puppet("hang"))).code(3).stderr.matches("HUNG").count(), 1);
+}
+
+#[test]
 fn kill_reaches_orphans_in_other_sessions_and_those_that_ignore_it() {
     let target = Target::start(&mut watched(&KILL, &puppet("orphan ignore 15 ready hang")));
     let orphan = target.ready_number(0);
@@ -101,6 +109,14 @@ fn kill_reaches_orphans_in_other_sessions_and_those_that_ignore_it() {
     let survived = is_alive(orphan);
     survived.then(|| send(orphan, Signal::SIGKILL));
     assert!(!survived, "{}", output.code(3).stderr);
+}
+
+#[test]
+fn a_job_that_hangs_on_our_own_standard_error_is_still_ended() {
+    let scratch = Scratch::default();
+    let mut unread = shell("mkfifo pipe; exec \"$@\" 2<>pipe");
+    unread.current_dir(scratch.path());
+    run(&mut wrap(unread, &watched(&KILL, &puppet("flood")))).code(3);
 }
 
 #[test]

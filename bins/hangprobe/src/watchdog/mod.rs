@@ -1,6 +1,7 @@
 //! The watchdog of `run` and `watch`: looks rarely, and acts once a hang has lasted.
 
 mod members;
+mod movement;
 mod spell;
 mod stall;
 pub mod supervisor;
@@ -14,11 +15,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use hangprobe_analyze::{Rules, duration};
-use hangprobe_attach::{Refusal, within};
+use hangprobe_attach::Refusal;
 use hangprobe_formats::plain;
 use hangprobe_model::Report;
 
 pub use members::Members;
+use movement::has_moved;
 use spell::Spell;
 pub use stall::{Hook, Stall};
 
@@ -37,7 +39,9 @@ const LOOKS_PER_SPELL: u32 = 64;
 /// A look is never this late for want of CPU time alone.
 const SUSPENSION: Duration = Duration::from_secs(5);
 /// The job may hang on the very pipe or file system that our messages go to.
-const WRITE_PATIENCE: Duration = Duration::from_secs(60);
+const MESSAGE_PATIENCE: Duration = Duration::from_secs(2);
+const STREAM_PATIENCE: Duration = Duration::from_secs(10);
+const FILE_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Watchdog")]
@@ -186,11 +190,13 @@ impl Watchdog {
             Err(error) => say(format_args!("{error:#}")),
         }
         self.flags.hook.run(spell.recording(), report);
+        let before = spell.recording().clone();
 
         // The hook may have taken minutes, or have cured the hang.
         spell.look();
         let now = spell.judge(&self.rules, self.flags.stall);
-        let is_still_stuck = now.verdict.is_stuck() && now.stuck_for >= report.stuck_for.min(Some(self.flags.stall));
+        let is_still_stuck =
+            now.stuck_for >= Some(self.flags.stall) || !has_moved((&before, report), (spell.recording(), &now));
         let lives = spell.recording().processes.iter().any(|process| !process.exited);
         if !is_still_stuck {
             self.stall.rearm();
@@ -214,6 +220,7 @@ impl Watchdog {
         }
         let (output, save) = (self.output.clone(), self.flags.save.clone());
         let (recording, report, saved) = (spell.recording().clone(), report.clone(), spell.take_saved());
+        let has_files = output.path().is_some() || saved.is_some();
         let write = move || {
             let status = output.write(&recording, &report);
             if let Some(bytes) = saved {
@@ -223,7 +230,8 @@ impl Watchdog {
             }
             status
         };
-        within(WRITE_PATIENCE, write).unwrap_or_else(|| Err(anyhow!("writing the report does not finish")))
+        wait_at_most(if has_files { FILE_PATIENCE } else { STREAM_PATIENCE }, write)
+            .unwrap_or_else(|| Err(anyhow!("writing the report does not finish")))
     }
 }
 
@@ -238,11 +246,18 @@ fn kill(members: &mut Members) {
     say("ending the job");
     let left = members.end();
     if !left.is_empty() {
-        say(format_args!("SIGKILL did not end {left:?}: they are stuck in the kernel"));
+        say(format_args!("SIGKILL did not end {left:?}: they are stuck in the kernel, or another user's"));
     }
 }
 
 pub fn say(message: impl Display) {
     let line = format!("hangprobe: {}\n", plain(&message.to_string()));
-    within(WRITE_PATIENCE, move || io::stderr().write_all(line.as_bytes()));
+    wait_at_most(MESSAGE_PATIENCE, move || io::stderr().write_all(line.as_bytes()));
+}
+
+/// Past the limit the work goes on, but is not waited for.
+fn wait_at_most<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (sender, outcome) = crossbeam_channel::bounded(1);
+    std::thread::Builder::new().spawn(move || drop(sender.send(work()))).ok()?;
+    outcome.recv_timeout(limit).ok()
 }

@@ -2,14 +2,13 @@
 
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::Duration;
 
 use hangprobe_formats::{Options, write_text};
 use hangprobe_model::{Recording, Report, Verdict};
 use nix::sys::signal::SigSet;
 
-use super::{say, sys};
+use super::{say, sys, wait_at_most};
 
 /// A hook that hangs too must not keep the job from being ended.
 const HOOK_PATIENCE: Duration = Duration::from_secs(600);
@@ -88,16 +87,15 @@ fn run_script(script: &str, recording: &Recording, report: &Report) -> io::Resul
     command.env("HANGPROBE_PIDS", pids[..pids.len().min(10_000)].join(" "));
     let mut child = sys::with_mask(&mut command, SigSet::empty()).spawn()?;
 
-    let (sender, outcome) = crossbeam_channel::bounded(1);
-    thread::Builder::new().spawn(move || {
+    let outcome = wait_at_most(HOOK_PATIENCE, move || {
         // The command need not read the report.
         child.stdin.take().map(|mut stdin| stdin.write_all(&text));
-        sender.send(child.wait()).ok();
-    })?;
-    match outcome.recv_timeout(HOOK_PATIENCE) {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(status) => Err(io::Error::other(status?.to_string())),
-        Err(_) => Err(io::Error::other(format!("it still runs after {}", humantime::format_duration(HOOK_PATIENCE)))),
+        child.wait()
+    });
+    match outcome.transpose()? {
+        Some(status) if status.success() => Ok(()),
+        Some(status) => Err(io::Error::other(status.to_string())),
+        None => Err(io::Error::other(format!("it still runs after {}", humantime::format_duration(HOOK_PATIENCE)))),
     }
 }
 
