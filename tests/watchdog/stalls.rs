@@ -112,11 +112,11 @@ fn kill_reaches_orphans_in_other_sessions_and_those_that_ignore_it() {
 }
 
 #[test]
-fn a_job_that_hangs_on_our_own_standard_error_is_still_ended() {
+fn a_job_is_ended_even_if_nobody_reads_the_report() {
     let scratch = Scratch::default();
     let mut unread = shell("mkfifo pipe; exec \"$@\" 2<>pipe");
     unread.current_dir(scratch.path());
-    run(&mut wrap(unread, &watched(&KILL, &puppet("flood")))).code(3);
+    run(&mut wrap(unread, &watched(&KILL, &puppet("fill-stderr hang")))).code(3);
 }
 
 #[test]

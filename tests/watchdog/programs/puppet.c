@@ -1,5 +1,6 @@
 /* puppet STEP...: does each step in turn, then exits with status 7. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -68,8 +69,9 @@ int main(int argc, char **argv) {
             if (fork()) wait_for_release(NULL);
             if (setsid(), fork()) _exit(0);
         }
-        if (!strcmp(*step, "flood")) {
-            for (;;) fputs("a line that nobody reads\n", stderr);
+        if (!strcmp(*step, "fill-stderr")) {
+            int pipe = open("/proc/self/fd/2", O_WRONLY | O_NONBLOCK);
+            while (write(pipe, ".", 1) == 1) continue;
         }
     }
     return 7;
