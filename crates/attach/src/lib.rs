@@ -7,6 +7,7 @@ mod arch;
 mod calls;
 mod capture;
 mod caution;
+mod clock;
 mod deadline;
 mod files;
 mod identity;
@@ -23,6 +24,7 @@ mod waits;
 
 pub use calls::Call;
 pub use capture::{Attempt, Capture, Capturer, Patience, Snapshot, StopMode};
+pub use clock::SchedulerClock;
 pub use deadline::{Pulse, within};
 pub use files::LiveFiles;
 pub use identity::identify;

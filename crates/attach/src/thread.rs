@@ -1,13 +1,12 @@
 //! What is remembered of a thread from one sample to the next.
 
 use std::sync::{Arc, PoisonError};
-use std::time::Duration;
 
 use hangprobe_model::Counters;
 
 use crate::caution::Caution;
 use crate::perf::StackSampler;
-use crate::proc::{Place, ProcDir, Status, Task, Totals, Whereabouts};
+use crate::proc::{Place, Status, Task, Totals, Whereabouts};
 use crate::stack_copy::StackPlan;
 use crate::{Process, StackReader};
 
@@ -23,6 +22,7 @@ pub struct Thread {
     pub(crate) plan: StackPlan,
     pub(crate) pursuit: Option<Pursuit>,
     overhead: Totals,
+    captures: u64,
 }
 
 /// The sleep in which a thread was last captured.
@@ -60,6 +60,7 @@ impl Thread {
             caution: Caution::default(),
             plan: StackPlan::default(),
             pursuit: None,
+            captures: 0,
             overhead: overhead.unwrap_or_default(),
         }
     }
@@ -75,6 +76,20 @@ impl Thread {
 
     pub fn name(&self) -> &str {
         &self.status.name
+    }
+
+    /// Tells one capture from the next. [`Self::change`] speaks of the latest.
+    pub fn capture_count(&self) -> u64 {
+        self.captures
+    }
+
+    pub(crate) fn begin_capture(&mut self) {
+        let is_disturbed = |thread: &Self| thread.sleep.is_some_and(|sleep| sleep.disturbed);
+        if is_disturbed(self) && self.change() == Change::None && is_disturbed(self) {
+            self.add_overhead(Totals { runs: 2, sleeps: 2, ..Totals::default() });
+        }
+        self.sleep = None;
+        self.captures += 1;
     }
 
     pub fn change(&mut self) -> Change {
@@ -143,15 +158,6 @@ impl Thread {
     /// Has later captures copy what `reader` had to fetch.
     pub fn widen_copy(&mut self, reader: &StackReader) {
         self.plan.widen(reader);
-    }
-
-    /// When the thread last ran, on the clock of [`Self::scheduler_clock`].
-    pub fn last_ran(&self) -> Option<Duration> {
-        self.task.last_ran()
-    }
-
-    pub fn scheduler_clock() -> Option<Duration> {
-        Task::new(ProcDir::own().ok()?.into(), nix::unistd::gettid().as_raw().cast_unsigned()).last_ran()
     }
 
     /// To be called once the thread is gone, so that the next one with its id starts afresh.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hangprobe_attach::{Change, Process, Roster, StopMode, Suspected, Thread, Vitals, identify};
+use hangprobe_attach::{
+    Change, Process, Roster, SchedulerClock, StackCopy, StopMode, Suspected, Thread, Vitals, identify,
+};
 use hangprobe_model::{
     Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo, ThreadSample,
 };
@@ -48,6 +50,7 @@ struct Last {
     info: ThreadInfo,
     sample: ThreadSample,
     sighting: Sighting,
+    capture: u64,
 }
 
 impl Worker {
@@ -119,7 +122,12 @@ impl Worker {
 
     fn look_at_threads(&mut self, time: Duration) {
         for tracked in &mut self.threads {
-            tracked.change = tracked.thread.change();
+            // A look for evidence may since have found it asleep, in a place that no sample has shown.
+            let is_latest = tracked.last.as_ref().is_some_and(|last| last.capture == tracked.thread.capture_count());
+            tracked.change = match tracked.thread.change() {
+                Change::None if !is_latest => Change::Ran,
+                change => change,
+            };
         }
         if self.threads.iter().any(|tracked| tracked.change == Change::Ran) {
             let (sightings, stacks) = self.observe_and_name();
@@ -173,7 +181,7 @@ impl Worker {
     }
 
     fn take_in(&mut self, sightings: Vec<Option<Sighting>>, stacks: Vec<Option<StackId>>, time: Duration) {
-        let clock = self.is_first.then(Thread::scheduler_clock).flatten();
+        let clock = self.is_first.then(SchedulerClock::read).flatten();
         let now = self.shared.start.elapsed();
         let ran = self.threads.iter_mut().filter(|tracked| tracked.change == Change::Ran);
         for ((tracked, sighting), stack) in ran.zip(sightings).zip(stacks) {
@@ -183,7 +191,7 @@ impl Worker {
             };
             let thread = &mut tracked.thread;
             let is_asleep = sighting.scheduler != SchedulerState::Running;
-            let asleep_for = clock.filter(|_| is_asleep).and_then(|clock| clock.checked_sub(thread.last_ran()?));
+            let asleep_for = clock.as_ref().filter(|_| is_asleep).and_then(|clock| clock.time_asleep(thread));
             let sample = ThreadSample {
                 scheduler: sighting.scheduler,
                 counters: Some(sighting.counters),
@@ -198,7 +206,7 @@ impl Worker {
                 name: Some(thread.name().into()),
                 python_name: None,
             };
-            let last = tracked.last.insert(Last { info, sample, sighting });
+            let last = tracked.last.insert(Last { info, sample, sighting, capture: thread.capture_count() });
             if !self.blind {
                 tracked.witness.examine(
                     thread,
@@ -209,6 +217,7 @@ impl Worker {
                     &self.shared,
                 );
             }
+            last.sighting.stack = StackCopy::default();
         }
     }
 

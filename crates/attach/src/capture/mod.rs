@@ -80,7 +80,7 @@ impl Capturer {
         patience: Patience,
         while_still: impl Fn(&Thread) -> T,
     ) -> Attempt<T> {
-        thread.sleep = None;
+        thread.begin_capture();
         let attempt = match self.try_capture(thread, patience, &while_still) {
             Ok(Some(capture)) if !matches!(thread.status.state, b'Z' | b'X') => Attempt::Taken(Box::new(capture)),
             Ok(None) => return Attempt::Later,

@@ -52,7 +52,7 @@ impl Capturer {
         while_still: impl Fn(&Thread) -> T,
     ) -> Vec<Option<Capture<T>>> {
         let look = |thread: &mut Thread| {
-            thread.sleep = None;
+            thread.begin_capture();
             let (whereabouts, totals) = (thread.task.whereabouts().ok()?, observe(thread).ok()?);
             let place = if let Whereabouts::Asleep(place) = whereabouts { Some(place) } else { None };
             let stoppable = matches!(thread.status.state, b'R' | b'S' | b'T') && !is_kernel_worker(thread);

@@ -1,0 +1,43 @@
+//! How long ago a thread last ran.
+//!
+//! The scheduler notes that on the clock of the thread's CPU, which stands still while a hypervisor or, on some
+//! kernels, an interrupt has the CPU. Over months the clocks of two CPUs can part by hours.
+
+use std::time::Duration;
+
+use procfs::{CpuTime, CurrentSI, KernelStats};
+
+use crate::Thread;
+use crate::proc::{ProcDir, Task};
+
+/// Below this, it is not worth finding out which CPU a thread ran on.
+const NEGLIGIBLE: Duration = Duration::from_millis(500);
+
+pub struct SchedulerClock {
+    now: Duration,
+    /// How far each CPU's clock may be behind ours.
+    lags: Vec<Duration>,
+    worst_lag: Duration,
+}
+
+impl SchedulerClock {
+    pub fn read() -> Option<Self> {
+        let own = Task::new(ProcDir::own().ok()?.into(), nix::unistd::gettid().as_raw().cast_unsigned());
+        let cpus = KernelStats::current().ok()?.cpu_time;
+        let (cpu, now) = (nix::sched::sched_getcpu().ok()?, own.last_ran()?);
+        let stolen = |cpu: &CpuTime| cpu.steal_duration().unwrap_or_default();
+        let interrupted =
+            |cpu: &CpuTime| cpu.irq_duration().unwrap_or_default() + cpu.softirq_duration().unwrap_or_default();
+        let ours = cpus.get(cpu)?;
+        let lag = |cpu| stolen(cpu).saturating_sub(stolen(ours)) + interrupted(cpu).saturating_sub(interrupted(ours));
+        let lags: Vec<_> = cpus.iter().map(lag).collect();
+        Some(Self { now, worst_lag: lags.iter().copied().max()?, lags })
+    }
+
+    /// It errs on the short side.
+    pub fn time_asleep(&self, thread: &Thread) -> Option<Duration> {
+        let own_lag = || self.lags.get(usize::try_from(thread.task.stat().ok()?.processor?).ok()?).copied();
+        let lag = (self.worst_lag > NEGLIGIBLE).then(own_lag).flatten().unwrap_or(self.worst_lag);
+        self.now.checked_sub(thread.task.last_ran()? + lag)
+    }
+}
