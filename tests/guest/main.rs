@@ -27,7 +27,8 @@ fn sleeper(user: &OrdinaryUser) -> Target {
 /// Its main thread spins at an OpenMP barrier for good. It invites any tracer.
 fn spinner(user: &OrdinaryUser) -> Target {
     let program = Build::new("tests/runtimes/programs/openmp.c").flags(["-O2", "-fopenmp"]).path();
-    let target = Target::start(user.command(&program).envs([("GOMP_SPINCOUNT", "infinite"), ("OMP_THREAD_LIMIT", "2")]));
+    let target =
+        Target::start(user.command(&program).envs([("GOMP_SPINCOUNT", "infinite"), ("OMP_THREAD_LIMIT", "2")]));
     wait_running(target.pid());
     target
 }

@@ -49,6 +49,31 @@ fn without_a_stop_several_such_records_end_the_stack() {
 }
 
 #[test]
+fn a_sleeper_in_a_leaf_function_is_certain_by_default() {
+    for stack in scene(&["through_a_pointer"], "running") {
+        stack.assert_complete().assert_certain().assert_chain(&["syscall", "one_call", "through_a_pointer", "main"]);
+    }
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn without_a_stop_the_caller_of_a_leaf_is_found_as_far_as_the_code_shows() {
+    for stack in scene(&["one_call"], "none") {
+        stack.assert_complete().assert_chain(&["syscall", "one_call", "main"]);
+        stack.assert_at("one_call", "tests/stacks/programs/frames.c", "one call");
+        assert_eq!(stack.frames[1].found_by, "scan");
+    }
+    for stack in scene(&["two_calls"], "none") {
+        stack.assert_complete().assert_chain(&["syscall", "two_calls", "main"]);
+        assert_eq!(stack.frames[1].line, None, "{stack}");
+    }
+    for stack in scene(&["through_a_pointer"], "none") {
+        stack.assert_complete().assert_chain(&["through_a_pointer", "main"]);
+        assert_eq!((stack.position("through_a_pointer"), stack.frames[1].offset), (2, None), "{stack}");
+    }
+}
+
+#[test]
 fn a_coroutine_has_a_whole_stack() {
     for stack in scene(&["in_a_coroutine"], "running") {
         assert_eq!(stack.assert_complete().frames.len(), stack.position("fixed") + 2, "{stack}");

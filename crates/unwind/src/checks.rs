@@ -28,9 +28,8 @@ impl Walker<'_> {
     pub fn may_have_called(&mut self, caller: &Frame, callee: &Place) -> bool {
         match caller.place.call {
             Call::To { first, target } => {
-                let holds = |address| callee.function.as_ref().is_some_and(|function| function.contains(&address));
-                holds(first)
-                    || holds(target)
+                callee.holds(first)
+                    || callee.holds(target)
                     || first == callee.address.value()
                     || !matches!(self.code.reach(target, callee), Reach::Never)
             }
@@ -63,8 +62,10 @@ impl Walker<'_> {
                     _ => return stuck,
                 },
             };
-            let advances = caller.sp() > frame.sp() || self.may_switch_stacks(&frame, &caller);
-            if !advances || self.code.spend(1).is_none() || !self.may_have_called(&caller, &frame.place) {
+            if !self.advances(&frame, &caller)
+                || self.code.spend(1).is_none()
+                || !self.may_have_called(&caller, &frame.place)
+            {
                 return Trial::Fails;
             }
             if caller.found_by == FoundBy::SignalContext {

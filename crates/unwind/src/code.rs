@@ -35,6 +35,13 @@ pub(crate) struct Place {
     since_prologue: OnceLock<Option<State>>,
 }
 
+impl Place {
+    /// Whether the address is in the same function.
+    pub fn holds(&self, address: u64) -> bool {
+        self.function.as_ref().is_some_and(|function| function.contains(&address))
+    }
+}
+
 /// The instruction before a return address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Call {

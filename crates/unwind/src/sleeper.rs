@@ -1,5 +1,7 @@
 //! Does without the registers that the kernel does not show for a thread that is left asleep.
 
+use std::collections::BTreeSet;
+
 use hangprobe_model::{CodeAddress, FoundBy, Registers};
 
 use crate::checks::Trial;
@@ -62,14 +64,20 @@ impl Walker<'_> {
         let cfa = table::cfa(frame.place.rule.as_ref()?, &frame.registers, self.stack).ok()?;
         let mut candidates = self.return_addresses(cfa, SCAN_SIZE);
         while let Some((slot, address)) = candidates.next(self) {
-            let caller = match self.code.place(CodeAddress::Return(address)).call {
-                Call::To { target, .. } => self.call_site(frame, target, cfa, slot),
-                _ => None,
+            let sites = match self.code.place(CodeAddress::Return(address)).call {
+                Call::To { target, .. } => self.call_sites(frame, target, cfa, slot),
+                _ => Vec::new(),
             };
-            if let Some(caller) = caller.filter(|caller| self.trial(caller, None) != Trial::Fails) {
-                return Some(caller);
+            if let Some(first) = sites.first()
+                && sites.iter().all(|site| site.place.function == first.place.function)
+                && self.trial(first, None) != Trial::Fails
+            {
+                let precision = if sites.len() == 1 { Precision::Exact } else { Precision::FunctionOnly };
+                return Some(Frame { precision, ..first.clone() });
             }
+            // The caller was called through a pointer, or is one of several functions.
             if let Some(outer) = self.by_record(slot.wrapping_sub(8), FoundBy::Scan)
+                && (!sites.is_empty() || self.may_have_called(&outer, &frame.place))
                 && matches!(self.trial(&outer, None), Trial::GoesOn { .. })
             {
                 return Some(Frame { precision: Precision::AfterGap, ..outer });
@@ -78,27 +86,29 @@ impl Walker<'_> {
         None
     }
 
-    /// The call to `frame` in the function at `entry`, made with the stack pointer at `sp` and the link saved in `slot`.
-    fn call_site(&mut self, frame: &Frame, entry: u64, sp: u64, slot: u64) -> Option<Frame> {
-        let function = self.code.place(CodeAddress::Exact(entry)).function.clone();
-        let paths = self.code.paths(entry, State::at_entry(), function)?;
+    /// The calls to `frame` that the code at `entry` can make with its stack pointer at `sp` and its link in `slot`.
+    fn call_sites(&mut self, frame: &Frame, entry: u64, sp: u64, slot: u64) -> Vec<Frame> {
         let fits = |state: &State| {
             let distance = state.home(Tracked::Link).minus(state.value(Tracked::Stack));
             distance.is_none_or(|distance| sp.wrapping_add_signed(distance) == slot)
         };
-        let mut ends: Vec<_> =
-            paths.with_flow(Flow::Call).filter(|(_, state)| fits(state)).map(|(end, _)| end).collect();
-        ends.sort_unstable();
+        // Within the function's extent its switches are followed, and without it its tail calls.
+        let mut ends = BTreeSet::new();
+        for extent in [self.code.place(CodeAddress::Exact(entry)).function.clone(), None] {
+            let Some(paths) = self.code.paths(entry, State::at_entry(), extent) else { return Vec::new() };
+            ends.extend(paths.with_flow(Flow::Call).filter(|(_, state)| fits(state)).map(|(end, _)| end));
+        }
 
-        let leaf = frame.place.function.clone()?;
-        let mut sites: Vec<_> =
-            ends.into_iter().filter_map(|end| self.returning(Registers::at(end, sp), FoundBy::Scan).ok()).collect();
-        sites.retain(|site| self.may_have_called(site, &frame.place));
-        let is_direct = |site: &Frame| matches!(site.place.call, Call::To { target, .. } if leaf.contains(&target));
+        let site = |end| {
+            let site = self.returning(Registers::at(end, sp), FoundBy::Scan).ok()?;
+            let site = Frame { doubted_frame_pointer: slot.checked_sub(8), ..site };
+            self.may_have_called(&site, &frame.place).then_some(site)
+        };
+        let mut sites: Vec<_> = ends.into_iter().filter_map(site).collect();
+        let is_direct = |site: &Frame| matches!(site.place.call, Call::To { target, .. } if frame.place.holds(target));
         if sites.iter().any(is_direct) {
             sites.retain(is_direct);
         }
-        let precision = if sites.len() == 1 { Precision::Exact } else { Precision::FunctionOnly };
-        Some(Frame { precision, doubted_frame_pointer: slot.checked_sub(8), ..sites.into_iter().next()? })
+        sites
     }
 }

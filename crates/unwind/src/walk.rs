@@ -25,9 +25,8 @@ impl Walker<'_> {
         let mut switches = FxHashSet::default();
         for _ in 0..DEPTH_LIMIT {
             let caller = self.step(&frame).and_then(|caller| {
-                let is_new = caller.sp() > frame.sp()
-                    || (self.may_switch_stacks(&frame, &caller)
-                        && switches.insert((caller.sp(), caller.place.address)));
+                let is_new = self.advances(&frame, &caller)
+                    && (caller.sp() > frame.sp() || switches.insert((caller.sp(), caller.place.address)));
                 is_new.then_some(caller).ok_or(StackEnd::Cycle)
             });
             frames.push(self.describe(&frame, caller.as_ref().ok()));
@@ -59,11 +58,15 @@ impl Walker<'_> {
         }
     }
 
-    /// Whether it is in order that the caller's frame is not above the callee's.
-    pub fn may_switch_stacks(&self, frame: &Frame, caller: &Frame) -> bool {
+    /// Whether the caller's frame is above the callee's, or has a reason not to be.
+    pub fn advances(&self, frame: &Frame, caller: &Frame) -> bool {
+        let is_above = match frame.place.address {
+            // A leaf may have no frame, and may save registers below the stack pointer.
+            CodeAddress::Exact(_) => caller.sp() >= frame.sp(),
+            CodeAddress::Return(_) => caller.sp() > frame.sp() && caller.record.is_none_or(|at| at >= frame.sp()),
+        };
         let maps = self.code.space.maps();
-        let is_frameless_leaf = caller.sp() == frame.sp() && matches!(frame.place.address, CodeAddress::Exact(_));
-        is_frameless_leaf
+        is_above
             || caller.found_by == FoundBy::SignalContext
             || maps.index_of(caller.sp()).is_some_and(|index| Some(index) != maps.index_of(frame.sp()))
     }
@@ -87,12 +90,12 @@ impl Walker<'_> {
             return Some(frameless(Site::unknown(caller.found_by), CodeAddress::Return(0)));
         }
         let Call::To { first, target } = caller.place.call else { return None };
-        let function = &frame.place.rule.as_ref()?.function;
-        if caller.found_by.is_guess() || function.contains(&first) || function.contains(&target) {
+        let callee = &frame.place;
+        if callee.rule.is_none() || caller.found_by.is_guess() || callee.holds(first) || callee.holds(target) {
             return None;
         }
         let entered = self.code.place(CodeAddress::Exact(target));
         let is_function = entered.function.as_ref().is_some_and(|function| function.start == target);
-        is_function.then(|| frameless(entered.site.jumped_to(&frame.place.site), entered.address))
+        is_function.then(|| frameless(entered.site.jumped_to(&callee.site), entered.address))
     }
 }

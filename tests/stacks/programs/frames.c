@@ -1,4 +1,6 @@
 /* Frames of every shape, to be built with frame pointers. */
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 
 #include "scene.h"
@@ -89,6 +91,24 @@ NOINLINE void in_a_coroutine(void) {
     swapcontext(&home, &away);
 }
 
+/* On Arm this wrapper is a leaf, whose return address is in a register only. */
+#define sleep_in_a_leaf() syscall(SYS_futex, &choice, FUTEX_WAIT, choice, NULL)
+
+NOINLINE void one_call(void) {
+    for (ready();;) sleep_in_a_leaf(); /* one call */
+}
+
+NOINLINE void two_calls(void) {
+    syscall(SYS_getpid);
+    for (ready();;) sleep_in_a_leaf();
+}
+
+NOINLINE void through_a_pointer(void) {
+    static void (*volatile pointer)(void) = one_call;
+    pointer();
+    NO_TAIL_CALL();
+}
+
 int main(int argc, char **argv) {
     SCENE(fixed);
     SCENE(in_a_switch);
@@ -97,6 +117,9 @@ int main(int argc, char **argv) {
     SCENE(array_over_litter);
     SCENE(arrays_in_recursion);
     SCENE(in_a_coroutine);
+    SCENE(one_call);
+    SCENE(two_calls);
+    SCENE(through_a_pointer);
     if (strcmp(argv[1], "deep") == 0) descend(atoi(argv[2]));
     return 1;
 }

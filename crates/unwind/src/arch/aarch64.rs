@@ -222,3 +222,60 @@ pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interr
     let may_fault = code.space.maps().find(address).is_none_or(|at| at.file.is_some() || !at.writable);
     (is_access && may_fault).then(|| signal::of_page_fault(code.space.maps(), address, is_write, false))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decoded(word: u32) -> Instruction {
+        decode(&word.to_le_bytes(), 0x1000).unwrap()
+    }
+
+    #[test]
+    fn effects_on_the_stack() {
+        let add = |to, from, offset| Effect::Add { to, from, offset };
+        let load = |to, offset| Effect::Load { to, base: Stack, offset };
+        let store = |from, offset| Effect::Store { from, base: Stack, offset };
+        for (text, word, effects) in [
+            (
+                "stp x29, x30, [sp, -48]!",
+                0xa9bd_7bfd,
+                vec![store(Link, -40), store(Frame, -48), add(Stack, Stack, -48)],
+            ),
+            ("ldp x29, x30, [sp], 48", 0xa8c3_7bfd, vec![load(Link, 8), load(Frame, 0), add(Stack, Stack, 48)]),
+            ("str x30, [sp, -16]!", 0xf81f_0ffe, vec![store(Link, -16), add(Stack, Stack, -16)]),
+            ("ldr x30, [sp, 24]", 0xf940_0ffe, vec![load(Link, 24)]),
+            ("stp q8, q9, [sp, -64]!", 0xadbe_27e8, vec![add(Stack, Stack, -64)]),
+            ("stp xzr, xzr, [sp, 16]", 0xa901_7fff, vec![]),
+            ("mov x29, sp", 0x9100_03fd, vec![add(Frame, Stack, 0)]),
+            ("sub sp, sp, 2, lsl 12", 0xd140_0bff, vec![add(Stack, Stack, -8192)]),
+            ("sub sp, sp, x12", 0xcb2c_63ff, vec![Effect::Clobber(Stack)]),
+            ("and sp, x9, -64", 0x927a_e53f, vec![Effect::Clobber(Stack)]),
+            ("addvl sp, sp, -2", 0x043f_57df, vec![Effect::Clobber(Stack)]),
+            ("cmp x0, 1", 0xf100_041f, vec![]),
+            ("mov x30, x1", 0xaa01_03fe, vec![Effect::Clobber(Link)]),
+            ("paciasp", 0xd503_233f, vec![]),
+        ] {
+            assert_eq!(decoded(word).effects, effects, "{text}");
+        }
+    }
+
+    #[test]
+    fn changes_of_flow() {
+        for (text, word, flow) in [
+            ("b .-8", 0x17ff_fffe, Flow::Jump(0xff8)),
+            ("b.ne .+8", 0x5400_0041, Flow::Branch(0x1008)),
+            ("cbz x0, .-4", 0xb4ff_ffe0, Flow::Branch(0xffc)),
+            ("tbnz x0, 63, .+16", 0xb7f8_0080, Flow::Branch(0x1010)),
+            ("bl .+64", 0x9400_0010, Flow::Call),
+            ("blraaz x1", 0xd63f_083f, Flow::Call),
+            ("br x17", 0xd61f_0220, Flow::ComputedJump),
+            ("ret", 0xd65f_03c0, Flow::Return),
+            ("retaa", 0xd65f_0bff, Flow::Return),
+            ("brk 1000", 0xd420_7d00, Flow::Trap),
+            ("svc 0", 0xd400_0001, Flow::Next),
+        ] {
+            assert_eq!(decoded(word).flow, flow, "{text}");
+        }
+    }
+}
