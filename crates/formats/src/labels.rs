@@ -99,7 +99,7 @@ impl<'a> Labels<'a> {
             _ => self.census(&ranked, members.len() - ranked.len()),
         };
         match (some_of(commands, 2), details) {
-            (commands, details) if commands.is_empty() && details.is_empty() => "1 process".to_owned(),
+            (commands, details) if commands.is_empty() && details.is_empty() => "unnamed process".to_owned(),
             (commands, details) if commands.is_empty() || details.is_empty() => commands + &details,
             (commands, details) => format!("{commands} ({details})"),
         }

@@ -11,7 +11,8 @@ pub fn short_name(name: &str) -> String {
         Some((inside, rest)) => {
             strip(inside.split(" as ").next().unwrap_or(inside)).zip(strip(rest)).map(|(a, b)| a + &b)
         }
-        None if name.starts_with(['<', '[']) => None,
+        // Python's `<module>` and `f.<locals>.g`, and remarks in place of a name.
+        None if name.starts_with(['<', '[']) || name.contains(".<") => None,
         None => strip(name),
     };
     short.filter(|short| !short.is_empty()).unwrap_or_else(|| name.to_owned())
@@ -82,6 +83,7 @@ mod tests {
             ("main", "main"),
             ("solver::step", "solver::step"),
             ("<module>", "<module>"),
+            ("logger.<locals>.wrapper", "logger.<locals>.wrapper"),
             ("<signal handler called>", "<signal handler called>"),
             ("libcuda.so.1+0x2f1a40", "libcuda.so.1+0x2f1a40"),
             ("c10d::Work::wait(std::chrono::duration<long, std::ratio<1l, 1000l> >)", "c10d::Work::wait"),

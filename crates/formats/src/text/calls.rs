@@ -98,12 +98,15 @@ fn is_inside_libc_call(catalog: &Catalog, call: &Call, caller: &Call) -> bool {
 
 /// Where the frames begin that every thread starts with.
 fn start_up(catalog: &Catalog, calls: &[Call]) -> usize {
+    // A pasted dump may not say which library these are in.
+    const NAMES: [&str; 5] = ["start_thread", "clone", "clone3", "libc_start_main", "libc_start_call_main"];
+    let starts = |name: &str| name == "_start" || NAMES.contains(&name.trim_start_matches('_'));
     let is_start_up = |call: &&Call| {
         let (frame, name) = (call.frame, call.frame.function.as_deref().unwrap_or_default());
         let starts_threads = match frame.kind {
             FrameKind::Python => matches!(home(catalog, frame), Some("threading.py" | "runpy.py" | "<frozen runpy>")),
             FrameKind::Signal | FrameKind::Kernel => false,
-            _ => frame.plumbing || name == "_start" || is_in_system_library(catalog, frame) || is_std_thread(name),
+            _ => frame.plumbing || is_in_system_library(catalog, frame) || is_glue(frame) || starts(name),
         };
         starts_threads && !call.is_focus && !call.is_wait
     };
@@ -113,11 +116,10 @@ fn start_up(catalog: &Catalog, calls: &[Call]) -> usize {
     }
 }
 
-fn is_std_thread(name: &str) -> bool {
-    let name = short_name(name);
-    ["std::thread::", "std::__invoke", "std::sys::", "std::rt::", "std::panic"]
-        .iter()
-        .any(|start| name.starts_with(start))
+/// As a caller, the standard library of C++ or Rust only passes a call on.
+fn is_glue(frame: &Frame) -> bool {
+    let name = short_name(frame.function.as_deref().unwrap_or_default());
+    ["std::", "core::", "alloc::", "pybind11::"].iter().any(|start| name.starts_with(start))
 }
 
 /// An index may come twice, or be out of range.
@@ -140,6 +142,7 @@ fn by_interest(catalog: &Catalog, calls: &[Call], top: usize) -> Vec<usize> {
     let essential = [pivot].into_iter().chain(wait).chain(called).chain(signals).chain(own_callers.clone().take(1));
     let useful = [top].into_iter().chain(own_callers.clone().take(4)).chain(python.clone().take(1)).chain([0]);
     let details = steady.into_iter().chain(entries.take(2));
-    let callers = own_callers.chain(python).chain((pivot + 1..end).filter(is_named));
+    let callers =
+        own_callers.chain(python).chain((pivot + 1..end).filter(is_named).filter(|&index| !is_glue(frame(index))));
     essential.chain(useful).chain(details).chain(callers).collect()
 }

@@ -168,7 +168,8 @@ impl<'a> Text<'a> {
             more(self.caveats.len(), detail.caveats, "note"),
             (self.branches.len() > detail.branches.max(1)).then(|| "the whole rank tree".to_owned()),
         ];
-        let threads = tally(threads, |number, state| count(number, &format!("{state} thread")));
+        let threads =
+            tally(threads, |number, state| count(number, &format!("{} thread", state.replace("unknown", "other"))));
         threads.into_iter().chain(rest.into_iter().flatten()).collect()
     }
 }

@@ -42,14 +42,24 @@ pub fn width(text: &str) -> usize {
     plain(text).width()
 }
 
-/// The text in at most `columns`, with `…` for what is missing at its start, where a name says the least.
-pub fn cut_start(text: &str, columns: usize) -> String {
+/// The text in at most `columns`, with `…` for what is missing in its middle. A file's line is at its end.
+pub fn cut_middle(text: &str, columns: usize) -> String {
     let text = plain(text);
     if text.width() <= columns {
         return text.into_owned();
     }
-    let kept: Vec<_> = fitting(text.chars().rev(), columns).collect();
-    ['…'].into_iter().chain(kept.into_iter().rev()).collect()
+    let start: String = fitting(text.chars(), columns.div_ceil(2)).collect();
+    let end: Vec<_> = fitting(text.chars().rev(), columns - start.width()).collect();
+    start.chars().chain(['…']).chain(end.into_iter().rev()).collect()
+}
+
+/// A function's name in at most `columns`. Its outer scopes say the least, and go first.
+pub fn cut_name(name: &str, columns: usize) -> String {
+    if width(name) <= columns {
+        return name.to_owned();
+    }
+    let mut inner = name.match_indices("::").map(|(at, _)| &name[at..]);
+    inner.find(|rest| width(rest) < columns).map_or_else(|| cut_middle(name, columns), |rest| format!("…{rest}"))
 }
 
 /// The text in at most `columns`, with `…` for what is missing at its end.

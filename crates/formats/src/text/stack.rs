@@ -4,7 +4,7 @@ use anstyle::Style;
 use hangprobe_model::{Catalog, Frame, FrameKind, Stack, StackEnd, ThreadGroup};
 
 use super::calls::{Brief, Call, Row, calls};
-use super::page::{BOLD, DIM, PLACE, Page, WARNING, cut_end, cut_start, padding, width};
+use super::page::{BOLD, DIM, PLACE, Page, WARNING, cut_end, cut_middle, cut_name, padding, width};
 use crate::labels::{self, count, file_name, gather, some_of};
 use crate::origin::home;
 use crate::short_name;
@@ -82,7 +82,7 @@ impl Columns {
         }
         let [names, places, marks] = widths;
         let room = page.columns.saturating_sub(INDENT.len() + 2 + marks);
-        let places = places.min(room.saturating_sub(names).max(room / 3));
+        let places = places.min(room.saturating_sub(names).max(room * 3 / 8));
         Self([names.max(32).min(room - places), places, marks])
     }
 }
@@ -106,7 +106,7 @@ impl<'a> Table<'a> {
             match row {
                 Row::Shown(index) => {
                     let (call, [name, place, marks]) = (&brief.calls[index], self.cells(brief, index));
-                    let (name, place) = (cut_start(&name, names), cut_start(&place, places));
+                    let (name, place) = (cut_name(&name, names), cut_middle(&place, places));
                     page.line(&[
                         (lead(call), BOLD),
                         (&name, emphasis(call, Style::new())),
@@ -117,7 +117,7 @@ impl<'a> Table<'a> {
                     ]);
                 }
                 Row::Folded(range) => {
-                    let summary = cut_end(&self.summary(&brief.calls[range]), page.columns - INDENT.len());
+                    let summary = self.summary(&brief.calls[range], page.columns - INDENT.len());
                     page.line(&[(INDENT, DIM), (&summary, DIM)]);
                 }
             }
@@ -146,16 +146,18 @@ impl<'a> Table<'a> {
     }
 
     /// `… 4 frames in libopen-pal, libmpi`. A guess among them casts doubt on their callers, so it is not hidden.
-    fn summary(&self, calls: &[Call]) -> String {
+    fn summary(&self, calls: &[Call], columns: usize) -> String {
         let frames = count(calls.iter().map(|call| call.times).sum(), "frame");
         let guessed = match calls.iter().filter(|call| call.frame.found_by.is_guess()).count() {
             0 => String::new(),
             guesses => format!(" ({guesses} guessed)"),
         };
         let homes = calls.iter().filter_map(|call| Some((home(self.catalog, call.frame)?, ())));
-        match some_of(gather(homes).map(|(home, _)| home), 3) {
-            homes if homes.is_empty() => format!("… {frames}{guessed}"),
-            homes => format!("… {frames}{guessed} in {homes}"),
-        }
+        let homes: Vec<_> = gather(homes).map(|(home, _)| home).collect();
+        let mut summaries =
+            (1..=homes.len().min(3)).rev().map(|named| format!("… {frames}{guessed} in {}", some_of(&homes, named)));
+        summaries
+            .find(|summary| width(summary) <= columns)
+            .unwrap_or_else(|| cut_end(&format!("… {frames}{guessed}"), columns))
     }
 }
