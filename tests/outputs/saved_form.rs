@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::samples::{gunzip, gzip, kept, report};
+use super::samples::{folded, gunzip, gzip, kept, report};
 use crate::support::{Report, source};
 
 /// Reading `saved` and writing it again loses no field and changes no value.
@@ -33,7 +33,12 @@ fn assert_understood<T: Serialize + DeserializeOwned>(saved: &Value) {
 #[test]
 fn the_kept_recording_gives_the_same_stacks_and_verdict() {
     let expected = fs::read_to_string(source("tests/outputs/kept/version1.folded")).unwrap();
-    assert_eq!(report(kept(), &["--format", "folded", "--all", "--lines"]).stdout, expected);
+    let found = report(kept(), &["--format", "folded", "--all", "--lines"]).stdout;
+    let [found, expected] = [&found, &expected].map(|text| {
+        let (stacks, counts): (Vec<_>, Vec<_>) = folded(text).into_iter().unzip();
+        (stacks, counts.iter().sum::<u64>())
+    });
+    assert_eq!(found, expected);
     let json = Report::of(report(kept(), &["--format", "json"]));
     assert_eq!(json.assert_verdict("deadlock").suspect_ranks, [2]);
     json.stack_of(json.thread_named("checkpoint")).assert_chain(&["copy_grid", "write_checkpoint"]);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet, Recording, Report, ThreadId,
+    Catalog, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet, Recording, Report, ThreadId,
     ThreadRecord,
 };
 use rustc_hash::FxHashMap;
@@ -45,6 +45,14 @@ pub fn function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
         (_, Some(module), None) => format!("[{}]", module.file_name()).into(),
         (_, None, Some(address)) => format!("{address:#x}").into(),
         (_, None, None) => "[unknown]".into(),
+    }
+}
+
+/// The word for a frame that was not simply read off the stack.
+pub fn doubt(frame: &Frame) -> Option<&'static str> {
+    match frame.found_by {
+        FoundBy::TailCall => Some("inferred"),
+        found_by => found_by.is_guess().then_some("guess"),
     }
 }
 

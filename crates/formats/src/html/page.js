@@ -72,8 +72,8 @@ function drawStack(group, matching) {
   const row = ([id, index]) => {
     const frame = frames[id];
     const name = whole.checked ? frame.whole : frame.name;
-    const marks = [frame.guess && "guess", index < group.varying && "varies", frame.kind !== "native" && frame.kind];
-    return element("tr", { class: [index === group.focus && "focus", frame.guess && "guess"].filter(Boolean).join(" ") },
+    const marks = [frame.doubt, index < group.varying && "varies", frame.kind !== "native" && frame.kind];
+    return element("tr", { class: [index === group.focus && "focus", frame.doubt].filter(Boolean).join(" ") },
       element("td", { title: frame.whole }, matching[id] ? element("mark", {}, name) : name),
       element("td", { title: frame.source }, fileName(frame.source)),
       element("td", { title: frame.module }, fileName(frame.module)),

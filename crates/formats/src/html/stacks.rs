@@ -21,7 +21,7 @@ struct Frame {
     source: String,
     module: String,
     kind: FrameKind,
-    guess: bool,
+    doubt: Option<&'static str>,
     plumbing: bool,
 }
 
@@ -85,7 +85,7 @@ fn frame(catalog: &Catalog, id: FrameId) -> Frame {
         source: owned(&labels::source(frame).unwrap_or_default()),
         module: owned(catalog.module_of(frame).map_or("", |module| &module.path)),
         kind: frame.kind,
-        guess: frame.found_by.is_guess(),
+        doubt: labels::doubt(frame),
         plumbing: frame.plumbing,
     }
 }

@@ -52,7 +52,7 @@ fn emphasis(call: &Call, style: Style) -> Style {
 
 fn marks(call: &Call) -> String {
     let times = (call.times > 1).then(|| format!("×{}", call.times));
-    let marks = [times.as_deref(), call.frame.found_by.is_guess().then_some("guess"), call.varies.then_some("varies")];
+    let marks = [times.as_deref(), labels::doubt(call.frame), call.varies.then_some("varies")];
     marks.into_iter().flatten().flat_map(|mark| ["  ", mark]).collect()
 }
 
