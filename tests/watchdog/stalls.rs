@@ -148,6 +148,7 @@ fn a_launcher_of_remote_work_is_not_killed() {
     let mut launcher = Command::new(scratch.copy_as(puppet("").get_program().as_ref(), "srun"));
     let target = Target::start(&mut watched(&KILL, launcher.args(["ready", "hang"])));
     wait_message(&target, "not ending the job", 1);
+    wait_message(&target, "what srun starts is not watched", 1);
 }
 
 #[test]

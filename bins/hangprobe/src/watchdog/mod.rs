@@ -91,7 +91,8 @@ pub struct Watchdog {
     stall: Stall,
     /// By `--check`, as of the last report.
     status: ExitCode,
-    told: Vec<std::mem::Discriminant<Refusal>>,
+    told_refusals: Vec<std::mem::Discriminant<Refusal>>,
+    told_launcher: bool,
 }
 
 impl WatchdogFlags {
@@ -106,7 +107,8 @@ impl WatchdogFlags {
             output: Arc::new(output),
             stall: Stall::new(self.stall),
             status: ExitCode::SUCCESS,
-            told: Vec::new(),
+            told_refusals: Vec::new(),
+            told_launcher: false,
             flags: self,
         })
     }
@@ -139,7 +141,7 @@ impl Watchdog {
             let began = Instant::now();
             if members.refresh() || spell.looks == 0 {
                 spell.enrol(members)?;
-                self.tell_refusals(spell, host)?;
+                self.tell_blind_spots(spell, host)?;
             }
             if members.is_empty() {
                 return Ok(Outcome::Over);
@@ -169,14 +171,19 @@ impl Watchdog {
     /// A spell in which a hang is building up must go on, or the time would be lost.
     fn is_stale(&self, spell: &Spell) -> bool {
         let is_building_up = || spell.judge(&self.rules, 2 * self.interval).verdict.is_stuck();
-        spell.looks >= LOOKS_PER_SPELL && (spell.age() > 3 * self.flags.stall || !is_building_up())
+        let longest = LOOKS_PER_SPELL * self.interval + 2 * self.flags.stall;
+        spell.looks >= LOOKS_PER_SPELL && (spell.age() > longest || !is_building_up())
     }
 
-    fn tell_refusals(&mut self, spell: &Spell, host: &mut impl Host) -> Result<()> {
+    fn tell_blind_spots(&mut self, spell: &Spell, host: &mut impl Host) -> Result<()> {
+        if let Some(launcher) = spell.remote_launcher().filter(|_| !self.told_launcher) {
+            say(format_args!("what {launcher} starts is not watched from here; `hangprobe job --stall` reaches it"));
+            self.told_launcher = true;
+        }
         for refusal in &spell.refusals {
             let reason = std::mem::discriminant(refusal);
-            if !self.told.contains(&reason) {
-                self.told.push(reason);
+            if !self.told_refusals.contains(&reason) {
+                self.told_refusals.push(reason);
                 host.refused(refusal, spell.recording().processes.is_empty())?;
             }
         }

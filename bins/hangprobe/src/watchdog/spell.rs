@@ -66,13 +66,14 @@ impl Spell {
     pub fn judge(&self, rules: &Rules, window: Duration) -> Report {
         let mut report = analyze_last(self.recording(), rules, window);
         // A deadlock or a crash is proven here, whatever the rest of the job does.
-        report.partial |= report.verdict == Verdict::Hung && (!self.refusals.is_empty() || self.reaches_elsewhere());
+        report.partial |=
+            report.verdict == Verdict::Hung && (!self.refusals.is_empty() || self.remote_launcher().is_some());
         report
     }
 
-    fn reaches_elsewhere(&self) -> bool {
+    pub fn remote_launcher(&self) -> Option<&str> {
         let live = self.recording().processes.iter().filter(|process| !process.exited);
-        live.filter_map(|process| process.info.program.as_deref()).any(|program| REMOTE_LAUNCHERS.contains(&program))
+        live.filter_map(|process| process.info.program.as_deref()).find(|program| REMOTE_LAUNCHERS.contains(program))
     }
 
     pub fn take_saved(&self) -> Option<Vec<u8>> {
