@@ -2,6 +2,7 @@
 
 mod disturbance;
 mod dumps;
+mod jobs;
 mod libtorch;
 mod measure;
 mod pytorch;
@@ -27,6 +28,7 @@ const GROUPS: &[&[Row]] = &[
     pytorch::ROWS,
     libtorch::ROWS,
     dumps::ROWS,
+    jobs::ROWS,
     watchdog::ROWS,
     disturbance::ROWS,
 ];

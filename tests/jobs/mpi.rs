@@ -102,6 +102,7 @@ fn a_rank_that_fails(mpi: Mpi) {
     );
 
     signal(guilty, Signal::SIGCONT);
+    wait_running(guilty);
     signal(guilty, Signal::SIGUSR2);
     job.job.launcher.wait_line("crashed");
     wait_asleep(guilty);

@@ -18,7 +18,7 @@ fn serve(cluster: &Cluster) -> (Vec<Target>, String) {
          Banner {directory}/banner\nSetEnv HOME={directory} TMPDIR=/run\n"
     );
     files.write("server", server);
-    files.write(".bashrc", "printf 'Loading modules...'\n");
+    files.write(".bashrc", "echo Loading modules\n");
     let wrapper = files.write("wrapper", format!("#!/bin/sh\nexec /usr/bin/ssh -F {directory}/client \"$@\"\n"));
     run(Command::new("install").arg("-D").arg(wrapper).arg(files.join("bin/ssh"))).success();
 

@@ -133,6 +133,10 @@ fn waits_for_others(thread: &ThreadAssessment) -> Option<Kind> {
 }
 
 fn spot(thread: &ThreadAssessment) -> Option<Spot> {
-    let call = thread.wait.as_ref().map(|wait| (wait.name.clone(), wait.frame));
+    let call = thread
+        .wait
+        .as_ref()
+        .filter(|wait| matches!(wait.kind, Kind::Ranks | Kind::Gpu))
+        .map(|wait| (wait.name.clone(), wait.frame));
     Some(Spot { stack: thread.stack?, call, focus: thread.focus })
 }

@@ -166,7 +166,7 @@ fn a_rank_that_was_not_sampled_is_not_gone() {
     assert!(report.partial);
     assert_eq!(
         report.findings[0].hint.as_deref(),
-        Some("To include every rank: hangprobe job --hosts HOSTS --name=solver")
+        Some("Include every rank: hangprobe job --hosts HOSTS --name=solver")
     );
 
     assert!(!job().change(|all| all.whole_job = true).expect(Verdict::Hung, "7", "Rank 7 is gone").partial);

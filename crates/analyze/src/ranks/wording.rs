@@ -1,6 +1,7 @@
 //! Says who waits for whom, in the terms of ranks.
 
-use hangprobe_model::{Finding, JobHandle, ProcessId, RankSet, Recording, ThreadId};
+use hangprobe_model::{Finding, JobHandle, ProcessId, RankSet, Recording, ThreadId, Verdict};
+use rustc_hash::FxHashSet;
 
 use super::blame::{Comparison, Group, Reach};
 use super::position::{Position, Standing, main_thread};
@@ -43,7 +44,20 @@ impl Narrator<'_> {
             first.evidence.extend(self.bystanders());
             first.evidence.extend(self.proof(crowd));
             first.threads.extend(threads(crowd));
-            let is_told = |thread: &ThreadId| crowd.members.iter().any(|member| member.thread == Some(*thread));
+            let waiting: FxHashSet<_> =
+                groups.iter().filter(|it| it.standing == Standing::Waiting).flat_map(threads).collect();
+            let suspected: FxHashSet<_> = self.comparison.suspect_ranks().collect();
+            // Launchers and helpers that merely wait are no news beside the ranks.
+            let is_told = |&thread: &ThreadId| {
+                let process = self.case.recording[thread].info.process;
+                waiting.contains(&thread)
+                    || matches!(self.case.processes[process.index()].verdict, Verdict::Idle)
+                        && self.case.recording[process]
+                            .info
+                            .rank
+                            .as_ref()
+                            .is_none_or(|rank| rank.helper && !suspected.contains(&rank.number))
+            };
             known.retain(|finding| !finding.threads.first().is_some_and(is_told));
         }
         if !job.unsampled.is_empty() && (*blames_lost || !suspects.is_empty()) {
@@ -71,8 +85,8 @@ impl Narrator<'_> {
         let mut finding = self.finding(summary, threads(group).collect());
         let about_first =
             |finding: &Finding| finding.threads.first().is_some_and(|&lead| threads(group).any(|it| it == lead));
-        // A crash or a cycle keeps its own finding, which says more than this one can.
-        if !matches!(group.standing, Standing::Crashed | Standing::Deadlocked) {
+        // A cycle keeps its own finding, which says more than this one can.
+        if group.standing != Standing::Deadlocked {
             if let Some(own) = known.iter().position(about_first).map(|index| known.remove(index)) {
                 (finding.evidence, finding.hint) = (own.evidence, own.hint);
             } else {
@@ -133,13 +147,13 @@ impl Narrator<'_> {
         let other_place = groups.iter().filter(|group| group.standing == Standing::Waiting).nth(1);
         let (summary, hint) = if !job.unsampled.is_empty() {
             let hint = match self.case.recording.unreached.is_empty() {
-                true => format!("To include every rank: {}", self.command()),
+                true => format!("Include every rank: {}", self.command()),
                 false => "Look first at the nodes that did not answer.".to_owned(),
             };
             (format!("{waits}. {}, and may only be slow.", capitalize(&self.unsampled())), hint)
         } else if self.is_timed() && self.comparison.may_wait_for_unsampled(self.case.recording) {
             let summary = format!("{waits}. The job may have ranks that were not sampled, and those may only be slow.");
-            (summary, format!("To include every rank: {}", self.command()))
+            (summary, format!("Include every rank: {}", self.command()))
         } else if let Some(other) = other_place {
             let summary = format!("{waits}, and {}: neither side stands out.", self.waits(other, false));
             (summary, "Compare the paths to these calls: the ranks disagree on what comes next.".to_owned())
