@@ -1,5 +1,6 @@
 //! Measures hangprobe beside other tools. `scripts/bench` installs what a row needs and runs this.
 
+mod analysis;
 mod disturbance;
 mod dumps;
 mod jobs;
@@ -25,6 +26,7 @@ const GROUPS: &[&[Row]] = &[
     // One line for each file of rows.
     snapshot::ROWS,
     outputs::ROWS,
+    analysis::ROWS,
     pytorch::ROWS,
     libtorch::ROWS,
     dumps::ROWS,

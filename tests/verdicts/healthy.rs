@@ -54,6 +54,10 @@ scored! {
     python_keep_alive: Subject::python("python3", "healthy/keep_alive.py") => "idle";
     #[ignore = "needs python3.12"]
     busy_pool: Subject::python("python3.12", "healthy/busy_pool.py").with_children() => "progressing";
+    #[ignore = "needs python3"]
+    polled_child: Subject::python("python3", "healthy/polled_child.py").with_children() => "idle";
+    #[ignore = "needs python3"]
+    unsampled_polled_child: Subject::python("python3", "healthy/polled_child.py") => "unknown";
     #[ignore = "needs pytorch, netns"]
     slow_partner: Subject::pytorch("healthy/slow_partner.py") => "progressing";
 

@@ -1,6 +1,8 @@
 //! States, verdicts and findings, on programs that are hung and on healthy ones that look it.
 
+mod findings;
 mod healthy;
 mod hung;
+mod rules;
 mod score;
 mod subject;

@@ -151,6 +151,11 @@ impl Conduct<'_> {
         }
         let asleep_on = situation_of(self.sample, reading);
         let proof = self.evidence.map(|evidence| evidence.proof);
+        match proof {
+            Some(Proof::ChildLoop) => return Situation::Waits(Kind::Processes),
+            Some(Proof::TaskLoop) => return Situation::Waits(Kind::Join),
+            _ => {}
+        }
         if proof.is_some_and(Proof::is_of_loop) && !matches!(asleep_on, Situation::Waits(Kind::Join | Kind::Processes))
         {
             return self.loop_situation(thread, reader, proof == Some(Proof::WatchingLoop));

@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 
-use hangprobe_model::{Finding, Owner, ThreadId, Verdict, WaitEdge, WaitKind};
+use hangprobe_model::{Finding, Frame, Owner, ThreadId, Verdict, WaitEdge, WaitKind};
 use rustc_hash::FxHashMap;
 
 use crate::ThreadAssessment;
 use crate::conduct::Situation;
 use crate::crash::Cause;
 use crate::graph::Outlook;
+use crate::grounds::SEEN_ONCE;
 use crate::judge::Case;
 use crate::rules::Kind;
 use crate::words::{capitalize, count, object_label};
@@ -41,7 +42,10 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
         let site = focus.map(|focus| case.recording.catalog[*stack].frames[focus]);
         // The line of a thread that works says little, and would keep equal workers apart.
         let site = site.filter(|_| case.situation(root) != Situation::Works);
-        let place = *by_key.entry((activity, site, case.graph.cycles.contains_key(&root))).or_insert(leads.len());
+        let umbrella = umbrella(case, root).and_then(|frame| frame.function.as_deref());
+        let site = site.filter(|_| umbrella.is_none());
+        let place =
+            *by_key.entry((activity, site, umbrella, case.graph.cycles.contains_key(&root))).or_insert(leads.len());
         if place == leads.len() {
             leads.push(Lead { threads: Vec::new(), waiters: Vec::new(), is_cause: false });
         }
@@ -59,7 +63,8 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
         let is_fatal =
             lead.threads.iter().any(|&thread| case.crashes[thread.index()].is_some() || case.is_deadlocked(thread));
         let works = lead.threads.iter().any(|&thread| case.situation(thread) == Situation::Works);
-        let explains = if verdict == Verdict::Progressing { works } else { lead.is_cause };
+        let is_most = 2 * lead.threads.len() > threads.len() && umbrella(case, lead.threads[0]).is_some();
+        let explains = if verdict == Verdict::Progressing { works } else { lead.is_cause || is_most };
         Reverse((
             is_fatal.then_some(rank),
             explains,
@@ -78,6 +83,14 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
     });
     leads.truncate(MAX_FINDINGS);
     leads
+}
+
+/// Stacks of no thread in particular, such as valgrind's, are told by the outermost function that has a name.
+fn umbrella<'a>(case: &Case<'a>, thread: ThreadId) -> Option<&'a Frame> {
+    let conduct =
+        case.conduct(thread).filter(|conduct| conduct.situation == Situation::Unsure && conduct.wait.is_none())?;
+    let is_anonymous = case.recording[thread].info.tid.is_none() && case.crashes[thread.index()].is_none();
+    case.recording.catalog.frames_of(conduct.stack).rfind(|frame| frame.function.is_some()).filter(|_| is_anonymous)
 }
 
 fn is_notable(case: &Case, thread: ThreadId) -> bool {
@@ -100,7 +113,15 @@ fn is_notable(case: &Case, thread: ThreadId) -> bool {
     }
 }
 
-pub(crate) fn finding(case: &Case, lead: &Lead) -> Finding {
+pub(crate) fn findings(case: &Case, leads: &[Lead]) -> Vec<Finding> {
+    let mut findings: Vec<_> = leads.iter().map(|lead| finding(case, lead)).collect();
+    for finding in findings.iter_mut().skip(1) {
+        finding.evidence.retain(|sentence| sentence != SEEN_ONCE);
+    }
+    findings
+}
+
+fn finding(case: &Case, lead: &Lead) -> Finding {
     let first = lead
         .threads
         .iter()
@@ -220,6 +241,13 @@ fn summary(case: &Case, thread: ThreadId, lead: &Lead) -> String {
             ),
         };
     }
+    if let Some((frame, conduct)) = umbrella(case, thread).zip(case.conduct(thread)).filter(|_| others > 0) {
+        let catalog = &case.recording.catalog;
+        let outermost = catalog.frames_of(conduct.stack).rev().find_map(|frame| catalog.module_of(frame));
+        let from = outermost.map(|module| format!(", reached from {}", module.file_name())).unwrap_or_default();
+        let total = case.recording.threads.len();
+        return format!("{} of the {total} stacks are under {}{from}.", others + 1, case.frame_label(frame));
+    }
     let is_owned = case.conduct(thread).is_some_and(|conduct| conduct.owned.is_some());
     let doing = if is_owned { wait_sentence(case, thread) } else { format!("is {}{likewise}", case.doing(thread)) };
     let held_up = lead.waiters.iter().filter(|&&waiter| case.root(waiter) == thread).count();
@@ -248,7 +276,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
         (Situation::Timer | Situation::Waits(Kind::Join | Kind::Condition | Kind::Lock | Kind::Threads), _)
             if is_lone_dump =>
         {
-            "The dump has only this thread, and the cause is likely in another. Ask for `thread apply all bt`."
+            "It only waits, so the cause is likely in a thread that the dump leaves out."
         }
         (Situation::Works | Situation::Trickles | Situation::Exited, _) => return None,
         (_, Some(Owner::Exited { .. })) => {

@@ -125,6 +125,7 @@ impl Builder<'_> {
         let is_blocked =
             |conduct: &Conduct| matches!(conduct.situation, Situation::Waits(Kind::Condition | Kind::Lock));
         let blocked_worker = live.iter().find(|(_, conduct)| is_blocked(conduct)).map(|&(node, _)| node);
+        let unparked = live.iter().filter(|(_, conduct)| conduct.situation != Situation::Parked).count();
         for &(node, conduct) in &live {
             use Situation::*;
             if !matches!(conduct.situation, Parked | Paused | Exited) {
@@ -157,19 +158,24 @@ impl Builder<'_> {
                 Waits(Kind::Condition | Kind::Threads) | Watches { .. } => {
                     self.link(node, self.any_but_heartbeats(process), Link::Same);
                 }
-                Waits(Kind::Processes) => self.link_children(node, process),
                 _ => {}
+            }
+            // What it waits for may also be the work of another process.
+            if matches!(situation, Waits(Kind::Processes | Kind::Join) | Watches { .. })
+                && !self.link_children(node, process)
+                && (situation == Waits(Kind::Processes) || situation == Waits(Kind::Join) && unparked == 1)
+            {
+                self.outlooks[node] = Outlook::Outside;
             }
         }
     }
 
-    fn link_children(&mut self, node: usize, process: ProcessId) {
+    /// Whether any was sampled.
+    fn link_children(&mut self, node: usize, process: ProcessId) -> bool {
         let info = &self.recording[process].info;
         let children = info.pid.and_then(|pid| self.children.get(&(&info.host, pid))).cloned().unwrap_or_default();
-        if children.is_empty() {
-            self.outlooks[node] = Outlook::Outside;
-        }
-        children.into_iter().for_each(|child| self.link(node, self.any_thread(child), Link::Same));
+        children.iter().for_each(|&child| self.link(node, self.any_thread(child), Link::Same));
+        !children.is_empty()
     }
 
     /// False for a pipe whose other end only this process has: any of its threads might serve it.

@@ -8,6 +8,8 @@ use crate::judge::Case;
 use crate::rules::{Kind, NamedWait};
 use crate::words::{count, duration, in_call};
 
+pub(crate) const SEEN_ONCE: &str = "It was seen only once, which does not show whether it moves.";
+
 impl Case<'_> {
     pub fn grounds(&self, thread: ThreadId) -> Vec<String> {
         let Some(conduct) = self.conduct(thread) else { return Vec::new() };
@@ -48,7 +50,7 @@ impl Case<'_> {
             let record = &self.recording[thread];
             return Some(match (process.samples, record.stacks.len()) {
                 (0 | 1, _) if self.crashes[thread.index()].is_some() => return None,
-                (0 | 1, _) => "It was seen only once, which does not show whether it moves.".to_owned(),
+                (0 | 1, _) => SEEN_ONCE.to_owned(),
                 (dumps, 1) => format!("Its stack is the same in {dumps} dumps, as it would also be in a healthy loop."),
                 (dumps, stacks) => format!("It has {stacks} different stacks in {dumps} dumps."),
             });

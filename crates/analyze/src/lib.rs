@@ -15,6 +15,8 @@ mod judge;
 mod pace;
 mod ranks;
 pub mod rules;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::time::Duration;
@@ -86,7 +88,7 @@ fn report(case: &Case) -> Report {
         headline: headline(case, verdict, stuck_for),
         observed: recording.observed(),
         stuck_for,
-        findings: leads.iter().map(|lead| findings::finding(case, lead)).collect(),
+        findings: findings::findings(case, &leads),
         suspect_ranks: RankSet::default(),
         partial: false,
         process_verdicts: case.processes.iter().map(|process| process.verdict).collect(),

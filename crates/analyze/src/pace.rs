@@ -158,8 +158,10 @@ fn pace(
             return Pace::Works;
         }
         // Inferred evidence sees only the moments of the samples, and a thread that sleeps in all of them works between.
-        Some(Proof::FrozenCallers | Proof::WatchingLoop | Proof::EndlessLoop)
-            if !was_woken && (runs || !span.works_between_sleeps()) =>
+        Some(proof)
+            if (proof == Proof::FrozenCallers || proof.is_of_loop())
+                && !was_woken
+                && (runs || !span.works_between_sleeps()) =>
         {
             return Pace::Stays;
         }

@@ -149,9 +149,11 @@ impl Case<'_> {
         match (conduct.situation, conduct.owned.or(conduct.sample.wait.as_ref()).map(|wait| wait.kind)) {
             (_, Some(WaitKind::Gil)) => format!("{verb} on the GIL"),
             (_, Some(WaitKind::Join)) | (Situation::Waits(Kind::Join), _) => {
-                "waiting for another thread to finish".to_owned()
+                "waiting for a thread or task to finish".to_owned()
             }
-            (_, Some(WaitKind::Child)) => "waiting for a child process".to_owned(),
+            (_, Some(WaitKind::Child)) | (Situation::Waits(Kind::Processes), _) => {
+                "waiting for a child process".to_owned()
+            }
             (_, Some(WaitKind::FileLock)) => format!("{verb} on a file lock"),
             (_, Some(WaitKind::Mutex)) if !matches!(conduct.situation, Situation::Waits(Kind::Lock)) => {
                 format!("{verb} on a mutex")

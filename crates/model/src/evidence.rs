@@ -29,14 +29,18 @@ pub enum Proof {
     WatchingLoop,
     /// The same, in a loop that has no way out.
     EndlessLoop,
-    /// A Python `for` loop whose variables change: it is getting through its items, however slowly.
+    /// The same, in a Python loop that asks whether a child process has ended.
+    ChildLoop,
+    /// The same, in a Python loop that asks whether a thread or task has ended.
+    TaskLoop,
+    /// A Python `for` loop, which is getting through its items, however slowly.
     CountedLoop,
 }
 
 impl Proof {
     /// The thread is in a loop that only watches.
     pub fn is_of_loop(self) -> bool {
-        matches!(self, Self::WatchingLoop | Self::EndlessLoop)
+        matches!(self, Self::WatchingLoop | Self::EndlessLoop | Self::ChildLoop | Self::TaskLoop)
     }
 }
 

@@ -186,7 +186,7 @@ impl Rules {
     }
 
     fn mark(&self, subject: &Subject<&str>) -> Marks {
-        let function = subject.function.map(plain_name);
+        let function = subject.plain_function();
         let subject = Subject { function: function.as_deref(), ..*subject };
         let mut marks = Marks::default();
         for (index, rule) in self.rules.iter().enumerate() {

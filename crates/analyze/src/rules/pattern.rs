@@ -21,12 +21,20 @@ impl<'a> Subject<&'a str> {
         };
         Self { function: frame.function.as_deref(), place, is_python: frame.kind == FrameKind::Python }
     }
+
+    /// Only some dumps give a Python function's class, so it is left out.
+    pub fn plain_function(&self) -> Option<String> {
+        let without_class = |name: &'a str| name.rsplit('.').next().filter(|_| self.is_python).unwrap_or(name);
+        self.function.map(without_class).map(plain_name)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct Pattern {
     place: Option<Glob>,
+    /// The last part of `place`, where that and the function say enough by themselves.
+    file: Option<Glob>,
     function: Function,
 }
 
@@ -60,18 +68,16 @@ impl TryFrom<String> for Pattern {
             // Names are often copied from a stack, arguments and all.
             _ => Function::Named(Glob::new(&plain_name(function))),
         };
-        Ok(Self { place: place.map(Glob::new), function })
+        let file = place.and_then(|place| place.rsplit_once('/')).map(|(_, file)| file);
+        let file = file.filter(|file| matches!(function, Function::Named(_)) || !file.starts_with('*')).map(Glob::new);
+        Ok(Self { place: place.map(Glob::new), file, function })
     }
 }
 
 impl Pattern {
-    /// `subject.function` has been through [`plain_name`].
+    /// `subject.function` is from [`Subject::plain_function`].
     pub fn matches(&self, subject: &Subject<&str>, whole_name: bool) -> bool {
-        let separators: &[u8] = match (subject.is_python, whole_name) {
-            (true, _) => b".",
-            (false, true) => b"",
-            (false, false) => b":",
-        };
+        let separators: &[u8] = if whole_name { b"" } else { b":" };
         let named = match (&self.function, subject.function) {
             (Function::Any, _) | (Function::Nameless, None) => true,
             (Function::Named(glob), Some(name)) => glob.matches_end(name, separators),
@@ -80,6 +86,10 @@ impl Pattern {
         named
             && match (&self.place, subject.place) {
                 (None, _) => !subject.is_python,
+                // py-spy gives a file's name without its directory.
+                (Some(glob), Some(place)) if subject.is_python && !place.contains('/') => {
+                    glob.is_for_python() && self.file.as_ref().unwrap_or(glob).matches_end(place, b"/")
+                }
                 (Some(glob), Some(place)) => glob.is_for_python() == subject.is_python && glob.matches_end(place, b"/"),
                 // gdb leaves the module out where it knows the source file.
                 (Some(glob), None) => {
@@ -169,8 +179,8 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, place: Option<&str>, function: Option<&str>) -> bool {
-        let function = function.map(plain_name);
         let is_python = place.is_some_and(|place| place.ends_with(".py"));
+        let function = Subject { function, place, is_python }.plain_function();
         Pattern::try_from(pattern.to_owned())
             .unwrap()
             .matches(&Subject { function: function.as_deref(), place, is_python }, false)
@@ -229,6 +239,8 @@ mod tests {
             Some("worker")
         ));
         assert!(matches("site-packages/*.py!*", Some("/x/site-packages/torch/nn/module.py"), Some("forward")));
+        assert!(matches("agent/server/api.py!_invoke_run", Some("api.py"), Some("SimpleElasticAgent._invoke_run")));
+        assert!(!matches("site-packages/*.py!*", Some("train.py"), Some("main")));
         assert!(!matches("sleep", Some("app.py"), Some("sleep")));
         assert!(!matches("python*!*", Some("python_job.py"), Some("main")));
     }

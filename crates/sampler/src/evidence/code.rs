@@ -12,6 +12,7 @@ use super::arch::{self, Effect, Flow, Instruction};
 /// Instructions that one question may take, in all the functions that it leads to.
 const EFFORT: usize = 4096;
 const CALL_DEPTH: usize = 4;
+const PLT_INSTRUCTIONS: usize = 6;
 const CHUNK: u64 = 512;
 
 /// The target's code.
@@ -71,10 +72,10 @@ impl<'a> Code<'a> {
     }
 
     pub fn shape(&mut self, address: u64, question: Question) -> Shape {
-        let Some(function) = self.program.function(address) else { return Shape::Acts };
+        let Some(function) = self.program.function(address) else { return Shape::Returns };
         let region = self.explore(address, &function, question, CALL_DEPTH);
         let Some(&last) = region.came_from.get(&address) else {
-            let returns = !region.returns.is_empty() || self.is_in_harmless_leaf(&region, &function);
+            let returns = !region.returns.is_empty() || self.is_on_the_way(&region, &function);
             return if returns { Shape::Returns } else { Shape::Acts };
         };
         let back = std::iter::successors(Some(last), |at| region.came_from.get(at).copied().filter(|_| *at != address));
@@ -89,10 +90,11 @@ impl<'a> Code<'a> {
         Shape::Loops { function: function.start, exits: [region.edge, region.returns].concat() }
     }
 
-    /// Unoptimized Rust reads an atomic through a jump table, which cannot be followed.
-    fn is_in_harmless_leaf(&mut self, region: &Region, function: &Range<u64>) -> bool {
-        region.edge.iter().any(|&at| self.decode(at).is_some_and(|instruction| instruction.flow == Flow::Unknown))
-            && self.program.kind_of(function.start) == Callee::Harmless
+    /// In a PLT entry or a harmless function. Whether the call was allowed is asked of the loop that made it.
+    fn is_on_the_way(&mut self, region: &Region, function: &Range<u64>) -> bool {
+        let jumps_on = region.edge.iter().any(|&at| self.decode(at).is_some_and(|found| found.flow == Flow::Unknown));
+        jumps_on && region.came_from.len() < PLT_INSTRUCTIONS
+            || self.program.kind_of(function.start) == Callee::Harmless
     }
 
     fn explore(&mut self, start: u64, function: &Range<u64>, question: Question, depth: usize) -> Region {
@@ -192,8 +194,8 @@ mod tests {
             Some(0x1000)
         }
 
-        fn kind_of(&mut self, _: u64) -> Callee {
-            Callee::Harmless
+        fn kind_of(&mut self, address: u64) -> Callee {
+            if address == 0x1000 { Callee::Harmless } else { Callee::Other }
         }
     }
 

@@ -138,8 +138,7 @@ fn in_python(look: &Look, observer: &mut Observer) -> Option<Found> {
     let PythonLoop { frame, header_line, kind } = python_loop(look, observer)?;
     let proof = match kind {
         LoopKind::Counted if look.place.pause.is_some() => Proof::CountedLoop,
-        LoopKind::Watches { ends: true } => Proof::WatchingLoop,
-        LoopKind::Watches { ends: false } => Proof::EndlessLoop,
+        LoopKind::Watches(proof) => proof,
         LoopKind::Counted | LoopKind::Blind | LoopKind::Acts => return None,
     };
     let python_frames = |frames: &[Frame]| frames.iter().filter(|frame| frame.kind == FrameKind::Python).count();

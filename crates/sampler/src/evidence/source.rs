@@ -3,6 +3,8 @@
 //! Its variables cannot tell: `self.count += 1` leaves them as they are, and `while True` looks like `while not done`.
 //! Whatever is not understood counts as work.
 
+use hangprobe_model::Proof;
+
 /// Calls that a loop which never sleeps may make.
 const TESTS: [&str; 22] = [
     "is_set",
@@ -35,9 +37,7 @@ const CLOCKS: [&str; 5] = ["time", "monotonic", "perf_counter", "now", "time_ns"
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum LoopKind {
-    Watches {
-        ends: bool,
-    },
+    Watches(Proof),
     /// A `for` loop over something that ends.
     Counted,
     /// A `while` loop around a call or two, whose variables are the same whether or not they return.
@@ -74,6 +74,7 @@ fn while_loop(statements: &[&str]) -> LoopKind {
     let all_calls = || statements.iter().flat_map(|statement| calls(statement));
     let pauses = all_calls().any(|name| PAUSES.contains(&name));
     let is_endless = matches!(statements[0]["while".len()..].trim_matches([' ', '(', ')']), "True" | "1");
+    let asks = |method: &str| statements.iter().any(|statement| statement.contains(&format!(".{method}()")));
     let leaves = |statement: &&str| matches!(first_word(statement), "break" | "return" | "raise");
     let ends = !is_endless || statements.iter().any(leaves);
     let only_watches = |statement: &&str| match first_word(statement) {
@@ -95,7 +96,12 @@ fn while_loop(statements: &[&str]) -> LoopKind {
     };
     match () {
         () if statements.iter().all(only_watches) && !all_calls().any(|name| CLOCKS.contains(&name)) => {
-            LoopKind::Watches { ends }
+            LoopKind::Watches(match () {
+                () if !ends => Proof::EndlessLoop,
+                () if asks("poll") => Proof::ChildLoop,
+                () if ["is_alive", "done", "ready", "running"].into_iter().any(asks) => Proof::TaskLoop,
+                () => Proof::WatchingLoop,
+            })
         }
         () if !pauses
             && statements.len() <= 3
@@ -171,9 +177,13 @@ mod tests {
             "while True:\n    state = job.status()\n\n    if state == 'done':\n        break\n    print('waiting')\n    sleep(5)  # here\nfinish()",
             "while not stop.is_set():  # here\r\n    pass\r\n",
         ] {
-            assert_eq!(kind(source), Some(LoopKind::Watches { ends: true }), "{source}");
+            assert_eq!(kind(source), Some(LoopKind::Watches(Proof::WatchingLoop)), "{source}");
         }
-        assert_eq!(kind("while True:\n    time.sleep(60)  # here"), Some(LoopKind::Watches { ends: false }));
+        assert_eq!(kind("while True:\n    time.sleep(60)  # here"), Some(LoopKind::Watches(Proof::EndlessLoop)));
+        assert_eq!(
+            kind("while child.poll() is None:\n    time.sleep(1)  # here"),
+            Some(LoopKind::Watches(Proof::ChildLoop))
+        );
     }
 
     #[test]
