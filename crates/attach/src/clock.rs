@@ -35,9 +35,9 @@ impl SchedulerClock {
     }
 
     /// It errs on the short side.
-    pub fn time_asleep(&self, thread: &Thread) -> Option<Duration> {
+    pub fn time_asleep(&self, thread: &mut Thread) -> Option<Duration> {
         let own_lag = || self.lags.get(usize::try_from(thread.task.stat().ok()?.processor?).ok()?).copied();
         let lag = (self.worst_lag > NEGLIGIBLE).then(own_lag).flatten().unwrap_or(self.worst_lag);
-        self.now.checked_sub(thread.task.last_ran()? + lag)
+        self.now.checked_sub(thread.last_ran()? + lag)
     }
 }

@@ -30,6 +30,7 @@ pub use files::LiveFiles;
 pub use identity::identify;
 pub use memory::{Layout, LiveMemory};
 pub use perf::ReturnCounter;
+pub use proc::reserve_files;
 pub use process::{Process, Vitals};
 pub use refusal::Refusal;
 pub use stack_copy::{StackCopy, StackReader};

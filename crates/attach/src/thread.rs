@@ -1,6 +1,7 @@
 //! What is remembered of a thread from one sample to the next.
 
 use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 
 use hangprobe_model::Counters;
 
@@ -8,7 +9,7 @@ use crate::caution::Caution;
 use crate::perf::StackSampler;
 use crate::proc::{Place, Status, Task, Totals, Whereabouts};
 use crate::stack_copy::StackPlan;
-use crate::{Process, StackReader};
+use crate::{Capture, Process, StackReader};
 
 /// A thread that was stopped in its sleep and has used less CPU time than this is still on its way back.
 const RESETTLE_NANOS: u64 = 1_000_000;
@@ -21,7 +22,10 @@ pub struct Thread {
     pub(crate) caution: Caution,
     pub(crate) plan: StackPlan,
     pub(crate) pursuit: Option<Pursuit>,
+    pub(crate) ahead: Option<Box<Capture<()>>>,
     overhead: Totals,
+    /// With the run count that it goes with.
+    last_ran: Option<(u64, Option<Duration>)>,
     captures: u64,
 }
 
@@ -60,6 +64,8 @@ impl Thread {
             caution: Caution::default(),
             plan: StackPlan::default(),
             pursuit: None,
+            ahead: None,
+            last_ran: None,
             captures: 0,
             overhead: overhead.unwrap_or_default(),
         }
@@ -158,6 +164,13 @@ impl Thread {
     /// Has later captures copy what `reader` had to fetch.
     pub fn widen_copy(&mut self, reader: &StackReader) {
         self.plan.widen(reader);
+    }
+
+    /// When the sleep that it was captured in began, by the scheduler's clock.
+    pub(crate) fn last_ran(&mut self) -> Option<Duration> {
+        let runs = self.sleep?.totals.runs;
+        self.last_ran.take_if(|(known, _)| *known != runs);
+        self.last_ran.get_or_insert_with(|| (runs, self.task.last_ran())).1
     }
 
     /// To be called once the thread is gone, so that the next one with its id starts afresh.

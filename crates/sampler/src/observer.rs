@@ -116,6 +116,8 @@ impl Observer {
         let mut slots: Vec<_> = threads.iter().map(|_| Slot::Wanted { tries: 0 }).collect();
         if self.mode == StopMode::All {
             self.observe_together(threads, &mut slots);
+        } else if threads.iter().filter(|thread| thread.capture_count() == 0).count() * 2 > threads.len() {
+            self.capturer.read_ahead(threads);
         }
         let mut since: Option<Instant> = None;
         loop {

@@ -68,6 +68,7 @@ struct Flags {
 
 impl Sampler {
     pub fn new(settings: Settings) -> Self {
+        hangprobe_attach::reserve_files();
         let (sender, events) = crossbeam_channel::unbounded();
         let shared = Arc::new(Shared {
             stop: settings.stop,

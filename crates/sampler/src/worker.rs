@@ -9,6 +9,7 @@ use hangprobe_attach::{
 use hangprobe_model::{
     Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo, ThreadSample,
 };
+use hangprobe_symbols::Site;
 use rustc_hash::FxHashMap;
 
 use crate::evidence::Witness;
@@ -19,6 +20,7 @@ use crate::sighting::Sighting;
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_PATIENCE: Duration = Duration::from_millis(250);
+const MANY_THREADS: usize = 256;
 const FREEZER_CHECK: Duration = Duration::from_millis(250);
 /// How many of the innermost frames may show that a wait is for a lock.
 const PROOF_DEPTH: usize = 8;
@@ -148,7 +150,13 @@ impl Worker {
     fn observe_and_name(&mut self) -> (Vec<Option<Sighting>>, Vec<Option<StackId>>) {
         loop {
             self.observer.prepare();
-            let sightings = self.observe();
+            let (shared, early) = (self.shared.clone(), self.early_sites());
+            let sightings = std::thread::scope(|scope| {
+                if !early.is_empty() {
+                    std::thread::Builder::new().spawn_scoped(scope, || shared.book().symbolizer.prepare(&early)).ok();
+                }
+                self.observe()
+            });
             let stacks = self.observer.name(&sightings, &mut self.shared.book());
             if !self.observer.python.follow_lead(&mut self.observer.space) {
                 return (sightings, stacks);
@@ -157,6 +165,16 @@ impl Worker {
                 tracked.change = Change::Ran;
             }
         }
+    }
+
+    /// A few threads' frames, so that the debug information of their modules loads while very many others are read.
+    fn early_sites(&mut self) -> Vec<Site> {
+        if !self.is_first || self.threads.len() < MANY_THREADS || self.shared.stop == StopMode::All {
+            return Vec::new();
+        }
+        let mut few: Vec<_> = self.threads.iter_mut().rev().take(8).map(|tracked| &mut tracked.thread).collect();
+        let sightings = self.observer.observe(&mut few, Duration::ZERO).into_iter().flatten();
+        sightings.flat_map(|sighting| sighting.walk.frames).map(|frame| frame.site).collect()
     }
 
     /// One result for each thread that ran.

@@ -1,5 +1,6 @@
 //! Gets a thread's registers and stack in the least intrusive way that works.
 
+mod ahead;
 mod running;
 mod stopping;
 
@@ -80,8 +81,11 @@ impl Capturer {
         patience: Patience,
         while_still: impl Fn(&Thread) -> T,
     ) -> Attempt<T> {
-        thread.begin_capture();
-        let attempt = match self.try_capture(thread, patience, &while_still) {
+        let outcome = ahead::complete(thread, &while_still).map(|capture| Ok(Some(capture))).unwrap_or_else(|| {
+            thread.begin_capture();
+            self.try_capture(thread, patience, &while_still)
+        });
+        let attempt = match outcome {
             Ok(Some(capture)) if !matches!(thread.status.state, b'Z' | b'X') => Attempt::Taken(Box::new(capture)),
             Ok(None) => return Attempt::Later,
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
@@ -114,7 +118,8 @@ impl Capturer {
                 Whereabouts::Running => break,
                 Whereabouts::Untold => return self.capture_untold(thread, while_still).map(Some),
                 Whereabouts::Asleep(place) => {
-                    if let Some(capture) = self.capture_asleep(thread, scheduling, place, while_still)? {
+                    let process = Some(&*self.process).filter(|_| !self.blind);
+                    if let Some(capture) = capture_asleep(process, thread, scheduling, place, while_still)? {
                         return Ok(Some(capture));
                     }
                 }
@@ -122,33 +127,30 @@ impl Capturer {
         }
         self.capture_running(thread, patience, while_still)
     }
+}
 
-    /// Gives nothing if the thread woke meanwhile.
-    fn capture_asleep<T>(
-        &self,
-        thread: &mut Thread,
-        scheduling: Totals,
-        place: Place,
-        while_still: &impl Fn(&Thread) -> T,
-    ) -> io::Result<Option<Capture<T>>> {
-        thread.status = thread.task.status()?;
-        place.call.inspect(|call| thread.caution.saw_asleep_in(call, thread.status.state == b'D'));
-        let mut registers = Registers::at(place.pc, place.sp);
-        for (register, value) in
-            SYSTEM_CALL_ARGUMENTS.into_iter().zip(place.call.iter().flat_map(|call| call.arguments))
-        {
-            registers.set(register, Some(value));
-        }
-        let has_user_stack = place.pc != 0 || place.sp != 0;
-        let snapshot = (has_user_stack && !self.blind).then(|| snapshot(&self.process, thread, registers, while_still));
-        if thread.task.whereabouts()? != Whereabouts::Asleep(place) || thread.task.scheduling()?.runs != scheduling.runs
-        {
-            return Ok(None);
-        }
-        let totals = thread.task.totals(scheduling, &thread.status);
-        thread.sleep = Some(Sleep { place: Some(place), totals, disturbed: false });
-        Ok(Some(capture(thread, totals, place.call, snapshot.ok_or(StackEnd::NoAnswer))))
+/// Gives nothing if the thread woke meanwhile. Without `process`, no memory is read.
+fn capture_asleep<T>(
+    process: Option<&Process>,
+    thread: &mut Thread,
+    scheduling: Totals,
+    place: Place,
+    while_still: &impl Fn(&Thread) -> T,
+) -> io::Result<Option<Capture<T>>> {
+    thread.status = thread.task.status()?;
+    place.call.inspect(|call| thread.caution.saw_asleep_in(call, thread.status.state == b'D'));
+    let mut registers = Registers::at(place.pc, place.sp);
+    for (register, value) in SYSTEM_CALL_ARGUMENTS.into_iter().zip(place.call.iter().flat_map(|call| call.arguments)) {
+        registers.set(register, Some(value));
     }
+    let has_user_stack = place.pc != 0 || place.sp != 0;
+    let snapshot = process.filter(|_| has_user_stack).map(|process| snapshot(process, thread, registers, while_still));
+    if thread.task.whereabouts()? != Whereabouts::Asleep(place) || thread.task.scheduling()?.runs != scheduling.runs {
+        return Ok(None);
+    }
+    let totals = thread.task.totals(scheduling, &thread.status);
+    thread.sleep = Some(Sleep { place: Some(place), totals, disturbed: false });
+    Ok(Some(capture(thread, totals, place.call, snapshot.ok_or(StackEnd::NoAnswer))))
 }
 
 fn observe(thread: &mut Thread) -> io::Result<Totals> {

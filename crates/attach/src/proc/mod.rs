@@ -8,4 +8,5 @@ mod task;
 pub(crate) use cgroup::is_frozen;
 pub(crate) use dir::{ProcDir, field, numbered_entries};
 pub(crate) use maps::parse_maps;
+pub use task::reserve_files;
 pub(crate) use task::{Place, Status, Task, Totals, Whereabouts};

@@ -4,18 +4,32 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use procfs::process::Stat;
 
 use super::{ProcDir, field};
 use crate::Call;
 
-/// How many more files may stay open. A kept file is read five times faster, but most of the limit is left to others.
-static SPARE_FILES: LazyLock<AtomicU64> =
-    LazyLock::new(|| AtomicU64::new(getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft / 4)));
+/// How many more files may stay open. A kept file is read five times faster, but half of the limit is left to others.
+static SPARE_FILES: AtomicU64 = AtomicU64::new(0);
+const MAX_KEPT_FILES: u64 = 8192;
+
+/// Lets threads' files be kept open. Call it while hangprobe has one thread: with more, each growth of the table of
+/// open files takes the kernel milliseconds.
+pub fn reserve_files() {
+    static RESERVE: Once = Once::new();
+    RESERVE.call_once(|| {
+        let count = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| MAX_KEPT_FILES.min(soft / 2));
+        if let Ok(highest) = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(count as i32)) {
+            nix::unistd::close(highest).ok();
+        }
+        SPARE_FILES.store(count, Ordering::Relaxed);
+    });
+}
 
 pub(crate) struct Task {
     process: Arc<ProcDir>,
@@ -141,15 +155,21 @@ impl Task {
 
     pub fn status(&self) -> io::Result<Status> {
         let mut status = Status { inner_tid: self.tid, ..Status::default() };
-        for (name, value) in self.text("status")?.lines().filter_map(|line| line.split_once(":\t")) {
-            match name {
-                "Name" => status.name = value.replace("\\\\", "\\"),
-                "State" => status.state = value.bytes().next().unwrap_or(b'?'),
-                "TracerPid" => status.tracer = value.parse().unwrap_or(0),
-                "NSpid" => status.inner_tid = value.rsplit('\t').find_map(|id| id.parse().ok()).unwrap_or(self.tid),
-                "voluntary_ctxt_switches" => status.sleeps = value.parse().unwrap_or(0),
-                "nonvoluntary_ctxt_switches" => status.switches = status.sleeps + value.parse().unwrap_or(0),
-                _ => {}
+        for line in self.process.bytes(&self.path("status"))?.split(|&byte| byte == b'\n') {
+            let value = |name: &str| line.strip_prefix(name.as_bytes()).map(String::from_utf8_lossy);
+            let number = |name| value(name)?.rsplit('\t').next()?.parse::<u64>().ok();
+            if let Some(name) = value("Name:\t") {
+                status.name = name.replace("\\\\", "\\");
+            } else if let Some([state, ..]) = line.strip_prefix(b"State:\t") {
+                status.state = *state;
+            } else if let Some(tracer) = number("TracerPid:") {
+                status.tracer = tracer as u32;
+            } else if let Some(inner_tid) = number("NSpid:") {
+                status.inner_tid = inner_tid as u32;
+            } else if let Some(sleeps) = number("voluntary_ctxt_switches:") {
+                status.sleeps = sleeps;
+            } else if let Some(preemptions) = number("nonvoluntary_ctxt_switches:") {
+                status.switches = status.sleeps + preemptions;
             }
         }
         Ok(status)
@@ -157,7 +177,9 @@ impl Task {
 
     /// When the thread last ran, on a clock that differs a little between CPUs.
     pub fn last_ran(&self) -> Option<Duration> {
-        let milliseconds: f64 = field(&self.text("sched").ok()?, "se.exec_start")?.parse().ok()?;
+        let mut top = [0; 256];
+        let length = self.process.file(&self.path("sched")).ok()?.read_at(&mut top, 0).ok()?;
+        let milliseconds: f64 = field(&String::from_utf8_lossy(&top[..length]), "se.exec_start")?.parse().ok()?;
         Duration::try_from_secs_f64(milliseconds / 1e3).ok().filter(|time| !time.is_zero())
     }
 }
