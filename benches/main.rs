@@ -6,8 +6,8 @@ mod dumps;
 mod jobs;
 mod libtorch;
 mod measure;
-mod pytorch;
 mod outputs;
+mod pytorch;
 mod sheet;
 mod snapshot;
 #[path = "../tests/support/mod.rs"]

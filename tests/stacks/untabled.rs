@@ -45,6 +45,17 @@ fn the_frame_pointer_is_data() {
 }
 
 #[test]
+fn the_old_stack_pointer_is_in_a_register() {
+    cross("keeps_the_stack_pointer_in_a_register", "scan");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_old_stack_pointer_is_in_memory() {
+    cross("keeps_the_stack_pointer_in_memory", "scan");
+}
+
+#[test]
 fn a_frame_pointer_wins_over_stale_return_addresses() {
     cross("framed", "frame_pointer");
     cross("framed_endless", "frame_pointer");

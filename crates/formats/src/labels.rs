@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet, Recording, Report, ThreadId,
-    ThreadRecord,
+    Catalog, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet, Recording, Report,
+    ThreadId, ThreadRecord,
 };
 use rustc_hash::FxHashMap;
 

@@ -1,6 +1,6 @@
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::bytes::hex;
 use crate::cfi::{UnwindRule, UnwindTable};
@@ -20,6 +20,8 @@ pub(crate) struct Module {
     eh_frame: Option<UnwindTable>,
     debug_frame: OnceLock<Option<UnwindTable>>,
     debug_file: OnceLock<Found>,
+    /// For the code that has no unwind table.
+    symbols: OnceLock<Mutex<Vec<SymbolTable>>>,
 }
 
 impl Module {
@@ -38,6 +40,7 @@ impl Module {
             finder,
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
+            symbols: OnceLock::new(),
             path,
             layout,
             file,
@@ -78,7 +81,8 @@ impl Module {
     /// The extent of the symbol at an address, unless that is a part that its function jumps to.
     pub fn symbol_extent(&self, address: u64) -> Option<Range<u64>> {
         let mut wanted = [Wanted { address, function_start: None, symbol: None }];
-        self.own_symbols().for_each(|mut table| table.improve(&mut wanted));
+        let tables = self.symbols.get_or_init(|| Mutex::new(self.own_symbols().collect()));
+        tables.lock().unwrap().iter_mut().for_each(|table| table.improve(&mut wanted));
         let [Wanted { symbol, .. }] = wanted;
         symbol.filter(|symbol| !symbol.extent.is_empty() && !symbol.name.contains(".cold")).map(|symbol| symbol.extent)
     }

@@ -11,7 +11,7 @@ use object::read::elf::Sym;
 use crate::Bytes;
 
 /// Sorting costs about as much as this many scans, and a snapshot needs only one.
-const SCANS_BEFORE_SORTING: u32 = 12;
+const SCANS_BEFORE_SORTING: u32 = 4;
 
 #[derive(Clone)]
 pub(crate) struct SymbolTable {

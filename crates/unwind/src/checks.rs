@@ -5,8 +5,9 @@ use hangprobe_model::{CodeAddress, FoundBy, Memory, StackEnd};
 use hangprobe_symbols::CfaRule;
 
 use crate::arch;
-use crate::code::{Call, Place, Reach};
+use crate::code::{Call, Place};
 use crate::step::{Frame, Stop, Walker};
+use crate::study::Reach;
 
 /// A stale chain this long that fits together at every link has not been seen.
 const TRIAL_LENGTH: usize = 64;

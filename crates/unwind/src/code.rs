@@ -1,22 +1,19 @@
 //! What is known about each address in the process's code.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use hangprobe_model::{CodeAddress, FoundBy};
 use hangprobe_symbols::{AddressSpace, Site, UnwindRule};
 use rustc_hash::FxHashMap;
 
 use crate::arch::{self, CallOperand};
-use crate::flow::{Flow, Paths, State};
+use crate::study::Studies;
 
 /// Keeps memory flat over a long run.
 const PLACE_LIMIT: usize = 1 << 17;
 /// How many instructions and trial steps one walk may spend on what the tables do not tell it.
 const EFFORT_LIMIT: usize = 1 << 20;
-/// How far back, and at how many places, to look for the start of a function that nothing describes.
-const PROLOGUE_SEARCH_SIZE: u64 = 16 << 10;
-const PROLOGUE_TRIES: usize = 3;
 /// Enough for any call instruction, PLT entry or signal trampoline.
 const WINDOW: u64 = 20;
 
@@ -30,9 +27,6 @@ pub(crate) struct Place {
     /// Signal handlers return to here.
     pub is_trampoline: bool,
     pub call: Call,
-    since_entry: OnceLock<Option<State>>,
-    until_return: OnceLock<Vec<State>>,
-    since_prologue: OnceLock<Option<State>>,
 }
 
 impl Place {
@@ -55,18 +49,10 @@ pub(crate) enum Call {
     },
 }
 
-/// Whether a function leads to a place without making a call.
-#[derive(Clone, Copy)]
-pub(crate) enum Reach {
-    With(State),
-    Perhaps,
-    Never,
-}
-
 #[derive(Default)]
-struct Memo {
+pub(crate) struct Memo {
     places: FxHashMap<CodeAddress, Arc<Place>>,
-    reaches: FxHashMap<(u64, CodeAddress), Reach>,
+    pub studies: Studies,
 }
 
 /// What holds for as long as the process keeps its modules.
@@ -88,8 +74,8 @@ pub(crate) struct Code<'a> {
 
 impl<'a> Code<'a> {
     pub fn new(space: &'a mut AddressSpace, knowledge: &'a mut Knowledge) -> Self {
-        let Memo { places, reaches } = &knowledge.memo;
-        if knowledge.generation != space.generation() || places.len() + reaches.len() > PLACE_LIMIT {
+        let Memo { places, studies } = &knowledge.memo;
+        if knowledge.generation != space.generation() || places.len() + studies.len() > PLACE_LIMIT {
             *knowledge = Knowledge { memo: Memo::default(), generation: space.generation() };
         }
         let (lasting, passing) = (&mut knowledge.memo, Memo::default());
@@ -100,6 +86,11 @@ impl<'a> Code<'a> {
     pub fn spend(&mut self, effort: usize) -> Option<()> {
         self.effort_left = self.effort_left.saturating_sub(effort);
         (self.effort_left > 0).then_some(())
+    }
+
+    /// Where to keep what is learnt about the code at an address.
+    pub fn memo(&mut self, address: u64) -> &mut Memo {
+        if self.space.is_in_module(address) { self.lasting } else { &mut self.passing }
     }
 
     pub fn place(&mut self, address: CodeAddress) -> Arc<Place> {
@@ -127,9 +118,6 @@ impl<'a> Code<'a> {
             rule,
             is_trampoline: window.is_some_and(|(before, after)| arch::is_signal_return(&before, &after)),
             call,
-            since_entry: OnceLock::new(),
-            until_return: OnceLock::new(),
-            since_prologue: OnceLock::new(),
         });
         // Finding no call may mean that the library was unloaded just now.
         lasts &= place.is_trampoline
@@ -178,68 +166,5 @@ impl<'a> Code<'a> {
         let is_elsewhere = self.space.maps().index_of(target) != self.space.maps().index_of(user);
         self.space.is_code(target)
             && (is_elsewhere || self.space.rule(target).is_some_and(|rule| rule.function.start == target))
-    }
-
-    pub fn paths(&mut self, start: u64, state: State, within: Option<Range<u64>>) -> Option<Paths> {
-        self.spend(1)?;
-        let paths = Paths::explore(self.space, start, state, within);
-        self.spend(paths.len()).map(|()| paths)
-    }
-
-    /// What the function has done to the stack by the time that it gets to the place.
-    pub fn since_entry(&mut self, place: &Place) -> Option<State> {
-        if place.since_entry.get().is_none() {
-            let function = place.function.clone()?;
-            let paths = self.paths(function.start, State::at_entry(), Some(function))?;
-            place.since_entry.set(paths.state_at(place.address).filter(|_| paths.is_whole)).ok();
-        }
-        *place.since_entry.get()?
-    }
-
-    /// What the code from the place on may have done once it has returned.
-    pub fn until_return<'p>(&mut self, place: &'p Place) -> Option<&'p [State]> {
-        if place.until_return.get().is_none() {
-            let paths = self.paths(place.address.value(), State::unchanged(), None)?;
-            place.until_return.set(paths.states_after_return()).ok();
-        }
-        Some(place.until_return.get()?)
-    }
-
-    /// The state since an earlier prologue that leads here, if its frame record is still the current one.
-    pub fn since_prologue(&mut self, place: &Place) -> Option<State> {
-        if place.since_prologue.get().is_none() {
-            let end = place.address.value();
-            let start =
-                end.saturating_sub(PROLOGUE_SEARCH_SIZE).max(self.space.maps().find(place.address.lookup())?.start);
-            let mut before = vec![0; (end - start) as usize];
-            self.space.memory().read_exact(start, &mut before)?;
-            self.spend(before.len() / 64)?;
-            let state = arch::prologues(&before).rev().take(PROLOGUE_TRIES).find_map(|offset| {
-                self.paths(start + offset as u64, State::unchanged(), None)?.state_at(place.address)
-            });
-            place.since_prologue.set(state.filter(State::has_frame_record)).ok();
-        }
-        *place.since_prologue.get()?
-    }
-
-    pub fn reach(&mut self, entry: u64, place: &Place) -> Reach {
-        let key = (entry, place.address);
-        if let Some(&reach) = self.lasting.reaches.get(&key).or_else(|| self.passing.reaches.get(&key)) {
-            return reach;
-        }
-        let Some(paths) = self.paths(entry, State::at_entry(), None) else { return Reach::Never };
-        // In compiled code, a jump that is made with a frame still in place belongs to a switch.
-        let is_compiled = self.space.rule(entry).is_some();
-        let may_leave = |state: &State| !is_compiled || state.may_be_frameless();
-        let reach = match paths.state_at(place.address) {
-            Some(state) => Reach::With(state),
-            None if !paths.is_whole || paths.with_flow(Flow::ComputedJump).any(|(_, state)| may_leave(state)) => {
-                Reach::Perhaps
-            }
-            None => Reach::Never,
-        };
-        let lasts = self.space.is_in_module(entry) && self.space.is_in_module(place.address.lookup());
-        if lasts { &mut *self.lasting } else { &mut self.passing }.reaches.insert(key, reach);
-        reach
     }
 }

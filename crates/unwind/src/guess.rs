@@ -5,8 +5,9 @@ use hangprobe_model::{CodeAddress, FoundBy, Registers};
 
 use crate::arch;
 use crate::checks::Trial;
-use crate::code::{Call, Reach};
+use crate::code::Call;
 use crate::step::{Frame, Walker};
+use crate::study::Reach;
 
 /// The largest frame that a search will cross.
 pub(crate) const SCAN_SIZE: u64 = 64 << 10;
@@ -24,7 +25,7 @@ impl Walker<'_> {
         if let Some(caller) = self.by_following_code(frame).filter(|caller| self.trial(caller, None) != Trial::Fails) {
             return Some(caller);
         }
-        self.missed_a_register |= frame.registers.get(FRAME_POINTER).is_none();
+        self.missed_a_register = true;
 
         let record = frame.likely_frame_pointer().filter(|&record| record >= frame.sp() && record % 8 == 0);
         let by_record = record.and_then(|record| self.by_record(record, FoundBy::FramePointer));

@@ -11,10 +11,12 @@ mod checks;
 mod code;
 mod flow;
 mod guess;
+mod paths;
 mod replay;
 mod signal;
 mod sleeper;
 mod step;
+mod study;
 mod table;
 mod walk;
 

@@ -25,7 +25,8 @@ impl Walker<'_> {
     /// A path that runs on past a call that never returns ends in another function's return. Hence there may be
     /// several, of which only one must lead to a possible caller.
     fn by_return(&mut self, frame: &Frame) -> Option<Frame> {
-        let mut callers = self.code.until_return(&frame.place)?.iter().filter_map(|state| {
+        let states = self.code.until_return(&frame.place)?;
+        let mut callers = states.iter().filter_map(|state| {
             let restored = self.finish(frame, state)?;
             let has_record = restored.record.is_some() && restored.record == frame.likely_frame_pointer();
             self.replayed_caller(frame, restored, has_record)
@@ -55,8 +56,13 @@ impl Walker<'_> {
     /// The caller's registers, given what the code will have done once it has returned.
     fn finish(&self, frame: &Frame, state: &State) -> Option<Restored> {
         let sum = |base, offset| {
-            let Base::Initial(register) = base else { return None };
-            Some(current(frame, register)?.wrapping_add_signed(offset))
+            let base = match base {
+                Base::Initial(register) => current(frame, register)?,
+                Base::Stored(register, at) => self.stack.read_u64(current(frame, register)?.wrapping_add_signed(at))?,
+                Base::Kept(register) => frame.registers.get(register)?,
+                Base::Moved(_) => return None,
+            };
+            Some(base.wrapping_add_signed(offset))
         };
         let slot = |register| match state.value(register) {
             Value::LoadedFrom(base, offset) => sum(base, offset),

@@ -17,6 +17,31 @@ FUNCTION(frame_pointer_as_data)
     ret
 END(frame_pointer_as_data)
 
+/* As the matrix kernels of MKL and OpenBLAS do, these two make an aligned buffer that is too large to search. */
+FUNCTION(keeps_the_stack_pointer_in_a_register)
+    push %rbx
+    mov %rsp, %rbx
+    sub $100000, %rsp
+    and $-4096, %rsp
+    call *%rdi
+    mov %rbx, %rsp
+    pop %rbx
+    ret
+END(keeps_the_stack_pointer_in_a_register)
+
+FUNCTION(keeps_the_stack_pointer_in_memory)
+    push %rbp
+    mov %rsp, %rbp
+    sub $100000, %rsp
+    and $-4096, %rsp
+    mov %rbp, 120(%rsp)
+    xor %ebp, %ebp
+    call *%rdi
+    mov 120(%rsp), %rsp
+    pop %rbp
+    ret
+END(keeps_the_stack_pointer_in_memory)
+
 FUNCTION(framed)
     push %rbp
     mov %rsp, %rbp
@@ -67,6 +92,17 @@ FUNCTION(frame_pointer_as_data)
     ldp x29, x30, [sp], 16
     ret
 END(frame_pointer_as_data)
+
+FUNCTION(keeps_the_stack_pointer_in_a_register)
+    stp x19, x30, [sp, -16]!
+    mov x19, sp
+    sub x9, x19, 25, lsl 12
+    and sp, x9, -4096
+    blr x0
+    mov sp, x19
+    ldp x19, x30, [sp], 16
+    ret
+END(keeps_the_stack_pointer_in_a_register)
 
 FUNCTION(framed)
     stp x29, x30, [sp, -16]!

@@ -104,17 +104,21 @@ fn flow(word: Word, address: u64) -> Flow {
 }
 
 fn arithmetic(word: Word) -> Option<Effect> {
-    let is_add_immediate = word.is(0xbf80_0000, 0x9100_0000);
-    if is_add_immediate && let Some((to, from)) = word.register(0).zip(word.register(5)) {
+    if word.is(0xbf80_0000, 0x9100_0000) {
         let amount = i64::from(word.bits(10, 12)) << (12 * word.bits(22, 1));
-        return Some(Effect::Add { to, from, offset: if word.bits(30, 1) == 0 { amount } else { -amount } });
+        let offset = if word.bits(30, 1) == 0 { amount } else { -amount };
+        return Some(match (word.register(0)?, word.register(5)) {
+            (to, Some(from)) => Effect::Add { to, from, offset },
+            (Stack, None) => Effect::Restore { from: Register(word.bits(5, 5) as u16), offset },
+            (to, None) => Effect::Clobber(to),
+        });
     }
     let is_add_extended = word.is(0x3fe0_0000, 0x0b20_0000);
     let is_logical_immediate = word.is(0x1f80_0000, 0x1200_0000) && word.bits(29, 2) != 3;
     let is_add_vector_length = word.is(0xffa0_f800, 0x0420_5000);
     let is_authentication = word.is(0xffff_0000, 0xdac1_0000);
     let is_data_processing = word.is(0x1c00_0000, 0x1000_0000) || word.is(0x0e00_0000, 0x0a00_0000);
-    if is_add_immediate || is_add_extended || is_logical_immediate || is_add_vector_length {
+    if is_add_extended || is_logical_immediate || is_add_vector_length {
         word.register(0).map(Effect::Clobber)
     } else {
         word.general(0).filter(|_| is_data_processing && !is_authentication).map(Effect::Clobber)

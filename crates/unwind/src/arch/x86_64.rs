@@ -70,14 +70,14 @@ fn effects(opcode: Opcode, first: &Operand, second: &Operand) -> Vec<Effect> {
             let offset = if opcode == Opcode::ADD { amount } else { amount.wrapping_neg() };
             Some(vec![Effect::Add { to: register, from: register, offset }])
         }
-        Opcode::LEA => {
-            whole(first).zip(memory(second)).map(|(to, (from, offset))| vec![Effect::Add { to, from, offset }])
-        }
-        Opcode::MOV => Some(vec![match (whole(first), whole(second)) {
-            (Some(to), Some(from)) => Effect::Add { to, from, offset: 0 },
-            (Some(Frame), None) => memory(second).map(|(base, offset)| Effect::Load { to: Frame, base, offset })?,
-            (None, Some(Frame)) => memory(first).map(|(base, offset)| Effect::Store { from: Frame, base, offset })?,
-            _ => return None,
+        Opcode::LEA => Some(vec![sum(whole(first)?, memory(second)?)?]),
+        Opcode::MOV => Some(vec![match (whole(first), second) {
+            (Some(to), &Operand::Register { reg }) => sum(to, (reg, 0))?,
+            (Some(to), _) => slot(second).map(|(base, offset)| Effect::Load { to, base, offset })?,
+            (None, _) if whole(second) == Some(Frame) => {
+                slot(first).map(|(base, offset)| Effect::Store { from: Frame, base, offset })?
+            }
+            (None, _) => return None,
         }]),
         Opcode::CMP | Opcode::TEST | Opcode::BT | Opcode::CALL | Opcode::JMP => Some(Vec::new()),
         _ => None,
@@ -102,11 +102,26 @@ fn any_part(operand: &Operand) -> Option<Tracked> {
     [Q, D, W, RB].contains(&reg.class()).then(|| tracked(RegSpec::q(reg.num())))?
 }
 
-fn memory(operand: &Operand) -> Option<(Tracked, i64)> {
+fn memory(operand: &Operand) -> Option<(RegSpec, i64)> {
     match *operand {
-        Operand::MemDeref { base } => Some((tracked(base)?, 0)),
-        Operand::Disp { base, disp } => Some((tracked(base)?, disp.into())),
+        Operand::MemDeref { base } => Some((base, 0)),
+        Operand::Disp { base, disp } => Some((base, disp.into())),
         _ => None,
+    }
+}
+
+fn slot(operand: &Operand) -> Option<(Tracked, i64)> {
+    memory(operand).and_then(|(base, offset)| Some((tracked(base)?, offset)))
+}
+
+fn sum(to: Tracked, (from, offset): (RegSpec, i64)) -> Option<Effect> {
+    const DWARF_NUMBERS: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
+    match tracked(from) {
+        Some(from) => Some(Effect::Add { to, from, offset }),
+        None if to == Stack && from.class() == register_class::Q => {
+            Some(Effect::Restore { from: Register(*DWARF_NUMBERS.get(usize::from(from.num()))?), offset })
+        }
+        None => None,
     }
 }
 
