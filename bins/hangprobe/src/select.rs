@@ -92,19 +92,18 @@ fn matching(name: &Regex, table: &mut Table) -> Vec<u32> {
     matches
 }
 
-/// The processes whose launcher variables pass `belongs`, and `others`, less any that hangprobe's launchers started.
-pub fn with_variables(belongs: impl Fn(&Variables) -> bool, others: &[u32]) -> Vec<u32> {
+/// The processes that `belongs` picks by their pid and variables, but for hangprobe's and Slurm's own.
+pub fn with_variables(belongs: impl Fn(u32, &Variables) -> bool) -> Vec<u32> {
     let mut table = Table::default();
     let mut pids = table.all();
     pids.retain(|&pid| !table.is_hangprobe(pid) && table::may_read(pid));
     let mut processes = BTreeMap::new();
     describe(pids, &mut table, &mut processes);
-    processes.retain(|pid, process| match &process.variables {
-        _ if process.name == "slurmstepd" => false,
-        Some(variables) => variables.get(OWN_LAUNCHER).is_none() && (belongs(variables) || others.contains(pid)),
-        None => others.contains(pid),
-    });
-    processes.into_keys().collect()
+    let is_picked = |(pid, process): (u32, LocalProcess)| {
+        let variables = process.variables.unwrap_or_default();
+        (process.name != "slurmstepd" && variables.get(OWN_LAUNCHER).is_none() && belongs(pid, &variables)).then_some(pid)
+    };
+    processes.into_iter().filter_map(is_picked).collect()
 }
 
 /// A process's rank depends on its relatives, whether or not they are sampled.

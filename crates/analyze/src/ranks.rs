@@ -40,7 +40,7 @@ pub(crate) fn compare(case: &Case, threads: &[ThreadAssessment], report: &mut Re
             first.summary = format!("Job {name}: {}", first.summary);
         }
         // One rank has nothing to be compared with, so what it does itself comes first.
-        let is_news = comparison.job.ranks.len() > 1 && !comparison.job.has_repeats || comparison.blames_lost;
+        let is_news = comparison.job.ranks.len() > 1 || comparison.blames_lost;
         if is_news { &mut leading } else { &mut report.findings }.extend(findings);
     }
     leading.extend(wording::unreached(recording));

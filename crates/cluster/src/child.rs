@@ -7,16 +7,15 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread::sleep;
+use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use crate::OWN_LAUNCHER;
-
-/// How long a launcher has to clean up. srun needs it to end its step.
-const GRACE: Duration = Duration::from_secs(1);
 
 const LAST_WORDS_BYTES: u64 = 400;
 
@@ -29,7 +28,7 @@ impl Launched {
     /// Also gives its standard output: a socket, since reading one can have a deadline.
     pub fn spawn(command: &mut Command) -> io::Result<(Self, UnixStream)> {
         let (output, theirs) = UnixStream::pair()?;
-        let errors = File::from(nix::sys::memfd::memfd_create("errors", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?);
+        let errors = File::from(memfd_create("errors", MFdFlags::MFD_CLOEXEC)?);
         command.env(OWN_LAUNCHER, "1").stdout(OwnedFd::from(theirs)).stderr(errors.try_clone()?);
         // Out of the terminal's reach, so that Ctrl-C leaves it to bring back what was sampled.
         let child = command.process_group(0).spawn();
@@ -41,7 +40,7 @@ impl Launched {
     pub fn wait_until(&mut self, deadline: Instant) -> Option<ExitStatus> {
         loop {
             match self.child.try_wait() {
-                Ok(None) if Instant::now() < deadline => sleep(Duration::from_millis(5)),
+                Ok(None) if Instant::now() < deadline => thread::sleep(Duration::from_millis(5)),
                 status => return status.ok().flatten(),
             }
         }
@@ -58,23 +57,19 @@ impl Launched {
         (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(2)..].join("; "))
     }
 
-    /// Ends them all at once, so that the time to wait does not grow with their number.
-    pub fn end_all<'a>(all: impl IntoIterator<Item = &'a mut Launched>) {
-        let mut running: Vec<_> = all.into_iter().collect();
-        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-            // Once a child is reaped its pid may be another's.
-            running.retain_mut(|launched| matches!(launched.child.try_wait(), Ok(None)));
-            for launched in &running {
-                killpg(Pid::from_raw(launched.child.id() as i32), signal).ok();
-            }
-            let deadline = Instant::now() + GRACE;
-            running.retain_mut(|launched| launched.wait_until(deadline).is_none());
-        }
-    }
 }
 
 impl Drop for Launched {
+    /// Does not wait. With a dead node srun takes many seconds to end its step, and if killed it leaves that behind.
     fn drop(&mut self) {
-        Self::end_all([self]);
+        // Once a child is reaped its pid may be another's.
+        if !matches!(self.child.try_wait(), Ok(None)) {
+            return;
+        }
+        let pid = Pid::from_raw(self.child.id().cast_signed());
+        for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+            killpg(pid, signal).ok();
+        }
+        thread::Builder::new().spawn(move || waitpid(pid, None)).ok();
     }
 }

@@ -10,7 +10,6 @@ use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingError, read_recording};
 use hangprobe_model::{Recording, UnreachedHost};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::child::Launched;
 use crate::link::{Link, Messages, Program, silence};
 use crate::wire::Message;
 use crate::{Launcher, Order};
@@ -188,8 +187,7 @@ impl Fleet {
             node.lose(silence(allowed));
         }
         let used: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.link).collect();
-        let mut unused: Vec<_> = self.links.extract_if(.., |id, _| !used.contains(id)).map(|(_, link)| link).collect();
-        Launched::end_all(unused.iter_mut().map(|link| &mut link.launched));
+        self.links.retain(|id, _| used.contains(id));
     }
 
     /// Returns how many nodes are no longer busy because of it.
@@ -271,6 +269,5 @@ impl Drop for Fleet {
         for link in self.links.values_mut() {
             link.launched.wait_until(deadline);
         }
-        Launched::end_all(self.links.values_mut().map(|link| &mut link.launched));
     }
 }

@@ -111,18 +111,21 @@ impl SlurmJob {
         srun.args([format!("--jobid={}", self.id), format!("--nodelist={}", nodes.join(","))]);
         srun.args([format!("--nodes={}", nodes.len()), format!("--ntasks={}", nodes.len())]);
         srun.args(["--overlap", "--ntasks-per-node=1", "--job-name=hangprobe", "--mpi=none", "--gres=none"]);
-        srun.args(["--cpu-bind=none", "--chdir=/", "--input=all", "--export=ALL"]);
+        srun.args(["--cpu-bind=none", "--chdir=/", "--quiet", "--input=all", "--export=ALL"]);
         // One node's failure must not end the others' tasks.
         srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]);
         srun
     }
 
-    /// Whether a process with these variables is part of the job, on the node that hangprobe was started on.
-    pub fn started(&self, variables: &Variables) -> bool {
-        variables.get("SLURM_JOB_ID") == Some(&self.id)
-            && self.step.as_deref().is_none_or(|step| variables.get("SLURM_STEP_ID") == Some(step))
-            && (variables.get("SLURMD_NODENAME").zip(std::env::var("SLURMD_NODENAME").ok()))
-                .is_some_and(|(theirs, ours)| theirs == ours)
+    /// Whether a process is part of the job on this node. `None` if its variables do not say.
+    pub fn started(&self, variables: &Variables) -> Option<bool> {
+        let node = variables.get("SLURMD_NODENAME")?;
+        Some(
+            variables.get("SLURM_JOB_ID")? == self.id
+                && self.step.as_deref().is_none_or(|step| variables.get("SLURM_STEP_ID") == Some(step))
+                // One host may run several of Slurm's nodes.
+                && std::env::var("SLURMD_NODENAME").is_ok_and(|ours| ours == node),
+        )
     }
 
     /// The pids that Slurm counts to the job on this node, which include those that dropped its variables.

@@ -201,8 +201,7 @@ fn two_jobs_are_not_compared_with_each_other() {
     let report = jobs().change(name).expect(Verdict::Hung, "2", "Job 1: 2 ranks wait in MPI_Barrier");
     assert!(report.findings[1].summary.starts_with("Job 0: All 3 ranks wait"));
 
-    let report = jobs().expect(Verdict::Hung, "", "");
-    assert!(report.findings.iter().any(|finding| finding.summary.contains("were not compared")));
+    jobs().expect(Verdict::Hung, "", "Several processes claim ranks 0-2");
 }
 
 #[test]
