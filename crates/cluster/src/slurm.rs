@@ -111,7 +111,7 @@ impl SlurmJob {
         srun.args([format!("--jobid={}", self.id), format!("--nodelist={}", nodes.join(","))]);
         srun.args([format!("--nodes={}", nodes.len()), format!("--ntasks={}", nodes.len())]);
         srun.args(["--overlap", "--ntasks-per-node=1", "--job-name=hangprobe", "--mpi=none", "--gres=none"]);
-        srun.args(["--cpu-bind=none", "--chdir=/", "--quiet", "--input=all", "--export=ALL"]);
+        srun.args(["--chdir=/", "--quiet", "--input=all", "--export=ALL"]);
         // One node's failure must not end the others' tasks.
         srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]);
         srun
