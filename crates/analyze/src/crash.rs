@@ -1,13 +1,9 @@
 //! Tells a thread that crashed from one that waits.
 
-use hangprobe_model::{Catalog, FoundBy, Frame, FrameKind, StackEnd};
+use hangprobe_model::{Catalog, FoundBy, Frame, FrameKind, StackEnd, fatal_signal_name};
 
 use crate::conduct::{Conduct, Situation};
 use crate::rules::{Reader, plain_name};
-
-/// The numbers are the same on every processor that hangprobe runs on.
-const FATAL_SIGNALS: [(i32, &str); 6] =
-    [(4, "SIGILL"), (6, "SIGABRT"), (7, "SIGBUS"), (8, "SIGFPE"), (11, "SIGSEGV"), (31, "SIGSYS")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Crash {
@@ -27,7 +23,7 @@ pub(crate) enum Cause {
 }
 
 pub(crate) fn find_crash(catalog: &Catalog, conduct: &Conduct, reader: &Reader) -> Option<Crash> {
-    if let Some(name) = conduct.sample.fatal_signal.and_then(fatal_name) {
+    if let Some(name) = conduct.sample.fatal_signal.and_then(fatal_signal_name) {
         return Some(Crash { cause: Cause::Signal(name), frame: 0 });
     }
     let reading = reader.read(conduct.stack);
@@ -42,7 +38,7 @@ pub(crate) fn find_crash(catalog: &Catalog, conduct: &Conduct, reader: &Reader) 
     let handled =
         frames.iter().enumerate().rev().filter(|(_, frame)| frame.kind == FrameKind::Signal).find_map(|(at, frame)| {
             let name = match frame.signal {
-                Some(number) => fatal_name(number),
+                Some(number) => fatal_signal_name(number),
                 None if is_abort(&frames[at + 1..]) => Some("SIGABRT"),
                 None => reading.crash_handler.filter(|&handler| handler < at).map(|_| "a fatal signal"),
             };
@@ -56,10 +52,6 @@ pub(crate) fn find_crash(catalog: &Catalog, conduct: &Conduct, reader: &Reader) 
     let is_dump = catalog[conduct.stack].end == StackEnd::EndOfDump
         || frames.first().is_some_and(|frame| frame.found_by == FoundBy::Dump);
     handled.or_else(|| (is_dump && is_wild(&frames)).then_some(Crash { cause: Cause::WildJump, frame: 0 }))
-}
-
-fn fatal_name(number: i32) -> Option<&'static str> {
-    FATAL_SIGNALS.iter().find(|(fatal, _)| *fatal == number).map(|(_, name)| *name)
 }
 
 fn is_abort(interrupted: &[&Frame]) -> bool {

@@ -6,7 +6,7 @@ use std::hash::Hash;
 
 use hangprobe_model::{
     Catalog, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet, Recording, Report,
-    ThreadId, ThreadRecord,
+    ThreadId, ThreadRecord, fatal_signal_name,
 };
 use rustc_hash::FxHashMap;
 
@@ -37,7 +37,11 @@ pub fn file_name(path: &str) -> &str {
 /// A function without a name goes by where it starts, which is the same in every sample and rank.
 pub fn function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
     if frame.kind == FrameKind::Signal {
-        return frame.signal.map_or("<signal handler called>".into(), |number| format!("<signal {number}>").into());
+        return match (frame.signal.and_then(fatal_signal_name), frame.signal) {
+            (Some(name), _) => format!("<signal handler called for {name}>").into(),
+            (None, Some(number)) => format!("<signal handler called for signal {number}>").into(),
+            (None, None) => "<signal handler called>".into(),
+        };
     }
     match (frame.function.as_deref(), catalog.module_of(frame), frame.function_offset.or(frame.offset)) {
         (Some(name), ..) if !name.trim().is_empty() => name.into(),
@@ -178,7 +182,13 @@ impl<'a> Labels<'a> {
     /// As [`Self::thread`], with its process where there are several.
     pub fn thread_in_job(&self, id: ThreadId) -> String {
         let info = &self.recording[id].info;
-        self.owner(info.process).map_or_else(|| self.thread(id), |owner| format!("{owner}, {}", self.thread(id)))
+        let process = &self.recording[info.process].info;
+        match self.owner(info.process) {
+            // Its id is the pid, which has just been given.
+            Some(owner) if info.is_main && rank_number(process).is_none() => format!("{owner}, main thread"),
+            Some(owner) => format!("{owner}, {}", self.thread(id)),
+            None => self.thread(id),
+        }
     }
 
     /// The process of some threads whose ids follow, where there are several. A rank then needs no pid.

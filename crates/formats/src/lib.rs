@@ -13,7 +13,6 @@ mod plain;
 mod pprof;
 mod profile;
 mod recording;
-mod short_name;
 mod speedscope;
 mod text;
 mod weights;
@@ -30,7 +29,6 @@ pub use plain::plain;
 pub use pprof::write_pprof;
 pub use profile::{ProfileOptions, Split};
 pub use recording::{MAX_RECORDING_BYTES, RecordingError, RecordingWriter, is_recording, read_recording};
-pub use short_name::short_name;
 pub use speedscope::write_speedscope;
 pub use text::{Screen, write_text};
 

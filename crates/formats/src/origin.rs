@@ -9,7 +9,7 @@ pub fn home<'a>(catalog: &'a Catalog, frame: &'a Frame) -> Option<&'a str> {
     match (frame.kind, catalog.module_of(frame)) {
         (FrameKind::Kernel, _) => Some("the kernel"),
         (FrameKind::Python, _) | (_, None) => frame.file.as_deref().map(file_name),
-        (_, Some(module)) => module.file_name().split(".so").next(),
+        (_, Some(module)) => module.file_name().split(".so").next()?.split(".cpython-").next(),
     }
 }
 

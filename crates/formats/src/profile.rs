@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, Recording, Report, StackEnd, StackId, ThreadId,
-    ThreadState,
+    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, Recording, Report, StackId, ThreadId, ThreadState,
 };
 use rustc_hash::FxHashMap;
 
@@ -161,11 +160,10 @@ impl<'a> Paths<'a> {
         }
         let (catalog, stack) = (self.catalog, &self.catalog[id]);
         let hide_plumbing = !self.options.all && catalog.frames_of(id).any(|frame| frame.kind == FrameKind::Python);
-        let remark = match stack.end {
+        let remark = match stack {
             _ if stack.frames.is_empty() => Some("[no native stack]"),
-            StackEnd::Complete | StackEnd::EndOfDump if stack.unplaced_python.is_empty() => None,
-            StackEnd::Complete | StackEnd::EndOfDump => Some("[native stack]"),
-            _ => Some("[callers unknown]"),
+            _ if stack.end.is_cut() => Some("[callers unknown]"),
+            _ => (!stack.unplaced_python.is_empty()).then_some("[native stack]"),
         };
         let mut path: Vec<_> = stack.unplaced_python.iter().rev().map(|&frame| self.site_of(frame)).collect();
         path.extend(remark.map(|name| self.sites.number(Site::remark(name))));

@@ -103,6 +103,12 @@ impl Frame {
     }
 }
 
+/// The numbers are the same on every processor that hangprobe runs on.
+pub fn fatal_signal_name(number: i32) -> Option<&'static str> {
+    let names = [(4, "SIGILL"), (6, "SIGABRT"), (7, "SIGBUS"), (8, "SIGFPE"), (11, "SIGSEGV"), (31, "SIGSYS")];
+    names.into_iter().find(|(fatal, _)| *fatal == number).map(|(_, name)| name)
+}
+
 /// Why a stack has no more frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -123,6 +129,11 @@ pub enum StackEnd {
 }
 
 impl StackEnd {
+    /// Whether callers are known to be missing.
+    pub fn is_cut(self) -> bool {
+        !matches!(self, Self::Complete | Self::EndOfDump)
+    }
+
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Complete => "the stack is complete",

@@ -1,10 +1,10 @@
 //! The profile as a tree of calls.
 
-use hangprobe_model::{FrameKind, Recording, Report};
+use hangprobe_model::{FrameKind, Recording, Report, short_name};
 use serde::Serialize;
 
+use crate::Options;
 use crate::profile::{Numbering, Profile, Site, Tally};
-use crate::{Options, short_name};
 
 #[derive(Serialize)]
 pub struct Flame {

@@ -9,13 +9,13 @@ mod waits;
 use std::io::{self, Write};
 
 use askama::Template;
-use hangprobe_model::{Finding, Recording, Report};
+use hangprobe_model::{Finding, Recording, Report, short_name};
 use serde::Serialize;
 
 use crate::branches::branches;
 use crate::labels::{self, Labels, count};
 use crate::origin::is_in_system_library;
-use crate::{Options, plain, short_name};
+use crate::{Options, plain};
 
 /// Findings and notes past these many start folded away.
 const OPEN_ITEMS: usize = 6;

@@ -1,12 +1,13 @@
 //! The groups of threads, with their stacks.
 
-use hangprobe_model::{Catalog, FrameId, FrameKind, RankSet, Recording, Report, StackEnd, ThreadGroup, ThreadState};
+use hangprobe_model::{
+    Catalog, FrameId, FrameKind, RankSet, Recording, Report, StackEnd, ThreadGroup, ThreadState, short_name,
+};
 use serde::Serialize;
 
 use super::owned;
 use crate::labels::{self, Labels};
 use crate::profile::Numbering;
-use crate::short_name;
 
 #[derive(Serialize)]
 pub struct Stacks {

@@ -3,10 +3,9 @@
 use std::mem::replace;
 use std::ops::Range;
 
-use hangprobe_model::{Catalog, Frame, FrameId, FrameKind, ThreadGroup};
+use hangprobe_model::{Catalog, Frame, FrameId, FrameKind, ThreadGroup, short_name};
 
 use crate::origin::{home, is_in_system_library, is_own};
-use crate::short_name;
 
 /// A frame, with those that repeat it at once, as in a recursion.
 pub struct Call<'a> {
@@ -46,8 +45,10 @@ pub fn calls<'a>(catalog: &'a Catalog, frames: &[FrameId], group: Option<&Thread
 }
 
 impl<'a> Brief<'a> {
-    pub fn new(catalog: &'a Catalog, mut calls: Vec<Call<'a>>) -> Self {
-        calls.truncate(start_up(catalog, &calls));
+    pub fn new(catalog: &'a Catalog, mut calls: Vec<Call<'a>>, is_whole: bool) -> Self {
+        if is_whole {
+            calls.truncate(start_up(catalog, &calls));
+        }
         if calls.iter().any(|call| call.frame.kind == FrameKind::Python) {
             calls.retain(|call| !call.frame.plumbing || call.is_focus);
             // Without the interpreter's frames between them, the calls of a recursion are neighbours.
@@ -110,6 +111,11 @@ fn start_up(catalog: &Catalog, calls: &[Call]) -> usize {
         };
         starts_threads && !call.is_focus && !call.is_wait
     };
+    // Rust's runtime stands between the `main` that libc calls and the user's.
+    let runtime = calls
+        .iter()
+        .rposition(|call| call.frame.function.as_deref().is_some_and(|name| name.starts_with("std::rt::lang_start")));
+    let calls = &calls[..runtime.unwrap_or(calls.len())];
     match calls.iter().rev().take_while(is_start_up).count() {
         all if all == calls.len() => all,
         outermost => calls.len() - outermost,
@@ -119,7 +125,8 @@ fn start_up(catalog: &Catalog, calls: &[Call]) -> usize {
 /// As a caller, the standard library of C++ or Rust only passes a call on.
 fn is_glue(frame: &Frame) -> bool {
     let name = short_name(frame.function.as_deref().unwrap_or_default());
-    ["std::", "core::", "alloc::", "pybind11::"].iter().any(|start| name.starts_with(start))
+    ["std::", "core::", "alloc::", "pybind11::", "__rust_"].iter().any(|start| name.starts_with(start))
+        || frame.file.as_deref().is_some_and(|file| file.starts_with("/rustc/"))
 }
 
 /// An index may come twice, or be out of range.
@@ -131,18 +138,29 @@ fn by_interest(catalog: &Catalog, calls: &[Call], top: usize) -> Vec<usize> {
     let wait = calls.iter().position(|call| call.is_wait);
     let called = pivot.checked_sub(1);
 
+    let focus_is_own = pivot < end && is_own(catalog, frame(pivot));
+    let shares_module = |index: usize| frame(index).module == frame(pivot).module;
     let signals = (0..end).filter(|&index| frame(index).kind == FrameKind::Signal).flat_map(|index| [index + 1, index]);
     let own_callers = (pivot + 1..end).filter(|&index| is_own(catalog, frame(index)));
+    let own_callees = (0..pivot).filter(|&index| focus_is_own && is_own(catalog, frame(index)) && shares_module(index));
     let python = (0..end).filter(|&index| frame(index).kind == FrameKind::Python);
     let steady = calls.iter().position(|call| !call.varies);
     let enters_library = |&index: &usize| home(catalog, frame(index)) != home(catalog, frame(index + 1));
     // Innermost first: these tell what a wait polls.
     let entries = (top..wait.unwrap_or(pivot).min(pivot)).filter(enters_library).filter(is_named);
 
+    let other_callers = (pivot + 1..end).filter(is_named).filter(|&index| !is_glue(frame(index)));
+    // Where the user has frames of their own, those of the framework around them add little.
+    let other_callers = other_callers.take(if focus_is_own { 3 } else { end });
+
     let essential = [pivot].into_iter().chain(wait).chain(called).chain(signals).chain(own_callers.clone().take(1));
-    let useful = [top].into_iter().chain(own_callers.clone().take(4)).chain(python.clone().take(1)).chain([0]);
+    let useful = [top]
+        .into_iter()
+        .chain(own_callees.take(3))
+        .chain(own_callers.clone().take(4))
+        .chain(python.clone().take(1))
+        .chain([0]);
     let details = steady.into_iter().chain(entries.take(2));
-    let callers =
-        own_callers.chain(python).chain((pivot + 1..end).filter(is_named).filter(|&index| !is_glue(frame(index))));
+    let callers = own_callers.chain(python.take_while(|&index| index < pivot)).chain(other_callers);
     essential.chain(useful).chain(details).chain(callers).collect()
 }

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use anstyle::Style;
-use hangprobe_model::{Recording, Report, ThreadGroup, ThreadState};
+use hangprobe_model::{Gil, Recording, Report, ThreadGroup, ThreadId, ThreadState, Verdict};
 
 use crate::Options;
 use crate::branches::{Branch, branches};
@@ -64,7 +64,7 @@ struct Listed<'a> {
 impl<'a> Text<'a> {
     fn new(recording: &'a Recording, report: &'a Report, options: &'a Options) -> Self {
         // Idle threads are all that there is to see of an idle process.
-        let only_idle = report.groups.iter().all(|group| group.state == ThreadState::Idle);
+        let only_idle = report.verdict == Verdict::Idle;
         let is_counted = |group: &&ThreadGroup| {
             let has_main = || group.threads.iter().any(|&id| recording[id].info.is_main);
             !options.all && (group.pool.is_some() || (group.state == ThreadState::Idle && !only_idle && !has_main()))
@@ -148,7 +148,11 @@ impl<'a> Text<'a> {
                 page.gap();
             }
             let who = who.get_or_init(|| self.labels.threads(&group.threads, if all { usize::MAX } else { 3 }));
-            page.titled(who, BOLD, &group.activity, state_style(group.state));
+            let holds_gil =
+                |&id: &ThreadId| self.recording[id].latest().is_some_and(|sample| sample.gil == Some(Gil::Holds));
+            let keeps_gil = group.state != ThreadState::Progressing && group.threads.iter().all(holds_gil);
+            let activity = format!("{}{}", group.activity, if keeps_gil { ", holding the GIL" } else { "" });
+            page.titled(who, BOLD, &activity, state_style(group.state));
             match tables.get(index) {
                 Some(table) => table.write(page, columns, detail.frames(index)),
                 None if all => stack::write_whole(page, catalog, group),

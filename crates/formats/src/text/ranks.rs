@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use anstyle::Style;
-use hangprobe_model::{Catalog, Frame, FrameKind};
+use hangprobe_model::{Catalog, Frame, FrameKind, short_name};
 
 use super::page::{ALARM, BOLD, Page, cut_end, padding, width};
 use crate::branches::Branch;
 use crate::labels::{self, file_name};
 use crate::origin::is_own;
-use crate::short_name;
 
 pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usize) {
     if branches.len() < 2 {

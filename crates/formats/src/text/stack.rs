@@ -1,13 +1,12 @@
 //! The lines of a stack.
 
 use anstyle::Style;
-use hangprobe_model::{Catalog, Frame, FrameKind, Stack, StackEnd, ThreadGroup};
+use hangprobe_model::{Catalog, Frame, FrameKind, Stack, ThreadGroup, short_name};
 
 use super::calls::{Brief, Call, Row, calls};
 use super::page::{BOLD, DIM, PLACE, Page, WARNING, cut_end, cut_middle, cut_name, padding, width};
 use crate::labels::{self, count, file_name, gather, some_of};
 use crate::origin::home;
-use crate::short_name;
 
 const INDENT: &str = "    ";
 
@@ -34,7 +33,7 @@ pub fn write_whole(page: &mut Page, catalog: &Catalog, group: &ThreadGroup) {
 }
 
 fn write_end(page: &mut Page, stack: &Stack) {
-    if !matches!(stack.end, StackEnd::Complete | StackEnd::EndOfDump) {
+    if stack.end.is_cut() {
         page.wrapped(INDENT, &format!("({})", stack.end.explanation()), WARNING);
     }
     if !stack.unplaced_python.is_empty() {
@@ -90,8 +89,13 @@ impl Columns {
 impl<'a> Table<'a> {
     pub fn new(catalog: &'a Catalog, group: &ThreadGroup) -> Self {
         let stack = &catalog[group.stack];
-        let frames = Brief::new(catalog, calls(catalog, &stack.frames, Some(group)));
-        Self { catalog, stack, frames, unplaced: Brief::new(catalog, calls(catalog, &stack.unplaced_python, None)) }
+        let frames = Brief::new(catalog, calls(catalog, &stack.frames, Some(group)), !stack.end.is_cut());
+        Self {
+            catalog,
+            stack,
+            frames,
+            unplaced: Brief::new(catalog, calls(catalog, &stack.unplaced_python, None), true),
+        }
     }
 
     /// Shows the best `limit` frames, and sums up the rest.
