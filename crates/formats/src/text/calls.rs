@@ -146,8 +146,11 @@ fn by_interest(catalog: &Catalog, calls: &[Call], top: usize) -> Vec<usize> {
     let python = (0..end).filter(|&index| frame(index).kind == FrameKind::Python);
     let steady = calls.iter().position(|call| !call.varies);
     let enters_library = |&index: &usize| home(catalog, frame(index)) != home(catalog, frame(index + 1));
+    // The code that asked the system to wait says what the wait is, as `c10d::Work::wait` does.
+    let is_telling = |&index: &usize| !is_in_system_library(catalog, frame(index)) && !is_glue(frame(index));
+    let asker = (top..pivot).filter(is_named).find(is_telling);
     // Innermost first: these tell what a wait polls.
-    let entries = (top..wait.unwrap_or(pivot).min(pivot)).filter(enters_library).filter(is_named);
+    let entries = (top..wait.unwrap_or(pivot).min(pivot)).filter(enters_library).filter(is_named).filter(is_telling);
 
     let other_callers = (pivot + 1..end).filter(is_named).filter(|&index| !is_glue(frame(index)));
     // Where the user has frames of their own, those of the framework around them add little.
@@ -156,6 +159,7 @@ fn by_interest(catalog: &Catalog, calls: &[Call], top: usize) -> Vec<usize> {
     let essential = [pivot].into_iter().chain(wait).chain(called).chain(signals).chain(own_callers.clone().take(1));
     let useful = [top]
         .into_iter()
+        .chain(asker)
         .chain(own_callees.take(3))
         .chain(own_callers.clone().take(4))
         .chain(python.clone().take(1))
