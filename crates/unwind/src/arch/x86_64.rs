@@ -35,7 +35,9 @@ pub fn padding(bytes: &[u8]) -> Option<u64> {
 }
 
 pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
-    let (instruction, length) = parse(bytes)?;
+    let Some((instruction, length)) = parse(bytes) else {
+        return vector_length(bytes).map(|length| Instruction { length, effects: Vec::new(), flow: Flow::Next });
+    };
     let operand =
         |index| if index < instruction.operand_count() { instruction.operand(index) } else { Operand::Nothing };
     let (first, second) = (operand(0), operand(1));
@@ -50,6 +52,28 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         _ => Flow::Next,
     };
     Some(Instruction { length, effects: effects(instruction.opcode(), &first, &second), flow })
+}
+
+/// The decoder lacks some of the vector instructions that matrix kernels are full of, such as those for masks and for
+/// 16-bit floats. None of them touches the stack pointer or the flow, and their encoding gives their length.
+fn vector_length(bytes: &[u8]) -> Option<u64> {
+    let (prefix, map) = match *bytes {
+        [0xc5, ..] => (2, 1),
+        [0xc4, second, ..] => (3, second & 0x1f),
+        [0x62, second, ..] => (4, second & 0x07),
+        _ => return None,
+    };
+    let (opcode, modrm) = (*bytes.get(prefix)?, *bytes.get(prefix + 1)?);
+    let (mode, has_sib) = (modrm >> 6, modrm >> 6 != 3 && modrm & 7 == 4);
+    let base = if has_sib { *bytes.get(prefix + 2)? } else { modrm } & 7;
+    let displacement = if mode == 0 && base == 5 { 4 } else { [0, 1, 4, 0][usize::from(mode)] };
+    let has_immediate = match map {
+        1 => matches!(opcode, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6),
+        2 | 5 | 6 => false,
+        3 => true,
+        _ => return None,
+    };
+    Some(prefix as u64 + 2 + u64::from(has_sib) + displacement + u64::from(has_immediate))
 }
 
 fn effects(opcode: Opcode, first: &Operand, second: &Operand) -> Vec<Effect> {
@@ -221,5 +245,24 @@ pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interr
         14 => Some(signal::of_page_fault(code.space.maps(), address, error & 2 != 0, error & 16 != 0)),
         16 | 19 => Some(SIGFPE),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_instructions_have_their_length() {
+        for (text, bytes) in [
+            ("kmovw %eax,%k4", &[0xc5, 0xf8, 0x92, 0xe0][..]),
+            ("kmovw 0x100(%rip),%k1", &[0xc5, 0xf8, 0x90, 0x0d, 0, 1, 0, 0]),
+            ("kshiftlw $1,%k4,%k4", &[0xc4, 0xe3, 0xf9, 0x32, 0xe4, 0x01]),
+            ("vgatherqpd -0x400(%rcx,%zmm4),%zmm0{%k4}", &[0x62, 0xf2, 0xfd, 0x4c, 0x93, 0x44, 0x21, 0x80]),
+            ("vmulph %zmm0,%zmm1,%zmm2", &[0x62, 0xf5, 0x74, 0x48, 0x59, 0xd0]),
+        ] {
+            let code = [bytes, &[0xc3; 8]].concat();
+            assert_eq!(decode(&code, 0).map(|instruction| instruction.length), Some(bytes.len() as u64), "{text}");
+        }
     }
 }
