@@ -14,6 +14,7 @@ const RECEIVE: &str = "libmpi.so.40!PMPI_Recv < solver!halo < solver!main";
 const FINALIZE: &str = "libmpi.so.40!PMPI_Finalize < solver!main";
 const GPU: &str = "libcuda.so.1!? < libcudart.so.12!cudaStreamSynchronize < solver!main";
 const LOCK: &str = "libc.so.6!pthread_mutex_lock < solver!checkpoint < solver!main";
+const SLEEP: &str = "libc.so.6!sleep < solver!main";
 const WORK: &str = "solver!relax < solver!main";
 
 /// A job of `size` ranks, observed for 12 s.
@@ -157,6 +158,15 @@ fn a_busy_outsider_hides_no_mismatch_but_may_be_what_a_rank_waits_for() {
     let job = |odd| Simulation::new(3).ranks(0..2, REDUCE).ranks([2], odd).process(None, WORK, StackEnd::Complete);
     job(BARRIER).expect(Verdict::Hung, "2", "is in MPI_Barrier");
     job(LOCK).expect(Verdict::Progressing, "2", "Rank 2");
+}
+
+#[test]
+fn a_launcher_neither_hides_a_hang_nor_makes_one() {
+    let adopt = |all: &mut Recording| all.processes[1].info.parent_pid = all.processes[0].info.pid;
+    let launcher = |stack| Simulation::new(3).process(None, stack, StackEnd::Complete);
+    launcher(WORK).ranks(0..2, REDUCE).ranks([2], LOCK).change(adopt).expect(Verdict::Hung, "2", "never got there");
+    launcher(LOCK).ranks(0..3, SLEEP).change(adopt).expect(Verdict::Idle, "", "");
+    launcher(LOCK).ranks(0..3, SLEEP).expect(Verdict::Hung, "", "");
 }
 
 #[test]
