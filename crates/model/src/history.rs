@@ -41,7 +41,8 @@ pub struct Observation {
 
 impl ThreadRecord {
     pub(crate) fn new(info: ThreadInfo) -> Self {
-        Self { info, stacks: BTreeMap::new(), history: Vec::new(), exited: false }
+        // Most threads of a large job, and all of a dump, never have a second observation.
+        Self { info, stacks: BTreeMap::new(), history: Vec::with_capacity(1), exited: false }
     }
 
     pub fn latest(&self) -> Option<&ThreadSample> {

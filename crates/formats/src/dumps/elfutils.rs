@@ -1,17 +1,14 @@
 //! eu-stack, and systemd-coredump, which prints nearly the same.
 
-use std::sync::LazyLock;
-
 use hangprobe_model::StackEnd;
-use regex::Regex;
 
 use super::line::{Entry, Facts, Header, Line, Tool, hexadecimal};
-use super::pattern;
+use super::pattern::Pattern;
 
-static PROCESS: LazyLock<Regex> = pattern!(r"^PID ([0-9]+) - (process|core)");
-static THREAD: LazyLock<Regex> = pattern!(r"^(?:TID|Stack trace of thread) ([0-9]+):$");
-static BUILD: LazyLock<Regex> = pattern!(r"^\[([0-9a-f]+)\]@(0x[0-9a-f]+)\+(0x[0-9a-f]+)$");
-static PLACE: LazyLock<Regex> = pattern!(r"^([^:]*[./][^: ]*):([0-9]+)(?::[0-9]+)?$");
+static PROCESS: Pattern = Pattern::new(r"^PID ([0-9]+) - (process|core)");
+static THREAD: Pattern = Pattern::new(r"^(?:TID|Stack trace of thread) ([0-9]+):$");
+static BUILD: Pattern = Pattern::new(r"^\[([0-9a-f]+)\]@(0x[0-9a-f]+)\+(0x[0-9a-f]+)$");
+static PLACE: Pattern = Pattern::new(r"^([^:]*[./][^: ]*):([0-9]+)(?::[0-9]+)?$");
 
 /// A program that loads below this is not position-independent, so its addresses are its ELF addresses.
 const LOWEST_RELOCATED_ADDRESS: u64 = 1 << 32;

@@ -3,26 +3,23 @@
 //! gdb translates its messages but not its frames, nor the names of threads and processes inside messages. Only
 //! those parts are relied on where stacks would otherwise be lost or mixed.
 
-use std::sync::LazyLock;
-
 use hangprobe_model::StackEnd;
-use regex::Regex;
 
 use super::line::{Argument, Entry, Facts, Header, Line, Tool, fatal_signal, hexadecimal};
-use super::pattern;
+use super::pattern::Pattern;
 
 /// `Thread 1.4 (Thread 0x7f… (LWP 4711) "name"):`
-static THREAD: LazyLock<Regex> =
-    pattern!(r"^[^0-9\[#]{1,30} [0-9]+(?:\.[0-9]+)? \((?:Thread |LWP |process |AMDGPU ).*\) ?[:：]$");
-static SELECTED: LazyLock<Regex> =
-    pattern!(r"^\[(?:Switching to thread|Current thread is) ([0-9.]+ \(.*\))\]|^\[Switching to (Thread .*)\]");
-static SIGNALLED: LazyLock<Regex> =
-    pattern!(r#"^(?:Thread ([0-9.]+)(?: "(.*)")?|Program) (?:received|terminated with) signal (.*)"#);
-static LEFT: LazyLock<Regex> =
-    pattern!(r"^\[[^\[\]]* [0-9]+ \(process ([0-9]+)\) [^\[\]]*\]$|^Detaching from program: .*, process ([0-9]+)$");
-static PID: LazyLock<Regex> = pattern!(r"^[^\[\]]* [0-9]+ \[process ([0-9]+)\] ");
-static PAGER: LazyLock<Regex> = pattern!(
-    r"---?[^-<>=]{1,24} <(?i:ret|return|enter|eingabe|entrée|intro)>[^-]{1,100}---?(?:[cq] *$| +$)?|--More--(?:\([0-9]+%\))?"
+static THREAD: Pattern =
+    Pattern::new(r"^[^0-9\[#]{1,30} [0-9]+(?:\.[0-9]+)? \((?:Thread |LWP |process |AMDGPU ).*\) ?[:：]$");
+static SELECTED: Pattern =
+    Pattern::new(r"^\[(?:Switching to thread|Current thread is) ([0-9.]+ \(.*\))\]|^\[Switching to (Thread .*)\]");
+static SIGNALLED: Pattern =
+    Pattern::new(r#"^(?:Thread ([0-9.]+)(?: "(.*)")?|Program) (?:received|terminated with) signal (.*)"#);
+static LEFT: Pattern =
+    Pattern::new(r"^\[[^\[\]]* [0-9]+ \(process ([0-9]+)\) [^\[\]]*\]$|^Detaching from program: .*, process ([0-9]+)$");
+static PID: Pattern = Pattern::new(r"^[^\[\]]* [0-9]+ \[process ([0-9]+)\] ");
+static PAGER: Pattern = Pattern::new(
+    r"---?[^-<>=]{1,24} <(?i:ret|return|enter|eingabe|entrée|intro)>[^-]{1,100}---?(?:[cq] *$| +$)?|--More--(?:\([0-9]+%\))?",
 );
 
 pub fn parse(text: &str) -> Option<Line> {
@@ -97,7 +94,7 @@ pub fn resumes(command: &str) -> bool {
 
 /// The text before and after a pager's prompt, which may stand in the middle of a word.
 pub fn around_pager(text: &str) -> Option<(&str, &str)> {
-    let prompt = PAGER.find(text)?;
+    let prompt = text.contains("--").then(|| PAGER.find(text))??;
     Some((&text[..prompt.start()], &text[prompt.end()..]))
 }
 
@@ -115,10 +112,11 @@ pub fn continues(frame: &str, next: &str) -> bool {
 
 /// Reads what follows a frame's number: `0x7f… in name (arguments) at file:line`.
 pub fn frame(text: &str) -> Option<Entry> {
-    let (address, call) = match text.split_once(" in ") {
-        Some((address, call)) if text.starts_with("0x") => (Some(hexadecimal(address.trim_end())?), call),
-        _ if text.starts_with("0x") => return None,
-        _ => (None, text),
+    let (address, call) = if text.starts_with("0x") {
+        let (address, rest) = text.split_once(' ')?;
+        (Some(hexadecimal(address)?), rest.trim_start().strip_prefix("in ")?)
+    } else {
+        (None, text)
     };
     if matches!(call, "<signal handler called>" | "<function called from gdb>") {
         return Some(Entry::native(call));
@@ -158,8 +156,8 @@ fn location(text: &str) -> Location<'_> {
 
 /// Leaves out the program's output, where that follows the path.
 fn library(text: &str) -> &str {
-    let name_end = text.find(".so").and_then(|start| Some(start + text[start..].find([' ', '['])?));
-    &text[..name_end.unwrap_or(text.len())]
+    let mut ends = memchr::memchr2_iter(b' ', b'[', text.as_bytes()).take(16);
+    ends.find(|&end| text[..end].contains(".so")).map_or(text, |end| &text[..end])
 }
 
 fn split_location(call: &str) -> (&str, Location<'_>) {
@@ -194,9 +192,9 @@ fn telling_argument(function: &str, arguments: &str) -> Option<Argument> {
         let value = argument.rsplit('=').next()?.split(')').next()?;
         hexadecimal(value).or_else(|| value.parse().ok())
     };
-    let mut arguments = arguments.split(", ");
+    let mut arguments = arguments.split(',');
     let first = arguments.next()?;
-    let first_name = first.split('=').next()?;
+    let (first_name, _) = first.split_once('=')?;
     match first_name {
         "threadid" if function.contains("join") => value(first).map(Argument::JoinedHandle),
         "fd" if function.trim_end().ends_with("ioctl") => value(arguments.next()?).map(Argument::IoctlRequest),

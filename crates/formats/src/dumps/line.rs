@@ -1,11 +1,11 @@
 //! What one line of a dump can say, whichever tool wrote it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use hangprobe_model::{FoundBy, Frame, FrameKind, Gil, Module, SchedulerState, StackEnd};
-use regex::Regex;
 
-use super::{elfutils, gdb, pattern, py_spy, python, valgrind};
+use super::pattern::Pattern;
+use super::{elfutils, gdb, py_spy, python, valgrind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tool {
@@ -205,8 +205,8 @@ pub fn looks_like_frame(text: &str) -> bool {
 }
 
 /// As glibc, PyTorch, lldb and glog print them, or a known one that was damaged.
-static FOREIGN_FRAME: LazyLock<Regex> = pattern!(
-    r#"^(?:frame #[0-9]|@ +0x|(?:at|by) 0x|(?:\(\S+\) |Binary )?[Ff]ile "[^"]*", |\S+\(\S*\) ?\[0x[0-9a-f]+\]$)"#
+static FOREIGN_FRAME: Pattern = Pattern::new(
+    r#"^(?:frame #[0-9]|@ +0x|(?:at|by) 0x|(?:\(\S+\) |Binary )?[Ff]ile "[^"]*", |\S+\(\S*\) ?\[0x[0-9a-f]+\]$)"#,
 );
 
 /// Splits `#3  rest`.
@@ -225,7 +225,7 @@ pub fn may_matter(text: &str) -> bool {
     is_known || late_start(text).is_some()
 }
 
-static START: LazyLock<Regex> = pattern!(concat!(
+static START: Pattern = Pattern::new(concat!(
     r"#[0-9]+ +(?:0x[0-9a-f]+|<signal|[^ ].* \((?:\)|$|[^ ]+=))|(?:Current thread|Thread) (?:0x[0-9a-fA-F]+|[0-9.]+) [(\[]",
     r#"|(?:\((?:Python|C)\) )?File "|Traceback (?:\(most|for thread)|TID [0-9]+:|PID [0-9]+ - |==[0-9]+==|Process [0-9]+: "#,
 ));

@@ -8,6 +8,7 @@ mod elfutils;
 mod gdb;
 mod line;
 mod paste;
+mod pattern;
 mod prefix;
 mod processes;
 mod py_spy;
@@ -30,13 +31,6 @@ pub const MAX_DUMP_BYTES: u64 = 512 << 20;
 const MAX_STACKS: usize = 1_000_000;
 /// For all of a file's `[Previous line repeated N more times]` together.
 const MAX_REPEATED_FRAMES: usize = 1_000_000;
-
-macro_rules! pattern {
-    ($text:expr) => {
-        std::sync::LazyLock::new(|| regex::Regex::new($text).expect("the pattern is valid"))
-    };
-}
-use pattern;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DumpError {

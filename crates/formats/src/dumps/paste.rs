@@ -1,15 +1,15 @@
 //! Undoes what terminals and editors do to a paste: colour codes, odd spaces, curly quotes and hard wrapping.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Captures;
 use rustc_hash::FxHashSet;
 
-use super::{line, pattern, prefix};
+use super::pattern::Pattern;
+use super::{line, prefix};
 
 /// Escape sequences, also where the escape character was spelled out or lost, and characters that editors put in.
-static NOISE: LazyLock<Regex> = pattern!(concat!(
+static NOISE: Pattern = Pattern::new(concat!(
     r"(?:\x1b|\^\[|\u{fffd}|\u{241b}|#033|\\033|\\x1b|\\u001b)\[[0-9;?]*[A-Za-z]|\x1b\(B|\[[0-9;]+m|\[m(?-u:\b)|\^M$",
     r"|[\x00\u{feff}\u{200b}\u{a0}\u{202f}\u{201c}\u{201d}]",
 ));
@@ -47,7 +47,7 @@ pub fn rows(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 fn clean(line: Cow<'_, str>) -> Cow<'_, str> {
-    if !NOISE.is_match(&line) {
+    if !may_have_noise(line.as_bytes()) {
         return line;
     }
     let plain = |found: &Captures| match &found[0] {
@@ -55,7 +55,19 @@ fn clean(line: Cow<'_, str>) -> Cow<'_, str> {
         "\u{201c}" | "\u{201d}" => "\"",
         _ => "",
     };
-    Cow::Owned(NOISE.replace_all(&line, plain).into_owned())
+    match NOISE.replace_all(&line, plain) {
+        Cow::Owned(cleaned) => Cow::Owned(cleaned),
+        Cow::Borrowed(_) => line,
+    }
+}
+
+/// Far quicker than the pattern.
+fn may_have_noise(line: &[u8]) -> bool {
+    let is_code = |place: usize| {
+        let mut rest = line[place + 1..].iter().skip_while(|byte| matches!(byte, b'0'..=b'9' | b';' | b'?'));
+        line[place] != b'[' || rest.next().is_some_and(u8::is_ascii_alphabetic)
+    };
+    !line.is_ascii() || line.ends_with(b"^M") || memchr::memchr3_iter(b'[', 0x1b, 0, line).any(is_code)
 }
 
 /// The width of the terminal whose screen was copied, if it broke lines: no row is longer, and several run on.

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use super::paste;
+use super::pattern::Pattern;
 
 /// Who wrote a line. Lines of different sources may be interleaved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,44 +42,48 @@ enum Layer {
 
 const MAX_LAYERS: usize = 12;
 
-/// The first that matches is taken. Each may be indented, and followed by one space.
-const LAYERS: &[(Layer, &str)] = &[
-    (Layer::TableBar, r"[|│]"),
-    (Layer::Valgrind, r"==(?:[\d:.]+ )?\d+=="),
+const DIGITS: &str = "0123456789";
+
+/// The characters that each can start with, and its pattern. The first that matches is taken.
+#[rustfmt::skip]
+const LAYERS: &[(Layer, &str, &str)] = &[
+    (Layer::TableBar, "|│", r"[|│]"),
+    (Layer::Valgrind, "=", r"==(?:[\d:.]+ )?\d+=="),
     // Quotes, code marks, bullets and comments.
-    (Layer::Plain, r">|`+|<(?:pre|code)>|//\s|[-+*#]\s"),
+    (Layer::Plain, ">`</-+*#", r">|`+|<(?:pre|code)>|//\s|[-+*#]\s"),
     // 2024-05-06T07:08:09.123Z, [07:08:09], [ 1234.567], and Open MPI's `Mon May  6 07:08:09 2024`.
-    (
-        Layer::Plain,
-        concat!(
-            r"\[?(?:\d{2,4}[-/]\d\d[-/]\d{2,4}[T _]|(?:[A-Z][a-z]{2} +){1,2}\d\d? )?\d\d:\d\d:\d\d(?:[.,]\d+)?",
-            r"(?:Z| ?[-+]\d\d:?\d\d| UTC)?(?: \d{4}(?-u:\b))?\]?(?:<std(?:out|err)>)?:?|\[ *\d+\.\d+\]|\d{10}\.\d+:?",
-        ),
-    ),
+    (Layer::Plain, "[0123456789ADFJMNOSTW", concat!(
+        r"\[?(?:\d{2,4}[-/]\d\d[-/]\d{2,4}[T _]|(?:[A-Z][a-z]{2} +){1,2}\d\d? )?\d\d:\d\d:\d\d(?:[.,]\d+)?",
+        r"(?:Z| ?[-+]\d\d:?\d\d| UTC)?(?: \d{4}(?-u:\b))?\]?(?:<std(?:out|err)>)?:?|\[ *\d+\.\d+\]|\d{10}\.\d+:?",
+    )),
     // Open MPI's and Horovod's [1,3]<stdout>:, MPICH's [3], PyTorch's [rank3]: and torchrun's [default3]:.
-    (Layer::Rank, r"\[(?:[\w.@-]+,)?\d+\](?: ?<std(?:out|err)>:|:)?|\[(?:[Rr]ank|RANK|default) ?\d+\]:?"),
-    (Layer::NumberAndColon, r"\d+:"),
+    (Layer::Rank, "[", r"\[(?:[\w.@-]+,)?\d+\](?: ?<std(?:out|err)>:|:)?|\[(?:[Rr]ank|RANK|default) ?\d+\]:?"),
+    (Layer::NumberAndColon, DIGITS, r"\d+:"),
     // A line number.
-    (Layer::Plain, r"\d+[.)]?(?:\s|$)"),
-    (Layer::Prompt, r"\((?:cuda-|roc)?gdb\)"),
-    (Layer::Plain, r"\[?(?i:stdout|stderr|info|warn|warning|error|debug)(?:\]:?|:)"),
+    (Layer::Plain, DIGITS, r"\d+[.)]?(?:\s|$)"),
+    (Layer::Prompt, "(", r"\((?:cuda-|roc)?gdb\)"),
+    (Layer::Plain, "[sSiIwWeEdD", r"\[?(?i-u:stdout|stderr|info|warn|warning|error|debug)(?:\]:?|:)"),
     // Ray.
-    (Layer::Pid, r"\([\w.]+ pid=\d+\)|\(pid=\d+\)"),
+    (Layer::Pid, "(", r"\([\w.]+ pid=\d+\)|\(pid=\d+\)"),
     // Open MPI's [node1:4711], and the system log's `node1 program[4711]:`.
-    (Layer::HostAndPid, r"\[[\w.-]+:\d+\]|[\w.-]+ [\w.-]+\[\d+\]:"),
+    (Layer::HostAndPid, "[abcdefghijklmnopqrstuvwxyz", r"\[[\w.-]+:\d+\]|[\w.-]+ [\w.-]+\[\d+\]:"),
     // pdsh and clush, Docker Compose, kubectl.
-    (Layer::Host, r"[a-z][\w.-]*(?::(?:\s|$)| +\|)|\[pod/[\w./-]+\]"),
-    // A rank's mark behind a logger's own words.
-    (Layer::Rank, r#"[^"=]{1,120}?(?:\[rank\d+\]:|\[\d+,\d+\]<std(?:out|err)>:)"#),
+    (Layer::Host, "[abcdefghijklmnopqrstuvwxyz", r"[\w.-]+(?::(?:\s|$)| +\|)|\[pod/[\w./-]+\]"),
 ];
 
-static PATTERNS: LazyLock<Vec<(Layer, Regex)>> = LazyLock::new(|| {
-    let compile = |text: &str| {
-        let ascii = text.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]");
-        Regex::new(&format!("^[ \t]*(?:{ascii})")).expect("the pattern is valid")
-    };
-    LAYERS.iter().map(|&(layer, text)| (layer, compile(text))).collect()
+/// By the first byte of the text.
+static PATTERNS: LazyLock<Vec<Vec<(Layer, Arc<Regex>)>>> = LazyLock::new(|| {
+    let mut table = vec![Vec::new(); 256];
+    for &(layer, starts, text) in LAYERS {
+        let ascii = text.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]").replace(r"\s", "[ \t]");
+        let pattern = Arc::new(Regex::new(&format!("^(?:{ascii})")).expect("the pattern is valid"));
+        starts.bytes().for_each(|start| table[usize::from(start)].push((layer, pattern.clone())));
+    }
+    table
 });
+
+/// A rank's mark behind a logger's own words.
+static LATE_RANK: Pattern = Pattern::new(r#"^[^"=]+?(?:\[rank[0-9]+\]:|\[[0-9]+,[0-9]+\]<std(?:out|err)>:)"#);
 
 /// Whether `3:` numbers the lines of `text`, as `grep -n` does, and not its ranks: no rank writes only one line.
 pub fn numbers_lines(text: &str) -> bool {
@@ -124,13 +129,17 @@ pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
     peeled
 }
 
+/// With the spaces before it.
 fn next_layer(text: &str) -> Option<(Layer, &str)> {
     let bare = text.trim_ascii_start();
     // Nearly every line of a large dump is a numbered frame. eu-stack signs its messages as pdsh names hosts.
     if matches!(bare.as_bytes(), [] | [b'#', b'0'..=b'9', ..]) || bare.starts_with("eu-stack:") {
         return None;
     }
-    PATTERNS.iter().find_map(|(layer, pattern)| Some((*layer, pattern.find(text)?.as_str())))
+    let mut patterns = PATTERNS[usize::from(bare.as_bytes()[0])].iter();
+    let known = patterns.find_map(|(layer, pattern)| Some((*layer, pattern.find(bare)?.end())));
+    let late = || Some((Layer::Rank, bare.contains(']').then(|| LATE_RANK.find(bare))??.end()));
+    known.or_else(late).map(|(layer, end)| (layer, &text[..text.len() - bare.len() + end]))
 }
 
 fn without_closing_bars(text: &str) -> &str {

@@ -1,18 +1,16 @@
 //! Tells which snapshots are of one process, and which rank each process is.
 
-use std::sync::LazyLock;
-
 use hangprobe_model::Rank;
-use regex::Regex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::DumpError;
 use super::line::Tool;
+use super::pattern::Pattern;
 use super::prefix::Source;
 use super::snapshot::Snapshot;
-use super::{DumpError, pattern};
 
-static RANK_IN_NAME: LazyLock<Regex> = pattern!(r"(?i)rank[-_.= ]?([0-9]+)");
-static NUMBER: LazyLock<Regex> = pattern!(r"[0-9]+");
+static RANK_IN_NAME: Pattern = Pattern::new(r"(?i)rank[-_.= ]?([0-9]+)");
+static NUMBER: Pattern = Pattern::new(r"[0-9]+");
 
 const LAUNCHERS: [&str; 9] = ["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "srun", "sh", "bash"];
 
@@ -160,6 +158,9 @@ fn join_languages(process: &mut Process, other: &Snapshot) -> bool {
         return false;
     };
     let (native, python) = if is_native(known) { (&*known, other) } else { (other, &*known) };
+    if native.traces.iter().any(|trace| !trace.unplaced_python.is_empty()) {
+        return false;
+    }
     let (mut by_tid, mut by_handle) = (FxHashMap::default(), FxHashMap::default());
     for (index, trace) in native.traces.iter().enumerate() {
         by_tid.extend(trace.header.tid.map(|tid| (tid, index)));

@@ -1,16 +1,13 @@
 //! `py-spy dump`.
 
-use std::sync::LazyLock;
-
 use hangprobe_model::{Gil, SchedulerState};
-use regex::Regex;
 
 use super::line::{Entry, Facts, Header, Line, Tool, hexadecimal};
-use super::pattern;
+use super::pattern::Pattern;
 
-static PROCESS: LazyLock<Regex> = pattern!(r"^(Parent )?Process ([0-9]+): (.*)");
-static THREAD: LazyLock<Regex> = pattern!(r#"^Thread (0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)(\+gil)?\)(?:: "(.*)")?$"#);
-static NATIVE_SOURCE: LazyLock<Regex> = pattern!(r"\.(?i:c|cc|cpp|cxx|h|hh|hpp|tcc|inl|cu|cuh|rs|s|f|f90|pyx)$");
+static PROCESS: Pattern = Pattern::new(r"^(Parent )?Process ([0-9]+): (.*)");
+static THREAD: Pattern = Pattern::new(r#"^Thread (0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)(\+gil)?\)(?:: "(.*)")?$"#);
+static NATIVE_SOURCE: Pattern = Pattern::new(r"\.(?i:c|cc|cpp|cxx|h|hh|hpp|tcc|inl|cu|cuh|rs|s|f|f90|pyx)$");
 
 pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(found) = PROCESS.captures(text) {

@@ -1,19 +1,16 @@
 //! The tools that print `File "…", line N`: faulthandler, pystack, Python's tracebacks and gdb's `py-bt`.
 
-use std::sync::LazyLock;
-
 use hangprobe_model::{FrameKind, Gil, StackEnd};
-use regex::Regex;
 
 use super::line::{Entry, Facts, Header, Line, Order, Tool, fatal_signal, hexadecimal};
-use super::pattern;
+use super::pattern::Pattern;
 
-static FAULTHANDLER_THREAD: LazyLock<Regex> =
-    pattern!(r"^(?:(Current t|T)hread (0x[0-9a-f]+)(?: \[(.*)\])?|Stack) \(most recent call first\):");
-static PYSTACK_THREAD: LazyLock<Regex> =
-    pattern!(r"^Traceback for thread ([0-9]+)(?: \((.*)\))?(?: \[([^\[\]]*)\])? \(most recent call last\):");
-static BINARY_FRAME: LazyLock<Regex> = pattern!(r#"^Binary file "(.*)", at (\S*)[+-]0x[0-9a-f]+ \[(0x[0-9a-f]+)\]$"#);
-static REPEATED: LazyLock<Regex> = pattern!(r"^\[Previous line repeated ([0-9]+) more times?\]");
+static FAULTHANDLER_THREAD: Pattern =
+    Pattern::new(r"^(?:(Current t|T)hread (0x[0-9a-f]+)(?: \[(.*)\])?|Stack) \(most recent call first\):");
+static PYSTACK_THREAD: Pattern =
+    Pattern::new(r"^Traceback for thread ([0-9]+)(?: \((.*)\))?(?: \[([^\[\]]*)\])? \(most recent call last\):");
+static BINARY_FRAME: Pattern = Pattern::new(r#"^Binary file "(.*)", at (\S*)[+-]0x[0-9a-f]+ \[(0x[0-9a-f]+)\]$"#);
+static REPEATED: Pattern = Pattern::new(r"^\[Previous line repeated ([0-9]+) more times?\]");
 
 pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(line) = frame(text) {

@@ -1,21 +1,23 @@
 //! Follows the lines of one source, and gathers them into threads and processes.
 
 use std::mem;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use hangprobe_model::{Catalog, FrameKind};
-use regex::Regex;
 
 use super::line::{self, Entry, Facts, Header, Line, Tool};
+use super::pattern::Pattern;
 use super::prefix::{self, Peeled, Source};
 use super::snapshot::Snapshot;
 use super::trace::OpenTrace;
-use super::{elfutils, gdb, pattern, valgrind};
+use super::{elfutils, gdb, valgrind};
 
 /// A frame whose arguments never close stops taking lines here.
 const MAX_FRAME_LINES: usize = 200;
+/// faulthandler's own limit.
+const MAX_FAULTHANDLER_THREADS: usize = 100;
 
-static EXCEPTION: LazyLock<Regex> = pattern!(r"^([A-Za-z_.]*(?:Error|Exception|Interrupt|Exit))(?::|$)");
+static EXCEPTION: Pattern = Pattern::new(r"^([A-Za-z_.]*(?:Error|Exception|Interrupt|Exit))(?::|$)");
 
 /// What the streams of one file share.
 pub struct Shared<'a> {
@@ -275,7 +277,8 @@ impl Stream {
         let Some(open) = self.trace.take().filter(|open| open.listed || !open.entries.is_empty()) else { return };
         let completes_current = open.completes_current;
         let trace = open.close(shared.catalog);
-        if completes_current && let Some(current) = self.snapshot.traces.iter_mut().rfind(|it| it.header.is_current) {
+        let mut listed = self.snapshot.traces.iter_mut().rev().take(MAX_FAULTHANDLER_THREADS);
+        if completes_current && let Some(current) = listed.find(|trace| trace.header.is_current) {
             current.unplaced_python = mem::replace(&mut current.frames, trace.frames);
             current.end = trace.end;
             return;

@@ -1,13 +1,9 @@
 //! valgrind: the stacks of its reports, and of every thread when it gives up or is asked for `v.info scheduler`.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use super::line::{Entry, Facts, Header, Line, Tool, fatal_signal, hexadecimal};
-use super::pattern;
+use super::pattern::Pattern;
 
-static THREAD: LazyLock<Regex> = pattern!(r"^Thread ([0-9]+): status = VgTs_\S+(?:.*\(lwpid ([0-9]+)\))?");
+static THREAD: Pattern = Pattern::new(r"^Thread ([0-9]+): status = VgTs_\S+(?:.*\(lwpid ([0-9]+)\))?");
 
 /// The number of a stack's first frame is 0, and the others have none.
 pub fn parse(text: &str) -> Option<Line> {
