@@ -9,7 +9,7 @@ use hangprobe_model::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::pace::{Pace, Step, difference};
+use crate::pace::{Pace, Step, difference, readable};
 use crate::rules::{Kind, NamedWait, Reader, Reading};
 
 /// A native loop that sleeps this long is more often a daemon's than one that waits for something.
@@ -72,8 +72,10 @@ pub(crate) fn conduct<'a>(
     start: Option<Duration>,
     reader: &Reader,
 ) -> Option<Conduct<'a>> {
-    let history = &thread.history;
+    let history = readable(thread, reader);
     let latest = history.last()?;
+    let start = start
+        .map(|start| start.max(history[0].since.filter(|_| history.len() < thread.history.len()).unwrap_or(start)));
     let older = start.map_or(history.len(), |start| history.partition_point(|seen| seen.until <= Some(start)));
     let window = &history[older.min(history.len() - 1)..];
     let baseline = if window[0].since > start { &history[older.saturating_sub(1)] } else { &window[0] };

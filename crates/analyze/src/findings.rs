@@ -63,7 +63,7 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
         let is_fatal =
             lead.threads.iter().any(|&thread| case.crashes[thread.index()].is_some() || case.is_deadlocked(thread));
         let works = lead.threads.iter().any(|&thread| case.situation(thread) == Situation::Works);
-        let is_most = 2 * lead.threads.len() > threads.len() && umbrella(case, lead.threads[0]).is_some();
+        let is_most = 3 * lead.threads.len() > threads.len() && umbrella(case, lead.threads[0]).is_some();
         let explains = if verdict == Verdict::Progressing { works } else { lead.is_cause || is_most };
         Reverse((
             is_fatal.then_some(rank),
@@ -289,6 +289,9 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
         }
         (Situation::Unsure, _) if case.is_timed(thread) && conduct.wait.is_some() => {
             "A hardware breakpoint would tell whether the call returns: `hangprobe doctor` says how to allow one."
+        }
+        (Situation::Waits(_), _) if case.outlook(thread) == Outlook::Outside && case.root(thread) == thread => {
+            "What it waits for may only be slow. With --tree its child processes are sampled too."
         }
         (Situation::Parked, _) if is_awaited => {
             "It is idle, so it was never told to stop, or did not release what it took."

@@ -14,16 +14,16 @@ impl Case<'_> {
     pub fn grounds(&self, thread: ThreadId) -> Vec<String> {
         let Some(conduct) = self.conduct(thread) else { return Vec::new() };
         let last_ran = self.last_ran(thread).map(|time| format!("It last ran about {} ago.", duration(time)));
-        [
+        let grounds = [
             self.crash_ground(thread, conduct),
             self.progress_ground(thread, conduct),
             last_ran,
             usage_ground(conduct),
             kernel_ground(conduct),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        ];
+        let mut grounds: Vec<_> = grounds.into_iter().flatten().collect();
+        grounds.sort_by_key(|sentence| sentence == SEEN_ONCE);
+        grounds
     }
 
     /// Whether the wait is known not to have ended, as against inferred.
@@ -40,6 +40,7 @@ impl Case<'_> {
         let label = |index| self.frame_label(self.reader.frame(conduct.stack, index));
         Some(match crash.cause {
             Cause::WildJump => format!("It got to {} from {}, most likely through a bad pointer.", label(0), label(1)),
+            _ if self.focus(thread) == Some(crash.frame) => return None,
             Cause::Handler(_) | Cause::Signal(_) => format!("The signal came in {}.", label(crash.frame)),
         })
     }

@@ -47,9 +47,16 @@ struct Cover {
     pending: Option<Duration>,
 }
 
+/// A running thread may be hard to catch at first. Its history then counts from when it was caught.
+pub(crate) fn readable<'a>(thread: &'a ThreadRecord, reader: &Reader) -> &'a [Observation] {
+    let missed =
+        thread.history.iter().take_while(|seen| is_running(&seen.sample) && reader.is_empty(seen.sample.stack));
+    Some(&thread.history[missed.count()..]).filter(|rest| rest.len() >= 4).unwrap_or(&thread.history)
+}
+
 /// Oldest first. `began` is when its process was first sampled.
 pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> Vec<Step> {
-    let history = &thread.history;
+    let history = readable(thread, reader);
     let mut steps = Vec::with_capacity(history.len());
     let mut cover = Cover::default();
     let mut span_start = history.len();
@@ -73,7 +80,7 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
         let known_stay = cover.proven.map(|(since, _)| since).filter(|&since| since > from);
         steps.push(Step { from, until: known_stay.map_or(until, |since| since.min(until)), pace });
     }
-    if let Some(first) = history.first()
+    if let Some(first) = thread.history.first()
         && let Some(born) = first.since.filter(|&born| born > began)
     {
         let worked = first.sample.counters.is_some_and(|counters| counters.cpu_nanos as f64 >= WORK_SHARE * 1e9);
@@ -174,8 +181,9 @@ fn pace(
         let is_unread = |sample: &ThreadSample| reader.is_empty(sample.stack);
         let is_unproven =
             after.evidence.is_none() && runs && waits_in_runtime(&[Kind::Ranks, Kind::Gpu, Kind::Lock, Kind::Threads]);
-        let is_unsure =
-            is_unread(after) && used.sleeps == 0 || is_unproven || cover.pending.is_some_and(|since| since <= from);
+        let is_unsure = (is_unread(after) || is_unread(before) && after.evidence.is_some()) && used.sleeps == 0
+            || is_unproven
+            || cover.pending.is_some_and(|since| since <= from);
         return if is_unsure { Pace::Unsure } else { Pace::Works };
     }
     let has_returned = after.evidence.is_some_and(|evidence| evidence.since > from) && before.evidence.is_some();

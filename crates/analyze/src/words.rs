@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Frame, FrameKind, OpenFile, Owner, Proof, SchedulerState, SystemCall, ThreadId, ThreadState, Wait, WaitKind,
+    short_name,
 };
 
 use crate::conduct::{Conduct, Situation};
@@ -38,7 +39,13 @@ impl Case<'_> {
     /// Such as `thread 24453`, or `the main thread of rank 3 (pid 24438)`.
     pub fn who(&self, thread: ThreadId) -> String {
         let (info, process) = (&self.recording[thread].info, &self.recording.process_of(thread).info);
-        let name = info.python_name.as_ref().or(info.name.as_ref().filter(|_| info.tid.is_none()));
+        // A thread that was not given a name has its creator's.
+        let main_name =
+            self.recording.process_of(thread).threads.first().and_then(|&main| self.recording[main].info.name.as_ref());
+        let name = info
+            .python_name
+            .as_ref()
+            .or(info.name.as_ref().filter(|&name| info.tid.is_none() || Some(name) != main_name));
         let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
         let label = match info.tid {
             Some(tid) if info.is_main && self.recording.processes.len() == 1 => format!("the main thread ({tid})"),
@@ -77,14 +84,15 @@ impl Case<'_> {
     }
 
     pub fn frame_label(&self, frame: &Frame) -> String {
-        let name = match (&frame.function, self.recording.catalog.module_of(frame), frame.offset) {
-            (Some(name), ..) if frame.kind == FrameKind::Python || !name.contains(['(', '<']) => name.to_string(),
-            (Some(name), ..) => plain_name(name),
-            (None, Some(module), Some(offset)) => format!("{}+{offset:#x}", module.file_name()),
-            (None, Some(module), None) => module.file_name().to_owned(),
-            (None, None, Some(address)) => format!("{address:#x}"),
-            (None, None, None) => "unknown code".to_owned(),
-        };
+        let name =
+            match (&frame.function, self.recording.catalog.module_of(frame), frame.function_offset.or(frame.offset)) {
+                (Some(name), ..) if frame.kind == FrameKind::Python || !name.contains(['(', '<']) => name.to_string(),
+                (Some(name), ..) => short_name(name),
+                (None, Some(module), Some(offset)) => format!("{}+{offset:#x}", module.file_name()),
+                (None, Some(module), None) => module.file_name().to_owned(),
+                (None, None, Some(address)) => format!("{address:#x}"),
+                (None, None, None) => "unknown code".to_owned(),
+            };
         match (frame.file.as_deref().and_then(|path| path.rsplit('/').next()), frame.line) {
             (Some(file), Some(line)) => format!("{name} ({file}:{line})"),
             _ => name,

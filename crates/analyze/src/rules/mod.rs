@@ -13,7 +13,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use pattern::plain_name;
-use pattern::{Pattern, Subject};
+use pattern::{Endings, Pattern, Subject};
 pub use reading::NamedWait;
 #[cfg(test)]
 pub(crate) use reading::example_stack;
@@ -187,7 +187,7 @@ impl Rules {
 
     fn mark(&self, subject: &Subject<&str>) -> Marks {
         let function = subject.plain_function();
-        let subject = Subject { function: function.as_deref(), ..*subject };
+        let subject = Endings::new(function.as_deref(), subject);
         let mut marks = Marks::default();
         for (index, rule) in self.rules.iter().enumerate() {
             let matches =

@@ -1,6 +1,6 @@
 //! Matches frames against patterns such as `MPI_Wait*`, `libcuda.so*!?` and `queue.py!get`.
 
-use hangprobe_model::{Catalog, Frame, FrameKind};
+use hangprobe_model::{Catalog, Frame, FrameKind, short_name};
 use serde::Deserialize;
 
 /// The parts of a frame that patterns look at.
@@ -36,6 +36,8 @@ pub(super) struct Pattern {
     /// The last part of `place`, where that and the function say enough by themselves.
     file: Option<Glob>,
     function: Function,
+    has_directory: bool,
+    is_for_python: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -70,31 +72,54 @@ impl TryFrom<String> for Pattern {
         };
         let file = place.and_then(|place| place.rsplit_once('/')).map(|(_, file)| file);
         let file = file.filter(|file| matches!(function, Function::Named(_)) || !file.starts_with('*')).map(Glob::new);
-        Ok(Self { place: place.map(Glob::new), file, function })
+        let has_directory = place.is_some_and(|place| place.contains('/'));
+        let is_for_python = place.is_some_and(|place| place.ends_with(".py"));
+        Ok(Self { place: place.map(Glob::new), file, function, has_directory, is_for_python })
+    }
+}
+
+/// A subject cut up once, for the hundreds of patterns that it is tried against.
+pub(super) struct Endings<'a> {
+    /// The function's plain name, then what follows each `::` in it.
+    function: Vec<&'a str>,
+    /// The place's last part, then longer and longer ends of it.
+    place: Vec<&'a str>,
+    is_python: bool,
+}
+
+impl<'a> Endings<'a> {
+    /// `function` is from [`Subject::plain_function`].
+    pub fn new(function: Option<&'a str>, subject: &Subject<&'a str>) -> Self {
+        let inner = |name: &'a str| name.match_indices("::").map(|(at, _)| name[at + 2..].trim_start_matches('_'));
+        let ends = |path: &'a str| path.rmatch_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
+        Self {
+            function: function.into_iter().flat_map(|name| [name].into_iter().chain(inner(name))).collect(),
+            place: subject.place.into_iter().flat_map(ends).collect(),
+            is_python: subject.is_python,
+        }
     }
 }
 
 impl Pattern {
-    /// `subject.function` is from [`Subject::plain_function`].
-    pub fn matches(&self, subject: &Subject<&str>, whole_name: bool) -> bool {
-        let separators: &[u8] = if whole_name { b"" } else { b":" };
-        let named = match (&self.function, subject.function) {
-            (Function::Any, _) | (Function::Nameless, None) => true,
-            (Function::Named(glob), Some(name)) => glob.matches_end(name, separators),
-            _ => false,
+    pub fn matches(&self, subject: &Endings, whole_name: bool) -> bool {
+        if self.is_for_python != subject.is_python {
+            return false;
+        }
+        let names = &subject.function[..subject.function.len().min(if whole_name { 1 } else { usize::MAX })];
+        let is_named = match &self.function {
+            Function::Any => true,
+            Function::Nameless => names.is_empty(),
+            Function::Named(glob) => names.iter().any(|name| glob.matches(name)),
         };
-        named
-            && match (&self.place, subject.place) {
-                (None, _) => !subject.is_python,
-                // py-spy gives a file's name without its directory.
-                (Some(glob), Some(place)) if subject.is_python && !place.contains('/') => {
-                    glob.is_for_python() && self.file.as_ref().unwrap_or(glob).matches_end(place, b"/")
-                }
-                (Some(glob), Some(place)) => glob.is_for_python() == subject.is_python && glob.matches_end(place, b"/"),
+        is_named
+            && match (&self.place, &subject.place[..]) {
+                (None, _) => true,
                 // gdb leaves the module out where it knows the source file.
-                (Some(glob), None) => {
-                    matches!(self.function, Function::Named(_)) && glob.is_for_python() == subject.is_python
-                }
+                (Some(_), []) => matches!(self.function, Function::Named(_)),
+                // py-spy gives a file's name without its directory.
+                (Some(glob), [only]) => self.file.as_ref().unwrap_or(glob).matches(only),
+                (Some(glob), ends) if self.has_directory => ends.iter().any(|end| glob.matches(end)),
+                (Some(glob), [file, ..]) => glob.matches(file),
             }
     }
 }
@@ -108,48 +133,23 @@ impl Glob {
         Self(text.split('*').map(str::to_owned).collect())
     }
 
-    fn is_for_python(&self) -> bool {
-        self.0[self.0.len() - 1].ends_with(".py")
-    }
-
-    /// Whether it matches all of `text`, or all that follows one of the `separators`.
-    fn matches_end(&self, text: &str, separators: &[u8]) -> bool {
-        let (first, last) = (&self.0[0], &self.0[self.0.len() - 1]);
-        let Some(text) = text.strip_suffix(last.as_str()) else { return false };
-        let is_boundary = |at: usize| at == 0 || separators.contains(&text.as_bytes()[at - 1]);
-        if self.0.len() == 1 {
-            return is_boundary(text.len());
+    fn matches(&self, text: &str) -> bool {
+        match &self.0[..] {
+            [first, ..] if first.bytes().next().is_some_and(|start| text.bytes().next() != Some(start)) => false,
+            [first, middle @ .., last] => {
+                let inside = text.strip_prefix(first.as_str()).and_then(|rest| rest.strip_suffix(last.as_str()));
+                let after = |rest, piece: &String| Some(str::split_once(rest, piece.as_str())?.1);
+                inside.and_then(|inside| middle.iter().try_fold(inside, after)).is_some()
+            }
+            whole => whole == [text],
         }
-        let middle = &self.0[1..self.0.len() - 1];
-        // A star stays inside one directory's name, or a directory called `libmpi-4` would claim all that it holds.
-        let spans_directories = first.contains('/') || middle.iter().any(|piece| piece.contains('/'));
-        let earliest = match text.rfind('/') {
-            Some(at) if separators == b"/" && !spans_directories && !last.contains('/') => at + 1,
-            _ => 0,
-        };
-        (earliest..=text.len()).filter(|&at| is_boundary(at)).any(|at| {
-            let rest = text.get(at..).and_then(|rest| rest.strip_prefix(first.as_str()));
-            rest.and_then(|rest| middle.iter().try_fold(rest, |rest, piece| Some(rest.split_once(piece.as_str())?.1)))
-                .is_some()
-        })
     }
 }
 
 /// One spelling for each function: no arguments, templates, return type, symbol version, clone suffix or alias prefix.
 pub fn plain_name(function: &str) -> String {
-    let mut name = String::new();
-    let mut depth = 0_u32;
-    for character in without_self_brackets(function).replace("(anonymous namespace)::", "").chars() {
-        match character {
-            '<' | '(' | '[' | '{' => depth += 1,
-            '>' | ')' | ']' | '}' => depth = depth.saturating_sub(1),
-            '@' if depth == 0 => break,
-            _ if depth == 0 => name.push(character),
-            _ => {}
-        }
-    }
-    let is_qualifier = |word: &&str| matches!(*word, "const" | "volatile" | "&" | "&&" | "noexcept");
-    let mut name = name.split_whitespace().rfind(|word| !is_qualifier(word)).unwrap_or(function);
+    let short = if function.contains(['(', '<', '[']) { short_name(function) } else { function.to_owned() };
+    let mut name = short.split('@').next().unwrap_or(&short);
     for suffix in [".isra", ".constprop", ".cold", ".part", ".lto_priv", ".llvm", ".localalias", "._omp_fn"] {
         name = name.split(suffix).next().unwrap_or(name);
     }
@@ -166,24 +166,15 @@ pub fn plain_name(function: &str) -> String {
     name.strip_prefix("libc_").unwrap_or(name).to_owned()
 }
 
-/// Rust writes a method as `<Type>::method` or `<Type as Trait>::method`.
-fn without_self_brackets(function: &str) -> String {
-    match function.strip_prefix('<').and_then(|rest| rest.rsplit_once(">::")) {
-        Some((inner, method)) => format!("{}::{method}", inner.split([' ', '<', '>']).next().unwrap_or(inner)),
-        None => function.to_owned(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn matches(pattern: &str, place: Option<&str>, function: Option<&str>) -> bool {
         let is_python = place.is_some_and(|place| place.ends_with(".py"));
-        let function = Subject { function, place, is_python }.plain_function();
-        Pattern::try_from(pattern.to_owned())
-            .unwrap()
-            .matches(&Subject { function: function.as_deref(), place, is_python }, false)
+        let subject = Subject { function, place, is_python };
+        let function = subject.plain_function();
+        Pattern::try_from(pattern.to_owned()).unwrap().matches(&Endings::new(function.as_deref(), &subject), false)
     }
 
     #[test]

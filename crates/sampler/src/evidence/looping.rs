@@ -124,7 +124,7 @@ fn in_native_code(look: &Look, observer: &mut Observer, shared: &Shared) -> Opti
     let frames = look.callers(look.place.pause);
     let question = if look.is_running() { Question::Spin } else { Question::Poll };
     let NativeLoop { depth, function, exits } = native_loop(&frames, question, observer, shared)?;
-    let place = frames[..=depth].iter().map(|frame| frame.address.value()).collect();
+    let place = frames[..=depth].iter().map(|frame| frame.address.lookup()).collect();
     Some(Found {
         identity: (function, frames[depth].cfa.unwrap_or_default()),
         proof: if exits.is_empty() { Proof::EndlessLoop } else { Proof::WatchingLoop },

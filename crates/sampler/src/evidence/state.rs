@@ -54,7 +54,9 @@ pub(super) fn all_agree(one: &[FrameState], other: &[FrameState], agree: fn(&Fra
 }
 
 fn digest(frame: &WalkedFrame, stack: &dyn Memory) -> Option<u64> {
-    let unreserved = if matches!(frame.address, CodeAddress::Exact(_)) { RED_ZONE } else { 0 };
+    // A function that reserves nothing may keep its variables below the stack pointer. Under any other lies litter.
+    let reserves_nothing = frame.cfa?.wrapping_sub(frame.registers.sp()?) <= 16;
+    let unreserved = if matches!(frame.address, CodeAddress::Exact(_)) && reserves_nothing { RED_ZONE } else { 0 };
     let (start, end) = (frame.registers.sp()?.saturating_sub(unreserved), frame.cfa?);
     let length = end.checked_sub(start)?.min(FRAME_BYTES);
     let (mut hasher, mut bytes) = (FxHasher::default(), vec![0; length as usize]);
