@@ -71,8 +71,10 @@ const LAYERS: &[(Layer, &str, &str)] = &[
     (Layer::Host, "[abcdefghijklmnopqrstuvwxyz", r"[\w.-]+(?::(?:\s|$)| +\|)|\[pod/[\w./-]+\]"),
 ];
 
+type Candidates = Vec<(Layer, Arc<Regex>)>;
+
 /// By the first byte of the text.
-static PATTERNS: LazyLock<Vec<Vec<(Layer, Arc<Regex>)>>> = LazyLock::new(|| {
+static PATTERNS: LazyLock<Vec<Candidates>> = LazyLock::new(|| {
     let mut table = vec![Vec::new(); 256];
     for &(layer, starts, text) in LAYERS {
         let ascii = text.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]").replace(r"\s", "[ \t]");
