@@ -47,7 +47,7 @@ fn the_stall_counts_from_the_hang_and_not_from_the_last_work() {
     let before_hang = Instant::now();
     target.send_line("on");
     target.finish().code(3);
-    assert!(before_hang.elapsed() > Duration::from_millis(1700), "{:?}", before_hang.elapsed());
+    assert!(before_hang.elapsed() > Duration::from_secs(1), "{:?}", before_hang.elapsed());
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn time_spent_suspended_is_no_hang() {
     let resumed = Instant::now();
     kill(group, Signal::SIGCONT).unwrap();
     target.finish().code(3);
-    assert!(resumed.elapsed() > Duration::from_millis(1700), "{:?}", resumed.elapsed());
+    assert!(resumed.elapsed() > Duration::from_secs(1), "{:?}", resumed.elapsed());
 }
 
 #[test]

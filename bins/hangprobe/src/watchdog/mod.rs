@@ -5,6 +5,7 @@ mod movement;
 mod spell;
 mod stall;
 pub mod supervisor;
+mod suspension;
 mod sys;
 
 use std::fmt::Display;
@@ -23,6 +24,7 @@ pub use members::Members;
 use movement::has_moved;
 use spell::Spell;
 pub use stall::{Hook, Stall};
+use suspension::Suspensions;
 
 use crate::output::{Output, OutputFlags};
 use crate::rules::RuleFiles;
@@ -36,8 +38,6 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const LOOKS_TO_JUDGE: u32 = 4;
 /// As many as a thread's history holds in full.
 const LOOKS_PER_SPELL: u32 = 64;
-/// A look is never this late for want of CPU time alone.
-const SUSPENSION: Duration = Duration::from_secs(5);
 /// The job may hang on the very pipe or file system that our messages go to.
 const MESSAGE_PATIENCE: Duration = Duration::from_secs(2);
 const STREAM_PATIENCE: Duration = Duration::from_secs(10);
@@ -117,9 +117,10 @@ impl WatchdogFlags {
 impl Watchdog {
     /// Goes on until the job has ended or been killed.
     pub fn watch(mut self, mut members: Members, host: &mut impl Host) -> Result<ExitCode> {
+        let suspensions = Suspensions::watch(self.flags.stall)?;
         loop {
             let mut spell = Spell::begin(&self.flags.probing, &self.rules, self.interval, self.flags.save.is_set());
-            let report = match self.keep_watch(&mut spell, &mut members, host)? {
+            let report = match self.keep_watch(&mut spell, &mut members, &suspensions, host)? {
                 Outcome::Over => return Ok(self.status),
                 Outcome::Stale => continue,
                 Outcome::Due(report) => report,
@@ -134,7 +135,13 @@ impl Watchdog {
         }
     }
 
-    fn keep_watch(&mut self, spell: &mut Spell, members: &mut Members, host: &mut impl Host) -> Result<Outcome> {
+    fn keep_watch(
+        &mut self,
+        spell: &mut Spell,
+        members: &mut Members,
+        suspensions: &Suspensions,
+        host: &mut impl Host,
+    ) -> Result<Outcome> {
         let limit = self.flags.stall;
         let mut are_ranks_fresh = false;
         loop {
@@ -147,6 +154,9 @@ impl Watchdog {
                 return Ok(Outcome::Over);
             }
             spell.look();
+            if suspensions.take() {
+                return Ok(Outcome::Stale);
+            }
             let mut report = spell.judge(&self.rules, limit);
             // A process may have become a rank, or lost its peers, since it was enrolled.
             if report.stuck_for >= Some(limit) && !std::mem::replace(&mut are_ranks_fresh, true) {
@@ -159,12 +169,7 @@ impl Watchdog {
             if self.is_stale(spell) {
                 return Ok(Outcome::Stale);
             }
-            let (pause, asleep) = (self.interval.saturating_sub(began.elapsed()), Instant::now());
-            host.wait(pause);
-            // A scheduler suspended us along with the job, and that time was no hang.
-            if asleep.elapsed() > pause + SUSPENSION.min(limit / 2).max(SUSPENSION / 5) {
-                return Ok(Outcome::Stale);
-            }
+            host.wait(self.interval.saturating_sub(began.elapsed()));
         }
     }
 
