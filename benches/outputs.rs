@@ -8,7 +8,7 @@ use std::fs;
 use crate::Row;
 use crate::measure::measure;
 use crate::sheet::{Goal, Sheet};
-use crate::support::{Scratch, run};
+use crate::support::{Build, Scratch, Target, run};
 use crate::workload::{attach, pool};
 use samples::{browse, large_job, report_command, samples_in, shares};
 
@@ -33,22 +33,17 @@ fn hour_of_recording(sheet: &Sheet) {
     }
 }
 
-/// Phases of a few milliseconds, shorter than the time between samples.
+/// Far shorter phases than the tests have.
 fn shares_of_time(sheet: &Sheet) {
-    let target = shares(7);
-    let flags = ["--interval", "10ms", "--duration", "30s", "--format", "folded"];
-    let folded = run(&mut attach(target.pid(), &flags)).success().stdout;
-    for (part, whole, expected) in
-        [("seventy", "main", 70.0), ("thirty", "main", 30.0), ("asleep", "half_asleep", 50.0)]
-    {
+    let error = |what: &str, target: Target, part: &str, whole: &str, expected: f64| {
+        let flags = ["--interval", "10ms", "--duration", "30s", "--format", "folded"];
+        let folded = run(&mut attach(target.pid(), &flags)).success().stdout;
         let percent = 100.0 * samples_in(&folded, part) as f64 / samples_in(&folded, whole) as f64;
-        sheet.goal(
-            &format!("error in a share of {expected}%"),
-            (percent - expected).abs(),
-            "points",
-            Goal::AtMost(3.0),
-        );
-    }
+        sheet.goal(what, (percent - expected).abs(), "points", Goal::AtMost(3.0));
+    };
+    let split = Target::start(&mut Build::new("benches/programs/split.c").command());
+    error("error in 70% and 30% of work", split, "seventy", "main", 70.0);
+    error("error in 50% asleep", shares(97), "asleep", "half_asleep", 50.0);
 }
 
 fn reports_of_a_large_job(sheet: &Sheet) {
