@@ -83,6 +83,13 @@ fn a_killed_run_loses_neither_the_old_file_nor_its_own_samples() {
 }
 
 #[test]
+fn zeros_that_a_crashed_machine_left_at_the_end_are_a_cut() {
+    let (scratch, kept) = (Scratch::default(), fs::read(kept()).unwrap());
+    let saved = scratch.write("saved", [&kept[..kept.len() * 3 / 4], &[0; 4096]].concat());
+    report(saved, &[]).stdout_has("DEADLOCK").stdout_has("the recording was cut off");
+}
+
+#[test]
 fn a_full_disk_costs_neither_the_report_nor_the_samples_before() {
     let (scratch, target) = (Scratch::default(), odd_names());
     let saved = scratch.join("saved");

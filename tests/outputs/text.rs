@@ -6,7 +6,7 @@ use std::process::Command;
 
 use nix::pty::{Winsize, openpty};
 
-use super::samples::{attach_command, kept, large_job, odd_names, report, report_command};
+use super::samples::{attach_command, gunzip, gzip, kept, large_job, odd_names, report, report_command};
 use crate::support::{Scratch, marker_line, run, wrap};
 
 /// What the command prints on a terminal of that size, and its exit status.
@@ -55,6 +55,14 @@ fn a_large_job_takes_no_more_lines_than_a_small_one() {
         "{large}"
     );
     assert!(large.lines().count() <= small.lines().count() + 3, "{small}\n{large}");
+}
+
+#[test]
+fn ranks_that_alternate_are_counted_not_listed() {
+    let scratch = Scratch::default();
+    let job = gunzip(&large_job(512)).replace(r#""size":512"#, r#""size":5120"#).replace(r#","size""#, r#"0,"size""#);
+    let text = report(scratch.write("job", gzip(job.replace(r#""number":00"#, r#""number":0"#))), &[]).stdout;
+    assert!(text.contains("511 ranks (0,10,30,40,50,60,…)  spinning") && text.lines().count() <= 60, "{text}");
 }
 
 #[test]

@@ -50,6 +50,7 @@ enum Format {
     Text,
     Json,
     Folded,
+    #[value(alias = "svg")]
     Flamegraph,
     Speedscope,
     Pprof,

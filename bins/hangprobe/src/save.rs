@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use hangprobe_formats::RecordingWriter;
 use hangprobe_model::Event;
@@ -37,6 +37,7 @@ impl SaveFlags {
 
     pub fn open(&self, output: &Output) -> Result<Saver> {
         let Some(path) = self.save.clone() else { return Ok(Saver(None)) };
+        ensure!(path != Path::new("-"), "--save needs a file, since standard output is for the report");
         let destination = Destination::create(&path).with_context(|| cannot_write(&path))?;
         output.spare(&path)?;
         let writer =

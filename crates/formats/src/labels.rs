@@ -77,9 +77,13 @@ pub fn rank_number(process: &ProcessInfo) -> Option<u32> {
     process.rank.as_ref().filter(|rank| !rank.helper).map(|rank| rank.number)
 }
 
-/// `rank 3`, `ranks 0-2,5`.
-pub fn ranks(set: &RankSet) -> String {
-    format!("{} {set}", if set.len() == 1 { "rank" } else { "ranks" })
+/// `rank 3`, `ranks 0-2,5`; and where there are more than `limit` ranges, `512 ranks (1,3,5,…)`.
+pub fn ranks(set: &RankSet, limit: usize) -> String {
+    let list = set.to_string();
+    match list.match_indices(',').nth(limit.saturating_sub(1)) {
+        Some((end, _)) => format!("{} ranks ({},…)", set.len(), &list[..end]),
+        None => format!("{} {list}", if set.len() == 1 { "rank" } else { "ranks" }),
+    }
 }
 
 pub struct Labels<'a> {
@@ -222,9 +226,9 @@ impl<'a> Labels<'a> {
         }
         let infos = || processes.iter().map(|&id| &self.recording[id].info);
         let owners = if let Some(set) = infos().map(rank_number).collect::<Option<RankSet>>() {
-            ranks(&set)
+            ranks(&set, limit.saturating_mul(2))
         } else if let Some(set) = infos().map(|info| Some(info.rank.as_ref()?.number)).collect::<Option<RankSet>>() {
-            format!("{} of {}", count(processes.len(), "process"), ranks(&set))
+            format!("{} of {}", count(processes.len(), "process"), ranks(&set, limit.saturating_mul(2)))
         } else {
             let pids = some_of(infos().filter_map(|info| Some(info.pid?.to_string())), limit);
             count(processes.len(), "process") + &if pids.is_empty() { pids } else { format!(" (pids {pids})") }

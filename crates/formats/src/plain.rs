@@ -13,7 +13,11 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     replace_where(text, is_active, |character| character.escape_default().to_string())
 }
 
-pub(crate) fn replace_where(text: &str, test: fn(char) -> bool, replacement: fn(char) -> String) -> Cow<'_, str> {
+pub(crate) fn replace_where(
+    text: &str,
+    test: impl Fn(char) -> bool + Copy,
+    replacement: fn(char) -> String,
+) -> Cow<'_, str> {
     if !text.contains(test) {
         return Cow::Borrowed(text);
     }

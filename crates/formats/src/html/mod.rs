@@ -86,7 +86,7 @@ fn facts(recording: &Recording, report: &Report) -> Vec<String> {
     let suspects = &report.suspect_ranks;
     let samples = recording.processes.iter().map(|process| process.samples).max().unwrap_or(0);
     let facts = [
-        (!suspects.is_empty()).then(|| format!("suspect {}", labels::ranks(suspects))),
+        (!suspects.is_empty()).then(|| format!("suspect {}", labels::ranks(suspects, 12))),
         Some(count(recording.threads.len(), "thread")),
         Some(count(samples as usize, "sample")),
         report.observed.filter(|time| !time.is_zero()).map(|time| format!("observed for {:.1} s", time.as_secs_f64())),
@@ -102,7 +102,7 @@ fn rank_tree(recording: &Recording, report: &Report) -> Vec<Branch> {
     };
     let branches = branches(recording, report).into_iter().map(|branch| Branch {
         depth: branch.depth,
-        ranks: labels::ranks(branch.ranks),
+        ranks: labels::ranks(branch.ranks, usize::MAX),
         count: branch.ranks.len(),
         calls: branch.calls.into_iter().map(call).collect(),
         suspect: branch.is_suspect,

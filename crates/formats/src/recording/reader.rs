@@ -35,6 +35,7 @@ pub fn is_recording(start: &[u8]) -> bool {
 
 /// Reads every part of a recording, as one job. One that was cut off is read as far as it goes, and gets a note.
 pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
+    let bytes = without_padding(bytes);
     let mut entries = Entries::new(bytes);
     entries.next().ok_or(RecordingError::CutOffEarly)??;
     check_size(bytes)?;
@@ -63,6 +64,13 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
     }
     let has_samples = |whole: &Recording| whole.processes.iter().any(|process| process.samples > 0);
     whole.filter(|whole| !any_cut_off || has_samples(whole)).ok_or(RecordingError::CutOffEarly)
+}
+
+/// After a crash of the machine, a file system may give zeros for the end of a file that was being written.
+pub(super) fn without_padding(bytes: &[u8]) -> &[u8] {
+    let written = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    // Whole gzip ends in a length, which has zeros of its own.
+    if bytes.len() - written > 8 { &bytes[..written] } else { bytes }
 }
 
 /// Decompressing is many times quicker than parsing, so a bomb or a bad checksum is refused before any of that.

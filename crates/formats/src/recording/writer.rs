@@ -6,7 +6,7 @@ use hangprobe_model::Event;
 use serde::Serialize;
 
 use super::delta::Baseline;
-use super::reader::Entries;
+use super::reader::{Entries, without_padding};
 use super::{Entry, Line, MAX_LINE_BYTES, MAX_RECORDING_BYTES, MAX_THREAD_SAMPLES, VERSION};
 
 /// Writes events as they come. Each sample reaches `W` at once, so a file that is cut off opens up to its last one.
@@ -43,7 +43,7 @@ impl<W: Write> RecordingWriter<W> {
         // Nothing of a damaged one may get in, or the whole file would be refused.
         super::read_recording(recording).map_err(io::Error::other)?;
         self.end()?;
-        for entry in Entries::new(recording) {
+        for entry in Entries::new(without_padding(recording)) {
             match entry.map_err(io::Error::other)? {
                 Entry::Begin => self.begin()?,
                 Entry::Event(event) => self.event(&event)?,

@@ -95,7 +95,7 @@ impl<'a> Text<'a> {
         page.titled(&report.verdict.name().to_uppercase(), verdict_style(report.verdict), &headline, BOLD);
         self.findings(&mut page, detail);
         page.gap();
-        ranks::write(&mut page, &self.recording.catalog, &self.branches, detail.branches);
+        ranks::write(&mut page, &self.recording.catalog, &self.branches, detail.branches, self.options.all);
         self.groups(&mut page, detail);
 
         page.gap();

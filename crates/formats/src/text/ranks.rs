@@ -10,25 +10,26 @@ use crate::branches::Branch;
 use crate::labels::{self, file_name};
 use crate::origin::is_own;
 
-pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usize) {
+/// Shows `limit` branches. With `all`, lines are as long as they need to be.
+pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usize, all: bool) {
     if branches.len() < 2 {
         return;
     }
     let shown = &branches[..branches.len().min(limit)];
-    let leads = leads(shown);
+    let (leads, columns) = if all { (leads(shown, usize::MAX), usize::MAX) } else { (leads(shown, 4), page.columns) };
     let lead_columns = leads.iter().map(|lead| width(lead)).max().unwrap_or(0).min(page.columns * 2 / 5);
     for (branch, lead) in shown.iter().zip(&leads) {
-        let lead = cut_end(lead, lead_columns);
+        let lead = if all { lead.clone() } else { cut_end(lead, lead_columns) };
         page.line(&[
             (&lead, if branch.is_suspect { ALARM.bold() } else { BOLD }),
-            (&padding(&lead, lead_columns + 2), Style::new()),
-            (&chain(catalog, &branch.calls, page.columns - lead_columns - 2), Style::new()),
+            (&(padding(&lead, lead_columns) + "  "), Style::new()),
+            (&chain(catalog, &branch.calls, columns - lead_columns - 2), Style::new()),
         ]);
     }
 }
 
 /// Each branch's ranks, behind the lines of the tree.
-fn leads(branches: &[Branch]) -> Vec<String> {
+fn leads(branches: &[Branch], ranges: usize) -> Vec<String> {
     let mut trunks = Vec::new();
     let lead = |branch: &Branch| {
         trunks.truncate(branch.depth);
@@ -37,7 +38,7 @@ fn leads(branches: &[Branch]) -> Vec<String> {
             Branch { is_last: true, .. } => ("└ ", "  "),
             _ => ("├ ", "│ "),
         };
-        let lead = format!("{}{joint}{}", trunks.concat(), labels::ranks(branch.ranks));
+        let lead = format!("{}{joint}{}", trunks.concat(), labels::ranks(branch.ranks, ranges));
         trunks.push(trunk);
         lead
     };
@@ -65,6 +66,10 @@ fn chain(catalog: &Catalog, calls: &[&Frame], columns: usize) -> String {
             kept.iter().map(|&index| if follows(index) { label(index) } else { format!("… > {}", label(index)) });
         steps.collect::<Vec<_>>().join(" > ")
     };
+    let whole = join(&(0..=last).collect());
+    if width(&whole) <= columns {
+        return whole;
+    }
     let mut kept: BTreeSet<_> = own.into_iter().chain([last]).collect();
     let own = own.unwrap_or(last);
     for index in (0..own).rev().chain(own + 1..last) {

@@ -1,16 +1,19 @@
 //! The report for scripts. Fields may be added, but never renamed or given another meaning.
 
+mod stacks;
+
 use std::io::{self, Write};
 use std::time::Duration;
 
 use hangprobe_model::{
-    Catalog, FoundBy, FrameId, FrameKind, Gil, ProcessRecord, RankNode, Recording, Report, SchedulerState, StackEnd,
-    StackId, SystemCall, ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
+    Gil, ProcessRecord, RankNode, Recording, Report, SchedulerState, StackId, SystemCall, ThreadId, ThreadState,
+    UnreachedHost, Verdict, Wait,
 };
 use serde::Serialize;
 
 use crate::Options;
 use crate::plain::{is_active, replace_where};
+use stacks::{Frame, Stack, frame, stacks};
 
 const VERSION: u32 = 1;
 
@@ -129,37 +132,26 @@ struct StackShare {
     on_cpu: u64,
 }
 
-#[derive(Serialize)]
-struct Stack<'a> {
-    end: StackEnd,
-    frames: Vec<Frame<'a>>,
-    unplaced_python: Vec<Frame<'a>>,
-}
-
-#[derive(Serialize)]
-struct Frame<'a> {
-    function: Option<&'a str>,
-    module: Option<&'a str>,
-    build_id: Option<&'a str>,
-    offset: Option<u64>,
-    function_offset: Option<u64>,
-    file: Option<&'a str>,
-    line: Option<u32>,
-    kind: FrameKind,
-    found_by: FoundBy,
-    guess: bool,
-    signal: Option<i32>,
-    plumbing: bool,
-}
-
 pub fn write_json(recording: &Recording, report: &Report, _: &Options, out: &mut dyn Write) -> io::Result<()> {
-    write_escaped(&serde_json::to_string_pretty(&document(recording, report))?, out)
+    serde_json::to_writer_pretty(Inert(out), &document(recording, report))?;
+    writeln!(out)
 }
 
-/// JSON allows characters in its strings that a terminal acts on.
-pub(crate) fn write_escaped(json: &str, out: &mut dyn Write) -> io::Result<()> {
-    let escape = |character| format!("\\u{:04x}", u32::from(character));
-    writeln!(out, "{}", replace_where(json, |character| character > '~' && is_active(character), escape))
+/// Escapes the characters that JSON allows in a string, but that a terminal acts on.
+struct Inert<'a>(&'a mut dyn Write);
+
+impl Write for Inert<'_> {
+    /// The serializer hands over whole characters.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = str::from_utf8(bytes).map_err(io::Error::other)?;
+        let escape = |character| format!("\\u{:04x}", u32::from(character));
+        let text = replace_where(text, |character| character > '~' && is_active(character), escape);
+        self.0.write_all(text.as_bytes()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 fn seconds(duration: Option<Duration>) -> Option<f64> {
@@ -174,7 +166,6 @@ fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
         ThreadKey { host: process.host.as_deref(), pid: process.pid, rank, tid: recording[id].info.tid }
     };
     let keys = |ids: &[ThreadId]| ids.iter().copied().map(key).collect();
-    let frames = |ids: &[FrameId]| ids.iter().map(|&id| frame(catalog, id)).collect();
 
     let findings = report.findings.iter().map(|finding| Finding {
         summary: &finding.summary,
@@ -204,11 +195,6 @@ fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
         focus: group.focus,
         threads: keys(&group.threads),
     });
-    let stacks = catalog.stacks().iter().map(|stack| Stack {
-        end: stack.end,
-        frames: frames(&stack.frames),
-        unplaced_python: frames(&stack.unplaced_python),
-    });
     let rank_tree = RankNode::walk(&report.rank_tree).map(|(depth, node)| RankCall {
         depth,
         ranks: node.ranks.to_string(),
@@ -231,7 +217,7 @@ fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
         groups: groups.collect(),
         rank_tree: rank_tree.collect(),
         processes: processes(recording, report),
-        stacks: stacks.collect(),
+        stacks: stacks(catalog),
     }
 }
 
@@ -280,23 +266,4 @@ fn processes<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Process<'a
         }
     };
     recording.processes.iter().zip(&report.process_verdicts).map(process).collect()
-}
-
-fn frame(catalog: &Catalog, id: FrameId) -> Frame<'_> {
-    let frame = &catalog[id];
-    let module = catalog.module_of(frame);
-    Frame {
-        function: frame.function.as_deref(),
-        module: module.map(|module| &*module.path),
-        build_id: module.and_then(|module| module.build_id.as_deref()),
-        offset: frame.offset,
-        function_offset: frame.function_offset,
-        file: frame.file.as_deref(),
-        line: frame.line,
-        kind: frame.kind,
-        found_by: frame.found_by,
-        guess: frame.found_by.is_guess(),
-        signal: frame.signal,
-        plumbing: frame.plumbing,
-    }
 }
