@@ -162,6 +162,8 @@ impl Output {
                 .and_then(|mut destination| {
                     write(&self.options, &mut destination.file).and_then(|()| destination.commit())
                 })
+                // The job may be gone before anyone can look again.
+                .inspect_err(|_| drop(formats::write_text(recording, report, &self.options, &mut io::stderr())))
                 .with_context(|| cannot_write(path))?,
         }
         if !matches!(self.format, Format::Text | Format::Json | Format::Html) {
