@@ -43,7 +43,9 @@ fn shares_of_time(sheet: &Sheet) {
     };
     let split = Target::start(&mut Build::new("benches/programs/split.c").command());
     error("error in 70% and 30% of work", split, "seventy", "main", 70.0);
-    error("error in 50% asleep", shares(97), "asleep", "half_asleep", 50.0);
+    let mut sleeper = shares(97, 1000);
+    sleeper.send_line("");
+    error("error in 50% asleep", sleeper, "asleep", "half_asleep", 50.0);
 }
 
 fn reports_of_a_large_job(sheet: &Sheet) {

@@ -5,8 +5,10 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::samples::{attach_command, browse, folded, kept, odd_names, report, report_command, samples_in, shares};
-use crate::support::{Report, Scratch, marker_line, run};
+use super::samples::{
+    attach_command, browse, folded, kept, odd_names, report, report_command, samples_in, samples_so_far, shares,
+};
+use crate::support::{Report, Scratch, Target, marker_line, run, wait_until};
 
 fn folded_with(flags: &[&str]) -> String {
     report(kept(), &[&["--format", "folded"], flags].concat()).stdout
@@ -26,19 +28,21 @@ fn draw(folded: &str) -> String {
 fn shares_of_time_come_out_within_three_points() {
     let scratch = Scratch::default();
     // Long phases, since on a crowded machine the program itself is late at each change. A benchmark has short ones.
-    let target = shares(4000);
+    let mut target = shares(4000, 2);
     let saved = scratch.join("shares");
-    let flags = ["--interval", "10ms", "--duration", "8s", "--format", "folded", "--save"];
-    let wall = run(attach_command(&target, &flags).arg(&saved)).success().stdout;
-    drop(target);
+    let sampler =
+        Target::spawn(attach_command(&target, &["--interval", "10ms", "--format", "folded", "--save"]).arg(&saved));
+    wait_until("sampling is under way", || samples_so_far(&saved) >= 3);
+    target.send_line("");
+    let wall = sampler.finish().success().stdout;
     let on_cpu = report(&saved, &["--format", "folded", "--on-cpu"]).stdout;
 
     let assert_share = |part: u64, whole: &str, expected: f64| {
         let percent = 100.0 * part as f64 / samples_in(&wall, whole) as f64;
         assert!((percent - expected).abs() <= 3.0, "{percent:.1}%, not {expected}%:\n{wall}\n{on_cpu}");
     };
-    assert_share(samples_in(&wall, "seventy"), "main", 70.0);
-    assert_share(samples_in(&wall, "thirty"), "main", 30.0);
+    assert_share(samples_in(&wall, "seventy"), "alternate", 70.0);
+    assert_share(samples_in(&wall, "thirty"), "alternate", 30.0);
     assert_share(samples_in(&wall, "asleep"), "half_asleep", 50.0);
     assert_share(samples_in(&on_cpu, "half_asleep"), "half_asleep", 50.0);
 }

@@ -67,7 +67,7 @@ fn a_failed_run_leaves_old_files_alone_and_makes_no_new_ones() {
 fn a_report_that_does_not_fit_on_the_disk_leaves_the_old_one() {
     let scratch = Scratch::default();
     let old = scratch.write("old.json", "precious");
-    let mut command = in_shell(r#"trap '' XFSZ; ulimit -f 1; exec "$@""#, report_command(kept(), &["-o"]).arg(&old));
+    let mut command = in_shell(r#"trap '' XFSZ; ulimit -f 16; exec "$@""#, report_command(kept(), &["-o"]).arg(&old));
     run(&mut command).code(1).stderr_has("cannot write").stderr_has("DEADLOCK");
     assert_eq!((fs::read_to_string(old).unwrap().as_str(), names(&scratch)), ("precious", vec!["old.json".to_owned()]));
 }

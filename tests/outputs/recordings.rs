@@ -4,22 +4,17 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingWriter, read_recording};
+use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingWriter};
 use nix::sys::signal::Signal;
 
 use super::files::in_shell;
-use super::samples::{SECRET, attach_command, gunzip, gzip, kept, odd_names, report, report_command};
+use super::samples::{SECRET, attach_command, gunzip, gzip, kept, odd_names, report, report_command, samples_so_far};
 use crate::support::{Build, Report, Scratch, Target, run, run_with_input, wait_for, wait_until};
 
 const HEADER: &str = "{\"hangprobe_recording\":{\"version\":1}}\n";
 
 fn json(file: &Path) -> Report {
     Report::of(report(file, &["--format", "json"]))
-}
-
-fn samples_so_far(file: &Path) -> u64 {
-    let recording = fs::read(file).ok().and_then(|bytes| read_recording(&bytes).ok());
-    recording.map_or(0, |recording| recording.processes[0].samples)
 }
 
 #[track_caller]
@@ -31,7 +26,9 @@ fn assert_refused(bytes: &[u8], message: &str) {
 fn a_recording_gives_the_live_report_without_the_program() {
     let scratch = Scratch::default();
     let (program, saved) = (scratch.copy(&Build::new("tests/outputs/programs/shares.c").path()), scratch.join("saved"));
-    let target = Target::start(Command::new(&program).arg("50"));
+    let mut target = Target::start(Command::new(&program).args(["50", "100000"]));
+    target.send_line("");
+    target.wait_line("started");
     let live = ["text", "json", "html"].map(|format| {
         let flags = ["--samples", "8", "--interval", "20ms", "--format", format, "--save"];
         let stdout = run(attach_command(&target, &flags).arg(&saved)).success().stdout;

@@ -5,15 +5,17 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use hangprobe_formats::{RecordingWriter, read_recording};
+use hangprobe_model::{Event, ProcessId, Sample, ThreadId, ThreadInfo, ThreadSample};
 use serde_json::{Value, json};
 
-use crate::support::{Build, Output, Target, hangprobe, run, source, wait_all_asleep};
+use crate::support::{Build, Output, Target, hangprobe, node_modules, run, source, wait_all_asleep};
 
 pub const SECRET: &str = "hunter2-c0ffee";
 /// What `odd_names.c` sleeps in.
@@ -50,8 +52,15 @@ pub fn odd_names() -> Target {
     target
 }
 
-pub fn shares(period_milliseconds: u32) -> Target {
-    Target::start(Build::new("tests/outputs/programs/shares.c").command().arg(period_milliseconds.to_string()))
+/// It waits for a line, and then says `started`.
+pub fn shares(milliseconds: u32, rounds: u32) -> Target {
+    let mut command = Build::new("tests/outputs/programs/shares.c").command();
+    Target::start(command.args([milliseconds.to_string(), rounds.to_string()]))
+}
+
+pub fn samples_so_far(file: &Path) -> u64 {
+    let recording = fs::read(file).ok().and_then(|bytes| read_recording(&bytes).ok());
+    recording.map_or(0, |recording| recording.processes[0].samples)
 }
 
 pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
@@ -68,9 +77,7 @@ pub fn gunzip(bytes: &[u8]) -> String {
 
 /// The kept job with `ranks` ranks, eight to a host, of which all but rank 2 do what its rank 0 did.
 pub fn large_job(ranks: u32) -> Vec<u8> {
-    use hangprobe_model::{Event, ProcessId, Sample, ThreadId, ThreadInfo, ThreadSample};
-
-    let kept = hangprobe_formats::read_recording(&fs::read(kept()).unwrap()).unwrap();
+    let kept = read_recording(&fs::read(kept()).unwrap()).unwrap();
     let mut events = Vec::new();
     kept.catalog.definitions_since(&mut Default::default(), &mut events);
     let mut threads = 0;
@@ -102,7 +109,7 @@ pub fn large_job(ranks: u32) -> Vec<u8> {
             events.push(Event::Sample(Sample { process, time: Some(time), threads: threads.collect() }));
         }
     }
-    let mut writer = hangprobe_formats::RecordingWriter::new(Vec::new()).unwrap();
+    let mut writer = RecordingWriter::new(Vec::new()).unwrap();
     events.iter().for_each(|event| writer.write(event).unwrap());
     writer.finish().unwrap()
 }
@@ -120,9 +127,9 @@ pub fn samples_in(text: &str, frame: &str) -> u64 {
 
 /// Runs a script of `tests/outputs/browser` on a file, and gives what it prints.
 #[track_caller]
-pub fn browse(script: &str, file: &std::path::Path) -> Value {
+pub fn browse(script: &str, file: &Path) -> Value {
     let mut node = Command::new("node");
-    node.arg(source("tests/outputs/browser").join(script)).arg(file).env("NODE_PATH", crate::support::node_modules());
+    node.arg(source("tests/outputs/browser").join(script)).arg(file).env("NODE_PATH", node_modules());
     let seen: Value = serde_json::from_str(&run(&mut node).success().stdout).unwrap();
     assert_eq!(seen["trouble"], json!([]));
     seen

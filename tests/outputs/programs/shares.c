@@ -1,4 +1,5 @@
-/* shares MILLISECONDS: in each period, the main thread spends 70% and 30% in two functions, and another sleeps half. */
+/* shares MILLISECONDS ROUNDS: in each round, the main thread spends 70% and 30% of the time in two functions, and a
+ * second thread sleeps for half. It starts on a line of input. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
@@ -6,7 +7,7 @@
 #include "ready.h"
 
 /* Phases end by the clock, so that the shares hold however busy the machine is. */
-static long period;
+static long period, first, last;
 
 static long now(void) {
     struct timespec time;
@@ -29,14 +30,22 @@ NOINLINE static void asleep(long start) {
 }
 
 NOINLINE static void *half_asleep(void *unused) {
-    for (long start = now();; start += period) awake(start), asleep(start);
+    for (long start = first; start < last; start += period) awake(start), asleep(start);
     return unused;
 }
 
+NOINLINE static void alternate(void) {
+    for (long start = first; start < last; start += period) seventy(start), thirty(start);
+}
+
 int main(int argc, char **argv) {
-    period = atol(argv[argc - 1]) * 1000000;
     pthread_t thread;
-    pthread_create(&thread, NULL, half_asleep, NULL);
     ready();
-    for (long start = now();; start += period) seventy(start), thirty(start);
+    getchar();
+    period = atol(argv[1]) * 1000000;
+    first = now();
+    last = first + period * atol(argv[2]);
+    pthread_create(&thread, NULL, half_asleep, NULL);
+    say("started");
+    alternate();
 }

@@ -36,12 +36,17 @@ function drawRanks() {
   const total = data.ranks.reduce((sum, branch) => sum + (branch.depth === 0 ? branch.count : 0), 0);
   const call = ([name, place], index) =>
     element("span", {}, index ? " › " : "", name, place && element("small", {}, ` ${place}`));
+  // Of a long chain, the calls that have a line and the last one tell enough.
+  const brief = (calls) => {
+    const tells = calls.map(([, place], index) => calls.length < 6 || place !== "" || index === calls.length - 1);
+    return calls.flatMap((entry, index) => (tells[index] ? [entry] : tells[index + 1] ? [["…", ""]] : []));
+  };
   paginate(reveal("ranks"), data.ranks, 30, (branch) =>
     element("div", { class: branch.suspect ? "branch suspect" : "branch", style: `--depth: ${branch.depth}` },
       element("div", { class: "who clip", title: branch.ranks }, branch.ranks),
       element("div", { class: "share", title: `${branch.count} of ${total} ranks` },
         element("div", { style: `width: ${(100 * branch.count) / total}%` })),
-      element("div", { class: "calls" }, ...branch.calls.map(call))));
+      element("div", { class: "calls" }, ...brief(branch.calls).map(call))));
 }
 
 function drawTimeline({ seconds, rows }) {
