@@ -33,9 +33,15 @@ fn local_ranks(sheet: &Sheet) {
     let mut attach = hangprobe();
     attach.args(["attach", "--tree", &job.launcher.pid().to_string(), "--format=json"]);
     attach.arg(format!("--duration={}", WINDOW.as_secs()));
-    let runs: Vec<_> = (0..5).map(|_| checked(measure(&attach), 65)).collect();
+    let runs: Vec<_> = (0..5).map(|_| measure(&attach)).collect();
     let beyond = median(runs.iter().map(|cost| cost.wall.saturating_sub(WINDOW).as_secs_f64()));
     sheet.goal("time before and after a window of 2 s", beyond, "s", Goal::AtMost(1.0));
+    sheet.goal(
+        "runs of 5 that name the guilty rank",
+        runs.iter().filter(|cost| is_right(cost, 65)).count() as f64,
+        "runs",
+        Goal::AtLeast(5.0),
+    );
     sheet.cost("hangprobe attach --tree, beside 63 spinners", &runs[0]);
 }
 
@@ -44,7 +50,9 @@ fn simulated_ranks(sheet: &Sheet) {
     let [few, many] = [10_000, 100_000].map(|ranks| {
         let path = files.join(ranks.to_string());
         simulate(&path, ranks);
-        checked(measure(hangprobe().args(["report", "--format=json"]).arg(path)), ranks as usize)
+        let cost = measure(hangprobe().args(["report", "--format=json"]).arg(path));
+        assert!(is_right(&cost, ranks as usize));
+        cost
     });
     sheet.cost("10,000 ranks of 3 threads by 4 samples", &few);
     sheet.goal("100,000 such ranks: time", many.wall.as_secs_f64(), "s", Goal::AtMost(5.0));
@@ -52,11 +60,9 @@ fn simulated_ranks(sheet: &Sheet) {
     sheet.goal("CPU time for ten times the ranks", many.cpu.div_duration_f64(few.cpu), "times", Goal::AtMost(13.0));
 }
 
-#[track_caller]
-fn checked(cost: Cost, processes: usize) -> Cost {
+fn is_right(cost: &Cost, processes: usize) -> bool {
     let report = support::Report::parse(&cost.stdout);
-    assert_eq!((&*report.verdict, &*report.suspect_ranks, report.processes.len()), ("hung", &[GUILTY][..], processes));
-    cost
+    (&*report.verdict, &*report.suspect_ranks, report.processes.len()) == ("hung", &[GUILTY][..], processes)
 }
 
 /// Writes a part for each node, with its own frames and stacks, as the node would send it.

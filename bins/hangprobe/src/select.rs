@@ -101,7 +101,8 @@ pub fn with_variables(belongs: impl Fn(u32, &Variables) -> bool) -> Vec<u32> {
     describe(pids, &mut table, &mut processes);
     let is_picked = |(pid, process): (u32, LocalProcess)| {
         let variables = process.variables.unwrap_or_default();
-        (process.name != "slurmstepd" && variables.get(OWN_LAUNCHER).is_none() && belongs(pid, &variables)).then_some(pid)
+        (process.name != "slurmstepd" && variables.get(OWN_LAUNCHER).is_none() && belongs(pid, &variables))
+            .then_some(pid)
     };
     processes.into_iter().filter_map(is_picked).collect()
 }

@@ -56,7 +56,6 @@ impl Launched {
         let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(2)..].join("; "))
     }
-
 }
 
 impl Drop for Launched {

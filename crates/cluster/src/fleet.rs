@@ -27,6 +27,9 @@ pub struct Limits {
 
 type LinkId = u64;
 
+/// A link that is ready, or why there is none.
+type Opened = Result<(Link, Messages), String>;
+
 /// A message and its sender, or the end of a link's output.
 type Delivery = (LinkId, Option<(Arc<str>, Message)>);
 
@@ -95,7 +98,7 @@ impl Fleet {
         &self,
         groups: &[&'a [Arc<str>]],
         settled: &(dyn Fn(usize) + Sync),
-    ) -> Vec<(&'a [Arc<str>], Result<(Link, Messages), String>)> {
+    ) -> Vec<(&'a [Arc<str>], Opened)> {
         let ((queue, pending), (results, outcomes)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
         groups.iter().try_for_each(|&group| queue.send(group)).ok();
         let work = || {

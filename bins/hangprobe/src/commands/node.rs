@@ -158,7 +158,8 @@ impl Target {
         let by_name = || Selection { pids: Vec::new(), tree: self.tree, name: self.name.clone() }.current_pids();
         let Some(job) = &self.slurm else { return by_name() };
         let tracked = job.tracked_pids(SLURM_PATIENCE).unwrap_or_default();
-        let mut pids = select::with_variables(|pid, variables| job.started(variables).unwrap_or(tracked.contains(&pid)));
+        let mut pids =
+            select::with_variables(|pid, variables| job.started(variables).unwrap_or(tracked.contains(&pid)));
         if self.name.is_some() {
             let named = by_name();
             pids.retain(|pid| named.contains(pid));

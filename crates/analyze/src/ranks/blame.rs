@@ -104,7 +104,9 @@ impl<'a> Comparison<'a> {
             return;
         };
         self.blames_lost = self.job.has_lost_ranks();
-        self.suspects = those(&|group| group.standing < Standing::Waiting);
+        // A rank that works inside the crowd's own call has got there, so it is late only if no other is.
+        let absent = those(&|group| group.standing < Standing::Waiting && !self.works_beside(group, crowd));
+        self.suspects = if absent.is_empty() { those(&|group| group.standing < Standing::Waiting) } else { absent };
         if !self.suspects.is_empty() || self.blames_lost {
             return;
         }
@@ -118,6 +120,10 @@ impl<'a> Comparison<'a> {
                 |other: usize| has_hidden_ranks && weight(&self.groups[other], sites).1 == Reach::Unclear;
             self.suspects = others.into_iter().filter(|&other| !may_wait_for_hidden(other)).collect();
         }
+    }
+
+    fn works_beside(&self, group: &Group, crowd: usize) -> bool {
+        group.standing == Standing::Working && group.site == self.groups[crowd].site
     }
 
     pub fn count(&self, standing: Standing) -> usize {
