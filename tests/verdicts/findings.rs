@@ -1,12 +1,13 @@
 //! What reports say besides the verdict.
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::score::{BRIEFLY, attach};
 use super::subject::Subject;
 use crate::support::Mpi::OpenMpi4;
 use crate::support::Transport::SharedMemory;
-use crate::support::{hangprobe, run, threads, wait_state};
+use crate::support::{Scratch, hangprobe, run, threads, wait_for, wait_state};
 
 fn settled(file: &str, flags: &[&str]) -> Subject {
     let subject = Subject::native(file, flags, &[]);
@@ -47,9 +48,17 @@ fn one_sample_of_a_hang_is_unknown() {
 }
 
 #[test]
+#[ignore = "needs perf-events"]
+fn a_breakpoint_proves_that_a_call_never_returned() {
+    let subject = settled("hung/spin_lock.c", &[]);
+    let report = attach(&subject, BRIEFLY, true);
+    assert!(report.findings[0].evidence[0].starts_with("pthread_spin_lock did not return once in "), "{report}");
+}
+
+#[test]
 fn a_stopped_process_is_neither_hung_nor_idle() {
     let subject = settled("healthy/one_function.c", &[]);
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(subject.pid as i32), Signal::SIGSTOP).unwrap();
+    kill(Pid::from_raw(subject.pid as i32), Signal::SIGSTOP).unwrap();
     wait_state(subject.pid, 'T');
     attach(&subject, BRIEFLY, true).assert_verdict("stopped").assert_state(subject.pid, "stopped");
 }
@@ -79,8 +88,8 @@ fn a_hung_rank_shows_its_evidence_and_its_transport() {
     report.assert_state(subject.pid, "spinning");
     assert!(report.findings[0].evidence[0].contains("callers' registers and stack were the same"), "{report}");
 
-    let sampled = crate::support::wait_for("a sample inside the transport", || {
-        let files = crate::support::Scratch::default();
+    let sampled = wait_for("a sample inside the transport", || {
+        let files = Scratch::default();
         let saved = files.join("rank.hangprobe");
         let text =
             run(hangprobe().arg("attach").args(&subject.selection).args(BRIEFLY).arg("--save").arg(&saved)).success();

@@ -37,6 +37,7 @@ scored! {
     slow_producer: native("healthy/slow_producer.cc") => "progressing";
     #[ignore = "needs gfortran"]
     stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]) => "progressing";
+    // The arm64 guest's programs are cross-compiled, and Rust ones are not.
     #[cfg(target_arch = "x86_64")]
     shared_receiver: native("healthy/shared_receiver.rs") => "idle";
     #[cfg(target_arch = "x86_64")]

@@ -36,6 +36,7 @@ scored! {
     atomic_spin: Subject::native("hung/atomic_spin.cc", &["-O0"], &[]) => "hung", "spinning on a flag";
     #[ignore = "needs gfortran"]
     lock_in_loop: Subject::native("hung/lock_in_loop.f90", &["-fopenmp"], &[]) => "hung", "an OpenMP lock";
+    // The arm64 guest's programs are cross-compiled, and Rust ones are not.
     #[cfg(target_arch = "x86_64")]
     mutex_order: native("hung/mutex_order.rs") => "hung", "a mutex";
     #[cfg(target_arch = "x86_64")]

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::{
-    Build, Mpi, Network, Scratch, Target, Transport, conda, descendants, gpu, marker_line, source, thread_state,
-    threads, wait_until,
+    Build, Mpi, Network, Scratch, Target, Transport, conda, descendants, gpu, marker_line, source, status_field,
+    thread_state, threads, wait_until,
 };
 
 /// A running program.
@@ -93,7 +93,7 @@ impl Subject {
     }
 
     pub fn with_other_ranks(mut self) -> Self {
-        let launcher = crate::support::status_field(self.pid, "PPid").unwrap();
+        let launcher = status_field(self.pid, "PPid").unwrap();
         self.selection = vec![launcher, "--tree".into()];
         self
     }
@@ -106,7 +106,7 @@ impl Subject {
             let numbers: Vec<u64> = line.split_whitespace().map(|number| number.parse().unwrap()).collect();
             Some((numbers[0], numbers[2]))
         };
-        let sleeps = |tid| crate::support::status_field(tid, "voluntary_ctxt_switches")?.parse::<u64>().ok();
+        let sleeps = |tid| status_field(tid, "voluntary_ctxt_switches")?.parse::<u64>().ok();
         let family = if self.selection.len() > 1 { descendants(self.pid) } else { Vec::new() };
         let all = || family.iter().chain([&self.pid]).flat_map(|&pid| threads(pid));
         let start: Vec<_> = all().map(|tid| (tid, totals(tid), sleeps(tid))).collect();

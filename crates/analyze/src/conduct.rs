@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Counters, Evidence, FileKind, FrameKind, Gil, Observation, Proof, Recording, SchedulerState, StackEnd, StackId,
-    SystemCall, ThreadRecord, ThreadSample, Wait,
+    SystemCall, ThreadRecord, ThreadSample, Wait, WaitKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -111,21 +111,21 @@ pub(crate) fn conduct<'a>(
         () if has(Pace::Unsure) => Situation::Unsure,
         () => conduct.waiting_situation(thread, reader, start.is_some()),
     };
-    if let Some(arrival) = conduct.arrival(history, reader).filter(|_| start.is_some()) {
-        conduct.quiet_since = conduct.quiet_since.max(Some(arrival));
-        if Some(arrival) > start {
-            conduct.situation = Situation::Trickles;
-        }
-    }
-    if conduct.situation != Situation::Exited {
-        conduct.choose_stack(recording, thread, window, reader);
-    }
     if !matches!(
         conduct.situation,
         Situation::Works | Situation::Trickles | Situation::Exited | Situation::Stopped | Situation::Parked
     ) {
         let mut same = window.iter().rev().filter(|seen| seen.sample.stack == sample.stack);
         conduct.owned = same.find_map(|seen| seen.sample.wait.as_ref().filter(|wait| !wait.owners.is_empty()));
+    }
+    if let Some(arrival) = conduct.arrival(history, reader).filter(|_| start.is_some()) {
+        conduct.quiet_since = conduct.quiet_since.max(Some(arrival));
+        if Some(arrival) > start {
+            (conduct.situation, conduct.owned) = (Situation::Trickles, None);
+        }
+    }
+    if conduct.situation != Situation::Exited {
+        conduct.choose_stack(recording, thread, window, reader);
     }
     Some(conduct)
 }
@@ -173,9 +173,10 @@ impl Conduct<'_> {
         }
     }
 
-    /// When a thread that waits came to this wait, if it was seen asleep elsewhere: a timer may have ended that sleep.
+    /// When a thread that waits came to this wait, if it was seen elsewhere or behind another owner before.
     fn arrival(&self, history: &[Observation], reader: &Reader) -> Option<Duration> {
-        if !matches!(self.situation, Situation::Waits(_) | Situation::Watches { .. } | Situation::FullPipe) {
+        let waits = matches!(self.situation, Situation::Waits(_) | Situation::Watches { .. } | Situation::FullPipe);
+        if !waits && self.owned.is_none() {
             return None;
         }
         if let Some(evidence) = self.evidence.filter(|evidence| evidence.proof.is_of_loop()) {
@@ -189,7 +190,15 @@ impl Conduct<'_> {
                     .zip(reader.user_callers(self.stack))
                     .is_some_and(|(one, other)| one != other)
         };
-        let last = history.iter().rposition(is_elsewhere)?;
+        // On a starved machine, threads that take turns at a lock use too little CPU time to count as working.
+        let had_its_turn = |Observation { sample, .. }: &Observation| {
+            let other = sample.wait.as_ref().filter(|wait| !wait.owners.is_empty());
+            self.owned.is_some_and(|owned| {
+                other.is_some_and(|other| other != owned)
+                    || owned.kind == WaitKind::Gil && sample.gil == Some(Gil::Holds)
+            })
+        };
+        let last = history.iter().rposition(|seen| is_elsewhere(seen) || had_its_turn(seen))?;
         history.get(last + 1).map_or(history[last].until, |next| next.since)
     }
 

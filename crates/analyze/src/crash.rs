@@ -1,6 +1,6 @@
 //! Tells a thread that crashed from one that waits.
 
-use hangprobe_model::{Catalog, FoundBy, Frame, FrameKind, StackEnd, fatal_signal_name};
+use hangprobe_model::{Catalog, FoundBy, Frame, FrameKind, fatal_signal_name};
 
 use crate::conduct::{Conduct, Situation};
 use crate::rules::{Reader, plain_name};
@@ -26,32 +26,30 @@ pub(crate) fn find_crash(catalog: &Catalog, conduct: &Conduct, reader: &Reader) 
     if let Some(name) = conduct.sample.fatal_signal.and_then(fatal_signal_name) {
         return Some(Crash { cause: Cause::Signal(name), frame: 0 });
     }
-    let reading = reader.read(conduct.stack);
-    // Some runtimes fault on purpose, and their handlers return.
-    let is_passing = match conduct.situation {
-        Situation::Works | Situation::Trickles => conduct.varying_frames > 0,
-        Situation::Exited => true,
-        Situation::Unsure => conduct.is_on_cpu && reading.crash_handler.is_none(),
-        _ => false,
-    };
     let frames: Vec<_> = catalog.frames_of(conduct.stack).collect();
-    let handled =
-        frames.iter().enumerate().rev().filter(|(_, frame)| frame.kind == FrameKind::Signal).find_map(|(at, frame)| {
-            let name = match frame.signal {
-                Some(number) => fatal_signal_name(number),
-                None if is_abort(&frames[at + 1..]) => Some("SIGABRT"),
-                None => reading.crash_handler.filter(|&handler| handler < at).map(|_| "a fatal signal"),
-            };
-            // A handler that runs and never leaves is stuck all the same.
-            let never_left = conduct.varying_frames <= at && conduct.quiet_since.is_some();
-            name.filter(|_| {
-                !reading.works && (!is_passing || never_left && !conduct.woke && reading.crash_handler.is_some())
-            })
-            .map(|name| Crash { cause: Cause::Handler(name), frame: (at + 1).min(frames.len() - 1) })
-        });
-    let is_dump = catalog[conduct.stack].end == StackEnd::EndOfDump
-        || frames.first().is_some_and(|frame| frame.found_by == FoundBy::Dump);
-    handled.or_else(|| (is_dump && is_wild(&frames)).then_some(Crash { cause: Cause::WildJump, frame: 0 }))
+    let reading = reader.read(conduct.stack);
+    // Some runtimes fault on purpose, and their handlers work and return.
+    let may_return = match conduct.situation {
+        Situation::Works | Situation::Trickles => true,
+        Situation::Unsure => conduct.is_on_cpu,
+        _ => reading.works,
+    };
+    let is_stuck = conduct.situation != Situation::Exited && (!may_return || reading.crash_handler.is_some());
+    let is_dump = frames.first().is_some_and(|frame| frame.found_by == FoundBy::Dump);
+    (in_handler(&frames, reading.crash_handler).filter(|_| is_stuck))
+        .or_else(|| (is_dump && is_wild(&frames)).then_some(Crash { cause: Cause::WildJump, frame: 0 }))
+}
+
+/// The first fatal signal, of which any later one is a consequence. A dump may not give the signal's number.
+fn in_handler(frames: &[&Frame], known_handler: Option<usize>) -> Option<Crash> {
+    (0..frames.len()).rev().filter(|&at| frames[at].kind == FrameKind::Signal).find_map(|at| {
+        let name = match frames[at].signal {
+            Some(number) => fatal_signal_name(number)?,
+            None if is_abort(&frames[at + 1..]) => "SIGABRT",
+            None => known_handler.filter(|&handler| handler < at).and(Some("a fatal signal"))?,
+        };
+        Some(Crash { cause: Cause::Handler(name), frame: (at + 1).min(frames.len() - 1) })
+    })
 }
 
 fn is_abort(interrupted: &[&Frame]) -> bool {

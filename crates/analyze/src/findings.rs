@@ -12,7 +12,7 @@ use crate::graph::Outlook;
 use crate::grounds::SEEN_ONCE;
 use crate::judge::Case;
 use crate::rules::Kind;
-use crate::words::{capitalize, count, object_label};
+use crate::words::{capitalize, count, duration, object_label};
 
 /// The stacks show the rest.
 const MAX_FINDINGS: usize = 12;
@@ -198,7 +198,7 @@ fn describe_cycle(case: &Case, cycle: &[ThreadId]) -> (String, Vec<String>, Opti
         .collect();
     let lasted = cycle.iter().map(|&thread| case.quiet_for(thread)).min().flatten();
     evidence.push(match lasted {
-        Some(time) => format!("No wait of the cycle ended in {}.", crate::words::duration(time)),
+        Some(time) => format!("No wait of the cycle ended in {}.", duration(time)),
         None => "Each wait of the cycle lasted while the others' owners were read.".to_owned(),
     });
     let has = |kind| {
@@ -303,7 +303,8 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
         (Situation::Input | Situation::Listens | Situation::Paused | Situation::Timer, _)
             if is_awaited && case.is_timed(thread) =>
         {
-            return None;
+            Some("It waits while others depend on it: give the wait a limit, or let go of what they need first.")
+                .filter(|_| case.is_cause[thread.index()])?
         }
         (Situation::Timer | Situation::Paced, _) if conduct.woke => {
             "If this loop waits for something, that is where the job is stuck: its condition cannot be seen from outside."

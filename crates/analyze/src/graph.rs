@@ -211,7 +211,15 @@ impl Builder<'_> {
                     recording[other].live_threads.iter().copied().find(|&thread| recording[thread].info.is_main)
                 }
             };
-            match thread {
+            // Threads are read one after another, so the GIL may seem to be with one that waits for it.
+            let conducts = self.conducts;
+            let awaits_gil = |thread: &ThreadId| {
+                conducts[thread.index()]
+                    .as_ref()
+                    .and_then(|owner| owner.owned)
+                    .is_some_and(|other| other.kind == WaitKind::Gil)
+            };
+            match thread.filter(|thread| wait.kind != WaitKind::Gil || !awaits_gil(thread)) {
                 Some(thread) => {
                     self.link(node, thread.index(), link);
                     self.via[node].get_or_insert(thread.index());

@@ -5,6 +5,7 @@ use hangprobe_model::{Proof, SchedulerState, ThreadId};
 use crate::conduct::{Conduct, Situation};
 use crate::crash::Cause;
 use crate::judge::Case;
+use crate::pace::Pace;
 use crate::rules::{Kind, NamedWait};
 use crate::words::{count, duration, in_call};
 
@@ -74,9 +75,7 @@ impl Case<'_> {
                     .last()
                     .and_then(|seen| seen.since)
                     .filter(|_| self.recording[thread].history.len() > 1);
-                let ran = self.steps[thread.index()]
-                    .iter()
-                    .any(|step| step.until > since && step.pace != crate::pace::Pace::Still);
+                let ran = self.steps[thread.index()].iter().any(|step| step.until > since && step.pace != Pace::Still);
                 format!(
                     "It did not wake once in {}.",
                     if ran { duration(end.saturating_sub(still.unwrap_or(since))) } else { quiet }

@@ -12,7 +12,7 @@ use crate::rules::{Kind, Reader, Rules};
 use crate::{PATIENCE, ProcessAssessment};
 
 /// A thread may still be on its way into a wait when sampling begins, so the first tenth is not judged.
-const JUDGED_SHARE: f64 = 0.9;
+const JUDGED_TENTHS: u32 = 9;
 
 /// All that analysis knows before it puts any of it in words.
 pub(crate) struct Case<'a> {
@@ -25,7 +25,7 @@ pub(crate) struct Case<'a> {
     /// The thread is stuck in a wait that matters.
     pub is_hung: Vec<bool>,
     /// A chain of waits that matter ends in the thread.
-    is_cause: Vec<bool>,
+    pub is_cause: Vec<bool>,
     pub graph: WaitGraph,
     pub processes: Vec<ProcessAssessment>,
 }
@@ -307,7 +307,7 @@ fn last_time(recording: &Recording) -> Option<Duration> {
 
 fn window_start(first: Option<Duration>, last: Option<Duration>, window: Duration) -> Option<Duration> {
     let observed = last?.checked_sub(first?).filter(|observed| !observed.is_zero())?;
-    Some(last? - window.min(observed.mul_f64(JUDGED_SHARE)).min(observed))
+    Some(last? - window.min(observed / 10 * JUDGED_TENTHS))
 }
 
 /// A job that has come out of long pauses before is given twice as long as the longest of them.

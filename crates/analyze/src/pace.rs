@@ -71,7 +71,7 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
             _ => {}
         }
         span_start = span_start.min(index - 1);
-        while span_start > 0 && history[span_start].until.is_some_and(|time| time + SPAN > until) {
+        while span_start > 0 && history[span_start].until.is_some_and(|time| until.saturating_sub(time) < SPAN) {
             span_start -= 1;
         }
         let span = Usage::between(&history[span_start], after, history);
@@ -94,6 +94,8 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
 #[derive(Clone, Copy, Default)]
 struct Usage {
     share: f64,
+    /// The same, of the time in which it was not waiting for a CPU.
+    unhindered_share: f64,
     cpu_per_wake: Duration,
     bytes: u64,
     /// It wanted the CPU all the time, whatever it got.
@@ -110,10 +112,12 @@ impl Usage {
         };
         let shortest = SPAN.min(length(history[0].since, history[history.len() - 1].until));
         let elapsed = length(first.until, last.since);
-        // A long sleep ends just before the span does; what follows it is not yet a span's worth of anything.
-        let was_running = is_running(&first.sample) && elapsed * 2 >= shortest;
+        // On a busy machine even a heartbeat may wait for a CPU through two samples in a row.
+        let was_running = is_running(&first.sample) && elapsed >= shortest / 2;
+        let nanos = elapsed.max(shortest).as_nanos().max(1) as f64;
         Self {
-            share: used.cpu_nanos as f64 / elapsed.max(shortest).as_nanos().max(1) as f64,
+            share: used.cpu_nanos as f64 / nanos,
+            unhindered_share: used.cpu_nanos as f64 / (nanos - used.queued_nanos as f64).max(nanos / 4.0),
             cpu_per_wake: Duration::from_nanos(used.cpu_nanos / used.sleeps.max(1)),
             bytes: (used.bytes_read.saturating_add(used.bytes_written) as f64 / elapsed.max(SPAN).as_secs_f64()) as u64,
             never_slept: used.sleeps == 0 && was_running && is_running(&last.sample),
@@ -121,7 +125,7 @@ impl Usage {
     }
 
     fn works_between_sleeps(self) -> bool {
-        self.share >= WORK_SHARE && self.cpu_per_wake >= WORK_PER_WAKE
+        self.unhindered_share >= WORK_SHARE && self.cpu_per_wake >= WORK_PER_WAKE
     }
 
     fn is_busy(self) -> bool {

@@ -156,6 +156,18 @@ fn a_cycle_is_a_deadlock_even_in_one_sample_and_beside_work() {
 }
 
 #[test]
+fn starved_threads_that_take_turns_are_in_no_deadlock() {
+    let mut recording = record(3, 10, |thread, second| Second::Awaits((thread + 1 + second as u32 % 2) % 3));
+    assert_eq!(judged(&recording).verdict, Verdict::Progressing);
+
+    recording = record(2, 0, |thread, _| Second::Awaits(1 - thread));
+    for thread in &mut recording.threads {
+        Arc::make_mut(thread.history[0].sample.wait.as_mut().unwrap()).kind = WaitKind::Gil;
+    }
+    assert_eq!(judged(&recording).verdict, Verdict::Unknown);
+}
+
+#[test]
 fn one_sample_gives_no_verdict_but_ranks_the_suspects() {
     let report = judged(&record(3, 0, |thread, _| match thread {
         0 => Second::Sleeps("pthread_join < app!main", "futex"),

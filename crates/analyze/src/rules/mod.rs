@@ -225,6 +225,9 @@ impl KnownWaits for Rules {
 fn parse(file: &str, text: &str) -> Result<Vec<Spanned<Rule>>, RuleError> {
     let mut parsed: RuleFile = toml::from_str(text)
         .map_err(|error| error_at(file, text, error.span().map_or(0, |span| span.start), error.message().to_owned()))?;
+    if parsed.rule.is_empty() {
+        return Err(error_at(file, text, 0, "the file has no [[rule]]".to_owned()));
+    }
     for rule in &mut parsed.rule {
         rule.get_mut().whole_names = parsed.whole_names;
         let Rule { name, kind, calls, polls, .. } = rule.get_ref();

@@ -83,6 +83,7 @@ fn a_sites_rule_comes_before_the_builtin_ones() {
 
 #[test]
 fn a_bad_rule_gives_its_file_and_line() {
+    assert_eq!(Rules::builtin().add("site.toml", "").unwrap_err().to_string(), "site.toml:1: the file has no [[rule]]");
     let start = "# site rules\n\n[[rule]]\nname = 'x'\n";
     for (rest, line, cause) in [
         ("kind = 'gpus'\ncalls = ['a']", 5, "unknown variant `gpus`"),
