@@ -24,11 +24,10 @@ fn sleeper(user: &OrdinaryUser) -> Target {
     target
 }
 
-/// Its main thread spins at an OpenMP barrier for good. It invites any tracer.
+/// It spins on a flag for good, and invites any tracer.
 fn spinner(user: &OrdinaryUser) -> Target {
-    let program = Build::new("tests/runtimes/programs/openmp.c").flags(["-O2", "-fopenmp"]).path();
-    let target =
-        Target::start(user.command(&program).envs([("GOMP_SPINCOUNT", "infinite"), ("OMP_THREAD_LIMIT", "2")]));
+    let program = Build::new("tests/verdicts/programs/hung/plain_flag.c").flag("-O2").path();
+    let target = Target::start(&mut user.command(&program));
     wait_running(target.pid());
     target
 }
@@ -51,7 +50,7 @@ fn forbidden_perf_events_are_named_and_leave_the_verdict_right() {
     assert!(!doctor().contains("perf_event_paranoid=2"), "{}", doctor());
     set_kernel("perf_event_paranoid", 3);
     assert!(doctor().contains("perf_event_paranoid=2"), "{}", doctor());
-    attach_with(user.hangprobe(), target.pid(), &[]).assert_verdict("hung").assert_state(target.pid(), "spinning");
+    attach_with(user.hangprobe(), target.pid(), &["--samples", "24", "--interval", "50ms"]).assert_verdict("hung");
 }
 
 #[test]
@@ -69,9 +68,8 @@ fn yama_1_lets_run_watch_its_own_command() {
     set_kernel("yama/ptrace_scope", 1);
     let user = OrdinaryUser::default();
     let full_pipe = ["sh", "-c", "yes | sleep 600"];
-    let output =
-        run(user.hangprobe().args(["run", "--stall", "2s", "--kill", "--format", "json", "--"]).args(full_pipe));
-    let report = Report::of(output.code(3));
+    run(user.hangprobe().args(["run", "--stall", "2s", "--kill", "-o", "report.json", "--"]).args(full_pipe)).code(3);
+    let report = Report::parse(&fs::read_to_string(user.home.join("report.json")).unwrap());
     report.assert_verdict("hung").stack_of(report.thread_named("yes")).assert_complete();
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 /// How long any one wait may last. Only a failing test gets there, so it allows for a loaded or emulated machine.
 pub fn patience() -> Duration {
-    Duration::from_secs(60)
+    Duration::from_secs(if cfg!(target_arch = "aarch64") { 300 } else { 90 })
 }
 
 #[track_caller]
