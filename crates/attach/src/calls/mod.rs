@@ -30,7 +30,11 @@ impl Call {
 
     /// Empty for a call that is newer than our table.
     pub fn name(&self) -> &'static str {
-        Sysno::new(self.number).map_or("", |call| call.name())
+        match Sysno::new(self.number) {
+            // Arm has no `pause` call, so libc polls nothing, for ever.
+            Some(Sysno::ppoll) if cfg!(target_arch = "aarch64") && self.arguments[1..3] == [0, 0] => "pause",
+            call => call.map_or("", |call| call.name()),
+        }
     }
 
     pub(crate) fn number(&self) -> usize {
