@@ -27,15 +27,6 @@ impl Case<'_> {
         grounds
     }
 
-    /// Whether the wait is known not to have ended, as against inferred.
-    pub fn is_proven(&self, thread: ThreadId) -> bool {
-        self.conduct(thread).is_some_and(|conduct| {
-            let is_quiet = !matches!(conduct.situation, Situation::Works | Situation::Trickles | Situation::Unsure);
-            let never_returned = conduct.evidence.is_some_and(|evidence| evidence.proof == Proof::NoReturn);
-            is_quiet && self.is_timed(thread) && (never_returned || !conduct.woke && conduct.used.is_some())
-        })
-    }
-
     fn crash_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
         let crash = self.crashes[thread.index()].filter(|_| !self.reader.is_empty(conduct.stack))?;
         let label = |index| self.frame_label(self.reader.frame(conduct.stack, index));

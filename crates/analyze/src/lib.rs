@@ -45,8 +45,6 @@ pub struct ThreadAssessment {
     pub background: bool,
     /// The wait in `stack`, also where the thread progresses.
     pub wait: Option<NamedWait>,
-    /// It never woke, or a breakpoint showed that the call never returned.
-    pub proven: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -112,7 +110,6 @@ fn assess(case: &Case, thread: ThreadId) -> ThreadAssessment {
         activity: case.activity(thread),
         background: keeps_time || matches!(case.situation(thread), Situation::Parked | Situation::Exited),
         wait: conduct.and_then(|conduct| conduct.wait.clone()),
-        proven: case.is_proven(thread),
     }
 }
 

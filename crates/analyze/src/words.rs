@@ -178,7 +178,7 @@ impl Case<'_> {
             (Situation::Paused, _) => "waiting for a signal".to_owned(),
             (Situation::Waits(Kind::Lock | Kind::Condition), _) => format!("{verb} on {}", what.unwrap_or("a futex")),
             _ => match call {
-                Some(call) => format!("{verb} {}", in_call(call)),
+                Some(call) => format!("{verb} {}", in_call(call)).replacen("waiting reading", "waiting to read", 1),
                 None => format!("{verb} for {}", what.unwrap_or("something")),
             },
         }

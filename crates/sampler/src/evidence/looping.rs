@@ -30,6 +30,8 @@ pub(super) struct LoopStay {
     since: Duration,
     looks: u32,
     repeats: u32,
+    /// It was seen in a call that sleeps or tests.
+    pauses: bool,
     /// The state at each place where the thread was seen.
     seen: FxHashMap<Vec<u64>, State>,
     /// On the first instructions past the loop that do more than watch.
@@ -75,6 +77,7 @@ impl LoopStay {
             since,
             looks: 0,
             repeats: 0,
+            pauses: false,
             seen: FxHashMap::default(),
             exits: None,
         };
@@ -82,7 +85,9 @@ impl LoopStay {
         let stay =
             stay.filter(|stay| stay.identity == found.identity && stay.seen.len() < MAX_PLACES && !has_left(stay));
         let mut stay = stay.unwrap_or_else(|| start(first.unwrap_or(look.time)));
-        if let Some((place, state)) = found.state {
+        // Only what outlasts a call can be progress. Between calls, the other registers hold the callee's litter.
+        stay.pauses |= look.place.pause.is_some();
+        if let Some((place, state)) = found.state.filter(|_| !stay.pauses || look.place.pause.is_some()) {
             match stay.seen.get(&place).map(|earlier| earlier.is_same(&state)) {
                 Some(true) => stay.repeats = stay.repeats.saturating_add(1),
                 Some(false) => stay = start(look.time),

@@ -22,11 +22,13 @@ const PYTHON_DEPTH: usize = 2;
 const MAX_CACHED: usize = 1 << 14;
 const MAX_SOURCE_BYTES: u64 = 4 << 20;
 
+type SourceLine = (Arc<str>, u32);
+
 /// What is known about the loops of one process.
 #[derive(Default)]
 pub(super) struct Loops {
     native: FxHashMap<(u64, Question), Shape>,
-    python: FxHashMap<(Arc<str>, u32), Option<(u32, LoopKind)>>,
+    python: FxHashMap<SourceLine, Option<(u32, LoopKind)>>,
     generation: u64,
 }
 
