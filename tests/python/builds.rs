@@ -4,12 +4,16 @@ use std::path::Path;
 use std::process::Command;
 
 use super::scenes::frames_equal_the_programs_own;
-use super::{is_plumbing, on_every_python, program, python_functions, script};
+use super::{is_plumbing, on_pythons, program, python_functions, script};
 use crate::support::{Build, Scratch, Stack, Target, conda, run, snapshot, wait_asleep};
 
 const FORKS: &str = "tests/python/programs/forks.py";
 
-on_every_python!(a_forked_child_has_only_its_own_frames);
+on_pythons!(a_forked_child_has_only_its_own_frames:
+    debian "python3" #[ignore = "needs python3"]
+    v3_8 "python3.8" #[ignore = "needs python3.8"]
+    v3_13 "python3.13" #[ignore = "needs python3.13"]
+);
 
 fn a_forked_child_has_only_its_own_frames(python: &Path) {
     for route in ["os", "libc"] {

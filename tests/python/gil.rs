@@ -5,10 +5,10 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{bridges, interpreter, on_every_python, script};
+use super::{bridges, interpreter, on_pythons, script};
 use crate::support::{Report, Target, attach, children, snapshot, wait_asleep, wait_for, wrap};
 
-on_every_python!(the_holder_and_its_waiter_are_named);
+on_pythons!(the_holder_and_its_waiter_are_named);
 
 /// A free-threaded build turns its GIL on when it is told to.
 fn gil_script(python: &Path, holder: &str) -> Command {
@@ -44,7 +44,7 @@ fn the_holder_and_its_waiter_are_named(python: &Path) {
 fn a_sleeping_holder_of_the_gil_is_to_blame() {
     let target = Target::start(&mut gil_script(&interpreter("python3"), "wait_for_ever"));
     once_main_waits(target.pid());
-    let report = attach(target.pid(), &["--duration", "1s"]);
+    let report = attach(target.pid(), &["--samples", "10", "--interval", "100ms"]);
     report.assert_state(target.pid(), "blocked");
     assert!(report.finding("GIL").tids().contains(&target.ready_number(0)), "{report}");
 }
@@ -55,7 +55,7 @@ fn a_gil_that_will_never_be_released_is_a_deadlock() {
     for holder in ["want_mutex", "leave"] {
         let target = Target::start(&mut gil_script(&interpreter("python3"), holder));
         once_main_waits(target.pid());
-        attach(target.pid(), &["--duration", "1s"]).assert_verdict("deadlock").finding("GIL");
+        attach(target.pid(), &[]).assert_verdict("deadlock").finding("GIL");
     }
 }
 

@@ -13,10 +13,10 @@ use std::process::Command;
 
 use crate::support::{Build, Frame, Stack, conda, source};
 
-/// Makes a test of `$check(&Path)` for each interpreter.
-macro_rules! on_every_python {
+/// Makes a test of `$check(&Path)` for each interpreter, or for those that are listed.
+macro_rules! on_pythons {
     ($check:ident) => {
-        $crate::python::on_every_python!($check:
+        $crate::python::on_pythons!($check:
             debian "python3" #[ignore = "needs python3"]
             v3_8 "python3.8" #[ignore = "needs python3.8"]
             v3_9 "python3.9" #[ignore = "needs python3.9"]
@@ -41,7 +41,7 @@ macro_rules! on_every_python {
         }
     };
 }
-use on_every_python;
+use on_pythons;
 
 /// Debian's is stripped and not position-independent.
 fn interpreter(need: &str) -> PathBuf {

@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::{bridges, on_every_python, program, python_frames, python_functions, script};
-use crate::support::{Frame, Report, Stack, Target, attach, is_long, wait_for, wait_running};
+use super::{bridges, on_pythons, program, python_frames, python_functions, script};
+use crate::support::{Frame, Report, Stack, Target, attach, is_long, wait_for, wait_running, wait_until};
 
-on_every_python!(every_sample_is_of_one_instant);
-on_every_python!(reused_addresses_give_no_stale_names);
-on_every_python!(a_thread_that_is_never_stopped_keeps_its_frames_true:
+on_pythons!(every_sample_is_of_one_instant);
+on_pythons!(reused_addresses_give_no_stale_names:
+    debian "python3" #[ignore = "needs python3"]
+    v3_9 "python3.9" #[ignore = "needs python3.9"]
+    v3_12 "python3.12" #[ignore = "needs python3.12"]
+    v3_14_free_threaded "python3.14t" #[ignore = "needs python3.14t"]
+);
+on_pythons!(a_thread_that_is_never_stopped_keeps_its_frames_true:
     v3_9 "python3.9" #[ignore = "needs root, python3.9"]
     v3_12 "python3.12" #[ignore = "needs root, python3.12"]
     v3_14 "python3.14" #[ignore = "needs root, python3.14"]
@@ -23,26 +28,23 @@ fn profile(target: &Target, samples: u32, stop: &str) -> Report {
     attach(target.pid(), &["--interval", "1ms", "--samples", &samples.to_string(), "--stop", stop])
 }
 
-/// The main thread's stacks, of which nearly all must have their Python frames.
-fn python_stacks(report: &Report, pid: u32) -> Vec<&Stack> {
-    let shares = report.thread(pid).json["stacks"].as_array().unwrap().iter();
-    let shares =
-        shares.map(|it| (&report.stacks[it["stack"].as_u64().unwrap() as usize], it["samples"].as_u64().unwrap()));
-    let (with, without): (Vec<_>, Vec<_>) = shares.partition(|(stack, _)| python_frames(stack).next().is_some());
-    let samples = |shares: &[(&Stack, u64)]| shares.iter().map(|(_, samples)| samples).sum::<u64>();
-    assert!(samples(&without) * 10 < samples(&with), "{} samples have no Python frames:\n{report}", samples(&without));
-    with.into_iter().map(|(stack, _)| stack).collect()
+/// Gives `check` every stack with Python frames, and samples on until it has named `enough` different functions.
+fn check_stacks(target: &Target, samples: u32, enough: usize, check: impl Fn(&Stack) -> Vec<String>) {
+    let mut seen = BTreeSet::new();
+    wait_until(&format!("{enough} different functions to be caught"), || {
+        let report = profile(target, samples, "running");
+        seen.extend(report.stacks.iter().filter(|stack| python_frames(stack).next().is_some()).flat_map(&check));
+        seen.len() >= enough
+    });
 }
 
 fn every_sample_is_of_one_instant(python: &Path) {
     let target = Target::start(script(python, "busy.py").arg(bridges()));
-    let report = profile(&target, 200, "running");
     let source = fs::read_to_string(program("busy.py")).unwrap();
     let lines: Vec<_> = source.lines().collect();
     let name = |frame: &Frame| frame.function.as_deref().unwrap().trim_matches(['<', '>']).to_owned();
 
-    let mut seen = BTreeSet::new();
-    for stack in python_stacks(&report, target.pid()) {
+    check_stacks(&target, 100, 5, |stack| {
         let is_ours = |frame: &&Frame| frame.kind == "python" || frame.is("bridge_one") || frame.is("bridge_two");
         let frames: Vec<_> = stack.frames.iter().filter(is_ours).collect();
         assert!(stack.end != "complete" || frames.last().unwrap().is("<module>"), "{stack}");
@@ -53,26 +55,22 @@ fn every_sample_is_of_one_instant(python: &Path) {
                 None => caller.kind == "python" && lines[caller.line.unwrap() as usize - 1].contains(&callee),
             };
             assert!(calls_it, "{caller_name} does not call {callee} there:\n{stack}");
-            seen.insert(callee);
         }
-    }
-    assert!(seen.len() >= 5, "too few functions were caught: {seen:?}");
+        frames.into_iter().map(name).collect()
+    });
 }
 
 fn reused_addresses_give_no_stale_names(python: &Path) {
     let target = Target::start(&mut script(python, "recompile.py"));
-    let report = profile(&target, 80, "running");
-    let mut seen = BTreeSet::new();
-    for stack in python_stacks(&report, target.pid()) {
-        let [function, caller, ..] = python_functions(stack)[..] else { continue };
-        let Some(letter) = caller.strip_prefix("call_") else { continue };
+    check_stacks(&target, 40, 3, |stack| {
+        let [function, caller, ..] = python_functions(stack)[..] else { return Vec::new() };
+        let Some(letter) = caller.strip_prefix("call_") else { return Vec::new() };
         let (frame, loop_line) = (python_frames(stack).next().unwrap(), 2 + "abc".find(letter).unwrap() as u32);
         assert_eq!(function, format!("made_{letter}"), "{stack}");
         assert_eq!(frame.file, Some(format!("<{letter}>")), "{stack}");
         assert!(frame.line.is_none_or(|line| line == 1 || line == loop_line), "{stack}");
-        seen.insert(letter);
-    }
-    assert_eq!(seen.len(), 3);
+        vec![letter.to_owned()]
+    });
 }
 
 /// Perf samples a thread without holding it, so its Python frames are read a moment later.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{bridges, is_plumbing, on_every_python, python_frames, script};
+use super::{bridges, is_plumbing, on_pythons, python_frames, script};
 use crate::support::{Target, snapshot, wait_all_asleep};
 
 /// Each thread's name, with the function, file and line of each of its frames.
 type Account = BTreeMap<String, Vec<(String, String, u32)>>;
 
-on_every_python!(frames_equal_the_programs_own);
+on_pythons!(frames_equal_the_programs_own);
 
 pub(super) fn frames_equal_the_programs_own(python: &Path) {
     let mut target = Target::start(script(python, "scenes.py").arg(bridges()));
