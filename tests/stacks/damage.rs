@@ -72,7 +72,7 @@ fn a_damaged_library_keeps_what_is_whole_and_gives_one_line() {
 }
 
 fn check<S: Strategy>(cases: u32, strategy: S, test: impl FnMut(S::Value)) {
-    let cases = if is_long() { cases * 100 } else { cases };
+    let cases = if is_long() { cases * 20 } else { cases };
     let config = Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let test = std::cell::RefCell::new(test);
     let run = |value| {

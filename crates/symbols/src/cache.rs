@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use hangprobe_model::{FileIdentity, ProcessFiles};
 use rustc_hash::FxHashMap;
 
-use crate::debug_files::Finder;
+use crate::debug_files::{Finder, with_suffix};
 use crate::elf::ElfFile;
 use crate::error::Error;
 use crate::image::Image;
@@ -104,8 +104,11 @@ fn open(image: &Image, path: &Path, files: &dyn ProcessFiles) -> Result<(Layout,
         let path = Path::new("/").join(path.iter().skip(skipped).collect::<PathBuf>());
         check(files.open_in_root(&path), &path, &is_same_file)
     });
+    // The maps do not tell a deleted file from one that has the kernel's mark in its name.
+    let marked = mapping.deleted.then(|| PathBuf::from(with_suffix(path, " (deleted)")));
+    let marked = marked.iter().map(|path| check(files.open_in_root(path), path, &is_same_file));
     let mut errors = Vec::new();
-    for attempt in mapped.chain(inside).chain(local).chain(shortened) {
+    for attempt in mapped.chain(inside).chain(local).chain(shortened).chain(marked) {
         match attempt {
             Err(error) if !error.is_timeout() => errors.push(error),
             done => return done,

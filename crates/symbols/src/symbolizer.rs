@@ -30,6 +30,7 @@ pub struct Symbolizer {
 impl Symbolizer {
     /// Names many sites at once, which is far quicker than one by one.
     pub fn prepare(&mut self, sites: &[Site]) {
+        #[expect(clippy::mutable_key_type, reason = "a module is hashed by its address")]
         let mut requests: FxHashMap<&Shared, Vec<u64>> = FxHashMap::default();
         for site in sites.iter().filter(|site| !self.frames.contains_key(site)) {
             let Origin::Module(module) = &site.origin else { continue };
