@@ -104,6 +104,7 @@ fn second_opinion(command: &mut Command) -> Vec<String> {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")] // It stops at the first signed return address on Arm.
 #[ignore = "needs elfutils, g++"]
 fn eu_stack_agrees_on_every_line() {
     for build in LEVELS.into_iter().flat_map(|level| ["chain.c", "chain.cc"].map(|name| program(name).flag(level))) {

@@ -81,12 +81,16 @@ fn a_coroutine_has_a_whole_stack() {
 }
 
 #[test]
-fn five_thousand_frames_are_whole_and_far_more_are_cut() {
+fn five_thousand_frames_are_whole() {
     let build = program("frames.c").flag("-O0");
     let stack = stack_of(build.command().args(["deep", "5000"]), &[]);
     stack.assert_complete().assert_chain(&["descend", "main"]);
     assert_eq!(stack.frames.iter().filter(|frame| frame.is("descend")).count(), 5001);
+}
 
-    let stack = stack_of(build.command().args(["deep", "30000"]), &[]);
+#[test]
+#[cfg(target_arch = "x86_64")] // Under emulation the report takes minutes to write.
+fn past_the_limit_a_stack_is_cut() {
+    let stack = stack_of(program("frames.c").flag("-O0").command().args(["deep", "30000"]), &[]);
     assert_eq!((stack.frames.len(), &*stack.end), (hangprobe_unwind::DEPTH_LIMIT, "depth_limit"));
 }

@@ -12,6 +12,9 @@ use crate::study::Reach;
 /// A stale chain this long that fits together at every link has not been seen.
 const TRIAL_LENGTH: usize = 64;
 
+/// The largest, on either processor. Not every linker gives the entries an unwind table.
+const PLT_ENTRY_SIZE: u64 = 24;
+
 /// How a walk from a guessed frame went.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Trial {
@@ -29,9 +32,10 @@ impl Walker<'_> {
     pub fn may_have_called(&mut self, caller: &Frame, callee: &Place) -> bool {
         match caller.place.call {
             Call::To { first, target } => {
-                callee.holds(first)
-                    || callee.holds(target)
+                let is_in_plt = first != target && callee.address.value().wrapping_sub(first) < PLT_ENTRY_SIZE;
+                is_in_plt
                     || first == callee.address.value()
+                    || callee.holds(target)
                     || !matches!(self.code.reach(target, callee), Reach::Never)
             }
             Call::Computed => true,

@@ -109,7 +109,15 @@ impl<'a> Code<'a> {
             (Some((before, _)), CodeAddress::Return(end)) => self.call(before, end, &mut lasts),
             _ => Call::Absent,
         };
-        let rule = self.space.rule(at);
+        let mut rule = self.space.rule(at);
+        // Assembly may state what holds on entry only after the no-op that marks a branch target.
+        if let Some(function) =
+            rule.as_ref().map(|rule| &rule.function).filter(|function| function.start == address.value())
+            && let Some(next) = window.as_ref().and_then(|(_, code)| at.checked_add(arch::padding(code)?))
+            && function.contains(&next)
+        {
+            rule = self.space.rule(next);
+        }
         let place = Arc::new(Place {
             address,
             site: self.space.site(address, FoundBy::Cfi),

@@ -68,7 +68,9 @@ impl Walker<'_> {
 
     fn by_link_register(&mut self, frame: &Frame) -> Option<Frame> {
         let address = frame.registers.get(arch::LINK_REGISTER?)?;
-        let caller = self.returning(Registers::at(address, frame.sp()), FoundBy::Leaf).ok()?;
+        let window = frame.place.is_code.then(|| self.code.window(frame.place.address)).flatten();
+        let sp = frame.sp().wrapping_add(window.map_or(0, |(before, _)| arch::pushed_by_plt(&before)));
+        let caller = self.returning(Registers::at(address, sp), FoundBy::Leaf).ok()?;
         // After a function has made a call, the link register points into the function itself.
         let is_own = matches!(self.code.reach(caller.place.address.value(), &frame.place), Reach::With(_));
         (!is_own).then(|| Frame { doubted_frame_pointer: frame.likely_frame_pointer(), ..caller })

@@ -55,6 +55,10 @@ pub(crate) fn apply(rule: &UnwindRule, registers: &Registers, stack: &dyn Memory
         };
         if *register == rule.return_address {
             return_address = value;
+            // The table of glibc's lazy binder for Arm leaves out what the PLT pushed, which ends with the link.
+            if let (&RegisterRule::Offset(offset @ 0..), false) = (how, rule.is_signal_frame) {
+                caller.registers.set(STACK_POINTER, Some(cfa.wrapping_add_signed(offset).wrapping_add(8)));
+            }
         } else {
             caller.registers.set(*register, value.ok());
         }

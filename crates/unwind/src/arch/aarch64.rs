@@ -69,7 +69,7 @@ pub fn without_signature(address: u64, maps: &Maps) -> u64 {
 
 /// The length of the no-op that `bytes` start with.
 pub fn padding(bytes: &[u8]) -> Option<u64> {
-    (Word::first(bytes)?.0 == NOP).then_some(4)
+    matches!(Word::first(bytes)?.0, NOP | BTI_C).then_some(4)
 }
 
 pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
@@ -185,15 +185,22 @@ pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
     })
 }
 
+/// The PLT's header has no unwind table, and starts with `stp x16, x30, [sp, -16]!`.
+pub fn pushed_by_plt(before: &[u8]) -> u64 {
+    if before.rchunks(4).take(4).any(|bytes| Word::first(bytes) == Some(Word(0xa9bf_7bf0))) { 16 } else { 0 }
+}
+
 /// Whether the address is at either instruction of `mov x8, SYS_rt_sigreturn; svc 0`.
 pub fn is_signal_return(before: &[u8], after: &[u8]) -> bool {
     let words = [Word::last(before), Word::first(after), after.get(4..).and_then(Word::first)];
     words.windows(2).any(|pair| pair == [Some(Word(0xd280_1168)), Some(Word(SVC))])
 }
 
-/// glibc's `__startcontext` has a table that says so.
-pub fn is_context_start(_: &[u8]) -> bool {
-    false
+/// glibc's `__startcontext`, which begins with `mov x0, x19; cbnz x0, setcontext`.
+pub fn is_context_start(code: &[u8]) -> bool {
+    let words = code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
+    let mut words = words.skip_while(|&word| matches!(word, NOP | BTI_C));
+    words.next() == Some(0xaa13_03e0) && words.next().is_some_and(|word| Word(word).is(0xff00_001f, 0xb500_0000))
 }
 
 pub fn interrupted_registers(stack: &dyn Memory, frame: u64) -> Option<Registers> {

@@ -199,6 +199,11 @@ pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
     Some(end.wrapping_add_signed(i32::from_le_bytes(*distance).into()))
 }
 
+/// What matters only to a return address in a register.
+pub fn pushed_by_plt(_: &[u8]) -> u64 {
+    0
+}
+
 /// Whether the address is at either instruction of `mov $SYS_rt_sigreturn, %rax; syscall`.
 pub fn is_signal_return(before: &[u8], after: &[u8]) -> bool {
     const MOVES: [&[u8]; 2] = [&[0x48, 0xc7, 0xc0, 15, 0, 0, 0], &[0xb8, 15, 0, 0, 0]];
