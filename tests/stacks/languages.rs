@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{CHAIN, asleep, assert_chain_with_lines, look, main_stack, program, stack_of};
+use super::{CHAIN, asleep, assert_chain_with_lines, look, main_stack, stack_of};
 use crate::support::{Build, Stack, Target, run, wait_running};
 
 const LEVELS: [&str; 2] = ["-O0", "-O2"];
@@ -107,7 +107,9 @@ fn second_opinion(command: &mut Command) -> Vec<String> {
 #[cfg(target_arch = "x86_64")] // It stops at the first signed return address on Arm.
 #[ignore = "needs elfutils, g++"]
 fn eu_stack_agrees_on_every_line() {
-    for build in LEVELS.into_iter().flat_map(|level| ["chain.c", "chain.cc"].map(|name| program(name).flag(level))) {
+    for build in
+        LEVELS.into_iter().flat_map(|level| ["chain.c", "chain.cc"].map(|name| super::program(name).flag(level)))
+    {
         let target = asleep(&mut build.command());
         let report = look(&target, &[]);
         let ours: Vec<_> = report.threads().flat_map(|thread| places(report.stack_of(thread))).collect();
