@@ -10,11 +10,13 @@ mod loops;
 mod source;
 mod state;
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::Thread;
 use hangprobe_model::{Evidence, FoundBy, Frame, FrameKind, Place, Proof, SchedulerState, StackId, ThreadSample};
 use hangprobe_unwind::WalkedFrame;
+use rustc_hash::FxHashMap;
 
 use self::call::CallStay;
 use self::looping::LoopStay;
@@ -30,12 +32,14 @@ const BURST_LOOKS: u32 = 16;
 const BURST_TIME: Duration = Duration::from_millis(25);
 /// Lets the thread run between two looks of a burst.
 const BURST_GAP: Duration = Duration::from_micros(100);
+const MAX_PLACES: usize = 256;
 
 /// What the threads of a process share.
 #[derive(Default)]
 pub(crate) struct Means {
     loops: Loops,
     breakpoints: Breakpoints,
+    places: FxHashMap<StackId, (Place, Rc<[Frame]>)>,
 }
 
 /// Follows one thread.
@@ -56,7 +60,7 @@ struct Look<'a> {
     sighting: &'a Sighting,
     place: Place,
     /// The named frames, which `place` refers to.
-    frames: Vec<Frame>,
+    frames: Rc<[Frame]>,
     /// Breakpoints are slow to set up, and a single snapshot needs none.
     may_arm: bool,
 }
@@ -145,10 +149,15 @@ impl Witness {
         if sighting.walk.frames.is_empty() {
             return;
         }
-        let (place, frames) = {
+        let places = &mut observer.means.places;
+        if places.len() > MAX_PLACES {
+            places.clear();
+        }
+        let read = || {
             let catalog = &shared.book().catalog;
             (shared.waits.place(catalog, stack), catalog.frames_of(stack).cloned().collect())
         };
+        let (place, frames) = places.entry(stack).or_insert_with(read).clone();
         let may_arm = std::mem::replace(&mut self.has_looked, true);
         if place.parked {
             (self.call, self.looping, self.first) = (None, None, None);

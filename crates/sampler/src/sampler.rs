@@ -1,6 +1,6 @@
 //! Starts a worker for each process, and stands in for one that gets stuck.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -62,7 +62,8 @@ struct Handle {
 
 #[derive(Default)]
 struct Flags {
-    busy: AtomicBool,
+    /// Samples asked for and not yet sent.
+    owed: AtomicU32,
     ended: AtomicBool,
 }
 
@@ -109,7 +110,7 @@ impl Sampler {
         Ok(id)
     }
 
-    /// Begins a sample of each process, unless its last one is still being taken.
+    /// Begins a sample of each process, unless it is two behind.
     pub fn tick(&mut self) {
         self.supervise();
         for target in &self.targets {
@@ -172,7 +173,7 @@ impl Handle {
         process: &Arc<Process>,
         blind: bool,
     ) -> Option<Self> {
-        let (ticks, inbox) = crossbeam_channel::bounded(1);
+        let (ticks, inbox) = crossbeam_channel::unbounded();
         let flags = Arc::new(Flags::default());
         let (shared, process, shift) =
             (shared.clone(), process.clone(), Shift { flags: flags.clone(), events: events.clone() });
@@ -186,11 +187,13 @@ impl Handle {
     }
 
     fn is_busy(&self) -> bool {
-        self.flags.busy.load(SeqCst) && !self.flags.ended.load(SeqCst)
+        self.flags.owed.load(SeqCst) > 0 && !self.flags.ended.load(SeqCst)
     }
 
+    /// One tick may wait its turn, so that a sample that is slow now and then costs none.
     fn tick(&self) -> bool {
-        !self.flags.busy.swap(true, SeqCst) && self.ticks.send(()).is_ok()
+        self.flags.owed.fetch_update(SeqCst, SeqCst, |owed| (owed < 2).then_some(owed + 1)).is_ok()
+            && self.ticks.send(()).is_ok()
     }
 }
 
@@ -202,8 +205,12 @@ struct Shift {
 
 impl Shift {
     fn rest(&self) {
-        self.flags.busy.store(false, SeqCst);
-        // Wakes whoever waits for the sampler to be idle.
+        self.flags.owed.fetch_sub(1, SeqCst);
+        self.wake_sampler();
+    }
+
+    /// It may be waiting to be idle.
+    fn wake_sampler(&self) {
         self.events.send(Vec::new()).ok();
     }
 }
@@ -211,6 +218,6 @@ impl Shift {
 impl Drop for Shift {
     fn drop(&mut self) {
         self.flags.ended.store(true, SeqCst);
-        self.rest();
+        self.wake_sampler();
     }
 }

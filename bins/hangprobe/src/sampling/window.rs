@@ -127,7 +127,7 @@ impl<'a, 'b> Window<'a, 'b> {
     fn sample_until(&mut self, end: Duration) {
         loop {
             let overdue = self.start.elapsed().min(end).div_duration_f64(self.interval) as u64;
-            let next = (self.tick + 1).max(overdue);
+            let next = (self.tick + 1).max(overdue.saturating_sub(1));
             self.session.miss_ticks(next - self.tick - 1);
             self.tick = next;
             let due = self.time_of(next).min(end);

@@ -26,7 +26,7 @@ struct Survey {
 impl Survey {
     fn take() -> Self {
         let (start, mut holders) = (Instant::now(), FxHashMap::<_, Vec<_>>::default());
-        for pid in numbered_entries("/proc") {
+        for pid in numbered_entries("/proc").into_iter().filter(|&pid| pid != std::process::id()) {
             for descriptor in numbered_entries(format!("/proc/{pid}/fd")) {
                 if let Ok(name) = fs::read_link(format!("/proc/{pid}/fd/{descriptor}")) {
                     holders.entry(name).or_default().push((pid, descriptor));
