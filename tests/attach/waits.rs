@@ -32,6 +32,7 @@ fn assert_owners(pid: u32, directory: &Scratch) {
     assert!(thread("orphan")["wait"].to_string().contains("exited"), "{}", thread("orphan"));
     assert_eq!(thread("lookalike")["wait"], json!(null));
     assert_eq!(thread("open")["call"]["file"]["name"], directory.join("unopened").to_str().unwrap());
+    assert_eq!(thread("open")["call"]["file"]["kind"], "pipe");
     assert_eq!(thread("timed_mutex")["call"]["timed"], true);
 }
 

@@ -12,9 +12,16 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+const EXAMPLES: &str = "\
+Examples:
+  hangprobe attach 24438                   Is this process hung, and where?
+  hangprobe job --slurm 4711               Which rank holds up this job?
+  hangprobe run -- mpirun -n 8 ./solver    Report if it ever hangs
+  hangprobe report gdb-output.txt          Make sense of a pasted dump";
+
 /// Tells whether a GPU or HPC job is hung, where, and which thread or rank is to blame.
 #[derive(Parser)]
-#[command(name = "hangprobe", version)]
+#[command(name = "hangprobe", version, after_help = EXAMPLES)]
 pub enum Cli {
     Attach(attach::Attach),
     Job(job::Job),

@@ -16,6 +16,8 @@ use crate::{Call, Process, Thread};
 use open_files::OpenFiles;
 pub use roster::Roster;
 
+const FIFO_WAITS: &[&str] = &["wait_for_partner", "fifo_open", "pipe_read", "pipe_write", "pipe_wait"];
+
 /// A function that a thread is in inside the kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KernelFrame {
@@ -71,15 +73,19 @@ impl Inspector {
             let device = file.as_ref().filter(|file| file.kind != FileKind::File && &*file.name != "/dev/null");
             request_name(call.arguments[1] as u32, device.map(|file| &*file.name)).into()
         });
+        let wchan = (!is_routine).then(|| thread.task.text("wchan").ok()).flatten();
+        let mut wchan = wchan.filter(|name| !matches!(name.as_str(), "" | "0")).map(Arc::<str>::from);
+        // A FIFO that is being opened, or is on a remote mount, shows itself only here.
+        let is_at_fifo = wchan.as_deref().is_some_and(|name| FIFO_WAITS.iter().any(|part| name.contains(part)));
+        if let Some(file) = file.as_mut().filter(|file| is_at_fifo && file.kind == FileKind::File) {
+            (file.kind, file.file_system) = (FileKind::Pipe, None);
+        }
         let is_in_driver_or_file_system = scheduler == SchedulerState::Uninterruptible
             || call.is_none()
             || request.is_some()
             || file.as_ref().is_some_and(|file| matches!(file.kind, FileKind::File | FileKind::Device));
-        let (mut wchan, mut kernel_frames) = (None, Vec::new());
-        if !is_routine {
-            wchan = thread.task.text("wchan").ok().filter(|name| !matches!(name.as_str(), "" | "0")).map(Arc::from);
-            kernel_frames.extend(is_in_driver_or_file_system.then(|| read_kernel_frames(thread)).into_iter().flatten());
-        }
+        let mut kernel_frames =
+            if is_in_driver_or_file_system && !is_routine { read_kernel_frames(thread) } else { Vec::new() };
         // What was read of a thread that has moved on may be about another call.
         if (!is_routine || file.is_some()) && thread.has_woken() {
             (file, wchan, kernel_frames) = (None, None, Vec::new());

@@ -15,6 +15,8 @@ use crate::mounts::{Mounts, is_local};
 use crate::proc::field;
 use crate::{Call, Process};
 
+/// To sleep on one of their files is to wait for an event, and not for storage.
+const EVENT_SOURCES: &[&str] = &["proc", "sysfs", "tracefs", "debugfs", "cgroup", "cgroup2", "mqueue"];
 const MAX_SOCKETS: usize = 4096;
 
 pub(super) struct OpenFiles {
@@ -53,7 +55,9 @@ impl OpenFiles {
         let base = if directory == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{directory}") };
         let base = self.process.directory.link(&self.process.directory.shared(&base)).unwrap_or_default();
         let path = if path.is_empty() { base } else { base.join(path) };
-        let file_system = self.mounts().by_path(&path).map(|mount| mount.fs_type.as_str().into());
+        // A path that looks local may lead anywhere by a symbolic link.
+        let file_system =
+            self.mounts().by_path(&path).filter(|mount| !is_local(mount)).map(|mount| mount.fs_type.as_str().into());
         Some(OpenFile { kind: kind_of_path(&path), name: path.to_string_lossy().into(), file_system })
     }
 
@@ -78,11 +82,17 @@ impl OpenFiles {
         }
         let mount = mount_id.and_then(|id| self.mounts().by_id(id));
         // Asking a remote file system for the file's type could block.
-        let is_fifo = mount.is_some_and(is_local)
-            && std::fs::metadata(format!("/proc/{}/{link}", directory.pid()))
-                .is_ok_and(|file| file.file_type().is_fifo());
-        let file_system = mount.map(|mount| mount.fs_type.as_str().into());
-        Some(OpenFile { kind: if is_fifo { FileKind::Pipe } else { FileKind::File }, name: name.into(), file_system })
+        let metadata = || std::fs::metadata(format!("/proc/{}/{link}", directory.pid()));
+        if mount.is_some_and(is_local) && metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+            return unnamed(FileKind::Pipe, name.into());
+        }
+        let file_system = mount.map(|mount| mount.fs_type.as_str());
+        let kind = if file_system.is_some_and(|kind| EVENT_SOURCES.contains(&kind)) {
+            FileKind::Other
+        } else {
+            FileKind::File
+        };
+        Some(OpenFile { kind, name: name.into(), file_system: file_system.map(Arc::from) })
     }
 
     fn socket(&mut self, inode: u64) -> Arc<str> {
