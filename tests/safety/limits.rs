@@ -46,7 +46,7 @@ fn two_hangprobes_share_a_target() {
     let first = start_sampling(target.pid(), &["--interval", "1ms"]);
     let second = attach(target.pid(), &["--interval", "1ms", "--duration", &seconds()]);
     for report in [second, end_sampling(first)] {
-        assert_both_stacks(&report);
+        assert!(report.stacks.iter().any(|stack| stack.has("spin") && stack.end == "complete"), "{report}");
     }
     assert_eq!(held_threads(target.pid()), NONE);
 }

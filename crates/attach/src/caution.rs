@@ -34,11 +34,14 @@ pub(crate) struct Caution {
     presumed_calm: bool,
     spared_until: Option<Instant>,
     safe_sightings: u32,
+    /// When the source of its bulk reads was last looked for.
+    source_checked: Option<Instant>,
 }
 
 impl Caution {
-    pub fn saw_asleep_in(&mut self, call: &Call, is_uninterruptible: bool) {
-        let is_fragile = call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART);
+    pub fn saw_asleep_in(&mut self, call: Option<Call>, is_uninterruptible: bool) {
+        let is_fragile =
+            call.is_some_and(|call| call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART));
         if !is_fragile {
             self.safe_sightings = self.safe_sightings.saturating_add(1);
         } else if !is_uninterruptible {
@@ -58,23 +61,28 @@ impl Caution {
         self.safe_sightings = 0;
     }
 
-    /// `totals` leaves out our own stops. `mostly_in_kernel` is over the thread's whole life.
-    pub fn advise(&mut self, totals: Totals, mostly_in_kernel: impl Fn() -> bool, last_call: bool) -> Advice {
+    /// `totals` leaves out our own stops. `has_generator` says whether a device such as /dev/zero is open.
+    pub fn advise(&mut self, totals: Totals, has_generator: impl Fn() -> bool, last_call: bool) -> Advice {
         let window = totals.since(self.baseline.unwrap_or_default());
         let in_bulk = |bytes: u64, calls: u64| calls > 0 && bytes / calls > ATOMIC_WRITE;
         let writes_in_bulk = in_bulk(window.bytes_written, window.writes);
-        // Over 100 MB a second of CPU time, as from /dev/zero or by sendfile, which are cut short without sleeping.
-        let streams = (writes_in_bulk || in_bulk(window.bytes_read, window.reads))
-            && window.bytes_read + window.bytes_written > window.cpu_nanos / 10;
-        if (self.baseline.is_some() && writes_in_bulk && window.sleeps > 0) || (streams && mostly_in_kernel()) {
+        if self.baseline.is_some() && writes_in_bulk && window.sleeps > 0 {
             self.spare();
+        }
+        // A large read of a generator is cut short without ever sleeping. It moves over 100 MB a second of CPU time.
+        let streams = in_bulk(window.bytes_read, window.reads) && window.bytes_read > window.cpu_nanos / 10;
+        if streams && self.source_checked.is_none_or(|time| time.elapsed() > MEMORY / 10) {
+            self.source_checked = Some(Instant::now());
+            if has_generator() {
+                self.spare();
+            }
         }
 
         let unexplained_sleeps = if self.safe_sightings < SIGHTINGS_TO_TRUST { window.sleeps } else { 0 };
         let advice = if self.spared_until.is_some_and(|until| Instant::now() < until) {
             Advice::Spare
         } else if self.baseline.is_none() || (unexplained_sleeps > 0 && !self.watching) {
-            self.presumed_calm = self.baseline.is_none() && totals.cpu_nanos > totals.sleeps * CALM_NANOS;
+            self.presumed_calm = self.baseline.is_none() && totals.cpu_nanos > (totals.sleeps + 10) * CALM_NANOS;
             (self.baseline, self.watching) = (Some(totals), true);
             return if last_call { Advice::Spare } else { Advice::Wait };
         } else if unexplained_sleeps > 0 {

@@ -66,6 +66,14 @@ impl Process {
         Some(Vitals { threads: stat.num_threads as usize, image })
     }
 
+    /// Whether it has a device open that makes up any number of bytes.
+    pub(crate) fn has_generator_open(&self) -> bool {
+        let descriptors = proc::numbered_entries(format!("/proc/{}/fd", self.directory.live_tid())).into_iter();
+        let mut files =
+            descriptors.flat_map(|number| self.directory.link(&self.directory.shared(&format!("fd/{number}"))));
+        files.any(|file| ["dev/zero", "dev/full", "dev/random", "dev/urandom"].iter().any(|name| file.ends_with(name)))
+    }
+
     pub fn is_frozen(&self) -> bool {
         proc::is_frozen(&self.directory)
     }

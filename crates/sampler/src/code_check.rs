@@ -5,6 +5,7 @@
 //! the walk went through were found in place while the thread was still.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hangprobe_attach::{Layout, LiveMemory};
 use hangprobe_model::{Mapping, Maps};
@@ -12,6 +13,7 @@ use hangprobe_unwind::Walk;
 use rustc_hash::FxHashMap;
 
 const MAX_LIBRARIES: usize = 24;
+const CALM: Duration = Duration::from_secs(1);
 
 /// What to do while a thread is still.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +73,28 @@ impl Libraries {
 
 fn libraries_of<'a>(walk: &'a Walk, maps: &'a Maps) -> impl Iterator<Item = &'a Mapping> {
     walk.frames.iter().filter_map(|frame| maps.find(frame.address.lookup())).filter(|mapping| mapping.file.is_some())
+}
+
+/// Whether the process unloads libraries. A perf sample has nothing else to go by, since its thread is never still.
+pub(crate) struct Turnover {
+    /// The address space's count of unloadings.
+    generation: u64,
+    calm_since: Instant,
+    has_unloaded: bool,
+}
+
+impl Turnover {
+    pub fn new() -> Self {
+        Self { generation: 0, calm_since: Instant::now(), has_unloaded: false }
+    }
+
+    /// Whether libraries that are `in_place` now can be taken to have been so a moment ago.
+    pub fn vouches(&mut self, in_place: bool, generation: u64, is_last_try: bool) -> bool {
+        if !in_place || generation != self.generation {
+            *self = Self { generation, calm_since: Instant::now(), has_unloaded: true };
+        }
+        self.calm_since.elapsed() > CALM || (is_last_try && !self.has_unloaded)
+    }
 }
 
 /// Checks walks after the fact, asking the kernel about each library once.

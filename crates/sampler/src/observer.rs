@@ -13,7 +13,7 @@ use hangprobe_symbols::{AddressSpace, ModuleCache};
 use hangprobe_unwind::{Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
-use crate::code_check::{Audit, Care, Checked, Libraries};
+use crate::code_check::{Audit, Care, Checked, Libraries, Turnover};
 use crate::evidence::Means;
 use crate::python::Python;
 use crate::sighting::Sighting;
@@ -38,6 +38,7 @@ pub(crate) struct Observer {
     /// What a first try needs.
     care: Care,
     libraries: FxHashMap<u32, Libraries>,
+    turnover: Turnover,
 }
 
 /// What is read while a thread is still, besides its stack.
@@ -76,6 +77,7 @@ impl Observer {
             map_read_at: None,
             care: Care::None,
             libraries: FxHashMap::default(),
+            turnover: Turnover::new(),
         }
     }
 
@@ -216,7 +218,7 @@ impl Observer {
     }
 
     /// Accepts each draft, or asks for another try.
-    fn audit(&self, threads: &mut [&mut Thread], slots: &mut [Slot]) {
+    fn audit(&mut self, threads: &mut [&mut Thread], slots: &mut [Slot]) {
         let memory = &self.process.memory;
         let mut audit = None;
         for (thread, slot) in threads.iter_mut().zip(slots) {
@@ -224,9 +226,14 @@ impl Observer {
                 Slot::Drafted { tries, mut draft } => {
                     let is_sound = draft.vouched_for || {
                         let audit = audit.get_or_insert_with(|| Audit::new(memory));
-                        audit.nothing_changed(&draft.checked)
-                            || (audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked)
-                                && (draft.moving || thread.change() == Change::None))
+                        let is_unchanged = audit.nothing_changed(&draft.checked);
+                        let in_place =
+                            is_unchanged || audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked);
+                        if draft.moving {
+                            self.turnover.vouches(in_place, self.space.generation(), tries + 1 == TRIES) || is_unchanged
+                        } else {
+                            is_unchanged || (in_place && thread.change() == Change::None)
+                        }
                     };
                     if !is_sound && draft.moving {
                         memory.refresh();

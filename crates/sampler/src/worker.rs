@@ -19,6 +19,8 @@ use crate::sighting::Sighting;
 
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+/// A thread may have to wait for a CPU, and a late stack is better than none.
+const MIN_PATIENCE: Duration = Duration::from_millis(25);
 const MAX_PATIENCE: Duration = Duration::from_millis(250);
 const MANY_THREADS: usize = 256;
 const FREEZER_CHECK: Duration = Duration::from_millis(250);
@@ -179,7 +181,8 @@ impl Worker {
 
     /// One result for each thread that ran.
     fn observe(&mut self) -> Vec<Option<Sighting>> {
-        let patience = if self.is_first { FIRST_PATIENCE } else { MAX_PATIENCE.min(self.shared.interval / 2) };
+        let patience =
+            if self.is_first { FIRST_PATIENCE } else { (self.shared.interval / 2).clamp(MIN_PATIENCE, MAX_PATIENCE) };
         let mut tries_left = if self.shared.stop == StopMode::All { 2 } else { 0 };
         loop {
             let ran = self.threads.iter_mut().filter(|tracked| tracked.change == Change::Ran);

@@ -138,7 +138,7 @@ fn capture_asleep<T>(
     while_still: &impl Fn(&Thread) -> T,
 ) -> io::Result<Option<Capture<T>>> {
     thread.status = thread.task.status()?;
-    place.call.inspect(|call| thread.caution.saw_asleep_in(call, thread.status.state == b'D'));
+    thread.caution.saw_asleep_in(place.call, thread.status.state == b'D');
     let mut registers = Registers::at(place.pc, place.sp);
     for (register, value) in SYSTEM_CALL_ARGUMENTS.into_iter().zip(place.call.iter().flat_map(|call| call.arguments)) {
         registers.set(register, Some(value));

@@ -29,8 +29,8 @@ impl Capturer {
         let advice = if self.mode == StopMode::None || thread.pursuit.is_some() || thread.status.tracer != 0 {
             Advice::Spare
         } else {
-            let (own, task) = (thread.own(totals), &thread.task);
-            thread.caution.advise(own, || task.stat().is_ok_and(|stat| stat.stime > stat.utime), patience.last_call)
+            let own = thread.own(totals);
+            thread.caution.advise(own, || self.process.has_generator_open(), patience.last_call)
         };
         match advice {
             Advice::Wait => return Ok(None),
