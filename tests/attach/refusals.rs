@@ -2,7 +2,7 @@ use std::process::Command;
 
 use super::{program, start, subject};
 use crate::support::{
-    Build, OrdinaryUser, Scratch, Target, attach, forbid, hangprobe, run, snapshot, thread_named, thread_state, wrap,
+    OrdinaryUser, Scratch, Target, attach, forbid, hangprobe, run, snapshot, thread_named, thread_state, wrap,
 };
 
 /// Above the kernel's highest pid.
@@ -34,7 +34,8 @@ fn a_kernel_thread() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_32_bit_process() {
-    let build = Build::new("tests/attach/programs/thirty_two.S").flags(["-m32", "-nostdlib", "-static"]);
+    let build =
+        crate::support::Build::new("tests/attach/programs/thirty_two.S").flags(["-m32", "-nostdlib", "-static"]);
     let target = Target::start(&mut build.command());
     assert_refused(hangprobe(), target.pid(), "32-bit", "gdb");
 }

@@ -5,7 +5,7 @@ use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{SIGINT, SIGTERM};
 
 use super::subject;
-use crate::support::{Report, Target, attach, hangprobe, run, thread_named, wait_asleep, wait_running};
+use crate::support::{Report, Target, attach, hangprobe, run, thread_named, wait_asleep, wait_running, wait_state};
 
 fn sample_on(pid: u32) -> Target {
     let probe = Target::spawn(hangprobe().args(["attach", &pid.to_string(), "--interval", "1ms", "--format", "json"]));
@@ -65,7 +65,8 @@ fn the_targets_exit_ends_sampling_with_a_report() {
 fn ticks_that_cannot_be_kept_are_reported() {
     let target = subject("spin");
     let probe = sample_on(target.pid());
-    probe.signal(nix::sys::signal::SIGSTOP);
+    probe.signal(nix::sys::signal::SIGTSTP);
+    wait_state(probe.pid(), 'T');
     wait_running(target.pid());
     probe.signal(nix::sys::signal::SIGCONT);
     wait_running(thread_named(probe.pid(), "tracer"));

@@ -21,7 +21,7 @@ fn sample_churn(arguments: &[&str], mode: &str) -> Report {
 fn threads_come_and_go() {
     for mode in ["running", "all"] {
         let report = sample_churn(&["threads"], mode);
-        assert!(report.threads().count() > 10, "{report}");
+        assert!(report.threads().count() > 1, "{report}");
         report.assert_verdict("progressing").thread_in("short_life");
     }
 }

@@ -57,7 +57,7 @@ struct Draft {
 
 enum Slot {
     Wanted { tries: u32 },
-    Drafted { tries: u32, draft: Box<Draft> },
+    Drafted { tries: u32, draft: Draft },
     Done(Option<Sighting>),
 }
 
@@ -198,7 +198,7 @@ impl Observer {
         let vouched_for = self.libraries.entry(thread.tid()).or_default().vouch_for(&walk, &checked);
         let incomplete = (cut_short && !moving) || python.is_err();
         let sighting = sighting(walk, stack, python.ok().flatten());
-        Slot::Drafted { tries, draft: Box::new(Draft { sighting, checked, vouched_for, moving, incomplete }) }
+        Slot::Drafted { tries, draft: Draft { sighting, checked, vouched_for, moving, incomplete } }
     }
 
     fn walk(&mut self, thread: &mut Thread, snapshot: Snapshot<Extra>) -> Walked {
