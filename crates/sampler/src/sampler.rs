@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
-use hangprobe_attach::{Process, Pulse, Refusal, StopMode};
+use crossbeam_channel::{Receiver, Select, Sender};
+use hangprobe_attach::{Process, Pulse, Refusal, StopMode, ask_for_short_turns};
 use hangprobe_model::{Event, KnownWaits, ProcessId, ProcessInfo};
 use hangprobe_symbols::{DebugSearch, ModuleCache};
 
@@ -70,6 +70,7 @@ struct Flags {
 impl Sampler {
     pub fn new(settings: Settings) -> Self {
         hangprobe_attach::reserve_files();
+        ask_for_short_turns();
         let (sender, events) = crossbeam_channel::unbounded();
         let shared = Arc::new(Shared {
             stop: settings.stop,
@@ -138,7 +139,7 @@ impl Sampler {
     /// Waits for events, until `deadline` at the latest. It may come back early with none.
     pub fn events(&mut self, deadline: Instant) -> impl Iterator<Item = Event> + use<> {
         let limit = if self.is_idle() { 4 * Pulse::PERIOD } else { Pulse::PERIOD };
-        let first = self.events.recv_deadline(deadline.min(Instant::now() + limit)).ok();
+        let first = receive(&self.events, Some(deadline.min(Instant::now() + limit)));
         if self.last_supervised.elapsed() >= Pulse::PERIOD {
             self.supervise();
         }
@@ -157,6 +158,17 @@ impl Sampler {
             }
         }
     }
+}
+
+/// Unlike `recv`, this sleeps without first giving away its turn on the CPU, which would make it late on a busy node.
+fn receive<T>(channel: &Receiver<T>, deadline: Option<Instant>) -> Option<T> {
+    let mut select = Select::new();
+    select.recv(channel);
+    let ready = match deadline {
+        Some(deadline) => select.select_deadline(deadline).ok()?,
+        None => select.select(),
+    };
+    ready.recv(channel).ok()
 }
 
 impl Target {
@@ -178,8 +190,9 @@ impl Handle {
         let (shared, process, shift) =
             (shared.clone(), process.clone(), Shift { flags: flags.clone(), events: events.clone() });
         let pulse = Pulse::spawn("worker", move || {
+            ask_for_short_turns();
             let mut worker = Worker::new(shared, id, process, blind);
-            while inbox.recv().is_ok() && worker.sample() {
+            while receive(&inbox, None).is_some() && worker.sample() {
                 shift.rest();
             }
         })?;

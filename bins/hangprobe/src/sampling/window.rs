@@ -154,7 +154,8 @@ impl<'a, 'b> Window<'a, 'b> {
     /// Returns whether sampling goes on.
     fn wait_until(&mut self, time: Duration) -> bool {
         while self.goes_on() && self.start.elapsed() < time {
-            self.session.receive(Instant::now() + time.saturating_sub(self.start.elapsed()).min(REDRAW));
+            self.session.receive(Instant::now());
+            std::thread::sleep(time.saturating_sub(self.start.elapsed()).min(REDRAW / 2));
             self.draw();
         }
         self.goes_on()

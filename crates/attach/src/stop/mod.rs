@@ -1,6 +1,5 @@
 //! Stops threads with ptrace, for as long as it takes to copy them.
 
-mod scheduling;
 mod signals;
 mod tracee;
 mod tracer;

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::scheduling::ask_for_short_turns;
 use super::signals::{self, Hold};
 use super::tracee::{self, Stopped, Tracee};
+use crate::ask_for_short_turns;
 use crate::proc::ProcDir;
 
 /// Threads are let go after this long, whether or not they have been copied.
@@ -85,11 +85,13 @@ impl Tracer {
 impl TracerThread {
     fn spawn() -> Option<Self> {
         signals::prepare_thread();
-        ask_for_short_turns();
         let (orders, inbox) = mpsc::sync_channel(1);
         let progress = Arc::new(Progress::default());
         let theirs = progress.clone();
-        let serve = move || inbox.iter().all(|order| carry_out(order, &theirs));
+        let serve = move || {
+            ask_for_short_turns();
+            inbox.iter().all(|order| carry_out(order, &theirs))
+        };
         let handle = thread::Builder::new().name("tracer".into()).spawn(move || _ = serve()).ok()?;
         Some(Self { orders, progress, handle })
     }
