@@ -117,7 +117,9 @@ impl Subject {
                 let (_, first, first_sleeps) = start.iter().find(|first| first.0 == tid).unwrap_or(&(0, None, None));
                 let has_run = totals.unwrap_or_default().0 > first.unwrap_or_default().0 + 50_000_000;
                 let has_looped = sleeps(tid) > Some(first_sleeps.unwrap_or_default() + 20);
-                state != Some('R') && before.contains(seen) || has_run || has_looped
+                // Among busy neighbours, a loop that yields gets many turns and next to no time.
+                let has_yielded = totals.unwrap_or_default().1 > first.unwrap_or_default().1 + 100;
+                state != Some('R') && before.contains(seen) || has_run || has_looped || has_yielded
             });
             before = now;
             is_settled

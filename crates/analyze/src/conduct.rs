@@ -9,7 +9,7 @@ use hangprobe_model::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::pace::{Pace, Step, difference, readable};
+use crate::pace::{Pace, Step, difference, only_dozes, readable};
 use crate::rules::{Kind, NamedWait, Reader, Reading};
 
 /// A native loop that sleeps this long is more often a daemon's than one that waits for something.
@@ -85,6 +85,7 @@ pub(crate) fn conduct<'a>(
     let sample = typical(window, reader);
     let running: u64 =
         window.iter().filter(|seen| seen.sample.scheduler == SchedulerState::Running).map(|seen| seen.samples).sum();
+    let used = start.and(difference(&baseline.sample, &latest.sample));
     let mut conduct = Conduct {
         situation: Situation::Unsure,
         sample,
@@ -96,10 +97,10 @@ pub(crate) fn conduct<'a>(
             .sample
             .evidence
             .filter(|evidence| evidence.proof != Proof::Pending && Some(evidence.since) <= start),
-        used: start.and(difference(&baseline.sample, &latest.sample)),
+        used,
         measured: latest.until.unwrap_or_default().saturating_sub(baseline.since.unwrap_or_default()),
         woke: has(Pace::Ticks) || has(Pace::Stays),
-        is_on_cpu: running * 2 > window.iter().map(|seen| seen.samples).sum(),
+        is_on_cpu: running * 2 > window.iter().map(|seen| seen.samples).sum() && !used.is_some_and(only_dozes),
         quiet_since: start.and(steps.iter().rfind(is_progress).map(|step| step.until).or(history[0].since)),
     };
     let is_stopped = matches!(latest.sample.scheduler, SchedulerState::Stopped | SchedulerState::Traced);

@@ -204,6 +204,11 @@ fn pace(
     if was_woken || is_fed || left_runtime { Pace::Trickles } else { Pace::Ticks }
 }
 
+/// It keeps going back to sleep at once. Short of a CPU, such a thread is still found running most of the time.
+pub(crate) fn only_dozes(used: Counters) -> bool {
+    used.sleeps > 3 && Duration::from_nanos(used.cpu_nanos / used.sleeps) < WORK_PER_WAKE
+}
+
 fn is_running(sample: &ThreadSample) -> bool {
     sample.scheduler == SchedulerState::Running
 }

@@ -49,9 +49,10 @@ impl Caution {
         }
     }
 
-    /// Busy drivers are in `ioctl` all the time, and only those that sleep there are at risk.
+    /// It was caught on its way through a call, which says little unless the arguments show a large transfer. MPI over
+    /// TCP is in a small `writev` all the time, and a busy driver in `ioctl`.
     pub fn saw_stopped_in(&mut self, call: &Call) {
-        if call.is_cut_short_by_stop() && call.name() != "ioctl" {
+        if call.is_cut_short_by_stop() && ["write", "sendto", "recvfrom", "recvmsg"].contains(&call.name()) {
             self.spare();
         }
     }
