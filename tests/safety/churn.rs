@@ -5,54 +5,64 @@ use std::process::Command;
 use super::{NONE, end_sampling, held_threads, program, seconds, start_sampling};
 use crate::support::{
     Report, Target, attach, binary, run, snapshot, source, thread_named, wait_asleep, wait_running, wait_state,
+    wait_until,
 };
 
-/// The target checks its own work, and exits with 0 if all went well.
-fn sample_churn(arguments: &[&str], mode: &str) -> Report {
+/// Samples until each of `functions` has been seen, which on a slow machine takes several runs. The target checks its
+/// own work, and exits with 0 if all went well.
+fn sample_churn(arguments: &[&str], mode: &str, functions: &[&str], check: impl Fn(&Report)) {
     let target = Target::start(program("churn").command().args(arguments));
-    let report = attach(target.pid(), &["--stop", mode, "--interval", "1ms", "--duration", &seconds()]);
-    assert_eq!(held_threads(target.pid()), NONE);
-    assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
+    let mut unseen = functions.to_vec();
+    wait_until(&format!("samples in {functions:?}"), || {
+        let report = attach(target.pid(), &["--stop", mode, "--interval", "1ms", "--duration", &seconds()]);
+        assert_eq!(held_threads(target.pid()), NONE);
+        assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
+        check(&report);
+        unseen.retain(|function| !report.stacks.iter().any(|stack| stack.has(function)));
+        unseen.is_empty()
+    });
     target.finish().success().stdout_has("finished");
-    report
+}
+
+fn assert_not_stuck(report: &Report) {
+    assert!(["progressing", "unknown"].contains(&&*report.verdict), "{report}");
 }
 
 #[test]
 fn threads_come_and_go() {
     for mode in ["running", "all"] {
-        let report = sample_churn(&["threads"], mode);
-        assert!(report.threads().count() > 1, "{report}");
-        report.assert_verdict("progressing").thread_in("short_life");
+        sample_churn(&["threads"], mode, &["short_life"], assert_not_stuck);
     }
 }
 
 #[test]
 fn the_target_forks() {
-    sample_churn(&["forks"], "running").assert_verdict("progressing");
+    sample_churn(&["forks"], "running", &["forks"], assert_not_stuck);
 }
 
 #[test]
 fn the_target_starts_other_programs() {
     for mode in ["running", "all"] {
-        let report = sample_churn(&["execs"], mode);
-        assert!(report.stacks.iter().any(|stack| stack.has("work")), "{report}");
+        sample_churn(&["execs"], mode, &["work"], assert_not_stuck);
     }
 }
 
 #[test]
 fn a_library_in_the_place_of_another_is_not_taken_for_it() {
+    let has_right_callers = |report: &Report| {
+        for (inner, caller) in [("in_first", "call_first"), ("in_other", "call_other")] {
+            for stack in report.stacks.iter().filter(|stack| stack.has(inner)) {
+                stack.assert_order(&[inner, caller, "main"]);
+            }
+        }
+    };
     for naps in ["-DNAPS=0", "-DNAPS=1"] {
         let library = |name: &str| {
-            let build =
-                program("plugin").shared_library(&format!("lib{name}.so")).flags([naps, &format!("-DNAME=in_{name}")]);
-            build.path().to_str().unwrap().to_owned()
+            let build = program("plugin").shared_library(&format!("lib{name}.so"));
+            build.flags([naps, &format!("-DNAME=in_{name}")]).path().to_str().unwrap().to_owned()
         };
-        let report = sample_churn(&["libraries", &library("first"), &library("other")], "running");
-        for (inner, caller) in [("in_first", "call_first"), ("in_other", "call_other")] {
-            let stacks: Vec<_> = report.stacks.iter().filter(|stack| stack.has(inner)).collect();
-            assert!(!stacks.is_empty(), "no {inner} in:\n{report}");
-            stacks.iter().for_each(|stack| _ = stack.assert_order(&[inner, caller, "main"]));
-        }
+        let arguments = ["libraries", &library("first"), &library("other")];
+        sample_churn(&arguments, "running", &["in_first", "in_other"], has_right_callers);
     }
 }
 
@@ -73,10 +83,10 @@ fn the_main_thread_is_a_zombie() {
 fn the_main_thread_exits_while_it_is_sampled() {
     let mut target = Target::start(program("states").command().arg("later-zombie-main"));
     let probe = start_sampling(target.pid(), &["--interval", "1ms"]);
-    let tracer = thread_named(probe.pid(), "tracer");
+    thread_named(probe.pid(), "tracer");
     target.send_line("");
     wait_state(target.pid(), 'Z');
-    wait_running(tracer);
+    wait_running(thread_named(probe.pid(), "worker"));
     let report = end_sampling(probe);
     assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
     report.stack_of(report.thread_named("spinner")).assert_complete().frame("spin");

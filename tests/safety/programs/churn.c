@@ -29,7 +29,7 @@ static void threads(void) {
     for (int index = 0; index < 4; index++) pthread_join(threads[index], NULL);
 }
 
-static void forks(void) {
+NOINLINE void forks(void) {
     int status;
     pid_t child = fork();
     if (!child) _exit(7);
