@@ -45,6 +45,6 @@ pub struct UnreachedHost {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
     pub interval: Duration,
-    /// Samples of a process that were due while the one before was still being taken.
+    /// Samples of a process that were dropped because sampling had fallen behind.
     pub missed_ticks: u64,
 }
