@@ -29,12 +29,22 @@ scored! {
     long_sleep: native("healthy/long_sleep.c") => "idle", "sleeping";
     keep_alive: native("healthy/keep_alive.c") => "idle";
     paced_steps: native("healthy/paced_steps.c") => "idle";
+    paced_then_signals: Subject::native("healthy/paced_upload.c", &[], &["condition"]) => "progressing", "no mere heartbeat";
+    paced_then_sets_flag: Subject::native("healthy/paced_upload.c", &[], &["flag"]) => "progressing", "no mere heartbeat";
+    polled_count: Subject::native("healthy/paced_upload.c", &[], &["count"]) => "idle";
+    long_sleep_then_posts: Subject::native("healthy/paced_upload.c", &[], &["semaphore"]) => "idle";
+    daemon_on_flag: native("healthy/daemon.c") => "idle", "wait for shutdown";
+    daemon_on_semaphore: Subject::native("healthy/daemon.c", &[], &["semaphore"]) => "idle", "wait for shutdown";
     parked_team: Subject::native("healthy/parked_team.c", &["-fopenmp"], &[]) => "idle";
 
     #[ignore = "needs g++"]
     ping_pong: native("healthy/ping_pong.cc") => "progressing";
     #[ignore = "needs g++"]
     slow_producer: native("healthy/slow_producer.cc") => "progressing";
+    #[ignore = "needs g++"]
+    paced_batches: Subject::native("healthy/paced_batches.cc", &[], &["condition"]) => "progressing";
+    #[ignore = "needs g++"]
+    polled_batches_unoptimized: Subject::native("healthy/paced_batches.cc", &["-O0"], &[]) => "idle";
     #[ignore = "needs gfortran"]
     stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]) => "progressing";
     // The arm64 guest's programs are cross-compiled, and Rust ones are not.
@@ -42,7 +52,15 @@ scored! {
     shared_receiver: native("healthy/shared_receiver.rs") => "idle";
     #[cfg(target_arch = "x86_64")]
     channel_pipeline: native("healthy/channel_pipeline.rs") => "progressing";
+    #[cfg(target_arch = "x86_64")]
+    paced_channel: native("healthy/paced_channel.rs") => "progressing";
 
+    #[ignore = "needs python3"]
+    paced_event: Subject::python("python3", "healthy/paced_event.py") => "progressing", "no mere heartbeat";
+    #[ignore = "needs python3.12"]
+    paced_results: Subject::python("python3.12", "healthy/paced_results.py") => "progressing";
+    #[ignore = "needs python3"]
+    python_daemon: Subject::python("python3", "healthy/daemon.py") => "idle", "wait for shutdown";
     #[ignore = "needs python3"]
     gil_contention: Subject::python("python3", "healthy/gil_contention.py") => "progressing";
     #[ignore = "needs python3.12"]

@@ -34,6 +34,10 @@ scored! {
     pool_shutdown: native("hung/pool_shutdown.cc") => "hung", "a condition";
     #[ignore = "needs g++"]
     atomic_spin: Subject::native("hung/atomic_spin.cc", &["-O0"], &[]) => "hung", "spinning on a flag";
+    #[ignore = "needs g++"]
+    monitored_poll: native("hung/monitored_poll.cc") => "hung", "polling";
+    #[ignore = "needs g++"]
+    monitored_poll_unoptimized: Subject::native("hung/monitored_poll.cc", &["-O0"], &[]) => "hung", "polling";
     #[ignore = "needs gfortran"]
     lock_in_loop: Subject::native("hung/lock_in_loop.f90", &["-fopenmp"], &[]) => "hung", "an OpenMP lock";
     // The arm64 guest's programs are cross-compiled, and Rust ones are not.
@@ -41,6 +45,8 @@ scored! {
     mutex_order: native("hung/mutex_order.rs") => "hung", "a mutex";
     #[cfg(target_arch = "x86_64")]
     sender_not_dropped: native("hung/sender_not_dropped.rs") => "hung", "a queue";
+    #[cfg(target_arch = "x86_64")]
+    polled_flag_in_rust: native("hung/polled_flag.rs") => "hung", "polling";
 
     #[ignore = "needs python3.12"]
     python_lock_order: Subject::python("python3.12", "hung/lock_order.py") => "hung", "a Python lock";
@@ -50,6 +56,8 @@ scored! {
     busy_flag: Subject::python("python3.13", "hung/busy_flag.py") => "hung", "spinning";
     #[ignore = "needs python3"]
     missing_sentinel: Subject::python("python3", "hung/missing_sentinel.py") => "hung", "a queue";
+    #[ignore = "needs python3"]
+    unset_event: Subject::python("python3", "hung/unset_event.py") => "hung", "a condition";
     #[ignore = "needs python3.9"]
     popen_wait: Subject::python("python3.9", "hung/popen_wait.py").with_children() => "deadlock", "head";
     #[ignore = "needs python3.12"]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hangprobe_model::{
-    Counters, Evidence, FileKind, FrameKind, Gil, Observation, Proof, Recording, SchedulerState, StackEnd, StackId,
-    SystemCall, ThreadRecord, ThreadSample, Wait, WaitKind,
+    Counters, Evidence, FileKind, FrameKind, Gil, Observation, Proof, Prospect, Recording, SchedulerState, StackEnd,
+    StackId, SystemCall, ThreadRecord, ThreadSample, Wait, WaitKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -55,6 +55,7 @@ pub(crate) struct Conduct<'a> {
     /// What it waited for throughout, where that has an owner.
     pub owned: Option<&'a Arc<Wait>>,
     pub evidence: Option<Evidence>,
+    pub prospect: Option<Prospect>,
     /// What it used in `measured`, which is the window to the nearest observation.
     pub used: Option<Counters>,
     pub measured: Duration,
@@ -86,6 +87,8 @@ pub(crate) fn conduct<'a>(
     let running: u64 =
         window.iter().filter(|seen| seen.sample.scheduler == SchedulerState::Running).map(|seen| seen.samples).sum();
     let used = start.and(difference(&baseline.sample, &latest.sample));
+    // MPI libraries and trainers handle SIGTERM too, and a rank is no daemon.
+    let is_rank = recording[thread.info.process].info.rank.is_some();
     let mut conduct = Conduct {
         situation: Situation::Unsure,
         sample,
@@ -97,6 +100,8 @@ pub(crate) fn conduct<'a>(
             .sample
             .evidence
             .filter(|evidence| evidence.proof != Proof::Pending && Some(evidence.since) <= start),
+        prospect: (window.iter().rev().find_map(|seen| seen.sample.prospect))
+            .filter(|&prospect| !is_rank || prospect != Prospect::AwaitsSignal),
         used,
         measured: latest.until.unwrap_or_default().saturating_sub(baseline.since.unwrap_or_default()),
         woke: has(Pace::Ticks) || has(Pace::Stays),
@@ -119,7 +124,8 @@ pub(crate) fn conduct<'a>(
         let mut same = window.iter().rev().filter(|seen| seen.sample.stack == sample.stack);
         conduct.owned = same.find_map(|seen| seen.sample.wait.as_ref().filter(|wait| !wait.owners.is_empty()));
     }
-    if let Some(arrival) = conduct.arrival(history, reader).filter(|_| start.is_some()) {
+    let born = thread.history[0].since.filter(|&born| Some(born) > recording[thread.info.process].first_time);
+    if let Some(arrival) = conduct.arrival(history, born, reader).filter(|_| start.is_some()) {
         conduct.quiet_since = conduct.quiet_since.max(Some(arrival));
         if Some(arrival) > start {
             (conduct.situation, conduct.owned) = (Situation::Trickles, None);
@@ -147,6 +153,12 @@ fn typical<'a>(window: &'a [Observation], reader: &Reader) -> &'a ThreadSample {
 }
 
 impl Conduct<'_> {
+    /// It waits as a daemon does for the handler of SIGTERM.
+    pub fn may_await_shutdown(&self) -> bool {
+        self.prospect == Some(Prospect::AwaitsSignal)
+            && matches!(self.situation, Situation::Waits(Kind::Condition) | Situation::Watches { spins: false })
+    }
+
     fn waiting_situation(&mut self, thread: &ThreadRecord, reader: &Reader, is_timed: bool) -> Situation {
         let reading = reader.read(self.stack);
         if reading.pool.is_some() {
@@ -174,8 +186,8 @@ impl Conduct<'_> {
         }
     }
 
-    /// When a thread that waits came to this wait, if it was seen elsewhere or behind another owner before.
-    fn arrival(&self, history: &[Observation], reader: &Reader) -> Option<Duration> {
+    /// When a thread that waits came to this wait, if it was not yet born, or elsewhere, or behind another owner before.
+    fn arrival(&self, history: &[Observation], born: Option<Duration>, reader: &Reader) -> Option<Duration> {
         let waits = matches!(self.situation, Situation::Waits(_) | Situation::Watches { .. } | Situation::FullPipe);
         if !waits && self.owned.is_none() {
             return None;
@@ -199,7 +211,7 @@ impl Conduct<'_> {
                     || owned.kind == WaitKind::Gil && sample.gil == Some(Gil::Holds)
             })
         };
-        let last = history.iter().rposition(|seen| is_elsewhere(seen) || had_its_turn(seen))?;
+        let Some(last) = history.iter().rposition(|seen| is_elsewhere(seen) || had_its_turn(seen)) else { return born };
         history.get(last + 1).map_or(history[last].until, |next| next.since)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Owner, ProcessId, Recording, ThreadId, Wait, WaitKind};
+use hangprobe_model::{Owner, ProcessId, Prospect, Recording, ThreadId, Wait, WaitKind};
 use rustc_hash::FxHashMap;
 
 use crate::conduct::{Conduct, Situation};
@@ -53,7 +53,20 @@ pub(crate) struct WaitGraph {
 
 type Host = Option<Arc<str>>;
 
-/// Besides the threads, each process has two nodes: any of its threads, and any but those that may be heartbeats.
+/// Besides the threads, each process has a node for each of these sets of its threads.
+#[derive(Clone, Copy)]
+enum Any {
+    Thread,
+    /// All but those that may be heartbeats.
+    Worker,
+    /// Those too that keep time and then go on to signal.
+    Waker,
+    /// And those that go on to set a flag.
+    Writer,
+}
+
+const SETS: usize = 4;
+
 struct Builder<'a> {
     recording: &'a Recording,
     conducts: &'a [Option<Conduct<'a>>],
@@ -67,7 +80,7 @@ struct Builder<'a> {
 }
 
 pub(crate) fn follow_waits(recording: &Recording, conducts: &[Option<Conduct>]) -> WaitGraph {
-    let nodes = recording.threads.len() + 2 * recording.processes.len();
+    let nodes = recording.threads.len() + SETS * recording.processes.len();
     let mut builder = Builder {
         recording,
         conducts,
@@ -106,12 +119,8 @@ impl Builder<'_> {
         }
     }
 
-    fn any_thread(&self, process: ProcessId) -> usize {
-        self.recording.threads.len() + 2 * process.index()
-    }
-
-    fn any_but_heartbeats(&self, process: ProcessId) -> usize {
-        self.any_thread(process) + 1
+    fn any(&self, set: Any, process: ProcessId) -> usize {
+        self.recording.threads.len() + SETS * process.index() + set as usize
     }
 
     fn link(&mut self, waiter: usize, owner: usize, link: Link) {
@@ -129,16 +138,24 @@ impl Builder<'_> {
         for &(node, conduct) in &live {
             use Situation::*;
             if !matches!(conduct.situation, Parked | Paused | Exited) {
-                self.link(self.any_thread(process), node, Link::Same);
+                self.link(self.any(Any::Thread, process), node, Link::Same);
             }
             if !matches!(conduct.situation, Parked | Paused | Exited | Timer | Paced) {
-                self.link(self.any_but_heartbeats(process), node, Link::Maybe);
+                self.link(self.any(Any::Worker, process), node, Link::Maybe);
+            }
+            if matches!(conduct.situation, Timer | Paced) {
+                match conduct.prospect {
+                    Some(Prospect::Wakes) => self.link(self.any(Any::Waker, process), node, Link::Same),
+                    Some(Prospect::SetsFlag) => self.link(self.any(Any::Writer, process), node, Link::Same),
+                    Some(Prospect::AwaitsSignal) | None => {}
+                }
             }
             if conduct.owned.is_some_and(|wait| self.link_owners(node, process, conduct, wait)) {
                 continue;
             }
             let situation = if conduct.owned.is_some() { Waits(Kind::Condition) } else { conduct.situation };
             self.outlooks[node] = match situation {
+                _ if conduct.may_await_shutdown() => Outlook::Input,
                 Works | Trickles | Paced => Outlook::Moving,
                 Unsure | Exited => Outlook::Unsure,
                 Timer => Outlook::Timer,
@@ -149,16 +166,24 @@ impl Builder<'_> {
                 Stopped | Parked | Paused | FullPipe | Watches { .. } | Waits(_) => Outlook::Stuck,
             };
             match situation {
-                Waits(Kind::Join) if blocked_worker.is_none() => self.link(node, self.any_thread(process), Link::Same),
+                Waits(Kind::Join) if blocked_worker.is_none() => {
+                    self.link(node, self.any(Any::Thread, process), Link::Same)
+                }
                 Waits(Kind::Join) => {
-                    self.link(node, self.any_but_heartbeats(process), Link::Same);
+                    self.link(node, self.any(Any::Worker, process), Link::Same);
                     self.via[node] = blocked_worker;
                 }
-                Waits(Kind::Lock) => self.link(node, self.any_but_heartbeats(process), Link::Held),
+                Waits(Kind::Lock) => self.link(node, self.any(Any::Worker, process), Link::Held),
                 Waits(Kind::Condition | Kind::Threads) | Watches { .. } => {
-                    self.link(node, self.any_but_heartbeats(process), Link::Same);
+                    self.link(node, self.any(Any::Worker, process), Link::Same);
                 }
                 _ => {}
+            }
+            if matches!(situation, Waits(Kind::Condition) | Watches { .. }) {
+                self.link(node, self.any(Any::Waker, process), Link::Same);
+            }
+            if matches!(situation, Watches { .. }) {
+                self.link(node, self.any(Any::Writer, process), Link::Same);
             }
             // What it waits for may also be the work of another process.
             if matches!(situation, Waits(Kind::Processes | Kind::Join) | Watches { .. })
@@ -174,7 +199,7 @@ impl Builder<'_> {
     fn link_children(&mut self, node: usize, process: ProcessId) -> bool {
         let info = &self.recording[process].info;
         let children = info.pid.and_then(|pid| self.children.get(&(&info.host, pid))).cloned().unwrap_or_default();
-        children.iter().for_each(|&child| self.link(node, self.any_thread(child), Link::Same));
+        children.iter().for_each(|&child| self.link(node, self.any(Any::Thread, child), Link::Same));
         !children.is_empty()
     }
 
@@ -207,7 +232,7 @@ impl Builder<'_> {
             let thread = match owner {
                 Owner::Thread { tid, .. } => self.threads.get(&(other, *tid)).copied(),
                 _ => {
-                    self.link(node, self.any_but_heartbeats(other), link);
+                    self.link(node, self.any(Any::Worker, other), link);
                     recording[other].live_threads.iter().copied().find(|&thread| recording[thread].info.is_main)
                 }
             };

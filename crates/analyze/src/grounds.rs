@@ -1,6 +1,6 @@
 //! The evidence for what is said of one thread, a sentence for each piece.
 
-use hangprobe_model::{Proof, SchedulerState, ThreadId};
+use hangprobe_model::{Proof, Prospect, SchedulerState, ThreadId};
 
 use crate::conduct::{Conduct, Situation};
 use crate::crash::Cause;
@@ -18,6 +18,7 @@ impl Case<'_> {
         let grounds = [
             self.crash_ground(thread, conduct),
             self.progress_ground(thread, conduct),
+            self.prospect_ground(thread, conduct),
             last_ran,
             usage_ground(conduct),
             kernel_ground(conduct),
@@ -35,6 +36,20 @@ impl Case<'_> {
             _ if self.focus(thread) == Some(crash.frame) => return None,
             Cause::Handler(_) | Cause::Signal(_) => format!("The signal came in {}.", label(crash.frame)),
         })
+    }
+
+    fn prospect_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
+        let keeps_time = matches!(conduct.situation, Situation::Timer | Situation::Paced);
+        let is_awaited = || keeps_time && self.graph.next.contains(&Some(thread));
+        let text = match conduct.prospect? {
+            Prospect::AwaitsSignal if conduct.may_await_shutdown() => {
+                "The process handles SIGTERM or SIGINT, so this may be its wait for shutdown. If not, it is stuck here."
+            }
+            Prospect::Wakes if is_awaited() => "Its code goes on to wake another thread, so it is no mere heartbeat.",
+            Prospect::SetsFlag if is_awaited() => "Its code goes on to set a variable, so it is no mere heartbeat.",
+            _ => return None,
+        };
+        Some(text.to_owned())
     }
 
     fn progress_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {

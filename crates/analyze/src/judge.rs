@@ -114,7 +114,9 @@ impl<'a> Case<'a> {
         let live = &process.live_threads;
         let main = live.iter().copied().find(|&thread| self.recording[thread].info.is_main);
         let serves = main.is_some_and(|main| {
-            matches!(self.outlook(main), Outlook::Input | Outlook::Listens) && self.situation(main) != Situation::Paused
+            matches!(self.outlook(main), Outlook::Input | Outlook::Listens)
+                && self.situation(main) != Situation::Paused
+                && !self.conduct(main).is_some_and(Conduct::may_await_shutdown)
         });
         for &thread in live {
             self.is_hung[thread.index()] =
@@ -268,6 +270,7 @@ impl<'a> Case<'a> {
             Situation::Stopped => ThreadState::Stopped,
             Situation::Parked => ThreadState::Idle,
             _ if awaits_gil => ThreadState::Blocked,
+            _ if conduct.may_await_shutdown() && !conduct.woke => ThreadState::Idle,
             Situation::Paced => ThreadState::Polling,
             Situation::Timer if conduct.woke => ThreadState::Polling,
             _ if self.is_hung[thread.index()] && !conduct.woke

@@ -181,7 +181,9 @@ fn pace(
     if was.pool.is_some() && is.pool.is_some() && (runs || !is_busy) {
         return Pace::Ticks;
     }
-    if is_busy {
+    let is_shut_out = after.gil == Some(Gil::Waits) && before.gil == after.gil && before.stack == after.stack;
+    // It asks for the GIL every 5 ms, which on a slow machine takes as much CPU time as some work does.
+    if is_busy && !(is_shut_out && before.wait == after.wait && span.share < BUSY_SHARE) {
         let is_unread = |sample: &ThreadSample| reader.is_empty(sample.stack);
         let is_unproven =
             after.evidence.is_none() && runs && waits_in_runtime(&[Kind::Ranks, Kind::Gpu, Kind::Lock, Kind::Threads]);
@@ -194,7 +196,7 @@ fn pace(
     if has_returned && waits_in_runtime(&[Kind::Ranks, Kind::Gpu]) && is.pool.is_none() {
         return Pace::Works;
     }
-    if after.gil == Some(Gil::Waits) && before.gil == after.gil && before.stack == after.stack {
+    if is_shut_out {
         return Pace::Stays;
     }
     let is_fed = used.bytes_read > 0 && was.wait.as_ref().is_some_and(|wait| wait.kind != Kind::Sleep);

@@ -188,6 +188,15 @@ fn a_wait_that_began_in_the_window_is_no_hang_yet() {
 }
 
 #[test]
+fn a_wait_of_a_thread_that_has_only_just_started_is_no_hang_yet() {
+    let mut recording =
+        record(2, 10, |thread, _| if thread == 0 { Second::Beats } else { Second::Sleeps(ON_MUTEX, "futex") });
+    assert_eq!(judged(&recording).verdict, Verdict::Hung);
+    recording.threads[1].history[0].since = Some(Duration::from_secs(10));
+    assert_eq!(judged(&recording).verdict, Verdict::Progressing);
+}
+
+#[test]
 fn a_short_wait_that_ended_with_the_process_was_no_hang() {
     for (seconds, verdict) in [(4, Verdict::Unknown), (60, Verdict::Hung)] {
         let mut recording = record(1, seconds, |_, _| Second::Spins(0));

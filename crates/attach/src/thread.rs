@@ -4,6 +4,7 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use hangprobe_model::Counters;
+use nix::sys::signal::Signal;
 
 use crate::caution::Caution;
 use crate::perf::StackSampler;
@@ -82,6 +83,11 @@ impl Thread {
 
     pub fn name(&self) -> &str {
         &self.status.name
+    }
+
+    /// Whether the process had a handler for the signal, as of this thread's last capture.
+    pub fn catches(&self, signal: Signal) -> bool {
+        self.status.caught >> (signal as i32 - 1) & 1 == 1
     }
 
     /// Tells one capture from the next. [`Self::change`] speaks of the latest.

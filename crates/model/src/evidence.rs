@@ -44,6 +44,18 @@ impl Proof {
     }
 }
 
+/// What may yet come of a thread's sleep or wait, going by its code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prospect {
+    /// It goes on to signal a condition, a semaphore or a queue.
+    Wakes,
+    /// It goes on to change a variable that another thread may be polling.
+    SetsFlag,
+    /// It is the main thread, waits where a daemon would, and the process handles SIGTERM or SIGINT.
+    AwaitsSignal,
+}
+
 /// What the rules say of one stack. Frames are given by their index in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Place {
@@ -61,6 +73,9 @@ pub struct Place {
 pub trait KnownWaits: Send + Sync {
     fn place(&self, catalog: &Catalog, stack: StackId) -> Place;
 
+    /// The indexes of the frames that are neither the system's nor a known library's.
+    fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize>;
+
     fn callee(&self, function: &str) -> Callee;
 }
 
@@ -71,5 +86,11 @@ pub enum Callee {
     Harmless,
     /// It waits for other ranks or a GPU, and may take no time to speak of besides.
     Wait,
+    /// It gives the address of `errno`, so the call before it failed.
+    Errno,
+    /// It ends another thread's wait.
+    Wakes,
+    /// Any other part of the C library or a language's runtime.
+    System,
     Other,
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Evidence, ProcessId, StackId, SystemCall, ThreadId, Wait};
+use crate::{Evidence, ProcessId, Prospect, StackId, SystemCall, ThreadId, Wait};
 
 /// Every thread that one process had at one time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,7 @@ pub struct ThreadSample {
     #[serde(skip)]
     pub fatal_signal: Option<i32>,
     pub evidence: Option<Evidence>,
+    pub prospect: Option<Prospect>,
 }
 
 impl ThreadSample {
@@ -48,6 +49,7 @@ impl ThreadSample {
             gil: None,
             fatal_signal: None,
             evidence: None,
+            prospect: None,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Cuts a demangled C++ or Rust name down to what a person would call the function.
 
 /// Longest first, so that `<<=` is not taken for `<`.
-const OPERATORS: [&str; 14] = ["<<=", ">>=", "<=>", "->*", "<<", ">>", "<=", ">=", "->", "()", "[]", "<", ">", " "];
+const OPERATORS: [&str; 15] =
+    ["\"\" ", "<<=", ">>=", "<=>", "->*", "<<", ">>", "<=", ">=", "->", "()", "[]", "<", ">", " "];
 
 /// The name without return type, template arguments, parameters and compiler suffixes.
 pub fn short_name(name: &str) -> String {
@@ -89,6 +90,7 @@ mod tests {
             ("c10d::Work::wait(std::chrono::duration<long, std::ratio<1l, 1000l> >)", "c10d::Work::wait"),
             ("hvd::(anonymous namespace)::Perform(std::vector<int>&) [clone .cold]", "hvd::Perform"),
             ("void std::__invoke_impl<void, void (*)()>(std::__invoke_other, void (*&&)())", "std::__invoke_impl"),
+            ("duration<long> std::literals::operator\"\" ms<(char)50>()", "std::literals::operator\"\" ms"),
             ("std::vector<int> const& pool::get[abi:cxx11](int) const &", "pool::get"),
             ("std::function<void ()>::operator()() const", "std::function::operator()"),
             ("std::ostream& std::operator<< <char>(std::ostream&, char const*)", "std::operator<<"),

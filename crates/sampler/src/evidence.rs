@@ -7,8 +7,11 @@ mod call;
 mod code;
 mod looping;
 mod loops;
+mod prospect;
+mod python_text;
 mod source;
 mod state;
+mod watched;
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,6 +24,8 @@ use rustc_hash::FxHashMap;
 use self::call::CallStay;
 use self::looping::LoopStay;
 use self::loops::Loops;
+use self::prospect::Prospects;
+pub(crate) use self::prospect::prospect;
 use self::state::Breakpoints;
 use crate::observer::Observer;
 use crate::sampler::Shared;
@@ -38,6 +43,7 @@ const MAX_PLACES: usize = 256;
 #[derive(Default)]
 pub(crate) struct Means {
     loops: Loops,
+    prospects: Prospects,
     breakpoints: Breakpoints,
     places: FxHashMap<StackId, (Place, Rc<[Frame]>)>,
 }
@@ -65,17 +71,33 @@ struct Look<'a> {
     may_arm: bool,
 }
 
+/// The frames of the walk outside the named frame at `index`; all of them for `None`.
+fn callers<'a>(sighting: &'a Sighting, named: &[Frame], index: Option<usize>) -> Vec<&'a WalkedFrame> {
+    let is_real = |frame: &&Frame| {
+        matches!(frame.kind, FrameKind::Native | FrameKind::Signal) && frame.found_by != FoundBy::TailCall
+    };
+    let outside = named[index.map_or(0, |index| index + 1)..].iter().filter(is_real).count();
+    let mut walked: Vec<_> =
+        sighting.walk.frames.iter().filter(|frame| frame.site.found_by() != FoundBy::TailCall).collect();
+    walked.drain(..walked.len().saturating_sub(outside));
+    walked
+}
+
+fn place_of(stack: StackId, observer: &mut Observer, shared: &Shared) -> (Place, Rc<[Frame]>) {
+    let places = &mut observer.means.places;
+    if places.len() > MAX_PLACES {
+        places.clear();
+    }
+    let read = || {
+        let catalog = &shared.book().catalog;
+        (shared.waits.place(catalog, stack), catalog.frames_of(stack).cloned().collect())
+    };
+    places.entry(stack).or_insert_with(read).clone()
+}
+
 impl Look<'_> {
-    /// The frames of the walk outside the named frame at `index`; all of them for `None`.
     fn callers(&self, index: Option<usize>) -> Vec<&WalkedFrame> {
-        let is_real = |frame: &&Frame| {
-            matches!(frame.kind, FrameKind::Native | FrameKind::Signal) && frame.found_by != FoundBy::TailCall
-        };
-        let outside = self.frames[index.map_or(0, |index| index + 1)..].iter().filter(is_real).count();
-        let mut walked: Vec<_> =
-            self.sighting.walk.frames.iter().filter(|frame| frame.site.found_by() != FoundBy::TailCall).collect();
-        walked.drain(..walked.len().saturating_sub(outside));
-        walked
+        callers(self.sighting, &self.frames, index)
     }
 
     fn is_called_from_python(&self) -> bool {
@@ -149,15 +171,7 @@ impl Witness {
         if sighting.walk.frames.is_empty() {
             return;
         }
-        let places = &mut observer.means.places;
-        if places.len() > MAX_PLACES {
-            places.clear();
-        }
-        let read = || {
-            let catalog = &shared.book().catalog;
-            (shared.waits.place(catalog, stack), catalog.frames_of(stack).cloned().collect())
-        };
-        let (place, frames) = places.entry(stack).or_insert_with(read).clone();
+        let (place, frames) = place_of(stack, observer, shared);
         let may_arm = std::mem::replace(&mut self.has_looked, true);
         if place.parked {
             (self.call, self.looping, self.first) = (None, None, None);

@@ -12,7 +12,7 @@ use hangprobe_model::{
 use hangprobe_symbols::Site;
 use rustc_hash::FxHashMap;
 
-use crate::evidence::Witness;
+use crate::evidence::{Witness, prospect};
 use crate::observer::Observer;
 use crate::sampler::Shared;
 use crate::sighting::Sighting;
@@ -262,6 +262,10 @@ impl Worker {
         for (thread, last) in self.threads.iter().filter_map(|tracked| Some((&tracked.thread, tracked.last.as_ref()?)))
         {
             let (mut info, mut sample) = (last.info.clone(), last.sample.clone());
+            // Reading code takes time, and a snapshot gives no verdict that would need it.
+            if !self.is_first && !self.blind {
+                sample.prospect = prospect(thread, &last.sighting, sample.stack, &mut self.observer, &self.shared);
+            }
             self.observer.python.annotate(thread, &last.sighting, &self.roster, &mut info, &mut sample);
             if is_frozen {
                 sample = ThreadSample { scheduler: SchedulerState::Stopped, call: None, wait: None, ..sample };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use hangprobe_model::{CodeAddress, FoundBy, Mapping, Maps, Memory, ProcessFiles};
 use rustc_hash::FxHashMap;
 
+use crate::demangle::demangle;
 use crate::image::Image;
 use crate::module::Module;
 use crate::perf_map::PerfMap;
@@ -99,6 +100,12 @@ impl AddressSpace {
     pub fn is_bound_once(&mut self, slot: u64, user: u64) -> bool {
         self.maps.find(slot).is_some_and(|mapping| !mapping.writable && mapping.file.is_some())
             || self.code_at(user).is_some_and(|at| at.module.linkage.jump_slots.contains(&slot.wrapping_sub(at.bias)))
+    }
+
+    /// The function that the loader binds a slot to, which the code at `user` jumps through.
+    pub fn import(&mut self, slot: u64, user: u64) -> Option<String> {
+        let Loaded { module, bias } = self.code_at(user)?;
+        Some(demangle(module.file.as_ref()?.import(slot.wrapping_sub(*bias))?))
     }
 
     /// Takes in what the process has added to its perf map.

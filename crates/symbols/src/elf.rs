@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use lzma_rust2::XzReader;
 use object::read::elf::{ElfFile64, SectionHeader};
-use object::{LittleEndian, Object, ObjectSection};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use crate::Bytes;
 use crate::error::Error;
@@ -64,6 +64,14 @@ impl ElfFile {
             Cow::Borrowed(_) => self.bytes.part(range.offset, range.compressed_size),
             Cow::Owned(unpacked) => Some(unpacked.into()),
         })
+    }
+
+    /// The symbol that the loader puts in a slot of the global offset table.
+    pub fn import(&self, slot: u64) -> Option<&str> {
+        let elf = self.parse().ok()?;
+        let (_, relocation) = elf.dynamic_relocations()?.find(|&(address, _)| address == slot)?;
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()
     }
 
     /// The full symbol table, which stripping removes.

@@ -65,4 +65,10 @@ impl Unwinder {
         let place = Code::new(space, &mut self.0).place(CodeAddress::Return(return_address));
         if let Call::To { target, .. } = place.call { Some(target) } else { None }
     }
+
+    /// The function that a PLT entry at the address stands for, also before its first call.
+    pub fn import(&mut self, space: &mut AddressSpace, address: u64) -> Option<String> {
+        let (_, entry) = Code::new(space, &mut self.0).window(CodeAddress::Exact(address))?;
+        space.import(arch::plt_slot(&entry, address)?, address)
+    }
 }

@@ -60,6 +60,8 @@ pub enum Kind {
     Library,
     /// A call that only tests or takes something, and so may be part of a wait loop.
     Harmless,
+    /// A call that ends another thread's wait.
+    Wakes,
 }
 
 impl Kind {
@@ -70,6 +72,11 @@ impl Kind {
     /// The wait is best known by the name of its call.
     pub fn is_runtime(self) -> bool {
         matches!(self, Self::Ranks | Self::Gpu | Self::Kernel | Self::Threads | Self::Processes)
+    }
+
+    /// The rule is about single frames or calls, and decides nothing about a stack.
+    fn only_marks(self) -> bool {
+        matches!(self, Self::System | Self::Library | Self::Harmless | Self::Wakes)
     }
 
     fn is_primitive(self) -> bool {
@@ -211,12 +218,23 @@ impl KnownWaits for Rules {
         self.read(catalog.frames_of(stack).zip(marks.iter().map(Arc::as_ref)).collect()).place
     }
 
+    fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize> {
+        let is_own = |frame| {
+            let marks = self.marks_of(catalog, frame);
+            !marks.is_library && !reading::is_system(&(frame, &marks))
+        };
+        catalog.frames_of(stack).enumerate().filter(|&(_, frame)| is_own(frame)).map(|(index, _)| index).collect()
+    }
+
     fn callee(&self, function: &str) -> Callee {
         let marks = self.mark(&Subject { function: Some(function), place: None, is_python: false });
         let any = |wanted: fn(&Rule) -> bool| marks.calls.iter().any(|&index| wanted(&self.rules[index]));
         match () {
+            () if function == "__errno_location" => Callee::Errno,
             () if any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless)) => Callee::Harmless,
             () if any(|rule| matches!(rule.kind, Kind::Ranks | Kind::Gpu)) => Callee::Wait,
+            () if any(|rule| rule.kind == Kind::Wakes) => Callee::Wakes,
+            () if marks.is_system => Callee::System,
             () => Callee::Other,
         }
     }

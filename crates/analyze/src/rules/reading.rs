@@ -166,7 +166,7 @@ impl Rules {
         for (frame, (_, marks)) in frames.iter().enumerate() {
             for &index in &marks.calls {
                 let rule = &self.rules[index];
-                if matches!(rule.kind, Kind::System | Kind::Library | Kind::Harmless) {
+                if rule.kind.only_marks() {
                     continue;
                 }
                 let belongs = |marked: &Marked| is_system(marked) || marked.1.calls.contains(&index);
@@ -191,9 +191,7 @@ impl Rules {
         let stack = example_stack(&mut catalog, example);
         let reader = Reader::new(self, &catalog);
         match rule.kind {
-            Kind::System | Kind::Library | Kind::Harmless => {
-                reader.marked(stack).all(|(_, marks)| marks.calls.contains(&index))
-            }
+            kind if kind.only_marks() => reader.marked(stack).all(|(_, marks)| marks.calls.contains(&index)),
             _ => reader.read(stack).applied.contains(&index),
         }
     }
@@ -206,7 +204,7 @@ fn outermost<'a>(matches: &[Match<'a>], wanted: impl Fn(&Match) -> bool) -> Opti
     matches.iter().copied().filter(wanted).max_by_key(rank)
 }
 
-fn is_system((frame, marks): &Marked) -> bool {
+pub(super) fn is_system((frame, marks): &Marked) -> bool {
     // Rust's and C++'s standard libraries are compiled into the program, under the names of its types.
     let is_standard = |file: &str| file.starts_with("/rustc/") || file.contains("/include/c++/");
     marks.is_system

@@ -62,6 +62,8 @@ pub(crate) struct Status {
     /// The thread's id in its own pid namespace.
     pub inner_tid: u32,
     pub tracer: u32,
+    /// A bit for each signal that the process has a handler for.
+    pub caught: u64,
     pub sleeps: u64,
     pub switches: u64,
 }
@@ -164,6 +166,8 @@ impl Task {
                 status.state = *state;
             } else if let Some(tracer) = number("TracerPid:") {
                 status.tracer = tracer as u32;
+            } else if let Some(mask) = value("SigCgt:\t") {
+                status.caught = u64::from_str_radix(&mask, 16).unwrap_or(0);
             } else if let Some(inner_tid) = number("NSpid:") {
                 status.inner_tid = inner_tid as u32;
             } else if let Some(sleeps) = number("voluntary_ctxt_switches:") {

@@ -7,6 +7,8 @@ pub const LINK_REGISTER: Register = Register(30);
 pub const STACK_POINTER: Register = Register(31);
 pub const PROGRAM_COUNTER: Register = Register(32);
 
+pub const FIRST_ARGUMENT: Register = Register(0);
+
 /// x19 to x29.
 pub const CALLEE_SAVED: &[Register] = &[
     Register(19),

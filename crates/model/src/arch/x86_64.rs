@@ -6,6 +6,8 @@ pub const FRAME_POINTER: Register = Register(6);
 pub const STACK_POINTER: Register = Register(7);
 pub const PROGRAM_COUNTER: Register = Register(16);
 
+pub const FIRST_ARGUMENT: Register = Register(5);
+
 /// rbx, rbp and r12 to r15.
 pub const CALLEE_SAVED: &[Register] =
     &[Register(3), Register(6), Register(12), Register(13), Register(14), Register(15)];

@@ -91,7 +91,7 @@ impl CallStay {
         if stay.breakpoint.is_none() && look.is_running() {
             stay.is_blind = match look.is_called_from_python() {
                 true => python_loop(look, observer).is_some_and(|found| found.kind == LoopKind::Blind),
-                false => native_loop(&frames, Question::Blind, observer, shared).is_some(),
+                false => native_loop(&frames, false, Question::Blind, observer, shared).is_some(),
             };
         }
         Some(stay)

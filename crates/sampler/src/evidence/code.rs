@@ -5,12 +5,13 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use hangprobe_model::Callee;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::arch::{self, Effect, Flow, Instruction};
+use super::watched::{self, Variable};
 
 /// Instructions that one question may take, in all the functions that it leads to.
-const EFFORT: usize = 4096;
+const EFFORT: usize = 8192;
 const CALL_DEPTH: usize = 4;
 const PLT_INSTRUCTIONS: usize = 6;
 const CHUNK: u64 = 512;
@@ -21,8 +22,9 @@ pub(super) trait Program {
     fn function(&mut self, address: u64) -> Option<Range<u64>>;
     /// Where the call that returns to the address goes.
     fn callee(&mut self, return_address: u64) -> Option<u64>;
-    /// What the rules say of the function at the address.
+    /// What the rules say of the function at the address, or of the one that a PLT entry there stands for.
     fn kind_of(&mut self, address: u64) -> Callee;
+    fn is_same_module(&self, one: u64, other: u64) -> bool;
 }
 
 /// Which loops are looked for.
@@ -34,6 +36,8 @@ pub(super) enum Question {
     Poll,
     /// One that does little but call waits, and has no counter. Its frame looks the same whether or not they return.
     Blind,
+    /// Any at all.
+    Any,
 }
 
 /// What the code can do from an address on, within the limits of a [`Question`].
@@ -45,30 +49,51 @@ pub(super) enum Shape {
         function: u64,
         /// Where it first does something else.
         exits: Vec<u64>,
+        variables: Vec<Variable>,
     },
     Returns,
     Acts,
 }
 
 pub(super) struct Code<'a> {
-    program: &'a mut dyn Program,
+    pub program: &'a mut dyn Program,
     chunks: FxHashMap<u64, Vec<u8>>,
     effort_left: usize,
+    /// The return address of the sleep or test that the thread is in.
+    pause: Option<u64>,
 }
 
 /// All that can be reached from an address within the limits of a question.
 #[derive(Default)]
-struct Region {
+pub(super) struct Region {
+    /// Nearest first.
+    pub visited: Vec<u64>,
     /// Each instruction, and the one before it on the shortest way there.
-    came_from: FxHashMap<u64, u64>,
+    pub came_from: FxHashMap<u64, u64>,
+    predecessors: FxHashMap<u64, Vec<u64>>,
     /// The instructions at its edge, which break those limits.
     edge: Vec<u64>,
     returns: Vec<u64>,
 }
 
+impl Region {
+    /// The instructions from which the first can be reached again.
+    pub fn leading_back(&self) -> FxHashSet<u64> {
+        let (mut found, mut pending) = (FxHashSet::default(), Vec::from_iter(self.visited.first()));
+        while let Some(at) = pending.pop() {
+            pending.extend(self.predecessors.get(at).into_iter().flatten().filter(|&&before| found.insert(before)));
+        }
+        found
+    }
+
+    pub fn can_leave(&self) -> bool {
+        !self.returns.is_empty() || !self.edge.is_empty()
+    }
+}
+
 impl<'a> Code<'a> {
-    pub fn new(program: &'a mut dyn Program) -> Self {
-        Self { program, chunks: FxHashMap::default(), effort_left: EFFORT }
+    pub fn new(program: &'a mut dyn Program, pause: Option<u64>) -> Self {
+        Self { program, chunks: FxHashMap::default(), effort_left: EFFORT, pause }
     }
 
     pub fn shape(&mut self, address: u64, question: Question) -> Shape {
@@ -87,7 +112,14 @@ impl<'a> Code<'a> {
         {
             return Shape::Acts;
         }
-        Shape::Loops { function: function.start, exits: [region.edge, region.returns].concat() }
+        let variables = if question == Question::Blind { Vec::new() } else { watched::variables(self, &region) };
+        Shape::Loops { function: function.start, exits: [region.edge, region.returns].concat(), variables }
+    }
+
+    /// All that can follow the address in its function.
+    pub fn reach(&mut self, address: u64) -> Option<Region> {
+        let function = self.program.function(address)?;
+        Some(self.explore(address, &function, Question::Any, 0))
     }
 
     /// In a PLT entry or a harmless function. Whether the call was allowed is asked of the loop that made it.
@@ -101,6 +133,7 @@ impl<'a> Code<'a> {
         let mut region = Region::default();
         let mut queue = VecDeque::from([start]);
         while let Some(at) = queue.pop_front() {
+            region.visited.push(at);
             let Some(Instruction { length, flow, .. }) =
                 self.decode(at).filter(|found| self.allows(question, at, found))
             else {
@@ -112,8 +145,11 @@ impl<'a> Code<'a> {
                 Flow::Next => [Some(next), None],
                 Flow::Branch(target) => [Some(next), Some(target)],
                 Flow::Jump(target) if function.contains(&target) => [Some(target), None],
-                Flow::Call
-                    if question == Question::Blind && next == start || self.allows_call(question, next, depth) =>
+                Flow::Call(Some(target)) if self.retries_pause(&region, at, target) => continue,
+                Flow::Call(target)
+                    if question == Question::Any
+                        || question == Question::Blind && next == start
+                        || self.allows_call(question, target, next, depth) =>
                 {
                     [Some(next), None]
                 }
@@ -121,12 +157,13 @@ impl<'a> Code<'a> {
                     region.returns.push(at);
                     continue;
                 }
-                Flow::Call | Flow::Jump(_) | Flow::Unknown => {
+                Flow::Call(_) | Flow::Jump(_) | Flow::Unknown => {
                     region.edge.push(at);
                     continue;
                 }
             };
             for successor in successors.into_iter().flatten().filter(|successor| function.contains(successor)) {
+                region.predecessors.entry(successor).or_default().push(at);
                 if let Entry::Vacant(entry) = region.came_from.entry(successor) {
                     entry.insert(at);
                     queue.extend((successor != start).then_some(successor));
@@ -134,6 +171,14 @@ impl<'a> Code<'a> {
             }
         }
         region
+    }
+
+    /// `sleep_for` sleeps again after a signal. That loop is never gone round, and would hide the one that is.
+    fn retries_pause(&mut self, region: &Region, call: u64, target: u64) -> bool {
+        let Some(pause) = self.pause.filter(|pause| region.visited.first() == Some(pause)) else { return false };
+        let way = std::iter::successors(Some(call), |at| region.came_from.get(at).copied().filter(|_| *at != pause));
+        self.program.kind_of(target) == Callee::Errno
+            && !way.skip(1).any(|at| self.decode(at).is_some_and(|found| matches!(found.flow, Flow::Call(_))))
     }
 
     fn allows(&mut self, question: Question, address: u64, instruction: &Instruction) -> bool {
@@ -145,11 +190,14 @@ impl<'a> Code<'a> {
         }
     }
 
-    fn allows_call(&mut self, question: Question, return_address: u64, depth: usize) -> bool {
-        let Some(entry) = self.program.callee(return_address) else { return false };
+    fn allows_call(&mut self, question: Question, target: Option<u64>, return_address: u64, depth: usize) -> bool {
+        let Some(entry) = self.program.callee(return_address).or(target) else {
+            return self.pause == Some(return_address);
+        };
         let kind = self.program.kind_of(entry);
-        if kind != Callee::Other || question == Question::Blind {
-            return kind == Callee::Harmless || kind == Callee::Wait && question == Question::Blind;
+        if !matches!(kind, Callee::Other | Callee::System) || question == Question::Blind {
+            return matches!(kind, Callee::Harmless | Callee::Errno)
+                || kind == Callee::Wait && question == Question::Blind;
         }
         let Some(function) = self.program.function(entry).filter(|_| depth > 0) else { return false };
         let region = self.explore(entry, &function, question, depth - 1);
@@ -160,7 +208,7 @@ impl<'a> Code<'a> {
         self.decode(address).map_or(Effect::Acts, |instruction| instruction.effect)
     }
 
-    fn decode(&mut self, address: u64) -> Option<Instruction> {
+    pub fn decode(&mut self, address: u64) -> Option<Instruction> {
         self.effort_left = self.effort_left.checked_sub(1)?;
         let start = address / CHUNK * CHUNK;
         let chunk = self.chunks.entry(start).or_insert_with(|| {
@@ -197,6 +245,10 @@ mod tests {
         fn kind_of(&mut self, address: u64) -> Callee {
             if address == 0x1000 { Callee::Harmless } else { Callee::Other }
         }
+
+        fn is_same_module(&self, _: u64, _: u64) -> bool {
+            false
+        }
     }
 
     const CALL: &[u8] = &[0xe8, 0, 0, 0, 0];
@@ -207,20 +259,22 @@ mod tests {
     fn shape_of_loop(body: &[&[u8]], question: Question) -> Shape {
         let mut code = body.concat();
         code.extend([0x74, (code.len() as u8 + 2).wrapping_neg(), 0xc3]);
-        Code::new(&mut Assembled(code)).shape(0, question)
+        Code::new(&mut Assembled(code), None).shape(0, question)
     }
 
     #[test]
     fn a_loop_on_a_flag_only_watches() {
-        assert_eq!(shape_of_loop(&[TEST_FLAG], Question::Spin), Shape::Loops { function: 0, exits: vec![5] });
-        assert_eq!(shape_of_loop(&[CALL, TEST_FLAG], Question::Poll), Shape::Loops { function: 0, exits: vec![10] });
+        assert!(matches!(shape_of_loop(&[TEST_FLAG], Question::Spin), Shape::Loops { exits, .. } if exits == [5]));
+        assert!(
+            matches!(shape_of_loop(&[CALL, TEST_FLAG], Question::Poll), Shape::Loops { exits, .. } if exits == [10])
+        );
     }
 
     #[test]
     fn a_jump_to_itself_has_no_way_out() {
         assert_eq!(
-            Code::new(&mut Assembled(vec![0xeb, 0xfe])).shape(0, Question::Spin),
-            Shape::Loops { function: 0, exits: vec![] }
+            Code::new(&mut Assembled(vec![0xeb, 0xfe]), None).shape(0, Question::Spin),
+            Shape::Loops { function: 0, exits: vec![], variables: vec![] }
         );
     }
 

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
 use hangprobe_model::{Evidence, Frame, FrameKind, Proof};
 use rustc_hash::FxHashMap;
 
@@ -12,7 +13,7 @@ use super::Look;
 use super::code::Question;
 use super::loops::{NativeLoop, PythonLoop, native_loop, python_loop};
 use super::source::LoopKind;
-use super::state::{Breakpoint, FrameState, all_agree};
+use super::state::{Blanked, Breakpoint, FrameState, agree, all_agree};
 use crate::observer::Observer;
 use crate::sampler::Shared;
 
@@ -39,7 +40,8 @@ pub(super) struct LoopStay {
 }
 
 enum State {
-    Native(Vec<FrameState>),
+    /// The frames, and the variables that the loop tests.
+    Native(Vec<FrameState>, Vec<Option<u64>>),
     /// The fingerprints of the local and the global variables.
     Python(u64, u64),
 }
@@ -116,7 +118,10 @@ impl LoopStay {
 impl State {
     fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Native(one), Self::Native(other)) => all_agree(one, other, FrameState::holds_the_same),
+            (Self::Native(frames, values), Self::Native(other_frames, other_values)) => {
+                all_agree(frames, other_frames, FrameState::holds_the_same)
+                    && values.iter().zip(other_values).all(|(&one, &other)| agree(one, other))
+            }
             (Self::Python(locals, globals), Self::Python(other_locals, other_globals)) => {
                 (locals, globals) == (other_locals, other_globals)
             }
@@ -128,14 +133,30 @@ impl State {
 fn in_native_code(look: &Look, observer: &mut Observer, shared: &Shared) -> Option<Found> {
     let frames = look.callers(look.place.pause);
     let question = if look.is_running() { Question::Spin } else { Question::Poll };
-    let NativeLoop { depth, function, exits } = native_loop(&frames, question, observer, shared)?;
+    let NativeLoop { depth, function, exits, variables } =
+        native_loop(&frames, look.place.pause.is_some(), question, observer, shared)?;
     let place = frames[..=depth].iter().map(|frame| frame.address.lookup()).collect();
+    let (stack, memory) =
+        (&Blanked { stack: &look.sighting.stack, timespec: time_left(look) }, observer.space.memory());
+    let values = variables.iter().map(|variable| variable.read(&frames[depth].registers, stack, memory)).collect();
     Some(Found {
         identity: (function, frames[depth].cfa.unwrap_or_default()),
         proof: if exits.is_empty() { Proof::EndlessLoop } else { Proof::WatchingLoop },
-        state: Some((place, State::Native(FrameState::of_all(&frames, &look.sighting.stack)))),
+        state: Some((place, State::Native(FrameState::of_all(&frames, stack), values))),
         exits,
     })
+}
+
+/// Where the kernel writes what is left of a sleep when a stop, such as ours, interrupts it.
+fn time_left(look: &Look) -> Option<u64> {
+    let sleeps = |frame: &Frame| frame.function.as_deref().is_some_and(|name| name.contains("clock_nanosleep"));
+    look.sighting
+        .walk
+        .frames
+        .first()?
+        .registers
+        .get(SYSTEM_CALL_ARGUMENTS[3])
+        .filter(|_| look.frames.iter().any(sleeps))
 }
 
 fn in_python(look: &Look, observer: &mut Observer) -> Option<Found> {

@@ -12,7 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::Look;
 use super::code::{Code, Program, Question, Shape};
-use super::source::{LoopKind, enclosing_loop};
+use super::python_text::Source;
+use super::source::{LoopKind, enclosing_loop, tested_names};
+use super::watched::Variable;
 use crate::observer::Observer;
 use crate::sampler::Shared;
 
@@ -27,7 +29,7 @@ type SourceLine = (Arc<str>, u32);
 /// What is known about the loops of one process.
 #[derive(Default)]
 pub(super) struct Loops {
-    native: FxHashMap<(u64, Question), Shape>,
+    native: FxHashMap<(u64, Question, bool), Shape>,
     python: FxHashMap<SourceLine, Option<(u32, LoopKind)>>,
     generation: u64,
 }
@@ -38,6 +40,7 @@ pub(super) struct NativeLoop {
     pub function: u64,
     /// Where it first does something else.
     pub exits: Vec<u64>,
+    pub variables: Vec<Variable>,
 }
 
 pub(super) struct PythonLoop {
@@ -47,8 +50,10 @@ pub(super) struct PythonLoop {
     pub kind: LoopKind,
 }
 
+/// `is_paused` says that the first of the frames has called something that only sleeps or tests.
 pub(super) fn native_loop(
     frames: &[&WalkedFrame],
+    is_paused: bool,
     question: Question,
     observer: &mut Observer,
     shared: &Shared,
@@ -58,25 +63,30 @@ pub(super) fn native_loop(
         loops.native.clear();
     }
     for (depth, frame) in frames.iter().enumerate().take(NATIVE_DEPTH) {
-        let key = (frame.address.value(), question);
+        let key = (frame.address.value(), question, is_paused && depth == 0);
         if !observer.means.loops.native.contains_key(&key) {
-            let shape = Code::new(&mut LiveProgram { observer, shared }).shape(key.0, question);
+            let shape = Code::new(&mut LiveProgram { observer, shared }, key.2.then_some(key.0)).shape(key.0, question);
             observer.means.loops.native.insert(key, shape);
         }
         match &observer.means.loops.native[&key] {
             Shape::Returns => {}
             Shape::Acts => return None,
-            Shape::Loops { function, exits } => {
-                return Some(NativeLoop { depth, function: *function, exits: exits.clone() });
+            Shape::Loops { function, exits, variables } => {
+                return Some(NativeLoop {
+                    depth,
+                    function: *function,
+                    exits: exits.clone(),
+                    variables: variables.clone(),
+                });
             }
         }
     }
     None
 }
 
-struct LiveProgram<'a> {
-    observer: &'a mut Observer,
-    shared: &'a Shared,
+pub(super) struct LiveProgram<'a> {
+    pub observer: &'a mut Observer,
+    pub shared: &'a Shared,
 }
 
 impl Program for LiveProgram<'_> {
@@ -93,12 +103,20 @@ impl Program for LiveProgram<'_> {
     }
 
     fn kind_of(&mut self, address: u64) -> Callee {
+        if let Some(name) = self.observer.unwinder.import(&mut self.observer.space, address) {
+            return self.shared.waits.callee(&name);
+        }
         let site = self.observer.space.site(CodeAddress::Exact(address), FoundBy::Cfi).without_line();
         let book = &mut *self.shared.book();
         let frame = book.symbolizer.frames(&site, &mut book.catalog).last().copied();
         frame
             .and_then(|frame| book.catalog[frame].function.as_deref())
             .map_or(Callee::Other, |name| self.shared.waits.callee(name))
+    }
+
+    fn is_same_module(&self, one: u64, other: u64) -> bool {
+        let file = |address| self.observer.space.maps().find(address).map(|mapping| &mapping.file);
+        file(one) == file(other)
     }
 }
 
@@ -110,13 +128,20 @@ pub(super) fn python_loop(look: &Look, observer: &mut Observer) -> Option<Python
     let frames = (look.place.user?..look.frames.len()).filter(|&frame| look.frames[frame].kind == FrameKind::Python);
     frames.take(PYTHON_DEPTH).find_map(|frame| {
         let (file, line) = (look.frames[frame].file.clone()?, look.frames[frame].line?);
-        let read = || enclosing_loop(&read_source(&observer.process, &file)?, line);
+        let read = || {
+            let source = Source::new(&read_source(&observer.process, &file)?);
+            let found = enclosing_loop(&source, line)?;
+            if let (header_line, LoopKind::Watches(_)) = found {
+                observer.means.prospects.watched_names.extend(tested_names(&source, header_line).map(str::to_owned));
+            }
+            Some(found)
+        };
         let (header_line, kind) = (*cache.entry((file.clone(), line)).or_insert_with(read))?;
         Some(PythonLoop { frame, header_line, kind })
     })
 }
 
-fn read_source(process: &Process, file: &str) -> Option<String> {
+pub(super) fn read_source(process: &Process, file: &str) -> Option<String> {
     let directory = Path::new("/proc").join(process.pid().to_string());
     let opened = match file {
         "<string>" => process.files.open_local(&directory.join("cmdline")),

@@ -5,6 +5,8 @@
 
 use hangprobe_model::Proof;
 
+use super::python_text::{Source, assignment, calls, first_word, is_name, names};
+
 /// Calls that a loop which never sleeps may make.
 const TESTS: [&str; 22] = [
     "is_set",
@@ -46,19 +48,9 @@ pub(super) enum LoopKind {
 }
 
 /// The innermost loop around the line, and the line of its header.
-pub(super) fn enclosing_loop(source: &str, line: u32) -> Option<(u32, LoopKind)> {
-    let lines: Vec<_> = source.trim_start_matches('\u{feff}').lines().map(without_literals).collect();
-    let indent = |text: &str| text.len() - text.trim_start().len();
-    let at = (line as usize).checked_sub(1).filter(|&at| at < lines.len())?;
-    let mut inside = indent(&lines[at]) + 1;
-    let header = (0..=at).rev().filter(|&above| !lines[above].trim().is_empty()).find(|&above| {
-        let is_outer = indent(&lines[above]) < inside;
-        inside = inside.min(indent(&lines[above]));
-        is_outer && matches!(first_word(&lines[above]), "while" | "for" | "def" | "class" | "async")
-    })?;
-    let body = lines[header + 1..].iter().filter(|text| !text.trim().is_empty());
-    let body = body.take_while(|text| indent(text) > indent(&lines[header]));
-    let statements: Vec<_> = [&lines[header]].into_iter().chain(body).flat_map(|text| statements(text)).collect();
+pub(super) fn enclosing_loop(source: &Source, line: u32) -> Option<(u32, LoopKind)> {
+    let header = source.headers(source.index(line)?).next()?;
+    let statements: Vec<_> = source.block(header).collect();
     let kind = match first_word(statements[0]) {
         "while" => while_loop(&statements),
         "for" if calls(statements[0]).any(|name| matches!(name, "count" | "repeat" | "cycle" | "iter")) => {
@@ -68,6 +60,12 @@ pub(super) fn enclosing_loop(source: &str, line: u32) -> Option<(u32, LoopKind)>
         _ => return None,
     };
     Some((header as u32 + 1, kind))
+}
+
+/// The variables on which the loop's end depends.
+pub(super) fn tested_names(source: &Source, header_line: u32) -> impl Iterator<Item = &str> {
+    let statements = source.block(header_line as usize - 1);
+    statements.filter(|statement| matches!(first_word(statement), "while" | "if" | "elif")).flat_map(names)
 }
 
 fn while_loop(statements: &[&str]) -> LoopKind {
@@ -85,7 +83,7 @@ fn while_loop(statements: &[&str]) -> LoopKind {
         _ => match assignment(statement) {
             Some((target, value)) => {
                 let is_plain = target.trim().chars().all(|character| is_name(character) || ", ".contains(character));
-                let reads_itself = value.split(|character| !is_name(character)).any(|word| word == target.trim());
+                let reads_itself = names(value).any(|word| word == target.trim());
                 ends && is_plain && !reads_itself && (pauses || calls(value).all(|name| TESTS.contains(&name)))
             }
             None => match calls(statement).collect::<Vec<_>>()[..] {
@@ -113,52 +111,6 @@ fn while_loop(statements: &[&str]) -> LoopKind {
     }
 }
 
-fn assignment(statement: &str) -> Option<(&str, &str)> {
-    statement.split_once('=').filter(|(target, _)| !target.contains('('))
-}
-
-/// Drops a comment, and what is between quotes.
-fn without_literals(line: &str) -> String {
-    let mut quote = None;
-    let mut code = String::new();
-    for character in line.chars() {
-        match (quote, character) {
-            (None, '#') => break,
-            (None, '"' | '\'') => quote = Some(character),
-            (None, _) => code.push(character),
-            (Some(open), _) if open == character => quote = None,
-            // What a formatted string calls is not known to be harmless.
-            (Some(_), '{') => code.push_str(" format() "),
-            (Some(_), _) => {}
-        }
-    }
-    code
-}
-
-/// Splits `while x: a; b`.
-fn statements(line: &str) -> impl Iterator<Item = &str> {
-    let is_compound =
-        matches!(first_word(line), "while" | "for" | "if" | "elif" | "else" | "with" | "try" | "except" | "finally");
-    let (head, rest) = line.rsplit_once(':').filter(|_| is_compound && !line.contains(":=")).unwrap_or((line, ""));
-    head.split(';').chain(rest.split(';')).map(str::trim).filter(|statement| !statement.is_empty())
-}
-
-fn is_name(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
-}
-
-fn first_word(text: &str) -> &str {
-    text.trim_start().split(|character| !is_name(character)).next().unwrap_or_default()
-}
-
-/// The names of the functions that a statement calls.
-fn calls(statement: &str) -> impl Iterator<Item = &str> {
-    let names = statement
-        .match_indices('(')
-        .filter_map(|(at, _)| statement[..at].rsplit(|character| !is_name(character)).next());
-    names.filter(|name| !matches!(*name, "" | "while" | "not" | "if"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -166,7 +118,7 @@ mod tests {
     /// The kind of the loop around the line that is marked.
     fn kind(source: &str) -> Option<LoopKind> {
         let line = source.lines().position(|line| line.ends_with("# here")).unwrap() as u32 + 1;
-        enclosing_loop(source, line).map(|(_, kind)| kind)
+        enclosing_loop(&Source::new(source), line).map(|(_, kind)| kind)
     }
 
     #[test]
@@ -216,6 +168,6 @@ mod tests {
         );
         assert_eq!(kind("while not done:\n    def nap():\n        time.sleep(1)  # here"), None);
         assert_eq!(kind("while not done:\n    pass\ntime.sleep(1)  # here"), None);
-        assert_eq!(enclosing_loop("pass", 7), None);
+        assert_eq!(enclosing_loop(&Source::new("pass"), 7), None);
     }
 }

@@ -38,7 +38,6 @@ impl FrameState {
 
     /// A sleeping thread gives fewer registers than a stopped one, so only what both states know is compared.
     pub fn holds_the_same(&self, other: &Self) -> bool {
-        let agree = |one: Option<u64>, other: Option<u64>| one.zip(other).is_none_or(|(one, other)| one == other);
         let registers_agree = match self.address {
             CodeAddress::Exact(_) => self.registers == other.registers,
             CodeAddress::Return(_) => {
@@ -47,6 +46,26 @@ impl FrameState {
         };
         self.is_same_call(other) && registers_agree && agree(self.bytes, other.bytes)
     }
+}
+
+/// A stack in which one `timespec` reads as zero.
+pub(super) struct Blanked<'a> {
+    pub stack: &'a dyn Memory,
+    pub timespec: Option<u64>,
+}
+
+impl Memory for Blanked<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let length = self.stack.read(address, buffer);
+        if let Some(offset) = self.timespec.and_then(|timespec| timespec.checked_sub(address)) {
+            buffer.iter_mut().skip(offset as usize).take(16).for_each(|byte| *byte = 0);
+        }
+        length
+    }
+}
+
+pub(super) fn agree(one: Option<u64>, other: Option<u64>) -> bool {
+    one.zip(other).is_none_or(|(one, other)| one == other)
 }
 
 pub(super) fn all_agree(one: &[FrameState], other: &[FrameState], agree: fn(&FrameState, &FrameState) -> bool) -> bool {

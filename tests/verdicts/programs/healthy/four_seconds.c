@@ -1,26 +1,23 @@
-/* Each step waits 4 s for a device, as for a long GPU kernel, and then goes on. */
-#include <pthread.h>
+/* Each step waits 4 s for an interrupt, as for a long GPU kernel, and then goes on. */
 #include <semaphore.h>
+#include <signal.h>
 
 #include "ready.h"
 
 static sem_t done;
 
-static void *device(void *unused) {
-    for (;;) {
-        sleep(4);
-        sem_post(&done);
-    }
-    return unused;
+static void on_interrupt(int signal) {
+    (void)signal;
+    sem_post(&done);
 }
 
 int main(void) {
-    pthread_t thread;
     sem_init(&done, 0, 0);
-    pthread_create(&thread, NULL, device, NULL);
+    signal(SIGALRM, on_interrupt);
     ready();
     for (int step = 0;; step++) {
-        sem_wait(&done);
+        alarm(4);
+        while (sem_wait(&done)) {}
         say("step %d", step);
     }
 }

@@ -1,4 +1,6 @@
-use super::{Effect, Flow, Instruction};
+use hangprobe_model::Register;
+
+use super::{Effect, Flow, Instruction, Sum, Value};
 
 const FRAME_POINTER: u32 = 29;
 const STACK_POINTER: u32 = 31;
@@ -13,7 +15,8 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     };
     let flow = match () {
         () if is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(0, 26)),
-        () if is(0xfc00_0000, 0x9400_0000) || is(0xfeff_0000, 0xd63f_0000) => Flow::Call,
+        () if is(0xfc00_0000, 0x9400_0000) => Flow::Call(Some(target(0, 26))),
+        () if is(0xfeff_0000, 0xd63f_0000) => Flow::Call(None),
         () if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => Flow::Branch(target(5, 19)),
         () if is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
         () if is(0xffff_0000, 0xd65f_0000) => Flow::Return,
@@ -43,7 +46,32 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         () if is(0x1f80_0000, 0x1100_0000) && !is_on_stack => Effect::Adds,
         () => Effect::None,
     };
-    Some(Instruction { length: 4, flow, effect })
+
+    let from = |low, offset: u64| Sum { base: Some(Register(field(low, 5) as u16)), offset };
+    let size = 1 << field(30, 2);
+    let reads = match () {
+        () if stores => None,
+        // ldr with an unsigned offset, then ldar and ldaxr, then ldapr.
+        () if is(0x3f00_0000, 0x3900_0000) => Some((from(5, u64::from(field(10, 12)) * u64::from(size)), size)),
+        () if is(0x3f60_0000, 0x0840_0000) || is(0x3fff_fc00, 0x38bf_c000) => Some((from(5, 0), size)),
+        () => None,
+    };
+    let value = match () {
+        () if reads.is_some() => Some(Value::Loaded),
+        // adrp, add and mov.
+        () if is(0x9f00_0000, 0x9000_0000) => {
+            let pages = (field(5, 19) << 13 | field(29, 2) << 11).cast_signed() >> 11;
+            Some(Value::Sum(Sum { base: None, offset: (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12) }))
+        }
+        () if is(0xffc0_0000, 0x9100_0000) => Some(Value::Sum(from(5, field(10, 12).into()))),
+        () if is(0xffe0_ffe0, 0xaa00_03e0) => Some(Value::Sum(from(16, 0))),
+        () => (is_integer_arithmetic || is_access && !stores).then_some(Value::Other),
+    };
+    // As a target, number 31 is mostly the zero register.
+    let writes = value.filter(|_| field(0, 5) != STACK_POINTER).map(|value| (Register(field(0, 5) as u16), value));
+    let swaps = is_atomic && field(12, 4) == 0b1000 || is_exclusive && field(22, 1) == 0;
+    let stores = is_access && (stores || swaps) && !is_on_stack;
+    Some(Instruction { length: 4, flow, effect, stores, reads, writes })
 }
 
 #[cfg(test)]
@@ -61,8 +89,8 @@ mod tests {
             ("cbz w0, .-4", 0x34ff_ffe0, Flow::Branch(0xffc)),
             ("b.ne .+8", 0x5400_0041, Flow::Branch(0x1008)),
             ("tbz w0, #0, .+8", 0x3600_0040, Flow::Branch(0x1008)),
-            ("bl", 0x9400_0010, Flow::Call),
-            ("blr x1", 0xd63f_0020, Flow::Call),
+            ("bl", 0x9400_0010, Flow::Call(Some(0x1040))),
+            ("blr x1", 0xd63f_0020, Flow::Call(None)),
             ("ret", 0xd65f_03c0, Flow::Return),
             ("br x17", 0xd61f_0220, Flow::Unknown),
             ("svc #0", 0xd400_0001, Flow::Unknown),
@@ -89,5 +117,16 @@ mod tests {
             assert_eq!(decoded(word).effect == Effect::Acts, acts, "{name}");
         }
         assert_eq!(decoded(0x1100_0673).effect, Effect::Counts, "add w19, w19, #1");
+    }
+
+    #[test]
+    fn addresses_are_followed() {
+        let sum = |base: Option<u16>, offset| Sum { base: base.map(Register), offset };
+        assert_eq!(decoded(0xb000_0100).writes, Some((Register(0), Value::Sum(sum(None, 0x22000)))), "adrp x0");
+        assert_eq!(decoded(0x9100_4020).writes, Some((Register(0), Value::Sum(sum(Some(1), 16)))), "add x0, x1, #16");
+        assert_eq!(decoded(0xaa13_03e0).writes, Some((Register(0), Value::Sum(sum(Some(19), 0)))), "mov x0, x19");
+        assert_eq!(decoded(0xb940_0a60).reads, Some((sum(Some(19), 8), 4)), "ldr w0, [x19, #8]");
+        assert_eq!(decoded(0x08df_fc20).reads, Some((sum(Some(1), 0), 1)), "ldarb w0, [x1]");
+        assert!(decoded(0xb8a0_8020).stores && !decoded(0x88df_fc20).stores, "swpa, ldar");
     }
 }

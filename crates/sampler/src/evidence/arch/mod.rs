@@ -5,6 +5,8 @@ mod aarch64;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+use hangprobe_model::Register;
+
 #[cfg(target_arch = "aarch64")]
 pub(super) use aarch64::decode;
 #[cfg(target_arch = "x86_64")]
@@ -17,6 +19,25 @@ pub(super) struct Instruction {
     pub length: u64,
     pub flow: Flow,
     pub effect: Effect,
+    /// It writes outside the stack, if only by an exchange.
+    pub stores: bool,
+    /// An address, and how many bytes.
+    pub reads: Option<(Sum, u8)>,
+    pub writes: Option<(Register, Value)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sum {
+    pub base: Option<Register>,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Value {
+    Sum(Sum),
+    /// What the instruction reads.
+    Loaded,
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +59,8 @@ pub(super) enum Flow {
     Next,
     Jump(u64),
     Branch(u64),
-    Call,
+    /// With its target, unless that is computed.
+    Call(Option<u64>),
     Return,
     /// A computed jump, or a trap.
     Unknown,

@@ -1,0 +1,103 @@
+//! Tells a heartbeat from paced work, and a lost wake-up from a daemon's wait for shutdown.
+//!
+//! They look alike, so this asks of a sleeper what its code has yet to do, and of a wait whether a signal can end it.
+
+mod native;
+mod python;
+
+use hangprobe_attach::Thread;
+use hangprobe_model::{Frame, FrameKind, Place, Prospect, StackId};
+use nix::sys::signal::Signal;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::python::Ahead;
+use super::code::Code;
+use super::loops::{LiveProgram, read_source};
+use super::{callers, place_of};
+use crate::observer::Observer;
+use crate::sampler::Shared;
+use crate::sighting::Sighting;
+
+/// A program waits for shutdown in `main`, or hardly further in.
+const SHUTDOWN_DEPTH: usize = 3;
+const MAX_FRAMES: usize = 6;
+const MAX_CACHED: usize = 1 << 12;
+
+/// What is known about the stacks of one process.
+#[derive(Default)]
+pub(super) struct Prospects {
+    studies: FxHashMap<StackId, Study>,
+    /// The variables that its Python loops wait on.
+    pub watched_names: FxHashSet<String>,
+}
+
+/// What the code of one stack shows.
+#[derive(Default)]
+struct Study {
+    prospect: Option<Prospect>,
+    changed_names: Vec<String>,
+    /// A handler of one of these may be what ends the wait.
+    ended_by: &'static [Signal],
+}
+
+pub(crate) fn prospect(
+    thread: &Thread,
+    sighting: &Sighting,
+    stack: StackId,
+    observer: &mut Observer,
+    shared: &Shared,
+) -> Option<Prospect> {
+    if !observer.means.prospects.studies.contains_key(&stack) {
+        let study = study(sighting, stack, observer, shared);
+        let studies = &mut observer.means.prospects.studies;
+        if studies.len() > MAX_CACHED {
+            studies.clear();
+        }
+        studies.insert(stack, study);
+    }
+    let Prospects { studies, watched_names } = &observer.means.prospects;
+    let study = &studies[&stack];
+    if thread.tid() == observer.process.pid() && study.ended_by.iter().any(|&signal| thread.catches(signal)) {
+        return Some(Prospect::AwaitsSignal);
+    }
+    study.prospect.or(study.changed_names.iter().any(|name| watched_names.contains(name)).then_some(Prospect::SetsFlag))
+}
+
+fn study(sighting: &Sighting, stack: StackId, observer: &mut Observer, shared: &Shared) -> Study {
+    let (Place { pause, parked, .. }, frames) = place_of(stack, observer, shared);
+    let Some(pause) = pause.filter(|_| !parked) else { return Study::default() };
+    let own = shared.waits.own_frames(&shared.book().catalog, stack);
+    let python: Vec<_> = own.iter().map(|&at| &frames[at]).filter(|frame| frame.kind == FrameKind::Python).collect();
+    if !python.is_empty() {
+        return study_python(&python, observer);
+    }
+    let Some(&outermost) = own.last() else { return Study::default() };
+    let mut walked = callers(sighting, &frames, Some(own[0].saturating_sub(1).max(pause)));
+    // An inlined call's own frame lies further out.
+    let host = (outermost..frames.len()).find(|&at| frames[at].kind != FrameKind::Inline);
+    walked.truncate(walked.len().saturating_sub(callers(sighting, &frames, host).len()).min(MAX_FRAMES));
+    let addresses: Vec<_> = walked.iter().map(|frame| frame.address.value()).collect();
+    let is_shallow =
+        own.iter().filter(|&&at| frames[at].function.as_deref() != Some("_start")).count() <= SHUTDOWN_DEPTH;
+    Study {
+        prospect: native::prospect(&mut Code::new(&mut LiveProgram { observer, shared }, None), &addresses),
+        changed_names: Vec::new(),
+        ended_by: if is_shallow { &[Signal::SIGTERM, Signal::SIGINT] } else { &[] },
+    }
+}
+
+fn study_python(frames: &[&Frame], observer: &Observer) -> Study {
+    let read = |frame: &&Frame| Some(Ahead::of(&read_source(&observer.process, frame.file.as_ref()?)?, frame.line?));
+    let ahead: Vec<_> = frames.iter().take(MAX_FRAMES).map(|frame| read(frame).unwrap_or_default()).collect();
+    // Python always handles SIGINT, so only the source tells whether the program means to.
+    let ended_by: &[_] = match ahead[0].awaits_flag && frames.len() <= SHUTDOWN_DEPTH {
+        true if ahead.iter().any(|ahead| ahead.expects_interrupt) => &[Signal::SIGTERM, Signal::SIGINT],
+        true => &[Signal::SIGTERM],
+        false => &[],
+    };
+    Study {
+        prospect: ahead.iter().any(|ahead| ahead.wakes).then_some(Prospect::Wakes),
+        changed_names: ahead.into_iter().flat_map(|ahead| ahead.changed_names).collect(),
+        ended_by,
+    }
+}
