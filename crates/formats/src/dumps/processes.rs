@@ -9,8 +9,8 @@ use super::pattern::Pattern;
 use super::prefix::Source;
 use super::snapshot::Snapshot;
 
-static RANK_IN_NAME: Pattern = Pattern::new(r"(?i)rank[-_.= ]?([0-9]+)");
-static NUMBER: Pattern = Pattern::new(r"[0-9]+");
+static RANK_IN_NAME: Pattern = Pattern::new(r"(?i)(?:^|\PL)rank[-_.= ]?([0-9]+)");
+static NUMBER: Pattern = Pattern::new(r"([0-9]+)");
 
 const LAUNCHERS: [&str; 9] = ["mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "srun", "sh", "bash"];
 
@@ -184,18 +184,23 @@ fn join_languages(process: &mut Process, other: &Snapshot) -> bool {
 
 /// Each file's rank, and whether the names say `rank`. Other numbers count only if they start near zero, as pids do not.
 fn ranks_in_names(files: &[File]) -> Option<(Vec<u32>, bool)> {
-    let explicit = |file: &File| RANK_IN_NAME.captures_iter(&file.name).last()?[1].parse().ok();
-    if let Some(numbers) = files.iter().map(explicit).collect() {
+    let distinct = |column: &[u32]| column.iter().collect::<FxHashSet<_>>().len();
+    // A number that all files share, as in `lora_rank8/`, is about the whole job.
+    if let Some(numbers) = columns(files, &RANK_IN_NAME).find(|column| files.len() == 1 || distinct(column) > 1) {
         return Some((numbers, true));
     }
-    let numbers_in = |file: &File| NUMBER.find_iter(&file.name).map(|number| number.as_str().parse().ok()).collect();
-    let numbers: Vec<Vec<Option<u32>>> = files.iter().map(numbers_in).collect();
-    let column = |index: usize| {
-        let column: Vec<u32> = numbers.iter().map(|row| *row.iter().nth_back(index)?).collect::<Option<_>>()?;
-        let are_distinct = column.iter().collect::<FxHashSet<_>>().len() == column.len();
-        (are_distinct && column.len() > 1 && column.iter().any(|&number| number <= 1)).then_some(column)
+    let counts_files = |column: &Vec<u32>| {
+        distinct(column) == column.len() && column.len() > 1 && column.iter().any(|&number| number <= 1)
     };
-    (0..numbers.first()?.len()).find_map(column).map(|numbers| (numbers, false))
+    columns(files, &NUMBER).find(counts_files).map(|numbers| (numbers, false))
+}
+
+/// The last number that `pattern` captures in each name, then the one before it, and so on.
+fn columns(files: &[File], pattern: &Pattern) -> impl Iterator<Item = Vec<u32>> + use<> {
+    let numbers_in = |file: &File| pattern.captures_iter(&file.name).map(|found| found[1].parse().ok()).collect();
+    let rows: Vec<Vec<Option<u32>>> = files.iter().map(numbers_in).collect();
+    (0..rows.first().map_or(0, Vec::len))
+        .filter_map(move |index| rows.iter().map(|row| *row.iter().nth_back(index)?).collect())
 }
 
 /// Prefixes that repeat under other tasks or hosts, as torchrun's local ranks do, are numbered through.
