@@ -173,7 +173,9 @@ impl<'a> Labels<'a> {
         // The kernel keeps 15 bytes of a name.
         let inherited = |name: &str| name == program || (name.len() == 15 && program.starts_with(name));
         let own = info.name.as_deref().filter(|name| !name.is_empty() && !inherited(name));
-        if info.is_main { Some("main") } else { info.python_name.as_deref().or(own) }
+        // A traceback has no thread id, and is named by its exception.
+        let exception = info.python_name.as_deref().filter(|&name| info.tid.is_none() && name != "MainThread");
+        if info.is_main { exception.or(Some("main")) } else { info.python_name.as_deref().or(own) }
     }
 
     /// `thread 24438 (main)`.

@@ -48,6 +48,8 @@ pub enum Line {
     Thread(Tool, Header),
     /// A Python traceback follows, in this order.
     Traceback(Order),
+    /// The next traceback is of the same thread as the last.
+    Chained,
     /// faulthandler's native stack for the thread that it called current.
     NativeOfCurrent,
     Frame(Tool, Entry),

@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
-use super::paste;
 use super::pattern::Pattern;
+use super::{paste, python};
 
 /// Who wrote a line. Lines of different sources may be interleaved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -140,8 +140,14 @@ fn next_layer(text: &str) -> Option<(Layer, &str)> {
     }
     let mut patterns = PATTERNS[usize::from(bare.as_bytes()[0])].iter();
     let known = patterns.find_map(|(layer, pattern)| Some((*layer, pattern.find(bare)?.end())));
+    let known = known.filter(|&(layer, end)| layer != Layer::Host || !is_exception(&bare[..end]));
     let late = || Some((Layer::Rank, bare.contains(']').then(|| LATE_RANK.find(bare))??.end()));
     known.or_else(late).map(|(layer, end)| (layer, &text[..text.len() - bare.len() + end]))
+}
+
+/// `subprocess.CalledProcessError:` has the form of a host's prefix.
+fn is_exception(prefix: &str) -> bool {
+    prefix.contains('.') && python::exception(prefix).is_some()
 }
 
 fn without_closing_bars(text: &str) -> &str {

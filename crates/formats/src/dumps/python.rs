@@ -11,6 +11,23 @@ static PYSTACK_THREAD: Pattern =
     Pattern::new(r"^Traceback for thread ([0-9]+)(?: \((.*)\))?(?: \[([^\[\]]*)\])? \(most recent call last\):");
 static BINARY_FRAME: Pattern = Pattern::new(r#"^Binary file "(.*)", at (\S*)[+-]0x[0-9a-f]+ \[(0x[0-9a-f]+)\]$"#);
 static REPEATED: Pattern = Pattern::new(r"^\[Previous line repeated ([0-9]+) more times?\]");
+/// Other output may follow on the same line.
+const CHAIN_LINKS: [&str; 2] = [
+    "During handling of the above exception, another exception occurred:",
+    "The above exception was the direct cause of the following exception:",
+];
+/// Before each exception of an `ExceptionGroup`.
+static GROUP_MEMBER: Pattern = Pattern::new(r"^\+(?:-\+)?-{16} [0-9]+ -{16}$");
+/// A class with a telling ending, or any class in a module, which may also be spelled as `socket.timeout` is.
+static EXCEPTION: Pattern = Pattern::new(concat!(
+    r"^(?:[A-Za-z0-9_.<>]*(?:Error|Exception|Interrupt|Exit|Iteration)",
+    r"|[A-Za-z_][A-Za-z0-9_.<>]*\.(?:_?[A-Z][A-Za-z0-9_]*[a-z][A-Za-z0-9_]*|[a-z]*error|timeout))(?::|$)",
+));
+
+/// The class that the last line of a traceback names.
+pub fn exception(text: &str) -> Option<&str> {
+    Some(EXCEPTION.find(text)?.as_str().trim_end_matches(':'))
+}
 
 pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(line) = frame(text) {
@@ -49,6 +66,8 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
             Some(Line::Traceback(Order::OutermostFirst))
         }
         "Traceback (most recent call first):" => Some(Line::Traceback(Order::InnermostFirst)),
+        _ if CHAIN_LINKS.iter().any(|link| text.starts_with(link)) => Some(Line::Chained),
+        _ if text.starts_with('+') && GROUP_MEMBER.is_match(text) => Some(Line::Chained),
         "Current thread's C stack trace (most recent call first):" => Some(Line::NativeOfCurrent),
         "..." | "<truncated rest of calls>" if context == Some(Tool::Faulthandler) => {
             Some(Line::Cut(StackEnd::DepthLimit))

@@ -112,6 +112,10 @@ fn notes(processes: &[Process]) -> Vec<String> {
             total(|trace| usize::from(trace.tool == Tool::Valgrind && !trace.listed)),
             "stacks from valgrind's reports, which were taken at different times and are each shown as a thread",
         ),
+        (
+            total(|trace| usize::from(trace.is_chained)),
+            "exceptions chained to an earlier one, which are each shown as a thread",
+        ),
     ];
     let counted = counted.into_iter().filter(|&(count, _)| count > 0);
     let mut notes: Vec<_> = counted.map(|(count, what)| format!("{file}: {what}: {count}")).collect();

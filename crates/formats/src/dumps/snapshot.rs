@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub fatal: Option<(i32, Header)>,
     listed: FxHashSet<(Option<u32>, Option<u64>, Option<u32>)>,
     has_listed_main: bool,
+    /// The index of the last trace that is not chained to another.
+    first_cause: usize,
 }
 
 impl Snapshot {
@@ -49,7 +51,12 @@ impl Snapshot {
         ends_listing || next.is_main && self.has_listed_main || self.listed.contains(&(tid, handle, number))
     }
 
-    pub fn push(&mut self, trace: Trace) {
+    pub fn push(&mut self, mut trace: Trace) {
+        // The first exception of a chain stands for the thread, though its traceback stops where it was caught.
+        match self.traces.get_mut(self.first_cause).filter(|_| trace.is_chained) {
+            Some(cause) => cause.is_main |= std::mem::take(&mut trace.is_main),
+            None => self.first_cause = self.traces.len(),
+        }
         if trace.listed {
             self.has_listed_main |= trace.is_main;
             self.listed.insert((trace.header.tid, trace.header.handle, trace.header.number));
@@ -73,7 +80,8 @@ impl Snapshot {
         // gstack prints no heading for a process of one thread, and nor does a traceback.
         let stands_alone = |trace: &Trace| trace.is_main && !trace.listed;
         let traces = std::mem::take(&mut self.traces);
-        for part in traces.chunk_by(|earlier, later| !stands_alone(earlier) && !stands_alone(later)) {
+        for part in traces.chunk_by(|earlier, later| later.is_chained || !stands_alone(earlier) && !stands_alone(later))
+        {
             snapshots.push(Self { traces: part.to_vec(), ..self.clone() }.settled());
             self = Self { source: self.source, ..Self::default() };
         }

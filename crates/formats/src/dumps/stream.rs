@@ -6,18 +6,15 @@ use std::sync::Arc;
 use hangprobe_model::{Catalog, FrameKind};
 
 use super::line::{self, Entry, Facts, Header, Line, Tool};
-use super::pattern::Pattern;
 use super::prefix::{self, Peeled, Source};
 use super::snapshot::Snapshot;
 use super::trace::OpenTrace;
-use super::{elfutils, gdb, valgrind};
+use super::{elfutils, gdb, python, valgrind};
 
 /// A frame whose arguments never close stops taking lines here.
 const MAX_FRAME_LINES: usize = 200;
 /// faulthandler's own limit.
 const MAX_FAULTHANDLER_THREADS: usize = 100;
-
-static EXCEPTION: Pattern = Pattern::new(r"^([A-Za-z_.]*(?:Error|Exception|Interrupt|Exit))(?::|$)");
 
 /// What the streams of one file share.
 pub struct Shared<'a> {
@@ -47,6 +44,8 @@ pub struct Stream {
     message: Option<Arc<str>>,
     /// Words of no known form that stood before an earlier line, as a logger's do.
     unknown_prefix: Option<String>,
+    /// The next traceback goes with the last one.
+    is_chained: bool,
 }
 
 /// A gdb frame that may go on in the next line.
@@ -137,10 +136,13 @@ impl Stream {
                 frame.lines += 1;
             }
         } else if self.trace.as_ref().is_some_and(|trace| trace.tool == Tool::Traceback)
-            && let Some(exception) = EXCEPTION.captures(text)
+            && let Some(exception) = python::exception(text)
         {
-            self.trace.iter_mut().for_each(|trace| trace.header.python_name = Some(exception[1].into()));
-            self.close_trace(shared);
+            self.trace.iter_mut().for_each(|trace| trace.header.python_name = Some(exception.into()));
+            // A name alone may also be a line of source, with more frames to come.
+            if exception != text || !exception.contains('.') {
+                self.close_trace(shared);
+            }
         }
     }
 
@@ -203,6 +205,10 @@ impl Stream {
                     self.open_plain(Tool::Traceback, shared);
                 }
                 self.trace.iter_mut().for_each(|trace| trace.order = Some(order));
+            }
+            Line::Chained => {
+                self.close_trace(shared);
+                self.is_chained = self.snapshot.tool() == Some(Tool::Traceback);
             }
             Line::NativeOfCurrent => {
                 self.open_plain(Tool::Faulthandler, shared);
@@ -276,7 +282,8 @@ impl Stream {
         self.close_frame(shared);
         let Some(open) = self.trace.take().filter(|open| open.listed || !open.entries.is_empty()) else { return };
         let completes_current = open.completes_current;
-        let trace = open.close(shared.catalog);
+        let mut trace = open.close(shared.catalog);
+        trace.is_chained = mem::take(&mut self.is_chained) && trace.tool == Tool::Traceback;
         let mut listed = self.snapshot.traces.iter_mut().rev().take(MAX_FAULTHANDLER_THREADS);
         if completes_current && let Some(current) = listed.find(|trace| trace.header.is_current) {
             current.unplaced_python = mem::replace(&mut current.frames, trace.frames);

@@ -52,6 +52,8 @@ pub struct Trace {
     pub is_main: bool,
     /// If this is a main thread, its process is no rank.
     pub is_bystander: bool,
+    /// Python printed it as one exception with the trace before it.
+    pub is_chained: bool,
     /// Frames that the numbering shows to be absent, or that were too many.
     pub missing: usize,
     /// Addresses at the outer end that cannot be frames.
@@ -136,6 +138,7 @@ impl OpenTrace {
             listed: self.listed,
             end,
             is_main,
+            is_chained: false,
             missing: self.missing,
             junk,
             fatal_signal: None,

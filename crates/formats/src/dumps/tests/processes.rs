@@ -140,6 +140,11 @@ fn file_names_give_ranks_where_they_can() {
     assert_eq!(ranks_of(&["bt.0.v2", "bt.1.v2", "bt.10.v2", "bt.2.v2"]), (vec![0, 1, 10, 2], false));
     assert_eq!(ranks_of(&["gdb.24440", "gdb.24438"]), (vec![0, 1], true));
     assert_eq!(ranks_of(&["bt.3"]), (vec![], false));
+    assert_eq!(ranks_of(&["rank3.txt"]), (vec![3], false));
+    assert_eq!(ranks_of(&["lora_rank8/bt.1", "lora_rank8/bt.0"]), (vec![1, 0], false));
+    assert_eq!(ranks_of(&["rank5/lora_rank8.txt", "rank4/lora_rank8.txt"]), (vec![5, 4], false));
+    assert_eq!(ranks_of(&["/home/frank2/bt.0", "/home/frank3/bt.1"]), (vec![0, 1], false));
+    assert_eq!(ranks_of(&["/home/frank2/bt"]), (vec![], false));
 }
 
 #[test]
@@ -178,4 +183,26 @@ fn a_series_is_of_one_process_and_one_tool() {
     let ranked = prefixed("0: ", &first) + &prefixed("1: ", &other);
     let recording = dumps(&[("a", &ranked), ("b", &ranked)]).into_series().unwrap();
     assert_eq!(shape(&recording), [(Some(10), 2, 2), (Some(20), 2, 2)]);
+}
+
+#[test]
+fn an_exception_in_a_module_is_no_host() {
+    let traceback = "Traceback (most recent call last):\n  File \"a.py\", line 3, in <module>\n    np.Array\n  \
+                     File \"b.py\", line 5, in run\n";
+    let lines = [
+        "subprocess.CalledProcessError: Command 'false' returned 1",
+        "torch.OutOfMemoryError: CUDA out of memory.",
+        "urllib3.exceptions.ProtocolError:",
+        "subprocess.TimeoutExpired: 3 s",
+        "socket.timeout: timed out",
+        "_queue.Empty",
+    ];
+    for line in lines {
+        for prefix in ["", "[rank1]: ", "n1.example.org: "] {
+            let recording = read(&prefixed(prefix, &format!("{traceback}{line}")));
+            assert_eq!(stacks(&recording), [["run b.py:5", "<module> a.py:3"]]);
+            assert_eq!(recording.threads[0].info.python_name.as_deref(), line.split(':').next(), "{prefix}");
+            assert_eq!(recording.processes[0].info.host.is_some(), prefix.starts_with('n'));
+        }
+    }
 }
