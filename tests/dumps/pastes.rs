@@ -20,6 +20,9 @@ fn forms(dump: &str) -> Vec<(&'static str, Vec<u8>)> {
         &dump.replace(") at /", ")\n    at /").replace(") from /", ")\n   from /").replace(", mark", ",\n  mark");
     let lines = |change: fn(usize, &str) -> String| each_line(wrapped, change);
     let pager = "---Type <return> to continue, or q <return> to quit---\n";
+    let narrow = each_line(dump, |_, line| hard_wrapped(line, 80));
+    let prose = "My job hangs after some hours. ".repeat(5);
+    let escaped = wrapped.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let texts = [
         ("wrapped", wrapped.clone()),
         ("CRLF", wrapped.replace('\n', "\r\n")),
@@ -43,7 +46,11 @@ fn forms(dump: &str) -> Vec<(&'static str, Vec<u8>)> {
         ("spelled-out colours", wrapped.replace(" in ", "^[[m in ^[[33m")),
         ("pager", wrapped.replace("Worker", &format!("Wor{pager}ker")).replace("\n#2 ", &format!("\n{pager}#2 "))),
         ("inferiors", wrapped.replace("\nThread ", "\nThread 1.")),
-        ("narrow terminal", each_line(dump, |_, line| hard_wrapped(line, 80))),
+        ("narrow terminal", narrow.clone()),
+        ("narrow terminal amid prose", format!("{prose}\n{narrow}\n{prose}Any idea?")),
+        ("narrow terminal in Markdown", narrow.replace('\n', "  \n")),
+        ("escaped", escaped.replace('"', "&quot;").replace('\'', "&#39;")),
+        ("web page", format!("<html><body><p>Help</p><pre class=\"x\"><code>{escaped}</code></pre></body></html>")),
     ];
     let utf16 = format!("\u{feff}{wrapped}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     texts.into_iter().map(|(name, text)| (name, text.into_bytes())).chain([("UTF-16", utf16)]).collect()

@@ -84,3 +84,25 @@ fn faulthandler_and_tracebacks_of_old_and_new_pythons() {
         assert!(crash.json.to_string().contains("string_at"), "{crash}");
     }
 }
+
+#[test]
+#[ignore = "needs python3.8, python3.14"]
+fn a_chain_of_exceptions_is_one_process_whose_main_thread_is_the_first_cause() {
+    for environment in ["python3.8", "python3.14"] {
+        let mut python = Command::new(conda(environment).join("bin/python"));
+        let chain = run(python.arg(source("tests/dumps/programs/chained.py"))).code(1).stderr;
+        let of_rank = |rank| chain.lines().map(|line| format!("[rank{rank}]: {line}\n")).collect::<String>();
+        let escaped = chain.replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+        for (text, processes) in [(chain.clone(), 1), (escaped, 1), (chain.repeat(2), 2), (of_rank(0) + &of_rank(1), 2)]
+        {
+            let report = report(&text);
+            assert_all_read(&report);
+            assert_eq!((report.processes.len(), report.threads().count()), (processes, 3 * processes), "{report}");
+            report.stack_of(&report.processes[0].threads[0]).assert_chain(&["load", "prepare"]);
+            let shown = run_with_input(hangprobe().args(["report", "-"]), &text).success();
+            let shown = shown.stdout_has("load").stdout_has("chained.py:7");
+            assert!(processes > 1 || shown.stdout.contains("(subprocess.CalledProcessError)"), "{}", shown.stdout);
+            assert!(report.json.to_string().contains("subprocess.CalledProcessError"), "{report}");
+        }
+    }
+}

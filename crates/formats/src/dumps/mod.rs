@@ -1,11 +1,14 @@
 //! Reads the stack dumps that people paste, into a recording.
 //!
-//! Each line is cleaned (`paste`), loses its prefixes (`prefix`) and is recognised by one of the tools' modules
-//! (`line`). A `stream` for each source gathers lines into a `trace` for each thread, and traces into a `snapshot` for
+//! A web page is unescaped (`html`). Each line is cleaned (`paste`), loses its prefixes (`prefix`) and is recognised
+//! by one of the tools' modules (`line`).
+//!
+//! A `stream` for each source gathers lines into a `trace` for each thread, and traces into a `snapshot` for
 //! each process. `processes` tells which snapshots are one process and which rank that is, and `record` writes them down.
 
 mod elfutils;
 mod gdb;
+mod html;
 mod line;
 mod paste;
 mod pattern;
@@ -78,7 +81,7 @@ impl Dumps {
             repeats_left: MAX_REPEATED_FRAMES,
             valgrind_thread: None,
         };
-        let streams = read_streams(&text, &mut shared)?;
+        let streams = read_streams(&paste::unpadded(&html::unescape(&text)), &mut shared)?;
         let snapshots: Vec<_> = streams.into_iter().flat_map(|stream| stream.finish(&mut shared)).collect();
         let unread = shared.unread;
         if snapshots.is_empty() {

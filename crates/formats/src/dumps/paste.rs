@@ -1,6 +1,7 @@
 //! Undoes what terminals and editors do to a paste: colour codes, odd spaces, curly quotes and hard wrapping.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use regex::Captures;
 use rustc_hash::FxHashSet;
@@ -17,6 +18,25 @@ static NOISE: Pattern = Pattern::new(concat!(
 const NARROWEST_TERMINAL: usize = 40;
 /// Fewer lines than this may fill the width by chance.
 const FEWEST_WRAPS: usize = 3;
+/// A few frames may be quoted whole beside a dump that is wrapped.
+const WRAPS_PER_LONGER_FRAME: usize = 4;
+
+/// Where gdb ends a frame, or breaks it by itself.
+static FRAME_END: Pattern = Pattern::new(r"(?:[,()]|\) at \S+:[0-9]+| from \S+) *$");
+
+/// Takes off the spaces that end every line, as Markdown's line breaks do. They would land inside wrapped words.
+pub fn unpadded(text: &str) -> Cow<'_, str> {
+    let paddings = || rows(text).map(|(_, row)| row.len() - row.trim_end_matches([' ', '\t']).len());
+    if paddings().any(|padding| padding == 0) {
+        return text.into();
+    }
+    let padding = paddings().min().unwrap_or(0);
+    let parts = |row| {
+        let body = str::trim_end_matches(row, ['\r', '\n']);
+        [&body[..body.len().saturating_sub(padding)], &row[body.len()..]]
+    };
+    text.split_inclusive(['\r', '\n']).flat_map(parts).collect::<String>().into()
+}
 
 /// The lines of `text` that are not empty, as the tool wrote them, each with its number in the file.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, Cow<'_, str>)> {
@@ -70,14 +90,51 @@ fn may_have_noise(line: &[u8]) -> bool {
     !line.is_ascii() || line.ends_with(b"^M") || memchr::memchr3_iter(b'[', 0x1b, 0, line).any(is_code)
 }
 
-/// The width of the terminal whose screen was copied, if it broke lines: no row is longer, and several run on.
+/// The width of the terminal whose screen was copied, if it broke lines.
 fn wrap_width(text: &str) -> Option<usize> {
+    width_of_broken_frames(text).or_else(|| width_of_screen(text))
+}
+
+fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    rows(text).zip(rows(text).skip(1)).map(|((_, row), (_, next))| (row, next))
+}
+
+/// The width at which the most frames break off. The prose around them may have rows of any length.
+fn width_of_broken_frames(text: &str) -> Option<usize> {
+    let mut broken = BTreeMap::<_, FxHashSet<_>>::new();
+    for (row, _) in pairs(text).filter(|&(row, next)| breaks_frame(row, next)) {
+        broken.entry(row.len()).or_default().insert(row);
+    }
+    let counts = broken.into_iter().map(|(width, rows)| (rows.len(), width));
+    let (count, width) = counts.max().filter(|&(count, _)| count >= FEWEST_WRAPS)?;
+    let is_longer_frame = |&(_, row): &(_, &str)| row.len() > width && line::starts_something(body(row));
+    rows(text).filter(is_longer_frame).nth(count / WRAPS_PER_LONGER_FRAME).is_none().then_some(width)
+}
+
+fn breaks_frame(row: &str, next: &str) -> bool {
+    // This spares nearly every row of a large dump or log the patterns.
+    let is_alike = |(one, other): (u8, u8)| one == other || one.is_ascii_digit() && other.is_ascii_digit();
+    let start_alike = next.len() > 1 && row.bytes().zip(next.bytes()).take(2).all(is_alike);
+    if row.len() < NARROWEST_TERMINAL || start_alike || !wraps(row, next, row.len()) {
+        return false;
+    }
+    match line::numbered(body(row)) {
+        Some((_, frame)) => frame.contains(['(', ' ']) && !FRAME_END.is_match(frame),
+        None => !line::starts_something(body(row)) && line::starts_something(body(&[row, next].concat())),
+    }
+}
+
+fn body(row: &str) -> &str {
+    prefix::peel(row, false).body.trim()
+}
+
+/// For text that is all from the screen: no row is longer, and several run on.
+fn width_of_screen(text: &str) -> Option<usize> {
     let width = rows(text).map(|(_, row)| row.len()).max().filter(|&width| width >= NARROWEST_TERMINAL)?;
-    let pairs = rows(text).zip(rows(text).skip(1)).map(|((_, row), (_, next))| (row, next));
     // Many threads may share the longest frame and the line after it.
     let (mut starts, mut ends) = (FxHashSet::default(), FxHashSet::default());
     let is_new = |&(row, next): &(_, _)| wraps(row, next, width) && starts.insert(row) && ends.insert(next);
-    pairs.filter(is_new).nth(FEWEST_WRAPS - 1).map(|_| width)
+    pairs(text).filter(is_new).nth(FEWEST_WRAPS - 1).map(|_| width)
 }
 
 fn wraps(row: &str, next: &str, width: usize) -> bool {

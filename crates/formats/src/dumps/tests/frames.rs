@@ -173,3 +173,14 @@ fn text_without_a_stack_is_refused() {
     }
     assert_eq!(refusal("crash\n./a.out(main+0x1a) [0x401136]"), DumpError::NoStack { unread: Some(2) });
 }
+
+#[test]
+fn entities_are_decoded_once_and_only_in_an_escaped_dump() {
+    let clean = "Q&amp;A\nThread 1 (Thread 0x7f (LWP 7) \"&lt;a\"):\n#0  0x1 in put<int&> (text=0x2 \"\\\"&quot;\") at a.cc:3\n";
+    let escaped = clean.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&#62;");
+    for text in [clean, &escaped, &escaped.replace('"', "&#x22;")] {
+        let recording = read(text);
+        assert_eq!(stacks(&recording), [["put<int&> a.cc:3"]], "{text}");
+        assert_eq!(recording.threads[0].info.name.as_deref(), Some("&lt;a"), "{text}");
+    }
+}
