@@ -26,6 +26,7 @@ use hangprobe_model::{RankSet, Recording, Report, StackId, ThreadId, ThreadRepor
 use conduct::Situation;
 use judge::Case;
 use pace::Pace;
+pub use ranks::jobs;
 use rules::NamedWait;
 pub use rules::{RuleError, Rules};
 pub use words::duration;

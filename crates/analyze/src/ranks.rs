@@ -16,7 +16,7 @@ mod wording;
 
 use std::cmp::Reverse;
 
-use hangprobe_model::{Report, Verdict};
+use hangprobe_model::{ProcessId, Recording, Report, Verdict};
 use rustc_hash::FxHashSet;
 
 use crate::ThreadAssessment;
@@ -25,6 +25,15 @@ use blame::Comparison;
 use job::Job;
 use position::Locator;
 use wording::Narrator;
+
+/// The live ranks of each job. Where jobs cannot be told apart, each of their ranks is given alone.
+pub fn jobs(recording: &Recording) -> Vec<Vec<ProcessId>> {
+    let parts = |job: Job| -> Vec<Vec<_>> {
+        let size = if job.has_repeats { 1 } else { job.ranks.len() };
+        job.ranks.chunks(size).map(|part| part.iter().map(|&(_, process)| process).collect()).collect()
+    };
+    Job::all(recording).into_iter().flat_map(parts).collect()
+}
 
 /// Adds what the ranks show together to a report of what each process shows alone.
 pub(crate) fn compare(case: &Case, threads: &[ThreadAssessment], report: &mut Report) {
@@ -60,5 +69,6 @@ pub(crate) fn compare(case: &Case, threads: &[ThreadAssessment], report: &mut Re
     report.partial = report.verdict == Verdict::Hung
         && (!recording.unreached.is_empty()
             || comparisons.iter().any(|comparison| comparison.may_wait_for_unsampled(recording))
+            || comparisons.iter().any(|comparison| verdict::any_awaits_stranger(case, comparison))
             || jobs.is_empty() && !recording.whole_job && locator.any_waits_for_ranks());
 }

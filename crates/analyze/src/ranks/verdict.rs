@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{ProcessRecord, RankSet, Recording, Report, Verdict};
+use hangprobe_model::{ProcessRecord, RankSet, Recording, Report, ThreadId, Verdict, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::blame::Comparison;
 use super::phrases::label;
 use super::position::Standing;
+use crate::graph::Outlook;
 use crate::judge::Case;
 
 pub fn revise(case: &Case, comparison: &Comparison, report: &mut Report) {
@@ -40,6 +41,7 @@ fn verdict(case: &Case, comparison: &Comparison, of_all: Verdict) -> Option<(Ver
     match of_all {
         Verdict::Crashed | Verdict::Deadlock => None,
         _ if has(Standing::Working) => Some((Verdict::Progressing, None)),
+        Verdict::Hung if all_suspects_wait_outside(case, comparison) => Some((Verdict::Unknown, None)),
         Verdict::Hung | Verdict::Unknown if !any_but_launchers(Verdict::Hung, |_| true) => {
             let order = [Verdict::Progressing, Verdict::Stopped, Verdict::Unknown, Verdict::Idle];
             order.into_iter().find(|&verdict| any_but_launchers(verdict, |_| true)).map(|verdict| (verdict, None))
@@ -52,6 +54,29 @@ fn verdict(case: &Case, comparison: &Comparison, of_all: Verdict) -> Option<(Ver
             Some((Verdict::Hung, Some(stuck_for.min(since_work(case, comparison).unwrap_or(stuck_for)))))
         }
     }
+}
+
+/// Then every chain of waits ends in a process that was not sampled, and that may well be at work.
+fn all_suspects_wait_outside(case: &Case, comparison: &Comparison) -> bool {
+    let waits_outside = |thread| case.outlook(thread) == Outlook::Outside && last_wait(case, thread).is_some();
+    !comparison.blames_lost
+        && !comparison.suspects.is_empty()
+        && comparison.suspects().all(|suspect| suspect.thread.is_some_and(waits_outside))
+}
+
+/// Whether a rank waits for a process that was not sampled, or for its output.
+pub fn any_awaits_stranger(case: &Case, comparison: &Comparison) -> bool {
+    let awaits_stranger = |thread| {
+        let end = (case.outlook(thread), last_wait(case, thread));
+        matches!(end, (Outlook::Outside, Some(_)) | (Outlook::Input, Some(WaitKind::PipeRead)))
+    };
+    let absent = comparison.groups.iter().filter(|group| group.standing == Standing::Elsewhere);
+    absent.flat_map(|group| &group.members).filter_map(|rank| rank.thread).any(awaits_stranger)
+}
+
+/// The wait that ends the thread's chain, if its owner is known. A socket's may well be another stuck rank.
+fn last_wait(case: &Case, thread: ThreadId) -> Option<WaitKind> {
+    Some(case.conduct(case.root(thread))?.owned?.kind)
 }
 
 fn since_work(case: &Case, comparison: &Comparison) -> Option<Duration> {
