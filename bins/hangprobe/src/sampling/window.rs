@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use hangprobe_analyze::PATIENCE;
 use hangprobe_model::Recording;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -12,8 +13,6 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::{Session, Timing, USUAL_INTERVAL};
 
 pub const FIRST_LOOK: Duration = Duration::from_secs(2);
-/// A healthy GPU kernel can take seconds.
-const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(10);
 const RECONSIDER: Duration = Duration::from_millis(500);
 const REDRAW: Duration = Duration::from_millis(100);
 
@@ -58,8 +57,8 @@ pub fn observe(
         (None, None) => {
             window.sample_for(FIRST_LOOK);
             let mut end = FIRST_LOOK;
-            while end < BENEFIT_OF_DOUBT && window.goes_on() && is_in_doubt(window.session.recording()) {
-                window.show_goal(BENEFIT_OF_DOUBT, "no progress yet, making sure");
+            while end < PATIENCE && window.goes_on() && is_in_doubt(window.session.recording()) {
+                window.show_goal(PATIENCE, "no progress yet, making sure");
                 end += RECONSIDER;
                 window.sample_until(end);
             }
