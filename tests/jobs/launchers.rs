@@ -105,9 +105,19 @@ fn the_watchdog_reports_runs_the_hook_and_ends_the_ranks_only() {
     let mut pager = Command::new("sh");
     let mut pager = Target::start(pager.args(["-c", "echo ready; read _", &stand_ins.pattern()]));
     let mut command = job("good", &stand_ins);
-    command.args(["--stall=1", "--kill", "--check", "--on-hang", "echo hook for $HANGPROBE_SUSPECT_RANKS"]);
+    command.args([
+        "--stall=1",
+        "--kill",
+        "--check",
+        "--on-hang",
+        "echo hook for $HANGPROBE_SUSPECT_RANKS $HANGPROBE_PIDS",
+    ]);
 
-    run(&mut command).code(3).stdout_has("never got there").stderr_has("hook for 1");
+    run(&mut command)
+        .code(3)
+        .stdout_has("never got there")
+        .stderr_has("hook for 1 good:")
+        .stderr_has(&format!(" good:{}", stand_ins.ranks[2].pid()));
     assert!(stand_ins.ranks.iter_mut().all(|rank| !rank.wait_exit().success()));
     assert!(!pager.has_exited());
 }
@@ -122,4 +132,72 @@ fn the_watchdog_spares_a_job_that_it_cannot_see_whole_and_leaves_when_that_ends(
     stand_ins.ranks.iter().for_each(|rank| rank.signal(Signal::SIGKILL));
     let output = watchdog.finish().success();
     assert_eq!(output.stdout.matches("HUNG").count(), 1, "{}", output.stdout);
+}
+
+#[test]
+fn the_watchdogs_end_only_the_stuck_one_of_two_jobs() {
+    let watch = |jobs: &StandIns| {
+        let mut command = hangprobe();
+        command.arg("watch").args(jobs.ranks.iter().map(|rank| rank.pid().to_string()));
+        command
+    };
+    let over_hosts = |jobs: &StandIns| job("good", jobs);
+    // Where both have one name, the deadlocked rank's peer cannot be told from the other job's.
+    for (names, ended) in [(["a", "b"], 2), (["none", "none"], 1)] {
+        for command in [watch, over_hosts] {
+            let mut jobs = StandIns::start_named(&["deadlocked", "", "busy", ""], 2, &names);
+            let watchdog = Target::spawn(command(&jobs).args(["--stall=1", "--kill", "--check"]));
+            wait_until("the kill", || watchdog.stderr().contains("are still watched"));
+            let (stuck, healthy) = jobs.ranks.split_at_mut(ended);
+            assert!(stuck.iter_mut().all(|rank| !rank.wait_exit().success()));
+            assert!(!healthy.iter_mut().any(Target::has_exited), "{}", watchdog.stderr());
+
+            healthy.iter().for_each(|rank| rank.signal(Signal::SIGKILL));
+            watchdog.finish().code(3).stdout_has("DEADLOCK");
+        }
+    }
+}
+
+#[test]
+fn a_wait_for_a_process_that_was_not_sampled_is_no_sure_hang() {
+    let look = |roles: &[&str]| report(job("good", &StandIns::start(roles, roles.len())).arg("--duration=1"));
+    look(&["awaits-exit", ""]).assert_verdict("unknown");
+    for roles in [&["awaits-output", ""][..], &["awaits-exit", "late", ""]] {
+        assert_eq!(look(roles).assert_verdict("hung").json["partial"], true, "{roles:?}");
+    }
+}
+
+#[test]
+fn the_watchdog_sees_the_child_that_a_rank_waits_for() {
+    let mut stand_ins = StandIns::start(&["awaits-exit", ""], 2);
+    let child = stand_ins.ranks[0].ready_number(1);
+    let watchdog = Target::spawn(job("good", &stand_ins).args(["--stall=1", "--on-hang=echo hung $HANGPROBE_PIDS."]));
+    let switches = || status_field(child, "voluntary_ctxt_switches").unwrap().parse::<u32>().unwrap();
+    // The child never sleeps by itself, so this counts the samples that stop it.
+    wait_until("three stalls' worth of samples", || switches() > 30);
+    assert_eq!(watchdog.stderr(), "");
+
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.cast_signed()), Signal::SIGKILL).unwrap();
+    wait_until("the hang that follows", || watchdog.stderr().contains("hung good:"));
+    assert!(!stand_ins.ranks.iter_mut().any(Target::has_exited));
+}
+
+#[test]
+fn rules_of_any_size_reach_the_nodes_also_from_a_pipe() {
+    const RULE: &str = r#"[[rule]]
+name = "the coupler"
+kind = "ranks"
+calls = ["await_coupler"]
+hint = "Check that the ocean model is running."
+example = "poll < await_coupler < main"
+"#;
+    let stand_ins = StandIns::start(&["", ""], 2);
+    let rules = "# A comment.\n".repeat(20_000) + RULE;
+    let heard = stand_ins.files.join("heard");
+    let mut command = hangprobe();
+    command.args(["job", "--hosts=good", "--name", &stand_ins.pattern(), "--samples=1", "--rules=/dev/stdin"]);
+    command.arg(format!("--launcher=sh -c 'tee {} | \"$1\"' {{host}}", heard.display()));
+    run_with_input(&mut command, &rules).success().stdout_has("2 ranks");
+    let order = hangprobe_cluster::Order::Rules(rules).to_string();
+    assert!(String::from_utf8_lossy(&fs::read(heard).unwrap()).contains(&order));
 }

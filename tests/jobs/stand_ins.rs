@@ -15,9 +15,19 @@ pub struct StandIns {
 impl StandIns {
     /// One rank for each role, in a job that has `size` of them.
     pub fn start(roles: &[&str], size: usize) -> Self {
+        Self::start_named(roles, size, &[])
+    }
+
+    /// Each of `names` is the name of a job, which takes the next `size` roles.
+    pub fn start_named(roles: &[&str], size: usize, names: &[&str]) -> Self {
         let files = Scratch::default();
         let start = |(number, &role): (usize, &&str)| {
-            let rank = Target::start(stand_in(&files, number, size).arg(role));
+            let mut command = stand_in(&files, number % size, size);
+            if let Some(name) = names.get(number / size) {
+                command.env_remove("PMI_RANK").env_remove("PMI_SIZE").env("TORCHELASTIC_RUN_ID", name);
+                command.envs([("RANK", (number % size).to_string()), ("WORLD_SIZE", size.to_string())]);
+            }
+            let rank = Target::start(command.arg(role));
             if role != "busy" {
                 wait_all_asleep(rank.pid());
             }

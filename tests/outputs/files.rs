@@ -54,12 +54,15 @@ fn check_gives_status_three_for_a_stuck_job_only() {
 #[test]
 fn a_failed_run_leaves_old_files_alone_and_makes_no_new_ones() {
     let scratch = Scratch::default();
-    let old = scratch.write("old", "precious");
+    let (old, empty) = (scratch.write("old", "precious"), scratch.write("empty", ""));
     for flag in ["-o", "--save"] {
-        for file in [&old, &scratch.join("new")] {
+        for file in [&old, &empty, &scratch.join("new")] {
             run(hangprobe().args(["attach", NO_SUCH_PID, flag]).arg(file)).code(1);
+            run(hangprobe().args(["run", flag]).arg(file).arg("true")).success();
         }
     }
+    assert_eq!(fs::metadata(&empty).unwrap().len(), 0);
+    fs::remove_file(empty).unwrap();
     assert_eq!((fs::read_to_string(old).unwrap().as_str(), names(&scratch)), ("precious", vec!["old".to_owned()]));
 }
 
@@ -89,6 +92,10 @@ fn the_report_never_replaces_a_recording_in_use() {
     let (input, link, new) = (scratch.copy(&kept()), scratch.join("link"), scratch.join("new"));
     symlink(&input, &link).unwrap();
     run(report_command(&input, &["-o"]).arg(&link)).code(1).stderr_has("would overwrite");
+    let mut redirected = in_shell(r#""$@" <link"#, &report_command("-", &["-o", "link"]));
+    run(redirected.current_dir(scratch.path())).code(1).stderr_has("would overwrite");
+    let rules = scratch.write("rules", "");
+    run(report_command(&input, &["-o"]).arg(&rules).arg("--rules").arg(&rules)).code(1).stderr_has("would overwrite");
     run(attach_command(&target, &["-o"]).arg(&new).arg("--save").arg(&new)).code(1).stderr_has("would overwrite");
     assert!(fs::read(input).unwrap() == fs::read(kept()).unwrap() && !new.exists());
 }

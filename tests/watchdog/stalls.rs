@@ -83,6 +83,15 @@ fn the_hook_sees_the_job_alive_and_the_report_written() {
 }
 
 #[test]
+fn a_pipe_gets_the_recording_of_the_hang() {
+    let scratch = Scratch::default();
+    let command = watched(&[&KILL[..], &["--save", "pipe"]].concat(), &puppet("hang"));
+    let mut script = wrap(shell("mkfifo pipe; cat pipe >saved & \"$@\"; wait"), &command);
+    run(script.current_dir(scratch.path())).success();
+    run(hangprobe().args(["report", "--check"]).arg(scratch.join("saved"))).code(3).stdout_has("HUNG");
+}
+
+#[test]
 fn a_job_that_the_hook_cures_is_not_killed() {
     let scratch = Scratch::default();
     let hook = "kill -USR2 $HANGPROBE_PIDS; until grep -q 'ready' out; do sleep 0.1; done";

@@ -13,6 +13,16 @@ pub struct Destination {
     draft: Option<TempPath>,
     /// What the draft is to replace.
     replaces: Option<PathBuf>,
+    blank: Blank,
+}
+
+/// A file that was empty, as mktemp leaves it, and is written in place. Dropping this empties it again.
+struct Blank(Option<File>);
+
+impl Drop for Blank {
+    fn drop(&mut self) {
+        self.0.take().map(|file| file.set_len(0));
+    }
 }
 
 impl Destination {
@@ -21,10 +31,15 @@ impl Destination {
         // This also proves that an existing file may be written.
         let file = OpenOptions::new().append(true).create(true).open(path)?;
         match existing {
-            None => Ok(Self { file, draft: Some(TempPath::try_from_path(path.canonicalize()?)?), replaces: None }),
-            Some(old) if is_stream(path) || old.len() == 0 => Ok(Self { file, draft: None, replaces: None }),
+            None => Ok(Self { draft: Some(TempPath::try_from_path(path.canonicalize()?)?), ..Self::direct(file) }),
+            Some(_) if is_stream(path) => Ok(Self::direct(file)),
+            Some(old) if old.len() == 0 => Ok(Self { blank: Blank(Some(file.try_clone()?)), ..Self::direct(file) }),
             Some(old) => Self::beside(path.canonicalize()?, &old),
         }
+    }
+
+    pub fn direct(file: File) -> Self {
+        Self { file, draft: None, replaces: None, blank: Blank(None) }
     }
 
     fn beside(path: PathBuf, old: &Metadata) -> io::Result<Self> {
@@ -36,7 +51,7 @@ impl Destination {
         file.set_permissions(old.permissions())?;
         // Only root may give a file away, and only root needs to.
         std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid())).ok();
-        Ok(Self { file, draft: Some(draft), replaces: Some(path) })
+        Ok(Self { draft: Some(draft), replaces: Some(path), ..Self::direct(file) })
     }
 
     /// Where the bytes go until [`Self::commit`], if not to the path that was named.
@@ -46,6 +61,7 @@ impl Destination {
 
     /// From now on, what was written stays even if there is no commit.
     pub fn keep(&mut self) {
+        self.blank.0 = None;
         if let Some(draft) = &mut self.draft {
             draft.disable_cleanup(true);
         }

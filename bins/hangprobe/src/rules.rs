@@ -8,6 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use hangprobe_analyze::Rules;
 
+use crate::output::Output;
+
 /// A hundred times the built-in table.
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -19,18 +21,20 @@ pub struct RuleFiles {
 }
 
 impl RuleFiles {
-    /// For nodes, which may not have the files.
-    pub fn texts(&self) -> Result<Vec<String>> {
-        self.files.iter().map(|path| read(path)).collect()
+    pub fn load(&self, output: &Output) -> Result<Arc<Rules>> {
+        Ok(self.load_with_texts(output)?.0)
     }
 
-    pub fn load(&self) -> Result<Arc<Rules>> {
-        let mut rules = Rules::builtin();
+    /// The texts are for nodes, which may not have the files. A pipe can be read only once.
+    pub fn load_with_texts(&self, output: &Output) -> Result<(Arc<Rules>, Vec<String>)> {
+        let (mut rules, mut texts) = (Rules::builtin(), Vec::new());
         for path in &self.files {
+            output.spare(path)?;
             let text = read(path).with_context(|| format!("cannot read the rules in {}", path.display()))?;
             rules.add(&path.display().to_string(), &text)?;
+            texts.push(text);
         }
-        Ok(Arc::new(rules))
+        Ok((Arc::new(rules), texts))
     }
 }
 

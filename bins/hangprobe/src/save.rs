@@ -9,7 +9,7 @@ use clap::Args;
 use hangprobe_formats::RecordingWriter;
 use hangprobe_model::Event;
 
-use crate::destination::Destination;
+use crate::destination::{Destination, is_stream};
 use crate::output::{Output, cannot_write};
 
 #[derive(Args, Clone, Debug)]
@@ -25,21 +25,42 @@ pub struct Saver(Option<Saving>);
 
 struct Saving {
     path: PathBuf,
-    destination: Destination,
+    /// It writes as it is dropped, so it must go before the destination cleans up.
     writer: io::Result<RecordingWriter<File>>,
+    destination: Destination,
     has_samples: bool,
 }
 
+/// A place that is known to take a recording. Nothing is written to it before [`SaveFile::begin`].
+#[derive(Default)]
+pub struct SaveFile {
+    path: Option<PathBuf>,
+    /// A pipe stays open, since closing it would end its reader.
+    stream: Option<File>,
+}
+
 impl SaveFlags {
+    pub fn open(&self, output: &Output) -> Result<SaveFile> {
+        let Some(path) = &self.save else { return Ok(SaveFile::default()) };
+        ensure!(path != Path::new("-"), "--save needs a file, since standard output is for the report");
+        let trial = Destination::create(path).with_context(|| cannot_write(path))?;
+        output.spare(path)?;
+        Ok(SaveFile { path: Some(path.clone()), stream: is_stream(path).then_some(trial.file) })
+    }
+}
+
+impl SaveFile {
     pub fn is_set(&self) -> bool {
-        self.save.is_some()
+        self.path.is_some()
     }
 
-    pub fn open(&self, output: &Output) -> Result<Saver> {
-        let Some(path) = self.save.clone() else { return Ok(Saver(None)) };
-        ensure!(path != Path::new("-"), "--save needs a file, since standard output is for the report");
-        let destination = Destination::create(&path).with_context(|| cannot_write(&path))?;
-        output.spare(&path)?;
+    pub fn begin(&self) -> Result<Saver> {
+        let Some(path) = self.path.clone() else { return Ok(Saver(None)) };
+        let destination = match &self.stream {
+            Some(stream) => stream.try_clone().map(Destination::direct),
+            None => Destination::create(&path),
+        };
+        let destination = destination.with_context(|| cannot_write(&path))?;
         let writer =
             destination.file.try_clone().and_then(RecordingWriter::new).with_context(|| cannot_write(&path))?;
         Ok(Saver(Some(Saving { path, destination, writer: Ok(writer), has_samples: false })))

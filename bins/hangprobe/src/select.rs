@@ -14,6 +14,7 @@ use hangprobe_formats::plain;
 use hangprobe_model::{ProcessInfo, Rank};
 use regex::Regex;
 
+pub use table::read_entry;
 use table::{Table, in_parallel};
 
 #[derive(Args, Clone, Debug, Default)]

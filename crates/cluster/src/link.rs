@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crate::Launcher;
 use crate::child::Launched;
-use crate::wire::Message;
+use crate::wire::{Message, Order};
 
 const MAX_LINE_BYTES: u64 = 1 << 16;
 
@@ -27,17 +27,19 @@ pub struct Program {
     /// What it prints for `--version`.
     version: String,
     arguments: Vec<String>,
+    /// The texts of the rules files.
+    rules: Vec<String>,
 }
 
 impl Program {
     /// The running binary, as `hangprobe node ARGUMENTS`. `place` is where the user says that nodes have it.
-    pub fn this(version: &str, place: Option<String>, arguments: Vec<String>) -> Self {
+    pub fn this(version: &str, place: Option<String>, arguments: Vec<String>, rules: Vec<String>) -> Self {
         // Anyone could put a program of their own at such a path on a node.
         let is_public = |directory: &Path| fs::metadata(directory).is_ok_and(|about| about.mode() & 0o002 != 0);
         let own = std::env::current_exe().ok().filter(|path| !path.ancestors().any(is_public));
         let own = own.and_then(|path| path.into_os_string().into_string().ok());
         let places = place.into_iter().chain(own).chain(["hangprobe".to_owned()]).collect();
-        Self { places, version: version.to_owned(), arguments }
+        Self { places, version: version.to_owned(), arguments, rules }
     }
 
     fn script(&self, host: Option<&str>, size: u64) -> Result<String, shlex::QuoteError> {
@@ -107,7 +109,7 @@ impl Link {
         }
         messages.one_from_each(timeout).map(drop)?;
         messages.output.get_mut().deadline = None;
-        Ok(())
+        program.rules.iter().try_for_each(|text| self.send(&Order::Rules(text.clone()).to_string()))
     }
 
     pub fn send(&mut self, line: &str) -> io::Result<()> {

@@ -57,6 +57,8 @@ impl Message {
 /// To a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Order {
+    /// The text of a rules file, which may be too long for an argument. It gets no answer.
+    Rules(String),
     /// Find the processes, and send a recording of them.
     Sample,
     /// End that recording now.
@@ -68,6 +70,7 @@ impl Order {
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = line.split_whitespace();
         match words.next()? {
+            "rules" => String::from_utf8(BASE64_STANDARD.decode(words.next()?).ok()?).ok().map(Self::Rules),
             "sample" => Some(Self::Sample),
             "stop" => Some(Self::Stop),
             "kill" => words.map(|pid| pid.parse().ok()).collect::<Option<_>>().map(Self::Kill),
@@ -79,6 +82,7 @@ impl Order {
 impl fmt::Display for Order {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::Rules(text) => write!(formatter, "rules {}", BASE64_STANDARD.encode(text)),
             Self::Sample => formatter.write_str("sample"),
             Self::Stop => formatter.write_str("stop"),
             Self::Kill(pids) => {

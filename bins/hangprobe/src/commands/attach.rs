@@ -39,8 +39,8 @@ pub struct Attach {
 impl Attach {
     pub fn run(self) -> Result<ExitCode> {
         let output = self.output.open()?;
-        let rules = self.rules.load()?;
-        let mut saver = self.save.open(&output)?;
+        let rules = self.rules.load(&output)?;
+        let mut saver = self.save.open(&output)?.begin()?;
         let interrupt = Interrupt::catch()?;
 
         let mut session = Session::start(&self.probing, &rules, self.timing.interval(), |event| saver.write(event));

@@ -19,7 +19,7 @@ use super::node::{self, Target};
 use crate::output::{Output, OutputFlags};
 use crate::rules::RuleFiles;
 use crate::sampling::{FIRST_LOOK, Interrupt, Probing, Timing, parse_duration};
-use crate::save::{SaveFlags, Saver};
+use crate::save::{SaveFile, SaveFlags};
 use crate::watchdog::Hook;
 
 const EXAMPLES: &str = "\
@@ -51,7 +51,7 @@ pub struct Job {
     /// Sample the processes whose command line matches
     #[arg(long, value_name = "REGEX")]
     name: Option<Regex>,
-    /// Also sample the descendants of those that match
+    /// Also sample the descendants of those that match, as --stall always does
     #[arg(long, requires = "name")]
     tree: bool,
     /// A command that runs another on {host} and passes on standard input, such as 'kubectl exec -i {host} --'
@@ -89,18 +89,17 @@ pub struct Job {
 
 impl Job {
     pub fn run(mut self) -> Result<ExitCode> {
-        let (output, rules) = (self.output.open()?, self.rules.load()?);
-        let saver = self.save.open(&output)?;
+        let output = self.output.open()?;
+        let ((rules, rule_texts), save) = (self.rules.load_with_texts(&output)?, self.save.open(&output)?);
         if let Some(job) = self.slurm.take() {
             let (job, nodes) = job.locate(self.timeout)?;
             (self.slurm, self.hosts) = (Some(job), Some(nodes));
         }
         if let Some(stall) = self.stall {
-            saver.finish()?;
-            return watch::watch(&self, stall, &rules, &output);
+            return watch::watch(&self, stall, &rules, rule_texts, &output, &save);
         }
 
-        let mut fleet = self.fleet(&self.timing)?;
+        let mut fleet = self.fleet(&self.timing, rule_texts);
         let bar = progress_bar(self.hosts.as_ref().map_or(0, Vec::len));
         fleet.connect(&|nodes| bar.inc(nodes as u64));
         bar.set_style(style("sampling, {elapsed} (Ctrl-C reports now)"));
@@ -110,21 +109,23 @@ impl Job {
 
         let harvest = self.harvest(&fleet);
         self.require_samples(&harvest)?;
-        deliver(&harvest, &analyze(&harvest.recording, &rules), &output, saver)
+        deliver(&harvest, &analyze(&harvest.recording, &rules), &output, &save)
     }
 
-    fn fleet(&self, timing: &Timing) -> Result<Fleet> {
+    fn fleet(&self, timing: &Timing, rule_texts: Vec<String>) -> Fleet {
         let launcher = match (&self.slurm, &self.launcher) {
             (Some(job), _) => Launcher::Slurm(job.clone()),
             (None, Some(template)) => Launcher::Template(template.clone()),
             (None, None) => Launcher::Ssh,
         };
-        let target = Target { slurm: self.slurm.clone(), name: self.name.clone(), tree: self.tree };
+        // A watchdog must see the child that a rank waits for.
+        let tree = self.tree || self.stall.is_some();
+        let target = Target { slurm: self.slurm.clone(), name: self.name.clone(), tree };
         let version = super::Cli::command().render_version();
-        let arguments = node::arguments(&target, timing, &self.probing, self.rules.texts()?);
-        let program = Program::this(version.trim(), self.node_binary.clone(), arguments);
+        let arguments = node::arguments(&target, timing, &self.probing);
+        let program = Program::this(version.trim(), self.node_binary.clone(), arguments, rule_texts);
         let limits = Limits { parallel: self.parallel.into(), timeout: self.timeout };
-        Ok(Fleet::new(launcher, self.hosts.clone().unwrap_or_default(), program, limits))
+        Fleet::new(launcher, self.hosts.clone().unwrap_or_default(), program, limits)
     }
 
     /// Nodes keep to the timing flags themselves. With none, they go on until told that there is no doubt.
@@ -178,9 +179,10 @@ impl Job {
     }
 }
 
-fn deliver(harvest: &Harvest, report: &Report, output: &Output, mut saver: Saver) -> Result<ExitCode> {
+fn deliver(harvest: &Harvest, report: &Report, output: &Output, save: &SaveFile) -> Result<ExitCode> {
     let recording = &harvest.recording;
     let status = output.write(recording, report);
+    let mut saver = save.begin()?;
     harvest.parts.iter().for_each(|part| saver.add_recording(part));
     let events = recording.unreached.iter().cloned().map(Event::Unreached);
     events.chain(recording.whole_job.then_some(Event::WholeJob)).for_each(|event| saver.write(&event));

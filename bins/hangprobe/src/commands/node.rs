@@ -38,9 +38,6 @@ pub struct Node {
     debug_dir: Vec<PathBuf>,
     #[arg(long)]
     debuginfod: bool,
-    /// The text of a rules file
-    #[arg(long)]
-    rules: Vec<String>,
 }
 
 /// Which of a node's processes are the job's.
@@ -55,7 +52,7 @@ pub struct Target {
 }
 
 /// The arguments that give a node these settings.
-pub fn arguments(target: &Target, timing: &Timing, probing: &Probing, rules: Vec<String>) -> Vec<String> {
+pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<String> {
     let time = |time: Duration| format!("{}ns", time.as_nanos());
     let values = [
         ("slurm", target.slurm.as_ref().map(ToString::to_string)),
@@ -66,15 +63,10 @@ pub fn arguments(target: &Target, timing: &Timing, probing: &Probing, rules: Vec
         ("stop", probing.stop.to_possible_value().map(|value| value.get_name().to_owned())),
     ];
     let directories = probing.debug_dirs.iter().map(|path| ("debug-dir", Some(path.display().to_string())));
-    let rules = rules.into_iter().map(|text| ("rules", Some(text)));
     let switches = [("--tree", target.tree), ("--debuginfod", probing.debuginfod)];
-    (values
-        .into_iter()
-        .chain(directories)
-        .chain(rules)
-        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))))
-    .chain(switches.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag.to_owned()))
-    .collect()
+    (values.into_iter().chain(directories).filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))))
+        .chain(switches.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag.to_owned()))
+        .collect()
 }
 
 impl Node {
@@ -86,14 +78,19 @@ impl Node {
         let connect = || Uplink::new(io::stdout(), slurm_name.as_deref());
         let mut uplink = connect();
         uplink.ready()?;
+        let mut rules = Vec::new();
         for (order, stop) in listen()? {
             let (_working, done) = crossbeam_channel::bounded::<()>(0);
             let mut pulse = connect();
             let is_due = move || done.recv_timeout(PULSE).is_err_and(|error| error.is_timeout());
             thread::Builder::new().spawn(move || while is_due() && pulse.alive().is_ok() {})?;
             let outcome = match order {
-                Order::Sample => self.sample(host, &stop, &mut uplink),
+                Order::Sample => self.sample(host, &rules, &stop, &mut uplink),
                 Order::Kill(pids) => self.kill(&pids),
+                Order::Rules(text) => {
+                    rules.push(text);
+                    continue;
+                }
                 Order::Stop => continue,
             };
             match outcome {
@@ -105,7 +102,13 @@ impl Node {
     }
 
     /// Returns whether every process could be sampled.
-    fn sample(&self, host: Option<&str>, stop: &Interrupt, uplink: &mut impl Write) -> Result<bool> {
+    fn sample(
+        &self,
+        host: Option<&str>,
+        rule_texts: &[String],
+        stop: &Interrupt,
+        uplink: &mut impl Write,
+    ) -> Result<bool> {
         let mut writer = RecordingWriter::new(uplink)?;
         let mut failure = None;
         let send = |event: &Event| {
@@ -116,7 +119,7 @@ impl Node {
         };
         let probing = Probing { stop: self.stop, debug_dirs: self.debug_dir.clone(), debuginfod: self.debuginfod };
         let mut rules = Rules::builtin();
-        self.rules.iter().try_for_each(|text| rules.add("--rules", text))?;
+        rule_texts.iter().try_for_each(|text| rules.add("--rules", text))?;
         let mut session = Session::start(&probing, &rules.into(), self.timing.interval(), send);
         let found = Selection { pids: self.target.pids(), ..Selection::default() }.resolve()?;
         let mut add = |info: ProcessInfo| session.add(ProcessInfo { host: host.map(Into::into).or(info.host), ..info });

@@ -35,8 +35,10 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<ExitCode> {
         let output = self.output.open()?;
-        self.inputs.iter().try_for_each(|path| output.spare(path))?;
-        let rules = self.rules.load()?;
+        self.inputs
+            .iter()
+            .try_for_each(|path| output.spare(if is_stdin(path) { Path::new("/dev/stdin") } else { path }))?;
+        let rules = self.rules.load(&output)?;
         let recording = self.read_job()?;
         output.write(&recording, &analyze(&recording, &rules))
     }

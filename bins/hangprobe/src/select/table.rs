@@ -82,7 +82,8 @@ impl Table {
     }
 }
 
-fn read_entry(pid: u32) -> Option<Entry> {
+/// `None` once the process has exited, and for a kernel thread.
+pub fn read_entry(pid: u32) -> Option<Entry> {
     let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
     let flags = StatFlags::from_bits_truncate(stat.flags);
     // A process lives on after its main thread.

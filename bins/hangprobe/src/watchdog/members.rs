@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use procfs::FromRead;
-use procfs::process::Stat;
 
-use crate::select::Selection;
+use crate::select::{Selection, read_entry};
 
 /// Time for a job to flush its output and release its GPUs.
 const GRACE: Duration = Duration::from_secs(10);
@@ -17,27 +15,51 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// A process stays a member when its parent exits.
 pub struct Members {
-    /// When each started, which tells it from a later process with the same pid.
-    started: BTreeMap<u32, u64>,
+    by_pid: BTreeMap<u32, Member>,
     /// Every child of ours is a member too.
     adopts: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Member {
+    /// This tells it from a later process with the same pid.
+    started: u64,
+    /// The outermost member that it descends from.
+    root: u32,
+}
+
 impl Members {
     pub fn of(pids: &[u32]) -> Self {
-        Self { started: pids.iter().filter_map(|&pid| Some((pid, start_time(pid)?))).collect(), adopts: false }
+        let member = |&pid: &u32| {
+            let line = std::iter::successors(Some(pid), |&child| Some(read_entry(child)?.parent));
+            let root = line.filter(|ancestor| pids.contains(ancestor)).last()?;
+            Some((pid, Member { started: read_entry(pid)?.started, root }))
+        };
+        Self { by_pid: pids.iter().filter_map(member).collect(), adopts: false }
     }
 
     pub fn our_descendants() -> Self {
-        Self { started: BTreeMap::new(), adopts: true }
+        Self { by_pid: BTreeMap::new(), adopts: true }
+    }
+
+    /// Takes out every tree that holds one of `pids`. Our descendants are one tree, since one command began them.
+    pub fn split_off(&mut self, pids: &[u32]) -> Self {
+        let roots: Vec<_> = pids.iter().filter_map(|pid| Some(self.by_pid.get(pid)?.root)).collect();
+        let is_one_tree = self.adopts || self.by_pid.values().all(|it| Some(it.root) == self.first_root());
+        let taken = self.by_pid.extract_if(.., |_, member| is_one_tree || roots.contains(&member.root));
+        Self { by_pid: taken.collect(), adopts: false }
+    }
+
+    fn first_root(&self) -> Option<u32> {
+        self.by_pid.values().next().map(|member| member.root)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.started.is_empty()
+        self.by_pid.is_empty()
     }
 
     pub fn selection(&self) -> Selection {
-        Selection { pids: self.started.keys().copied().collect(), ..Selection::default() }
+        Selection { pids: self.by_pid.keys().copied().collect(), ..Selection::default() }
     }
 
     /// Returns whether any came or went.
@@ -53,21 +75,25 @@ impl Members {
     }
 
     fn drop_gone(&mut self) {
-        self.started.retain(|&pid, started| start_time(pid) == Some(*started));
+        self.by_pid.retain(|&pid, member| read_entry(pid).is_some_and(|entry| entry.started == member.started));
     }
 
     fn follow(&mut self, adopts: bool) -> bool {
-        let before = self.started.clone();
+        let before = self.by_pid.clone();
         self.drop_gone();
         let mut tree = Selection { tree: true, ..self.selection() };
         let own = std::process::id();
         tree.pids.extend(adopts.then_some(own));
         for pid in tree.current_pids() {
-            if pid != own && !self.started.contains_key(&pid) {
-                self.started.extend(start_time(pid).map(|started| (pid, started)));
+            if pid != own
+                && !self.by_pid.contains_key(&pid)
+                && let Some(entry) = read_entry(pid)
+            {
+                let root = self.by_pid.get(&entry.parent).map_or(pid, |parent| parent.root);
+                self.by_pid.insert(pid, Member { started: entry.started, root });
             }
         }
-        self.started != before
+        self.by_pid != before
     }
 
     /// Asks them to end, then makes them. Gives those that are left, which only the kernel can release.
@@ -91,14 +117,8 @@ impl Members {
     }
 
     fn signal(&self, signal: Signal) {
-        for &pid in self.started.keys() {
+        for &pid in self.by_pid.keys() {
             kill(Pid::from_raw(pid.cast_signed()), signal).ok();
         }
     }
-}
-
-/// `None` once the process has exited. It lives on after its main thread.
-fn start_time(pid: u32) -> Option<u64> {
-    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
-    (!matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1).then_some(stat.starttime)
 }

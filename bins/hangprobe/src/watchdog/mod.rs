@@ -7,6 +7,7 @@ mod stall;
 pub mod supervisor;
 mod suspension;
 mod sys;
+mod victims;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -23,13 +24,14 @@ use hangprobe_model::Report;
 pub use members::Members;
 use movement::has_moved;
 use spell::Spell;
-pub use stall::{Hook, Stall};
+pub use stall::{Hook, Stall, Whereabouts};
 use suspension::Suspensions;
+pub use victims::victims;
 
 use crate::output::{Output, OutputFlags};
 use crate::rules::RuleFiles;
 use crate::sampling::{Probing, parse_duration};
-use crate::save::SaveFlags;
+use crate::save::{SaveFile, SaveFlags};
 
 const LOOKS_PER_STALL: u32 = 20;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -42,6 +44,9 @@ const LOOKS_PER_SPELL: u32 = 64;
 const MESSAGE_PATIENCE: Duration = Duration::from_secs(2);
 const STREAM_PATIENCE: Duration = Duration::from_secs(10);
 const FILE_PATIENCE: Duration = Duration::from_secs(120);
+
+pub const NONE_STUCK: &str = "not ending anything: no one job is sure to be stuck";
+pub const OTHERS_SPARED: &str = "the other processes are not part of the stuck job, and are still watched";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Watchdog")]
@@ -88,6 +93,7 @@ pub struct Watchdog {
     interval: Duration,
     rules: Arc<Rules>,
     output: Arc<Output>,
+    save: Arc<SaveFile>,
     stall: Stall,
     /// By `--check`, as of the last report.
     status: ExitCode,
@@ -98,13 +104,14 @@ pub struct Watchdog {
 impl WatchdogFlags {
     /// Fails now, and not in a week, if a report could not be made.
     pub fn open(self) -> Result<Watchdog> {
-        let (output, rules) = (self.output.open()?, self.rules.load()?);
-        self.save.open(&output)?.finish()?;
+        let output = self.output.open()?;
+        let (rules, save) = (self.rules.load(&output)?, self.save.open(&output)?);
         let usual = (self.stall / LOOKS_PER_STALL).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         Ok(Watchdog {
             interval: self.interval.unwrap_or(usual),
             rules,
             output: Arc::new(output),
+            save: Arc::new(save),
             stall: Stall::new(self.stall),
             status: ExitCode::SUCCESS,
             told_refusals: Vec::new(),
@@ -119,17 +126,27 @@ impl Watchdog {
     pub fn watch(mut self, mut members: Members, host: &mut impl Host) -> Result<ExitCode> {
         let suspensions = Suspensions::watch(self.flags.stall)?;
         loop {
-            let mut spell = Spell::begin(&self.flags.probing, &self.rules, self.interval, self.flags.save.is_set());
+            let mut spell = Spell::begin(&self.flags.probing, &self.rules, self.interval, self.save.is_set());
             let report = match self.keep_watch(&mut spell, &mut members, &suspensions, host)? {
                 Outcome::Over => return Ok(self.status),
                 Outcome::Stale => continue,
                 Outcome::Due(report) => report,
             };
             host.set_acting(true);
+            let victims: Vec<_> = victims(spell.recording(), &report).iter().filter_map(|info| info.pid).collect();
             if self.act(&mut spell, &report) {
-                host.killing();
-                kill(&mut members);
-                return Ok(self.status);
+                let mut stuck = members.split_off(&victims);
+                if stuck.is_empty() {
+                    say(NONE_STUCK);
+                } else {
+                    host.killing();
+                    kill(&mut stuck);
+                    if members.is_empty() {
+                        return Ok(self.status);
+                    }
+                    say(OTHERS_SPARED);
+                    self.stall.rearm();
+                }
             }
             host.set_acting(false);
         }
@@ -201,7 +218,7 @@ impl Watchdog {
             Ok(status) => self.status = status,
             Err(error) => say(format_args!("{error:#}")),
         }
-        self.flags.hook.run(spell.recording(), report);
+        self.flags.hook.run(spell.recording(), report, Whereabouts::Here);
         let before = spell.recording().clone();
 
         // The hook may have taken minutes, or have cured the hang.
@@ -230,13 +247,13 @@ impl Watchdog {
             let time = duration(report.stuck_for.unwrap_or_default());
             say(format_args!("{} for {time}: the report is in {}", report.verdict.name(), path.display()));
         }
-        let (output, save) = (self.output.clone(), self.flags.save.clone());
+        let (output, save) = (self.output.clone(), self.save.clone());
         let (recording, report, saved) = (spell.recording().clone(), report.clone(), spell.take_saved());
         let has_files = output.path().is_some() || saved.is_some();
         let write = move || {
             let status = output.write(&recording, &report);
             if let Some(bytes) = saved {
-                let mut saver = save.open(&output)?;
+                let mut saver = save.begin()?;
                 saver.add_recording(&bytes);
                 saver.finish()?;
             }

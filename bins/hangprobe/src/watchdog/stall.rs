@@ -5,13 +5,15 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use hangprobe_formats::{Options, write_text};
-use hangprobe_model::{Recording, Report, Verdict};
+use hangprobe_model::{ProcessInfo, Recording, Report, Verdict};
 use nix::sys::signal::SigSet;
 
 use super::{say, sys, wait_at_most};
 
 /// A hook that hangs too must not keep the job from being ended.
 const HOOK_PATIENCE: Duration = Duration::from_secs(600);
+/// The kernel refuses a variable of over 128 KiB.
+const MAX_PIDS_BYTES: usize = 120 << 10;
 
 /// Says once for each hang that it has lasted long enough.
 pub struct Stall {
@@ -62,29 +64,47 @@ pub struct Hook {
     on_hang: Option<String>,
 }
 
+/// Where the job's processes are, and so what a pid alone would mean to the hook.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Whereabouts {
+    Here,
+    OnNodes,
+}
+
 impl Hook {
     /// Waits for the command. Its failure is told, and changes nothing.
-    pub fn run(&self, recording: &Recording, report: &Report) {
+    pub fn run(&self, recording: &Recording, report: &Report, whereabouts: Whereabouts) {
         let Some(script) = &self.on_hang else { return };
-        if let Err(error) = run_script(script, recording, report) {
+        if let Err(error) = run_script(script, recording, report, &pids(recording, whereabouts)) {
             say(format_args!("the --on-hang command failed: {error}"));
         }
     }
 }
 
-fn run_script(script: &str, recording: &Recording, report: &Report) -> io::Result<()> {
+fn pids(recording: &Recording, whereabouts: Whereabouts) -> String {
+    let name = |info: &ProcessInfo| match whereabouts {
+        Whereabouts::Here => Some(info.pid?.to_string()),
+        Whereabouts::OnNodes => Some(format!("{}:{}", info.host.as_ref()?, info.pid?)),
+    };
+    let live = recording.processes.iter().filter(|process| !process.exited);
+    let mut length = 0;
+    let fits = |name: &String| {
+        length += name.len() + 1;
+        length <= MAX_PIDS_BYTES
+    };
+    live.filter_map(|process| name(&process.info)).take_while(fits).collect::<Vec<_>>().join(" ")
+}
+
+fn run_script(script: &str, recording: &Recording, report: &Report, pids: &str) -> io::Result<()> {
     let mut text = Vec::new();
     write_text(recording, report, &Options::default(), &mut text)?;
-    let live = recording.processes.iter().filter(|process| !process.exited);
-    let pids: Vec<_> = live.filter_map(|process| process.info.pid).map(|pid| pid.to_string()).collect();
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script]).stdin(Stdio::piped()).stdout(io::stderr()).envs([
         ("HANGPROBE_VERDICT", report.verdict.name()),
         ("HANGPROBE_SUSPECT_RANKS", &report.suspect_ranks.to_string()),
         ("HANGPROBE_PARTIAL", if report.partial { "1" } else { "0" }),
+        ("HANGPROBE_PIDS", pids),
     ]);
-    // The kernel refuses a variable of over 128 KiB.
-    command.env("HANGPROBE_PIDS", pids[..pids.len().min(10_000)].join(" "));
     let mut child = sys::with_mask(&mut command, SigSet::empty()).spawn()?;
 
     let outcome = wait_at_most(HOOK_PATIENCE, move || {

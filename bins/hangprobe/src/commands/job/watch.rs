@@ -1,6 +1,6 @@
 //! `job --stall`: takes a short look at every node now and then, and a long one when the job seems stuck.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hangprobe_analyze::{Rules, analyze_last};
 use hangprobe_cluster::{Fleet, Harvest};
-use hangprobe_model::{Recording, Report, Verdict};
+use hangprobe_model::{ProcessInfo, Recording, Report, Verdict};
 
 use super::{Job, RECONSIDER, SLOW_START, deliver};
 use crate::output::Output;
 use crate::sampling::{FIRST_LOOK, Timing};
-use crate::watchdog::{Stall, say};
+use crate::save::SaveFile;
+use crate::watchdog::{NONE_STUCK, OTHERS_SPARED, Stall, Whereabouts, say, victims};
 
 const SAMPLES_PER_STALL: u32 = 40;
 const LOOKS_PER_STALL: u32 = 5;
@@ -30,10 +31,17 @@ struct Watcher<'a> {
 }
 
 /// Goes on until the job has ended or been killed.
-pub fn watch(job: &Job, limit: Duration, rules: &Rules, output: &Output) -> Result<ExitCode> {
+pub fn watch(
+    job: &Job,
+    limit: Duration,
+    rules: &Rules,
+    rule_texts: Vec<String>,
+    output: &Output,
+    save: &SaveFile,
+) -> Result<ExitCode> {
     let usual = (limit / SAMPLES_PER_STALL).clamp(Duration::from_millis(100), Duration::from_secs(1));
     let interval = job.timing.interval.unwrap_or(usual);
-    let fleet = job.fleet(&Timing { interval: Some(interval), ..Timing::default() })?;
+    let fleet = job.fleet(&Timing { interval: Some(interval), ..Timing::default() }, rule_texts);
     let mut watcher = Watcher { job, rules, interval, fleet };
     let (mut stall, mut status, mut silent) = (Stall::new(limit), ExitCode::SUCCESS, Vec::new());
 
@@ -54,12 +62,13 @@ pub fn watch(job: &Job, limit: Duration, rules: &Rules, output: &Output) -> Resu
         silent = unreached.iter().map(|node| node.host.clone()).collect();
 
         if stall.is_due(&report, report.stuck_for.unwrap_or_default()) {
-            match job.save.open(output).and_then(|saver| deliver(&harvest, &report, output, saver)) {
+            match deliver(&harvest, &report, output, save) {
                 Ok(checked) => status = checked,
                 Err(error) => say(format_args!("{error:#}")),
             }
-            job.hook.run(&harvest.recording, &report);
-            if job.kill && watcher.end_job(&report, &mut stall)? {
+            job.hook.run(&harvest.recording, &report, Whereabouts::OnNodes);
+            let reported = stuck_pids(&harvest.recording, &report);
+            if job.kill && watcher.end_job(&report, &reported, &mut stall)? {
                 break;
             }
         }
@@ -109,8 +118,8 @@ impl Watcher<'_> {
         (harvest, report)
     }
 
-    /// Returns whether it did.
-    fn end_job(&mut self, report: &Report, stall: &mut Stall) -> Result<bool> {
+    /// Ends what the report found stuck and still is. Returns whether that leaves nothing to watch.
+    fn end_job(&mut self, report: &Report, reported: &Pids, stall: &mut Stall) -> Result<bool> {
         // The hook may have taken minutes, or have cured the hang.
         self.look(Duration::ZERO);
         let (harvest, now) = self.judge(Duration::MAX);
@@ -123,29 +132,45 @@ impl Watcher<'_> {
             say("not ending the job: it may only be waiting for ranks or processes that were not sampled");
             return Ok(false);
         }
-        say("ending the job");
-        let victims = victims(&harvest.recording, &now);
-        match &self.job.slurm {
-            Some(slurm) => slurm.cancel(self.job.timeout)?,
-            None => {
-                for node in self.fleet.kill(&victims, KILL_TIME + self.job.timeout) {
-                    say(format_args!("could not end the job on {}: {}", node.host, node.reason));
-                }
-            }
+        if let Some(slurm) = &self.job.slurm {
+            say("ending the job");
+            slurm.cancel(self.job.timeout)?;
+            return Ok(true);
         }
-        Ok(true)
+        let stuck = &stuck_pids(&harvest.recording, &now) & reported;
+        if stuck.is_empty() {
+            say(NONE_STUCK);
+            return Ok(false);
+        }
+        let has_ranks = harvest.recording.processes.iter().any(|process| process.info.rank.is_some());
+        let spares_others = harvest.recording.processes.iter().zip(&now.process_verdicts).any(|(process, verdict)| {
+            let is_of_a_job = process.info.rank.as_ref().map_or(!has_ranks && verdict.is_stuck(), |rank| !rank.helper);
+            is_of_a_job && !process.exited && place(&process.info).is_some_and(|place| !stuck.contains(&place))
+        });
+        say("ending the job");
+        let mut by_host = BTreeMap::<_, Vec<_>>::new();
+        stuck.into_iter().for_each(|(host, pid)| by_host.entry(host).or_default().push(pid));
+        let failures = self.fleet.kill(&by_host, KILL_TIME + self.job.timeout);
+        for node in &failures {
+            say(format_args!("could not end the job on {}: {}", node.host, node.reason));
+        }
+        if spares_others {
+            say(OTHERS_SPARED);
+        }
+        // What could not be ended is not reported again.
+        if failures.is_empty() {
+            stall.rearm();
+        }
+        Ok(!spares_others)
     }
 }
 
-/// A pattern may also match an editor or a pager, so only ranks are ended, or without any, the stuck processes.
-fn victims(recording: &Recording, report: &Report) -> BTreeMap<Arc<str>, Vec<u32>> {
-    let has_ranks = recording.processes.iter().any(|process| process.info.rank.is_some());
-    let mut victims = BTreeMap::<_, Vec<_>>::new();
-    for (process, verdict) in recording.processes.iter().zip(&report.process_verdicts) {
-        let is_victim = !process.exited && if has_ranks { process.info.rank.is_some() } else { verdict.is_stuck() };
-        if let Some((host, pid)) = process.info.host.clone().zip(process.info.pid).filter(|_| is_victim) {
-            victims.entry(host).or_default().push(pid);
-        }
-    }
-    victims
+type Pids = BTreeSet<(Arc<str>, u32)>;
+
+fn stuck_pids(recording: &Recording, report: &Report) -> Pids {
+    victims(recording, report).into_iter().filter_map(place).collect()
+}
+
+fn place(info: &ProcessInfo) -> Option<(Arc<str>, u32)> {
+    info.host.clone().zip(info.pid)
 }
