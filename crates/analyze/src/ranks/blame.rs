@@ -116,9 +116,13 @@ impl<'a> Comparison<'a> {
         let is_outweighed = |&other: &usize| weight(&self.groups[other], sites) < weight(&self.groups[crowd], sites);
         if others.iter().all(is_outweighed) {
             let has_hidden_ranks = !self.job.unsampled.is_empty() || self.count(Standing::Unseen) > 0;
-            let may_wait_for_hidden =
-                |other: usize| has_hidden_ranks && weight(&self.groups[other], sites).1 == Reach::Unclear;
-            self.suspects = others.into_iter().filter(|&other| !may_wait_for_hidden(other)).collect();
+            // Ranks may be at any two places while they wait for one that is slow, unless those exclude each other.
+            let collective = |group: usize| {
+                let site = &sites[self.groups[group].site?];
+                site.call.as_ref().filter(|_| Reach::of(site) != Reach::Unclear)
+            };
+            let clashes = |other| collective(other).zip(collective(crowd)).is_some_and(|(one, other)| one != other);
+            self.suspects = others.into_iter().filter(|&other| !has_hidden_ranks || clashes(other)).collect();
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use hangprobe_model::{Catalog, FoundBy, Frame, FrameId, FrameKind, StackEnd, StackId};
+use hangprobe_model::{Catalog, FoundBy, Frame, FrameId, FrameKind, StackEnd, StackId, file_name};
 use rustc_hash::FxHashMap;
 
 /// Ranks that differ only further out than this are taken for alike.
@@ -21,6 +21,10 @@ const START_UP: [&str; 9] = [
     "__clone",
     "__clone3",
 ];
+
+/// How their names begin. A runtime that is linked statically shows only by its functions.
+const OPENMP_LIBRARIES: [&str; 7] = ["libgomp", "libomp.", "libomp-", "libomp5", "libiomp", "libnvomp", "libcraymp"];
+const OPENMP_FUNCTIONS: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(usize);
@@ -86,6 +90,12 @@ impl<'a> Sites<'a> {
         let first_caller = call.as_ref().map(|(_, frame)| frame + 1).or(*focus).unwrap_or(0);
         let mut callers: Vec<_> =
             stack.frames.iter().chain(&stack.unplaced_python).skip(first_caller).copied().collect();
+        // Any thread of a team may run a region's code, and only one of them has the region's callers.
+        let in_openmp = |id: &FrameId| is_openmp(catalog, &catalog[*id]);
+        let inside = if call.is_some() { 0 } else { callers.iter().take_while(|id| in_openmp(id)).count() };
+        if let Some(region) = callers[inside..].iter().position(in_openmp) {
+            callers.truncate(inside + region);
+        }
         // The interpreter reaches one Python line through different native frames as it warms up.
         let is_python = |id: &FrameId| catalog[*id].kind == FrameKind::Python;
         if let Some(innermost) = callers.iter().position(is_python) {
@@ -132,8 +142,10 @@ impl Site {
     }
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+fn is_openmp(catalog: &Catalog, frame: &Frame) -> bool {
+    let begins = |name: &str, starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+    catalog.module_of(frame).is_some_and(|module| begins(module.file_name(), &OPENMP_LIBRARIES))
+        || frame.function.as_deref().is_some_and(|function| begins(function, &OPENMP_FUNCTIONS))
 }
 
 fn step_key<'a>(catalog: &'a Catalog, frame: &'a Frame) -> StepKey<'a> {

@@ -186,6 +186,32 @@ fn a_rank_that_was_not_sampled_is_not_gone() {
 }
 
 #[test]
+fn beside_an_unsampled_rank_only_different_collectives_make_a_suspect() {
+    let job = |most, odd| Simulation::new(4).ranks(0..2, most).ranks([2], odd);
+    let other_reduce = "libmpi.so.40!PMPI_Allreduce < solver!main";
+    for (most, odd) in [(RECEIVE, BARRIER), (RECEIVE, FINALIZE), (GPU, REDUCE), (REDUCE, other_reduce)] {
+        job(most, odd).expect(Verdict::Hung, "", "Rank 3 was not sampled, and may only be slow");
+    }
+    job(REDUCE, BARRIER).expect(Verdict::Hung, "2", "is in MPI_Barrier");
+}
+
+#[test]
+fn it_is_no_difference_which_thread_of_an_openmp_team_makes_the_call() {
+    for (first, worker) in [
+        ("libgomp.so.1!GOMP_parallel", "libgomp.so.1!?"),
+        ("solver!GOMP_parallel", "solver!gomp_thread_start"),
+        (
+            "libomp.so.5!__kmp_invoke_microtask < libomp.so.5!__kmpc_fork_call",
+            "libomp.so.5!__kmp_invoke_microtask < libomp.so.5!?",
+        ),
+    ] {
+        let region = "libmpi.so.40!PMPI_Recv < solver!main._omp_fn.0";
+        let job = Simulation::new(3).ranks(0..2, &format!("{region} < {first} < solver!main"));
+        job.ranks([2], &format!("{region} < {worker} < libc.so.6!?")).expect(Verdict::Hung, "", "none stands out");
+    }
+}
+
+#[test]
 fn ranks_on_a_silent_node_are_neither_gone_nor_suspects() {
     let job = Simulation::new(16).ranks(0..7, REDUCE).ranks([7], RECEIVE).change(|all| {
         all.whole_job = true;
