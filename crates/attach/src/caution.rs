@@ -2,6 +2,7 @@
 //!
 //! A thread that moves data inside the kernel is "running" too, and a stop would cut its call short. Such a call keeps
 //! going to sleep, or moves a great deal, so a thread is stopped only once it has been seen to run without doing either.
+//! No sleep is taken for harmless: a `send` shows in no counter, and may lie between any two harmless ones.
 
 use std::time::{Duration, Instant};
 
@@ -13,8 +14,24 @@ use crate::{Call, arch};
 const MEMORY: Duration = Duration::from_secs(10);
 /// The CPU time for which a thread must be seen to run in peace.
 const CALM_NANOS: u64 = 1_000_000;
-/// After this many finds in calls that a stop cannot harm, a thread's sleeps are taken to be in those.
-const SIGHTINGS_TO_TRUST: u32 = 4;
+/// The same for one that works mostly in the kernel, where a transfer can go on for long between sleeps.
+const KERNEL_CALM_NANOS: u64 = 20_000_000;
+/// So long without a sleep will do as well, for a thread that yields or starves. One that ever moved data needs it.
+const LONG_CALM: Duration = Duration::from_millis(250);
+/// A thread that runs for less than this between sleeps is left to perf, where that is allowed.
+const SHORT_RUN_NANOS: u64 = 20_000_000;
+/// Fewer clock ticks than this say little of where a thread's time goes.
+const TELLING_TICKS: u64 = 4;
+
+/// What takes time to find out, and so is asked only when it matters.
+pub(crate) trait Clues {
+    /// Whether a device such as /dev/zero is open.
+    fn has_generator(&self) -> bool;
+    /// The thread's CPU time in user space and in the kernel.
+    fn ticks(&self) -> (u64, u64);
+    /// Whether a perf sample can be had, and would do.
+    fn can_be_sampled(&self) -> bool;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Advice {
@@ -27,13 +44,18 @@ pub(crate) enum Advice {
 
 #[derive(Debug, Default)]
 pub(crate) struct Caution {
+    /// The totals at the last look.
     baseline: Option<Totals>,
-    /// The baseline is fresh, and what the thread does next decides.
+    /// The CPU time and the instant since which it is known not to have slept. `None` once that is long enough.
+    calm_since: Option<(u64, Instant)>,
+    /// It is being followed, and what it does next decides.
     watching: bool,
     /// What its whole life suggests, for a thread that gets no CPU while it is first watched.
     presumed_calm: bool,
+    /// It stays set once that time is past, as the mark of a thread that moves data.
     spared_until: Option<Instant>,
-    safe_sightings: u32,
+    ticks: (u64, u64),
+    works_in_kernel: bool,
     /// When the source of its bulk reads was last looked for.
     source_checked: Option<Instant>,
 }
@@ -42,11 +64,10 @@ impl Caution {
     pub fn saw_asleep_in(&mut self, call: Option<Call>, is_uninterruptible: bool) {
         let is_fragile =
             call.is_some_and(|call| call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART));
-        if !is_fragile {
-            self.safe_sightings = self.safe_sightings.saturating_add(1);
-        } else if !is_uninterruptible {
+        if is_fragile && !is_uninterruptible {
             self.spare();
         }
+        self.watching = false;
     }
 
     /// It was caught on its way through a call, which says little unless the arguments show a large transfer. MPI over
@@ -59,41 +80,130 @@ impl Caution {
 
     fn spare(&mut self) {
         self.spared_until = Some(Instant::now() + MEMORY);
-        self.safe_sightings = 0;
     }
 
-    /// `totals` leaves out our own stops. `has_generator` says whether a device such as /dev/zero is open.
-    pub fn advise(&mut self, totals: Totals, has_generator: impl Fn() -> bool, last_call: bool) -> Advice {
-        let window = totals.since(self.baseline.unwrap_or_default());
+    /// `totals` leaves out our own stops.
+    pub fn advise(&mut self, totals: Totals, clues: &impl Clues, last_call: bool) -> Advice {
+        let earlier = self.baseline.replace(totals);
+        let (is_first, window) = (earlier.is_none(), totals.since(earlier.unwrap_or_default()));
+        self.look_for_bulk(window, is_first, clues);
+        let slept = !is_first && window.sleeps > 0;
+        if is_first || slept {
+            self.calm_since = Some((totals.cpu_nanos, Instant::now()));
+            self.presumed_calm = is_first && totals.cpu_nanos > (totals.sleeps + 10) * CALM_NANOS;
+            if !self.presumed_calm {
+                self.weigh_ticks(clues.ticks());
+            }
+        }
+
+        let has_moved_data = self.spared_until.is_some();
+        let needed = if self.works_in_kernel { KERNEL_CALM_NANOS } else { CALM_NANOS };
+        self.calm_since.take_if(|(cpu_nanos, time)| {
+            let has_run = totals.cpu_nanos.saturating_sub(*cpu_nanos) >= needed || last_call && self.presumed_calm;
+            time.elapsed() > LONG_CALM || has_run && !has_moved_data
+        });
+        let sleeps_often = slept && window.cpu_nanos / window.sleeps < SHORT_RUN_NANOS;
+        let prefers_perf = || (sleeps_often || slept && self.works_in_kernel) && clues.can_be_sampled();
+        let advice = if self.spared_until.is_some_and(|until| Instant::now() < until) {
+            Advice::Spare
+        } else if self.calm_since.is_none() {
+            Advice::Stop
+        } else if has_moved_data || last_call || slept && self.watching || prefers_perf() {
+            Advice::Spare
+        } else {
+            Advice::Wait
+        };
+        self.watching = advice == Advice::Wait;
+        advice
+    }
+
+    fn look_for_bulk(&mut self, window: Totals, is_first: bool, clues: &impl Clues) {
         let in_bulk = |bytes: u64, calls: u64| calls > 0 && bytes / calls > ATOMIC_WRITE;
-        let writes_in_bulk = in_bulk(window.bytes_written, window.writes);
-        if self.baseline.is_some() && writes_in_bulk && window.sleeps > 0 {
+        if !is_first && in_bulk(window.bytes_written, window.writes) && window.sleeps > 0 {
             self.spare();
         }
         // A large read of a generator is cut short without ever sleeping. It moves over 100 MB a second of CPU time.
         let streams = in_bulk(window.bytes_read, window.reads) && window.bytes_read > window.cpu_nanos / 10;
         if streams && self.source_checked.is_none_or(|time| time.elapsed() > MEMORY / 10) {
             self.source_checked = Some(Instant::now());
-            if has_generator() {
+            if clues.has_generator() {
                 self.spare();
             }
         }
+    }
 
-        let unexplained_sleeps = if self.safe_sightings < SIGHTINGS_TO_TRUST { window.sleeps } else { 0 };
-        let advice = if self.spared_until.is_some_and(|until| Instant::now() < until) {
-            Advice::Spare
-        } else if self.baseline.is_none() || (unexplained_sleeps > 0 && !self.watching) {
-            self.presumed_calm = self.baseline.is_none() && totals.cpu_nanos > (totals.sleeps + 10) * CALM_NANOS;
-            (self.baseline, self.watching) = (Some(totals), true);
-            return if last_call { Advice::Spare } else { Advice::Wait };
-        } else if unexplained_sleeps > 0 {
-            Advice::Spare
-        } else if self.watching && window.cpu_nanos < CALM_NANOS && !(last_call && self.presumed_calm) {
-            return if last_call { Advice::Spare } else { Advice::Wait };
-        } else {
-            Advice::Stop
-        };
-        (self.baseline, self.watching) = (Some(totals), false);
-        advice
+    fn weigh_ticks(&mut self, ticks: (u64, u64)) {
+        let (user, kernel) = (ticks.0.saturating_sub(self.ticks.0), ticks.1.saturating_sub(self.ticks.1));
+        if user + kernel >= TELLING_TICKS {
+            (self.ticks, self.works_in_kernel) = (ticks, kernel > user);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Advice::{Spare, Stop, Wait};
+    use super::*;
+
+    #[derive(Default)]
+    struct Subject {
+        in_kernel: bool,
+        has_perf: bool,
+    }
+
+    impl Clues for Subject {
+        fn has_generator(&self) -> bool {
+            false
+        }
+
+        fn ticks(&self) -> (u64, u64) {
+            if self.in_kernel { (1, 99) } else { (99, 1) }
+        }
+
+        fn can_be_sampled(&self) -> bool {
+            self.has_perf
+        }
+    }
+
+    /// Each look is the thread's CPU time in microseconds, and its count of sleeps.
+    fn advice<const N: usize>(caution: &mut Caution, subject: &Subject, looks: [(u64, u64); N]) -> [Advice; N] {
+        looks.map(|(micros, sleeps)| {
+            // A test that is held up must not pass for a long calm.
+            caution.calm_since.iter_mut().for_each(|(_, time)| *time = Instant::now());
+            caution.advise(Totals { cpu_nanos: micros * 1000, sleeps, ..Totals::default() }, subject, false)
+        })
+    }
+
+    fn sleeper() -> Caution {
+        let mut caution = Caution::default();
+        (0..100).for_each(|_| caution.saw_asleep_in(Some(Call::new(libc::SYS_nanosleep as usize, [0; 6])), false));
+        caution
+    }
+
+    #[test]
+    fn each_sleep_calls_for_a_new_calm() {
+        let looks = [(0, 0), (1000, 0), (1100, 0), (1200, 1), (1300, 2), (1400, 2), (2300, 2)];
+        assert_eq!(advice(&mut sleeper(), &Subject::default(), looks), [Wait, Stop, Stop, Wait, Spare, Wait, Stop]);
+    }
+
+    #[test]
+    fn a_thread_that_sleeps_often_is_left_to_perf() {
+        let subject = Subject { has_perf: true, ..Subject::default() };
+        let looks = [(0, 0), (1000, 0), (9000, 2), (90_000, 3), (91_000, 3)];
+        assert_eq!(advice(&mut sleeper(), &subject, looks), [Wait, Stop, Spare, Wait, Stop]);
+    }
+
+    #[test]
+    fn work_in_the_kernel_is_watched_for_longer() {
+        let subject = Subject { in_kernel: true, ..Subject::default() };
+        assert_eq!(advice(&mut sleeper(), &subject, [(0, 0), (5000, 0), (20_000, 0)]), [Wait, Wait, Stop]);
+    }
+
+    #[test]
+    fn a_transfer_is_remembered_for_good() {
+        let mut caution = Caution { spared_until: Some(Instant::now()), ..sleeper() };
+        assert_eq!(advice(&mut caution, &Subject::default(), [(0, 0), (50_000, 0)]), [Spare, Spare]);
+        caution.calm_since = Some((0, Instant::now() - 2 * LONG_CALM));
+        assert_eq!(caution.advise(Totals::default(), &Subject::default(), false), Stop);
     }
 }

@@ -114,6 +114,12 @@ static long in_pipe_write(struct subject *s) { return write(s->own, data, LARGE)
 
 static long in_send(struct subject *s) { return send(s->own, data, LARGE, 0); }
 
+/* It is mostly found in a harmless sleep, and no counter shows what it sends. */
+static long in_send_between_sleeps(struct subject *s) {
+    usleep(2000);
+    return send(s->own, data, LARGE, 0);
+}
+
 static long in_recv_all(struct subject *s) { return recv(s->own, data, LARGE, MSG_WAITALL); }
 
 static long in_pipe_write_now_and_then(struct subject *s) {
@@ -151,7 +157,7 @@ static struct subject waits[] = {
 
 static struct subject transfers[] = {
     SUBJECT(pipe_write, LARGE, drain), SUBJECT(pipe_write_now_and_then, LARGE, drain), SUBJECT(send, LARGE, drain),
-    SUBJECT(recv_all, LARGE, feed), SUBJECT(zero_read, LARGE), {0},
+    SUBJECT(recv_all, LARGE, feed), SUBJECT(zero_read, LARGE), SUBJECT(send_between_sleeps, LARGE, drain), {0},
 };
 
 static void *exercise(void *subject) {

@@ -6,11 +6,11 @@ use hangprobe_model::{SchedulerState, StackEnd};
 use nix::errno::Errno;
 
 use super::{Capture, Capturer, Patience, Snapshot, StopMode, is_kernel_worker, observe};
-use crate::Thread;
-use crate::caution::Advice;
+use crate::caution::{Advice, Clues};
 use crate::perf::StackSampler;
-use crate::proc::Totals;
+use crate::proc::{Task, Totals};
 use crate::thread::Pursuit;
+use crate::{Process, Thread};
 
 /// How long, in its own CPU time, a thread that must not be stopped is followed.
 const PURSUIT_NANOS: u64 = 20_000_000;
@@ -30,7 +30,8 @@ impl Capturer {
             Advice::Spare
         } else {
             let own = thread.own(totals);
-            thread.caution.advise(own, || self.process.has_generator_open(), patience.last_call)
+            let clues = LiveClues { process: &self.process, task: &thread.task, patience };
+            thread.caution.advise(own, &clues, patience.last_call)
         };
         match advice {
             Advice::Wait => return Ok(None),
@@ -68,6 +69,26 @@ impl Capturer {
             self.notes.push(format!("pid {tracer} is tracing the process, so threads could be read only while asleep"));
         }
         Some(capture(thread, totals, sample.ok_or(StackEnd::NotStopped)))
+    }
+}
+
+struct LiveClues<'a> {
+    process: &'a Process,
+    task: &'a Task,
+    patience: Patience,
+}
+
+impl Clues for LiveClues<'_> {
+    fn has_generator(&self) -> bool {
+        self.process.has_generator_open()
+    }
+
+    fn ticks(&self) -> (u64, u64) {
+        self.task.stat().map_or((0, 0), |stat| (stat.utime, stat.stime))
+    }
+
+    fn can_be_sampled(&self) -> bool {
+        !self.patience.needs_stillness && StackSampler::start(self.task.tid()).is_ok()
     }
 }
 
