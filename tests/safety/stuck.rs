@@ -1,10 +1,18 @@
 //! The target, or what it depends on, does not answer. The report still comes, and nothing else is held up.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use hangprobe_attach::Process;
+use hangprobe_model::ProcessFiles;
 
 use super::{NONE, held_threads, program, seconds};
-use crate::support::{Report, Scratch, Target, attach, thread_named, wait_running, wait_state, wait_until};
+use crate::support::{
+    Report, Scratch, Target, attach, attach_with, hangprobe, run, thread_named, wait_running, wait_state, wait_until,
+    wrap,
+};
 
 const BRIEFLY: [&str; 4] = ["--interval", "20ms", "--samples", "10"];
 
@@ -132,6 +140,48 @@ fn a_dead_mount() {
     assert_eq!(file["name"], directory.join("data").to_str().unwrap());
     assert_eq!(runs(), before);
     assert_spinner_is_free(pid);
+}
+
+#[test]
+#[ignore = "needs root, fuse"]
+fn a_dead_home_directory() {
+    let (directory, linking_home) = (Scratch::default(), Scratch::default());
+    let (server, ..) = dead_mount(&directory);
+    std::os::unix::fs::symlink(directory.path(), linking_home.join(".cache")).unwrap();
+    let stripped = program("states").then(r#"objcopy --strip-debug "$1""#);
+    let target = Target::start(stripped.command().arg("plain"));
+    for home in [&directory, &linking_home] {
+        let mut beside_it = Command::new("nsenter");
+        beside_it.args(["--mount", "--target", &server.pid().to_string()]);
+        let mut command = wrap(beside_it, &hangprobe());
+        command.env("HOME", home.path()).env_remove("XDG_CACHE_HOME").env_remove("DEBUGINFOD_CACHE_PATH");
+        let report = attach_with(command, target.pid(), &BRIEFLY);
+        report.stack_of(report.thread_named("spinner")).assert_complete().frame("spin");
+        assert_eq!(report.json["notes"], serde_json::json!([]));
+    }
+}
+
+#[test]
+#[ignore = "needs root, fuse"]
+fn a_dead_mount_that_came_later_or_is_reached_indirectly() {
+    let (directory, later) = (Scratch::default(), Scratch::default());
+    let (_server, pid, _) = dead_mount(&directory);
+    let files = Process::open(pid).unwrap().files;
+    let is_refused = |path: &Path, is_local: bool| {
+        let (files, path) = (files.clone(), path.to_owned());
+        let open = move || if is_local { files.open_local(&path) } else { files.open_in_root(&path) };
+        let opened = hangprobe_attach::within(Duration::from_secs(20), open).expect("the mount was touched");
+        opened.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut)
+    };
+    assert!(!is_refused(&later.join("data"), false));
+    assert!(is_refused(Path::new(&format!("/proc/{pid}/cwd/data")), true));
+
+    let mut mount = Command::new("nsenter");
+    mount.args(["--mount", "--target", &pid.to_string(), "mount", "--no-canonicalize", "--no-mtab", "--bind"]);
+    run(mount.arg(directory.path()).arg(later.path())).success();
+    // Until the table is read again, only a path that the mount does not have to look up is safe to try.
+    wait_until("the new mount to be noticed", || is_refused(later.path(), false));
+    assert!(is_refused(&later.join("data"), false));
 }
 
 #[test]

@@ -72,6 +72,10 @@ impl ProcessFiles for Files {
         self.live.open_local(path)
     }
 
+    fn may_have_written(&self, file: &std::fs::Metadata) -> bool {
+        self.live.may_have_written(file)
+    }
+
     fn inner_pid(&self) -> u32 {
         self.live.inner_pid()
     }

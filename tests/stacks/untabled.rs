@@ -1,6 +1,7 @@
 //! Assembly and JIT code, whose frames lie over the stale frames of earlier calls.
 
-use std::fs;
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
 
 use super::{asleep, look, main_stack, program};
 use crate::support::{Stack, Target, wait_running};
@@ -84,4 +85,24 @@ fn a_perf_map_gives_names_and_the_size_of_frames() {
     let stack = main_stack(look(&target, &["--stop", "none"]));
     fs::remove_file(format!("/tmp/perf-{}.map", target.pid())).unwrap();
     assert_crossed(&stack, Some("jit framed_endless"));
+}
+
+fn assert_map_is_ignored(change: impl Fn(&File)) {
+    let target = start("framed_endless", "named-jit", HOSTS[1]);
+    let path = format!("/tmp/perf-{}.map", target.pid());
+    change(&File::open(&path).unwrap());
+    let stack = main_stack(look(&target, &[]));
+    fs::remove_file(path).unwrap();
+    assert_crossed(&stack, None);
+}
+
+#[test]
+fn a_perf_map_from_before_the_process_gives_no_names() {
+    assert_map_is_ignored(|map| map.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_users_perf_map_gives_no_names() {
+    assert_map_is_ignored(|map| std::os::unix::fs::fchown(map, Some(65534), None).unwrap());
 }

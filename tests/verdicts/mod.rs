@@ -3,6 +3,7 @@
 mod findings;
 mod healthy;
 mod hung;
+mod owners;
 mod rules;
 mod score;
 mod subject;

@@ -217,10 +217,19 @@ impl Builder<'_> {
         } else {
             Link::Held
         };
-        let ends_by_itself =
-            wait.kind != WaitKind::Gil && conduct.sample.call.as_ref().is_some_and(|call| call.timed == Some(true));
+        // A futex wait shows as `restart_syscall` only if it has a timeout.
+        let call = conduct.sample.call.as_deref();
+        let ends_by_itself = wait.kind != WaitKind::Gil
+            && call.is_some_and(|call| call.timed == Some(true) || &*call.name == "restart_syscall");
+        let main_thread = |process: ProcessId| {
+            recording[process].live_threads.iter().copied().find(|&thread| recording[thread].info.is_main)
+        };
         let mut outlook = if ends_by_itself { Outlook::Stuck } else { Outlook::Deadlocked };
         for owner in wait.owners.iter().filter(|owner| !is_self(owner)) {
+            // The thread that forked goes on as the child's main thread, and may yet unlock what it held.
+            if let (Owner::LeftInParent { .. }, Some(heir)) = (owner, main_thread(process)) {
+                self.link(node, heir.index(), link);
+            }
             let (Owner::Thread { pid, .. } | Owner::Process { pid, .. }) = owner else { continue };
             let sampled =
                 if Some(*pid) == info.pid { Some(process) } else { self.processes.get(&(&info.host, *pid)).copied() };
@@ -233,7 +242,7 @@ impl Builder<'_> {
                 Owner::Thread { tid, .. } => self.threads.get(&(other, *tid)).copied(),
                 _ => {
                     self.link(node, self.any(Any::Worker, other), link);
-                    recording[other].live_threads.iter().copied().find(|&thread| recording[thread].info.is_main)
+                    main_thread(other)
                 }
             };
             // Threads are read one after another, so the GIL may seem to be with one that waits for it.

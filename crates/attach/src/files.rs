@@ -1,6 +1,6 @@
 //! Opens the target's files without blocking on a FIFO, a device or a dead mount.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::iter::once;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -8,38 +8,70 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use hangprobe_model::{Mapping, ProcessFiles};
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::Mode;
+use nix::time::ClockId;
 use procfs::process::MountInfo;
 
-use crate::mounts::{self, Mounts, own_mounts};
-use crate::proc::{ProcDir, numbered_entries};
+use crate::mounts::{self, Key, LiveMounts};
+use crate::proc::{ProcDir, field, numbered_entries};
 
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
+/// How the names of mappings begin that are on the kernel's own mounts, or of devices, which must not be opened.
+const NO_FILES: &[&str] = &["/memfd:", "/SYSV", "/anon_hugepage", "/[aio]", "/secretmem", "/dmabuf", "/dev/", "/sys/"];
+/// Files are stamped by a clock that lags by up to a tick.
+const STAMP_LAG: Duration = Duration::from_millis(20);
+
 pub struct LiveFiles {
     process: Arc<ProcDir>,
-    pub(crate) mounts: Mounts,
+    pub(crate) mounts: LiveMounts,
     inner_pid: u32,
 }
 
 impl LiveFiles {
     pub(crate) fn new(process: Arc<ProcDir>, inner_pid: u32) -> Self {
-        Self { mounts: Mounts::of(&process), process, inner_pid }
+        Self { mounts: LiveMounts::new(Some(process.clone())), process, inner_pid }
     }
 
-    pub(crate) fn mount_of(&self, mapping: &Mapping) -> Option<&MountInfo> {
-        let device = mapping.file?.device;
-        self.mounts.by_device(device).or_else(|| own_mounts().by_device(device))
+    pub(crate) fn mount_of(&self, mapping: &Mapping) -> Option<Arc<MountInfo>> {
+        let device = Key::Device(mapping.file?.device);
+        self.mounts.find(device).or_else(|| mounts::OWN.find(device))
     }
 
     /// Whether a page of `mapping` that is not in memory could be fetched.
     pub(crate) fn backing_answers(&self, mapping: &Mapping) -> bool {
-        let witness = || self.under_root(mapping.name.as_deref().unwrap_or(Path::new("/")));
-        self.mount_of(mapping).is_none_or(|mount| mounts::answers(mount, witness))
+        let Some((file, path)) = mapping.file.zip(mapping.name.as_deref()) else { return true };
+        if let Some(mount) = self.mount_of(mapping) {
+            return mounts::answers(&mount, || self.under_root(path));
+        }
+        let name = path.as_os_str().as_bytes();
+        let is_file = path.is_absolute() && !NO_FILES.iter().any(|start| name.starts_with(start.as_bytes()));
+        !is_file || mounts::unlisted_answers(file.device, || self.link_to(mapping))
+    }
+
+    fn answers_in_root(&self, path: &Path) -> bool {
+        mounts::path_answers(&self.mounts, &self.under_root(Path::new("/")), path)
+    }
+
+    /// What the process would call a path under `/proc/PID/cwd`, which leads onto its mounts and not ours.
+    fn through_working_directory(&self, path: &Path) -> Option<PathBuf> {
+        let mut steps = path.strip_prefix("/proc").ok()?.components();
+        steps.find(|step| step.as_os_str() == "cwd")?;
+        let link = |name| self.process.link(&self.process.shared(name)).ok();
+        let (root, directory) = (link("root")?, link("cwd")?);
+        Some(Path::new("/").join(directory.strip_prefix(root).ok()?).join(steps))
+    }
+
+    fn started_at(&self) -> Option<SystemTime> {
+        let ticks = self.process.stat("stat").ok()?.starttime;
+        let after_boot = Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+        let now = SystemTime::now();
+        now.checked_sub(Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?).saturating_sub(after_boot))
     }
 
     /// The link in `map_files`, a directory that only a process's top level has.
@@ -73,7 +105,7 @@ impl ProcessFiles for LiveFiles {
     }
 
     fn open_in_root(&self, path: &Path) -> io::Result<File> {
-        require_answer(self.mounts.by_path(path).is_none_or(|mount| mounts::answers(mount, || self.under_root(path))))?;
+        require_answer(self.answers_in_root(path))?;
         let root = self.process.open_with(&self.process.shared("root"), LOCATE)?;
         open_regular(
             match fcntl::openat2(&root, path, OpenHow::new().flags(LOCATE).resolve(ResolveFlag::RESOLVE_IN_ROOT)) {
@@ -87,8 +119,21 @@ impl ProcessFiles for LiveFiles {
     }
 
     fn open_local(&self, path: &Path) -> io::Result<File> {
-        require_answer(own_mounts().by_path(path).is_none_or(|mount| mounts::answers(mount, || path.to_owned())))?;
+        require_answer(match self.through_working_directory(path) {
+            Some(path) => self.answers_in_root(&path),
+            None => mounts::path_answers(&mounts::OWN, Path::new("/"), &std::path::absolute(path)?),
+        })?;
         open_regular(fcntl::open(path, LOCATE, Mode::empty())?)
+    }
+
+    fn may_have_written(&self, file: &Metadata) -> bool {
+        let status = self.process.text(&self.process.shared("status")).unwrap_or_default();
+        let mut users = field(&status, "Uid").unwrap_or_default().split_ascii_whitespace();
+        let is_its_own = file.uid() == 0 || users.any(|user| user.parse() == Ok(file.uid()));
+        // Some file systems keep whole seconds.
+        let lag = STAMP_LAG + Duration::from_secs((file.mtime_nsec() == 0).into());
+        let age_at_start = || self.started_at()?.duration_since(file.modified().ok()?).ok();
+        is_its_own && age_at_start().is_none_or(|age| age <= lag)
     }
 
     fn inner_pid(&self) -> u32 {

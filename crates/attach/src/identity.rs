@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::ProcessInfo;
+use hangprobe_model::{ProcessInfo, file_name};
 
 use crate::refusal::open_live;
 use crate::{Refusal, within};
@@ -32,10 +32,6 @@ pub fn identify(pid: u32) -> Result<ProcessInfo, Refusal> {
         script: script(executable, &arguments[1..]).map(Arc::from),
         rank: None,
     })
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Gives up at any option that might take a value, since that could be code or a secret.

@@ -14,8 +14,13 @@ pub struct Module {
 
 impl Module {
     pub fn file_name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or(&self.path)
+        file_name(&self.path)
     }
+}
+
+/// The last part of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -140,7 +145,7 @@ impl StackEnd {
             Self::NoUnwindInfo => "this code has no unwind table, and no caller could be verified",
             Self::UnknownRegister => "the caller depends on a register that only stopping the thread would give",
             Self::UnreadableStack => "the rest of the stack could not be read",
-            Self::BadReturnAddress => "the next return address is not in code: the stack may be corrupt",
+            Self::BadReturnAddress => "the next return address does not follow a call: the stack may be corrupt",
             Self::Cycle => "the stack loops back on itself",
             Self::DepthLimit => "the stack is deeper than the limit, and was cut",
             Self::NotStopped => "the thread was running, and was not stopped",

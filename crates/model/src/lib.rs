@@ -27,7 +27,7 @@ mod wait;
 pub use catalog::{Catalog, CatalogMark};
 pub use event::{Event, Note, Schedule, UnreachedHost};
 pub use evidence::{Callee, Evidence, KnownWaits, Place, Proof, Prospect};
-pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd, fatal_signal_name};
+pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd, fatal_signal_name, file_name};
 pub use history::{Observation, StackCount, ThreadRecord};
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use ioctl::request_name;

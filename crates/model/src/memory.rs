@@ -1,4 +1,4 @@
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::path::Path;
 
@@ -41,6 +41,9 @@ pub trait ProcessFiles: Send + Sync {
 
     /// Whatever is now at `path` as hangprobe itself sees it.
     fn open_local(&self, path: &Path) -> io::Result<File>;
+
+    /// Whether the file belongs to the target's user or to root, and was last written after the target started.
+    fn may_have_written(&self, file: &Metadata) -> bool;
 
     /// The target's process id in its own namespace.
     fn inner_pid(&self) -> u32;

@@ -78,7 +78,8 @@ pub enum Owner {
     Exited {
         tid: u32,
     },
-    /// A thread of the parent process, which held the lock at `fork` and was not copied.
+    /// A thread of the parent process, which held the lock at `fork`. If it is the one that forked, the child's main
+    /// thread carries on for it.
     LeftInParent {
         tid: u32,
     },

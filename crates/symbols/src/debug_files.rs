@@ -1,6 +1,7 @@
 //! Finds the files that hold a module's debug information, in the places where gdb would.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -37,6 +38,8 @@ pub(crate) struct Found {
 pub(crate) enum View {
     Target,
     Own,
+    /// Our own, in debuginfod's cache. It is only a convenience, so nothing is said if it cannot be read.
+    Cache,
 }
 
 pub(crate) type Candidate = (View, PathBuf);
@@ -63,6 +66,10 @@ impl Finder {
                 let file = match view {
                     View::Target => self.files.open_in_root(&path)?,
                     View::Own => self.files.open_local(&path)?,
+                    // The client remembers that no server has a file by leaving an empty one.
+                    View::Cache => (self.files.open_local(&path).ok())
+                        .filter(|file| file.metadata().is_ok_and(|file| file.len() > 0))
+                        .ok_or(io::Error::from(io::ErrorKind::NotFound))?,
                 };
                 let file = ElfFile { path: path.as_path().into(), bytes: Bytes::map(&file)? };
                 check(&file)?.then_some(file).ok_or(Error::OtherBuild)
@@ -100,7 +107,7 @@ impl Finder {
     fn by_build_id(&self, id: &[u8]) -> Vec<Candidate> {
         let Some((first, rest)) = id.split_at_checked(1) else { return Vec::new() };
         let relative = PathBuf::from(format!(".build-id/{}/{}.debug", hex(first), hex(rest)));
-        self.in_debug_trees(&relative).chain(debuginfod::cached(id).map(|path| (View::Own, path))).collect()
+        self.in_debug_trees(&relative).chain(debuginfod::cached(id).map(|path| (View::Cache, path))).collect()
     }
 
     pub fn debug_file(&self, module: &Module) -> Found {

@@ -19,9 +19,7 @@ pub(crate) fn cached(build_id: &[u8]) -> impl Iterator<Item = PathBuf> {
             [general.map(|path| path.join("debuginfod_client")), home.map(|home| home.join(".debuginfod_client_cache"))]
         }
     };
-    let paths = caches.into_iter().flatten().map(|cache| cache.join(hex(build_id)).join("debuginfo"));
-    // The client remembers that no server has a file by leaving an empty one.
-    paths.filter(|path| path.metadata().is_ok_and(|file| file.len() > 0))
+    caches.into_iter().flatten().map(|cache| cache.join(hex(build_id)).join("debuginfo"))
 }
 
 /// `None` where no server has the file.

@@ -34,7 +34,9 @@ impl PerfMap {
     /// Takes in the lines that were added since the last time.
     pub fn refresh(&mut self, files: &dyn ProcessFiles) {
         if self.file.is_none() && self.last_try.is_none_or(|time| time.elapsed() > RETRY) {
-            self.file = files.open_in_root(Path::new(&format!("/tmp/perf-{}.map", files.inner_pid()))).ok();
+            // Nothing removes a map, so it may be that of an earlier process with this pid.
+            let file = files.open_in_root(Path::new(&format!("/tmp/perf-{}.map", files.inner_pid()))).ok();
+            self.file = file.filter(|file| file.metadata().is_ok_and(|file| files.may_have_written(&file)));
             self.last_try = Some(Instant::now());
         }
         let Some(mut file) = self.file.take() else { return };

@@ -2,17 +2,19 @@
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use nix::sys::stat::{major, minor};
 use procfs::process::MountInfo;
 use rustc_hash::FxHashMap;
 
 use crate::proc::ProcDir;
 
 mod probe;
+mod table;
+
+pub(crate) use table::{Key, LiveMounts, Mounts};
 
 /// File systems that have no server or daemon to wait for.
 const LOCAL: &[&str] = &[
@@ -42,62 +44,78 @@ const LOCAL: &[&str] = &[
 const RETRY_LIVE: Duration = Duration::from_secs(30);
 const RETRY_DEAD: Duration = Duration::from_secs(600);
 
+/// The kernel's own limit for one path.
+const MAX_LINKS: u32 = 40;
+
 /// By device number, which is the same in every namespace.
 static ANSWERS: LazyLock<Mutex<FxHashMap<String, (bool, Instant)>>> = LazyLock::new(Mutex::default);
 
-/// A mount table, with paths as its process sees them.
-#[derive(Default)]
-pub(crate) struct Mounts(Vec<MountInfo>);
+pub(crate) static OWN: LazyLock<LiveMounts> = LazyLock::new(|| LiveMounts::new(ProcDir::own().ok().map(Arc::new)));
 
-pub(crate) fn own_mounts() -> &'static Mounts {
-    static OWN: LazyLock<Mounts> = LazyLock::new(|| ProcDir::own().map(|own| Mounts::of(&own)).unwrap_or_default());
-    &OWN
-}
-
-impl Mounts {
-    pub fn of(process: &ProcDir) -> Self {
-        let table = process.text(&process.shared("mountinfo")).unwrap_or_default();
-        let mut mounts: Vec<_> = table.lines().filter_map(|line| MountInfo::from_line(line).ok()).collect();
-        for mount in &mut mounts {
-            mount.mount_point = mount.mount_point.to_string_lossy().replace("\\040", " ").into();
-        }
-        Self(mounts)
-    }
-
-    pub fn all(&self) -> &[MountInfo] {
-        &self.0
-    }
-
-    pub fn by_id(&self, id: i32) -> Option<&MountInfo> {
-        self.0.iter().find(|mount| mount.mnt_id == id)
-    }
-
-    pub fn by_device(&self, device: u64) -> Option<&MountInfo> {
-        let number = format!("{}:{}", major(device), minor(device));
-        self.0.iter().find(|mount| mount.majmin == number)
-    }
-
-    /// By the path's spelling alone: looking it up is what could block.
-    pub fn by_path(&self, path: &Path) -> Option<&MountInfo> {
-        let above = self.0.iter().filter(|mount| path.starts_with(&mount.mount_point));
-        above.max_by_key(|mount| mount.mount_point.as_os_str().len())
-    }
+pub(crate) fn own_mounts() -> Arc<Mounts> {
+    OWN.recent()
 }
 
 pub(crate) fn is_local(mount: &MountInfo) -> bool {
     LOCAL.contains(&mount.fs_type.as_str())
 }
 
+/// Whether the absolute `path` can be looked up without blocking. `root` is our way to the root of `mounts`.
+///
+/// A symbolic link can lead onto any mount, so each step is checked before it is taken.
+pub(crate) fn path_answers(mounts: &LiveMounts, root: &Path, path: &Path) -> bool {
+    let ours = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+    let (mut reached, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+    let mut table = mounts.recent();
+    loop {
+        let mut steps = rest.components();
+        let Some(step) = steps.next() else { return true };
+        match step {
+            Component::ParentDir => _ = reached.pop(),
+            step => reached.push(step),
+        }
+        rest = steps.as_path().to_owned();
+        let witness = || ours(&reached);
+        match table.by_path(&reached) {
+            // Each name under an automounter is another mount to be, which the try itself may bring about.
+            Some(mount) if mount.fs_type == "autofs" => {
+                if !tried(&format!("{} {}", mount.majmin, reached.display()), witness) {
+                    return false;
+                }
+                table = mounts.current();
+            }
+            Some(mount) if !answers(mount, witness) => return false,
+            _ => {}
+        }
+        match std::fs::read_link(ours(&reached)) {
+            Ok(target) if links < MAX_LINKS => {
+                reached.pop();
+                (rest, links) = (target.join(rest), links + 1);
+            }
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+            // The lookup will fail here too.
+            _ => return true,
+        }
+    }
+}
+
 /// Whether `mount` can be used without blocking. `witness` gives our path to a file on it.
 pub(crate) fn answers(mount: &MountInfo, witness: impl FnOnce() -> PathBuf) -> bool {
-    if is_local(mount) {
-        return true;
-    }
+    is_local(mount) || tried(&mount.majmin, witness)
+}
+
+/// The same for a device that no table lists, as after `umount -l`.
+pub(crate) fn unlisted_answers(device: u64, witness: impl FnOnce() -> PathBuf) -> bool {
+    let is_disk = nix::sys::stat::major(device) != 0;
+    is_disk || tried(&table::device_number(device), witness)
+}
+
+fn tried(key: &str, witness: impl FnOnce() -> PathBuf) -> bool {
     let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(&(answer, _)) = answers.get(&mount.majmin).filter(|(_, expiry)| Instant::now() < *expiry) {
+    if let Some(&(answer, _)) = answers.get(key).filter(|(_, expiry)| Instant::now() < *expiry) {
         return answer;
     }
     let answer = CString::new(witness().into_os_string().into_vec()).is_ok_and(|path| probe::returns(&path));
-    answers.insert(mount.majmin.clone(), (answer, Instant::now() + if answer { RETRY_LIVE } else { RETRY_DEAD }));
+    answers.insert(key.to_owned(), (answer, Instant::now() + if answer { RETRY_LIVE } else { RETRY_DEAD }));
     answer
 }

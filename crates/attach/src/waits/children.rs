@@ -1,27 +1,48 @@
 use std::sync::Arc;
 
-use hangprobe_model::{Wait, WaitKind};
+use hangprobe_model::{Owner, Wait, WaitKind};
+use rustc_hash::FxHashMap;
 
 use super::process_owner;
 use crate::Call;
 use crate::proc::{ProcDir, Task};
 
-/// The children whose exit would end a `wait4` or `waitid`.
-pub(super) fn wait(call: &Call, process: &ProcDir) -> Option<Wait> {
-    let wanted = match (call.name(), call.arguments) {
-        ("wait4", [pid, ..]) => u32::try_from(pid as i32).ok().filter(|&pid| pid > 0),
-        (_, [kind, pid, ..]) => (kind as u32 == libc::P_PID).then_some(pid as u32),
-    };
-    let is_wanted = |&child: &u32| {
-        let inner_pid = || Some(Task::new(Arc::new(ProcDir::open(child).ok()?), child).status().ok()?.inner_tid);
-        wanted.is_none() || wanted == Some(child) || wanted == inner_pid()
-    };
-    let lists = process.thread_ids().into_iter().filter_map(|tid| process.text(&format!("task/{tid}/children")).ok());
-    let lists: String = lists.collect();
-    let children = lists.split_ascii_whitespace().filter_map(|child| child.parse().ok());
-    Some(Wait {
-        kind: WaitKind::Child,
-        object: None,
-        owners: children.filter(is_wanted).filter_map(process_owner).collect(),
-    })
+/// A process's live children. Each thread lists only its own, and may wait for any.
+pub(super) struct Children {
+    any: Arc<Wait>,
+    /// By pid, both as we see it and in the child's own namespace.
+    by_pid: FxHashMap<u32, Vec<Owner>>,
+}
+
+impl Children {
+    pub fn of(process: &ProcDir) -> Self {
+        let list = |tid| process.text(&format!("task/{tid}/children")).ok();
+        let lists: String = process.thread_ids().into_iter().filter_map(list).collect();
+        let (mut all, mut by_pid) = (Vec::new(), FxHashMap::<_, Vec<_>>::default());
+        for child in lists.split_ascii_whitespace().filter_map(|child| child.parse().ok()) {
+            let Some(owner) = process_owner(child) else { continue };
+            for pid in inner_pid(child).filter(|&inner| inner != child).into_iter().chain([child]) {
+                by_pid.entry(pid).or_default().push(owner.clone());
+            }
+            all.push(owner);
+        }
+        Self { any: wait_for(all), by_pid }
+    }
+
+    /// Its owners are the children whose exit would end a `wait4` or `waitid`.
+    pub fn wait(&self, call: &Call) -> Arc<Wait> {
+        let wanted = match (call.name(), call.arguments) {
+            ("wait4", [pid, ..]) => u32::try_from(pid as i32).ok().filter(|&pid| pid > 0),
+            (_, [kind, pid, ..]) => (kind as u32 == libc::P_PID).then_some(pid as u32),
+        };
+        wanted.map_or_else(|| self.any.clone(), |pid| wait_for(self.by_pid.get(&pid).cloned().unwrap_or_default()))
+    }
+}
+
+fn inner_pid(pid: u32) -> Option<u32> {
+    Some(Task::new(Arc::new(ProcDir::open(pid).ok()?), pid).status().ok()?.inner_tid)
+}
+
+fn wait_for(owners: Vec<Owner>) -> Arc<Wait> {
+    Arc::new(Wait { kind: WaitKind::Child, object: None, owners })
 }

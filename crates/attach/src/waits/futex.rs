@@ -16,11 +16,12 @@ const ROBUST_TID: u32 = (1 << 30) - 1;
 
 pub(super) fn wait(call: &Call, memory: &LiveMemory, roster: &Roster) -> Option<Suspected> {
     let (address, operation, value) = (call.arguments[0], call.arguments[1] as i32, call.arguments[2] as u32);
-    let futex = Futex { address, value, memory, roster };
+    let is_restarted = call.name() == "restart_syscall";
+    let futex = Futex { address, value, is_restarted, memory, roster };
     let is_private = operation & libc::FUTEX_PRIVATE_FLAG != 0;
     let command = operation & libc::FUTEX_CMD_MASK;
     match command {
-        libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 => futex.owned_by_word(&[]),
+        libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 if !is_restarted => futex.owned_by_word(&[]),
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => {
             (!is_private).then(|| futex.join()).flatten().or_else(|| match value {
                 LOCKED_WITH_WAITERS => futex.mutex(command == libc::FUTEX_WAIT),
@@ -37,6 +38,8 @@ struct Futex<'a> {
     address: u64,
     /// What the waiter expected to find there.
     value: u32,
+    /// The arguments may then be those of `poll` or of a sleep, and only the stack can tell.
+    is_restarted: bool,
     memory: &'a LiveMemory,
     roster: &'a Roster,
 }
@@ -57,7 +60,8 @@ impl Futex<'_> {
         let owner = self.roster.live_thread(self.value)?;
         let is_join = !self.is_in_shared_memory() && self.words(self.address)? == [self.value];
         let wait = Arc::new(Wait { kind: WaitKind::Join, object: None, owners: vec![owner] });
-        is_join.then_some(Suspected { wait, proof: if self.value < DISTINCTIVE_TID { &["join"] } else { &[] } })
+        let is_sure = !self.is_restarted && self.value >= DISTINCTIVE_TID;
+        is_join.then_some(Suspected { wait, proof: if is_sure { &[] } else { &["join"] } })
     }
 
     /// `pthread_mutex_t` starts with the lock word, a recursion count, the owner, a user count and the kind.
@@ -68,7 +72,7 @@ impl Futex<'_> {
             return None;
         }
         let is_sure = is_plain_wait && users > 0 && tid >= DISTINCTIVE_TID && self.roster.live_thread(tid).is_some();
-        let proof: &[_] = match (is_sure, is_plain_wait) {
+        let proof: &[_] = match (is_sure && !self.is_restarted, is_plain_wait) {
             (true, _) => &[],
             (false, true) => &["pthread_mutex", "pthread_cond"],
             (false, false) => &["pthread_mutex"],

@@ -10,9 +10,12 @@ mod roster;
 use std::sync::Arc;
 
 use hangprobe_model::{FileKind, Owner, SchedulerState, SystemCall, Wait, request_name};
+use rustc_hash::FxHashSet;
 
 use crate::proc::ProcDir;
 use crate::{Call, Process, Thread};
+use children::Children;
+use file_locks::FileLocks;
 use open_files::OpenFiles;
 pub use roster::Roster;
 
@@ -31,6 +34,7 @@ pub struct Sleeper {
     pub description: Arc<SystemCall>,
     /// Innermost first. Only root may read them, and they are read only where they could say something new.
     pub kernel_frames: Vec<KernelFrame>,
+    tid: u32,
     call: Option<Call>,
     descriptor: Option<i32>,
 }
@@ -44,8 +48,8 @@ pub struct Suspected {
 }
 
 impl Suspected {
-    fn certain(wait: Wait) -> Self {
-        Self { wait: Arc::new(wait), proof: &[] }
+    fn certain(wait: impl Into<Arc<Wait>>) -> Self {
+        Self { wait: wait.into(), proof: &[] }
     }
 }
 
@@ -53,16 +57,26 @@ pub struct Inspector {
     process: Arc<Process>,
     blind: bool,
     open_files: OpenFiles,
+    round: Round,
+}
+
+/// What the waiters of one sample share. It ends when a thread is captured, or is asked about a second time.
+#[derive(Default)]
+struct Round {
+    asked: FxHashSet<u32>,
+    children: Option<Children>,
+    file_locks: Option<FileLocks>,
 }
 
 impl Inspector {
     /// A `blind` one stays out of the process's memory.
     pub fn new(process: Arc<Process>, blind: bool) -> Self {
-        Self { open_files: OpenFiles::new(process.clone(), blind), process, blind }
+        Self { open_files: OpenFiles::new(process.clone(), blind), process, blind, round: Round::default() }
     }
 
     /// Describes a thread that was just captured in `call`. Gives nothing unless it was asleep.
     pub fn describe(&mut self, thread: &Thread, scheduler: SchedulerState, call: Option<Call>) -> Option<Sleeper> {
+        self.round = Round::default();
         if !matches!(scheduler, SchedulerState::Sleeping | SchedulerState::Uninterruptible) {
             return None;
         }
@@ -97,17 +111,26 @@ impl Inspector {
         };
         let description =
             Arc::new(SystemCall { name, timed: call.and_then(|call| call.is_timed()), file, request, wchan });
-        Some(Sleeper { description, kernel_frames, call, descriptor })
+        Some(Sleeper { description, kernel_frames, tid: thread.tid(), call, descriptor })
     }
 
     /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.
-    pub fn wait_of(&self, sleeper: &Sleeper, roster: &Roster) -> Option<Suspected> {
+    pub fn wait_of(&mut self, sleeper: &Sleeper, roster: &Roster) -> Option<Suspected> {
+        if self.round.asked.contains(&sleeper.tid) {
+            self.round = Round::default();
+        }
+        self.round.asked.insert(sleeper.tid);
         let (call, file) = (sleeper.call?, sleeper.description.file.as_ref());
         let directory = &self.process.directory;
         match call.name() {
             "futex" | "restart_syscall" if !self.blind => futex::wait(&call, &self.process.memory, roster),
-            "wait4" | "waitid" => children::wait(&call, directory).map(Suspected::certain),
-            "flock" | "fcntl" => file_locks::wait(&call, directory, sleeper.descriptor?, file?).map(Suspected::certain),
+            "wait4" | "waitid" => {
+                Some(Suspected::certain(self.round.children.get_or_insert_with(|| Children::of(directory)).wait(&call)))
+            }
+            "flock" | "fcntl" if file_locks::is_awaited_by(&call) => {
+                let locks = self.round.file_locks.get_or_insert_with(FileLocks::read);
+                locks.wait(directory, sleeper.descriptor?, file?).map(Suspected::certain)
+            }
             _ if file?.kind == FileKind::Pipe && (call.reads() || call.writes()) => {
                 pipes::wait(directory, sleeper.descriptor?, file?, call.reads()).map(Suspected::certain)
             }

@@ -5,32 +5,43 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hangprobe_model::{FileKind, Memory, OpenFile};
 use procfs::net::TcpState;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::calls::Subject;
-use crate::mounts::{Mounts, is_local};
+use crate::mounts::{Key, is_local};
 use crate::proc::field;
 use crate::{Call, Process};
 
 /// To sleep on one of their files is to wait for an event, and not for storage.
 const EVENT_SOURCES: &[&str] = &["proc", "sysfs", "tracefs", "debugfs", "cgroup", "cgroup2", "mqueue"];
-const MAX_SOCKETS: usize = 4096;
+const MAX_UNLISTED_SOCKETS: usize = 4096;
+/// Listing sockets may take a tenth of the time, and this much more in a burst.
+const LISTING_BURST: Duration = Duration::from_millis(250);
+const LISTING_SHARE: u32 = 10;
 
 pub(super) struct OpenFiles {
     process: Arc<Process>,
     blind: bool,
     /// By inode, since listing sockets takes milliseconds.
     sockets: FxHashMap<u64, Arc<str>>,
-    /// The mount table, if it had to be read again.
-    later_mounts: Option<Mounts>,
+    /// Those of other protocols or namespaces, which a new listing would lack too.
+    unlisted_sockets: FxHashSet<u64>,
+    listings_paid_at: Instant,
 }
 
 impl OpenFiles {
     pub fn new(process: Arc<Process>, blind: bool) -> Self {
-        Self { process, blind, sockets: FxHashMap::default(), later_mounts: None }
+        Self {
+            process,
+            blind,
+            sockets: FxHashMap::default(),
+            unlisted_sockets: FxHashSet::default(),
+            listings_paid_at: Instant::now(),
+        }
     }
 
     /// The descriptor, if the call has one, and its file.
@@ -44,10 +55,6 @@ impl OpenFiles {
         Some((Some(descriptor), self.by_descriptor(descriptor)))
     }
 
-    fn mounts(&self) -> &Mounts {
-        self.later_mounts.as_ref().unwrap_or(&self.process.files.mounts)
-    }
-
     fn at_path(&self, directory: i32, address: u64) -> Option<OpenFile> {
         let mut bytes = [0; libc::PATH_MAX as usize];
         let length = self.process.memory.read(address, &mut bytes);
@@ -56,8 +63,9 @@ impl OpenFiles {
         let base = self.process.directory.link(&self.process.directory.shared(&base)).unwrap_or_default();
         let path = if path.is_empty() { base } else { base.join(path) };
         // A path that looks local may lead anywhere by a symbolic link.
+        let mounts = self.process.files.mounts.recent();
         let file_system =
-            self.mounts().by_path(&path).filter(|mount| !is_local(mount)).map(|mount| mount.fs_type.as_str().into());
+            mounts.by_path(&path).filter(|mount| !is_local(mount)).map(|mount| mount.fs_type.as_str().into());
         Some(OpenFile { kind: kind_of_path(&path), name: path.to_string_lossy().into(), file_system })
     }
 
@@ -77,10 +85,8 @@ impl OpenFiles {
 
         let info = directory.text(&directory.shared(&format!("fdinfo/{descriptor}"))).unwrap_or_default();
         let mount_id = field(&info, "mnt_id").and_then(|id| id.parse().ok());
-        if mount_id.is_some_and(|id| self.mounts().by_id(id).is_none()) {
-            self.later_mounts = Some(Mounts::of(&directory));
-        }
-        let mount = mount_id.and_then(|id| self.mounts().by_id(id));
+        let mount = mount_id.and_then(|id| self.process.files.mounts.find(Key::Id(id)));
+        let mount = mount.as_deref();
         // Asking a remote file system for the file's type could block.
         let metadata = || std::fs::metadata(format!("/proc/{}/{link}", directory.pid()));
         if mount.is_some_and(is_local) && metadata().is_ok_and(|file| file.file_type().is_fifo()) {
@@ -96,14 +102,18 @@ impl OpenFiles {
     }
 
     fn socket(&mut self, inode: u64) -> Arc<str> {
-        if self.sockets.len() > MAX_SOCKETS {
-            self.sockets.clear();
-        }
-        if !self.sockets.contains_key(&inode) {
+        let start = Instant::now();
+        let is_new = !self.sockets.contains_key(&inode) && !self.unlisted_sockets.contains(&inode);
+        if is_new && self.listings_paid_at < start + LISTING_BURST * LISTING_SHARE {
             let listed = list_sockets(self.process.directory.live_tid());
-            self.sockets.extend(listed.into_iter().map(|(inode, name)| (inode, name.into())));
+            self.sockets = listed.into_iter().map(|(inode, name)| (inode, name.into())).collect();
+            self.listings_paid_at = self.listings_paid_at.max(start) + start.elapsed() * LISTING_SHARE;
+            if self.unlisted_sockets.len() > MAX_UNLISTED_SOCKETS {
+                self.unlisted_sockets.clear();
+            }
+            self.unlisted_sockets.extend((!self.sockets.contains_key(&inode)).then_some(inode));
         }
-        self.sockets.entry(inode).or_insert_with(|| format!("socket:[{inode}]").into()).clone()
+        self.sockets.get(&inode).cloned().unwrap_or_else(|| format!("socket:[{inode}]").into())
     }
 }
 

@@ -7,6 +7,9 @@ use crate::Process;
 use crate::proc::{ProcDir, Task};
 use hangprobe_model::ProcessFiles;
 
+/// `PF_FORKNOEXEC`: the process still runs the copy of its parent that `fork` made.
+const IS_COPY: u32 = 0x40;
+
 /// Turns the thread ids that a process keeps in its memory, which are of its own namespace, into owners.
 pub struct Roster {
     process: Arc<Process>,
@@ -35,7 +38,12 @@ impl Roster {
             let parent = directory.stat(&directory.shared("stat")).ok()?.ppid.cast_unsigned();
             Some(Owner::LeftInParent { tid: self.find_in(&Arc::new(ProcDir::open(parent).ok()?), inner_tid)? })
         };
-        (self.live_thread(inner_tid).or_else(started_since).or_else(left_in_parent))
+        // The parent may be gone, as a daemon's is. An id below the process's own was given out before the fork.
+        let older_than_process = || {
+            let is_copy = || directory.stat("stat").is_ok_and(|stat| stat.flags & IS_COPY != 0);
+            (inner_tid < self.process.files.inner_pid() && is_copy()).then_some(Owner::LeftInParent { tid: inner_tid })
+        };
+        (self.live_thread(inner_tid).or_else(started_since).or_else(left_in_parent).or_else(older_than_process))
             .unwrap_or(Owner::Exited { tid: inner_tid })
     }
 
