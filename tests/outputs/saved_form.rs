@@ -78,7 +78,7 @@ fn every_name_of_version_1_is_still_read() {
     check::<SchedulerState>("running sleeping uninterruptible stopped traced unknown");
     check::<Proof>("pending no_return frozen_callers watching_loop endless_loop counted_loop");
     check::<Proof>("child_loop task_loop");
-    check::<Prospect>("wakes sets_flag awaits_signal");
+    check::<Prospect>("wakes sets_flag counts awaits_signal");
     check::<Gil>("holds waits");
     check::<FileKind>("file pipe socket terminal device other");
     check::<WaitKind>("mutex rw_lock join gil file_lock pipe_read pipe_write child");

@@ -28,7 +28,10 @@ scored! {
     idle_server: native("healthy/idle_server.c") => "idle";
     long_sleep: native("healthy/long_sleep.c") => "idle", "sleeping";
     keep_alive: native("healthy/keep_alive.c") => "idle";
-    paced_steps: native("healthy/paced_steps.c") => "idle";
+    paced_steps: native("healthy/paced_steps.c") => "progressing", "counts towards an end";
+    paced_steps_unoptimized: Subject::native("healthy/paced_steps.c", &["-O0"], &[]) => "progressing";
+    paced_teammate: Subject::native("healthy/paced_teammate.c", &["-fopenmp"], &[]) => "progressing";
+    alarm_clock: native("healthy/alarm_clock.c") => "idle", "an alarm";
     paced_then_signals: Subject::native("healthy/paced_upload.c", &[], &["condition"]) => "progressing", "no mere heartbeat";
     paced_then_sets_flag: Subject::native("healthy/paced_upload.c", &[], &["flag"]) => "progressing", "no mere heartbeat";
     polled_count: Subject::native("healthy/paced_upload.c", &[], &["count"]) => "idle";
@@ -45,6 +48,10 @@ scored! {
     paced_batches: Subject::native("healthy/paced_batches.cc", &[], &["condition"]) => "progressing";
     #[ignore = "needs g++"]
     polled_batches_unoptimized: Subject::native("healthy/paced_batches.cc", &["-O0"], &[]) => "idle";
+    #[ignore = "needs g++"]
+    paced_latch: native("healthy/paced_latch.cc") => "progressing";
+    #[ignore = "needs g++"]
+    paced_latch_unoptimized: Subject::native("healthy/paced_latch.cc", &["-O0"], &[]) => "progressing";
     #[ignore = "needs gfortran"]
     stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]) => "progressing";
     // The arm64 guest's programs are cross-compiled, and Rust ones are not.
@@ -59,6 +66,10 @@ scored! {
     paced_event: Subject::python("python3", "healthy/paced_event.py") => "progressing", "no mere heartbeat";
     #[ignore = "needs python3.12"]
     paced_results: Subject::python("python3.12", "healthy/paced_results.py") => "progressing";
+    #[ignore = "needs python3"]
+    python_timer: Subject::python("python3", "healthy/timer.py") => "idle";
+    #[ignore = "needs python3"]
+    unsampled_child_of_a_loop: Subject::python("python3", "healthy/polled_children.py") => "unknown";
     #[ignore = "needs python3"]
     python_daemon: Subject::python("python3", "healthy/daemon.py") => "idle", "wait for shutdown";
     #[ignore = "needs python3"]
@@ -95,6 +106,8 @@ scored! {
     overlap: Subject::mpi(OpenMpi4, SharedMemory, "healthy/overlap.c", &[]) => "progressing";
     #[ignore = "needs openmpi, gfortran, netns"]
     straggler: Subject::mpi(OpenMpi4, SharedMemory, "healthy/straggler.f90", &[]).with_other_ranks() => "progressing";
+    #[ignore = "needs openmpi, netns"]
+    paced_straggler: Subject::mpi(OpenMpi4, SharedMemory, "healthy/paced_root.c", &[]).with_other_ranks() => "progressing";
 
     #[ignore = "needs pocl"]
     opencl_copies: Subject::opencl("healthy/opencl_copies.c") => "progressing";

@@ -21,6 +21,8 @@ scored! {
     file_lock_order: native("hung/file_lock_order.c").with_children() => "deadlock", "data.lock", "index.lock";
     crash_in_logger: native("hung/crash_in_logger.c") => "crashed", "SIGSEGV";
     lost_signal: native("hung/lost_signal.c") => "hung", "a condition";
+    counting_helpers: native("hung/counting_helpers.c") => "hung", "a semaphore";
+    counting_helpers_unoptimized: Subject::native("hung/counting_helpers.c", &["-O0"], &[]) => "hung", "a semaphore";
     plain_flag: native("hung/plain_flag.c") => "hung", "no way out";
     polled_flag: native("hung/polled_flag.c") => "hung", "polling";
     short_barrier: native("hung/short_barrier.c") => "hung", "a barrier";
@@ -32,6 +34,8 @@ scored! {
     philosophers: native("hung/philosophers.cc") => "deadlock", "5 threads wait for each other";
     #[ignore = "needs g++"]
     pool_shutdown: native("hung/pool_shutdown.cc") => "hung", "a condition";
+    #[ignore = "needs g++"]
+    unkept_promise: native("hung/unkept_promise.cc") => "hung", "task to finish";
     #[ignore = "needs g++"]
     atomic_spin: Subject::native("hung/atomic_spin.cc", &["-O0"], &[]) => "hung", "spinning on a flag";
     #[ignore = "needs g++"]
@@ -58,6 +62,8 @@ scored! {
     missing_sentinel: Subject::python("python3", "hung/missing_sentinel.py") => "hung", "a queue";
     #[ignore = "needs python3"]
     unset_event: Subject::python("python3", "hung/unset_event.py") => "hung", "a condition";
+    #[ignore = "needs python3"]
+    skipped_task_done: Subject::python("python3", "hung/skipped_task_done.py") => "hung", "a queue";
     #[ignore = "needs python3.9"]
     popen_wait: Subject::python("python3.9", "hung/popen_wait.py").with_children() => "deadlock", "head";
     #[ignore = "needs python3.12"]

@@ -42,11 +42,15 @@ impl Selection {
         let mut ranks = ranks_of(&pids, &mut table);
         let mut ranked = |info: ProcessInfo| ProcessInfo { rank: info.pid.and_then(|pid| ranks.remove(&pid)), ..info };
         let mut found = in_parallel(&pids, identify);
-        found.retain(|found| match found {
-            Err(Refusal::NoSuchProcess(pid) | Refusal::Zombie { pid, .. }) => self.pids.contains(pid),
-            _ => true,
-        });
+        found.retain(|found| found.as_ref().err().is_none_or(|refusal| self.cares_about(refusal)));
         Ok(found.into_iter().map(|found| found.map(&mut ranked)).collect())
+    }
+
+    pub fn cares_about(&self, refusal: &Refusal) -> bool {
+        match refusal {
+            Refusal::NoSuchProcess(pid) | Refusal::Zombie { pid, .. } => self.pids.contains(pid),
+            _ => true,
+        }
     }
 
     /// The pids that [`Self::resolve`] would describe. Without `--name` this reads no process's memory, and is quick.

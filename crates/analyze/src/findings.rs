@@ -271,6 +271,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
     let is_lone_dump =
         conduct.sample.counters.is_none() && conduct.quiet_since.is_none() && case.recording.threads.len() == 1;
     let is_awaited = case.outlook(thread) <= Outlook::Stuck || case.graph.next.contains(&Some(thread));
+    let is_progressing = case.processes[case.recording[thread].info.process.index()].verdict == Verdict::Progressing;
     let text = match (conduct.situation, owners.first()) {
         _ if case.crashes[thread.index()].is_some() => "Debug the crash: whatever else waits is only its consequence.",
         (Situation::Timer | Situation::Waits(Kind::Join | Kind::Condition | Kind::Lock | Kind::Threads), _)
@@ -299,6 +300,9 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
         (Situation::Watches { .. }, _) => {
             "Look for the thread or process that should change the loop's condition. In C and C++ a flag must be atomic."
         }
+        (Situation::Input, Some(Owner::Process { .. })) if is_awaited && unsampled.is_none() => {
+            "Only this process has the pipe's other end open. Close the end that it does not use."
+        }
         (Situation::FullPipe, _) => "Nothing reads at the other end.",
         (Situation::Input | Situation::Listens | Situation::Paused | Situation::Timer, _)
             if is_awaited && case.is_timed(thread) =>
@@ -306,7 +310,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
             Some("It waits while others depend on it: give the wait a limit, or let go of what they need first.")
                 .filter(|_| case.is_cause[thread.index()])?
         }
-        (Situation::Timer | Situation::Paced, _) if conduct.woke => {
+        (Situation::Timer | Situation::Paced, _) if conduct.woke && !is_progressing => {
             "If this loop waits for something, that is where the job is stuck: its condition cannot be seen from outside."
         }
         _ => {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Owner, ProcessId, Prospect, Recording, ThreadId, Wait, WaitKind};
+use hangprobe_model::{Owner, ProcessId, Proof, Prospect, Recording, ThreadId, Wait, WaitKind};
 use rustc_hash::FxHashMap;
 
 use crate::conduct::{Conduct, Situation};
+use crate::openmp::is_openmp;
 use crate::rules::Kind;
 
 /// Worst first. A wait that any of several can end has the best outlook among theirs.
@@ -63,9 +64,11 @@ enum Any {
     Waker,
     /// And those that go on to set a flag.
     Writer,
+    /// And those that keep time inside an OpenMP region.
+    Teammate,
 }
 
-const SETS: usize = 4;
+const SETS: usize = 5;
 
 struct Builder<'a> {
     recording: &'a Recording,
@@ -131,12 +134,14 @@ impl Builder<'_> {
         let conducts = self.conducts;
         let live = self.recording[process].live_threads.iter();
         let live: Vec<_> = live.filter_map(|id| Some((id.index(), conducts[id.index()].as_ref()?))).collect();
-        let is_blocked =
-            |conduct: &Conduct| matches!(conduct.situation, Situation::Waits(Kind::Condition | Kind::Lock));
+        let is_blocked = |conduct: &Conduct| {
+            matches!(conduct.situation, Situation::Waits(Kind::Condition | Kind::Lock) | Situation::FullPipe)
+        };
         let blocked_worker = live.iter().find(|(_, conduct)| is_blocked(conduct)).map(|&(node, _)| node);
         let unparked = live.iter().filter(|(_, conduct)| conduct.situation != Situation::Parked).count();
         for &(node, conduct) in &live {
             use Situation::*;
+            let proof = conduct.evidence.map(|evidence| evidence.proof);
             if !matches!(conduct.situation, Parked | Paused | Exited) {
                 self.link(self.any(Any::Thread, process), node, Link::Same);
             }
@@ -145,9 +150,16 @@ impl Builder<'_> {
             }
             if matches!(conduct.situation, Timer | Paced) {
                 match conduct.prospect {
-                    Some(Prospect::Wakes) => self.link(self.any(Any::Waker, process), node, Link::Same),
+                    Some(Prospect::Wakes | Prospect::Counts) => {
+                        self.link(self.any(Any::Waker, process), node, Link::Same)
+                    }
                     Some(Prospect::SetsFlag) => self.link(self.any(Any::Writer, process), node, Link::Same),
                     Some(Prospect::AwaitsSignal) | None => {}
+                }
+                let catalog = &self.recording.catalog;
+                let is_in_team = || catalog.frames_of(conduct.stack).any(|frame| is_openmp(catalog, frame));
+                if proof != Some(Proof::EndlessLoop) && is_in_team() {
+                    self.link(self.any(Any::Teammate, process), node, Link::Same);
                 }
             }
             if conduct.owned.is_some_and(|wait| self.link_owners(node, process, conduct, wait)) {
@@ -185,10 +197,13 @@ impl Builder<'_> {
             if matches!(situation, Watches { .. }) {
                 self.link(node, self.any(Any::Writer, process), Link::Same);
             }
+            if situation == Waits(Kind::Threads) {
+                self.link(node, self.any(Any::Teammate, process), Link::Same);
+            }
             // What it waits for may also be the work of another process.
             if matches!(situation, Waits(Kind::Processes | Kind::Join) | Watches { .. })
                 && !self.link_children(node, process)
-                && (situation == Waits(Kind::Processes) || situation == Waits(Kind::Join) && unparked == 1)
+                && (situation == Waits(Kind::Processes) || proof == Some(Proof::TaskLoop) && unparked == 1)
             {
                 self.outlooks[node] = Outlook::Outside;
             }

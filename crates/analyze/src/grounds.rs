@@ -43,10 +43,13 @@ impl Case<'_> {
         let is_awaited = || keeps_time && self.graph.next.contains(&Some(thread));
         let text = match conduct.prospect? {
             Prospect::AwaitsSignal if conduct.may_await_shutdown() => {
-                "The process handles SIGTERM or SIGINT, so this may be its wait for shutdown. If not, it is stuck here."
+                "The process has a signal handler, so this may be its wait for shutdown or an alarm. If not, it is stuck."
             }
             Prospect::Wakes if is_awaited() => "Its code goes on to wake another thread, so it is no mere heartbeat.",
             Prospect::SetsFlag if is_awaited() => "Its code goes on to set a variable, so it is no mere heartbeat.",
+            Prospect::Counts if is_awaited() || conduct.situation == Situation::Trickles => {
+                "Its loop counts towards an end, so it is no mere heartbeat."
+            }
             _ => return None,
         };
         Some(text.to_owned())

@@ -12,6 +12,7 @@ mod graph;
 mod grounds;
 mod groups;
 mod judge;
+mod openmp;
 mod pace;
 mod ranks;
 pub mod rules;
@@ -23,7 +24,8 @@ use std::time::Duration;
 
 use hangprobe_model::{RankSet, Recording, Report, StackId, ThreadId, ThreadReport, ThreadState, Verdict};
 
-use conduct::Situation;
+use conduct::{Conduct, Situation};
+use graph::Outlook;
 use judge::Case;
 use pace::Pace;
 pub use ranks::jobs;
@@ -118,7 +120,9 @@ fn headline(case: &Case, verdict: Verdict, stuck_for: Option<Duration>) -> Strin
     let recording = case.recording;
     let observed = recording.observed().filter(|time| !time.is_zero()).map(duration);
     let has_exited = !recording.processes.is_empty() && recording.processes.iter().all(|process| process.exited);
-    let awaits_outside = case.graph.outlooks.contains(&graph::Outlook::Outside);
+    let outside = case.graph.outlooks.iter().zip(&case.conducts).filter(|(outlook, _)| **outlook == Outlook::Outside);
+    let is_socket = |conduct: &Conduct| conduct.situation == Situation::Outside && conduct.owned.is_none();
+    let awaits_socket = outside.map(|(_, conduct)| conduct.as_ref().is_some_and(is_socket)).max();
     let text = match (verdict, stuck_for.map(duration), observed) {
         (Verdict::Hung, time, _) => format!("no progress in {}", time.unwrap_or_default()),
         (Verdict::Deadlock, Some(time), _) => format!("a wait that can never end, seen for {time}"),
@@ -130,7 +134,8 @@ fn headline(case: &Case, verdict: Verdict, stuck_for: Option<Duration>) -> Strin
         (_, _, None) => "one look cannot tell a hang from slow work".to_owned(),
         (Verdict::Progressing, _, Some(time)) => format!("it made progress in the {time} observed"),
         (Verdict::Idle, _, Some(time)) => format!("it waited only for input or a timer in the {time} observed"),
-        (Verdict::Unknown, ..) if awaits_outside => "it waits for a process that was not sampled".to_owned(),
+        (Verdict::Unknown, ..) if awaits_socket == Some(true) => "it waits for another process".to_owned(),
+        (Verdict::Unknown, ..) if awaits_socket.is_some() => "it waits for a process that was not sampled".to_owned(),
         (Verdict::Unknown, _, Some(time)) => format!("too little evidence in {time}"),
     };
     if has_exited { format!("{text}, then it exited") } else { text }

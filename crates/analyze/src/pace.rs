@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Counters, FileKind, Gil, Observation, Proof, SchedulerState, SystemCall, ThreadRecord, ThreadSample,
+    Counters, FileKind, Gil, Observation, Proof, Prospect, SchedulerState, SystemCall, ThreadRecord, ThreadSample,
 };
 
-use crate::rules::{Kind, Reader};
+use crate::rules::{Kind, Reader, Reading};
 
 /// CPU time is judged over this long, so that one beat of a heartbeat does not fill it.
 const SPAN: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub(crate) enum Pace {
     Ticks,
     /// It ran, and may or may not have got on.
     Unsure,
-    /// Something other than a timer woke it, and it did little. So does a thread that passes on a heartbeat.
+    /// It did little, but more than keep time. So does a thread that passes on a heartbeat.
     Trickles,
     Works,
 }
@@ -203,7 +203,11 @@ fn pace(
     let left_runtime = was.wait.as_ref().is_some_and(|wait| wait.kind.is_runtime() && !wait.polls)
         && !reader.is_empty(after.stack)
         && reader.callers(before.stack) != reader.callers(after.stack);
-    if was_woken || is_fed || left_runtime { Pace::Trickles } else { Pace::Ticks }
+    let counts = |sample: &ThreadSample, reading: &Reading| {
+        sample.prospect == Some(Prospect::Counts) && reading.wait.as_ref().is_some_and(|wait| wait.kind == Kind::Sleep)
+    };
+    let has_counted = used.sleeps > 0 && (counts(before, was) || counts(after, is));
+    if was_woken || is_fed || left_runtime || has_counted { Pace::Trickles } else { Pace::Ticks }
 }
 
 /// It keeps going back to sleep at once. Short of a CPU, such a thread is still found running most of the time.

@@ -52,7 +52,9 @@ pub enum Prospect {
     Wakes,
     /// It goes on to change a variable that another thread may be polling.
     SetsFlag,
-    /// It is the main thread, waits where a daemon would, and the process handles SIGTERM or SIGINT.
+    /// Every loop around it counts towards an end.
+    Counts,
+    /// It is the main thread, waits where a daemon would, and the process handles a signal that could end the wait.
     AwaitsSignal,
 }
 

@@ -1,5 +1,8 @@
 use std::io;
 
+/// `ESRCH`, for a path through the root of a process that has exited.
+const PROCESS_IS_GONE: i32 = 3;
+
 /// Why a file is of no use. It reads as the end of a sentence that starts with the file's path.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -21,7 +24,9 @@ impl Error {
     /// Searches try many paths, and one with nothing at it is not worth a word.
     pub fn is_absence(&self) -> bool {
         use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
-        matches!(self, Self::Io(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied | InvalidFilename))
+        let Self::Io(error) = self else { return false };
+        error.raw_os_error() == Some(PROCESS_IS_GONE)
+            || matches!(error.kind(), NotFound | NotADirectory | PermissionDenied | InvalidFilename)
     }
 
     pub fn is_timeout(&self) -> bool {

@@ -49,7 +49,7 @@ impl Attach {
         if !session.has_live_process() {
             bail!("{}", refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("\nhangprobe: "));
         }
-        for refusal in refusals {
+        for refusal in refusals.iter().filter(|refusal| self.selection.cares_about(refusal)) {
             session.record(&Event::Note(Note { process: None, text: refusal.to_string() }));
         }
         let is_in_doubt = |recording: &Recording| needs_longer_look(&analyze(recording, &rules));

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use hangprobe_model::{Catalog, FoundBy, Frame, FrameId, FrameKind, StackEnd, StackId, file_name};
 use rustc_hash::FxHashMap;
 
+use crate::openmp::is_openmp;
+
 /// Ranks that differ only further out than this are taken for alike.
 const MAX_CALLERS: usize = 64;
 
@@ -21,10 +23,6 @@ const START_UP: [&str; 9] = [
     "__clone",
     "__clone3",
 ];
-
-/// How their names begin. A runtime that is linked statically shows only by its functions.
-const OPENMP_LIBRARIES: [&str; 7] = ["libgomp", "libomp.", "libomp-", "libomp5", "libiomp", "libnvomp", "libcraymp"];
-const OPENMP_FUNCTIONS: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(usize);
@@ -140,12 +138,6 @@ impl Site {
         let agree = self.steps.iter().zip(&whole.steps).all(|(ours, theirs)| ours.0 == theirs.0);
         self.is_cut && (agree || self.steps.len() <= 1) || whole.is_cut && agree
     }
-}
-
-fn is_openmp(catalog: &Catalog, frame: &Frame) -> bool {
-    let begins = |name: &str, starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-    catalog.module_of(frame).is_some_and(|module| begins(module.file_name(), &OPENMP_LIBRARIES))
-        || frame.function.as_deref().is_some_and(|function| begins(function, &OPENMP_FUNCTIONS))
 }
 
 fn step_key<'a>(catalog: &'a Catalog, frame: &'a Frame) -> StepKey<'a> {

@@ -106,6 +106,9 @@ impl Narrator<'_> {
             (_, Reach::Finalizing) => {
                 "The others have finished. Look for a send or a collective call that they skipped."
             }
+            (Reach::Finalizing, Reach::Unclear) => {
+                "It has finished. Look for a send that it skipped, or made with another tag or to another rank."
+            }
             (Reach::Unclear, _) => {
                 "Look for what it waits for: a message that no rank sends, or a GPU that does not finish."
             }
@@ -210,7 +213,11 @@ impl Narrator<'_> {
         let first =
             crowd.members.iter().find(|member| member.thread.is_some_and(|thread| self.case.is_timed(thread)))?;
         let grounds = self.case.grounds(first.thread?);
-        Some(format!("Of the waiting ranks, rank {}: {}", first.number, grounds.first()?))
+        // Any other first word is a function's name.
+        let ground = ["It ", "Its ", "The "].iter().fold(grounds.first()?.clone(), |ground, word| {
+            ground.strip_prefix(word).map(|rest| word.to_lowercase() + rest).unwrap_or(ground)
+        });
+        Some(format!("Of the waiting ranks, rank {}: {ground}", first.number))
     }
 
     fn is_timed(&self) -> bool {

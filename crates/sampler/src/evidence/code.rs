@@ -79,9 +79,27 @@ pub(super) struct Region {
 impl Region {
     /// The instructions from which the first can be reached again.
     pub fn leading_back(&self) -> FxHashSet<u64> {
-        let (mut found, mut pending) = (FxHashSet::default(), Vec::from_iter(self.visited.first()));
+        self.leading_to(self.visited.first().copied(), &FxHashSet::default())
+    }
+
+    /// Whether the first instruction can be reached again by a way that passes none of `avoided`.
+    pub fn loops_without(&self, avoided: &FxHashSet<u64>) -> bool {
+        self.visited.first().is_some_and(|&first| self.leading_to([first], avoided).contains(&first))
+    }
+
+    /// The branches of `cycle` after which the function can return.
+    pub fn ways_out_of(&self, cycle: &FxHashSet<u64>) -> Vec<u64> {
+        let mut outside = self.leading_to(self.returns.iter().chain(&self.edge).copied(), cycle);
+        outside.extend(self.returns.iter().chain(&self.edge));
+        let before = outside.iter().filter_map(|at| self.predecessors.get(at)).flatten();
+        before.copied().filter(|at| cycle.contains(at)).collect()
+    }
+
+    fn leading_to(&self, goals: impl IntoIterator<Item = u64>, avoided: &FxHashSet<u64>) -> FxHashSet<u64> {
+        let (mut found, mut pending) = (FxHashSet::default(), Vec::from_iter(goals));
         while let Some(at) = pending.pop() {
-            pending.extend(self.predecessors.get(at).into_iter().flatten().filter(|&&before| found.insert(before)));
+            let before = self.predecessors.get(&at).into_iter().flatten().copied();
+            pending.extend(before.filter(|&before| !avoided.contains(&before) && found.insert(before)));
         }
         found
     }

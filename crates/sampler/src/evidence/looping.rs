@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Look;
 use super::code::Question;
-use super::loops::{NativeLoop, PythonLoop, native_loop, python_loop};
+use super::loops::{NativeLoop, PythonLoop, is_threading, native_loop, python_loop};
 use super::source::LoopKind;
 use super::state::{Blanked, Breakpoint, FrameState, agree, all_agree};
 use crate::observer::Observer;
@@ -162,8 +162,11 @@ fn time_left(look: &Look) -> Option<u64> {
 fn in_python(look: &Look, observer: &mut Observer) -> Option<Found> {
     let print = look.sighting.python.as_ref()?.fingerprint()?;
     let PythonLoop { frame, header_line, kind } = python_loop(look, observer)?;
+    // A library that waits, such as a data loader, may wake any number of times in one turn of the loop.
+    let mut called = look.frames[..look.place.user?].iter().filter(|frame| frame.kind == FrameKind::Python);
+    let sleeps_once = called.all(|frame| frame.file.as_deref().is_some_and(is_threading));
     let proof = match kind {
-        LoopKind::Counted if look.place.pause.is_some() => Proof::CountedLoop,
+        LoopKind::Counted if look.place.pause.is_some() && sleeps_once => Proof::CountedLoop,
         LoopKind::Watches(proof) => proof,
         LoopKind::Counted | LoopKind::Blind | LoopKind::Acts => return None,
     };

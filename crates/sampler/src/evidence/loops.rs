@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hangprobe_attach::Process;
-use hangprobe_model::{Callee, CodeAddress, FoundBy, FrameKind, ProcessFiles};
+use hangprobe_model::{Callee, CodeAddress, FoundBy, FrameKind, ProcessFiles, file_name};
 use hangprobe_unwind::WalkedFrame;
 use rustc_hash::FxHashMap;
 
@@ -139,6 +139,10 @@ pub(super) fn python_loop(look: &Look, observer: &mut Observer) -> Option<Python
         let (header_line, kind) = (*cache.entry((file.clone(), line)).or_insert_with(read))?;
         Some(PythonLoop { frame, header_line, kind })
     })
+}
+
+pub(super) fn is_threading(file: &str) -> bool {
+    file_name(file) == "threading.py"
 }
 
 pub(super) fn read_source(process: &Process, file: &str) -> Option<String> {

@@ -2,17 +2,18 @@
 //!
 //! They look alike, so this asks of a sleeper what its code has yet to do, and of a wait whether a signal can end it.
 
+mod counting;
 mod native;
 mod python;
 
 use hangprobe_attach::Thread;
-use hangprobe_model::{Frame, FrameKind, Place, Prospect, StackId};
+use hangprobe_model::{Frame, FrameKind, Place, Prospect, StackEnd, StackId};
 use nix::sys::signal::Signal;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::python::Ahead;
 use super::code::Code;
-use super::loops::{LiveProgram, read_source};
+use super::loops::{LiveProgram, is_threading, read_source};
 use super::{callers, place_of};
 use crate::observer::Observer;
 use crate::sampler::Shared;
@@ -66,24 +67,40 @@ pub(crate) fn prospect(
 fn study(sighting: &Sighting, stack: StackId, observer: &mut Observer, shared: &Shared) -> Study {
     let (Place { pause, parked, .. }, frames) = place_of(stack, observer, shared);
     let Some(pause) = pause.filter(|_| !parked) else { return Study::default() };
-    let own = shared.waits.own_frames(&shared.book().catalog, stack);
+    let mut own = shared.waits.own_frames(&shared.book().catalog, stack);
+    own.retain(|&at| frames[at].function.as_deref() != Some("_start"));
     let python: Vec<_> = own.iter().map(|&at| &frames[at]).filter(|frame| frame.kind == FrameKind::Python).collect();
     if !python.is_empty() {
         return study_python(&python, observer);
+    }
+    if is_python_timer(&frames) {
+        return Study { prospect: Some(Prospect::Wakes), ..Study::default() };
     }
     let Some(&outermost) = own.last() else { return Study::default() };
     let mut walked = callers(sighting, &frames, Some(own[0].saturating_sub(1).max(pause)));
     // An inlined call's own frame lies further out.
     let host = (outermost..frames.len()).find(|&at| frames[at].kind != FrameKind::Inline);
-    walked.truncate(walked.len().saturating_sub(callers(sighting, &frames, host).len()).min(MAX_FRAMES));
-    let addresses: Vec<_> = walked.iter().map(|frame| frame.address.value()).collect();
-    let is_shallow =
-        own.iter().filter(|&&at| frames[at].function.as_deref() != Some("_start")).count() <= SHUTDOWN_DEPTH;
-    Study {
-        prospect: native::prospect(&mut Code::new(&mut LiveProgram { observer, shared }, None), &addresses),
-        changed_names: Vec::new(),
-        ended_by: if is_shallow { &[Signal::SIGTERM, Signal::SIGINT] } else { &[] },
-    }
+    walked.truncate(walked.len().saturating_sub(callers(sighting, &frames, host).len()));
+    let addresses: Vec<_> = walked.iter().take(MAX_FRAMES).map(|frame| frame.address.value()).collect();
+    let calls_pause = own[0] == pause + 1;
+    let are_all = calls_pause && walked.len() <= MAX_FRAMES && sighting.walk.end == StackEnd::Complete;
+    // A heartbeat may keep time by SIGALRM too, but a semaphore is all that a handler can safely wake.
+    let is_on_semaphore = frames[pause].function.as_deref().is_some_and(|name| name.contains("sem_"));
+    let ended_by: &[_] = match own.len() <= SHUTDOWN_DEPTH {
+        true if is_on_semaphore => &[Signal::SIGTERM, Signal::SIGINT, Signal::SIGALRM],
+        true => &[Signal::SIGTERM, Signal::SIGINT],
+        false => &[],
+    };
+    let program = &mut LiveProgram { observer, shared };
+    let code = &mut Code::new(program, addresses.first().copied().filter(|_| calls_pause));
+    Study { prospect: native::prospect(code, &addresses, are_all), changed_names: Vec::new(), ended_by }
+}
+
+/// A `threading.Timer`, which calls its function once its wait is over.
+fn is_python_timer(frames: &[Frame]) -> bool {
+    let python = frames.iter().filter(|frame| frame.kind == FrameKind::Python);
+    let in_threading = python.take_while(|frame| frame.file.as_deref().is_some_and(is_threading));
+    in_threading.filter_map(|frame| frame.function.as_deref()).take(3).eq(["wait", "wait", "run"])
 }
 
 fn study_python(frames: &[&Frame], observer: &Observer) -> Study {
@@ -96,7 +113,7 @@ fn study_python(frames: &[&Frame], observer: &Observer) -> Study {
         false => &[],
     };
     Study {
-        prospect: ahead.iter().any(|ahead| ahead.wakes).then_some(Prospect::Wakes),
+        prospect: (!ahead[0].awaits_item && ahead.iter().any(|ahead| ahead.wakes)).then_some(Prospect::Wakes),
         changed_names: ahead.into_iter().flat_map(|ahead| ahead.changed_names).collect(),
         ended_by,
     }

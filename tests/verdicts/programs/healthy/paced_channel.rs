@@ -3,7 +3,9 @@
 fn main() {
     let (sender, answer) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
-        (0..100_000).for_each(|_| std::thread::sleep(std::time::Duration::from_millis(50)));
+        while std::env::var_os("ALL_SENT").is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
         sender.send("done")
     });
     println!("ready");

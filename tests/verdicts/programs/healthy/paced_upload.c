@@ -13,8 +13,11 @@ static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
 static sem_t cooled_down;
 static atomic_int is_done, sent;
 
+/* Only the server knows how many are left. */
+static int send_next(void) { return getppid() != -1 && usleep(50000) == 0; }
+
 static void *upload_and_signal(void *unused) {
-    for (int file = 0; file < FILES; file++) usleep(50000);
+    while (send_next()) {}
     pthread_mutex_lock(&lock);
     is_done = 1;
     pthread_cond_signal(&finished);
@@ -23,7 +26,7 @@ static void *upload_and_signal(void *unused) {
 }
 
 static void *upload_and_set_flag(void *unused) {
-    for (int file = 0; file < FILES; file++) usleep(50000);
+    while (send_next()) {}
     is_done = 1;
     return unused;
 }

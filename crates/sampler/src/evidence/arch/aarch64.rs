@@ -49,13 +49,16 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
 
     let from = |low, offset: u64| Sum { base: Some(Register(field(low, 5) as u16)), offset };
     let size = 1 << field(30, 2);
-    let reads = match () {
-        () if stores => None,
-        // ldr with an unsigned offset, then ldar and ldaxr, then ldapr.
-        () if is(0x3f00_0000, 0x3900_0000) => Some((from(5, u64::from(field(10, 12)) * u64::from(size)), size)),
-        () if is(0x3f60_0000, 0x0840_0000) || is(0x3fff_fc00, 0x38bf_c000) => Some((from(5, 0), size)),
+    let place = match () {
+        // ldr and str with an unsigned offset, ldur and stur, then ldar and ldaxr, then ldapr.
+        () if is(0x3f00_0000, 0x3900_0000) => Some(from(5, u64::from(field(10, 12)) * u64::from(size))),
+        () if is(0x3f20_0c00, 0x3800_0000) => {
+            Some(from(5, i64::from((field(12, 9) << 23).cast_signed() >> 23).cast_unsigned()))
+        }
+        () if is(0x3f60_0000, 0x0840_0000) || is(0x3fff_fc00, 0x38bf_c000) => Some(from(5, 0)),
         () => None,
     };
+    let (reads, spills) = (place.filter(|_| !stores).zip(Some(size)), place.filter(|_| stores && is_on_stack));
     let value = match () {
         () if reads.is_some() => Some(Value::Loaded),
         // adrp, add and mov.
@@ -71,7 +74,18 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let writes = value.filter(|_| field(0, 5) != STACK_POINTER).map(|value| (Register(field(0, 5) as u16), value));
     let swaps = is_atomic && field(12, 4) == 0b1000 || is_exclusive && field(22, 1) == 0;
     let stores = is_access && (stores || swaps) && !is_on_stack;
-    Some(Instruction { length: 4, flow, effect, stores, reads, writes })
+    let register = |low| Some(Register(field(low, 5) as u16));
+    let steps = is(0x1f80_0000, 0x1100_0000) && field(0, 5) == field(5, 5);
+    let tests = match () {
+        // adds and subs, which cmp is one of, with a constant and with a register. Then cbz and cbnz.
+        () if is(0x3f80_0000, 0x3100_0000) => Some([register(5), None]),
+        () if is(0x3f00_0000, 0x2b00_0000) => Some([register(5), register(16)]),
+        () if is(0x7e00_0000, 0x3400_0000) => Some([register(0), None]),
+        // b.cond, and arithmetic that leaves the flags alone.
+        () if is_access || is(0xff00_0000, 0x5400_0000) || writes.is_some() && field(29, 2) != 0b11 => None,
+        () => Some([None; 2]),
+    };
+    Some(Instruction { length: 4, flow, effect, stores, reads, writes, spills, steps, tests })
 }
 
 #[cfg(test)]
@@ -117,6 +131,23 @@ mod tests {
             assert_eq!(decoded(word).effect == Effect::Acts, acts, "{name}");
         }
         assert_eq!(decoded(0x1100_0673).effect, Effect::Counts, "add w19, w19, #1");
+    }
+
+    #[test]
+    fn counters_are_stepped_and_tested() {
+        let registers = |one, other: Option<u16>| Some([Some(Register(one)), other.map(Register)]);
+        for (name, word, steps, tests) in [
+            ("subs w19, w19, #1", 0x7100_0673, true, registers(19, None)),
+            ("add w19, w19, #1", 0x1100_0673, true, None),
+            ("add x0, x1, #16", 0x9100_4020, false, None),
+            ("cmp w19, w20", 0x6b14_027f, false, registers(19, Some(20))),
+            ("cbz w0, .-4", 0x34ff_ffe0, false, registers(0, None)),
+            ("bl", 0x9400_0010, false, Some([None; 2])),
+        ] {
+            assert_eq!((decoded(word).steps, decoded(word).tests), (steps, tests), "{name}");
+        }
+        let below_frame = Sum { base: Some(Register(29)), offset: 8u64.wrapping_neg() };
+        assert_eq!(decoded(0xb81f_83a8).spills, Some(below_frame), "stur w8, [x29, #-8]");
     }
 
     #[test]

@@ -24,9 +24,15 @@ pub(super) struct Instruction {
     /// An address, and how many bytes.
     pub reads: Option<(Sum, u8)>,
     pub writes: Option<(Register, Value)>,
+    /// The place on the stack that it writes.
+    pub spills: Option<Sum>,
+    /// It adds a constant to what it writes.
+    pub steps: bool,
+    /// The registers by which it decides a branch. `None` if it has no bearing on one.
+    pub tests: Option<[Option<Register>; 2]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Sum {
     pub base: Option<Register>,
     pub offset: u64,

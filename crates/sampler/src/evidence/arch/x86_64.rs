@@ -68,7 +68,23 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         }),
         _ => None,
     };
-    Some(Instruction { length, flow, effect, stores, reads, writes })
+    let register_at = |index| match operands.get(index) {
+        Some(&Operand::Register { reg }) => register(reg),
+        _ => None,
+    };
+    let steps = match (opcode, operands.get(1)) {
+        (INC | DEC, _) | (ADD | SUB, Some(Operand::ImmediateI8 { .. } | Operand::ImmediateI32 { .. })) => true,
+        (LEA, Some(source)) => sum(source).is_some_and(|sum| sum.base == register_at(0)),
+        _ => false,
+    };
+    let tests = match opcode {
+        MOV | MOVZX | MOVSX | MOVSXD | LEA | NOP => None,
+        _ if opcode.is_jcc() => None,
+        _ if steps || matches!(opcode, CMP | TEST) => Some([register_at(0), register_at(1)]),
+        _ => Some([None; 2]),
+    };
+    let spills = written.filter(|_| spills).and_then(sum);
+    Some(Instruction { length, flow, effect, stores, reads, writes, spills, steps, tests })
 }
 
 /// The operand's value, or its address if it is in memory. `next` is the address of the next instruction.

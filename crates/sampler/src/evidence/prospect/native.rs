@@ -3,14 +3,20 @@
 use hangprobe_model::{Callee, Prospect};
 use rustc_hash::FxHashSet;
 
+use super::counting::is_counted;
 use crate::evidence::arch::Flow;
 use crate::evidence::code::{Code, Region};
 
 const CALL_DEPTH: usize = 3;
 
-/// `frames` are the return addresses in the program's own code, innermost first.
-pub(super) fn prospect(code: &mut Code, frames: &[u64]) -> Option<Prospect> {
+/// `frames` are the return addresses in the program's own code, innermost first. `are_all` says that every loop around
+/// the sleep is in one of them.
+pub(super) fn prospect(code: &mut Code, frames: &[u64], are_all: bool) -> Option<Prospect> {
     let regions: Vec<_> = frames.iter().map_while(|&address| code.reach(address)).collect();
+    let mut loops = regions.iter().filter(|region| !region.leading_back().is_empty()).peekable();
+    if are_all && regions.len() == frames.len() && loops.peek().is_some() && loops.all(|it| is_counted(code, it)) {
+        return Some(Prospect::Counts);
+    }
     let mut search = Search { code, entered: FxHashSet::default() };
     let (mut repeated, mut afterwards) = (Vec::new(), Vec::new());
     for region in &regions {

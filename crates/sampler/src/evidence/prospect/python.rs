@@ -13,6 +13,8 @@ pub(super) struct Ahead {
     pub changed_names: Vec<String>,
     /// It waits on an event, or loops on a variable.
     pub awaits_flag: bool,
+    /// It waits for an item of a queue, and what lies ahead comes only with one.
+    pub awaits_item: bool,
     /// The file handles a signal or `KeyboardInterrupt`.
     pub expects_interrupt: bool,
 }
@@ -35,11 +37,13 @@ impl Ahead {
 
         let own_loop = source.headers(at).next().filter(|&header| source.is_loop(header));
         let wait: Vec<_> = source.block(own_loop.unwrap_or(at)).collect();
+        let makes_call = |wanted: &[&str]| source.block(at).flat_map(calls).any(|name| wanted.contains(&name));
         let is_of_flag = |name| matches!(name, "sleep" | "wait" | "is_set" | "print");
         Self {
             wakes: ahead.iter().any(|statement| WAKERS.iter().any(|waker| statement.contains(waker))),
             changed_names: ahead.iter().filter_map(|statement| changed_name(statement)).map(str::to_owned).collect(),
             awaits_flag: wait.iter().flat_map(|statement| calls(statement)).all(is_of_flag),
+            awaits_item: makes_call(&["get"]) && !makes_call(&["sleep", "wait"]),
             expects_interrupt: source.mentions("KeyboardInterrupt") || source.mentions("SIGINT"),
         }
     }
