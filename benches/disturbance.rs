@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::Row;
 use crate::measure::{Cost, measure, median};
@@ -58,27 +58,38 @@ fn percent_taken(cost: &Cost, asked_for: u64) -> f64 {
 }
 
 fn hundred_hertz(sheet: &Sheet) {
+    let [taken, core, slowed, stopped] = sampled_at_100_hertz(2);
+    sheet.goal("samples taken, 111 threads with 2 busy", taken, "%", Goal::AtLeast(99.0));
+    sheet.goal("hangprobe's CPU time", core, "% of a core", Goal::AtMost(10.0));
+    sheet.goal("target slowed", slowed, "%", Goal::AtMost(1.0));
+    sheet.figure("busy threads stopped", format!("{stopped:.2} % of the time"));
+    let [_, _, slowed, _] = sampled_at_100_hertz(1);
+    sheet.figure("target slowed, with 1 busy", format!("{slowed:.1} %"));
+}
+
+/// In percent: the samples taken, hangprobe's share of a core, the target's slowdown and its time in stops.
+fn sampled_at_100_hertz(busy: u32) -> [f64; 4] {
     const SECONDS: u64 = 5;
-    let mut target = pool(111, 2);
+    let mut target = pool(111, busy as usize);
     let pid = target.pid();
     let trial = |target: &mut Target| {
         let (alone, ()) = Progress::during(target, || sleep(Duration::from_secs(SECONDS)));
         let (sampled, cost) = Progress::during(target, || sample(pid, "10ms", SECONDS));
         let slowed = 100.0 * (1.0 - sampled.rounds_per_second() / alone.rounds_per_second());
-        let stopped = 100.0 * sampled.stopped.div_duration_f64(2 * sampled.elapsed);
-        [percent_taken(&cost, 2 * 100 * SECONDS), cost.percent_of_a_core(), slowed, stopped]
+        let stopped = 100.0 * sampled.stopped.div_duration_f64(busy * sampled.elapsed);
+        [percent_taken(&cost, u64::from(busy) * 100 * SECONDS), cost.percent_of_a_core(), slowed, stopped]
     };
-    let trials: Vec<_> = (0..3).map(|_| trial(&mut target)).collect();
-    let [taken, core, slowed, stopped] = [0, 1, 2, 3].map(|index| median(trials.iter().map(|trial| trial[index])));
-    sheet.goal("samples taken, 111 threads with 2 busy", taken, "%", Goal::AtLeast(99.0));
-    sheet.goal("hangprobe's CPU time", core, "% of a core", Goal::AtMost(10.0));
-    sheet.goal("target slowed", slowed, "%", Goal::AtMost(1.0));
-    sheet.figure("busy threads stopped", format!("{stopped:.2} % of the time"));
+    let trials: Vec<_> = (0..5).map(|_| trial(&mut target)).collect();
+    [0, 1, 2, 3].map(|index| median(trials.iter().map(|trial| trial[index])))
 }
 
 fn thousand_hertz(sheet: &Sheet) {
     const SECONDS: u64 = 5;
     let target = pool(2, 1);
+    let (start, tick) = (Instant::now(), Duration::from_millis(1));
+    let next_tick = || sleep(tick - Duration::from_nanos((start.elapsed().as_nanos() % tick.as_nanos()) as u64));
+    let kept = std::iter::repeat_with(next_tick).take_while(|()| start.elapsed().as_secs() < SECONDS).count();
+    sheet.figure("ticks that a bare timer keeps", format!("{:.0} %", kept as f64 / (10 * SECONDS) as f64));
     let cost = sample(target.pid(), "1ms", SECONDS);
     sheet.goal("samples taken, 1 busy thread", percent_taken(&cost, 1000 * SECONDS), "%", Goal::AtLeast(99.0));
     sheet.figure("hangprobe's CPU time", format!("{:.0} % of a core", cost.percent_of_a_core()));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use super::{program, seconds};
-use crate::support::{Report, Target, attach_with, forbid, hangprobe, status_field, threads, wait_all_asleep};
+use super::{hangprobe_without_perf, program, seconds};
+use crate::support::{Report, Target, attach_with, hangprobe, status_field, threads, wait_all_asleep};
 
 #[derive(Debug)]
 struct Tally {
@@ -37,7 +37,7 @@ fn sampled(calls: &str, pace: &str, hangprobe: Command, flags: &[&str]) -> (BTre
 }
 
 fn assert_unharmed(calls: &str, pace: &str) {
-    for hangprobe in [hangprobe(), forbid(&[libc::SYS_perf_event_open], &hangprobe())] {
+    for hangprobe in [hangprobe(), hangprobe_without_perf()] {
         let (tallies, report) = sampled(calls, pace, hangprobe, &[]);
         for (name, tally) in &tallies {
             assert!(tally.interrupted == 0 && tally.cut_short == 0, "{name}: {tally:?}");

@@ -2,25 +2,28 @@
 
 use std::process::Command;
 
-use super::{NONE, end_sampling, held_threads, program, seconds, start_sampling};
+use super::{NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling};
 use crate::support::{
-    Report, Target, attach, binary, run, snapshot, source, thread_named, wait_asleep, wait_running, wait_state,
-    wait_until,
+    Report, Target, attach_with, binary, hangprobe, run, snapshot, source, thread_named, wait_asleep, wait_running,
+    wait_state, wait_until,
 };
 
 /// Samples until each of `functions` has been seen, which on a slow machine takes several runs. The target checks its
 /// own work, and exits with 0 if all went well.
 fn sample_churn(arguments: &[&str], mode: &str, functions: &[&str], check: impl Fn(&Report)) {
     let target = Target::start(program("churn").command().args(arguments));
-    let mut unseen = functions.to_vec();
-    wait_until(&format!("samples in {functions:?}"), || {
-        let report = attach(target.pid(), &["--stop", mode, "--interval", "1ms", "--duration", &seconds()]);
-        assert_eq!(held_threads(target.pid()), NONE);
-        assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
-        check(&report);
-        unseen.retain(|function| !report.stacks.iter().any(|stack| stack.has(function)));
-        unseen.is_empty()
-    });
+    let flags = ["--stop", mode, "--interval", "1ms", "--duration", &seconds()];
+    for hangprobe in [hangprobe, hangprobe_without_perf] {
+        let mut unseen = functions.to_vec();
+        wait_until(&format!("samples in {functions:?}"), || {
+            let report = attach_with(hangprobe(), target.pid(), &flags);
+            assert_eq!(held_threads(target.pid()), NONE);
+            assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
+            check(&report);
+            unseen.retain(|function| !report.stacks.iter().any(|stack| stack.has(function)));
+            unseen.is_empty()
+        });
+    }
     target.finish().success().stdout_has("finished");
 }
 

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use super::{NONE, end_sampling, held_threads, program, seconds, start_sampling};
+use super::{NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling_with};
 use crate::support::{
-    OrdinaryUser, Report, Target, attach, attach_with, forbid, hangprobe, status_field, thread_named, wait_all_asleep,
+    OrdinaryUser, Report, Target, attach, attach_with, hangprobe, status_field, thread_named, wait_all_asleep,
     wait_asleep, wait_running, wrap,
 };
 
@@ -43,8 +43,8 @@ fn ten_thousand_threads_with_few_open_files() {
 #[test]
 fn two_hangprobes_share_a_target() {
     let target = start(&mut program("states").command());
-    let first = start_sampling(target.pid(), &["--interval", "1ms"]);
-    let second = attach(target.pid(), &["--interval", "1ms", "--duration", &seconds()]);
+    let first = start_sampling_with(hangprobe_without_perf(), target.pid(), &["--interval", "1ms"]);
+    let second = attach_with(hangprobe_without_perf(), target.pid(), &["--interval", "1ms", "--duration", &seconds()]);
     for report in [second, end_sampling(first)] {
         assert!(report.stacks.iter().any(|stack| stack.has("spin") && stack.end == "complete"), "{report}");
     }
@@ -78,8 +78,7 @@ fn stop_none_does_without_ptrace() {
 #[test]
 fn stop_none_without_perf_events_says_what_it_could_not_read() {
     let target = start(&mut program("states").command());
-    let hangprobe = forbid(&[libc::SYS_perf_event_open], &hangprobe());
-    let report = attach_with(hangprobe, target.pid(), &["--stop", "none", "--samples", "2"]);
+    let report = attach_with(hangprobe_without_perf(), target.pid(), &["--stop", "none", "--samples", "2"]);
     let spinner = report.stack_of(report.thread_named("spinner"));
     assert_eq!((spinner.frames.len(), &*spinner.end), (0, "not_stopped"));
     report.stack_of(report.thread_named("sleeper")).assert_complete();

@@ -3,11 +3,16 @@
 
 mod calls;
 mod churn;
+mod frequent;
 mod limits;
 mod signals;
 mod stuck;
 
-use crate::support::{Build, Report, Target, hangprobe, is_long, status_field, thread_named, thread_state, threads};
+use std::process::Command;
+
+use crate::support::{
+    Build, Report, Target, forbid, hangprobe, is_long, status_field, thread_named, thread_state, threads,
+};
 
 const NONE: [u32; 0] = [];
 
@@ -20,9 +25,18 @@ fn seconds() -> String {
     (if is_long() { "30" } else { "1" }).to_owned()
 }
 
+/// It has to stop a running thread for every sample.
+fn hangprobe_without_perf() -> Command {
+    forbid(&[libc::SYS_perf_event_open], &hangprobe())
+}
+
 /// A hangprobe that samples until it is told to end.
 fn start_sampling(pid: u32, flags: &[&str]) -> Target {
-    let probe = Target::spawn(hangprobe().args(["attach", &pid.to_string(), "--format", "json"]).args(flags));
+    start_sampling_with(hangprobe(), pid, flags)
+}
+
+fn start_sampling_with(mut hangprobe: Command, pid: u32, flags: &[&str]) -> Target {
+    let probe = Target::spawn(hangprobe.args(["attach", &pid.to_string(), "--format", "json"]).args(flags));
     thread_named(probe.pid(), "worker");
     probe
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use nix::sys::signal::{SIGINT, SIGKILL, SIGTSTP, SIGUSR1, kill};
 use nix::unistd::Pid;
 
-use super::{NONE, end_sampling, held_threads, program, start_sampling};
+use super::{NONE, end_sampling, hangprobe_without_perf, held_threads, program, start_sampling, start_sampling_with};
 use crate::support::{
-    Mpi, Target, Transport, attach, is_long, thread_named, thread_state, threads, wait_state, wait_until,
+    Mpi, Target, Transport, attach, hangprobe, is_long, thread_named, thread_state, threads, wait_state, wait_until,
 };
 
 /// Sent, received, out of order, and the breakpoints that are free.
@@ -19,7 +19,7 @@ fn counts(target: &mut Target) -> Vec<u32> {
 #[test]
 fn no_real_time_signal_is_lost_or_doubled() {
     let mut target = Target::start(program("signals").command().arg("30000"));
-    let probe = start_sampling(target.pid(), &["--interval", "500us"]);
+    let probe = start_sampling_with(hangprobe_without_perf(), target.pid(), &["--interval", "500us"]);
     thread_named(probe.pid(), "tracer");
     assert_eq!(counts(&mut target)[..3], [30_000, 30_000, 0]);
     end_sampling(probe).thread_in("cudaDeviceSynchronize");
@@ -45,9 +45,11 @@ fn end_at_random_moments(mode: &str) {
     let free_breakpoints = counts(&mut target)[3];
     let mut seed = 0x9e37_79b9_u64;
     for round in 0..if is_long() { 1000 } else { 12 } {
-        let probe = start_sampling(pid, &["--stop", mode, "--interval", "200us"]);
+        let has_perf = round % 2 == 0 || mode != "running";
+        let command = if has_perf { hangprobe() } else { hangprobe_without_perf() };
+        let probe = start_sampling_with(command, pid, &["--stop", mode, "--interval", "200us"]);
         // Most rounds go for the time of steady sampling, and the rest for the start.
-        if round % 4 != 0 && mode != "none" {
+        if round % 4 != 0 && (mode == "all" || !has_perf) {
             thread_named(probe.pid(), "tracer");
         }
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

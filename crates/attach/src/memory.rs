@@ -110,6 +110,15 @@ impl LiveMemory {
         (reached - address) as usize
     }
 
+    /// Whether a copy of `length` bytes that starts in the mapping of `address` could run on into a device's.
+    pub(crate) fn adjoins_device(&self, address: u64, length: u64) -> bool {
+        let maps = self.maps();
+        let Some(own) = maps.find(address) else { return false };
+        let next =
+            |mapping: &Mapping| maps.find(mapping.end).filter(|next| next.readable && next.start - own.end < length);
+        std::iter::successors(next(own), |mapping| next(mapping)).any(|mapping| self.is_device(mapping))
+    }
+
     /// Reading a driver's pages can move them off a GPU, or worse.
     fn is_device(&self, mapping: &Mapping) -> bool {
         let Some(name) = mapping.name.as_deref().map(|name| name.as_os_str().as_bytes()) else { return false };

@@ -21,6 +21,11 @@ const MAX_BLOCKS: usize = 512;
 pub(crate) struct StackPlan(BTreeSet<u64>);
 
 impl StackPlan {
+    /// Whether the window has always been enough.
+    pub fn is_shallow(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn widen(&mut self, reader: &StackReader) {
         let fetched = reader.fetched.borrow();
         if self.0.len() + fetched.len() > MAX_BLOCKS {

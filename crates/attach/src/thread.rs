@@ -6,6 +6,7 @@ use std::time::Duration;
 use hangprobe_model::Counters;
 use nix::sys::signal::Signal;
 
+use crate::capture::Glimpses;
 use crate::caution::Caution;
 use crate::perf::StackSampler;
 use crate::proc::{Place, Status, Task, Totals, Whereabouts};
@@ -23,11 +24,15 @@ pub struct Thread {
     pub(crate) caution: Caution,
     pub(crate) plan: StackPlan,
     pub(crate) pursuit: Option<Pursuit>,
+    pub(crate) glimpses: Glimpses,
+    pub(crate) last_sp: Option<u64>,
     pub(crate) ahead: Option<Box<Capture<()>>>,
     overhead: Totals,
     /// With the run count that it goes with.
     last_ran: Option<(u64, Option<Duration>)>,
     captures: u64,
+    /// Since it was first captured.
+    has_run: bool,
 }
 
 /// The sleep in which a thread was last captured.
@@ -65,6 +70,9 @@ impl Thread {
             caution: Caution::default(),
             plan: StackPlan::default(),
             pursuit: None,
+            glimpses: Glimpses::default(),
+            last_sp: None,
+            has_run: false,
             ahead: None,
             last_ran: None,
             captures: 0,
@@ -90,6 +98,11 @@ impl Thread {
         self.status.caught >> (signal as i32 - 1) & 1 == 1
     }
 
+    /// The one that it is on, or was on last.
+    pub fn cpu(&self) -> Option<usize> {
+        self.task.stat().ok()?.processor?.try_into().ok()
+    }
+
     /// Tells one capture from the next. [`Self::change`] speaks of the latest.
     pub fn capture_count(&self) -> u64 {
         self.captures
@@ -105,7 +118,10 @@ impl Thread {
     }
 
     pub fn change(&mut self) -> Change {
-        let Some(sleep) = self.sleep else { return Change::Ran };
+        let Some(sleep) = self.sleep else {
+            self.has_run |= self.captures > 0;
+            return Change::Ran;
+        };
         let unchanged = if sleep.disturbed {
             self.has_resettled(sleep)
         } else {
@@ -113,13 +129,23 @@ impl Thread {
         };
         match unchanged {
             Ok(true) => return Change::None,
-            Ok(false) => self.sleep = None,
+            Ok(false) => (self.sleep, self.has_run) = (None, true),
             Err(_) => return Change::Gone,
         }
         if sleep.disturbed {
             self.add_overhead(Totals { runs: 1, sleeps: 1, ..Totals::default() });
         }
         Change::Ran
+    }
+
+    /// Its CPU time, if it has been asleep for as long as it has been watched.
+    pub(crate) fn dormant_cpu_nanos(&self) -> Option<u64> {
+        self.sleep.filter(|sleep| !sleep.disturbed && !self.has_run).map(|sleep| sleep.totals.cpu_nanos)
+    }
+
+    /// A perf sample is of a fixed size, and so would copy from that device.
+    pub(crate) fn lies_below_device(&self) -> bool {
+        self.last_sp.is_some_and(|sp| self.process.memory.adjoins_device(sp, StackSampler::STACK_BYTES.into()))
     }
 
     /// Whether it has left, of its own accord, the sleep that it was just captured in.

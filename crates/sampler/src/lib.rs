@@ -7,6 +7,7 @@
 
 mod book;
 mod code_check;
+mod crowding;
 mod evidence;
 mod observer;
 mod python;

@@ -9,13 +9,14 @@ use hangprobe_attach::{
 };
 use hangprobe_model::{Maps, StackEnd};
 use hangprobe_python::{ThreadStack, Torn};
-use hangprobe_symbols::{AddressSpace, ModuleCache};
+use hangprobe_symbols::AddressSpace;
 use hangprobe_unwind::{Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
 use crate::code_check::{Audit, Care, Checked, Libraries, Turnover};
 use crate::evidence::Means;
 use crate::python::Python;
+use crate::sampler::Shared;
 use crate::sighting::Sighting;
 
 /// The last of these reads the map while the thread is still, and makes do with what it gets.
@@ -27,6 +28,7 @@ pub(crate) struct Observer {
     pub process: Arc<Process>,
     mode: StopMode,
     blind: bool,
+    is_frequent: bool,
     capturer: Capturer,
     pub inspector: Inspector,
     pub space: AddressSpace,
@@ -62,17 +64,19 @@ enum Slot {
 }
 
 impl Observer {
-    pub fn new(process: Arc<Process>, modules: Arc<ModuleCache>, mode: StopMode, blind: bool) -> Self {
+    pub fn new(process: Arc<Process>, shared: &Shared, blind: bool) -> Self {
+        let mode = shared.stop;
         Self {
             capturer: Capturer::new(process.clone(), mode, blind),
             inspector: Inspector::new(process.clone(), blind),
-            space: AddressSpace::new(modules, process.files.clone(), process.memory.clone()),
+            space: AddressSpace::new(shared.modules.clone(), process.files.clone(), process.memory.clone()),
             unwinder: Unwinder::default(),
             python: Python::new(process.clone()),
             means: Means::default(),
             process,
             mode,
             blind,
+            is_frequent: shared.is_frequent(),
             maps: Arc::default(),
             map_read_at: None,
             care: Care::None,
@@ -167,8 +171,13 @@ impl Observer {
         }
     }
 
+    fn prefers_glimpse(&self, tries: u32) -> bool {
+        self.is_frequent && tries == 0 && self.mode == StopMode::Running && !self.python.is_present()
+    }
+
     fn attempt(&mut self, thread: &mut Thread, tries: u32, last_call: bool) -> Slot {
-        let patience = Patience { last_call, needs_stillness: self.python.is_present() && self.mode != StopMode::None };
+        let needs_stillness = self.python.is_present() && self.mode != StopMode::None;
+        let patience = Patience { last_call, needs_stillness, prefers_glimpse: self.prefers_glimpse(tries) };
         let read = reader(&self.process, &self.libraries, &self.python, self.care_for(tries));
         match self.capturer.capture(thread, patience, read) {
             Attempt::Taken(capture) => self.draft(thread, *capture, tries),
@@ -196,7 +205,7 @@ impl Observer {
         let (checked, python) = extra
             .unwrap_or_else(|| (Checked::not_at_all(&self.process.memory), self.python.read_unstopped(thread, &walk)));
         let vouched_for = self.libraries.entry(thread.tid()).or_default().vouch_for(&walk, &checked);
-        let incomplete = (cut_short && !moving) || python.is_err();
+        let incomplete = (cut_short && (!moving || self.prefers_glimpse(tries))) || python.is_err();
         let sighting = sighting(walk, stack, python.ok().flatten());
         Slot::Drafted { tries, draft: Draft { sighting, checked, vouched_for, moving, incomplete } }
     }

@@ -10,6 +10,7 @@ use hangprobe_model::{Event, KnownWaits, ProcessId, ProcessInfo};
 use hangprobe_symbols::{DebugSearch, ModuleCache};
 
 use crate::book::Book;
+use crate::crowding::Crowding;
 use crate::worker::Worker;
 
 pub struct Settings {
@@ -27,10 +28,16 @@ pub(crate) struct Shared {
     pub start: Instant,
     pub waits: Arc<dyn KnownWaits>,
     pub modules: Arc<ModuleCache>,
+    pub crowding: Crowding,
     book: Mutex<Book>,
 }
 
 impl Shared {
+    /// Whether samples come so often that their cost to the target counts.
+    pub fn is_frequent(&self) -> bool {
+        self.interval < Duration::from_millis(50)
+    }
+
     pub fn book(&self) -> MutexGuard<'_, Book> {
         self.book.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -44,6 +51,7 @@ pub struct Sampler {
     events: Receiver<Vec<Event>>,
     missed_ticks: u64,
     last_supervised: Instant,
+    last_moved: Instant,
 }
 
 struct Target {
@@ -78,6 +86,7 @@ impl Sampler {
             start: Instant::now(),
             waits: settings.waits,
             modules: ModuleCache::new(settings.debug_search),
+            crowding: Crowding::new(),
             book: Mutex::new(Book::new(sender.clone())),
         });
         Self {
@@ -88,6 +97,7 @@ impl Sampler {
             events,
             missed_ticks: 0,
             last_supervised: Instant::now(),
+            last_moved: Instant::now(),
         }
     }
 
@@ -114,6 +124,10 @@ impl Sampler {
     /// Begins a sample of each process, unless it is two behind.
     pub fn tick(&mut self) {
         self.supervise();
+        if self.shared.is_frequent() && self.last_moved.elapsed() >= Crowding::PERIOD {
+            self.last_moved = Instant::now();
+            self.shared.crowding.make_way();
+        }
         for target in &self.targets {
             self.missed_ticks += u64::from(!target.active().tick());
         }
@@ -157,6 +171,12 @@ impl Sampler {
                 target.active().tick();
             }
         }
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.shared.crowding.come_back();
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
-    Change, Process, Roster, SchedulerClock, StackCopy, StopMode, Suspected, Thread, Vitals, identify,
+    Change, Lull, Process, Roster, SchedulerClock, StackCopy, StopMode, Suspected, Thread, Vitals, identify,
 };
 use hangprobe_model::{
     Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo, ThreadSample,
@@ -12,6 +12,7 @@ use hangprobe_model::{
 use hangprobe_symbols::Site;
 use rustc_hash::FxHashMap;
 
+use crate::crowding::Crowding;
 use crate::evidence::{Witness, prospect};
 use crate::observer::Observer;
 use crate::sampler::Shared;
@@ -35,10 +36,12 @@ pub(crate) struct Worker {
     observer: Observer,
     threads: Vec<Tracked>,
     roster: Roster,
+    lull: Lull,
     /// As of the last listing of the threads. `None` when they must be listed again.
     listed: Option<Vitals>,
     image: Option<(u64, u64)>,
     frozen: Option<(bool, Instant)>,
+    last_moved: Option<Instant>,
     is_first: bool,
 }
 
@@ -47,6 +50,12 @@ struct Tracked {
     change: Change,
     last: Option<Last>,
     witness: Witness,
+}
+
+impl Tracked {
+    fn is_running(&self) -> bool {
+        self.last.as_ref().is_some_and(|last| last.sample.scheduler == SchedulerState::Running)
+    }
 }
 
 /// The latest look at a thread, which holds until the thread runs.
@@ -61,16 +70,18 @@ impl Worker {
     /// A `blind` worker reads nothing but /proc.
     pub fn new(shared: Arc<Shared>, id: ProcessId, process: Arc<Process>, blind: bool) -> Self {
         Self {
-            observer: Observer::new(process.clone(), shared.modules.clone(), shared.stop, blind),
+            observer: Observer::new(process.clone(), &shared, blind),
             roster: Roster::new(process.clone(), []),
             shared,
             id,
             process,
             blind,
             threads: Vec::new(),
+            lull: Lull::default(),
             listed: None,
             image: None,
             frozen: None,
+            last_moved: None,
             is_first: true,
         }
     }
@@ -86,7 +97,9 @@ impl Worker {
         });
         if is_alive {
             self.publish(time);
+            self.make_way();
         } else {
+            self.shared.crowding.set_busy(self.id, Vec::new());
             self.shared.book().exit(self.id);
         }
         self.is_first = false;
@@ -98,8 +111,7 @@ impl Worker {
         if vitals.image.is_some()
             && std::mem::replace(&mut self.image, vitals.image).is_some_and(|old| Some(old) != vitals.image)
         {
-            self.observer =
-                Observer::new(self.process.clone(), self.shared.modules.clone(), self.shared.stop, self.blind);
+            self.observer = Observer::new(self.process.clone(), &self.shared, self.blind);
             self.threads.clear();
             if let Ok(info) = identify(self.process.pid()) {
                 let mut book = self.shared.book();
@@ -125,10 +137,15 @@ impl Worker {
     }
 
     fn look_at_threads(&mut self, time: Duration) {
-        for tracked in &mut self.threads {
+        let mut threads: Vec<_> = self.threads.iter_mut().map(|tracked| &mut tracked.thread).collect();
+        let changes = match self.shared.is_frequent() {
+            true => self.lull.changes(&self.process, &mut threads),
+            false => threads.into_iter().map(Thread::change).collect(),
+        };
+        for (tracked, change) in self.threads.iter_mut().zip(changes) {
             // A look for evidence may since have found it asleep, in a place that no sample has shown.
             let is_latest = tracked.last.as_ref().is_some_and(|last| last.capture == tracked.thread.capture_count());
-            tracked.change = match tracked.thread.change() {
+            tracked.change = match change {
                 Change::None if !is_latest => Change::Ran,
                 change => change,
             };
@@ -242,12 +259,18 @@ impl Worker {
         }
     }
 
+    fn make_way(&mut self) {
+        if self.shared.is_frequent() && self.last_moved.is_none_or(|time| time.elapsed() >= Crowding::PERIOD) {
+            self.last_moved = Some(Instant::now());
+            let running = self.threads.iter().filter(|tracked| tracked.is_running());
+            self.shared.crowding.set_busy(self.id, running.filter_map(|tracked| tracked.thread.cpu()).collect());
+            self.shared.crowding.make_way();
+        }
+    }
+
     fn is_frozen(&mut self) -> bool {
-        let is_running = |tracked: &Tracked| {
-            tracked.last.as_ref().is_some_and(|last| last.sample.scheduler == SchedulerState::Running)
-        };
         let any_ran = self.threads.iter().any(|tracked| tracked.change == Change::Ran);
-        if self.threads.iter().any(is_running) {
+        if self.threads.iter().any(Tracked::is_running) {
             self.frozen = None;
             return false;
         }

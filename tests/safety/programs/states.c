@@ -80,13 +80,13 @@ int main(int argc, char **argv) {
         return 0;
     }
     start(doze);
-    if (!strcmp(mode, "sleepers"))
+    if (strstr(mode, "sleepers"))
         for (int count = atoi(argv[2]); count > 2; count--) start(doze);
     else start(spin);
     if (!strcmp(mode, "wedged")) start(stay_wedged);
     if (!strcmp(mode, "wedging")) start(wedge_now_and_then);
     ready();
     if (!strcmp(mode, "zombie-main")) pthread_exit(NULL);
-    getchar();
+    while (getchar() != EOF && !strcmp(mode, "echoing-sleepers")) say("again");
     if (!strcmp(mode, "later-zombie-main")) pthread_exit(NULL);
 }

@@ -1,6 +1,7 @@
 //! Gets a thread's registers and stack in the least intrusive way that works.
 
 mod ahead;
+mod glimpse;
 mod running;
 mod stopping;
 
@@ -14,6 +15,8 @@ use crate::proc::{Place, Totals, Whereabouts};
 use crate::stop::Tracer;
 use crate::thread::Sleep;
 use crate::{Call, Process, StackCopy, Thread};
+
+pub(crate) use glimpse::Glimpses;
 
 const TRIES_ASLEEP: usize = 3;
 /// `PF_IO_WORKER`: a thread that the kernel runs for the process.
@@ -33,6 +36,8 @@ pub struct Patience {
     pub last_call: bool,
     /// The caller has more to read than a perf sample holds, so one is taken only for want of better.
     pub needs_stillness: bool,
+    /// Samples are so frequent that a perf sample is to be preferred to a stop.
+    pub prefers_glimpse: bool,
 }
 
 pub enum Attempt<T> {
@@ -94,6 +99,10 @@ impl Capturer {
             _ => Attempt::Gone,
         };
         thread.pursuit = None;
+        thread.glimpses.give_up();
+        if let Attempt::Taken(capture) = &attempt {
+            thread.last_sp = capture.snapshot.as_ref().ok().and_then(|copy| copy.registers.sp()).or(thread.last_sp);
+        }
         attempt
     }
 
@@ -109,6 +118,9 @@ impl Capturer {
         patience: Patience,
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
+        if let Some(capture) = glimpse::collect(thread) {
+            return Ok(Some(capture));
+        }
         if let Some(sample) = running::perf_sample(thread).filter(|_| !patience.needs_stillness) {
             return observe(thread).map(|totals| Some(running::capture(thread, totals, Ok(sample))));
         }

@@ -5,7 +5,7 @@ use std::io;
 use hangprobe_model::{SchedulerState, StackEnd};
 use nix::errno::Errno;
 
-use super::{Capture, Capturer, Patience, Snapshot, StopMode, is_kernel_worker, observe};
+use super::{Capture, Capturer, Patience, Snapshot, StopMode, glimpse, is_kernel_worker, observe};
 use crate::caution::{Advice, Clues};
 use crate::perf::StackSampler;
 use crate::proc::{Task, Totals};
@@ -13,7 +13,7 @@ use crate::thread::Pursuit;
 use crate::{Process, Thread};
 
 /// How long, in its own CPU time, a thread that must not be stopped is followed.
-const PURSUIT_NANOS: u64 = 20_000_000;
+pub(super) const PURSUIT_NANOS: u64 = 20_000_000;
 
 impl Capturer {
     pub(super) fn capture_running<T>(
@@ -22,6 +22,10 @@ impl Capturer {
         patience: Patience,
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
+        if glimpse::may_yet_come(thread) {
+            return Ok(None);
+        }
+        let may_glimpse = patience.prefers_glimpse && !thread.glimpses.give_up();
         let totals = observe(thread)?;
         if self.blind || is_kernel_worker(thread) {
             return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));
@@ -30,12 +34,16 @@ impl Capturer {
             Advice::Spare
         } else {
             let own = thread.own(totals);
-            let clues = LiveClues { process: &self.process, task: &thread.task, patience };
+            let may_sample = !patience.needs_stillness && !thread.lies_below_device();
+            let clues = LiveClues { process: &self.process, task: &thread.task, may_sample };
             thread.caution.advise(own, &clues, patience.last_call)
         };
         match advice {
             Advice::Wait => return Ok(None),
             Advice::Spare => {}
+            Advice::Stop if may_glimpse && glimpse::ask(thread, totals) => {
+                return Ok(None);
+            }
             Advice::Stop => match self.stop(&[thread], while_still).remove(0) {
                 Ok((stopped, snapshot)) => {
                     stopped.call.inspect(|call| thread.caution.saw_stopped_in(call));
@@ -56,8 +64,9 @@ impl Capturer {
     }
 
     fn pursue<T>(&mut self, thread: &mut Thread, totals: Totals, patience: Patience) -> Option<Capture<T>> {
-        let tid = thread.tid();
-        let start = || Pursuit { sampler: StackSampler::start(tid).ok(), cpu_nanos_at_start: totals.cpu_nanos };
+        let tid = Some(thread.tid()).filter(|_| thread.pursuit.is_none() && !thread.lies_below_device());
+        let sampler = tid.and_then(|tid| StackSampler::start(tid).ok());
+        let start = || Pursuit { sampler, cpu_nanos_at_start: totals.cpu_nanos };
         let pursuit = thread.pursuit.get_or_insert_with(start);
         let followed = totals.cpu_nanos.saturating_sub(pursuit.cpu_nanos_at_start);
         if !patience.last_call && followed < PURSUIT_NANOS {
@@ -75,7 +84,7 @@ impl Capturer {
 struct LiveClues<'a> {
     process: &'a Process,
     task: &'a Task,
-    patience: Patience,
+    may_sample: bool,
 }
 
 impl Clues for LiveClues<'_> {
@@ -88,7 +97,7 @@ impl Clues for LiveClues<'_> {
     }
 
     fn can_be_sampled(&self) -> bool {
-        !self.patience.needs_stillness && StackSampler::start(self.task.tid()).is_ok()
+        self.may_sample && StackSampler::start(self.task.tid()).is_ok()
     }
 }
 

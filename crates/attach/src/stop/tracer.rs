@@ -21,6 +21,8 @@ const HOLD_LIMIT_PER_THREAD: Duration = Duration::from_millis(1);
 /// How long a thread may sleep on without stopping. One that only waits for a CPU is given longer.
 const ASLEEP_LIMIT: Duration = Duration::from_millis(100);
 const RUNNABLE_LIMIT: Duration = Duration::from_secs(2);
+/// A thread that is on a CPU stops within this time, and to be woken for that would lengthen its pause by a third.
+const SPIN: Duration = Duration::from_micros(60);
 const POLL: Duration = Duration::from_millis(20);
 
 /// One for each thread asked for. EAGAIN means that it did not stop in time.
@@ -137,12 +139,15 @@ fn carry_out(order: Order, progress: &Progress) -> bool {
     progress.seizing.store(true, SeqCst);
     let mut tracees: Vec<_> = order.tids.iter().map(seize).collect();
     progress.seizing.store(false, SeqCst);
+    let start = Instant::now();
     let stops = tracees.iter_mut().zip(&order.tids).map(|(tracee, &tid)| {
         let tracee = tracee.as_mut().map_err(|error| *error)?;
         progress.awaited_tid.store(tid, SeqCst);
         loop {
-            match tracee.wait(!progress.dismissed.load(SeqCst)) {
+            let spins = start.elapsed() < SPIN;
+            match tracee.wait(!spins && !progress.dismissed.load(SeqCst)) {
                 Err(Errno::EINTR) => {}
+                Err(Errno::EAGAIN) if spins => {}
                 result => return result,
             }
         }
