@@ -51,6 +51,15 @@ fn the_target_starts_other_programs() {
 }
 
 #[test]
+fn a_process_is_found_in_the_midst_of_an_exec() {
+    let target = Target::start(program("churn").command().arg("execs"));
+    for _ in 0..2000 {
+        hangprobe_attach::identify(target.pid()).unwrap();
+        hangprobe_attach::Process::open(target.pid()).unwrap();
+    }
+}
+
+#[test]
 fn a_library_in_the_place_of_another_is_not_taken_for_it() {
     let has_right_callers = |report: &Report| {
         for (inner, caller) in [("in_first", "call_first"), ("in_other", "call_other")] {

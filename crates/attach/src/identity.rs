@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use hangprobe_model::{ProcessInfo, file_name};
 
-use crate::refusal::open_live;
+use crate::refusal::{despite_exec, open_live};
 use crate::{Refusal, within};
 
 const INTERPRETERS: &[&str] = &["python", "pypy", "sh", "bash", "dash", "zsh", "perl", "ruby", "julia", "node"];
 
 /// Describes the process that `pid` is, or is a thread of. It does not check that the process may be read.
 pub fn identify(pid: u32) -> Result<ProcessInfo, Refusal> {
+    despite_exec(|| describe(pid))
+}
+
+fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
     let process = open_live(pid)?;
     let pid = process.pid();
     let stat = process.stat(&format!("task/{pid}/stat")).map_err(|error| Refusal::from_error(pid, &error))?;

@@ -5,7 +5,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustc_hash::FxHashMap;
 
 use crate::proc::{self, ProcDir, Task, Totals};
-use crate::refusal::open_live;
+use crate::refusal::{despite_exec, open_live};
 use crate::{LiveFiles, LiveMemory, Refusal};
 
 /// A process that we may read. Holding one has no effect on it.
@@ -27,6 +27,10 @@ pub struct Vitals {
 impl Process {
     /// Does not block, whatever state the process is in.
     pub fn open(pid: u32) -> Result<Self, Refusal> {
+        despite_exec(|| Self::try_open(pid))
+    }
+
+    fn try_open(pid: u32) -> Result<Self, Refusal> {
         let directory = Arc::new(open_live(pid)?);
         let pid = directory.pid();
         if pid == std::process::id() {

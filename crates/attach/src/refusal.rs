@@ -88,6 +88,11 @@ impl Refusal {
     }
 }
 
+/// A thread that calls exec takes over the main thread's id, and between two reads each of them can seem gone.
+pub(crate) fn despite_exec<T>(attempt: impl Fn() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    (0..3).map(|_| attempt()).find(|outcome| !outcome.as_ref().is_err_and(Refusal::is_gone)).unwrap_or_else(&attempt)
+}
+
 /// Opens the process that `pid` is, or is a thread of, if it is one that has a user stack.
 pub(crate) fn open_live(pid: u32) -> Result<ProcDir, Refusal> {
     let refuse = |error| Refusal::from_error(pid, &error);
