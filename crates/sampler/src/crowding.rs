@@ -31,17 +31,12 @@ impl Crowding {
 
     /// Moves the calling thread.
     pub fn make_way(&self) {
-        let Some(mut free) = self.allowed else { return };
+        let Some(allowed) = self.allowed else { return };
+        let mut free = allowed;
         for &cpu in self.busy.lock().unwrap_or_else(PoisonError::into_inner).values().flatten() {
             free.unset(cpu).ok();
         }
         // An empty set is refused.
-        if sched_setaffinity(THIS_THREAD, &free).is_err() {
-            self.come_back();
-        }
-    }
-
-    pub fn come_back(&self) {
-        self.allowed.map(|allowed| sched_setaffinity(THIS_THREAD, &allowed));
+        sched_setaffinity(THIS_THREAD, &free).or_else(|_| sched_setaffinity(THIS_THREAD, &allowed)).ok();
     }
 }

@@ -124,12 +124,16 @@ impl Sampler {
     /// Begins a sample of each process, unless it is two behind.
     pub fn tick(&mut self) {
         self.supervise();
+        for target in &self.targets {
+            self.missed_ticks += u64::from(!target.active().tick());
+        }
+    }
+
+    /// Keeps the calling thread off the CPUs that the targets work on. A child that it then starts would inherit that.
+    pub fn make_way(&mut self) {
         if self.shared.is_frequent() && self.last_moved.elapsed() >= Crowding::PERIOD {
             self.last_moved = Instant::now();
             self.shared.crowding.make_way();
-        }
-        for target in &self.targets {
-            self.missed_ticks += u64::from(!target.active().tick());
         }
     }
 
@@ -171,12 +175,6 @@ impl Sampler {
                 target.active().tick();
             }
         }
-    }
-}
-
-impl Drop for Sampler {
-    fn drop(&mut self) {
-        self.shared.crowding.come_back();
     }
 }
 

@@ -78,6 +78,10 @@ impl<'a> Session<'a> {
     }
 
     /// Counts ticks that fell due while hangprobe itself had no CPU.
+    pub fn make_way(&mut self) {
+        self.sampler.make_way();
+    }
+
     pub fn miss_ticks(&mut self, count: u64) {
         self.sampler.miss_ticks(count);
     }

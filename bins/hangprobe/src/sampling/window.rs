@@ -152,6 +152,7 @@ impl<'a, 'b> Window<'a, 'b> {
 
     /// Returns whether sampling goes on.
     fn wait_until(&mut self, time: Duration) -> bool {
+        self.session.make_way();
         while self.goes_on() && self.start.elapsed() < time {
             self.session.receive(Instant::now());
             std::thread::sleep(time.saturating_sub(self.start.elapsed()).min(REDRAW / 2));

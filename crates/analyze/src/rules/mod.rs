@@ -231,6 +231,7 @@ impl KnownWaits for Rules {
         let any = |wanted: fn(&Rule) -> bool| marks.calls.iter().any(|&index| wanted(&self.rules[index]));
         match () {
             () if function == "__errno_location" => Callee::Errno,
+            () if matches!(function, "exit" | "_exit" | "pthread_exit" | "thrd_exit" | "abort") => Callee::Exits,
             () if any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless)) => Callee::Harmless,
             () if any(|rule| matches!(rule.kind, Kind::Ranks | Kind::Gpu)) => Callee::Wait,
             () if any(|rule| rule.kind == Kind::Wakes) => Callee::Wakes,

@@ -44,11 +44,13 @@ impl Drop for Permit {
 }
 
 impl Glimpses {
-    /// To be called when the thread is captured in another way. Returns whether a sample was awaited.
-    pub fn give_up(&mut self) -> bool {
-        let was_awaited = self.awaited.take().is_some();
-        self.sampler.take_if(|_| was_awaited);
-        was_awaited
+    pub fn is_awaited(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    /// Lets go of the sampler.
+    pub fn give_up(&mut self) {
+        (self.sampler, self.awaited) = (None, None);
     }
 }
 

@@ -99,7 +99,9 @@ impl Capturer {
             _ => Attempt::Gone,
         };
         thread.pursuit = None;
-        thread.glimpses.give_up();
+        if thread.glimpses.is_awaited() || thread.sleep.is_some() {
+            thread.glimpses.give_up();
+        }
         if let Attempt::Taken(capture) = &attempt {
             thread.last_sp = capture.snapshot.as_ref().ok().and_then(|copy| copy.registers.sp()).or(thread.last_sp);
         }

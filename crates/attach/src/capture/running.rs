@@ -25,7 +25,7 @@ impl Capturer {
         if glimpse::may_yet_come(thread) {
             return Ok(None);
         }
-        let may_glimpse = patience.prefers_glimpse && !thread.glimpses.give_up();
+        let may_glimpse = patience.prefers_glimpse && !thread.glimpses.is_awaited();
         let totals = observe(thread)?;
         if self.blind || is_kernel_worker(thread) {
             return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));

@@ -72,8 +72,10 @@ pub(super) struct Region {
     pub came_from: FxHashMap<u64, u64>,
     predecessors: FxHashMap<u64, Vec<u64>>,
     /// The instructions at its edge, which break those limits.
-    edge: Vec<u64>,
+    pub edge: Vec<u64>,
     returns: Vec<u64>,
+    /// Where the thread's sleep is found to have been interrupted.
+    retries: Vec<u64>,
 }
 
 impl Region {
@@ -87,11 +89,11 @@ impl Region {
         self.visited.first().is_some_and(|&first| self.leading_to([first], avoided).contains(&first))
     }
 
-    /// The branches of `cycle` after which the function can return.
-    pub fn ways_out_of(&self, cycle: &FxHashSet<u64>) -> Vec<u64> {
-        let mut outside = self.leading_to(self.returns.iter().chain(&self.edge).copied(), cycle);
-        outside.extend(self.returns.iter().chain(&self.edge));
-        let before = outside.iter().filter_map(|at| self.predecessors.get(at)).flatten();
+    /// The branches by which `cycle` is left, other than to sleep again after a signal.
+    pub fn ways_out_of(&self, cycle: &FxHashSet<u64>) -> FxHashSet<u64> {
+        let to_retry = self.leading_to(self.retries.iter().copied(), cycle);
+        let is_outside = |at: &&u64| !cycle.contains(at) && !to_retry.contains(at) && !self.retries.contains(at);
+        let before = self.visited.iter().filter(is_outside).filter_map(|at| self.predecessors.get(at)).flatten();
         before.copied().filter(|at| cycle.contains(at)).collect()
     }
 
@@ -163,7 +165,15 @@ impl<'a> Code<'a> {
                 Flow::Next => [Some(next), None],
                 Flow::Branch(target) => [Some(next), Some(target)],
                 Flow::Jump(target) if function.contains(&target) => [Some(target), None],
-                Flow::Call(Some(target)) if self.retries_pause(&region, at, target) => continue,
+                Flow::Call(Some(target)) if self.retries_pause(&region, at, target) => {
+                    region.retries.push(at);
+                    continue;
+                }
+                Flow::Call(Some(target))
+                    if question == Question::Any && self.program.kind_of(target) == Callee::Exits =>
+                {
+                    continue;
+                }
                 Flow::Call(target)
                     if question == Question::Any
                         || question == Question::Blind && next == start

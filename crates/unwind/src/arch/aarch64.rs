@@ -139,6 +139,9 @@ fn transfer(word: Word) -> Option<Vec<Effect>> {
         (&[0], word.bits(22, 2) != 0, size == 3, word.signed(12, 9), word.bits(10, 2))
     } else if word.is(0x3b20_0000, 0x3820_0000) {
         (&[0], word.bits(22, 2) != 0, false, 0, 0)
+    } else if word.is(0xbe80_0000, 0x0c80_0000) {
+        // ld1, st1 and their like, which move their base afterwards.
+        return Some(word.register(5).map(Effect::Clobber).into_iter().collect());
     } else {
         return None;
     };
@@ -228,8 +231,13 @@ pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interr
     }
     // The address is that of the thread's last fault, however old, so the instruction must be an access to it.
     let address = stack.read_u64(frame.wrapping_add(FAULT_ADDRESS_OFFSET))?;
-    let is_access = word.is_load_or_store() && register(word.bits(5, 5) as u16)?.abs_diff(address) < REACH;
-    let is_write = word.bits(22, 1) == 0;
+    let (is_literal, is_indexed) = (word.is(0x3b00_0000, 0x1800_0000), word.is(0x3b20_0c00, 0x3820_0800));
+    let base = register(word.bits(5, 5) as u16).filter(|_| word.is_load_or_store() && !is_literal)?;
+    // With no fault so far the address is 0, and a small "base" may be the index, added to a good pointer.
+    let is_good_pointer = |number| register(number).is_some_and(|value| code.space.maps().find(value).is_some());
+    let is_access = base.abs_diff(address) < REACH && !(is_indexed && is_good_pointer(word.bits(16, 5) as u16));
+    // Of one integer register, a second bit tells a store from the loads that extend a sign.
+    let is_write = word.bits(22, if word.is(0x3c00_0000, 0x3800_0000) { 2 } else { 1 }) == 0;
     let may_fault = code.space.maps().find(address).is_none_or(|at| at.file.is_some() || !at.writable);
     (is_access && may_fault).then(|| signal::of_page_fault(code.space.maps(), address, is_write, false))
 }
@@ -258,6 +266,7 @@ mod tests {
             ("ldr x30, [sp, 24]", 0xf940_0ffe, vec![load(Link, 24)]),
             ("stp q8, q9, [sp, -64]!", 0xadbe_27e8, vec![add(Stack, Stack, -64)]),
             ("stp xzr, xzr, [sp, 16]", 0xa901_7fff, vec![]),
+            ("ld1 {v8.1d-v11.1d}, [sp], 32", 0x0cdf_2fe8, vec![Effect::Clobber(Stack)]),
             ("mov x29, sp", 0x9100_03fd, vec![add(Frame, Stack, 0)]),
             ("sub sp, sp, 2, lsl 12", 0xd140_0bff, vec![add(Stack, Stack, -8192)]),
             ("sub sp, sp, x12", 0xcb2c_63ff, vec![Effect::Clobber(Stack)]),

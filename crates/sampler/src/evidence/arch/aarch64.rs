@@ -81,6 +81,8 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         () if is(0x3f80_0000, 0x3100_0000) => Some([register(5), None]),
         () if is(0x3f00_0000, 0x2b00_0000) => Some([register(5), register(16)]),
         () if is(0x7e00_0000, 0x3400_0000) => Some([register(0), None]),
+        // ccmn and ccmp, whose outcome rests on an earlier test too.
+        () if is(0x3fe0_0000, 0x3a40_0000) => Some([None; 2]),
         // b.cond, and arithmetic that leaves the flags alone.
         () if is_access || is(0xff00_0000, 0x5400_0000) || writes.is_some() && field(29, 2) != 0b11 => None,
         () => Some([None; 2]),
@@ -142,6 +144,7 @@ mod tests {
             ("add x0, x1, #16", 0x9100_4020, false, None),
             ("cmp w19, w20", 0x6b14_027f, false, registers(19, Some(20))),
             ("cbz w0, .-4", 0x34ff_ffe0, false, registers(0, None)),
+            ("ccmn w0, #1, #0, lt", 0x3a41_b800, false, Some([None; 2])),
             ("bl", 0x9400_0010, false, Some([None; 2])),
         ] {
             assert_eq!((decoded(word).steps, decoded(word).tests), (steps, tests), "{name}");

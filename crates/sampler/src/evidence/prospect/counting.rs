@@ -4,7 +4,7 @@ use hangprobe_model::Register;
 use hangprobe_model::arch::CALLEE_SAVED;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::evidence::arch::{Instruction, Sum};
+use crate::evidence::arch::{Flow, Instruction, Sum};
 use crate::evidence::code::{Code, Region};
 
 /// How far a test may be from its branch, and a load from its test.
@@ -22,17 +22,24 @@ struct Loop<'a> {
     instructions: FxHashMap<u64, Instruction>,
 }
 
-/// Whether each turn of the loop through the region's start steps a counter, and only that counter ends the loop.
-pub(super) fn is_counted(code: &mut Code, region: &Region) -> bool {
+/// Whether there are loops through the regions' starts, and each counts towards its end.
+pub(super) fn are_counted(code: &mut Code, regions: &[Region]) -> bool {
+    // A computed jump may lead round a loop that is out of sight.
+    let is_tail_call = |&at: &u64| code.decode(at).is_some_and(|found| matches!(found.flow, Flow::Jump(_)));
+    let is_all_seen = regions.iter().flat_map(|region| &region.edge).all(is_tail_call);
+    let mut loops = regions.iter().filter(|region| !region.leading_back().is_empty()).peekable();
+    is_all_seen && loops.peek().is_some() && loops.all(|region| is_counted(code, region))
+}
+
+/// Whether each turn steps and tests a counter, and nothing else ends the loop.
+fn is_counted(code: &mut Code, region: &Region) -> bool {
     let cycle = region.leading_back();
     let instructions: Option<_> = cycle.iter().map(|&at| Some((at, code.decode(at)?))).collect();
     let Some(body) = instructions.map(|instructions| Loop { region, instructions }) else { return false };
-    let mut steps = FxHashSet::default();
-    for exit in region.ways_out_of(&cycle) {
-        let Some(found) = body.tested_by(exit).into_iter().find_map(|cell| body.steps_of(cell)) else { return false };
-        steps.extend(found);
-    }
-    !steps.is_empty() && !region.loops_without(&steps)
+    let exits = region.ways_out_of(&cycle);
+    let step_for = |&exit: &u64| body.tested_by(exit).into_iter().find_map(|cell| body.step_of(cell));
+    let steps: Option<FxHashSet<_>> = exits.iter().map(step_for).collect();
+    steps.is_some_and(|steps| !region.loops_without(&steps) && !region.loops_without(&exits))
 }
 
 impl Loop<'_> {
@@ -56,8 +63,8 @@ impl Loop<'_> {
         held.chain([in_memory]).flatten().collect()
     }
 
-    /// The instructions that change the cell, if there are any and each only steps it.
-    fn steps_of(&self, cell: Cell) -> Option<Vec<u64>> {
+    /// The one instruction that changes the cell, if it only steps it.
+    fn step_of(&self, cell: Cell) -> Option<u64> {
         let changes = |instruction: &Instruction| match cell {
             Cell::Register(register) => {
                 CALLEE_SAVED.contains(&register) && instruction.writes.is_some_and(|(written, _)| written == register)
@@ -69,7 +76,7 @@ impl Loop<'_> {
             [_, step, load, ..] => step.steps && load.reads.is_some_and(|(place, _)| Cell::Stack(place) == cell),
             _ => false,
         };
-        let all: Vec<_> = self.instructions.iter().filter(|(_, found)| changes(found)).map(|(&at, _)| at).collect();
-        (!all.is_empty() && all.iter().all(is_step)).then_some(all)
+        let mut all = self.instructions.iter().filter(|(_, found)| changes(found)).map(|(&at, _)| at);
+        all.next().filter(|only| all.next().is_none() && is_step(only))
     }
 }

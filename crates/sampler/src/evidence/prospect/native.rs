@@ -3,7 +3,7 @@
 use hangprobe_model::{Callee, Prospect};
 use rustc_hash::FxHashSet;
 
-use super::counting::is_counted;
+use super::counting::are_counted;
 use crate::evidence::arch::Flow;
 use crate::evidence::code::{Code, Region};
 
@@ -13,8 +13,7 @@ const CALL_DEPTH: usize = 3;
 /// the sleep is in one of them.
 pub(super) fn prospect(code: &mut Code, frames: &[u64], are_all: bool) -> Option<Prospect> {
     let regions: Vec<_> = frames.iter().map_while(|&address| code.reach(address)).collect();
-    let mut loops = regions.iter().filter(|region| !region.leading_back().is_empty()).peekable();
-    if are_all && regions.len() == frames.len() && loops.peek().is_some() && loops.all(|it| is_counted(code, it)) {
+    if are_all && regions.len() == frames.len() && are_counted(code, &regions) {
         return Some(Prospect::Counts);
     }
     let mut search = Search { code, entered: FxHashSet::default() };
