@@ -52,6 +52,10 @@ scored! {
     paced_latch: native("healthy/paced_latch.cc") => "progressing";
     #[ignore = "needs g++"]
     paced_latch_unoptimized: Subject::native("healthy/paced_latch.cc", &["-O0"], &[]) => "progressing";
+    #[ignore = "needs g++"]
+    paced_async: native("healthy/paced_future.cc") => "progressing";
+    #[ignore = "needs g++"]
+    paced_promise: Subject::native("healthy/paced_future.cc", &[], &["promise"]) => "progressing";
     #[ignore = "needs gfortran"]
     stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]) => "progressing";
     // The arm64 guest's programs are cross-compiled, and Rust ones are not.
@@ -66,6 +70,8 @@ scored! {
     paced_event: Subject::python("python3", "healthy/paced_event.py") => "progressing", "no mere heartbeat";
     #[ignore = "needs python3.12"]
     paced_results: Subject::python("python3.12", "healthy/paced_results.py") => "progressing";
+    #[ignore = "needs python3"]
+    paced_task: Subject::python("python3", "healthy/paced_future.py") => "progressing";
     #[ignore = "needs python3"]
     python_timer: Subject::python("python3", "healthy/timer.py") => "idle";
     #[ignore = "needs python3"]

@@ -25,6 +25,7 @@ scored! {
     counting_helpers_unoptimized: Subject::native("hung/counting_helpers.c", &["-O0"], &[]) => "hung", "a semaphore";
     plain_flag: native("hung/plain_flag.c") => "hung", "no way out";
     polled_flag: native("hung/polled_flag.c") => "hung", "polling";
+    talkative_poll: native("hung/talkative_poll.c") => "hung", "polling";
     short_barrier: native("hung/short_barrier.c") => "hung", "a barrier";
     spin_lock: native("hung/spin_lock.c") => "hung", "spinning on a spin lock";
     read_under_lock: native("hung/read_under_lock.c") => "hung", "holds up 8 other threads";
@@ -64,6 +65,8 @@ scored! {
     unset_event: Subject::python("python3", "hung/unset_event.py") => "hung", "a condition";
     #[ignore = "needs python3"]
     skipped_task_done: Subject::python("python3", "hung/skipped_task_done.py") => "hung", "a queue";
+    #[ignore = "needs python3"]
+    starved_executor: Subject::python("python3", "hung/starved_executor.py") => "hung", "task to finish";
     #[ignore = "needs python3.9"]
     popen_wait: Subject::python("python3.9", "hung/popen_wait.py").with_children() => "deadlock", "head";
     #[ignore = "needs python3.12"]

@@ -158,7 +158,8 @@ fn finding(case: &Case, lead: &Lead) -> Finding {
     }
     for (text, waiter, others) in by_activity {
         let likewise = if others > 0 {
-            format!(" So {} {}.", if others == 1 { "does" } else { "do" }, count(others, "other thread"))
+            let verbs = if text.starts_with("is ") { ["is", "are"] } else { ["does", "do"] };
+            format!(" So {} {}.", verbs[usize::from(others > 1)], count(others, "other thread"))
         } else {
             String::new()
         };
@@ -271,7 +272,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
     let is_lone_dump =
         conduct.sample.counters.is_none() && conduct.quiet_since.is_none() && case.recording.threads.len() == 1;
     let is_awaited = case.outlook(thread) <= Outlook::Stuck || case.graph.next.contains(&Some(thread));
-    let is_progressing = case.processes[case.recording[thread].info.process.index()].verdict == Verdict::Progressing;
+    let is_progressing = || case.processes.iter().any(|process| process.verdict == Verdict::Progressing);
     let text = match (conduct.situation, owners.first()) {
         _ if case.crashes[thread.index()].is_some() => "Debug the crash: whatever else waits is only its consequence.",
         (Situation::Timer | Situation::Waits(Kind::Join | Kind::Condition | Kind::Lock | Kind::Threads), _)
@@ -298,7 +299,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
             "It is idle, so it was never told to stop, or did not release what it took."
         }
         (Situation::Watches { .. }, _) => {
-            "Look for the thread or process that should change the loop's condition. In C and C++ a flag must be atomic."
+            "Look for the thread or process that should change the loop's condition. A plain C or C++ flag may never be read again."
         }
         (Situation::Input, Some(Owner::Process { .. })) if is_awaited && unsampled.is_none() => {
             "Only this process has the pipe's other end open. Close the end that it does not use."
@@ -310,7 +311,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
             Some("It waits while others depend on it: give the wait a limit, or let go of what they need first.")
                 .filter(|_| case.is_cause[thread.index()])?
         }
-        (Situation::Timer | Situation::Paced, _) if conduct.woke && !is_progressing => {
+        (Situation::Timer | Situation::Paced, _) if conduct.woke && !is_progressing() => {
             "If this loop waits for something, that is where the job is stuck: its condition cannot be seen from outside."
         }
         _ => {

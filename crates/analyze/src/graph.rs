@@ -6,8 +6,8 @@ use hangprobe_model::{Owner, ProcessId, Proof, Prospect, Recording, ThreadId, Wa
 use rustc_hash::FxHashMap;
 
 use crate::conduct::{Conduct, Situation};
-use crate::openmp::is_openmp;
 use crate::rules::Kind;
+use crate::teams::{is_of_future, is_openmp};
 
 /// Worst first. A wait that any of several can end has the best outlook among theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,9 +66,11 @@ enum Any {
     Writer,
     /// And those that keep time inside an OpenMP region.
     Teammate,
+    /// Or inside the task of a future.
+    Task,
 }
 
-const SETS: usize = 5;
+const SETS: usize = 6;
 
 struct Builder<'a> {
     recording: &'a Recording,
@@ -131,7 +133,7 @@ impl Builder<'_> {
     }
 
     fn link_process(&mut self, process: ProcessId) {
-        let conducts = self.conducts;
+        let (conducts, catalog) = (self.conducts, &self.recording.catalog);
         let live = self.recording[process].live_threads.iter();
         let live: Vec<_> = live.filter_map(|id| Some((id.index(), conducts[id.index()].as_ref()?))).collect();
         let is_blocked = |conduct: &Conduct| {
@@ -156,10 +158,12 @@ impl Builder<'_> {
                     Some(Prospect::SetsFlag) => self.link(self.any(Any::Writer, process), node, Link::Same),
                     Some(Prospect::AwaitsSignal) | None => {}
                 }
-                let catalog = &self.recording.catalog;
                 let is_in_team = || catalog.frames_of(conduct.stack).any(|frame| is_openmp(catalog, frame));
                 if proof != Some(Proof::EndlessLoop) && is_in_team() {
                     self.link(self.any(Any::Teammate, process), node, Link::Same);
+                }
+                if catalog.frames_of(conduct.stack).any(is_of_future) {
+                    self.link(self.any(Any::Task, process), node, Link::Same);
                 }
             }
             if conduct.owned.is_some_and(|wait| self.link_owners(node, process, conduct, wait)) {
@@ -177,7 +181,14 @@ impl Builder<'_> {
                 Outside => Outlook::Outside,
                 Stopped | Parked | Paused | FullPipe | Watches { .. } | Waits(_) => Outlook::Stuck,
             };
+            let called = conduct.wait.as_ref().and_then(|wait| catalog.frames_of(conduct.stack).nth(wait.frame));
             match situation {
+                Waits(Kind::Join) if called.is_some_and(is_of_future) => {
+                    for set in [Any::Worker, Any::Waker, Any::Task] {
+                        self.link(node, self.any(set, process), Link::Same);
+                    }
+                    self.via[node] = blocked_worker;
+                }
                 Waits(Kind::Join) if blocked_worker.is_none() => {
                     self.link(node, self.any(Any::Thread, process), Link::Same)
                 }

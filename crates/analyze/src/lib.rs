@@ -12,10 +12,10 @@ mod graph;
 mod grounds;
 mod groups;
 mod judge;
-mod openmp;
 mod pace;
 mod ranks;
 pub mod rules;
+mod teams;
 #[cfg(test)]
 mod tests;
 mod words;

@@ -16,14 +16,15 @@ mod wording;
 
 use std::cmp::Reverse;
 
-use hangprobe_model::{ProcessId, Recording, Report, Verdict};
+use hangprobe_model::{Finding, ProcessId, Recording, Report, Verdict};
 use rustc_hash::FxHashSet;
 
 use crate::ThreadAssessment;
 use crate::judge::Case;
+use crate::rules::Kind;
 use blame::Comparison;
 use job::Job;
-use position::Locator;
+use position::{Locator, Standing};
 use wording::Narrator;
 
 /// The live ranks of each job. Where jobs cannot be told apart, each of their ranks is given alone.
@@ -50,6 +51,9 @@ pub(crate) fn compare(case: &Case, threads: &[ThreadAssessment], report: &mut Re
         if let Some((name, first)) = comparison.job.name.as_ref().filter(|_| jobs.len() > 1).zip(findings.first_mut()) {
             first.summary = format!("Job {name}: {}", first.summary);
         }
+        if !comparison.suspects.is_empty() {
+            drop_helpers_of_waiting_ranks(case, threads, comparison, &mut report.findings);
+        }
         // One rank has nothing to be compared with, so what it does itself comes first.
         let is_news = comparison.job.ranks.len() > 1 || comparison.blames_lost;
         if is_news { &mut leading } else { &mut report.findings }.extend(findings);
@@ -71,4 +75,22 @@ pub(crate) fn compare(case: &Case, threads: &[ThreadAssessment], report: &mut Re
             || comparisons.iter().any(|comparison| comparison.may_wait_for_unsampled(recording))
             || comparisons.iter().any(|comparison| verdict::any_awaits_stranger(case, comparison))
             || jobs.is_empty() && !recording.whole_job && locator.any_waits_for_ranks());
+}
+
+/// The thread that carries out a waiting rank's collective, as gloo's worker does, only says the same again.
+fn drop_helpers_of_waiting_ranks(
+    case: &Case,
+    threads: &[ThreadAssessment],
+    comparison: &Comparison,
+    findings: &mut Vec<Finding>,
+) {
+    let waiting = comparison.groups.iter().filter(|group| group.standing == Standing::Waiting);
+    let waiting: FxHashSet<_> = waiting.flat_map(|group| &group.members).map(|rank| rank.process).collect();
+    findings.retain(|finding| {
+        !finding.threads.iter().all(|&thread| {
+            waiting.contains(&case.recording[thread].info.process)
+                && threads[thread.index()].wait.as_ref().is_some_and(|wait| wait.kind == Kind::Ranks)
+                && case.crashes[thread.index()].is_none()
+        })
+    });
 }

@@ -90,6 +90,8 @@ pub enum Callee {
     Wait,
     /// It gives the address of `errno`, so the call before it failed.
     Errno,
+    /// It writes text.
+    Prints,
     /// It ends the thread or the process.
     Exits,
     /// It ends another thread's wait.

@@ -37,7 +37,9 @@ impl Reach {
     pub fn of(site: &Site) -> Self {
         let call = site.call.as_deref().unwrap_or_default().to_lowercase();
         let has = |words: &[&str]| words.iter().any(|word| call.contains(word));
-        if has(&["finalize", "destroy"]) {
+        if has(&["backward"]) {
+            Self::Collective
+        } else if has(&["finalize", "destroy"]) {
             Self::Finalizing
         } else if has(&[
             "barrier",

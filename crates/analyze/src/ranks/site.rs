@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hangprobe_model::{Catalog, FoundBy, Frame, FrameId, FrameKind, StackEnd, StackId, file_name};
 use rustc_hash::FxHashMap;
 
-use crate::openmp::is_openmp;
+use crate::teams::is_openmp;
 
 /// Ranks that differ only further out than this are taken for alike.
 const MAX_CALLERS: usize = 64;

@@ -232,6 +232,7 @@ impl KnownWaits for Rules {
         match () {
             () if function == "__errno_location" => Callee::Errno,
             () if matches!(function, "exit" | "_exit" | "pthread_exit" | "thrd_exit" | "abort") => Callee::Exits,
+            () if prints(function) => Callee::Prints,
             () if any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless)) => Callee::Harmless,
             () if any(|rule| matches!(rule.kind, Kind::Ranks | Kind::Gpu)) => Callee::Wait,
             () if any(|rule| rule.kind == Kind::Wakes) => Callee::Wakes,
@@ -239,6 +240,12 @@ impl KnownWaits for Rules {
             () => Callee::Other,
         }
     }
+}
+
+fn prints(function: &str) -> bool {
+    let name = function.trim_start_matches("__").trim_end_matches("_chk");
+    matches!(name, "printf" | "fprintf" | "puts" | "fputs" | "putchar" | "fputc" | "putc" | "fwrite" | "fflush")
+        || function.contains("std::") && function.contains("ostream")
 }
 
 fn parse(file: &str, text: &str) -> Result<Vec<Spanned<Rule>>, RuleError> {

@@ -34,6 +34,8 @@ pub(super) enum Question {
     Spin,
     /// The same with sleeps. The thread is never seen in the rest of the loop, so none of it may act or count.
     Poll,
+    /// The same, but it may also say that it waits. In any thread but the main one, that would be a heartbeat.
+    TalkativePoll,
     /// One that does little but call waits, and has no counter. Its frame looks the same whether or not they return.
     Blind,
     /// Any at all.
@@ -126,7 +128,7 @@ impl<'a> Code<'a> {
         let back = std::iter::successors(Some(last), |at| region.came_from.get(at).copied().filter(|_| *at != address));
         let cycle: Vec<_> = back.collect();
         let body = cycle.iter().min().copied().unwrap_or(address)..=cycle.iter().max().copied().unwrap_or(address);
-        if question == Question::Poll
+        if matches!(question, Question::Poll | Question::TalkativePoll)
             && (region.edge.iter().any(|at| body.contains(at))
                 || cycle.iter().any(|&at| self.effect(at) == Effect::Counts))
         {
@@ -213,7 +215,7 @@ impl<'a> Code<'a> {
         match (question, instruction.effect) {
             (Question::Blind, Effect::Counts) => false,
             (Question::Blind, Effect::Adds) => self.effect(address + instruction.length) != Effect::Spills,
-            (Question::Spin | Question::Poll, Effect::Acts) => false,
+            (Question::Spin | Question::Poll | Question::TalkativePoll, Effect::Acts) => false,
             _ => true,
         }
     }
@@ -225,6 +227,7 @@ impl<'a> Code<'a> {
         let kind = self.program.kind_of(entry);
         if !matches!(kind, Callee::Other | Callee::System) || question == Question::Blind {
             return matches!(kind, Callee::Harmless | Callee::Errno)
+                || kind == Callee::Prints && question == Question::TalkativePoll
                 || kind == Callee::Wait && question == Question::Blind;
         }
         let Some(function) = self.program.function(entry).filter(|_| depth > 0) else { return false };

@@ -133,8 +133,11 @@ impl State {
 fn in_native_code(look: &Look, observer: &mut Observer, shared: &Shared) -> Option<Found> {
     let frames = look.callers(look.place.pause);
     let question = if look.is_running() { Question::Spin } else { Question::Poll };
-    let NativeLoop { depth, function, exits, variables } =
-        native_loop(&frames, look.place.pause.is_some(), question, observer, shared)?;
+    let may_talk = question == Question::Poll && look.tid == observer.process.pid();
+    let mut find = |question| native_loop(&frames, look.place.pause.is_some(), question, observer, shared);
+    // To print for ever is to wait for nothing.
+    let NativeLoop { depth, function, exits, variables } = find(question)
+        .or_else(|| may_talk.then(|| find(Question::TalkativePoll))?.filter(|found| !found.exits.is_empty()))?;
     let place = frames[..=depth].iter().map(|frame| frame.address.lookup()).collect();
     let (stack, memory) =
         (&Blanked { stack: &look.sighting.stack, timespec: time_left(look) }, observer.space.memory());

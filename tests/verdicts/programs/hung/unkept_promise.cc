@@ -1,4 +1,4 @@
-// The worker swallows an exception, and so never sets the value.
+// The worker swallows an exception, and so never sets the value. The progress line goes on.
 #include <future>
 #include <string>
 #include <thread>
@@ -13,6 +13,9 @@ int main() {
         } catch (...) {
         }
     }).join();
+    std::thread([] {
+        for (;; usleep(50000)) fputs("loading\n", stderr);
+    }).detach();
     ready();
     return size.get_future().get();  // culprit
 }
