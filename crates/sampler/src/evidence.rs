@@ -22,7 +22,7 @@ use hangprobe_unwind::WalkedFrame;
 use rustc_hash::FxHashMap;
 
 use self::call::CallStay;
-use self::looping::LoopStay;
+use self::looping::{FirstLook, LoopStay};
 use self::loops::Loops;
 use self::prospect::Prospects;
 pub(crate) use self::prospect::prospect;
@@ -53,8 +53,8 @@ pub(crate) struct Means {
 pub(crate) struct Witness {
     call: Option<CallStay>,
     looping: Option<LoopStay>,
-    /// The stack and time of the first look, until there is a second.
-    first: Option<(StackId, Duration)>,
+    /// Until there is a second.
+    first: Option<FirstLook>,
     has_looked: bool,
     last_burst: Option<Duration>,
 }
@@ -63,6 +63,7 @@ pub(crate) struct Witness {
 struct Look<'a> {
     tid: u32,
     time: Duration,
+    stack: StackId,
     sighting: &'a Sighting,
     place: Place,
     /// The named frames, which `place` refers to.
@@ -177,14 +178,15 @@ impl Witness {
             (self.call, self.looping, self.first) = (None, None, None);
             return;
         }
-        let look = Look { tid, time, sighting, place, frames, may_arm };
+        let look = Look { tid, time, stack, sighting, place, frames, may_arm };
         self.call = CallStay::follow(self.call.take(), &look, observer, shared);
         // Reading code takes time that a snapshot of thousands of sleepers does not have.
-        let first = self.first.take().filter(|&(first, _)| first == stack).map(|(_, time)| time);
         if may_arm || look.is_running() {
-            self.looping = LoopStay::follow(self.looping.take(), &look, first, observer, shared);
-        } else {
-            self.first = Some((stack, time));
+            self.looping = LoopStay::follow(self.looping.take(), &look, self.first.take(), observer, shared);
+        }
+        if !may_arm && self.looping.is_none() {
+            let running_in = if look.is_running() { sighting.walk.frames.clone() } else { Vec::new() };
+            self.first = Some(FirstLook { stack, time, running_in });
         }
     }
 }

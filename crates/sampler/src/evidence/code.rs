@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use hangprobe_model::Callee;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -49,6 +49,7 @@ pub(super) enum Shape {
     Loops {
         /// The start of the function.
         function: u64,
+        body: RangeInclusive<u64>,
         /// Where it first does something else.
         exits: Vec<u64>,
         variables: Vec<Variable>,
@@ -135,7 +136,7 @@ impl<'a> Code<'a> {
             return Shape::Acts;
         }
         let variables = if question == Question::Blind { Vec::new() } else { watched::variables(self, &region) };
-        Shape::Loops { function: function.start, exits: [region.edge, region.returns].concat(), variables }
+        Shape::Loops { function: function.start, body, exits: [region.edge, region.returns].concat(), variables }
     }
 
     /// All that can follow the address in its function.
@@ -305,7 +306,7 @@ mod tests {
     fn a_jump_to_itself_has_no_way_out() {
         assert_eq!(
             Code::new(&mut Assembled(vec![0xeb, 0xfe]), None).shape(0, Question::Spin),
-            Shape::Loops { function: 0, exits: vec![], variables: vec![] }
+            Shape::Loops { function: 0, body: 0..=0, exits: vec![], variables: vec![] }
         );
     }
 

@@ -3,10 +3,12 @@
 //! A loop that stores nothing and comes back to the same state can get nowhere by itself. Its code shows the first,
 //! and repeated looks the second.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
-use hangprobe_model::{Evidence, Frame, FrameKind, Proof};
+use hangprobe_model::{Evidence, Frame, FrameKind, Proof, StackId};
+use hangprobe_unwind::WalkedFrame;
 use rustc_hash::FxHashMap;
 
 use super::Look;
@@ -33,10 +35,20 @@ pub(super) struct LoopStay {
     repeats: u32,
     /// It was seen in a call that sleeps or tests.
     pauses: bool,
+    /// Where all of it has been read, and found to do nothing but watch.
+    body: Option<RangeInclusive<u64>>,
     /// The state at each place where the thread was seen.
     seen: FxHashMap<Vec<u64>, State>,
     /// On the first instructions past the loop that do more than watch.
     exits: Option<Vec<Breakpoint>>,
+}
+
+/// The first look at a thread, which did not read its code or found no loop there.
+pub(super) struct FirstLook {
+    pub stack: StackId,
+    pub time: Duration,
+    /// Empty for a sleeper.
+    pub running_in: Vec<WalkedFrame>,
 }
 
 enum State {
@@ -52,15 +64,15 @@ struct Found {
     proof: Proof,
     /// `None` where the state says nothing: inside a function that the loop calls.
     state: Option<(Vec<u64>, State)>,
+    body: Option<RangeInclusive<u64>>,
     exits: Vec<u64>,
 }
 
 impl LoopStay {
-    /// `first` is when the thread was seen in the very same stack, by a look that did not read its code.
     pub fn follow(
         stay: Option<Self>,
         look: &Look,
-        first: Option<Duration>,
+        first: Option<FirstLook>,
         observer: &mut Observer,
         shared: &Shared,
     ) -> Option<Self> {
@@ -72,7 +84,16 @@ impl LoopStay {
             (true, false) => in_native_code(look, observer, shared),
             (false, _) if awaits_gil => in_python(look, observer).map(|found| Found { state: None, ..found }),
             (false, _) => None,
-        }?;
+        };
+        let has_left = |stay: &Self| stay.exits.iter().flatten().any(Breakpoint::was_hit);
+        let stay = stay.filter(|stay| stay.seen.len() < MAX_PLACES && !has_left(stay));
+        let is_found = |stay: &Self| found.as_ref().is_some_and(|found| found.identity == stay.identity);
+        // Between two sleeps it may be anywhere in what the loop calls, from where the loop is not to be seen.
+        let is_between = |stay: &Self| look.is_running() && (look.place.pause.is_none() || !is_found(stay));
+        if stay.as_ref().is_some_and(|stay| is_between(stay) && stay.encloses(&look.sighting.walk.frames)) {
+            return stay;
+        }
+        let (stay, found) = (stay.filter(is_found), found?);
         let start = |since| Self {
             identity: found.identity,
             proof: found.proof,
@@ -80,13 +101,14 @@ impl LoopStay {
             looks: 0,
             repeats: 0,
             pauses: false,
+            body: found.body.clone(),
             seen: FxHashMap::default(),
             exits: None,
         };
-        let has_left = |stay: &Self| stay.exits.iter().flatten().any(Breakpoint::was_hit);
-        let stay =
-            stay.filter(|stay| stay.identity == found.identity && stay.seen.len() < MAX_PLACES && !has_left(stay));
-        let mut stay = stay.unwrap_or_else(|| start(first.unwrap_or(look.time)));
+        let mut stay = stay.unwrap_or_else(|| start(look.time));
+        if let Some(first) = first.filter(|first| first.stack == look.stack || stay.encloses(&first.running_in)) {
+            stay.since = stay.since.min(first.time);
+        }
         // Only what outlasts a call can be progress. Between calls, the other registers hold the callee's litter.
         stay.pauses |= look.place.pause.is_some();
         if let Some((place, state)) = found.state.filter(|_| !stay.pauses || look.place.pause.is_some()) {
@@ -97,12 +119,19 @@ impl LoopStay {
             }
             stay.seen.insert(place, state);
         }
+        let knows_exits = found.body.is_some() || stay.body.is_none();
+        stay.body = found.body.or(stay.body);
         stay.looks = stay.looks.saturating_add(1);
-        if stay.exits.is_none() && stay.repeats > 0 && stay.since < look.time {
+        if stay.exits.is_none() && knows_exits && stay.repeats > 0 && stay.since < look.time {
             let exits = found.exits.iter().filter(|_| found.exits.len() <= MAX_EXITS);
             stay.exits = Some(exits.filter_map(|&exit| observer.means.breakpoints.set(look.tid, exit)).collect());
         }
         Some(stay)
+    }
+
+    fn encloses(&self, frames: &[WalkedFrame]) -> bool {
+        let frame = frames.iter().rfind(|frame| frame.cfa == Some(self.identity.1));
+        frame.zip(self.body.as_ref()).is_some_and(|(frame, body)| body.contains(&frame.address.lookup()))
     }
 
     pub fn is_watched(&self) -> bool {
@@ -136,16 +165,17 @@ fn in_native_code(look: &Look, observer: &mut Observer, shared: &Shared) -> Opti
     let may_talk = question == Question::Poll && look.tid == observer.process.pid();
     let mut find = |question| native_loop(&frames, look.place.pause.is_some(), question, observer, shared);
     // To print for ever is to wait for nothing.
-    let NativeLoop { depth, function, exits, variables } = find(question)
+    let NativeLoop { depth, function, body, exits, variables } = find(question)
         .or_else(|| may_talk.then(|| find(Question::TalkativePoll))?.filter(|found| !found.exits.is_empty()))?;
-    let place = frames[..=depth].iter().map(|frame| frame.address.lookup()).collect();
-    let (stack, memory) =
-        (&Blanked { stack: &look.sighting.stack, timespec: time_left(look) }, observer.space.memory());
+    let timespec = time_left(look);
+    let place = frames[..=depth].iter().map(|frame| frame.address.lookup()).chain(timespec).collect();
+    let (stack, memory) = (&Blanked { stack: &look.sighting.stack, timespec }, observer.space.memory());
     let values = variables.iter().map(|variable| variable.read(&frames[depth].registers, stack, memory)).collect();
     Some(Found {
         identity: (function, frames[depth].cfa.unwrap_or_default()),
         proof: if exits.is_empty() { Proof::EndlessLoop } else { Proof::WatchingLoop },
         state: Some((place, State::Native(FrameState::of_all(&frames, stack), values))),
+        body: (question != Question::Spin).then_some(body),
         exits,
     })
 }
@@ -180,6 +210,7 @@ fn in_python(look: &Look, observer: &mut Observer) -> Option<Found> {
         identity: (header_line.into(), python_frames(&look.frames[frame..]) as u64),
         proof,
         state: is_telling.then(|| (vec![print.instructions], State::Python(print.locals, print.globals))),
+        body: None,
         exits: Vec::new(),
     })
 }

@@ -1,7 +1,7 @@
 //! Finds the loop that a thread is in, from its machine code or its Python source.
 
 use std::io::Read;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,6 +38,7 @@ pub(super) struct NativeLoop {
     /// Which of the frames it is in.
     pub depth: usize,
     pub function: u64,
+    pub body: RangeInclusive<u64>,
     /// Where it first does something else.
     pub exits: Vec<u64>,
     pub variables: Vec<Variable>,
@@ -71,10 +72,11 @@ pub(super) fn native_loop(
         match &observer.means.loops.native[&key] {
             Shape::Returns => {}
             Shape::Acts => return None,
-            Shape::Loops { function, exits, variables } => {
+            Shape::Loops { function, body, exits, variables } => {
                 return Some(NativeLoop {
                     depth,
                     function: *function,
+                    body: body.clone(),
                     exits: exits.clone(),
                     variables: variables.clone(),
                 });
