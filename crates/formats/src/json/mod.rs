@@ -133,7 +133,9 @@ struct StackShare {
 }
 
 pub fn write_json(recording: &Recording, report: &Report, _: &Options, out: &mut dyn Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(Inert(out), &document(recording, report))?;
+    let mut buffered = io::BufWriter::new(Inert(out));
+    serde_json::to_writer_pretty(&mut buffered, &document(recording, report))?;
+    let Inert(out) = buffered.into_inner().map_err(io::IntoInnerError::into_error)?;
     writeln!(out)
 }
 
@@ -141,8 +143,11 @@ pub fn write_json(recording: &Recording, report: &Report, _: &Options, out: &mut
 struct Inert<'a>(&'a mut dyn Write);
 
 impl Write for Inert<'_> {
-    /// The serializer hands over whole characters.
+    /// The serializer hands over whole characters, and a buffer passes on whole writes.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.iter().copied().fold(0, u8::max) <= b'~' {
+            return self.0.write_all(bytes).map(|()| bytes.len());
+        }
         let text = str::from_utf8(bytes).map_err(io::Error::other)?;
         let escape = |character| format!("\\u{:04x}", u32::from(character));
         let text = replace_where(text, |character| character > '~' && is_active(character), escape);

@@ -40,8 +40,8 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let is_fixed = |source: &Operand| {
         matches!(*source, Operand::Disp { base, .. } if base == RegSpec::rip()) || is_on_stack(source)
     };
-    let counts = !loads
-        && !(opcode == LEA && operands.get(1).is_some_and(is_fixed))
+    let points = opcode == LEA && operands.get(1).is_some_and(is_fixed);
+    let counts = !(loads || points)
         && matches!(written, Some(Operand::Register { reg }) if !only_copies && matches!(reg.num(), 3 | 5 | 12..=15));
     let (adds, spills) = (matches!(opcode, ADD | SUB | INC | DEC), written.is_some_and(is_on_stack));
     let effect = match () {
