@@ -13,17 +13,17 @@ use crate::support::{
 fn sample_churn(arguments: &[&str], mode: &str, functions: &[&str], check: impl Fn(&Report)) {
     let target = Target::start(program("churn").command().args(arguments));
     let flags = ["--stop", mode, "--interval", "1ms", "--duration", &seconds()];
-    for hangprobe in [hangprobe, hangprobe_without_perf] {
-        let mut unseen = functions.to_vec();
-        wait_until(&format!("samples in {functions:?}"), || {
+    let mut unseen = functions.to_vec();
+    wait_until(&format!("samples in {functions:?}"), || {
+        for hangprobe in [hangprobe, hangprobe_without_perf] {
             let report = attach_with(hangprobe(), target.pid(), &flags);
             assert_eq!(held_threads(target.pid()), NONE);
             assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
             check(&report);
             unseen.retain(|function| !report.stacks.iter().any(|stack| stack.has(function)));
-            unseen.is_empty()
-        });
-    }
+        }
+        unseen.is_empty()
+    });
     target.finish().success().stdout_has("finished");
 }
 

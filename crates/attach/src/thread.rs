@@ -11,7 +11,7 @@ use crate::caution::Caution;
 use crate::perf::StackSampler;
 use crate::proc::{Place, Status, Task, Totals, Whereabouts};
 use crate::stack_copy::StackPlan;
-use crate::{Capture, Process, StackReader};
+use crate::{Capture, Layout, Process, StackReader};
 
 /// A thread that was stopped in its sleep and has used less CPU time than this is still on its way back.
 const RESETTLE_NANOS: u64 = 1_000_000;
@@ -25,6 +25,7 @@ pub struct Thread {
     pub(crate) plan: StackPlan,
     pub(crate) pursuit: Option<Pursuit>,
     pub(crate) glimpses: Glimpses,
+    layout_before_sample: Arc<Layout>,
     pub(crate) last_sp: Option<u64>,
     pub(crate) ahead: Option<Box<Capture<()>>>,
     overhead: Totals,
@@ -71,6 +72,7 @@ impl Thread {
             plan: StackPlan::default(),
             pursuit: None,
             glimpses: Glimpses::default(),
+            layout_before_sample: Arc::default(),
             last_sp: None,
             has_run: false,
             ahead: None,
@@ -141,6 +143,15 @@ impl Thread {
     /// Its CPU time, if it has been asleep for as long as it has been watched.
     pub(crate) fn dormant_cpu_nanos(&self) -> Option<u64> {
         self.sleep.filter(|sleep| !sleep.disturbed && !self.has_run).map(|sleep| sleep.totals.cpu_nanos)
+    }
+
+    pub(crate) fn expect_perf_sample(&mut self) {
+        self.layout_before_sample = self.process.memory.layout();
+    }
+
+    /// The map as it was known before its last perf sample, which may have been taken at any time since.
+    pub fn layout_before_sample(&self) -> &Layout {
+        &self.layout_before_sample
     }
 
     /// A perf sample is of a fixed size, and so would copy from that device.

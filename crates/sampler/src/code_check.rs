@@ -5,7 +5,6 @@
 //! the walk went through were found in place while the thread was still.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use hangprobe_attach::{Layout, LiveMemory};
 use hangprobe_model::{Mapping, Maps};
@@ -13,7 +12,9 @@ use hangprobe_unwind::Walk;
 use rustc_hash::FxHashMap;
 
 const MAX_LIBRARIES: usize = 24;
-const CALM: Duration = Duration::from_secs(1);
+/// A process is taken to keep its libraries after so many checks in a row. Once it has unloaded one, it takes more.
+const CALM_CHECKS: u32 = 16;
+const CALM_CHECKS_AFTER_UNLOADING: u32 = 128;
 
 /// What to do while a thread is still.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,21 +80,26 @@ fn libraries_of<'a>(walk: &'a Walk, maps: &'a Maps) -> impl Iterator<Item = &'a 
 pub(crate) struct Turnover {
     /// The address space's count of unloadings.
     generation: u64,
-    calm_since: Instant,
+    /// Time would not do, since a sampler that is starved sees nothing of it.
+    calm_checks: u32,
     has_unloaded: bool,
 }
 
 impl Turnover {
     pub fn new() -> Self {
-        Self { generation: 0, calm_since: Instant::now(), has_unloaded: false }
+        Self { generation: 0, calm_checks: 0, has_unloaded: false }
     }
 
     /// Whether libraries that are `in_place` now can be taken to have been so a moment ago.
     pub fn vouches(&mut self, in_place: bool, generation: u64, is_last_try: bool) -> bool {
         if !in_place || generation != self.generation {
-            *self = Self { generation, calm_since: Instant::now(), has_unloaded: true };
+            *self = Self { generation, calm_checks: 0, has_unloaded: true };
         }
-        self.calm_since.elapsed() > CALM || (is_last_try && !self.has_unloaded)
+        self.calm_checks = self.calm_checks.saturating_add(1);
+        match self.has_unloaded {
+            true => self.calm_checks > CALM_CHECKS_AFTER_UNLOADING,
+            false => self.calm_checks > CALM_CHECKS || is_last_try,
+        }
     }
 }
 
@@ -109,8 +115,8 @@ impl<'a> Audit<'a> {
         Self { memory, faults: memory.faults(), in_place: FxHashMap::default() }
     }
 
-    pub fn nothing_changed(&self, checked: &Checked) -> bool {
-        checked.layout.holds_at(self.faults)
+    pub fn nothing_changed(&self, layout: &Layout) -> bool {
+        layout.holds_at(self.faults)
     }
 
     /// This is proof only for a thread that has been still from its capture until now.

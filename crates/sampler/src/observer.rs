@@ -235,13 +235,13 @@ impl Observer {
                 Slot::Drafted { tries, mut draft } => {
                     let is_sound = draft.vouched_for || {
                         let audit = audit.get_or_insert_with(|| Audit::new(memory));
-                        let is_unchanged = audit.nothing_changed(&draft.checked);
-                        let in_place =
-                            is_unchanged || audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked);
-                        if draft.moving {
-                            self.turnover.vouches(in_place, self.space.generation(), tries + 1 == TRIES) || is_unchanged
-                        } else {
-                            is_unchanged || (in_place && thread.change() == Change::None)
+                        let layout = if draft.moving { thread.layout_before_sample() } else { &draft.checked.layout };
+                        audit.nothing_changed(layout) || {
+                            let in_place = audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked);
+                            match draft.moving {
+                                true => self.turnover.vouches(in_place, self.space.generation(), tries + 1 == TRIES),
+                                false => in_place && thread.change() == Change::None,
+                            }
                         }
                     };
                     if !is_sound && draft.moving {

@@ -62,6 +62,7 @@ pub(super) fn ask(thread: &mut Thread, totals: Totals) -> bool {
     if known == Some(false) || !is_possible {
         return false;
     }
+    thread.expect_perf_sample();
     let sampler = match earlier {
         Some((sampler, permit)) => sampler.again().ok().zip(Some(permit)),
         None => Permit::take().and_then(|permit| Some((StackSampler::start(thread.tid()).ok()?, permit))),

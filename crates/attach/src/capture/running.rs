@@ -64,10 +64,12 @@ impl Capturer {
     }
 
     fn pursue<T>(&mut self, thread: &mut Thread, totals: Totals, patience: Patience) -> Option<Capture<T>> {
-        let tid = Some(thread.tid()).filter(|_| thread.pursuit.is_none() && !thread.lies_below_device());
-        let sampler = tid.and_then(|tid| StackSampler::start(tid).ok());
-        let start = || Pursuit { sampler, cpu_nanos_at_start: totals.cpu_nanos };
-        let pursuit = thread.pursuit.get_or_insert_with(start);
+        let pursuit = thread.pursuit.take().unwrap_or_else(|| {
+            thread.expect_perf_sample();
+            let sampler = (!thread.lies_below_device()).then(|| StackSampler::start(thread.tid()).ok()).flatten();
+            Pursuit { sampler, cpu_nanos_at_start: totals.cpu_nanos }
+        });
+        let pursuit = thread.pursuit.insert(pursuit);
         let followed = totals.cpu_nanos.saturating_sub(pursuit.cpu_nanos_at_start);
         if !patience.last_call && followed < PURSUIT_NANOS {
             return None;
