@@ -5,11 +5,14 @@ use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{SIGINT, SIGTERM};
 
 use super::subject;
-use crate::support::{Report, Target, attach, hangprobe, run, thread_named, wait_asleep, wait_running, wait_state};
+use crate::support::{
+    Report, Target, attach, forbid, hangprobe, run, thread_named, wait_asleep, wait_running, wait_state,
+};
 
 fn sample_on(pid: u32) -> Target {
-    let probe = Target::spawn(hangprobe().args(["attach", &pid.to_string(), "--interval", "1ms", "--format", "json"]));
-    // A thread that has worked this long has finished a sample.
+    let mut stopping = forbid(&[libc::SYS_perf_event_open], &hangprobe());
+    let probe = Target::spawn(stopping.args(["attach", &pid.to_string(), "--interval", "1ms", "--format", "json"]));
+    // A tracer that has worked this long has finished a sample.
     wait_running(thread_named(probe.pid(), "tracer"));
     probe
 }

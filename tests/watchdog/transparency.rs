@@ -101,6 +101,7 @@ fn the_terminal_reaches_the_job_and_suspends_it() {
 #[test]
 fn the_job_outlives_the_watchdog_with_its_signals_and_status() {
     let mut target = Target::start(&mut watched(&["--stall", "1s"], &puppet("tell 15 ready read")));
+    crate::support::thread_named(target.ready_number(1), "watch");
     send(target.ready_number(1), Signal::SIGKILL);
     wait_message(&target, "the job goes on unwatched", 1);
     target.signal(Signal::SIGTERM);

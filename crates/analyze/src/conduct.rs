@@ -177,6 +177,7 @@ impl Conduct<'_> {
         }
         match asleep_on {
             Situation::Timer if self.woke => Situation::Paced,
+            Situation::Unsure if thread.info.is_main && reader.is_empty(self.stack) => Situation::Unsure,
             Situation::Unsure if self.woke && !self.is_on_cpu => Situation::Paced,
             // A call that is meant to return shows no wait without a loop around it.
             Situation::Waits(_) if is_timed && reading.wait.as_ref().is_some_and(|wait| wait.polls) && self.woke => {

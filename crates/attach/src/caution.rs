@@ -20,6 +20,8 @@ const KERNEL_CALM_NANOS: u64 = 20_000_000;
 const LONG_CALM: Duration = Duration::from_millis(250);
 /// A thread that runs for less than this between sleeps is left to perf, where that is allowed.
 const SHORT_RUN_NANOS: u64 = 20_000_000;
+/// So many harmless sleeps in a row that were too short for a copy show that the thread does nothing but nap.
+const NAPS: u32 = 8;
 /// Fewer clock ticks than this say little of where a thread's time goes.
 const TELLING_TICKS: u64 = 4;
 
@@ -54,6 +56,7 @@ pub(crate) struct Caution {
     presumed_calm: bool,
     /// It stays set once that time is past, as the mark of a thread that moves data.
     spared_until: Option<Instant>,
+    naps: u32,
     ticks: (u64, u64),
     works_in_kernel: bool,
     /// When the source of its bulk reads was last looked for.
@@ -68,6 +71,17 @@ impl Caution {
             self.spare();
         }
         self.watching = false;
+    }
+
+    /// How an attempt to copy it in its sleep ended.
+    pub fn saw_sleep(&mut self, call: Option<Call>, was_too_short: bool) {
+        let is_nap = was_too_short && call.is_some_and(|call| call.is_unharmed_by_stop());
+        self.naps = if is_nap { self.naps.saturating_add(1) } else { 0 };
+    }
+
+    /// It is never calm and never asleep for long, so without perf only a stop can read it.
+    pub fn only_naps(&self) -> bool {
+        self.naps >= NAPS && self.spared_until.is_none()
     }
 
     /// It was caught on its way through a call, which says little unless the arguments show a large transfer. MPI over

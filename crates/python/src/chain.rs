@@ -61,7 +61,12 @@ fn pair_with_cframes(heap: &mut Heap, links: &mut [Link], cframes: &[u64], runni
     for link in &mut *links {
         link.running = heap.memory.byte(link.address + running.0)? == running.1;
     }
-    let numbers = call_numbers(links, cframes.len().saturating_sub(1)).unwrap_or_default();
+    let calls = cframes.len().saturating_sub(1);
+    // At its very end a frame outlives its `_PyCFrame`, and would pass for a generator of its caller's.
+    if calls > 0 && links.len() > calls && !links[0].running {
+        return Err(Torn);
+    }
+    let numbers = call_numbers(links, calls).unwrap_or_default();
     links.iter_mut().zip(numbers).for_each(|(link, number)| link.anchor = Some(cframes[number]));
     Ok(())
 }

@@ -53,8 +53,8 @@ pub(crate) struct Means {
 pub(crate) struct Witness {
     call: Option<CallStay>,
     looping: Option<LoopStay>,
-    /// Until there is a second.
     first: Option<FirstLook>,
+    has_run_since_first: bool,
     has_looked: bool,
     last_burst: Option<Duration>,
 }
@@ -182,8 +182,10 @@ impl Witness {
         self.call = CallStay::follow(self.call.take(), &look, observer, shared);
         // Reading code takes time that a snapshot of thousands of sleepers does not have.
         if may_arm || look.is_running() {
-            self.looping = LoopStay::follow(self.looping.take(), &look, self.first.take(), observer, shared);
+            self.looping = LoopStay::follow(self.looping.take(), &look, self.first.as_ref(), observer, shared);
         }
+        // From a look between two sleeps the loop may be out of sight, so the first look is kept for one more.
+        self.first.take_if(|_| !look.is_running() || std::mem::replace(&mut self.has_run_since_first, true));
         if !may_arm && self.looping.is_none() {
             let running_in = if look.is_running() { sighting.walk.frames.clone() } else { Vec::new() };
             self.first = Some(FirstLook { stack, time, running_in });

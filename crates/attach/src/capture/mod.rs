@@ -159,7 +159,10 @@ fn capture_asleep<T>(
     }
     let has_user_stack = place.pc != 0 || place.sp != 0;
     let snapshot = process.filter(|_| has_user_stack).map(|process| snapshot(process, thread, registers, while_still));
-    if thread.task.whereabouts()? != Whereabouts::Asleep(place) || thread.task.scheduling()?.runs != scheduling.runs {
+    let has_woken =
+        thread.task.whereabouts()? != Whereabouts::Asleep(place) || thread.task.scheduling()?.runs != scheduling.runs;
+    thread.caution.saw_sleep(place.call, has_woken);
+    if has_woken {
         return Ok(None);
     }
     let totals = thread.task.totals(scheduling, &thread.status);

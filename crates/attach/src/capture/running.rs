@@ -30,8 +30,10 @@ impl Capturer {
         if self.blind || is_kernel_worker(thread) {
             return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));
         }
-        let advice = if self.mode == StopMode::None || thread.pursuit.is_some() || thread.status.tracer != 0 {
+        let advice = if self.mode == StopMode::None || thread.status.tracer != 0 {
             Advice::Spare
+        } else if let Some(pursuit) = &thread.pursuit {
+            if pursuit.sampler.is_none() && thread.caution.only_naps() { Advice::Stop } else { Advice::Spare }
         } else {
             let own = thread.own(totals);
             let may_sample = !patience.needs_stillness && !thread.lies_below_device();

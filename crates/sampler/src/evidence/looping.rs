@@ -72,7 +72,7 @@ impl LoopStay {
     pub fn follow(
         stay: Option<Self>,
         look: &Look,
-        first: Option<FirstLook>,
+        first: Option<&FirstLook>,
         observer: &mut Observer,
         shared: &Shared,
     ) -> Option<Self> {
