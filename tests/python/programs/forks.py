@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 
-from witness import park, ready, start
+from witness import arrived, park, ready, start
 
 
 def in_child():
@@ -15,10 +15,13 @@ def in_child():
 
 def forker():
     fork = ctypes.PyDLL(None).fork if sys.argv[1] == "libc" else os.fork
+    arrived.acquire()
     if fork() == 0:
         in_child()  # child starts
 
 
+# A child that Python does not know of would hang on a GIL that another thread had asked for. Now none does once parked.
+sys.setswitchinterval(3600)
 start(park, "left behind")
 threading.Thread(target=forker, name="forker").start()
 park()
