@@ -14,8 +14,16 @@ use crate::sheet::{Goal, Sheet};
 use crate::support::{self, Build, Mpi, Scratch, Transport, hangprobe};
 
 pub const ROWS: &[Row] = &[
-    Row { name: "ranks-64", needs: &["openmpi", "netns"], run: local_ranks },
-    Row { name: "ranks-100000", needs: &[], run: simulated_ranks },
+    Row {
+        name: "ranks-64",
+        needs: &["openmpi", "netns"],
+        run: local_ranks,
+    },
+    Row {
+        name: "ranks-100000",
+        needs: &[],
+        run: simulated_ranks,
+    },
 ];
 
 const RANKS_PER_NODE: u32 = 8;
@@ -25,17 +33,34 @@ fn local_ranks(sheet: &Sheet) {
     const WINDOW: Duration = Duration::from_secs(2);
     let files = Scratch::default();
     nix::unistd::mkfifo(&files.join("in.h5"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-    let mut solver = Build::new("tests/jobs/programs/solver.c").mpi(Mpi::OpenMpi4).command();
-    solver.args(["late", &GUILTY.to_string()]).arg(files.join("in.h5"));
+    let mut solver = Build::new("tests/jobs/programs/solver.c")
+        .mpi(Mpi::OpenMpi4)
+        .command();
+    solver
+        .args(["late", &GUILTY.to_string()])
+        .arg(files.join("in.h5"));
     let job = Mpi::OpenMpi4.launch(Transport::SharedMemory, 64, &solver);
     job.wait_ranks();
 
     let mut attach = hangprobe();
-    attach.args(["attach", "--tree", &job.launcher.pid().to_string(), "--format=json"]);
+    attach.args([
+        "attach",
+        "--tree",
+        &job.launcher.pid().to_string(),
+        "--format=json",
+    ]);
     attach.arg(format!("--duration={}", WINDOW.as_secs()));
     let runs: Vec<_> = (0..5).map(|_| measure(&attach)).collect();
-    let beyond = median(runs.iter().map(|cost| cost.wall.saturating_sub(WINDOW).as_secs_f64()));
-    sheet.goal("time before and after a window of 2 s", beyond, "s", Goal::AtMost(1.0));
+    let beyond = median(
+        runs.iter()
+            .map(|cost| cost.wall.saturating_sub(WINDOW).as_secs_f64()),
+    );
+    sheet.goal(
+        "time before and after a window of 2 s",
+        beyond,
+        "s",
+        Goal::AtMost(1.0),
+    );
     sheet.goal(
         "runs of 5 that name the guilty rank",
         runs.iter().filter(|cost| is_right(cost, 65)).count() as f64,
@@ -55,14 +80,33 @@ fn simulated_ranks(sheet: &Sheet) {
         cost
     });
     sheet.cost("10,000 ranks of 3 threads by 4 samples", &few);
-    sheet.goal("100,000 such ranks: time", many.wall.as_secs_f64(), "s", Goal::AtMost(5.0));
-    sheet.goal("100,000 such ranks: peak memory", many.peak_megabytes, "MB", Goal::AtMost(1000.0));
-    sheet.goal("CPU time for ten times the ranks", many.cpu.div_duration_f64(few.cpu), "times", Goal::AtMost(13.0));
+    sheet.goal(
+        "100,000 such ranks: time",
+        many.wall.as_secs_f64(),
+        "s",
+        Goal::AtMost(5.0),
+    );
+    sheet.goal(
+        "100,000 such ranks: peak memory",
+        many.peak_megabytes,
+        "MB",
+        Goal::AtMost(1000.0),
+    );
+    sheet.goal(
+        "CPU time for ten times the ranks",
+        many.cpu.div_duration_f64(few.cpu),
+        "times",
+        Goal::AtMost(13.0),
+    );
 }
 
 fn is_right(cost: &Cost, processes: usize) -> bool {
     let report = support::Report::parse(&cost.stdout);
-    (&*report.verdict, &*report.suspect_ranks, report.processes.len()) == ("hung", &[GUILTY][..], processes)
+    (
+        &*report.verdict,
+        &*report.suspect_ranks,
+        report.processes.len(),
+    ) == ("hung", &[GUILTY][..], processes)
 }
 
 /// Writes a part for each node, with its own frames and stacks, as the node would send it.
@@ -70,7 +114,9 @@ fn simulate(path: &Path, size: u32) {
     let mut file = BufWriter::new(File::create(path).unwrap());
     for node in 0..size / RANKS_PER_NODE {
         let mut part = RecordingWriter::new(Vec::new()).unwrap();
-        node_events(node, size).iter().for_each(|event| part.write(event).unwrap());
+        node_events(node, size)
+            .iter()
+            .for_each(|event| part.write(event).unwrap());
         file.write_all(&part.finish().unwrap()).unwrap();
     }
     file.flush().unwrap();
@@ -89,16 +135,36 @@ fn node_events(node: u32, size: u32) -> Vec<Event> {
     catalog.definitions_since(&mut CatalogMark::default(), &mut events);
 
     for local in 0..RANKS_PER_NODE {
-        let (process, number, pid) = (ProcessId(local), node * RANKS_PER_NODE + local, 4000 + 10 * local);
-        let rank = Some(Rank { number, size: Some(size), ..Rank::default() });
+        let (process, number, pid) = (
+            ProcessId(local),
+            node * RANKS_PER_NODE + local,
+            4000 + 10 * local,
+        );
+        let rank = Some(Rank {
+            number,
+            size: Some(size),
+            ..Rank::default()
+        });
         let (host, program) = (Some(format!("node{node}").into()), Some("solver".into()));
         events.push(Event::Process(
             process,
-            ProcessInfo { host, pid: Some(pid), program, rank, ..ProcessInfo::default() },
+            ProcessInfo {
+                host,
+                pid: Some(pid),
+                program,
+                rank,
+                ..ProcessInfo::default()
+            },
         ));
         let threads = [0, 1, 2].map(|index| ThreadId(3 * local + index));
         for (tid, thread) in (pid..).zip(threads) {
-            let info = ThreadInfo { process, tid: Some(tid), is_main: tid == pid, name: None, python_name: None };
+            let info = ThreadInfo {
+                process,
+                tid: Some(tid),
+                is_main: tid == pid,
+                name: None,
+                python_name: None,
+            };
             events.push(Event::Thread(thread, info));
         }
         for second in [0, 4, 8, 12] {
@@ -107,36 +173,75 @@ fn node_events(node: u32, size: u32) -> Vec<Event> {
             } else {
                 spinning(threads[0], reducing, second)
             };
-            let threads =
-                vec![main, asleep(threads[1], helping, "epoll_wait"), asleep(threads[2], helping, "epoll_wait")];
-            events.push(Event::Sample(Sample { process, time: Some(Duration::from_secs(second)), threads }));
+            let threads = vec![
+                main,
+                asleep(threads[1], helping, "epoll_wait"),
+                asleep(threads[2], helping, "epoll_wait"),
+            ];
+            events.push(Event::Sample(Sample {
+                process,
+                time: Some(Duration::from_secs(second)),
+                threads,
+            }));
         }
     }
     events
 }
 
 fn stack(catalog: &mut Catalog, frames: &str) -> StackId {
-    let frames = frames.split(' ').filter_map(|frame| frame.split_once('!')).map(|(path, function)| {
-        let module = Some(catalog.add_module(Module { path: path.into(), build_id: None }));
-        catalog.add_frame(Frame {
-            module,
-            function: Some(function.into()),
-            ..Frame::new(FrameKind::Native, FoundBy::Cfi)
-        })
-    });
+    let frames = frames
+        .split(' ')
+        .filter_map(|frame| frame.split_once('!'))
+        .map(|(path, function)| {
+            let module = Some(catalog.add_module(Module {
+                path: path.into(),
+                build_id: None,
+            }));
+            catalog.add_frame(Frame {
+                module,
+                function: Some(function.into()),
+                ..Frame::new(FrameKind::Native, FoundBy::Cfi)
+            })
+        });
     let stack = Stack::new(frames.collect(), StackEnd::Complete);
     catalog.add_stack(stack)
 }
 
 fn asleep(thread: ThreadId, stack: StackId, call: &str) -> ThreadSample {
-    let call =
-        Some(SystemCall { name: call.into(), timed: Some(false), file: None, request: None, wchan: None }.into());
+    let call = Some(
+        SystemCall {
+            name: call.into(),
+            timed: Some(false),
+            file: None,
+            request: None,
+            wchan: None,
+        }
+        .into(),
+    );
     let (scheduler, counters) = (SchedulerState::Sleeping, Some(Counters::default()));
-    ThreadSample { scheduler, counters, call, ..ThreadSample::new(thread, stack) }
+    ThreadSample {
+        scheduler,
+        counters,
+        call,
+        ..ThreadSample::new(thread, stack)
+    }
 }
 
 fn spinning(thread: ThreadId, stack: StackId, second: u64) -> ThreadSample {
-    let counters = Some(Counters { runs: second, cpu_nanos: second * 1_000_000_000, ..Counters::default() });
-    let evidence = Some(Evidence { proof: Proof::NoReturn, since: Duration::ZERO, looks: second as u32 });
-    ThreadSample { scheduler: SchedulerState::Running, counters, evidence, ..ThreadSample::new(thread, stack) }
+    let counters = Some(Counters {
+        runs: second,
+        cpu_nanos: second * 1_000_000_000,
+        ..Counters::default()
+    });
+    let evidence = Some(Evidence {
+        proof: Proof::NoReturn,
+        since: Duration::ZERO,
+        looks: second as u32,
+    });
+    ThreadSample {
+        scheduler: SchedulerState::Running,
+        counters,
+        evidence,
+        ..ThreadSample::new(thread, stack)
+    }
 }

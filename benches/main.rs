@@ -58,11 +58,16 @@ struct Flags {
 
 fn main() -> anyhow::Result<()> {
     let Flags { filters, list, .. } = Flags::parse();
-    let is_chosen = |row: &&Row| filters.is_empty() || filters.iter().any(|filter| row.name.contains(filter));
+    let is_chosen =
+        |row: &&Row| filters.is_empty() || filters.iter().any(|filter| row.name.contains(filter));
     let rows: Vec<_> = GROUPS.iter().copied().flatten().filter(is_chosen).collect();
-    anyhow::ensure!(!rows.is_empty(), "no row has any of {filters:?} in its name");
+    anyhow::ensure!(
+        !rows.is_empty(),
+        "no row has any of {filters:?} in its name"
+    );
     if list {
-        rows.iter().for_each(|row| println!("{} {}", row.name, row.needs.join(" ")));
+        rows.iter()
+            .for_each(|row| println!("{} {}", row.name, row.needs.join(" ")));
         return Ok(());
     }
     println!("{}\n", machine()?);
@@ -73,7 +78,9 @@ fn main() -> anyhow::Result<()> {
 
 fn machine() -> anyhow::Result<String> {
     let processors = fs::read_to_string("/proc/cpuinfo")?;
-    let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: "));
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name\t: "));
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     let load = fs::read_to_string("/proc/loadavg")?;
     Ok(format!(

@@ -37,7 +37,11 @@ pub fn measure(command: &Command) -> Cost {
     let mut meter = Build::new("benches/programs/meter.c").command();
     meter.arg(scratch.join("stdout"));
     let output = run(&mut wrap(meter, command)).success();
-    let numbers: Vec<u64> = output.stdout.split_whitespace().map(|word| word.parse().unwrap()).collect();
+    let numbers: Vec<u64> = output
+        .stdout
+        .split_whitespace()
+        .map(|word| word.parse().unwrap())
+        .collect();
     Cost {
         wall: Duration::from_micros(numbers[0]),
         cpu: Duration::from_micros(numbers[1]),

@@ -8,8 +8,11 @@ use crate::sheet::{Goal, Sheet};
 use crate::support::{Network, Scratch, Target, conda, pip, snapshot, source, threads, wait_for};
 use crate::workload::attach;
 
-pub const ROWS: &[Row] =
-    &[Row { name: "pytorch-snapshot", needs: &["pytorch", "py-spy", "pystack", "netns"], run: hung_all_reduce }];
+pub const ROWS: &[Row] = &[Row {
+    name: "pytorch-snapshot",
+    needs: &["pytorch", "py-spy", "pystack", "netns"],
+    run: hung_all_reduce,
+}];
 
 /// With these in PyTorch's pool, and gloo's own, rank 0 has about 30 threads.
 const POOL_THREADS: &str = "14";
@@ -18,19 +21,42 @@ fn hung_all_reduce(sheet: &Sheet) {
     let (network, scratch) = (Network::default(), Scratch::default());
     let ranks = ["0", "1"].map(|rank| {
         let mut python = Command::new(conda("pytorch").join("bin/python3"));
-        python.arg("-B").arg(source("tests/python/programs/all_reduce.py"));
-        python.arg(rank).arg(scratch.join("store")).arg(POOL_THREADS).env("GLOO_SOCKET_IFNAME", "lo");
+        python
+            .arg("-B")
+            .arg(source("tests/python/programs/all_reduce.py"));
+        python
+            .arg(rank)
+            .arg(scratch.join("store"))
+            .arg(POOL_THREADS)
+            .env("GLOO_SOCKET_IFNAME", "lo");
         Target::spawn(&mut network.enter(&python))
     });
     let pid: u32 = ranks[0].wait_line("ready").parse().unwrap();
-    wait_for("the all_reduce to start", || snapshot(pid).stack(pid).has("c10d::Work::wait").then_some(()));
+    wait_for("the all_reduce to start", || {
+        snapshot(pid)
+            .stack(pid)
+            .has("c10d::Work::wait")
+            .then_some(())
+    });
 
     let (mut pystack, mut py_spy) = (Command::new(pip("pystack")), Command::new(pip("py-spy")));
-    pystack.args(["remote", "--native-all", &pid.to_string()]).env_remove("DEBUGINFOD_URLS");
+    pystack
+        .args(["remote", "--native-all", &pid.to_string()])
+        .env_remove("DEBUGINFOD_URLS");
     py_spy.args(["dump", "--native", "--pid", &pid.to_string()]);
-    let [ours, pystack, py_spy] = race([&attach(pid, &["--samples", "1", "--all"]), &pystack, &py_spy]);
+    let [ours, pystack, py_spy] = race([
+        &attach(pid, &["--samples", "1", "--all"]),
+        &pystack,
+        &py_spy,
+    ]);
     for cost in [&ours, &pystack, &py_spy] {
-        assert!(["train_step", "c10d::Work::wait"].iter().all(|frame| cost.stdout.contains(frame)), "{}", cost.stdout);
+        assert!(
+            ["train_step", "c10d::Work::wait"]
+                .iter()
+                .all(|frame| cost.stdout.contains(frame)),
+            "{}",
+            cost.stdout
+        );
     }
     sheet.figure("threads", threads(pid).len());
     sheet.cost("hangprobe", &ours);

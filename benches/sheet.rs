@@ -29,7 +29,10 @@ impl Sheet {
 
     pub fn cost(&self, what: &str, cost: &Cost) {
         let milliseconds = rounded(cost.wall.as_secs_f64() * 1e3);
-        self.figure(what, format!("{milliseconds} ms, {} MB", rounded(cost.peak_megabytes)));
+        self.figure(
+            what,
+            format!("{milliseconds} ms, {} MB", rounded(cost.peak_megabytes)),
+        );
     }
 
     pub fn goal(&self, what: &str, value: f64, unit: &str, goal: Goal) {
@@ -37,14 +40,23 @@ impl Sheet {
             Goal::AtLeast(limit) => ("at least", limit, value >= limit),
             Goal::AtMost(limit) => ("at most", limit, value <= limit),
         };
-        let goal = format!("{bound} {}: {}", rounded(limit), if is_met { "met" } else { "MISSED" });
+        let goal = format!(
+            "{bound} {}: {}",
+            rounded(limit),
+            if is_met { "met" } else { "MISSED" }
+        );
         print_line(self.0, what, &format!("{} {unit}", rounded(value)), &goal);
     }
 
     /// A peer's cost, and how many times faster hangprobe was.
     pub fn against(&self, peer: &str, theirs: &Cost, ours: &Cost, times_at_least: f64) {
         self.cost(peer, theirs);
-        self.goal(&format!("against {peer}"), ours.times_faster_than(theirs), "times", Goal::AtLeast(times_at_least));
+        self.goal(
+            &format!("against {peer}"),
+            ours.times_faster_than(theirs),
+            "times",
+            Goal::AtLeast(times_at_least),
+        );
     }
 }
 
@@ -54,6 +66,9 @@ fn print_line(row: &str, what: &str, figure: &str, goal: &str) {
 
 /// Keeps two digits that matter, or all before the point.
 fn rounded(value: f64) -> String {
-    let decimals = [10.0, 1.0, 0.1].iter().filter(|&&limit| value.abs() < limit && value.fract() != 0.0).count();
+    let decimals = [10.0, 1.0, 0.1]
+        .iter()
+        .filter(|&&limit| value.abs() < limit && value.fract() != 0.0)
+        .count();
     format!("{value:.decimals$}")
 }

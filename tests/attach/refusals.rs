@@ -2,7 +2,8 @@ use std::process::Command;
 
 use super::{program, start, subject};
 use crate::support::{
-    OrdinaryUser, Scratch, Target, attach, forbid, hangprobe, run, snapshot, thread_named, thread_state, wrap,
+    OrdinaryUser, Scratch, Target, attach, forbid, hangprobe, run, snapshot, thread_named,
+    thread_state, wrap,
 };
 
 /// Above the kernel's highest pid.
@@ -10,7 +11,10 @@ const NO_PID: u32 = 4_200_000;
 
 #[track_caller]
 fn assert_refused(mut hangprobe: Command, pid: u32, cause: &str, fix: &str) {
-    let output = run(hangprobe.args(["attach", &pid.to_string()])).code(1).stderr_has(cause).stderr_has(fix);
+    let output = run(hangprobe.args(["attach", &pid.to_string()]))
+        .code(1)
+        .stderr_has(cause)
+        .stderr_has(fix);
     assert_eq!(output.stdout, "");
 }
 
@@ -22,7 +26,12 @@ fn no_such_process() {
 #[test]
 fn a_zombie() {
     let parent = Target::start(program("subject").command().arg("zombie"));
-    assert_refused(hangprobe(), parent.ready_number(0), "is a zombie", &format!("pid {}", parent.pid()));
+    assert_refused(
+        hangprobe(),
+        parent.ready_number(0),
+        "is a zombie",
+        &format!("pid {}", parent.pid()),
+    );
 }
 
 #[test]
@@ -34,8 +43,11 @@ fn a_kernel_thread() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_32_bit_process() {
-    let build =
-        crate::support::Build::new("tests/attach/programs/thirty_two.S").flags(["-m32", "-nostdlib", "-static"]);
+    let build = crate::support::Build::new("tests/attach/programs/thirty_two.S").flags([
+        "-m32",
+        "-nostdlib",
+        "-static",
+    ]);
     let target = Target::start(&mut build.command());
     assert_refused(hangprobe(), target.pid(), "32-bit", "gdb");
 }
@@ -44,7 +56,12 @@ fn a_32_bit_process() {
 #[ignore = "needs root"]
 fn another_users_process() {
     let (user, target) = (OrdinaryUser::default(), subject("idle"));
-    assert_refused(user.hangprobe(), target.pid(), "another user (uid 0)", "sudo");
+    assert_refused(
+        user.hangprobe(),
+        target.pid(),
+        "another user (uid 0)",
+        "sudo",
+    );
 }
 
 #[test]
@@ -54,7 +71,12 @@ fn root_in_a_container_without_the_capability() {
     let target = start(user.command(&program("subject").path()), "idle");
     let mut container = Command::new("setpriv");
     container.args(["--bounding-set", "-sys_ptrace"]);
-    assert_refused(wrap(container, &hangprobe()), target.pid(), "CAP_SYS_PTRACE", "--cap-add SYS_PTRACE");
+    assert_refused(
+        wrap(container, &hangprobe()),
+        target.pid(),
+        "CAP_SYS_PTRACE",
+        "--cap-add SYS_PTRACE",
+    );
 }
 
 #[test]
@@ -67,18 +89,35 @@ fn a_process_that_is_not_dumpable() {
 #[test]
 fn a_seccomp_filter() {
     let target = subject("idle");
-    let filtered = forbid(&[libc::SYS_ptrace, libc::SYS_process_vm_readv], &hangprobe());
+    let filtered = forbid(
+        &[libc::SYS_ptrace, libc::SYS_process_vm_readv],
+        &hangprobe(),
+    );
     assert_refused(filtered, target.pid(), "seccomp", "--cap-add SYS_PTRACE");
 }
 
 #[test]
 fn one_bad_pid_does_not_cost_the_others() {
     let (first, second) = (subject("idle"), subject("idle"));
-    let report = attach(first.pid(), &[&NO_PID.to_string(), &second.pid().to_string(), "--samples", "1"]);
+    let report = attach(
+        first.pid(),
+        &[
+            &NO_PID.to_string(),
+            &second.pid().to_string(),
+            "--samples",
+            "1",
+        ],
+    );
     for target in [&first, &second] {
         report.stack(target.pid()).frame("main");
     }
-    assert!(report.json["notes"].to_string().contains("there is no process 4200000"), "{}", report.json);
+    assert!(
+        report.json["notes"]
+            .to_string()
+            .contains("there is no process 4200000"),
+        "{}",
+        report.json
+    );
 }
 
 #[test]
@@ -94,7 +133,11 @@ fn a_process_that_a_debugger_holds_is_read() {
     let held = debugger.ready_number(0);
     for mode in ["running", "all"] {
         let report = attach(held, &["--samples", "2", "--stop", mode]);
-        report.assert_verdict("stopped").stack(held).assert_complete().frame("main");
+        report
+            .assert_verdict("stopped")
+            .stack(held)
+            .assert_complete()
+            .frame("main");
         assert_eq!(thread_state(held), Some('t'));
     }
 }
@@ -107,11 +150,16 @@ fn wrong_usage_is_told_apart() {
         (&["--duration", "soon"], "try 10ms"),
         (&["--duration", "1e30"], "between 100us and a year"),
         (&["--samples", "0"], "--samples"),
-        (&["--samples", "2", "--duration", "1"], "cannot be used with"),
+        (
+            &["--samples", "2", "--duration", "1"],
+            "cannot be used with",
+        ),
         (&["--stop", "some"], "running, all, none"),
         (&["--debug-dir", "/no/such/place"], "No such file"),
     ] {
-        run(hangprobe().args(["attach", "1"]).args(flags)).code(2).stderr_has(message);
+        run(hangprobe().args(["attach", "1"]).args(flags))
+            .code(2)
+            .stderr_has(message);
     }
 }
 
@@ -121,7 +169,15 @@ fn an_unwritable_output_fails_before_sampling() {
     for flag in ["-o", "--save"] {
         // Had sampling begun, it would go on until the test gave up.
         let mut command = hangprobe();
-        command.args(["attach", &target.pid().to_string(), "--interval", "1s", flag]).arg(scratch.join("missing/file"));
+        command
+            .args([
+                "attach",
+                &target.pid().to_string(),
+                "--interval",
+                "1s",
+                flag,
+            ])
+            .arg(scratch.join("missing/file"));
         run(&mut command).code(1).stderr_has("cannot write");
     }
 }

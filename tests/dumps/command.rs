@@ -10,60 +10,111 @@ fn dump(pid: u32, innermost: &str, caller: &str) -> String {
 
 fn report_files(flags: &[&str], files: &[(&str, &str)]) -> Output {
     let scratch = Scratch::default();
-    files.iter().for_each(|(name, text)| drop(scratch.write(name, text)));
-    run(hangprobe().arg("report").args(flags).args(files.iter().map(|(name, _)| name)).current_dir(scratch.path()))
+    files
+        .iter()
+        .for_each(|(name, text)| drop(scratch.write(name, text)));
+    run(hangprobe()
+        .arg("report")
+        .args(flags)
+        .args(files.iter().map(|(name, _)| name))
+        .current_dir(scratch.path()))
 }
 
 #[test]
 fn a_file_with_no_stack_gets_an_error_that_names_the_formats() {
     for text in ["", "epoch 1: loss 0.3\n", "\0\u{1}\u{2}"] {
-        let output = report_files(&[], &[("log.txt", text)]).code(1).stderr_has("log.txt");
+        let output = report_files(&[], &[("log.txt", text)])
+            .code(1)
+            .stderr_has("log.txt");
         assert_eq!(output.stdout, "");
-        for tool in ["gdb", "eu-stack", "valgrind", "py-spy", "pystack", "faulthandler"] {
+        for tool in [
+            "gdb",
+            "eu-stack",
+            "valgrind",
+            "py-spy",
+            "pystack",
+            "faulthandler",
+        ] {
             assert!(output.stderr.contains(tool), "{}", output.stderr);
         }
     }
-    run(hangprobe().args(["report", "/no/such/file"])).code(1).stderr_has("/no/such/file: No such file");
-    run(hangprobe().args(["report", "/"])).code(1).stderr_has("Is a directory");
+    run(hangprobe().args(["report", "/no/such/file"]))
+        .code(1)
+        .stderr_has("/no/such/file: No such file");
+    run(hangprobe().args(["report", "/"]))
+        .code(1)
+        .stderr_has("Is a directory");
     run(hangprobe().arg("report")).code(2);
 }
 
 #[test]
 fn one_bad_file_does_not_cost_the_others() {
     let good = dump(5, "MPI_Barrier", "solve");
-    let files = [("rank0", good.as_str()), ("rank1", "ptrace: Operation not permitted."), ("rank2", &good)];
-    let report = Report::of(report_files(&["--format", "json"], &files).success().stderr_has("cannot read rank1"));
-    assert_eq!(report.processes.iter().map(|process| process.rank).collect::<Vec<_>>(), [Some(0), Some(2)]);
+    let files = [
+        ("rank0", good.as_str()),
+        ("rank1", "ptrace: Operation not permitted."),
+        ("rank2", &good),
+    ];
+    let report = Report::of(
+        report_files(&["--format", "json"], &files)
+            .success()
+            .stderr_has("cannot read rank1"),
+    );
+    assert_eq!(
+        report
+            .processes
+            .iter()
+            .map(|process| process.rank)
+            .collect::<Vec<_>>(),
+        [Some(0), Some(2)]
+    );
 }
 
 #[test]
 fn lines_that_do_not_parse_are_counted() {
-    let text = dump(5, "read", "load") + "./solver(main+0x1a) [0x401136]\n./solver(+0x2b) [0x401137]\n";
-    report_files(&[], &[("dump", &text)]).success().stdout_has("2 lines look like frames");
-    report_files(&["--format", "folded"], &[("dump", &text)]).success().stderr_has("2 lines look like frames");
+    let text =
+        dump(5, "read", "load") + "./solver(main+0x1a) [0x401136]\n./solver(+0x2b) [0x401137]\n";
+    report_files(&[], &[("dump", &text)])
+        .success()
+        .stdout_has("2 lines look like frames");
+    report_files(&["--format", "folded"], &[("dump", &text)])
+        .success()
+        .stderr_has("2 lines look like frames");
 }
 
 #[test]
 fn a_series_is_samples_of_one_process() {
     let (waits, works) = (dump(5, "MPI_Barrier", "exchange"), dump(5, "sqrt", "relax"));
     let files = [("1", waits.as_str()), ("2", &works), ("3", &waits)];
-    let folded = report_files(&["--series", "--format", "folded"], &files).success().stdout;
+    let folded = report_files(&["--series", "--format", "folded"], &files)
+        .success()
+        .stdout;
     assert_eq!(folded, "main;exchange;MPI_Barrier 2\nmain;relax;sqrt 1\n");
 
     // A healthy loop around a collective gives equal stacks too.
-    let equal = report_files(&["--series", "--format", "json"], &[("1", &waits), ("2", &waits), ("3", &waits)]);
+    let equal = report_files(
+        &["--series", "--format", "json"],
+        &[("1", &waits), ("2", &waits), ("3", &waits)],
+    );
     let equal = Report::of(equal.success());
     assert_eq!(equal.assert_verdict("unknown").processes.len(), 1);
 
     let other = dump(6, "sqrt", "relax");
-    report_files(&["--series"], &[("1", &waits), ("2", &other)]).code(1).stderr_has("2 is of pid 6");
+    report_files(&["--series"], &[("1", &waits), ("2", &other)])
+        .code(1)
+        .stderr_has("2 is of pid 6");
 }
 
 #[test]
 fn a_dump_past_the_limit_is_refused_unread() {
     let scratch = Scratch::default();
-    File::create(scratch.join("huge")).unwrap().set_len(1 << 40).unwrap();
-    run(hangprobe().arg("report").arg(scratch.join("huge"))).code(1).stderr_has("larger than 512 MiB");
+    File::create(scratch.join("huge"))
+        .unwrap()
+        .set_len(1 << 40)
+        .unwrap();
+    run(hangprobe().arg("report").arg(scratch.join("huge")))
+        .code(1)
+        .stderr_has("larger than 512 MiB");
 }
 
 #[test]
@@ -71,7 +122,9 @@ fn the_report_never_overwrites_its_input() {
     let scratch = Scratch::default();
     let (text, path) = (dump(5, "read", "load"), scratch.join("dump.txt"));
     fs::write(&path, &text).unwrap();
-    run(hangprobe().arg("report").arg(&path).arg("-o").arg(&path)).code(1).stderr_has("would overwrite");
+    run(hangprobe().arg("report").arg(&path).arg("-o").arg(&path))
+        .code(1)
+        .stderr_has("would overwrite");
     assert_eq!(fs::read_to_string(path).unwrap(), text);
 }
 

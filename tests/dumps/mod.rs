@@ -20,29 +20,48 @@ fn stuck() -> Target {
 
 fn gdb() -> Command {
     let mut command = Command::new("gdb");
-    command.args(["-nx", "-q"]).env_remove("DEBUGINFOD_URLS").env("LC_ALL", "C");
+    command
+        .args(["-nx", "-q"])
+        .env_remove("DEBUGINFOD_URLS")
+        .env("LC_ALL", "C");
     command
 }
 
 /// What gdb prints for the commands.
 fn gdb_dump(pid: u32, commands: &[&str]) -> String {
     let commands = commands.iter().flat_map(|command| ["-ex", command]);
-    run(gdb().args(["-batch", "-p", &pid.to_string()]).args(commands)).success().stdout
+    run(gdb()
+        .args(["-batch", "-p", &pid.to_string()])
+        .args(commands))
+    .success()
+    .stdout
 }
 
 #[track_caller]
 fn report(dump: impl AsRef<[u8]>) -> Report {
-    Report::of(run_with_input(hangprobe().args(["report", "-", "--format", "json"]), dump).success())
+    Report::of(
+        run_with_input(hangprobe().args(["report", "-", "--format", "json"]), dump).success(),
+    )
 }
 
 #[track_caller]
 fn assert_all_read(report: &Report) {
     let json = report.json.to_string();
-    assert!(!json.contains("could not be read") && !json.contains("frames missing"), "{json}");
+    assert!(
+        !json.contains("could not be read") && !json.contains("frames missing"),
+        "{json}"
+    );
 }
 
 /// All that a report knows of each thread of its first process.
 fn threads_of(report: &Report) -> Vec<String> {
-    let describe = |thread: &Thread| format!("{:?} {:?}\n{}", thread.tid, thread.name, report.stack_of(thread));
+    let describe = |thread: &Thread| {
+        format!(
+            "{:?} {:?}\n{}",
+            thread.tid,
+            thread.name,
+            report.stack_of(thread)
+        )
+    };
     report.processes[0].threads.iter().map(describe).collect()
 }

@@ -26,20 +26,44 @@ impl Machine {
                         mount -t tmpfs none /run; mount -t tmpfs none /dev/shm; mkdir /run/sshd
                         echo ready; read -r _"#;
         let mut holder = Command::new("unshare");
-        holder.args(["--net", "--uts", "--pid", "--mount-proc", "--kill-child", "bash", "-ec", script, "init", name]);
+        holder.args([
+            "--net",
+            "--uts",
+            "--pid",
+            "--mount-proc",
+            "--kill-child",
+            "bash",
+            "-ec",
+            script,
+            "init",
+            name,
+        ]);
         let holder = Target::start(holder.arg(files.write("hosts", HOSTS)));
-        Self { name, init: children(holder.pid())[0], _holder: holder }
+        Self {
+            name,
+            init: children(holder.pid())[0],
+            _holder: holder,
+        }
     }
 
     pub fn enter(&self, command: &Command) -> Command {
         let mut outer = Command::new("nsenter");
-        outer.args(["--target", &self.init.to_string(), "--net", "--uts", "--pid", "--mount"]);
+        outer.args([
+            "--target",
+            &self.init.to_string(),
+            "--net",
+            "--uts",
+            "--pid",
+            "--mount",
+        ]);
         wrap(outer, command)
     }
 
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
-        run(&mut self.enter(Command::new("sh").args(["-ec", script]))).success().stdout
+        run(&mut self.enter(Command::new("sh").args(["-ec", script])))
+            .success()
+            .stdout
     }
 }
 
@@ -50,18 +74,28 @@ impl Cluster {
         head.shell("ip link add switch up type bridge; ip address add 10.0.0.10/24 dev switch");
         for (number, node) in (1..).zip([&n1, &n2]) {
             // The node's pid means something only out here.
-            let cable = format!("link add {} up master switch type veth peer name eth0 netns {}", node.name, node.init);
+            let cable = format!(
+                "link add {} up master switch type veth peer name eth0 netns {}",
+                node.name, node.init
+            );
             run(Command::new("nsenter")
                 .args(["--target", &head.init.to_string(), "--net", "ip"])
                 .args(cable.split(' ')))
             .success();
-            node.shell(&format!("ip address add 10.0.0.{number}/24 dev eth0; ip link set eth0 up"));
+            node.shell(&format!(
+                "ip address add 10.0.0.{number}/24 dev eth0; ip link set eth0 up"
+            ));
         }
-        Self { head, nodes: [n1, n2], files }
+        Self {
+            head,
+            nodes: [n1, n2],
+            files,
+        }
     }
 
     /// What is sent to the node goes unanswered from now on.
     pub fn cut_off(&self, node: &Machine) {
-        self.head.shell(&format!("ip link set {} nomaster", node.name));
+        self.head
+            .shell(&format!("ip link set {} nomaster", node.name));
     }
 }

@@ -10,8 +10,19 @@ use super::{assert_blames, ranks, report};
 use crate::support::*;
 
 fn job_with(mut hangprobe: Command, hosts: &str, pattern: &str) -> Command {
-    let launcher = format!("sh '{}' {{host}}", source("tests/jobs/programs/launcher.sh").display());
-    hangprobe.args(["job", "--hosts", hosts, "--name", pattern, "--launcher", &launcher]);
+    let launcher = format!(
+        "sh '{}' {{host}}",
+        source("tests/jobs/programs/launcher.sh").display()
+    );
+    hangprobe.args([
+        "job",
+        "--hosts",
+        hosts,
+        "--name",
+        pattern,
+        "--launcher",
+        &launcher,
+    ]);
     hangprobe
 }
 
@@ -32,9 +43,19 @@ fn tool(name: &str, answer: &str) -> Scratch {
 #[test]
 fn bad_nodes_are_findings_and_the_rest_is_reported_and_saved() {
     let stand_ins = StandIns::start(&["", "late", ""], 4);
-    let (saved, foreign) = (stand_ins.files.join("job.hangprobe"), tool("uname", "riscv64"));
-    let mut command = job("dead,refuses,good,chatters,freezes,garbles,deaf", &stand_ins);
-    let found = report(command.args(["--duration=0.3", "--timeout=4", "--save"]).arg(&saved));
+    let (saved, foreign) = (
+        stand_ins.files.join("job.hangprobe"),
+        tool("uname", "riscv64"),
+    );
+    let mut command = job(
+        "dead,refuses,good,chatters,freezes,garbles,deaf",
+        &stand_ins,
+    );
+    let found = report(
+        command
+            .args(["--duration=0.3", "--timeout=4", "--save"])
+            .arg(&saved),
+    );
 
     assert_blames(&found, "hung", &[1], &["2 ranks wait", "Rank 1 (good, pid"]);
     assert_eq!(ranks(&found), [(0, "good"), (1, "good"), (2, "good")]);
@@ -49,11 +70,20 @@ fn bad_nodes_are_findings_and_the_rest_is_reported_and_saved() {
     ] {
         found.finding(reason);
     }
-    assert_eq!(report(hangprobe().arg("report").arg(&saved)).json, found.json);
+    assert_eq!(
+        report(hangprobe().arg("report").arg(&saved)).json,
+        found.json
+    );
 
     // In a directory that anyone can write to, the binary is not looked for on the nodes.
-    let mut command = job_with(Command::new(stand_ins.files.copy(hangprobe().get_program().as_ref())), "foreign", "x");
-    run(command.env("FOREIGN_TOOLS", foreign.path())).code(1).stderr_has("built for riscv64");
+    let mut command = job_with(
+        Command::new(stand_ins.files.copy(hangprobe().get_program().as_ref())),
+        "foreign",
+        "x",
+    );
+    run(command.env("FOREIGN_TOOLS", foreign.path()))
+        .code(1)
+        .stderr_has("built for riscv64");
 }
 
 #[test]
@@ -62,9 +92,17 @@ fn a_node_with_another_version_gets_a_copy_that_leaves_nothing_behind() {
     let (old, temporary) = (tool("hangprobe", "hangprobe 0.0.1"), Scratch::default());
     let copy = Command::new(stand_ins.files.copy(hangprobe().get_program().as_ref()));
     let mut command = job_with(copy, "good", &stand_ins.pattern());
-    command.arg("--node-binary").arg(old.join("hangprobe")).env("TMPDIR", temporary.path());
+    command
+        .arg("--node-binary")
+        .arg(old.join("hangprobe"))
+        .env("TMPDIR", temporary.path());
 
-    assert_blames(&report(command.arg("--duration=0.3")), "hung", &[1], &["never got there"]);
+    assert_blames(
+        &report(command.arg("--duration=0.3")),
+        "hung",
+        &[1],
+        &["never got there"],
+    );
     assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
 }
 
@@ -73,19 +111,39 @@ fn patterns_and_hosts_stay_text() {
     let stand_ins = StandIns::start(&["", ""], 2);
     let witness = stand_ins.files.join("witness");
     let touch = format!("touch {}", witness.display());
-    let pattern = format!("{}|'; {touch}; '|\"$({touch})\"|`{touch}`|\n{touch}\n", stand_ins.pattern());
-    assert_eq!(ranks(&report(job_with(hangprobe(), "good", &pattern).arg("--samples=1"))).len(), 2);
-    run(&mut job(&format!("good;{touch}"), &stand_ins)).code(2).stderr_has("is not a host name");
+    let pattern = format!(
+        "{}|'; {touch}; '|\"$({touch})\"|`{touch}`|\n{touch}\n",
+        stand_ins.pattern()
+    );
+    assert_eq!(
+        ranks(&report(
+            job_with(hangprobe(), "good", &pattern).arg("--samples=1")
+        ))
+        .len(),
+        2
+    );
+    run(&mut job(&format!("good;{touch}"), &stand_ins))
+        .code(2)
+        .stderr_has("is not a host name");
     assert!(!witness.exists());
 }
 
 #[test]
 fn with_nothing_to_report_the_error_names_the_cause() {
     let nobody = StandIns::start(&[], 0);
-    run(&mut job("good", &nobody)).code(1).stderr_has("no process has a command line that matches");
-    run(&mut job("refuses", &nobody)).code(1).stderr_has("no node could be sampled").stderr_has("Permission denied");
-    run(hangprobe().args(["job", "--hosts=good"])).code(2).stderr_has("--name");
-    run(job("good", &nobody).arg("--kill")).code(2).stderr_has("--stall");
+    run(&mut job("good", &nobody))
+        .code(1)
+        .stderr_has("no process has a command line that matches");
+    run(&mut job("refuses", &nobody))
+        .code(1)
+        .stderr_has("no node could be sampled")
+        .stderr_has("Permission denied");
+    run(hangprobe().args(["job", "--hosts=good"]))
+        .code(2)
+        .stderr_has("--name");
+    run(job("good", &nobody).arg("--kill"))
+        .code(2)
+        .stderr_has("--stall");
 }
 
 #[test]
@@ -93,7 +151,9 @@ fn a_job_that_progresses_gets_no_long_look() {
     let found = report(&mut job("good", &StandIns::start(&["", "busy"], 2)));
     assert_blames(&found, "progressing", &[1], &["is the straggler"]);
     assert!(
-        found.observed_seconds.is_some_and(|seconds| (2.0..9.9).contains(&seconds)),
+        found
+            .observed_seconds
+            .is_some_and(|seconds| (2.0..9.9).contains(&seconds)),
         "{:?}",
         found.observed_seconds
     );
@@ -118,7 +178,12 @@ fn the_watchdog_reports_runs_the_hook_and_ends_the_ranks_only() {
         .stdout_has("never got there")
         .stderr_has("hook for 1 good:")
         .stderr_has(&format!(" good:{}", stand_ins.ranks[2].pid()));
-    assert!(stand_ins.ranks.iter_mut().all(|rank| !rank.wait_exit().success()));
+    assert!(
+        stand_ins
+            .ranks
+            .iter_mut()
+            .all(|rank| !rank.wait_exit().success())
+    );
     assert!(!pager.has_exited());
 }
 
@@ -126,19 +191,31 @@ fn the_watchdog_reports_runs_the_hook_and_ends_the_ranks_only() {
 fn the_watchdog_spares_a_job_that_it_cannot_see_whole_and_leaves_when_that_ends() {
     let mut stand_ins = StandIns::start(&["", ""], 3);
     let watchdog = Target::spawn(job("good", &stand_ins).args(["--stall=1", "--kill"]));
-    wait_until("the watchdog to decide", || watchdog.stderr().contains("not ending the job"));
+    wait_until("the watchdog to decide", || {
+        watchdog.stderr().contains("not ending the job")
+    });
     assert!(!stand_ins.ranks.iter_mut().any(Target::has_exited));
 
-    stand_ins.ranks.iter().for_each(|rank| rank.signal(Signal::SIGKILL));
+    stand_ins
+        .ranks
+        .iter()
+        .for_each(|rank| rank.signal(Signal::SIGKILL));
     let output = watchdog.finish().success();
-    assert_eq!(output.stdout.matches("HUNG").count(), 1, "{}", output.stdout);
+    assert_eq!(
+        output.stdout.matches("HUNG").count(),
+        1,
+        "{}",
+        output.stdout
+    );
 }
 
 #[test]
 fn the_watchdogs_end_only_the_stuck_one_of_two_jobs() {
     let watch = |jobs: &StandIns| {
         let mut command = hangprobe();
-        command.arg("watch").args(jobs.ranks.iter().map(|rank| rank.pid().to_string()));
+        command
+            .arg("watch")
+            .args(jobs.ranks.iter().map(|rank| rank.pid().to_string()));
         command
     };
     let over_hosts = |jobs: &StandIns| job("good", jobs);
@@ -147,10 +224,16 @@ fn the_watchdogs_end_only_the_stuck_one_of_two_jobs() {
         for command in [watch, over_hosts] {
             let mut jobs = StandIns::start_named(&["deadlocked", "", "busy", ""], 2, &names);
             let watchdog = Target::spawn(command(&jobs).args(["--stall=1", "--kill", "--check"]));
-            wait_until("the kill", || watchdog.stderr().contains("are still watched"));
+            wait_until("the kill", || {
+                watchdog.stderr().contains("are still watched")
+            });
             let (stuck, healthy) = jobs.ranks.split_at_mut(ended);
             assert!(stuck.iter_mut().all(|rank| !rank.wait_exit().success()));
-            assert!(!healthy.iter_mut().any(Target::has_exited), "{}", watchdog.stderr());
+            assert!(
+                !healthy.iter_mut().any(Target::has_exited),
+                "{}",
+                watchdog.stderr()
+            );
 
             healthy.iter().for_each(|rank| rank.signal(Signal::SIGKILL));
             watchdog.finish().code(3).stdout_has("DEADLOCK");
@@ -160,10 +243,16 @@ fn the_watchdogs_end_only_the_stuck_one_of_two_jobs() {
 
 #[test]
 fn a_wait_for_a_process_that_was_not_sampled_is_no_sure_hang() {
-    let look = |roles: &[&str]| report(job("good", &StandIns::start(roles, roles.len())).arg("--duration=1"));
+    let look = |roles: &[&str]| {
+        report(job("good", &StandIns::start(roles, roles.len())).arg("--duration=1"))
+    };
     look(&["awaits-exit", ""]).assert_verdict("unknown");
     for roles in [&["awaits-output", ""][..], &["awaits-exit", "late", ""]] {
-        assert_eq!(look(roles).assert_verdict("hung").json["partial"], true, "{roles:?}");
+        assert_eq!(
+            look(roles).assert_verdict("hung").json["partial"],
+            true,
+            "{roles:?}"
+        );
     }
 }
 
@@ -171,14 +260,27 @@ fn a_wait_for_a_process_that_was_not_sampled_is_no_sure_hang() {
 fn the_watchdog_sees_the_child_that_a_rank_waits_for() {
     let mut stand_ins = StandIns::start(&["awaits-exit", ""], 2);
     let child = stand_ins.ranks[0].ready_number(1);
-    let watchdog = Target::spawn(job("good", &stand_ins).args(["--stall=1", "--on-hang=echo hung $HANGPROBE_PIDS."]));
-    let switches = || status_field(child, "voluntary_ctxt_switches").unwrap().parse::<u32>().unwrap();
+    let watchdog = Target::spawn(
+        job("good", &stand_ins).args(["--stall=1", "--on-hang=echo hung $HANGPROBE_PIDS."]),
+    );
+    let switches = || {
+        status_field(child, "voluntary_ctxt_switches")
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    };
     // The child never sleeps by itself, so this counts the samples that stop it.
     wait_until("three stalls' worth of samples", || switches() > 30);
     assert_eq!(watchdog.stderr(), "");
 
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.cast_signed()), Signal::SIGKILL).unwrap();
-    wait_until("the hang that follows", || watchdog.stderr().contains("hung good:"));
+    nix::sys::signal::kill(
+        nix::unistd::Pid::from_raw(child.cast_signed()),
+        Signal::SIGKILL,
+    )
+    .unwrap();
+    wait_until("the hang that follows", || {
+        watchdog.stderr().contains("hung good:")
+    });
     assert!(!stand_ins.ranks.iter_mut().any(Target::has_exited));
 }
 
@@ -195,9 +297,21 @@ example = "poll < await_coupler < main"
     let rules = "# A comment.\n".repeat(20_000) + RULE;
     let heard = stand_ins.files.join("heard");
     let mut command = hangprobe();
-    command.args(["job", "--hosts=good", "--name", &stand_ins.pattern(), "--samples=1", "--rules=/dev/stdin"]);
-    command.arg(format!("--launcher=sh -c 'tee {} | \"$1\"' {{host}}", heard.display()));
-    run_with_input(&mut command, &rules).success().stdout_has("2 ranks");
+    command.args([
+        "job",
+        "--hosts=good",
+        "--name",
+        &stand_ins.pattern(),
+        "--samples=1",
+        "--rules=/dev/stdin",
+    ]);
+    command.arg(format!(
+        "--launcher=sh -c 'tee {} | \"$1\"' {{host}}",
+        heard.display()
+    ));
+    run_with_input(&mut command, &rules)
+        .success()
+        .stdout_has("2 ranks");
     let order = hangprobe_cluster::Order::Rules(rules).to_string();
     assert!(String::from_utf8_lossy(&fs::read(heard).unwrap()).contains(&order));
 }

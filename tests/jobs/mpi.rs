@@ -17,8 +17,16 @@ struct Job {
 impl Job {
     fn start(mpi: Mpi, plan: &str) -> Self {
         let files = Scratch::default();
-        let job = mpi.launch(Transport::SharedMemory, 8, &solver(mpi, &files, plan, GUILTY));
-        let mut job = Self { job, pids: Vec::new(), files };
+        let job = mpi.launch(
+            Transport::SharedMemory,
+            8,
+            &solver(mpi, &files, plan, GUILTY),
+        );
+        let mut job = Self {
+            job,
+            pids: Vec::new(),
+            files,
+        };
         job.await_ranks();
         job
     }
@@ -38,7 +46,11 @@ impl Job {
     }
 
     fn report(&self) -> Report {
-        report(hangprobe().args(["attach", "--tree", &self.job.launcher.pid().to_string()]).args(WINDOW))
+        report(
+            hangprobe()
+                .args(["attach", "--tree", &self.job.launcher.pid().to_string()])
+                .args(WINDOW),
+        )
     }
 }
 
@@ -55,22 +67,40 @@ fn a_late_rank(mpi: Mpi) {
     let (guilty, input) = (job.guilty(), job.files.join("in.h5"));
     wait_in_call(guilty, libc::SYS_read);
     let blocked = job.report();
-    let (waiting, reading) =
-        (format!("6 ranks wait in MPI_Allreduce at {}.", at("reduces")), format!("reading {}", input.display()));
+    let (waiting, reading) = (
+        format!("6 ranks wait in MPI_Allreduce at {}.", at("reduces")),
+        format!("reading {}", input.display()),
+    );
     assert_blames(
         &blocked,
         "hung",
         &[GUILTY],
-        &[&waiting, "Rank 5", &format!("pid {guilty}) never got there"), &reading],
+        &[
+            &waiting,
+            "Rank 5",
+            &format!("pid {guilty}) never got there"),
+            &reading,
+        ],
     );
     blocked.finding("Rank 6 waits in MPI_Recv");
-    assert_eq!(ranks(&blocked).iter().map(|&(rank, _)| rank).collect::<Vec<_>>(), Vec::from_iter(0..8));
+    assert_eq!(
+        ranks(&blocked)
+            .iter()
+            .map(|&(rank, _)| rank)
+            .collect::<Vec<_>>(),
+        Vec::from_iter(0..8)
+    );
     assert_eq!(blocked.process(job.job.launcher.pid()).rank, None);
     assert_eq!(blocked.json["partial"], false);
 
     std::fs::write(input, "x").unwrap();
     job.job.launcher.wait_line("relaxing");
-    assert_blames(&job.report(), "progressing", &[GUILTY], &[&waiting, "is the straggler", "relax"]);
+    assert_blames(
+        &job.report(),
+        "progressing",
+        &[GUILTY],
+        &[&waiting, "is the straggler", "relax"],
+    );
 
     signal(guilty, Signal::SIGUSR1);
     job.await_ranks();
@@ -86,19 +116,49 @@ fn a_rank_that_fails(mpi: Mpi) {
     let guilty = job.guilty();
     wait_running(guilty);
     let alike = job.report();
-    assert_blames(&alike, "hung", &[], &["All 8 ranks wait in MPI_Allreduce", "none stands out"]);
-    assert!(alike.json["findings"][0]["hint"].as_str().unwrap().contains("transport"), "{}", alike.json["findings"]);
+    assert_blames(
+        &alike,
+        "hung",
+        &[],
+        &["All 8 ranks wait in MPI_Allreduce", "none stands out"],
+    );
+    assert!(
+        alike.json["findings"][0]["hint"]
+            .as_str()
+            .unwrap()
+            .contains("transport"),
+        "{}",
+        alike.json["findings"]
+    );
 
     signal(guilty, Signal::SIGSTOP);
     wait_state(guilty, 'T');
-    assert_blames(&job.report(), "hung", &[GUILTY], &["7 ranks wait", "stopped by a signal"]);
+    assert_blames(
+        &job.report(),
+        "hung",
+        &[GUILTY],
+        &["7 ranks wait", "stopped by a signal"],
+    );
 
-    let some = report(hangprobe().arg("attach").args(job.pids[..2].iter().map(ToString::to_string)).args(WINDOW));
-    assert_blames(&some, "hung", &[], &["Ranks 2-7 were not sampled, and may only be slow"]);
+    let some = report(
+        hangprobe()
+            .arg("attach")
+            .args(job.pids[..2].iter().map(ToString::to_string))
+            .args(WINDOW),
+    );
+    assert_blames(
+        &some,
+        "hung",
+        &[],
+        &["Ranks 2-7 were not sampled, and may only be slow"],
+    );
     assert_eq!(some.json["partial"], true);
     let launcher: u32 = status_field(guilty, "PPid").unwrap().parse().unwrap();
     assert!(
-        some.json["findings"][0]["hint"].as_str().unwrap().ends_with(&format!("hangprobe attach --tree {launcher}"))
+        some.json["findings"][0]["hint"]
+            .as_str()
+            .unwrap()
+            .ends_with(&format!("hangprobe attach --tree {launcher}"))
     );
 
     signal(guilty, Signal::SIGCONT);
@@ -106,14 +166,24 @@ fn a_rank_that_fails(mpi: Mpi) {
     signal(guilty, Signal::SIGUSR2);
     job.job.launcher.wait_line("crashed");
     wait_asleep(guilty);
-    assert_blames(&job.report(), "crashed", &[GUILTY], &["Rank 5", "crashed", "SIGSEGV"]);
+    assert_blames(
+        &job.report(),
+        "crashed",
+        &[GUILTY],
+        &["Rank 5", "crashed", "SIGSEGV"],
+    );
 
     // A launcher that notices the loss ends the job.
     signal(launcher, Signal::SIGSTOP);
     wait_state(launcher, 'T');
     signal(guilty, Signal::SIGKILL);
     wait_until("the rank to die", || !is_alive(guilty));
-    assert_blames(&job.report(), "hung", &[GUILTY], &["7 ranks wait", "Rank 5 is gone"]);
+    assert_blames(
+        &job.report(),
+        "hung",
+        &[GUILTY],
+        &["7 ranks wait", "Rank 5 is gone"],
+    );
 }
 
 #[test]

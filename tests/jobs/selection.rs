@@ -7,7 +7,11 @@ use super::{assert_blames, ranks, report};
 use crate::support::{Report, Scratch, Target, hangprobe, run, snapshot, threads, wrap};
 
 fn pids(report: &Report) -> Vec<u32> {
-    report.processes.iter().filter_map(|process| process.pid).collect()
+    report
+        .processes
+        .iter()
+        .filter_map(|process| process.pid)
+        .collect()
 }
 
 #[test]
@@ -18,12 +22,27 @@ fn a_wrapper_is_no_rank_and_a_child_belongs_to_its_rank() {
     let wrapper = Target::start(&mut wrap(shell, stand_in(&files, 3, 8).arg("parent")));
     let (rank, child) = (wrapper.ready_number(0), wrapper.ready_number(1));
 
-    let tree = report(hangprobe().args(["attach", "--samples=1", "--tree", &wrapper.pid().to_string()]));
+    let tree = report(hangprobe().args([
+        "attach",
+        "--samples=1",
+        "--tree",
+        &wrapper.pid().to_string(),
+    ]));
     assert_eq!(pids(&tree), [wrapper.pid(), rank, child]);
-    assert_eq!(tree.processes.iter().map(|process| process.rank).collect::<Vec<_>>(), [None, Some(3), Some(3)]);
+    assert_eq!(
+        tree.processes
+            .iter()
+            .map(|process| process.rank)
+            .collect::<Vec<_>>(),
+        [None, Some(3), Some(3)]
+    );
     assert_eq!(ranks(&tree).len(), 1, "{tree}");
 
-    assert_eq!(ranks(&snapshot(child)), [], "a child is no rank, even when it is sampled alone");
+    assert_eq!(
+        ranks(&snapshot(child)),
+        [],
+        "a child is no rank, even when it is sampled alone"
+    );
     assert_eq!(ranks(&snapshot(rank)).len(), 1);
 }
 
@@ -31,7 +50,12 @@ fn a_wrapper_is_no_rank_and_a_child_belongs_to_its_rank() {
 fn a_rank_that_wiped_its_environment_is_still_known() {
     let files = Scratch::default();
     let rank = Target::start(stand_in(&files, 3, 8).arg("retitled"));
-    assert!(std::fs::read(format!("/proc/{}/environ", rank.pid())).unwrap().iter().all(|&byte| byte == 0));
+    assert!(
+        std::fs::read(format!("/proc/{}/environ", rank.pid()))
+            .unwrap()
+            .iter()
+            .all(|&byte| byte == 0)
+    );
     assert_eq!(snapshot(rank.pid()).processes[0].rank, Some(3));
 }
 
@@ -44,9 +68,19 @@ fn a_rank_that_was_set_after_the_start_is_known_by_any_of_its_threads() {
                   print('ready', flush=True)\n\
                   threading.Event().wait()";
     let rank = Target::start(Command::new("/usr/bin/python3").args(["-c", script]));
-    let tids: Vec<_> = threads(rank.pid()).iter().map(ToString::to_string).collect();
-    let found = report(hangprobe().args(["attach", "--samples=1"]).args(tids.iter().rev()));
-    assert_eq!((pids(&found), found.processes[0].rank), (vec![rank.pid()], Some(5)));
+    let tids: Vec<_> = threads(rank.pid())
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    let found = report(
+        hangprobe()
+            .args(["attach", "--samples=1"])
+            .args(tids.iter().rev()),
+    );
+    assert_eq!(
+        (pids(&found), found.processes[0].rank),
+        (vec![rank.pid()], Some(5))
+    );
 }
 
 #[test]
@@ -54,17 +88,32 @@ fn a_pattern_finds_the_ranks_and_not_the_shell_that_holds_it() {
     let job = StandIns::start(&["", "late", ""], 3);
     let mut shell = Command::new("sh");
     shell.args(["-c", "\"$@\"; exit", "sh"]);
-    let found = report(&mut wrap(shell, hangprobe().args(["attach", "--duration=0.3", "--name", &job.pattern()])));
-    let (mut found_pids, mut expected) = (pids(&found), job.ranks.iter().map(Target::pid).collect::<Vec<_>>());
+    let found = report(&mut wrap(
+        shell,
+        hangprobe().args(["attach", "--duration=0.3", "--name", &job.pattern()]),
+    ));
+    let (mut found_pids, mut expected) = (
+        pids(&found),
+        job.ranks.iter().map(Target::pid).collect::<Vec<_>>(),
+    );
     found_pids.sort_unstable();
     expected.sort_unstable();
     assert_eq!(found_pids, expected);
-    assert_blames(&found, "hung", &[1], &["2 ranks wait in MPI_Allreduce at rank.c", "never got there"]);
+    assert_blames(
+        &found,
+        "hung",
+        &[1],
+        &["2 ranks wait in MPI_Allreduce at rank.c", "never got there"],
+    );
 }
 
 #[test]
 fn a_pattern_that_is_bad_or_matches_nothing_says_so() {
     let nowhere = Scratch::default();
-    run(hangprobe().args(["attach", "--name"]).arg(nowhere.path())).code(1).stderr_has("no process has a command line");
-    run(hangprobe().args(["attach", "--name", "solver("])).code(2).stderr_has("unclosed group");
+    run(hangprobe().args(["attach", "--name"]).arg(nowhere.path()))
+        .code(1)
+        .stderr_has("no process has a command line");
+    run(hangprobe().args(["attach", "--name", "solver("]))
+        .code(2)
+        .stderr_has("unclosed group");
 }

@@ -24,8 +24,14 @@ impl StandIns {
         let start = |(number, &role): (usize, &&str)| {
             let mut command = stand_in(&files, number % size, size);
             if let Some(name) = names.get(number / size) {
-                command.env_remove("PMI_RANK").env_remove("PMI_SIZE").env("TORCHELASTIC_RUN_ID", name);
-                command.envs([("RANK", (number % size).to_string()), ("WORLD_SIZE", size.to_string())]);
+                command
+                    .env_remove("PMI_RANK")
+                    .env_remove("PMI_SIZE")
+                    .env("TORCHELASTIC_RUN_ID", name);
+                command.envs([
+                    ("RANK", (number % size).to_string()),
+                    ("WORLD_SIZE", size.to_string()),
+                ]);
             }
             let rank = Target::start(command.arg(role));
             if role != "busy" {
@@ -33,7 +39,10 @@ impl StandIns {
             }
             rank
         };
-        Self { ranks: roles.iter().enumerate().map(start).collect(), files }
+        Self {
+            ranks: roles.iter().enumerate().map(start).collect(),
+            files,
+        }
     }
 
     pub fn pattern(&self) -> String {
@@ -43,6 +52,9 @@ impl StandIns {
 
 pub fn stand_in(files: &Scratch, number: usize, size: usize) -> Command {
     let mut command = Build::new(RANK).command();
-    command.arg(files.path()).envs([("PMI_RANK", number.to_string()), ("PMI_SIZE", size.to_string())]);
+    command.arg(files.path()).envs([
+        ("PMI_RANK", number.to_string()),
+        ("PMI_SIZE", size.to_string()),
+    ]);
     command
 }

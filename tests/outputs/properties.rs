@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use hangprobe_analyze::{Rules, analyze};
 use hangprobe_formats::{
-    self as formats, Options, ProfileOptions, RecordingError, RecordingWriter, Screen, Split, read_recording,
+    self as formats, Options, ProfileOptions, RecordingError, RecordingWriter, Screen, Split,
+    read_recording,
 };
 use hangprobe_model::{
-    Catalog, Counters, Event, FoundBy, Frame, FrameId, FrameKind, Gil, Module, Note, ProcessId, ProcessInfo, Rank,
-    Recording, Sample, SchedulerState, Stack, StackEnd, ThreadId, ThreadInfo, ThreadSample,
+    Catalog, Counters, Event, FoundBy, Frame, FrameId, FrameKind, Gil, Module, Note, ProcessId,
+    ProcessInfo, Rank, Recording, Sample, SchedulerState, Stack, StackEnd, ThreadId, ThreadInfo,
+    ThreadSample,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -22,7 +24,12 @@ use crate::support::is_long;
 
 fn config(cases: u32) -> Config {
     let cases = if is_long() { cases * 30 } else { cases };
-    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 fn name() -> impl Strategy<Value = String> {
@@ -62,18 +69,38 @@ fn name() -> impl Strategy<Value = String> {
 
 /// A catalog of at least one stack.
 fn catalog() -> impl Strategy<Value = Catalog> {
-    let kinds =
-        select(vec![FrameKind::Native, FrameKind::Inline, FrameKind::Python, FrameKind::Signal, FrameKind::Kernel]);
-    let frame =
-        (kinds, select(vec![FoundBy::Cfi, FoundBy::Scan]), [name(), name(), name()], any::<(u64, u32, [bool; 4])>());
+    let kinds = select(vec![
+        FrameKind::Native,
+        FrameKind::Inline,
+        FrameKind::Python,
+        FrameKind::Signal,
+        FrameKind::Kernel,
+    ]);
+    let frame = (
+        kinds,
+        select(vec![FoundBy::Cfi, FoundBy::Scan]),
+        [name(), name(), name()],
+        any::<(u64, u32, [bool; 4])>(),
+    );
     let ends = select(vec![StackEnd::Complete, StackEnd::Cycle]);
     let stack = (vec(any::<Index>(), 0..24), vec(any::<Index>(), 0..2), ends);
     (vec(frame, 1..10), vec(stack, 1..5)).prop_map(|(frames, stacks)| {
         let mut catalog = Catalog::default();
-        for (kind, found_by, [function, module, file], (offset, line, [named, mapped, placed, plumbing])) in frames {
+        for (
+            kind,
+            found_by,
+            [function, module, file],
+            (offset, line, [named, mapped, placed, plumbing]),
+        ) in frames
+        {
             let frame = Frame {
                 function: named.then(|| function.into()),
-                module: mapped.then(|| catalog.add_module(Module { path: module.into(), build_id: None })),
+                module: mapped.then(|| {
+                    catalog.add_module(Module {
+                        path: module.into(),
+                        build_id: None,
+                    })
+                }),
                 file: placed.then(|| file.into()),
                 offset: Some(offset),
                 line: Some(line),
@@ -83,9 +110,17 @@ fn catalog() -> impl Strategy<Value = Catalog> {
             catalog.add_frame(frame);
         }
         let known = catalog.frames().len();
-        let ids = |picks: Vec<Index>| picks.iter().map(|pick| FrameId::from_index(pick.index(known))).collect();
+        let ids = |picks: Vec<Index>| {
+            picks
+                .iter()
+                .map(|pick| FrameId::from_index(pick.index(known)))
+                .collect()
+        };
         for (frames, unplaced, end) in stacks {
-            catalog.add_stack(Stack { unplaced_python: ids(unplaced), ..Stack::new(ids(frames), end) });
+            catalog.add_stack(Stack {
+                unplaced_python: ids(unplaced),
+                ..Stack::new(ids(frames), end)
+            });
         }
         catalog
     })
@@ -93,29 +128,59 @@ fn catalog() -> impl Strategy<Value = Catalog> {
 
 /// Three processes of three threads, which come and go, and whose counters may move either way.
 fn events() -> impl Strategy<Value = Vec<Event>> {
-    let look = proptest::option::weighted(0.8, (any::<Index>(), select(vec![0, 0, 1, 7, u64::MAX]), 0..6_u8));
-    (catalog(), vec(name(), 13), vec((0..3_u32, [look.clone(), look.clone(), look]), 1..16), any::<bool>()).prop_map(
-        |(catalog, mut names, samples, ranked)| {
+    let look = proptest::option::weighted(
+        0.8,
+        (any::<Index>(), select(vec![0, 0, 1, 7, u64::MAX]), 0..6_u8),
+    );
+    (
+        catalog(),
+        vec(name(), 13),
+        vec((0..3_u32, [look.clone(), look.clone(), look]), 1..16),
+        any::<bool>(),
+    )
+        .prop_map(|(catalog, mut names, samples, ranked)| {
             let mut name = || names.pop().unwrap();
             let mut events = Vec::new();
             catalog.definitions_since(&mut Default::default(), &mut events);
             for number in 0..3 {
-                let rank = ranked.then(|| Rank { number, ..Rank::default() });
-                let info = ProcessInfo { pid: Some(number), program: Some(name().into()), rank, ..Default::default() };
+                let rank = ranked.then(|| Rank {
+                    number,
+                    ..Rank::default()
+                });
+                let info = ProcessInfo {
+                    pid: Some(number),
+                    program: Some(name().into()),
+                    rank,
+                    ..Default::default()
+                };
                 events.push(Event::Process(ProcessId(number), info));
             }
             for tid in 0..9 {
                 let (process, name) = (ProcessId(tid / 3), Some(name().into()));
-                let info = ThreadInfo { process, tid: Some(tid), is_main: tid % 3 == 0, name, python_name: None };
+                let info = ThreadInfo {
+                    process,
+                    tid: Some(tid),
+                    is_main: tid % 3 == 0,
+                    name,
+                    python_name: None,
+                };
                 events.push(Event::Thread(ThreadId(tid), info));
             }
-            events.push(Event::Note(Note { process: None, text: name() }));
+            events.push(Event::Note(Note {
+                process: None,
+                text: name(),
+            }));
             for (second, (process, looks)) in (0..).zip(samples) {
                 let threads = (process * 3..).zip(looks).filter_map(|(tid, look)| {
                     let (stack, runs, variant) = look?;
-                    let stack = hangprobe_model::StackId::from_index(stack.index(catalog.stacks().len()));
+                    let stack =
+                        hangprobe_model::StackId::from_index(stack.index(catalog.stacks().len()));
                     Some(ThreadSample {
-                        scheduler: if variant == 0 { SchedulerState::Running } else { SchedulerState::Sleeping },
+                        scheduler: if variant == 0 {
+                            SchedulerState::Running
+                        } else {
+                            SchedulerState::Sleeping
+                        },
                         counters: (variant != 1).then_some(Counters {
                             runs,
                             cpu_nanos: runs / 2,
@@ -126,16 +191,21 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
                     })
                 });
                 let time = Some(Duration::new(second, 123_456_789));
-                events.push(Event::Sample(Sample { process: ProcessId(process), time, threads: threads.collect() }));
+                events.push(Event::Sample(Sample {
+                    process: ProcessId(process),
+                    time,
+                    threads: threads.collect(),
+                }));
             }
             events
-        },
-    )
+        })
 }
 
 fn replay(events: &[Event]) -> Recording {
     let mut recording = Recording::default();
-    events.iter().for_each(|event| recording.apply(event).unwrap());
+    events
+        .iter()
+        .for_each(|event| recording.apply(event).unwrap());
     recording
 }
 
@@ -148,15 +218,28 @@ fn unfinished(events: &[Event]) -> Vec<u8> {
     bytes
 }
 
-fn write(writer: formats::Writer, recording: &Recording, options: &Options) -> std::io::Result<String> {
+fn write(
+    writer: formats::Writer,
+    recording: &Recording,
+    options: &Options,
+) -> std::io::Result<String> {
     thread_local!(static RULES: Rules = Rules::builtin());
     let mut bytes = Vec::new();
-    writer(recording, &RULES.with(|rules| analyze(recording, rules)), options, &mut bytes)?;
+    writer(
+        recording,
+        &RULES.with(|rules| analyze(recording, rules)),
+        options,
+        &mut bytes,
+    )?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn sample_count(recording: &Recording) -> usize {
-    recording.processes.iter().map(|process| process.samples as usize).sum()
+    recording
+        .processes
+        .iter()
+        .map(|process| process.samples as usize)
+        .sum()
 }
 
 proptest! {

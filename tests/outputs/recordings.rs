@@ -8,7 +8,9 @@ use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingWriter};
 use nix::sys::signal::Signal;
 
 use super::files::in_shell;
-use super::samples::{SECRET, attach_command, gunzip, gzip, kept, odd_names, report, report_command, samples_so_far};
+use super::samples::{
+    SECRET, attach_command, gunzip, gzip, kept, odd_names, report, report_command, samples_so_far,
+};
 use crate::support::{Build, Report, Scratch, Target, run, run_with_input, wait_for, wait_until};
 
 const HEADER: &str = "{\"hangprobe_recording\":{\"version\":1}}\n";
@@ -19,48 +21,83 @@ fn json(file: &Path) -> Report {
 
 #[track_caller]
 fn assert_refused(bytes: &[u8], message: &str) {
-    run_with_input(&mut report_command("-", &[]), bytes).code(1).stderr_has(message);
+    run_with_input(&mut report_command("-", &[]), bytes)
+        .code(1)
+        .stderr_has(message);
 }
 
 #[test]
 fn a_recording_gives_the_live_report_without_the_program() {
     let scratch = Scratch::default();
-    let (program, saved) = (scratch.copy(&Build::new("tests/outputs/programs/shares.c").path()), scratch.join("saved"));
+    let (program, saved) = (
+        scratch.copy(&Build::new("tests/outputs/programs/shares.c").path()),
+        scratch.join("saved"),
+    );
     let mut target = Target::start(Command::new(&program).args(["50", "100000"]));
     target.send_line("");
     target.wait_line("started");
     let live = ["text", "json", "html"].map(|format| {
-        let flags = ["--samples", "8", "--interval", "20ms", "--format", format, "--save"];
-        let stdout = run(attach_command(&target, &flags).arg(&saved)).success().stdout;
+        let flags = [
+            "--samples",
+            "8",
+            "--interval",
+            "20ms",
+            "--format",
+            format,
+            "--save",
+        ];
+        let stdout = run(attach_command(&target, &flags).arg(&saved))
+            .success()
+            .stdout;
         (format, stdout, fs::read(&saved).unwrap())
     });
     drop(target);
     fs::remove_file(program).unwrap();
     for (format, stdout, recording) in live {
         assert!(stdout.contains("half_asleep"), "{stdout}");
-        assert_eq!(run_with_input(&mut report_command("-", &["--format", format]), recording).success().stdout, stdout);
+        assert_eq!(
+            run_with_input(&mut report_command("-", &["--format", format]), recording)
+                .success()
+                .stdout,
+            stdout
+        );
     }
 }
 
 #[test]
 fn a_recording_holds_no_arguments_environment_or_stack_memory() {
     let (scratch, target) = (Scratch::default(), odd_names());
-    run(attach_command(&target, &["--samples", "2", "--save"]).arg(scratch.join("saved"))).success();
+    run(attach_command(&target, &["--samples", "2", "--save"]).arg(scratch.join("saved")))
+        .success();
     let text = gunzip(&fs::read(scratch.join("saved")).unwrap());
-    assert!(text.starts_with(HEADER) && text.contains(r#""program":"odd_names""#), "{text}");
-    assert!(![SECRET, "--password", "API_TOKEN"].iter().any(|private| text.contains(private)), "{text}");
+    assert!(
+        text.starts_with(HEADER) && text.contains(r#""program":"odd_names""#),
+        "{text}"
+    );
+    assert!(
+        ![SECRET, "--password", "API_TOKEN"]
+            .iter()
+            .any(|private| text.contains(private)),
+        "{text}"
+    );
 }
 
 #[test]
 fn a_killed_run_opens_up_to_its_last_sample() {
     let (scratch, target) = (Scratch::default(), odd_names());
     let saved = scratch.join("saved");
-    let mut sampler = Target::spawn(attach_command(&target, &["--interval", "20ms", "--save"]).arg(&saved));
+    let mut sampler =
+        Target::spawn(attach_command(&target, &["--interval", "20ms", "--save"]).arg(&saved));
     wait_until("five samples are saved", || samples_so_far(&saved) >= 5);
     sampler.signal(Signal::SIGKILL);
     sampler.wait_exit();
 
-    assert!(json(&saved).json["processes"][0]["samples"].as_u64().unwrap() >= 5);
+    assert!(
+        json(&saved).json["processes"][0]["samples"]
+            .as_u64()
+            .unwrap()
+            >= 5
+    );
     report(&saved, &[]).stdout_has("note: the recording was cut off");
     report(&saved, &["--format", "folded"]).stderr_has("the recording was cut off");
 }
@@ -69,9 +106,18 @@ fn a_killed_run_opens_up_to_its_last_sample() {
 fn a_killed_run_loses_neither_the_old_file_nor_its_own_samples() {
     let (scratch, target) = (Scratch::default(), odd_names());
     let old = scratch.write("saved", "precious");
-    let mut sampler = Target::spawn(attach_command(&target, &["--interval", "20ms", "--save"]).arg(&old));
+    let mut sampler =
+        Target::spawn(attach_command(&target, &["--interval", "20ms", "--save"]).arg(&old));
     let partial = wait_for("the run names its file", || {
-        Some(sampler.stderr().split_once("recording to ")?.1.split_once(", ")?.0.to_owned())
+        Some(
+            sampler
+                .stderr()
+                .split_once("recording to ")?
+                .1
+                .split_once(", ")?
+                .0
+                .to_owned(),
+        )
     });
     sampler.signal(Signal::SIGKILL);
     sampler.wait_exit();
@@ -83,15 +129,31 @@ fn a_killed_run_loses_neither_the_old_file_nor_its_own_samples() {
 fn zeros_that_a_crashed_machine_left_at_the_end_are_a_cut() {
     let (scratch, kept) = (Scratch::default(), fs::read(kept()).unwrap());
     let saved = scratch.write("saved", [&kept[..kept.len() * 3 / 4], &[0; 4096]].concat());
-    report(saved, &[]).stdout_has("DEADLOCK").stdout_has("the recording was cut off");
+    report(saved, &[])
+        .stdout_has("DEADLOCK")
+        .stdout_has("the recording was cut off");
 }
 
 #[test]
 fn a_full_disk_costs_neither_the_report_nor_the_samples_before() {
     let (scratch, target) = (Scratch::default(), odd_names());
     let saved = scratch.join("saved");
-    let mut attach = attach_command(&target, &["--samples", "300", "--interval", "1ms", "--format", "json", "--save"]);
-    let output = run(&mut in_shell(r#"trap '' XFSZ; ulimit -f 8; exec "$@""#, attach.arg(&saved)));
+    let mut attach = attach_command(
+        &target,
+        &[
+            "--samples",
+            "300",
+            "--interval",
+            "1ms",
+            "--format",
+            "json",
+            "--save",
+        ],
+    );
+    let output = run(&mut in_shell(
+        r#"trap '' XFSZ; ulimit -f 8; exec "$@""#,
+        attach.arg(&saved),
+    ));
     let live = Report::of(output.code(1).stderr_has("the samples up to then are in"));
     assert_eq!(live.json["processes"][0]["samples"], 300);
     assert!((1..300).contains(&samples_so_far(&saved)));
@@ -106,24 +168,39 @@ fn several_recordings_are_one_job_however_they_are_put_together() {
         run(attach_command(&targets[index], &["--samples", "2", "--save"]).arg(&file)).success();
         file
     });
-    let merged = Report::of(run(report_command(&first, &["--format", "json"]).arg(&second)).success());
+    let merged =
+        Report::of(run(report_command(&first, &["--format", "json"]).arg(&second)).success());
     let [one, other] = [0, 1].map(|index| merged.thread(targets[index].pid()).stack);
     assert_eq!(one, other);
 
     let parts = [&first, &second].map(|file| fs::read(file).unwrap());
-    assert_eq!(json(&scratch.write("joined", parts.concat())).json, merged.json);
+    assert_eq!(
+        json(&scratch.write("joined", parts.concat())).json,
+        merged.json
+    );
     let mut writer = RecordingWriter::new(Vec::new()).unwrap();
-    parts.iter().for_each(|part| writer.add_recording(part).unwrap());
-    assert_eq!(json(&scratch.write("added", writer.finish().unwrap())).json, merged.json);
+    parts
+        .iter()
+        .for_each(|part| writer.add_recording(part).unwrap());
+    assert_eq!(
+        json(&scratch.write("added", writer.finish().unwrap())).json,
+        merged.json
+    );
 }
 
 #[test]
 fn what_cannot_be_read_is_refused_with_the_reason() {
     let kept = fs::read(kept()).unwrap();
-    assert_refused(&gzip("{\"hangprobe_recording\":{\"version\":2,\"more\":[]}}\n\0\0"), "use a newer hangprobe");
+    assert_refused(
+        &gzip("{\"hangprobe_recording\":{\"version\":2,\"more\":[]}}\n\0\0"),
+        "use a newer hangprobe",
+    );
     assert_refused(&gzip("#0  main () at a.c:1\n"), "not a hangprobe recording");
     assert_refused(&kept[..60], "cut off before its first sample");
-    assert_refused(&gzip(format!("{HEADER}{{\"exited\":7}}\n")), "damaged at line 2: a process is undefined");
+    assert_refused(
+        &gzip(format!("{HEADER}{{\"exited\":7}}\n")),
+        "damaged at line 2: a process is undefined",
+    );
     let mut flipped = kept.clone();
     flipped[kept.len() - 6] ^= 1;
     assert_refused(&flipped, "the recording is damaged");
@@ -132,8 +209,19 @@ fn what_cannot_be_read_is_refused_with_the_reason() {
 #[test]
 fn limits_hold_after_decompression() {
     let line = "{\"schedule\":{\"interval\":{\"secs\":1,\"nanos\":0},\"missed_ticks\":0}}\n";
-    let many =
-        |piece: String, total: u64| [gzip(HEADER), gzip(&piece).repeat(total as usize / piece.len() + 1)].concat();
-    assert_refused(&many(line.repeat(1 << 14), MAX_RECORDING_BYTES), "over the limit of 1 GiB");
-    assert_refused(&many(" ".repeat(1 << 20), 64 << 20), "line 2 of the recording is over the limit of 64 MiB");
+    let many = |piece: String, total: u64| {
+        [
+            gzip(HEADER),
+            gzip(&piece).repeat(total as usize / piece.len() + 1),
+        ]
+        .concat()
+    };
+    assert_refused(
+        &many(line.repeat(1 << 14), MAX_RECORDING_BYTES),
+        "over the limit of 1 GiB",
+    );
+    assert_refused(
+        &many(" ".repeat(1 << 20), 64 << 20),
+        "line 2 of the recording is over the limit of 64 MiB",
+    );
 }

@@ -4,8 +4,8 @@ use std::fs;
 
 use hangprobe_formats::read_recording;
 use hangprobe_model::{
-    Counters, Event, FileKind, FoundBy, FrameKind, Gil, Proof, Prospect, SchedulerState, StackEnd, ThreadSample,
-    WaitKind,
+    Counters, Event, FileKind, FoundBy, FrameKind, Gil, Proof, Prospect, SchedulerState, StackEnd,
+    ThreadSample, WaitKind,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -19,9 +19,15 @@ use crate::support::{Report, source};
 fn assert_understood<T: Serialize + DeserializeOwned>(saved: &Value) {
     fn is_within(part: &Value, whole: &Value) -> bool {
         match (part, whole) {
-            (Value::Object(part), Value::Object(_)) => part.iter().all(|(key, value)| is_within(value, &whole[key])),
+            (Value::Object(part), Value::Object(_)) => part
+                .iter()
+                .all(|(key, value)| is_within(value, &whole[key])),
             (Value::Array(part), Value::Array(whole)) => {
-                part.len() == whole.len() && part.iter().zip(whole).all(|(part, whole)| is_within(part, whole))
+                part.len() == whole.len()
+                    && part
+                        .iter()
+                        .zip(whole)
+                        .all(|(part, whole)| is_within(part, whole))
             }
             _ => part == whole,
         }
@@ -42,7 +48,8 @@ fn the_kept_recording_gives_the_same_stacks_and_verdict() {
     assert_eq!(found, expected);
     let json = Report::of(report(kept(), &["--format", "json"]));
     assert_eq!(json.assert_verdict("deadlock").suspect_ranks, [2]);
-    json.stack_of(json.thread_named("checkpoint")).assert_chain(&["copy_grid", "write_checkpoint"]);
+    json.stack_of(json.thread_named("checkpoint"))
+        .assert_chain(&["copy_grid", "write_checkpoint"]);
 }
 
 #[test]
@@ -50,16 +57,46 @@ fn every_field_of_version_1_is_still_read() {
     let every_field = fs::read_to_string(source("tests/outputs/kept/every-field.jsonl")).unwrap();
     let recording = read_recording(&gzip(&every_field)).unwrap();
     let latest = recording.threads[0].latest().unwrap();
-    let Counters { cpu_nanos, queued_nanos, runs, sleeps, bytes_read, bytes_written, .. } = latest.counters.unwrap();
+    let Counters {
+        cpu_nanos,
+        queued_nanos,
+        runs,
+        sleeps,
+        bytes_read,
+        bytes_written,
+        ..
+    } = latest.counters.unwrap();
     let looks = latest.evidence.unwrap().looks.into();
-    assert_eq!([cpu_nanos, queued_nanos, runs, sleeps, looks, bytes_read, bytes_written], [11, 22, 33, 44, 55, 66, 77]);
+    assert_eq!(
+        [
+            cpu_nanos,
+            queued_nanos,
+            runs,
+            sleeps,
+            looks,
+            bytes_read,
+            bytes_written
+        ],
+        [11, 22, 33, 44, 55, 66, 77]
+    );
     assert_eq!(recording.observed().unwrap().as_nanos(), 2000);
 
-    for line in every_field.lines().chain(gunzip(&fs::read(kept()).unwrap()).lines()) {
+    for line in every_field
+        .lines()
+        .chain(gunzip(&fs::read(kept()).unwrap()).lines())
+    {
         let line: Value = serde_json::from_str(line).unwrap();
         if let Some(sample) = line.get("sample") {
-            sample["changed"].as_array().into_iter().flatten().for_each(assert_understood::<ThreadSample>);
-        } else if line.get("hangprobe_recording").or(line.get("end")).is_none() {
+            sample["changed"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .for_each(assert_understood::<ThreadSample>);
+        } else if line
+            .get("hangprobe_recording")
+            .or(line.get("end"))
+            .is_none()
+        {
             assert_understood::<Event>(&line);
         }
     }
@@ -68,12 +105,18 @@ fn every_field_of_version_1_is_still_read() {
 #[test]
 fn every_name_of_version_1_is_still_read() {
     fn check<T: Serialize + DeserializeOwned>(names: &str) {
-        names.split(' ').for_each(|name| assert_understood::<T>(&name.into()));
+        names
+            .split(' ')
+            .for_each(|name| assert_understood::<T>(&name.into()));
     }
     check::<FrameKind>("native inline python signal kernel");
-    check::<FoundBy>("registers cfi signal_context prologue frame_record leaf frame_pointer scan tail_call");
+    check::<FoundBy>(
+        "registers cfi signal_context prologue frame_record leaf frame_pointer scan tail_call",
+    );
     check::<FoundBy>("interpreter kernel dump");
-    check::<StackEnd>("complete no_unwind_info unknown_register unreadable_stack bad_return_address cycle");
+    check::<StackEnd>(
+        "complete no_unwind_info unknown_register unreadable_stack bad_return_address cycle",
+    );
     check::<StackEnd>("depth_limit not_stopped no_answer end_of_dump");
     check::<SchedulerState>("running sleeping uninterruptible stopped traced unknown");
     check::<Proof>("pending no_return frozen_callers watching_loop endless_loop counted_loop");

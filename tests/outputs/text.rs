@@ -6,19 +6,40 @@ use std::process::Command;
 
 use nix::pty::{Winsize, openpty};
 
-use super::samples::{attach_command, gunzip, gzip, kept, large_job, odd_names, report, report_command};
+use super::samples::{
+    attach_command, gunzip, gzip, kept, large_job, odd_names, report, report_command,
+};
 use crate::support::{Scratch, marker_line, run, wrap};
 
 /// What the command prints on a terminal of that size, and its exit status.
 fn on_terminal(mut command: Command, columns: u16, rows: u16) -> (String, Option<i32>) {
-    let pty = openpty(&Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+    let pty = openpty(
+        &Winsize {
+            ws_row: rows,
+            ws_col: columns,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
+        None,
+    )
+    .unwrap();
     // Unlike the originals, the copies do not leak into the programs that other tests start.
-    let (master, slave) = (pty.master.try_clone().unwrap(), pty.slave.try_clone().unwrap());
+    let (master, slave) = (
+        pty.master.try_clone().unwrap(),
+        pty.slave.try_clone().unwrap(),
+    );
     drop(pty);
     // A program that got the originals meanwhile keeps the terminal open, so the end is marked.
     let mut shell = Command::new("sh");
-    shell.args(["-c", r#""$@" 2>&1; status=$?; printf '\004'; exit $status"#, "sh"]);
-    let mut child = wrap(shell, command.env("TERM", "xterm")).stdout(slave).spawn().unwrap();
+    shell.args([
+        "-c",
+        r#""$@" 2>&1; status=$?; printf '\004'; exit $status"#,
+        "sh",
+    ]);
+    let mut child = wrap(shell, command.env("TERM", "xterm"))
+        .stdout(slave)
+        .spawn()
+        .unwrap();
     let (mut terminal, mut bytes) = (BufReader::new(File::from(master)), Vec::new());
     terminal.read_until(4, &mut bytes).unwrap();
     bytes.pop();
@@ -36,11 +57,21 @@ fn the_report_fits_the_terminal_and_still_shows_the_culprit() {
     for (columns, rows) in [(80, 24), (80, 50), (120, 40), (200, 60)] {
         let text = without_colour(&on_terminal(report_command(kept(), &[]), columns, rows).0);
         assert!(text.starts_with("DEADLOCK  heat (8 ranks): "), "{text}");
-        assert!(text.lines().all(|line| line.chars().count() <= columns.into()), "{columns} columns:\n{text}");
+        assert!(
+            text.lines()
+                .all(|line| line.chars().count() <= columns.into()),
+            "{columns} columns:\n{text}"
+        );
         assert!(text.lines().count() < rows.into(), "{rows} rows:\n{text}");
-        let has_line = |start: &str, end: &str| text.lines().any(|line| line.starts_with(start) && line.contains(end));
+        let has_line = |start: &str, end: &str| {
+            text.lines()
+                .any(|line| line.starts_with(start) && line.contains(end))
+        };
         assert!(has_line("  > log_progress ", "heat.c:"), "{text}");
-        assert!(has_line("    refine_grid ", &format!("heat.c:{line}")), "{text}");
+        assert!(
+            has_line("    refine_grid ", &format!("heat.c:{line}")),
+            "{text}"
+        );
         assert!(has_line("idle: 24 OpenMP workers", ""), "{text}");
         assert!(text.contains("ranks 0-1,3-7"), "{text}");
     }
@@ -49,20 +80,34 @@ fn the_report_fits_the_terminal_and_still_shows_the_culprit() {
 #[test]
 fn a_large_job_takes_no_more_lines_than_a_small_one() {
     let scratch = Scratch::default();
-    let [small, large] = [8, 512].map(|ranks| report(scratch.write("job", large_job(ranks)), &[]).stdout);
+    let [small, large] =
+        [8, 512].map(|ranks| report(scratch.write("job", large_job(ranks)), &[]).stdout);
     assert!(
-        large.starts_with("DEADLOCK  heat (512 ranks on 64 hosts): ") && large.contains("ranks 0-1,3-511"),
+        large.starts_with("DEADLOCK  heat (512 ranks on 64 hosts): ")
+            && large.contains("ranks 0-1,3-511"),
         "{large}"
     );
-    assert!(large.lines().count() <= small.lines().count() + 3, "{small}\n{large}");
+    assert!(
+        large.lines().count() <= small.lines().count() + 3,
+        "{small}\n{large}"
+    );
 }
 
 #[test]
 fn ranks_that_alternate_are_counted_not_listed() {
     let scratch = Scratch::default();
-    let job = gunzip(&large_job(512)).replace(r#""size":512"#, r#""size":5120"#).replace(r#","size""#, r#"0,"size""#);
-    let text = report(scratch.write("job", gzip(job.replace(r#""number":00"#, r#""number":0"#))), &[]).stdout;
-    assert!(text.contains("511 ranks (0,10,30,40,50,60,…)  spinning") && text.lines().count() <= 60, "{text}");
+    let job = gunzip(&large_job(512))
+        .replace(r#""size":512"#, r#""size":5120"#)
+        .replace(r#","size""#, r#"0,"size""#);
+    let text = report(
+        scratch.write("job", gzip(job.replace(r#""number":00"#, r#""number":0"#))),
+        &[],
+    )
+    .stdout;
+    assert!(
+        text.contains("511 ranks (0,10,30,40,50,60,…)  spinning") && text.lines().count() <= 60,
+        "{text}"
+    );
 }
 
 #[test]
@@ -83,19 +128,41 @@ fn a_binary_profile_is_not_sent_to_a_terminal() {
 
 #[test]
 fn all_shows_what_is_otherwise_folded_or_counted() {
-    let (brief, whole) = (report(kept(), &[]).stdout, report(kept(), &["--all"]).stdout);
+    let (brief, whole) = (
+        report(kept(), &[]).stdout,
+        report(kept(), &["--all"]).stdout,
+    );
     for detail in ["    _start", "libgomp.so", "libc.so.6+0x"] {
-        assert!(whole.contains(detail) && !brief.contains(detail), "{detail}:\n{brief}\n{whole}");
+        assert!(
+            whole.contains(detail) && !brief.contains(detail),
+            "{detail}:\n{brief}\n{whole}"
+        );
     }
-    assert!(brief.contains("    … ") && !whole.contains("--all"), "{brief}\n{whole}");
+    assert!(
+        brief.contains("    … ") && !whole.contains("--all"),
+        "{brief}\n{whole}"
+    );
 }
 
 #[test]
 fn the_targets_names_cannot_act_on_the_terminal() {
     let target = odd_names();
-    for flags in [&[][..], &["--all"], &["--format", "json"], &["--format", "speedscope", "--split", "thread"]] {
-        let output = run(attach_command(&target, &["--samples", "2"]).args(flags)).success().stdout_has("onerror");
-        let is_active = |character: char| (character.is_control() && character != '\n') || character == '\u{202e}';
-        assert!(!output.stdout.contains(is_active) && !output.stderr.contains(is_active), "{:?}", output.stdout);
+    for flags in [
+        &[][..],
+        &["--all"],
+        &["--format", "json"],
+        &["--format", "speedscope", "--split", "thread"],
+    ] {
+        let output = run(attach_command(&target, &["--samples", "2"]).args(flags))
+            .success()
+            .stdout_has("onerror");
+        let is_active = |character: char| {
+            (character.is_control() && character != '\n') || character == '\u{202e}'
+        };
+        assert!(
+            !output.stdout.contains(is_active) && !output.stderr.contains(is_active),
+            "{:?}",
+            output.stdout
+        );
     }
 }

@@ -22,8 +22,22 @@ fn a_forked_child_has_only_its_own_frames(python: &Path) {
         wait_asleep(child);
         let report = snapshot(child);
         let stack = report.stack(child);
-        assert_eq!(python_functions(stack), ["park", "in_child", "forker", "run", "_bootstrap_inner", "_bootstrap"]);
-        stack.assert_at("in_child", FORKS, "child parks").assert_at("forker", FORKS, "child starts");
+        assert_eq!(
+            python_functions(stack),
+            [
+                "park",
+                "in_child",
+                "forker",
+                "run",
+                "_bootstrap_inner",
+                "_bootstrap"
+            ]
+        );
+        stack.assert_at("in_child", FORKS, "child parks").assert_at(
+            "forker",
+            FORKS,
+            "child starts",
+        );
     }
 }
 
@@ -40,8 +54,14 @@ fn a_stripped_and_renamed_interpreter_is_read() {
 
 fn with_shared_library(need: &str) -> Build {
     let prefix = conda(need).display().to_string();
-    let paths = [format!("-I{prefix}/include/{need}"), format!("-L{prefix}/lib"), format!("-Wl,-rpath,{prefix}/lib")];
-    Build::new(program("host.c")).flags(paths).flag(format!("-l{need}"))
+    let paths = [
+        format!("-I{prefix}/include/{need}"),
+        format!("-L{prefix}/lib"),
+        format!("-Wl,-rpath,{prefix}/lib"),
+    ];
+    Build::new(program("host.c"))
+        .flags(paths)
+        .flag(format!("-l{need}"))
 }
 
 fn main_stack(command: &mut Command, check: impl FnOnce(&Stack)) {
@@ -51,9 +71,14 @@ fn main_stack(command: &mut Command, check: impl FnOnce(&Stack)) {
 }
 
 fn assert_embedded(stack: &Stack) {
-    stack.assert_order(&["host_wait", "script", "<module>", "run_script", "main"]).assert_complete();
+    stack
+        .assert_order(&["host_wait", "script", "<module>", "run_script", "main"])
+        .assert_complete();
     for function in ["host_wait", "run_script", "main"] {
-        assert!(!is_plumbing(stack.frame(function)), "{function} is the host's own:\n{stack}");
+        assert!(
+            !is_plumbing(stack.frame(function)),
+            "{function} is the host's own:\n{stack}"
+        );
     }
 }
 
@@ -64,7 +89,10 @@ fn a_shared_libpython_is_read_in_each_of_its_interpreters() {
         let mut host = with_shared_library(need).command();
         main_stack(host.arg("nested").env("PYTHONHOME", conda(need)), |stack| {
             assert_embedded(stack);
-            assert_eq!(python_functions(stack), ["nested", "<module>", "script", "<module>"]);
+            assert_eq!(
+                python_functions(stack),
+                ["nested", "<module>", "script", "<module>"]
+            );
             stack.assert_order(&["host_wait", "nested", "<module>", "host_nest", "script"]);
         });
     }
@@ -72,26 +100,45 @@ fn a_shared_libpython_is_read_in_each_of_its_interpreters() {
 
 /// What Debian's `python3-config` says to compile and link with.
 fn with_static_library(archive: &str) -> Build {
-    let config = |option| run(Command::new("/usr/bin/python3-config").arg(option)).success().stdout;
+    let config = |option| {
+        run(Command::new("/usr/bin/python3-config").arg(option))
+            .success()
+            .stdout
+    };
     let directory = config("--configdir");
     let version = directory.split('-').nth(1).unwrap();
     let archive = format!("{}/libpython{version}{archive}", directory.trim());
     let libraries = ["-rdynamic", "-lexpat", "-lz", "-lm"];
-    Build::new(program("host.c")).flags(config("--includes").split_whitespace()).flag(archive).flags(libraries)
+    Build::new(program("host.c"))
+        .flags(config("--includes").split_whitespace())
+        .flag(archive)
+        .flags(libraries)
 }
 
 #[test]
 #[ignore = "needs python3-dev"]
 fn a_static_libpython_leaves_the_hosts_frames_visible() {
-    main_stack(with_static_library(".a").flag("-no-pie").command().env("PYTHONHOME", "/usr"), assert_embedded);
+    main_stack(
+        with_static_library(".a")
+            .flag("-no-pie")
+            .command()
+            .env("PYTHONHOME", "/usr"),
+        assert_embedded,
+    );
 }
 
 #[test]
 #[ignore = "needs python3-dev"]
 fn python_inside_a_plugin_is_found() {
-    let plugin = with_static_library("-pic.a").shared_library("libsolver.so").path();
-    let mut target =
-        Target::start(Build::new(program("plugin_host.c")).command().arg(plugin).env("PYTHONHOME", "/usr"));
+    let plugin = with_static_library("-pic.a")
+        .shared_library("libsolver.so")
+        .path();
+    let mut target = Target::start(
+        Build::new(program("plugin_host.c"))
+            .command()
+            .arg(plugin)
+            .env("PYTHONHOME", "/usr"),
+    );
     target.send_line("load");
     target.wait_line("ready");
     wait_asleep(target.pid());

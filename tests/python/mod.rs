@@ -45,7 +45,11 @@ use on_pythons;
 
 /// Debian's is stripped and not position-independent.
 fn interpreter(need: &str) -> PathBuf {
-    if need == "python3" { "/usr/bin/python3".into() } else { conda(need).join("bin/python3") }
+    if need == "python3" {
+        "/usr/bin/python3".into()
+    } else {
+        conda(need).join("bin/python3")
+    }
 }
 
 fn program(name: &str) -> PathBuf {
@@ -54,12 +58,18 @@ fn program(name: &str) -> PathBuf {
 
 fn script(interpreter: &Path, name: &str) -> Command {
     let mut command = Command::new(interpreter);
-    command.arg("-B").arg(program(name)).env_remove("PYTHON_GIL");
+    command
+        .arg("-B")
+        .arg(program(name))
+        .env_remove("PYTHON_GIL");
     command
 }
 
 fn bridges() -> PathBuf {
-    Build::new(program("bridges.c")).shared_library("libbridges.so").flag("-O2").path()
+    Build::new(program("bridges.c"))
+        .shared_library("libbridges.so")
+        .flag("-O2")
+        .path()
 }
 
 fn python_frames(stack: &Stack) -> impl Iterator<Item = &Frame> {
@@ -67,7 +77,9 @@ fn python_frames(stack: &Stack) -> impl Iterator<Item = &Frame> {
 }
 
 fn python_functions(stack: &Stack) -> Vec<&str> {
-    python_frames(stack).filter_map(|frame| frame.function.as_deref()).collect()
+    python_frames(stack)
+        .filter_map(|frame| frame.function.as_deref())
+        .collect()
 }
 
 fn is_plumbing(frame: &Frame) -> bool {

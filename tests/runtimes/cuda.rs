@@ -8,9 +8,20 @@ use crate::support::{Build, attach, conda, run, snapshot, status_field, thread_s
 fn assert_stuck_in_cu_init(stuck: &Stuck, hidden: usize) {
     let report = snapshot(stuck.pid());
     let stack = main_stack(&report, stuck.pid());
-    stack.assert_chain(&["cuInit", "start_device", "main"]).assert_at("start_device", CUDA_DRIVER, "starts the driver");
-    assert_eq!(names_in(stack, "libcuda"), [vec![None; hidden], vec![Some("cuInit")]].concat(), "{stack}");
-    assert!(frames_in(stack, "libcuda").iter().all(|frame| frame.offset.is_some()), "{stack}");
+    stack
+        .assert_chain(&["cuInit", "start_device", "main"])
+        .assert_at("start_device", CUDA_DRIVER, "starts the driver");
+    assert_eq!(
+        names_in(stack, "libcuda"),
+        [vec![None; hidden], vec![Some("cuInit")]].concat(),
+        "{stack}"
+    );
+    assert!(
+        frames_in(stack, "libcuda")
+            .iter()
+            .all(|frame| frame.offset.is_some()),
+        "{stack}"
+    );
     assert_ioctl(&report, stuck.pid(), "NV_ESC_RM_CONTROL");
 
     let helper = report.stack(threads(stuck.pid())[1]);
@@ -60,9 +71,15 @@ fn the_runtime_is_walked_as_a_library_and_linked_in() {
         let stuck = gpu::cudart_parked(linking);
         let report = snapshot(stuck.pid());
         let stack = main_stack(&report, stuck.pid()).assert_order(&["cuInit", "cudaFree"]);
-        stack.assert_chain(&["cudaFree", "release_buffer", "main"]).assert_at("release_buffer", CUDA_RUNTIME, "frees");
+        stack
+            .assert_chain(&["cudaFree", "release_buffer", "main"])
+            .assert_at("release_buffer", CUDA_RUNTIME, "frees");
         if linking == "shared" {
-            assert_eq!(names_in(stack, "libcudart"), [None, None, None, None, Some("cudaFree")], "{stack}");
+            assert_eq!(
+                names_in(stack, "libcudart"),
+                [None, None, None, None, Some("cudaFree")],
+                "{stack}"
+            );
         }
     }
 }
@@ -70,6 +87,13 @@ fn the_runtime_is_walked_as_a_library_and_linked_in() {
 #[test]
 #[ignore = "needs nvcc"]
 fn the_gpu_suites_program_compiles_and_says_when_it_has_no_gpu() {
-    let mut program = Build::new(KERNELS).compiler(conda("nvcc").join("bin/nvcc")).flag("-O2").command();
-    run(program.args(["healthy", "spin"]).env("CUDA_VISIBLE_DEVICES", "")).code(1).stderr_has(" failed: ");
+    let mut program = Build::new(KERNELS)
+        .compiler(conda("nvcc").join("bin/nvcc"))
+        .flag("-O2")
+        .command();
+    run(program
+        .args(["healthy", "spin"])
+        .env("CUDA_VISIBLE_DEVICES", ""))
+    .code(1)
+    .stderr_has(" failed: ");
 }

@@ -12,5 +12,12 @@ fn cl_finish_is_named_though_it_leaves_no_frame() {
     assert_eq!(stack.frame("clFinish").found_by, "tail_call", "{stack}");
 
     let is_kernel = |function: &str| function.starts_with("_pocl_kernel_converge");
-    assert!(report.stacks.iter().flat_map(|stack| stack.functions()).any(is_kernel), "{report}");
+    assert!(
+        report
+            .stacks
+            .iter()
+            .flat_map(|stack| stack.functions())
+            .any(is_kernel),
+        "{report}"
+    );
 }

@@ -2,17 +2,26 @@
 
 use std::process::Command;
 
-use super::{NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling};
+use super::{
+    NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling,
+};
 use crate::support::{
-    Report, Target, attach_with, binary, hangprobe, run, snapshot, source, thread_named, wait_asleep, wait_running,
-    wait_state, wait_until,
+    Report, Target, attach_with, binary, hangprobe, run, snapshot, source, thread_named,
+    wait_asleep, wait_running, wait_state, wait_until,
 };
 
 /// Samples until each of `functions` has been seen, which on a slow machine takes several runs. The target checks its
 /// own work, and exits with 0 if all went well.
 fn sample_churn(arguments: &[&str], mode: &str, functions: &[&str], check: impl Fn(&Report)) {
     let target = Target::start(program("churn").command().args(arguments));
-    let flags = ["--stop", mode, "--interval", "1ms", "--duration", &seconds()];
+    let flags = [
+        "--stop",
+        mode,
+        "--interval",
+        "1ms",
+        "--duration",
+        &seconds(),
+    ];
     let mut unseen = functions.to_vec();
     wait_until(&format!("samples in {functions:?}"), || {
         for hangprobe in [hangprobe, hangprobe_without_perf] {
@@ -28,7 +37,10 @@ fn sample_churn(arguments: &[&str], mode: &str, functions: &[&str], check: impl 
 }
 
 fn assert_not_stuck(report: &Report) {
-    assert!(["progressing", "unknown"].contains(&&*report.verdict), "{report}");
+    assert!(
+        ["progressing", "unknown"].contains(&&*report.verdict),
+        "{report}"
+    );
 }
 
 #[test]
@@ -71,17 +83,30 @@ fn a_library_in_the_place_of_another_is_not_taken_for_it() {
     for naps in ["-DNAPS=0", "-DNAPS=1"] {
         let library = |name: &str| {
             let build = program("plugin").shared_library(&format!("lib{name}.so"));
-            build.flags([naps, &format!("-DNAME=in_{name}")]).path().to_str().unwrap().to_owned()
+            build
+                .flags([naps, &format!("-DNAME=in_{name}")])
+                .path()
+                .to_str()
+                .unwrap()
+                .to_owned()
         };
         let arguments = ["libraries", &library("first"), &library("other")];
-        sample_churn(&arguments, "running", &["in_first", "in_other"], has_right_callers);
+        sample_churn(
+            &arguments,
+            "running",
+            &["in_first", "in_other"],
+            has_right_callers,
+        );
     }
 }
 
 #[test]
 fn the_main_thread_is_a_zombie() {
     let target = Target::start(program("states").command().arg("zombie-main"));
-    let (spinner, sleeper) = (thread_named(target.pid(), "spinner"), thread_named(target.pid(), "sleeper"));
+    let (spinner, sleeper) = (
+        thread_named(target.pid(), "spinner"),
+        thread_named(target.pid(), "sleeper"),
+    );
     wait_state(target.pid(), 'Z');
     wait_running(spinner);
     wait_asleep(sleeper);
@@ -101,7 +126,10 @@ fn the_main_thread_exits_while_it_is_sampled() {
     wait_running(thread_named(probe.pid(), "worker"));
     let report = end_sampling(probe);
     assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
-    report.stack_of(report.thread_named("spinner")).assert_complete().frame("spin");
+    report
+        .stack_of(report.thread_named("spinner"))
+        .assert_complete()
+        .frame("spin");
 }
 
 #[test]
@@ -114,5 +142,10 @@ fn a_pid_that_is_used_again_is_not_followed() {
         .arg(binary());
     let report = Report::of(run(&mut command).success());
     assert_eq!(report.json["processes"][1]["exited"], true, "{report}");
-    assert!(report.threads().all(|thread| thread.name.as_deref() != Some("tail")), "{report}");
+    assert!(
+        report
+            .threads()
+            .all(|thread| thread.name.as_deref() != Some("tail")),
+        "{report}"
+    );
 }

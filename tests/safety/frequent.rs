@@ -13,10 +13,20 @@ const SAMPLES: u64 = 60;
 fn stops(mode: &str) -> u64 {
     let target = Target::start(program("busy").command().arg(mode));
     let spinner = thread_named(target.pid(), "spinner");
-    let sleeps = || status_field(spinner, "voluntary_ctxt_switches").unwrap().parse::<u64>().unwrap();
+    let sleeps = || {
+        status_field(spinner, "voluntary_ctxt_switches")
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
     let before = sleeps();
-    let report = attach(target.pid(), &["--interval", "5ms", "--samples", &SAMPLES.to_string()]);
-    report.stack_of(report.thread_named("spinner")).frame("descend");
+    let report = attach(
+        target.pid(),
+        &["--interval", "5ms", "--samples", &SAMPLES.to_string()],
+    );
+    report
+        .stack_of(report.thread_named("spinner"))
+        .frame("descend");
     for stack in report.stacks.iter().filter(|stack| stack.has("descend")) {
         stack.assert_complete().frame("spin");
     }
@@ -44,15 +54,29 @@ fn one_of_many_sleepers_does_not_wake_unnoticed() {
     let mut target = Target::start(program("states").command().args(["echoing-sleepers", "50"]));
     wait_all_asleep(target.pid());
     let process = Arc::new(Process::open(target.pid()).unwrap());
-    let mut threads: Vec<_> = process.thread_ids().into_iter().map(|tid| Thread::new(process.clone(), tid)).collect();
+    let mut threads: Vec<_> = process
+        .thread_ids()
+        .into_iter()
+        .map(|tid| Thread::new(process.clone(), tid))
+        .collect();
     let mut capturer = Capturer::new(process.clone(), StopMode::None, false);
     for thread in &mut threads {
-        capturer.capture(thread, Patience { last_call: true, needs_stillness: false, prefers_glimpse: false }, |_| ());
+        capturer.capture(
+            thread,
+            Patience {
+                last_call: true,
+                needs_stillness: false,
+                prefers_glimpse: false,
+            },
+            |_| (),
+        );
     }
     let mut lull = Lull::default();
     let mut woken = || {
         let changes = lull.changes(&process, &mut threads.iter_mut().collect::<Vec<_>>());
-        (0..changes.len()).filter(|&thread| changes[thread] != Change::None).collect::<Vec<_>>()
+        (0..changes.len())
+            .filter(|&thread| changes[thread] != Change::None)
+            .collect::<Vec<_>>()
     };
     assert_eq!([woken().len(), woken().len()], [0, 0]);
     target.send_line("");

@@ -2,10 +2,12 @@
 
 use std::process::Command;
 
-use super::{NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling_with};
+use super::{
+    NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling_with,
+};
 use crate::support::{
-    OrdinaryUser, Report, Target, attach, attach_with, hangprobe, status_field, thread_named, wait_all_asleep,
-    wait_asleep, wait_running, wrap,
+    OrdinaryUser, Report, Target, attach, attach_with, hangprobe, status_field, thread_named,
+    wait_all_asleep, wait_asleep, wait_running, wrap,
 };
 
 fn start(command: &mut Command) -> Target {
@@ -16,8 +18,14 @@ fn start(command: &mut Command) -> Target {
 }
 
 fn assert_both_stacks(report: &Report) {
-    report.stack_of(report.thread_named("spinner")).assert_complete().frame("spin");
-    report.stack_of(report.thread_named("sleeper")).assert_complete().frame("doze");
+    report
+        .stack_of(report.thread_named("spinner"))
+        .assert_complete()
+        .frame("spin");
+    report
+        .stack_of(report.thread_named("sleeper"))
+        .assert_complete()
+        .frame("doze");
 }
 
 #[test]
@@ -25,7 +33,11 @@ fn an_ordinary_user_samples_their_own_process() {
     let user = OrdinaryUser::default();
     let target = start(&mut user.command(&program("states").path()));
     for mode in ["running", "all"] {
-        assert_both_stacks(&attach_with(user.hangprobe(), target.pid(), &["--samples", "3", "--stop", mode]));
+        assert_both_stacks(&attach_with(
+            user.hangprobe(),
+            target.pid(),
+            &["--samples", "3", "--stop", mode],
+        ));
     }
 }
 
@@ -36,17 +48,41 @@ fn ten_thousand_threads_with_few_open_files() {
     wait_all_asleep(target.pid());
     let mut limited = Command::new("prlimit");
     limited.arg("--nofile=1024:1024");
-    let report = attach_with(wrap(limited, &hangprobe()), target.pid(), &["--samples", "2"]);
-    assert_eq!(report.threads().filter(|thread| report.stack_of(thread).end == "complete").count(), 10_000);
+    let report = attach_with(
+        wrap(limited, &hangprobe()),
+        target.pid(),
+        &["--samples", "2"],
+    );
+    assert_eq!(
+        report
+            .threads()
+            .filter(|thread| report.stack_of(thread).end == "complete")
+            .count(),
+        10_000
+    );
 }
 
 #[test]
 fn two_hangprobes_share_a_target() {
     let target = start(&mut program("states").command());
-    let first = start_sampling_with(hangprobe_without_perf(), target.pid(), &["--interval", "1ms"]);
-    let second = attach_with(hangprobe_without_perf(), target.pid(), &["--interval", "1ms", "--duration", &seconds()]);
+    let first = start_sampling_with(
+        hangprobe_without_perf(),
+        target.pid(),
+        &["--interval", "1ms"],
+    );
+    let second = attach_with(
+        hangprobe_without_perf(),
+        target.pid(),
+        &["--interval", "1ms", "--duration", &seconds()],
+    );
     for report in [second, end_sampling(first)] {
-        assert!(report.stacks.iter().any(|stack| stack.has("spin") && stack.end == "complete"), "{report}");
+        assert!(
+            report
+                .stacks
+                .iter()
+                .any(|stack| stack.has("spin") && stack.end == "complete"),
+            "{report}"
+        );
     }
     assert_eq!(held_threads(target.pid()), NONE);
 }
@@ -55,11 +91,25 @@ fn two_hangprobes_share_a_target() {
 fn a_kernel_without_the_syscall_file() {
     let target = start(&mut program("states").command());
     let sleeper = thread_named(target.pid(), "sleeper");
-    let sleeps = || status_field(sleeper, "voluntary_ctxt_switches").unwrap().parse::<u64>().unwrap();
+    let sleeps = || {
+        status_field(sleeper, "voluntary_ctxt_switches")
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
     let before = sleeps();
     let mut blinkered = hangprobe();
-    blinkered.env("LD_PRELOAD", program("no_syscall_file").shared_library("libblinkers.so").path());
-    assert_both_stacks(&attach_with(blinkered, target.pid(), &["--interval", "10ms", "--samples", "10"]));
+    blinkered.env(
+        "LD_PRELOAD",
+        program("no_syscall_file")
+            .shared_library("libblinkers.so")
+            .path(),
+    );
+    assert_both_stacks(&attach_with(
+        blinkered,
+        target.pid(),
+        &["--interval", "10ms", "--samples", "10"],
+    ));
     wait_asleep(sleeper);
     // One stop: it sleeps in that, and again in its call.
     assert_eq!(sleeps() - before, 2);
@@ -78,8 +128,14 @@ fn stop_none_does_without_ptrace() {
 #[test]
 fn stop_none_without_perf_events_says_what_it_could_not_read() {
     let target = start(&mut program("states").command());
-    let report = attach_with(hangprobe_without_perf(), target.pid(), &["--stop", "none", "--samples", "2"]);
+    let report = attach_with(
+        hangprobe_without_perf(),
+        target.pid(),
+        &["--stop", "none", "--samples", "2"],
+    );
     let spinner = report.stack_of(report.thread_named("spinner"));
     assert_eq!((spinner.frames.len(), &*spinner.end), (0, "not_stopped"));
-    report.stack_of(report.thread_named("sleeper")).assert_complete();
+    report
+        .stack_of(report.thread_named("sleeper"))
+        .assert_complete();
 }

@@ -11,7 +11,8 @@ mod stuck;
 use std::process::Command;
 
 use crate::support::{
-    Build, Report, Target, forbid, hangprobe, is_long, status_field, thread_named, thread_state, threads,
+    Build, Report, Target, forbid, hangprobe, is_long, status_field, thread_named, thread_state,
+    threads,
 };
 
 const NONE: [u32; 0] = [];
@@ -36,7 +37,11 @@ fn start_sampling(pid: u32, flags: &[&str]) -> Target {
 }
 
 fn start_sampling_with(mut hangprobe: Command, pid: u32, flags: &[&str]) -> Target {
-    let probe = Target::spawn(hangprobe.args(["attach", &pid.to_string(), "--format", "json"]).args(flags));
+    let probe = Target::spawn(
+        hangprobe
+            .args(["attach", &pid.to_string(), "--format", "json"])
+            .args(flags),
+    );
     thread_named(probe.pid(), "worker");
     probe
 }
@@ -49,5 +54,8 @@ fn end_sampling(probe: Target) -> Report {
 /// The threads that are stopped, or still have a tracer.
 fn held_threads(pid: u32) -> Vec<u32> {
     let is_traced = |tid| status_field(tid, "TracerPid").is_some_and(|tracer| tracer != "0");
-    threads(pid).into_iter().filter(|&tid| is_traced(tid) || matches!(thread_state(tid), Some('t' | 'T'))).collect()
+    threads(pid)
+        .into_iter()
+        .filter(|&tid| is_traced(tid) || matches!(thread_state(tid), Some('t' | 'T')))
+        .collect()
 }

@@ -10,8 +10,8 @@ use hangprobe_model::ProcessFiles;
 
 use super::{NONE, held_threads, program, seconds};
 use crate::support::{
-    Report, Scratch, Target, attach, attach_with, hangprobe, run, thread_named, wait_running, wait_state, wait_until,
-    wrap,
+    Report, Scratch, Target, attach, attach_with, hangprobe, run, thread_named, wait_running,
+    wait_state, wait_until, wrap,
 };
 
 const BRIEFLY: [&str; 4] = ["--interval", "20ms", "--samples", "10"];
@@ -24,7 +24,10 @@ fn assert_spinner_is_free(pid: u32) {
 #[test]
 fn a_thread_that_cannot_be_stopped() {
     let target = Target::start(program("states").command().arg("wedged"));
-    let (wedged, spinner) = (thread_named(target.pid(), "wedged"), thread_named(target.pid(), "spinner"));
+    let (wedged, spinner) = (
+        thread_named(target.pid(), "wedged"),
+        thread_named(target.pid(), "spinner"),
+    );
     wait_state(wedged, 'D');
     for mode in ["running", "all"] {
         let report = attach(target.pid(), &[&BRIEFLY[..], &["--stop", mode]].concat());
@@ -39,7 +42,17 @@ fn a_thread_that_cannot_be_stopped() {
 fn a_thread_that_becomes_unstoppable_at_any_moment() {
     let target = Target::start(program("states").command().arg("wedging"));
     for mode in ["running", "all"] {
-        let report = attach(target.pid(), &["--interval", "1ms", "--duration", &seconds(), "--stop", mode]);
+        let report = attach(
+            target.pid(),
+            &[
+                "--interval",
+                "1ms",
+                "--duration",
+                &seconds(),
+                "--stop",
+                mode,
+            ],
+        );
         report.thread_in("spin");
         assert_spinner_is_free(target.pid());
     }
@@ -57,13 +70,21 @@ impl Freezer {
     fn all(pid: u32) -> Vec<Self> {
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
         let freezer = |line: &str| {
-            let [_, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let [_, point, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             let group = PathBuf::from(point).join(format!("hangprobe-test-{pid}"));
             match kind {
-                "cgroup2" => Some(Self { group, switch: "cgroup.freeze", thawed: "0" }),
-                "cgroup" if options.contains("freezer") => {
-                    Some(Self { group, switch: "freezer.state", thawed: "THAWED" })
-                }
+                "cgroup2" => Some(Self {
+                    group,
+                    switch: "cgroup.freeze",
+                    thawed: "0",
+                }),
+                "cgroup" if options.contains("freezer") => Some(Self {
+                    group,
+                    switch: "freezer.state",
+                    thawed: "THAWED",
+                }),
                 _ => None,
             }
         };
@@ -71,19 +92,29 @@ impl Freezer {
     }
 
     fn freeze(&self, pid: u32) {
-        let (order, witness, proof) =
-            if self.thawed == "0" { ("1", "cgroup.events", "frozen 1") } else { ("FROZEN", self.switch, "FROZEN") };
+        let (order, witness, proof) = if self.thawed == "0" {
+            ("1", "cgroup.events", "frozen 1")
+        } else {
+            ("FROZEN", self.switch, "FROZEN")
+        };
         fs::create_dir(&self.group).unwrap();
         fs::write(self.group.join("cgroup.procs"), pid.to_string()).unwrap();
         fs::write(self.group.join(self.switch), order).unwrap();
-        wait_until("the group to freeze", || fs::read_to_string(self.group.join(witness)).unwrap().contains(proof));
+        wait_until("the group to freeze", || {
+            fs::read_to_string(self.group.join(witness))
+                .unwrap()
+                .contains(proof)
+        });
     }
 }
 
 impl Drop for Freezer {
     fn drop(&mut self) {
         fs::write(self.group.join(self.switch), self.thawed).ok();
-        for pid in fs::read_to_string(self.group.join("cgroup.procs")).unwrap_or_default().lines() {
+        for pid in fs::read_to_string(self.group.join("cgroup.procs"))
+            .unwrap_or_default()
+            .lines()
+        {
             fs::write(self.group.with_file_name("cgroup.procs"), pid).ok();
         }
         fs::remove_dir(&self.group).ok();
@@ -111,12 +142,19 @@ fn a_frozen_control_group_is_stopped_and_not_hung() {
 /// The server, the pid of the process that uses its mount, and the thread that waits for it.
 fn dead_mount(directory: &Scratch) -> (Target, u32, u32) {
     let library = program("remote").shared_library("libremote.so").path();
-    let server = Target::start(program("dead_mount").command().arg(directory.path()).arg(library));
+    let server = Target::start(
+        program("dead_mount")
+            .command()
+            .arg(directory.path())
+            .arg(library),
+    );
     let pid = server.ready_number(0);
     let reader = thread_named(pid, "reader");
     let wchan = || fs::read_to_string(format!("/proc/{reader}/wchan")).unwrap();
     wait_until("the read to reach the server", || {
-        ["request_wait", "folio_wait"].iter().any(|name| wchan().contains(name))
+        ["request_wait", "folio_wait"]
+            .iter()
+            .any(|name| wchan().contains(name))
     });
     (server, pid, reader)
 }
@@ -134,7 +172,9 @@ fn a_dead_mount() {
     let before = runs();
     let report = attach(pid, &BRIEFLY);
     report.stack(reader).assert_complete().frame("read_data");
-    report.stack_of(report.thread_named("spinner")).frame("spin");
+    report
+        .stack_of(report.thread_named("spinner"))
+        .frame("spin");
     let file = &report.thread(reader).json["call"]["file"];
     assert_eq!(file["file_system"], "fuse.test");
     assert_eq!(file["name"], directory.join("data").to_str().unwrap());
@@ -154,9 +194,15 @@ fn a_dead_home_directory() {
         let mut beside_it = Command::new("nsenter");
         beside_it.args(["--mount", "--target", &server.pid().to_string()]);
         let mut command = wrap(beside_it, &hangprobe());
-        command.env("HOME", home.path()).env_remove("XDG_CACHE_HOME").env_remove("DEBUGINFOD_CACHE_PATH");
+        command
+            .env("HOME", home.path())
+            .env_remove("XDG_CACHE_HOME")
+            .env_remove("DEBUGINFOD_CACHE_PATH");
         let report = attach_with(command, target.pid(), &BRIEFLY);
-        report.stack_of(report.thread_named("spinner")).assert_complete().frame("spin");
+        report
+            .stack_of(report.thread_named("spinner"))
+            .assert_complete()
+            .frame("spin");
         assert_eq!(report.json["notes"], serde_json::json!([]));
     }
 }
@@ -169,18 +215,38 @@ fn a_dead_mount_that_came_later_or_is_reached_indirectly() {
     let files = Process::open(pid).unwrap().files;
     let is_refused = |path: &Path, is_local: bool| {
         let (files, path) = (files.clone(), path.to_owned());
-        let open = move || if is_local { files.open_local(&path) } else { files.open_in_root(&path) };
-        let opened = hangprobe_attach::within(Duration::from_secs(20), open).expect("the mount was touched");
+        let open = move || {
+            if is_local {
+                files.open_local(&path)
+            } else {
+                files.open_in_root(&path)
+            }
+        };
+        let opened =
+            hangprobe_attach::within(Duration::from_secs(20), open).expect("the mount was touched");
         opened.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut)
     };
     assert!(!is_refused(&later.join("data"), false));
-    assert!(is_refused(Path::new(&format!("/proc/{pid}/cwd/data")), true));
+    assert!(is_refused(
+        Path::new(&format!("/proc/{pid}/cwd/data")),
+        true
+    ));
 
     let mut mount = Command::new("nsenter");
-    mount.args(["--mount", "--target", &pid.to_string(), "mount", "--no-canonicalize", "--no-mtab", "--bind"]);
+    mount.args([
+        "--mount",
+        "--target",
+        &pid.to_string(),
+        "mount",
+        "--no-canonicalize",
+        "--no-mtab",
+        "--bind",
+    ]);
     run(mount.arg(directory.path()).arg(later.path())).success();
     // Until the table is read again, only a path that the mount does not have to look up is safe to try.
-    wait_until("the new mount to be noticed", || is_refused(later.path(), false));
+    wait_until("the new mount to be noticed", || {
+        is_refused(later.path(), false)
+    });
     assert!(is_refused(&later.join("data"), false));
 }
 
@@ -192,8 +258,19 @@ fn a_held_mmap_lock() {
     server.send_line("");
     wait_state(pid, 'D');
     let report = attach(pid, &BRIEFLY);
-    assert!(has_note(&report, "memory did not answer"), "{}", report.json);
+    assert!(
+        has_note(&report, "memory did not answer"),
+        "{}",
+        report.json
+    );
     assert_eq!(report.thread(pid).json["call"]["name"], "mmap");
-    assert!(report.stack(reader).frames.iter().any(|frame| frame.kind == "kernel"), "{report}");
+    assert!(
+        report
+            .stack(reader)
+            .frames
+            .iter()
+            .any(|frame| frame.kind == "kernel"),
+        "{report}"
+    );
     assert_spinner_is_free(pid);
 }

@@ -6,17 +6,20 @@ use std::path::{Path, PathBuf};
 use object::Object;
 
 use super::{
-    CHAIN, asleep, assert_chain_with_exports_only, assert_chain_with_lines, chain_library, main_stack, notes_on,
-    program,
+    CHAIN, asleep, assert_chain_with_exports_only, assert_chain_with_lines, chain_library,
+    main_stack, notes_on, program,
 };
 use crate::support::{Build, Report, Scratch, Stack, Target, attach_with, hangprobe};
 
-pub const SEPARATE: &str =
-    r#"objcopy --only-keep-debug "$1" "$1.debug"; objcopy --strip-all --add-gnu-debuglink="$1.debug" "$1""#;
+pub const SEPARATE: &str = r#"objcopy --only-keep-debug "$1" "$1.debug"; objcopy --strip-all --add-gnu-debuglink="$1.debug" "$1""#;
 
 pub fn build_id(path: &Path) -> String {
     let bytes = fs::read(path).unwrap();
-    let id = object::File::parse(&*bytes).unwrap().build_id().unwrap().unwrap();
+    let id = object::File::parse(&*bytes)
+        .unwrap()
+        .build_id()
+        .unwrap()
+        .unwrap();
     id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -35,7 +38,11 @@ impl Moved {
     pub fn new(library: Build) -> Self {
         let (directory, built) = (Scratch::default(), library.path());
         let target = asleep(program("host.c").command().arg(directory.copy(&built)));
-        Self { directory, built, target }
+        Self {
+            directory,
+            built,
+            target,
+        }
     }
 
     /// Copies a file from the build directory.
@@ -45,9 +52,18 @@ impl Moved {
 
     pub fn report(&self, flags: &[&str], environment: &[(&str, &str)]) -> Report {
         let mut command = hangprobe();
-        command.current_dir(self.directory.path()).env("HOME", self.directory.path());
-        command.env_remove("XDG_CACHE_HOME").env_remove("DEBUGINFOD_CACHE_PATH").envs(environment.iter().copied());
-        attach_with(command, self.target.pid(), &[&["--samples", "1"], flags].concat())
+        command
+            .current_dir(self.directory.path())
+            .env("HOME", self.directory.path());
+        command
+            .env_remove("XDG_CACHE_HOME")
+            .env_remove("DEBUGINFOD_CACHE_PATH")
+            .envs(environment.iter().copied());
+        attach_with(
+            command,
+            self.target.pid(),
+            &[&["--samples", "1"], flags].concat(),
+        )
     }
 
     fn stack(&self, flags: &[&str]) -> Stack {
@@ -56,7 +72,10 @@ impl Moved {
 }
 
 fn assert_in_place(library: Build) {
-    assert_chain_with_lines(&super::stack_of(program("host.c").command().arg(library.path()), &[]));
+    assert_chain_with_lines(&super::stack_of(
+        program("host.c").command().arg(library.path()),
+        &[],
+    ));
 }
 
 #[test]
@@ -69,7 +88,9 @@ fn dwarf_versions_and_link_time_optimization() {
 #[test]
 fn compressed_sections() {
     for format in ["zlib", "zlib-gnu", "zstd"] {
-        assert_in_place(chain_library().then(&format!(r#"objcopy --compress-debug-sections={format} "$1""#)));
+        assert_in_place(chain_library().then(&format!(
+            r#"objcopy --compress-debug-sections={format} "$1""#
+        )));
     }
 }
 
@@ -81,8 +102,14 @@ fn a_separate_file_in_each_place() {
         (".debug/libchain.so.debug".to_owned(), &[]),
         (format!(".cache/debuginfod_client/{id}/debuginfo"), &[]),
         (by_build_id("symbols", &id), &["--debug-dir", "symbols"]),
-        ("symbols/libchain.so.debug".to_owned(), &["--debug-dir", "symbols"]),
-        ("symbols/libchain.so".to_owned(), &["--debug-dir", "symbols"]),
+        (
+            "symbols/libchain.so.debug".to_owned(),
+            &["--debug-dir", "symbols"],
+        ),
+        (
+            "symbols/libchain.so".to_owned(),
+            &["--debug-dir", "symbols"],
+        ),
     ] {
         let moved = Moved::new(chain_library().then(SEPARATE));
         moved.bring("libchain.so.debug", &place);
@@ -95,9 +122,15 @@ fn the_debug_file_of_another_build_is_refused_by_id_or_by_checksum() {
     for library in [chain_library(), chain_library().flag("-Wl,--build-id=none")] {
         let moved = Moved::new(library.clone().then(SEPARATE));
         let other = library.flag("-Dinner=wrong").then(SEPARATE).path();
-        moved.directory.copy(&other.with_file_name("libchain.so.debug"));
+        moved
+            .directory
+            .copy(&other.with_file_name("libchain.so.debug"));
         let report = moved.report(&[], &[]);
-        assert_eq!(notes_on(&report, "libchain.so.debug is from another build").len(), 1, "{report}");
+        assert_eq!(
+            notes_on(&report, "libchain.so.debug is from another build").len(),
+            1,
+            "{report}"
+        );
         assert_chain_with_exports_only(&main_stack(report));
 
         moved.bring("libchain.so.debug", "libchain.so.debug");
@@ -107,8 +140,12 @@ fn the_debug_file_of_another_build_is_refused_by_id_or_by_checksum() {
 
 #[test]
 fn an_unwind_table_that_is_only_in_the_debug_file() {
-    let library = chain_library().flags(["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]).then(SEPARATE);
-    assert_chain_with_lines(super::stack_of(program("host.c").command().arg(library.path()), &[]).assert_certain());
+    let library = chain_library()
+        .flags(["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"])
+        .then(SEPARATE);
+    assert_chain_with_lines(
+        super::stack_of(program("host.c").command().arg(library.path()), &[]).assert_certain(),
+    );
 }
 
 #[test]
@@ -121,14 +158,20 @@ fn split_dwarf() {
 #[test]
 #[ignore = "needs binutils"]
 fn a_split_dwarf_package() {
-    assert_in_place(chain_library().flags(["-gdwarf-4", "-gsplit-dwarf"]).then(r#"dwp -e "$1"; rm ./*.dwo"#));
+    assert_in_place(
+        chain_library()
+            .flags(["-gdwarf-4", "-gsplit-dwarf"])
+            .then(r#"dwp -e "$1"; rm ./*.dwo"#),
+    );
 }
 
 #[test]
 #[ignore = "needs dwz"]
 fn a_file_that_dwz_shares_between_modules() {
     for flags in ["", "--dwarf-5"] {
-        assert_in_place(chain_library().then(&format!(r#"cp "$1" twin; dwz {flags} -m common.debug "$1" twin"#)));
+        assert_in_place(chain_library().then(&format!(
+            r#"cp "$1" twin; dwz {flags} -m common.debug "$1" twin"#
+        )));
     }
 }
 
@@ -137,16 +180,25 @@ fn a_file_that_dwz_shares_between_modules() {
 fn mini_debug_info() {
     let pack = r#"objcopy --only-keep-debug "$1" mini; objcopy --strip-debug mini; xz mini
                   objcopy --strip-all --add-section .gnu_debugdata=mini.xz "$1""#;
-    Moved::new(chain_library().then(pack)).stack(&[]).assert_complete().assert_chain(&["inner", "outer", "enter"]);
+    Moved::new(chain_library().then(pack))
+        .stack(&[])
+        .assert_complete()
+        .assert_chain(&["inner", "outer", "enter"]);
 }
 
 #[test]
 fn code_that_the_linker_dropped_lends_no_lines() {
     let build = Build::new(CHAIN).flags(["-O2", "-ffunction-sections", "-Wl,--gc-sections"]);
-    let stack = super::stack_of(&mut build.source("tests/stacks/programs/dropped.c").command(), &[]);
+    let stack = super::stack_of(
+        &mut build.source("tests/stacks/programs/dropped.c").command(),
+        &[],
+    );
     assert_chain_with_lines(&stack);
     assert!(
-        !stack.frames.iter().any(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with("dropped.c"))),
+        !stack.frames.iter().any(|frame| frame
+            .file
+            .as_ref()
+            .is_some_and(|file| file.ends_with("dropped.c"))),
         "{stack}"
     );
 }
@@ -155,11 +207,17 @@ fn code_that_the_linker_dropped_lends_no_lines() {
 #[ignore = "needs debuginfod"]
 fn debuginfod_is_asked_only_with_the_flag() {
     let moved = Moved::new(chain_library().then(SEPARATE));
-    moved.bring("libchain.so.debug", &format!("server/buildid/{}/debuginfo", build_id(&moved.built)));
+    moved.bring(
+        "libchain.so.debug",
+        &format!("server/buildid/{}/debuginfo", build_id(&moved.built)),
+    );
     let url = format!("file://{}", moved.directory.join("server").display());
     let servers = [("DEBUGINFOD_URLS", &*url)];
     assert_chain_with_exports_only(&main_stack(moved.report(&[], &servers)));
-    assert_eq!(notes_on(&moved.report(&["--debuginfod"], &[]), "DEBUGINFOD_URLS").len(), 1);
+    assert_eq!(
+        notes_on(&moved.report(&["--debuginfod"], &[]), "DEBUGINFOD_URLS").len(),
+        1
+    );
     assert_chain_with_lines(&main_stack(moved.report(&["--debuginfod"], &servers)));
     assert_chain_with_lines(&moved.stack(&[]));
 }

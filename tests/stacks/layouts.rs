@@ -6,17 +6,27 @@ use super::{CHAIN, asleep, assert_chain_with_lines, chain_library, look, program
 use crate::support::{Build, Target, hangprobe, run, wait_all_asleep, wait_running};
 
 fn assert_program(flags: &[&str]) {
-    let stack = stack_of(&mut Build::new(CHAIN).flag("-O2").flags(flags).command(), &[]);
+    let stack = stack_of(
+        &mut Build::new(CHAIN).flag("-O2").flags(flags).command(),
+        &[],
+    );
     assert_chain_with_lines(stack.assert_certain());
 }
 
 fn assert_library(library: &Path) {
-    assert_chain_with_lines(stack_of(program("host.c").command().arg(library), &[]).assert_certain());
+    assert_chain_with_lines(
+        stack_of(program("host.c").command().arg(library), &[]).assert_certain(),
+    );
 }
 
 #[test]
 fn fixed_addresses_and_static_linking() {
-    for flags in [&["-no-pie"][..], &["-static"], &["-static-pie"], &["-Wl,--build-id=none"]] {
+    for flags in [
+        &["-no-pie"][..],
+        &["-static"],
+        &["-static-pie"],
+        &["-Wl,--build-id=none"],
+    ] {
         assert_program(flags);
     }
 }
@@ -30,8 +40,16 @@ fn other_homes_of_the_unwind_table() {
 #[test]
 fn several_executable_segments() {
     assert_program(&["-Wl,--section-start=.text=0x500000"]);
-    assert_library(&chain_library().flag("-Wl,--section-start=.text=0x500000").path());
-    assert_library(&chain_library().flag("-Wl,-z,noseparate-code,-z,max-page-size=0x200000").path());
+    assert_library(
+        &chain_library()
+            .flag("-Wl,--section-start=.text=0x500000")
+            .path(),
+    );
+    assert_library(
+        &chain_library()
+            .flag("-Wl,-z,noseparate-code,-z,max-page-size=0x200000")
+            .path(),
+    );
 }
 
 #[test]
@@ -52,37 +70,71 @@ fn a_library_as_a_wheel_ships_it() {
 
 #[test]
 fn a_library_that_is_mapped_twice() {
-    let target = Target::start(program("host.c").command().arg(chain_library().path()).arg("twice"));
+    let target = Target::start(
+        program("host.c")
+            .command()
+            .arg(chain_library().path())
+            .arg("twice"),
+    );
     target.wait_line("ready");
     wait_all_asleep(target.pid());
     let report = look(&target, &[]);
     assert_eq!(report.threads().count(), 2);
     for thread in report.threads() {
         let stack = report.stack_of(thread).assert_complete().assert_certain();
-        stack.assert_chain(&["inner", "middle", "outer", "enter"]).assert_at("outer", CHAIN, "calls middle");
+        stack
+            .assert_chain(&["inner", "middle", "outer", "enter"])
+            .assert_at("outer", CHAIN, "calls middle");
     }
 }
 
 #[test]
 fn a_constructor_that_hangs_before_main() {
-    let library = program("park.c").shared_library("libpark.so").flag("-Wl,-init,park").path();
+    let library = program("park.c")
+        .shared_library("libpark.so")
+        .flag("-Wl,-init,park")
+        .path();
     let target = asleep(Build::new(CHAIN).command().env("LD_PRELOAD", library));
     let report = look(&target, &[]);
-    assert!(report.stack(target.pid()).assert_complete().assert_certain().has("park"), "{report}");
+    assert!(
+        report
+            .stack(target.pid())
+            .assert_complete()
+            .assert_certain()
+            .has("park"),
+        "{report}"
+    );
 }
 
 #[test]
 fn stripped_code_is_known_by_the_start_of_its_function() {
-    let build = Build::new(CHAIN).flag("-O0").then(r#"nm "$1" > names; strip "$1""#);
+    let build = Build::new(CHAIN)
+        .flag("-O0")
+        .then(r#"nm "$1" > names; strip "$1""#);
     let names = std::fs::read_to_string(build.path().with_file_name("names")).unwrap();
     let label = |name: &str| {
-        let line = names.lines().find(|line| line.ends_with(&format!(" {name}"))).unwrap();
+        let line = names
+            .lines()
+            .find(|line| line.ends_with(&format!(" {name}")))
+            .unwrap();
         format!("chain+{:#x}", u64::from_str_radix(&line[..16], 16).unwrap())
     };
     let target = Target::start(build.command().arg("spin"));
     wait_running(target.pid());
     let flags = ["--samples", "10", "--interval", "1ms", "--format", "folded"];
-    let output = run(hangprobe().args(["attach", &target.pid().to_string()]).args(flags)).success();
-    let expected = format!("{};{};{} 10\n", label("main"), label("outer"), label("inner"));
-    assert!(output.stdout.ends_with(&expected) && output.stdout.lines().count() == 1, "{}", output.stdout);
+    let output = run(hangprobe()
+        .args(["attach", &target.pid().to_string()])
+        .args(flags))
+    .success();
+    let expected = format!(
+        "{};{};{} 10\n",
+        label("main"),
+        label("outer"),
+        label("inner")
+    );
+    assert!(
+        output.stdout.ends_with(&expected) && output.stdout.lines().count() == 1,
+        "{}",
+        output.stdout
+    );
 }

@@ -25,7 +25,9 @@ fn program(name: &str) -> Build {
 
 /// `chain.c` as a library for `host.c`.
 fn chain_library() -> Build {
-    Build::new(CHAIN).shared_library("libchain.so").flags(["-O2", "-DLIBRARY"])
+    Build::new(CHAIN)
+        .shared_library("libchain.so")
+        .flags(["-O2", "-DLIBRARY"])
 }
 
 fn asleep(command: &mut Command) -> Target {
@@ -52,8 +54,13 @@ fn stack_of(command: &mut Command, flags: &[&str]) -> Stack {
 /// Every frame of `chain.c` is there, at its line.
 #[track_caller]
 fn assert_chain_with_lines(stack: &Stack) {
-    stack.assert_complete().assert_chain(&["inner", "middle", "outer"]).assert_order(&["outer", "main"]);
-    stack.assert_at("middle", CHAIN, "calls inner").assert_at("outer", CHAIN, "calls middle");
+    stack
+        .assert_complete()
+        .assert_chain(&["inner", "middle", "outer"])
+        .assert_order(&["outer", "main"]);
+    stack
+        .assert_at("middle", CHAIN, "calls inner")
+        .assert_at("outer", CHAIN, "calls middle");
     assert_eq!(stack.frame("middle").kind, "inline");
 }
 
@@ -61,12 +68,23 @@ fn assert_chain_with_lines(stack: &Stack) {
 #[track_caller]
 fn assert_chain_with_exports_only(stack: &Stack) {
     stack.assert_complete().assert_order(&["outer", "main"]);
-    let (inner, outer) = (&stack.frames[stack.position("outer") - 1], stack.frame("outer"));
-    assert_eq!((&inner.function, &inner.module, outer.line), (&None, &outer.module, None), "{stack}");
+    let (inner, outer) = (
+        &stack.frames[stack.position("outer") - 1],
+        stack.frame("outer"),
+    );
+    assert_eq!(
+        (&inner.function, &inner.module, outer.line),
+        (&None, &outer.module, None),
+        "{stack}"
+    );
 }
 
 /// The notes that mention `file`.
 fn notes_on<'a>(report: &'a Report, file: &str) -> Vec<&'a str> {
-    let notes = report.json["notes"].as_array().unwrap().iter().map(|note| note["text"].as_str().unwrap());
+    let notes = report.json["notes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|note| note["text"].as_str().unwrap());
     notes.filter(|text| text.contains(file)).collect()
 }

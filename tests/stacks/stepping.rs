@@ -15,8 +15,8 @@ use crate::support::Target;
 fn registers(pid: Pid) -> [u64; REGISTER_COUNT] {
     let r = ptrace::getregs(pid).unwrap();
     [
-        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
-        r.rip,
+        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12,
+        r.r13, r.r14, r.r15, r.rip,
     ]
 }
 
@@ -32,8 +32,13 @@ fn call(before: &Registers, after: &Registers, memory: &dyn Memory) -> Option<u6
         true => memory.read_u64(after.sp().filter(|&sp| Some(sp + 8) == before.sp())?)?,
         false => after.get(hangprobe_model::Register(30))?,
     };
-    let lengths = if cfg!(target_arch = "x86_64") { 2..=8 } else { 4..=4 };
-    (lengths.contains(&address.wrapping_sub(before.pc()?)) && after.pc() != Some(address)).then_some(address)
+    let lengths = if cfg!(target_arch = "x86_64") {
+        2..=8
+    } else {
+        4..=4
+    };
+    (lengths.contains(&address.wrapping_sub(before.pc()?)) && after.pc() != Some(address))
+        .then_some(address)
 }
 
 #[derive(Debug, Default)]
@@ -49,7 +54,8 @@ fn step_through(flags: &[&str], shown: fn(&Registers) -> Registers) -> Score {
     waitpid(pid, None).unwrap();
     let mut subject = Subject::new(target.pid());
     let (memory, first) = (subject.memory.clone(), subject.symbol("chooses"));
-    let (mut now, mut truth, mut score) = (Registers::all(registers(pid)), Vec::new(), Score::default());
+    let (mut now, mut truth, mut score) =
+        (Registers::all(registers(pid)), Vec::new(), Score::default());
     for _ in 0..9 {
         let mut is_inside = false;
         while !is_inside || !truth.is_empty() {
@@ -57,7 +63,11 @@ fn step_through(flags: &[&str], shown: fn(&Registers) -> Registers) -> Score {
             waitpid(pid, None).unwrap();
             let before = std::mem::replace(&mut now, Registers::all(registers(pid)));
             is_inside |= now.pc() == Some(first);
-            truth.extend(call(&before, &now, &*memory).filter(|_| is_inside).map(|address| (address, before.sp())));
+            truth.extend(
+                call(&before, &now, &*memory)
+                    .filter(|_| is_inside)
+                    .map(|address| (address, before.sp())),
+            );
             truth.pop_if(|&mut (address, sp)| now.pc() == Some(address) && now.sp() == sp);
             if !truth.is_empty() {
                 let walk = subject.walk(shown(&now), &*memory);
@@ -73,12 +83,18 @@ fn step_through(flags: &[&str], shown: fn(&Registers) -> Registers) -> Score {
 
 /// Whether the walk is whole.
 fn judge(subject: &mut Subject, walk: &Walk, truth: &[u64], flags: &[&str]) -> bool {
-    let frames = walk.frames.iter().skip(1).filter(|frame| frame.site.found_by() != FoundBy::TailCall);
+    let frames = walk
+        .frames
+        .iter()
+        .skip(1)
+        .filter(|frame| frame.site.found_by() != FoundBy::TailCall);
     let found: Vec<_> = frames.map(|frame| frame.address.value()).collect();
     if found.iter().zip(truth).any(|(found, truth)| found != truth) {
         let sites: Vec<_> = walk.frames.iter().map(|frame| frame.site.clone()).collect();
-        let true_sites: Vec<_> =
-            truth.iter().map(|&at| subject.space.site(CodeAddress::Return(at), FoundBy::Cfi)).collect();
+        let true_sites: Vec<_> = truth
+            .iter()
+            .map(|&at| subject.space.site(CodeAddress::Return(at), FoundBy::Cfi))
+            .collect();
         let how: Vec<_> = sites.iter().map(|site| site.found_by()).collect();
         let pc = walk.frames[0].address;
         panic!(
@@ -97,14 +113,21 @@ fn all(registers: &Registers) -> Registers {
 /// What the kernel shows of a sleeper. Arm's link register is left in, since most of these places are no system call.
 fn few(registers: &Registers) -> Registers {
     let mut few = Registers::at(registers.pc().unwrap(), registers.sp().unwrap());
-    for register in SYSTEM_CALL_ARGUMENTS.into_iter().chain([hangprobe_model::Register(30)]) {
+    for register in SYSTEM_CALL_ARGUMENTS
+        .into_iter()
+        .chain([hangprobe_model::Register(30)])
+    {
         few.set(register, registers.get(register));
     }
     few
 }
 
-const NO_TABLES: [&str; 4] =
-    ["-s", "-Wl,--export-dynamic-symbol=chooses", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"];
+const NO_TABLES: [&str; 4] = [
+    "-s",
+    "-Wl,--export-dynamic-symbol=chooses",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-unwind-tables",
+];
 
 #[test]
 fn with_tables_every_stack_is_whole() {
@@ -125,9 +148,11 @@ fn with_a_sleepers_registers_no_frame_is_false() {
 
 #[test]
 fn without_tables_every_stack_is_whole() {
-    for flags in
-        [["-O0", "-fno-omit-frame-pointer"], ["-O2", "-fno-omit-frame-pointer"], ["-O2", "-fomit-frame-pointer"]]
-    {
+    for flags in [
+        ["-O0", "-fno-omit-frame-pointer"],
+        ["-O2", "-fno-omit-frame-pointer"],
+        ["-O2", "-fomit-frame-pointer"],
+    ] {
         let score = step_through(&[&flags[..], &NO_TABLES].concat(), all);
         assert_eq!(score.whole, score.walks, "{flags:?}");
     }
@@ -137,7 +162,10 @@ fn without_tables_every_stack_is_whole() {
 #[cfg(target_arch = "aarch64")]
 fn with_signed_return_addresses_every_stack_is_whole() {
     for flags in [&[][..], &NO_TABLES] {
-        let score = step_through(&[&["-O2", "-mbranch-protection=standard"], flags].concat(), all);
+        let score = step_through(
+            &[&["-O2", "-mbranch-protection=standard"], flags].concat(),
+            all,
+        );
         assert_eq!(score.whole, score.walks);
     }
 }

@@ -26,15 +26,28 @@ impl Subject {
         let process = Process::open(pid).unwrap();
         let memory = process.memory.clone();
         memory.refresh();
-        let files = Files { live: process.files.clone(), stand_in: stand_in.map(Path::to_owned) };
-        let mut space = AddressSpace::new(ModuleCache::new(DebugSearch::default()), Arc::new(files), memory.clone());
+        let files = Files {
+            live: process.files.clone(),
+            stand_in: stand_in.map(Path::to_owned),
+        };
+        let mut space = AddressSpace::new(
+            ModuleCache::new(DebugSearch::default()),
+            Arc::new(files),
+            memory.clone(),
+        );
         space.set_maps(memory.maps());
-        Self { memory, space, unwinder: Unwinder::default() }
+        Self {
+            memory,
+            space,
+            unwinder: Unwinder::default(),
+        }
     }
 
     pub fn symbol(&mut self, name: &str) -> u64 {
         let maps = self.memory.maps();
-        self.space.symbol_address(&maps.all()[0], name).unwrap_or_else(|| panic!("no symbol {name}"))
+        self.space
+            .symbol_address(&maps.all()[0], name)
+            .unwrap_or_else(|| panic!("no symbol {name}"))
     }
 
     pub fn walk(&mut self, registers: Registers, stack: &dyn Memory) -> Walk {
@@ -46,8 +59,13 @@ impl Subject {
 pub fn names(sites: &[Site]) -> (Vec<String>, Vec<String>) {
     let (mut symbolizer, mut catalog) = (Symbolizer::default(), Catalog::default());
     symbolizer.prepare(sites);
-    let ids: Vec<_> = sites.iter().flat_map(|site| symbolizer.frames(site, &mut catalog).to_vec()).collect();
-    let names = ids.into_iter().map(|id| catalog[id].function.as_deref().unwrap_or("?").to_owned());
+    let ids: Vec<_> = sites
+        .iter()
+        .flat_map(|site| symbolizer.frames(site, &mut catalog).to_vec())
+        .collect();
+    let names = ids
+        .into_iter()
+        .map(|id| catalog[id].function.as_deref().unwrap_or("?").to_owned());
     (names.collect(), symbolizer.take_notes())
 }
 
@@ -59,7 +77,9 @@ struct Files {
 impl ProcessFiles for Files {
     fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         match &self.stand_in {
-            Some(path) if path.file_name() == mapping.name.as_ref().unwrap().file_name() => File::open(path),
+            Some(path) if path.file_name() == mapping.name.as_ref().unwrap().file_name() => {
+                File::open(path)
+            }
             _ => self.live.open_mapped(mapping),
         }
     }
@@ -90,9 +110,18 @@ pub struct Words {
 
 impl Memory for Words {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let Some(offset) = address.checked_sub(self.start) else { return 0 };
+        let Some(offset) = address.checked_sub(self.start) else {
+            return 0;
+        };
         let words = self.words.get((offset / 8) as usize..).unwrap_or_default();
-        let bytes = words.iter().flat_map(|word| word.to_le_bytes()).skip((offset % 8) as usize);
-        buffer.iter_mut().zip(bytes).map(|(slot, byte)| *slot = byte).count()
+        let bytes = words
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .skip((offset % 8) as usize);
+        buffer
+            .iter_mut()
+            .zip(bytes)
+            .map(|(slot, byte)| *slot = byte)
+            .count()
     }
 }

@@ -6,28 +6,48 @@ use super::{program, stack_of};
 use crate::support::Stack;
 
 fn scene(name: &str, flags: &[&str]) -> Stack {
-    let library = program("entry_points.c").shared_library("libentry.so").flags(["-O2", "-s"]).path();
-    let build =
-        program("calls_entry_points.c").flag("-O2").flags(flags.iter().map(OsStr::new).chain([library.as_ref()]));
+    let library = program("entry_points.c")
+        .shared_library("libentry.so")
+        .flags(["-O2", "-s"])
+        .path();
+    let build = program("calls_entry_points.c")
+        .flag("-O2")
+        .flags(flags.iter().map(OsStr::new).chain([library.as_ref()]));
     stack_of(build.command().arg(name), &[])
 }
 
 fn inferred(stack: &Stack) -> Vec<&str> {
-    let frames = stack.frames.iter().filter(|frame| frame.found_by == "tail_call");
-    frames.filter_map(|frame| frame.function.as_deref()).collect()
+    let frames = stack
+        .frames
+        .iter()
+        .filter(|frame| frame.found_by == "tail_call");
+    frames
+        .filter_map(|frame| frame.function.as_deref())
+        .collect()
 }
 
 fn assert_finish_is_inferred(flags: &[&str]) {
     let stack = scene("by_name", flags);
-    stack.assert_complete().assert_certain().assert_chain(&["finish", "by_name", "main"]);
+    stack
+        .assert_complete()
+        .assert_certain()
+        .assert_chain(&["finish", "by_name", "main"]);
     assert_eq!(inferred(&stack), ["finish"], "{flags:?}\n{stack}");
     let worker = &stack.frames[stack.position("finish") - 1];
-    assert_eq!((worker.module_name(), &worker.function), ("libentry.so", &None), "{stack}");
+    assert_eq!(
+        (worker.module_name(), &worker.function),
+        ("libentry.so", &None),
+        "{stack}"
+    );
 }
 
 #[test]
 fn through_the_plt() {
-    for flags in [&["-Wl,-z,lazy"][..], &["-Wl,-z,now"], &["-Wl,-z,norelro", "-no-pie"]] {
+    for flags in [
+        &["-Wl,-z,lazy"][..],
+        &["-Wl,-z,now"],
+        &["-Wl,-z,norelro", "-no-pie"],
+    ] {
         assert_finish_is_inferred(flags);
     }
 }
@@ -50,7 +70,10 @@ fn through_the_plt_of_other_linkers() {
 fn within_a_program() {
     let stack = scene("jumps", &[]);
     stack.assert_chain(&["finish", "by_name", "jumps", "main"]);
-    assert_eq!((inferred(&stack), stack.frame("jumps").line), (vec!["finish", "jumps"], None));
+    assert_eq!(
+        (inferred(&stack), stack.frame("jumps").line),
+        (vec!["finish", "jumps"], None)
+    );
 }
 
 #[test]

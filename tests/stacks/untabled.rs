@@ -7,7 +7,10 @@ use super::{asleep, look, main_stack, program};
 use crate::support::{Stack, Target, wait_running};
 
 fn start(function: &str, place: &str, flags: &[&str]) -> Target {
-    let build = program("untabled.c").source("tests/stacks/programs/untabled.S").flag("-rdynamic").flags(flags);
+    let build = program("untabled.c")
+        .source("tests/stacks/programs/untabled.S")
+        .flag("-rdynamic")
+        .flags(flags);
     let mut command = build.command();
     command.args([function, place]);
     if function != "leaf_endless" {
@@ -27,7 +30,10 @@ fn assert_crossed(stack: &Stack, name: Option<&str>) {
     let host = stack.position("host");
     assert_eq!(stack.frames[host - 1].function.as_deref(), name, "{stack}");
     assert!(host == 1 || stack.frames[host - 2].is("park"), "{stack}");
-    assert!(["leaf", "frame_pointer", "scan"].contains(&&*stack.frames[host].found_by), "{stack}");
+    assert!(
+        ["leaf", "frame_pointer", "scan"].contains(&&*stack.frames[host].found_by),
+        "{stack}"
+    );
 }
 
 fn cross(function: &str, found_by: &str) {
@@ -75,7 +81,11 @@ fn an_interrupted_leaf() {
 #[test]
 fn where_nothing_is_sound_the_stack_ends() {
     let stack = main_stack(look(&start("on_a_bare_stack", "linked", HOSTS[0]), &[]));
-    assert_eq!((stack.functions().last(), &*stack.end), (Some(&"on_a_bare_stack"), "no_unwind_info"), "{stack}");
+    assert_eq!(
+        (stack.functions().last(), &*stack.end),
+        (Some(&"on_a_bare_stack"), "no_unwind_info"),
+        "{stack}"
+    );
     assert_eq!(stack.frames.len(), stack.position("park") + 2, "{stack}");
 }
 
@@ -98,7 +108,10 @@ fn assert_map_is_ignored(change: impl Fn(&File)) {
 
 #[test]
 fn a_perf_map_from_before_the_process_gives_no_names() {
-    assert_map_is_ignored(|map| map.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap());
+    assert_map_is_ignored(|map| {
+        map.set_modified(SystemTime::now() - Duration::from_secs(3600))
+            .unwrap()
+    });
 }
 
 #[test]

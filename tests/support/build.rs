@@ -25,7 +25,14 @@ impl Build {
     pub fn new(path: impl AsRef<Path>) -> Self {
         let path = source(path);
         let name = path.file_stem().unwrap().to_owned();
-        Self { sources: vec![path], name, compiler: None, mpi: None, flags: Vec::new(), steps: Vec::new() }
+        Self {
+            sources: vec![path],
+            name,
+            compiler: None,
+            mpi: None,
+            flags: Vec::new(),
+            steps: Vec::new(),
+        }
     }
 
     pub fn source(mut self, path: impl AsRef<Path>) -> Self {
@@ -35,7 +42,10 @@ impl Build {
 
     /// The output's file name, by default the first source's without its extension.
     pub fn name(self, name: impl AsRef<OsStr>) -> Self {
-        Self { name: name.as_ref().to_owned(), ..self }
+        Self {
+            name: name.as_ref().to_owned(),
+            ..self
+        }
     }
 
     pub fn shared_library(self, name: &str) -> Self {
@@ -43,11 +53,17 @@ impl Build {
     }
 
     pub fn compiler(self, compiler: impl AsRef<OsStr>) -> Self {
-        Self { compiler: Some(compiler.as_ref().to_owned()), ..self }
+        Self {
+            compiler: Some(compiler.as_ref().to_owned()),
+            ..self
+        }
     }
 
     pub fn mpi(self, mpi: Mpi) -> Self {
-        Self { mpi: Some(mpi), ..self }
+        Self {
+            mpi: Some(mpi),
+            ..self
+        }
     }
 
     pub fn flag(self, flag: impl AsRef<OsStr>) -> Self {
@@ -56,7 +72,8 @@ impl Build {
 
     /// Flags come last, so they may name libraries and override `-g`.
     pub fn flags(mut self, flags: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        self.flags.extend(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
+        self.flags
+            .extend(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
         self
     }
 
@@ -72,7 +89,9 @@ impl Build {
 
     /// Builds if need be. Other tests share the file: change only a copy.
     pub fn path(&self) -> PathBuf {
-        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs").join(ARCH);
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR"))
+            .join("programs")
+            .join(ARCH);
         let directory = cache.join(format!("{:016x}", self.fingerprint()));
         fs::create_dir_all(&directory).unwrap();
         let lock = File::create(directory.join(".lock")).unwrap();
@@ -81,7 +100,11 @@ impl Build {
         if !done.exists() {
             run(self.compiler_command(&output).current_dir(&directory)).success();
             for step in &self.steps {
-                run(Command::new("sh").args(["-ec", step, "sh"]).arg(&self.name).current_dir(&directory)).success();
+                run(Command::new("sh")
+                    .args(["-ec", step, "sh"])
+                    .arg(&self.name)
+                    .current_dir(&directory))
+                .success();
             }
             File::create(done).unwrap();
         }
@@ -106,13 +129,22 @@ impl Build {
             "nvcc" => command.arg("-I").arg(shared_headers()),
             _ => command.arg("-pthread").arg("-I").arg(shared_headers()),
         };
-        command.arg("-g").arg("-o").arg(output).args(&self.sources).args(&self.flags);
+        command
+            .arg("-g")
+            .arg("-o")
+            .arg(output)
+            .args(&self.sources)
+            .args(&self.flags);
         command
     }
 
     /// Covers the recipe, the sources, the headers beside them and the shared headers.
     fn fingerprint(&self) -> u64 {
-        let directories = self.sources.iter().map(|path| path.parent().unwrap().to_owned()).chain([shared_headers()]);
+        let directories = self
+            .sources
+            .iter()
+            .map(|path| path.parent().unwrap().to_owned())
+            .chain([shared_headers()]);
         let mut inputs: Vec<_> = directories
             .flat_map(|directory| fs::read_dir(directory).unwrap())
             .map(|entry| entry.unwrap().path())
@@ -123,7 +155,9 @@ impl Build {
         let mut hasher = DefaultHasher::new();
         self.hash(&mut hasher);
         for input in inputs {
-            fs::read(&input).unwrap_or_else(|error| panic!("{}: {error}", input.display())).hash(&mut hasher);
+            fs::read(&input)
+                .unwrap_or_else(|error| panic!("{}: {error}", input.display()))
+                .hash(&mut hasher);
         }
         hasher.finish()
     }

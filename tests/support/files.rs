@@ -11,7 +11,10 @@ use super::run;
 
 /// The top of the checkout.
 pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .unwrap()
 }
 
 /// A file of the checkout, such as `tests/stacks/programs/chain.c`.
@@ -40,7 +43,8 @@ pub fn node_modules() -> PathBuf {
 #[track_caller]
 fn installed(path: &str) -> PathBuf {
     let path = root().join(".cache").join(path);
-    path.canonicalize().unwrap_or_else(|_| panic!("{} is missing: scripts/test installs it", path.display()))
+    path.canonicalize()
+        .unwrap_or_else(|_| panic!("{} is missing: scripts/test installs it", path.display()))
 }
 
 /// The number of the one line of a source file that ends in `marker`, or in `marker */`.
@@ -48,9 +52,23 @@ fn installed(path: &str) -> PathBuf {
 pub fn marker_line(path: impl AsRef<Path>, marker: &str) -> u32 {
     let path = source(path);
     let text = fs::read_to_string(&path).unwrap();
-    let is_marked = |line: &str| line.trim_end().trim_end_matches("*/").trim_end().ends_with(marker);
-    let marked: Vec<u32> = (1..).zip(text.lines()).filter(|(_, line)| is_marked(line)).map(|(at, _)| at).collect();
-    assert_eq!(marked.len(), 1, "lines of {} marked {marker:?}: {marked:?}", path.display());
+    let is_marked = |line: &str| {
+        line.trim_end()
+            .trim_end_matches("*/")
+            .trim_end()
+            .ends_with(marker)
+    };
+    let marked: Vec<u32> = (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| is_marked(line))
+        .map(|(at, _)| at)
+        .collect();
+    assert_eq!(
+        marked.len(),
+        1,
+        "lines of {} marked {marker:?}: {marked:?}",
+        path.display()
+    );
     marked[0]
 }
 

@@ -18,7 +18,13 @@ pub fn hangprobe() -> Command {
 
 /// Keeps the settings of whoever runs the tests out of their results.
 pub(super) fn isolate(command: &mut Command) {
-    for name in ["NO_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "COLUMNS", "DEBUGINFOD_URLS"] {
+    for name in [
+        "NO_COLOR",
+        "CLICOLOR",
+        "CLICOLOR_FORCE",
+        "COLUMNS",
+        "DEBUGINFOD_URLS",
+    ] {
         command.env_remove(name);
     }
 }
@@ -32,7 +38,12 @@ pub fn attach(pid: u32, flags: &[&str]) -> Report {
 /// As [`attach`], by a hangprobe that runs as another user or under a wrapper.
 #[track_caller]
 pub fn attach_with(mut hangprobe: Command, pid: u32, flags: &[&str]) -> Report {
-    Report::of(run(hangprobe.args(["attach", &pid.to_string(), "--format", "json"]).args(flags)).success())
+    Report::of(
+        run(hangprobe
+            .args(["attach", &pid.to_string(), "--format", "json"])
+            .args(flags))
+        .success(),
+    )
 }
 
 #[track_caller]

@@ -49,7 +49,9 @@ impl Mpi {
             _ => ("mpicc", "CC"),
         };
         let mut command = Command::new(self.tool(wrapper));
-        command.env(format!("OMPI_{variable}"), plain).env(format!("MPICH_{variable}"), plain);
+        command
+            .env(format!("OMPI_{variable}"), plain)
+            .env(format!("MPICH_{variable}"), plain);
         if self == Self::Mpich5 {
             command.env("LD_RUN_PATH", conda("mpich5").join("lib"));
         }
@@ -59,35 +61,73 @@ impl Mpi {
     pub fn launch(self, transport: Transport, ranks: usize, program: &Command) -> MpiJob {
         let (network, files) = (Network::default(), Scratch::default());
         let mut launcher = Command::new(self.tool("mpiexec"));
-        launcher.args(["-n", &ranks.to_string()]).envs([("UCX_TLS", "self,sm"), ("FI_TCP_IFACE", "lo")]);
+        launcher
+            .args(["-n", &ranks.to_string()])
+            .envs([("UCX_TLS", "self,sm"), ("FI_TCP_IFACE", "lo")]);
         launcher.env("TMPDIR", files.path());
         match self {
             Self::OpenMpi4 | Self::OpenMpi5 => {
-                let shared_memory = if self == Self::OpenMpi4 { "vader" } else { "sm" };
-                launcher.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
+                let shared_memory = if self == Self::OpenMpi4 {
+                    "vader"
+                } else {
+                    "sm"
+                };
+                launcher.args([
+                    "--allow-run-as-root",
+                    "--oversubscribe",
+                    "--bind-to",
+                    "none",
+                ]);
                 launcher.env("OMPI_MCA_oob_tcp_if_include", "lo");
-                launcher.env(format!("OMPI_MCA_btl_{shared_memory}_backing_directory"), files.path());
-                for (name, value) in open_mpi_settings(transport, &format!("self,{shared_memory}")) {
+                launcher.env(
+                    format!("OMPI_MCA_btl_{shared_memory}_backing_directory"),
+                    files.path(),
+                );
+                for (name, value) in open_mpi_settings(transport, &format!("self,{shared_memory}"))
+                {
                     launcher.args(["--mca", name, value]);
                 }
             }
             Self::Mpich4 | Self::Mpich5 => {
-                assert_eq!(transport, Transport::SharedMemory, "MPICH's transport is fixed when it is built");
+                assert_eq!(
+                    transport,
+                    Transport::SharedMemory,
+                    "MPICH's transport is fixed when it is built"
+                );
                 launcher.args(["-launcher", "fork", "-iface", "lo"]);
             }
         }
         let launcher = Target::spawn(&mut network.enter(&wrap(launcher, program)));
-        MpiJob { launcher, network, ranks, _files: files }
+        MpiJob {
+            launcher,
+            network,
+            ranks,
+            _files: files,
+        }
     }
 }
 
 fn open_mpi_settings(transport: Transport, shared_memory_btls: &str) -> Vec<(&str, &str)> {
     match transport {
         Transport::SharedMemory => vec![("pml", "ob1"), ("btl", shared_memory_btls)],
-        Transport::Tcp => vec![("pml", "ob1"), ("btl", "self,tcp"), ("btl_tcp_if_include", "lo")],
-        Transport::Ucx => vec![("pml", "ucx"), ("btl", "self"), ("pml_ucx_tls", "any"), ("pml_ucx_devices", "any")],
+        Transport::Tcp => vec![
+            ("pml", "ob1"),
+            ("btl", "self,tcp"),
+            ("btl_tcp_if_include", "lo"),
+        ],
+        Transport::Ucx => vec![
+            ("pml", "ucx"),
+            ("btl", "self"),
+            ("pml_ucx_tls", "any"),
+            ("pml_ucx_devices", "any"),
+        ],
         Transport::Libfabric => {
-            vec![("pml", "cm"), ("btl", "self"), ("mtl", "ofi"), ("mtl_ofi_provider_include", "tcp;ofi_rxm")]
+            vec![
+                ("pml", "cm"),
+                ("btl", "self"),
+                ("mtl", "ofi"),
+                ("mtl_ofi_provider_include", "tcp;ofi_rxm"),
+            ]
         }
     }
 }
@@ -99,7 +139,10 @@ impl MpiJob {
         let mut pids = vec![0; self.ranks];
         for _ in 0..self.ranks {
             let line = self.launcher.wait_line("ready");
-            let numbers: Vec<u32> = line.split_whitespace().map(|word| word.parse().unwrap()).collect();
+            let numbers: Vec<u32> = line
+                .split_whitespace()
+                .map(|word| word.parse().unwrap())
+                .collect();
             pids[numbers[0] as usize] = numbers[1];
         }
         pids

@@ -6,7 +6,11 @@ use std::time::{Duration, Instant};
 
 /// How long any one wait may last. Only a failing test gets there, so it allows for a loaded or emulated machine.
 pub fn patience() -> Duration {
-    Duration::from_secs(if cfg!(target_arch = "aarch64") { 300 } else { 90 })
+    Duration::from_secs(if cfg!(target_arch = "aarch64") {
+        300
+    } else {
+        90
+    })
 }
 
 #[track_caller]
@@ -33,13 +37,22 @@ fn thread_file(tid: u32, name: &str) -> Option<String> {
 
 fn numbered_entries(directory: &str) -> Vec<u32> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// A line of a thread's `status` file, such as `TracerPid`.
 pub fn status_field(tid: u32, field: &str) -> Option<String> {
     let status = thread_file(tid, "status")?;
-    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+    status.lines().find_map(|line| {
+        Some(
+            line.strip_prefix(field)?
+                .strip_prefix(':')?
+                .trim()
+                .to_owned(),
+        )
+    })
 }
 
 /// The kernel's letter for a thread's state: `R`, `S`, `D`, `T`, `t` or `Z`.
@@ -48,7 +61,9 @@ pub fn thread_state(tid: u32) -> Option<char> {
 }
 
 pub fn is_alive(pid: u32) -> bool {
-    threads(pid).into_iter().any(|tid| !matches!(thread_state(tid), None | Some('Z' | 'X')))
+    threads(pid)
+        .into_iter()
+        .any(|tid| !matches!(thread_state(tid), None | Some('Z' | 'X')))
 }
 
 /// In the order in which they started.
@@ -60,21 +75,34 @@ pub fn threads(pid: u32) -> Vec<u32> {
 #[track_caller]
 pub fn thread_named(pid: u32, name: &str) -> u32 {
     let has_name = |tid: &u32| status_field(*tid, "Name").is_some_and(|found| found == name);
-    wait_for(&format!("a thread of {pid} named {name}"), || threads(pid).into_iter().find(has_name))
+    wait_for(&format!("a thread of {pid} named {name}"), || {
+        threads(pid).into_iter().find(has_name)
+    })
 }
 
 pub fn children(pid: u32) -> Vec<u32> {
-    let lists: String = threads(pid).into_iter().filter_map(|tid| thread_file(tid, "children")).collect();
-    lists.split_whitespace().map(|child| child.parse().unwrap()).collect()
+    let lists: String = threads(pid)
+        .into_iter()
+        .filter_map(|tid| thread_file(tid, "children"))
+        .collect();
+    lists
+        .split_whitespace()
+        .map(|child| child.parse().unwrap())
+        .collect()
 }
 
 pub fn descendants(pid: u32) -> Vec<u32> {
-    children(pid).into_iter().flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+    children(pid)
+        .into_iter()
+        .flat_map(|child| [vec![child], descendants(child)].concat())
+        .collect()
 }
 
 #[track_caller]
 pub fn wait_state(tid: u32, state: char) {
-    wait_until(&format!("thread {tid} to be in state {state}"), || thread_state(tid) == Some(state));
+    wait_until(&format!("thread {tid} to be in state {state}"), || {
+        thread_state(tid) == Some(state)
+    });
 }
 
 /// Waits until the thread sleeps in a system call, such as `libc::SYS_futex`.
@@ -82,7 +110,10 @@ pub fn wait_state(tid: u32, state: char) {
 pub fn wait_in_call(tid: u32, call: libc::c_long) {
     let prefix = format!("{call} ");
     let is_in_call = || thread_file(tid, "syscall").is_some_and(|line| line.starts_with(&prefix));
-    wait_until(&format!("thread {tid} to sleep in system call {call}"), is_in_call);
+    wait_until(
+        &format!("thread {tid} to sleep in system call {call}"),
+        is_in_call,
+    );
 }
 
 /// Waits until the thread sleeps in an `ioctl` with that request.
@@ -95,13 +126,22 @@ pub fn wait_in_ioctl(tid: u32, request: u32) {
         // Callers that keep the request in an int pass it with its sign extended.
         (is_ioctl && words.nth(1)?.ends_with(&format!("{request:x}"))).then_some(())
     };
-    wait_for(&format!("thread {tid} to sleep in ioctl {request:#x}"), is_in_call);
+    wait_for(
+        &format!("thread {tid} to sleep in ioctl {request:#x}"),
+        is_in_call,
+    );
 }
 
 /// Waits until the thread has used 20 ms more of CPU time, which takes it from its ready line into its loop.
 #[track_caller]
 pub fn wait_running(tid: u32) {
-    let nanoseconds = || thread_file(tid, "schedstat")?.split(' ').next()?.parse::<u64>().ok();
+    let nanoseconds = || {
+        thread_file(tid, "schedstat")?
+            .split(' ')
+            .next()?
+            .parse::<u64>()
+            .ok()
+    };
     let goal = nanoseconds().map(|before| before + 20_000_000);
     wait_until(&format!("thread {tid} to run"), || nanoseconds() > goal);
 }

@@ -79,19 +79,26 @@ pub struct Frame {
 impl Report {
     #[track_caller]
     pub fn of(output: Output) -> Self {
-        Self { stderr: output.stderr, ..Self::parse(&output.stdout) }
+        Self {
+            stderr: output.stderr,
+            ..Self::parse(&output.stdout)
+        }
     }
 
     #[track_caller]
     pub fn parse(text: &str) -> Self {
-        let json: Value = serde_json::from_str(text).unwrap_or_else(|error| panic!("{error} in:\n{text}"));
+        let json: Value =
+            serde_json::from_str(text).unwrap_or_else(|error| panic!("{error} in:\n{text}"));
         let report = Self::deserialize(&json).unwrap_or_else(|error| panic!("{error} in:\n{text}"));
         Self { json, ..report }
     }
 
     #[track_caller]
     pub fn process(&self, pid: u32) -> &Process {
-        let found = self.processes.iter().find(|process| process.pid == Some(pid));
+        let found = self
+            .processes
+            .iter()
+            .find(|process| process.pid == Some(pid));
         found.unwrap_or_else(|| panic!("no process {pid} in:\n{self}"))
     }
 
@@ -102,19 +109,27 @@ impl Report {
     /// A process's main thread has its pid for an id.
     #[track_caller]
     pub fn thread(&self, tid: u32) -> &Thread {
-        self.threads().find(|thread| thread.tid == Some(tid)).unwrap_or_else(|| panic!("no thread {tid} in:\n{self}"))
+        self.threads()
+            .find(|thread| thread.tid == Some(tid))
+            .unwrap_or_else(|| panic!("no thread {tid} in:\n{self}"))
     }
 
     #[track_caller]
     pub fn thread_named(&self, name: &str) -> &Thread {
-        let found = self.threads().find(|thread| thread.name.as_deref() == Some(name));
+        let found = self
+            .threads()
+            .find(|thread| thread.name.as_deref() == Some(name));
         found.unwrap_or_else(|| panic!("no thread named {name} in:\n{self}"))
     }
 
     /// The first thread that has the function on its stack.
     #[track_caller]
     pub fn thread_in(&self, function: &str) -> &Thread {
-        let found = self.threads().find(|thread| thread.stack.is_some_and(|stack| self.stacks[stack].has(function)));
+        let found = self.threads().find(|thread| {
+            thread
+                .stack
+                .is_some_and(|stack| self.stacks[stack].has(function))
+        });
         found.unwrap_or_else(|| panic!("no thread in {function} in:\n{self}"))
     }
 
@@ -125,40 +140,62 @@ impl Report {
 
     #[track_caller]
     pub fn stack_of(&self, thread: &Thread) -> &Stack {
-        &self.stacks[thread.stack.unwrap_or_else(|| panic!("thread {:?} has no stack in:\n{self}", thread.tid))]
+        &self.stacks[thread
+            .stack
+            .unwrap_or_else(|| panic!("thread {:?} has no stack in:\n{self}", thread.tid))]
     }
 
     #[track_caller]
     pub fn assert_verdict(&self, expected: &str) -> &Self {
-        assert!(self.verdict == expected, "the verdict should be {expected}:\n{self}");
+        assert!(
+            self.verdict == expected,
+            "the verdict should be {expected}:\n{self}"
+        );
         self
     }
 
     #[track_caller]
     pub fn assert_state(&self, tid: u32, expected: &str) -> &Self {
-        assert!(self.thread(tid).state == expected, "thread {tid} should be {expected}:\n{self}");
+        assert!(
+            self.thread(tid).state == expected,
+            "thread {tid} should be {expected}:\n{self}"
+        );
         self
     }
 
     /// The first finding whose summary or evidence holds the text.
     #[track_caller]
     pub fn finding(&self, text: &str) -> &Finding {
-        let says =
-            |finding: &&Finding| finding.evidence.iter().chain([&finding.summary]).any(|line| line.contains(text));
-        self.findings.iter().find(says).unwrap_or_else(|| panic!("no finding says {text:?}:\n{self}"))
+        let says = |finding: &&Finding| {
+            finding
+                .evidence
+                .iter()
+                .chain([&finding.summary])
+                .any(|line| line.contains(text))
+        };
+        self.findings
+            .iter()
+            .find(says)
+            .unwrap_or_else(|| panic!("no finding says {text:?}:\n{self}"))
     }
 }
 
 impl Finding {
     pub fn tids(&self) -> Vec<u32> {
-        self.threads.iter().filter_map(|thread| thread.tid).collect()
+        self.threads
+            .iter()
+            .filter_map(|thread| thread.tid)
+            .collect()
     }
 }
 
 impl Stack {
     /// The names of the frames that have one, innermost first.
     pub fn functions(&self) -> Vec<&str> {
-        self.frames.iter().filter_map(|frame| frame.function.as_deref()).collect()
+        self.frames
+            .iter()
+            .filter_map(|frame| frame.function.as_deref())
+            .collect()
     }
 
     pub fn has(&self, function: &str) -> bool {
@@ -167,7 +204,10 @@ impl Stack {
 
     #[track_caller]
     pub fn position(&self, function: &str) -> usize {
-        self.frames.iter().position(|frame| frame.is(function)).unwrap_or_else(|| panic!("no {function} in:\n{self}"))
+        self.frames
+            .iter()
+            .position(|frame| frame.is(function))
+            .unwrap_or_else(|| panic!("no {function} in:\n{self}"))
     }
 
     #[track_caller]
@@ -178,8 +218,16 @@ impl Stack {
     /// These functions follow each other, innermost first, with no frame between them.
     #[track_caller]
     pub fn assert_chain(&self, chain: &[&str]) -> &Self {
-        let matches = |frames: &[Frame]| frames.iter().zip(chain).all(|(frame, function)| frame.is(function));
-        assert!(self.frames.windows(chain.len()).any(matches), "no chain {chain:?} in:\n{self}");
+        let matches = |frames: &[Frame]| {
+            frames
+                .iter()
+                .zip(chain)
+                .all(|(frame, function)| frame.is(function))
+        };
+        assert!(
+            self.frames.windows(chain.len()).any(matches),
+            "no chain {chain:?} in:\n{self}"
+        );
         self
     }
 
@@ -187,22 +235,32 @@ impl Stack {
     #[track_caller]
     pub fn assert_order(&self, functions: &[&str]) -> &Self {
         let mut frames = self.frames.iter();
-        let in_order = functions.iter().all(|function| frames.any(|frame| frame.is(function)));
+        let in_order = functions
+            .iter()
+            .all(|function| frames.any(|frame| frame.is(function)));
         assert!(in_order, "no {functions:?}, in that order, in:\n{self}");
         self
     }
 
     #[track_caller]
     pub fn assert_complete(&self) -> &Self {
-        assert!(self.end == "complete", "the stack should be complete:\n{self}");
+        assert!(
+            self.end == "complete",
+            "the stack should be complete:\n{self}"
+        );
         self
     }
 
     /// No frame rests on a guess: each comes from registers, an unwind table or a call instruction.
     #[track_caller]
     pub fn assert_certain(&self) -> &Self {
-        let is_guess = |frame: &Frame| ["frame_record", "leaf", "frame_pointer", "scan"].contains(&&*frame.found_by);
-        assert!(!self.frames.iter().any(is_guess), "no frame should be a guess:\n{self}");
+        let is_guess = |frame: &Frame| {
+            ["frame_record", "leaf", "frame_pointer", "scan"].contains(&&*frame.found_by)
+        };
+        assert!(
+            !self.frames.iter().any(is_guess),
+            "no frame should be a guess:\n{self}"
+        );
         self
     }
 
@@ -210,7 +268,11 @@ impl Stack {
     #[track_caller]
     pub fn assert_at(&self, function: &str, file: &str, marker: &str) -> &Self {
         let (frame, line) = (self.frame(function), super::marker_line(file, marker));
-        let is_there = frame.file.as_ref().is_some_and(|found| found.ends_with(file)) && frame.line == Some(line);
+        let is_there = frame
+            .file
+            .as_ref()
+            .is_some_and(|found| found.ends_with(file))
+            && frame.line == Some(line);
         assert!(is_there, "{function} should be at {file}:{line}:\n{self}");
         self
     }
@@ -219,26 +281,53 @@ impl Stack {
 impl Frame {
     /// A C++ function's parameters may be left out.
     pub fn is(&self, function: &str) -> bool {
-        let rest = self.function.as_deref().and_then(|name| name.strip_prefix(function));
+        let rest = self
+            .function
+            .as_deref()
+            .and_then(|name| name.strip_prefix(function));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
     }
 
     /// The module's file name, or nothing.
     pub fn module_name(&self) -> &str {
-        self.module.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+        self.module
+            .as_deref()
+            .and_then(|path| path.rsplit('/').next())
+            .unwrap_or_default()
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(formatter, "{}, suspect ranks {:?}", self.verdict, self.suspect_ranks)?;
+        writeln!(
+            formatter,
+            "{}, suspect ranks {:?}",
+            self.verdict, self.suspect_ranks
+        )?;
         for finding in &self.findings {
             writeln!(formatter, "- {} {:?}", finding.summary, finding.evidence)?;
         }
-        for Process { pid, rank, verdict, threads, .. } in &self.processes {
+        for Process {
+            pid,
+            rank,
+            verdict,
+            threads,
+            ..
+        } in &self.processes
+        {
             writeln!(formatter, "process {pid:?}, rank {rank:?}: {verdict}")?;
-            for Thread { tid, name, state, stack, .. } in threads.iter().take(40) {
-                writeln!(formatter, "  thread {tid:?} {name:?}: {state}, stack {stack:?}")?;
+            for Thread {
+                tid,
+                name,
+                state,
+                stack,
+                ..
+            } in threads.iter().take(40)
+            {
+                writeln!(
+                    formatter,
+                    "  thread {tid:?} {name:?}: {state}, stack {stack:?}"
+                )?;
             }
         }
         for (index, stack) in self.stacks.iter().enumerate().take(20) {
@@ -251,8 +340,21 @@ impl fmt::Display for Report {
 impl fmt::Display for Stack {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for frame in self.frames.iter().take(100) {
-            let Frame { function, offset, file, line, kind, found_by, .. } = frame;
-            write!(formatter, "    {}  {}", function.as_deref().unwrap_or("?"), frame.module_name())?;
+            let Frame {
+                function,
+                offset,
+                file,
+                line,
+                kind,
+                found_by,
+                ..
+            } = frame;
+            write!(
+                formatter,
+                "    {}  {}",
+                function.as_deref().unwrap_or("?"),
+                frame.module_name()
+            )?;
             if let Some(offset) = offset {
                 write!(formatter, "+{offset:#x}")?;
             }

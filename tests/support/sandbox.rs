@@ -42,7 +42,9 @@ impl Default for Network {
         // With AI_ADDRCONFIG, getaddrinfo finds nothing unless there is an address other than 127.0.0.1.
         let script = "ip link set lo up; ip address add 127.0.0.2/8 dev lo; echo ready; exec cat";
         let mut holder = Command::new("unshare");
-        holder.args((!is_root()).then_some("--map-root-user")).args(["--net", "sh", "-ec", script]);
+        holder
+            .args((!is_root()).then_some("--map-root-user"))
+            .args(["--net", "sh", "-ec", script]);
         Self(Target::start(&mut holder))
     }
 }
@@ -81,9 +83,13 @@ impl OrdinaryUser {
     pub fn enter(&self, command: &Command) -> Command {
         let mut outer = Command::new("setpriv");
         if is_root() {
-            outer.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]).arg("--clear-groups");
+            outer
+                .args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")])
+                .arg("--clear-groups");
         }
-        outer.env("HOME", self.home.path()).current_dir(self.home.path());
+        outer
+            .env("HOME", self.home.path())
+            .current_dir(self.home.path());
         wrap(outer, command)
     }
 
@@ -93,7 +99,9 @@ impl OrdinaryUser {
     }
 
     pub fn hangprobe(&self) -> Command {
-        let mut command = self.enter(&Command::new(self.install(&hangprobe::binary(), "hangprobe")));
+        let mut command = self.enter(&Command::new(
+            self.install(&hangprobe::binary(), "hangprobe"),
+        ));
         hangprobe::isolate(&mut command);
         command
     }

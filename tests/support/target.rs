@@ -29,7 +29,11 @@ impl Target {
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
         let mut target = Self::spawn(command);
-        target.ready_words = target.wait_line("ready").split_whitespace().map(str::to_owned).collect();
+        target.ready_words = target
+            .wait_line("ready")
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect();
         target
     }
 
@@ -37,8 +41,14 @@ impl Target {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let stderr = NamedTempFile::new().unwrap();
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.reopen().unwrap());
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("could not start {command:?}: {error}"));
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr.reopen().unwrap());
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("could not start {command:?}: {error}"));
         let undertaker = Command::new("/bin/sh")
             .args(["-c", &format!("read _; kill -9 -{}", child.id())])
             .process_group(0)
@@ -50,11 +60,21 @@ impl Target {
         let mut stdout = BufReader::new(child.stdout.take().unwrap());
         thread::spawn(move || {
             let mut line = Vec::new();
-            while stdout.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+            while stdout
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|length| length > 0)
+            {
                 sender.send(std::mem::take(&mut line)).ok();
             }
         });
-        Self { command: format!("{command:?}"), child, undertaker, lines, stderr, ready_words: Vec::new() }
+        Self {
+            command: format!("{command:?}"),
+            child,
+            undertaker,
+            lines,
+            stderr,
+            ready_words: Vec::new(),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -77,8 +97,14 @@ impl Target {
     pub fn read_line(&self) -> String {
         match self.lines.recv_timeout(patience()) {
             Ok(line) => String::from_utf8_lossy(&line).trim_end().to_owned(),
-            Err(RecvTimeoutError::Timeout) => panic!("{} printed no line in time\n{}", self.command, self.stderr()),
-            Err(RecvTimeoutError::Disconnected) => panic!("{} ended early\n{}", self.command, self.stderr()),
+            Err(RecvTimeoutError::Timeout) => panic!(
+                "{} printed no line in time\n{}",
+                self.command,
+                self.stderr()
+            ),
+            Err(RecvTimeoutError::Disconnected) => {
+                panic!("{} ended early\n{}", self.command, self.stderr())
+            }
         }
     }
 
@@ -112,7 +138,9 @@ impl Target {
     /// Waits for the program itself; what it started lives on until the drop.
     #[track_caller]
     pub fn wait_exit(&mut self) -> ExitStatus {
-        wait_for(&format!("{} to exit", self.command), || self.child.try_wait().unwrap())
+        wait_for(&format!("{} to exit", self.command), || {
+            self.child.try_wait().unwrap()
+        })
     }
 
     /// Closes its input, waits for its exit and gives the output not yet read.
@@ -121,16 +149,28 @@ impl Target {
         self.child.stdin = None;
         let status = self.wait_exit();
         self.kill_tree();
-        let bytes: Vec<u8> = std::iter::from_fn(|| self.lines.recv_timeout(patience()).ok()).flatten().collect();
+        let bytes: Vec<u8> = std::iter::from_fn(|| self.lines.recv_timeout(patience()).ok())
+            .flatten()
+            .collect();
         let stdout = String::from_utf8_lossy(&bytes).into_owned();
-        Output { command: self.command.clone(), status, stdout, bytes, stderr: self.stderr() }
+        Output {
+            command: self.command.clone(),
+            status,
+            stdout,
+            bytes,
+            stderr: self.stderr(),
+        }
     }
 
     /// The group holds orphans, and the tree holds those that left the group, as MPI ranks do.
     fn kill_tree(&mut self) -> Vec<u32> {
         let group = as_pid(self.pid());
         killpg(group, Signal::SIGSTOP).ok();
-        let tree = if self.has_exited() { Vec::new() } else { [descendants(self.pid()), vec![self.pid()]].concat() };
+        let tree = if self.has_exited() {
+            Vec::new()
+        } else {
+            [descendants(self.pid()), vec![self.pid()]].concat()
+        };
         for &pid in &tree {
             kill(as_pid(pid), Signal::SIGKILL).ok();
         }
@@ -147,7 +187,9 @@ impl Drop for Target {
         if thread::panicking() {
             eprintln!("standard error of {}:\n{}", self.command, self.stderr());
         } else {
-            wait_until(&format!("{} to die", self.command), || !tree.iter().any(|&pid| is_alive(pid)));
+            wait_until(&format!("{} to die", self.command), || {
+                !tree.iter().any(|&pid| is_alive(pid))
+            });
             self.child.try_wait().ok();
         }
     }
@@ -175,20 +217,39 @@ impl Output {
 
     #[track_caller]
     pub fn code(self, expected: i32) -> Self {
-        let Self { command, status, stdout, stderr, .. } = &self;
-        assert!(status.code() == Some(expected), "{command}: {status}, not {expected}\n{stdout}\n{stderr}");
+        let Self {
+            command,
+            status,
+            stdout,
+            stderr,
+            ..
+        } = &self;
+        assert!(
+            status.code() == Some(expected),
+            "{command}: {status}, not {expected}\n{stdout}\n{stderr}"
+        );
         self
     }
 
     #[track_caller]
     pub fn stdout_has(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text), "no {text:?} in the output of {}:\n{}", self.command, self.stdout);
+        assert!(
+            self.stdout.contains(text),
+            "no {text:?} in the output of {}:\n{}",
+            self.command,
+            self.stdout
+        );
         self
     }
 
     #[track_caller]
     pub fn stderr_has(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "no {text:?} in the messages of {}:\n{}", self.command, self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} in the messages of {}:\n{}",
+            self.command,
+            self.stderr
+        );
         self
     }
 }

@@ -31,14 +31,22 @@ impl Terminal {
         let leader = wrap(session, command).env("TERM", "xterm").spawn().unwrap();
 
         let keyboard = File::from(std::os::fd::OwnedFd::from(master));
-        let (mut screen, (sender, output)) = (keyboard.try_clone().unwrap(), crossbeam_channel::unbounded());
+        let (mut screen, (sender, output)) = (
+            keyboard.try_clone().unwrap(),
+            crossbeam_channel::unbounded(),
+        );
         thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(length @ 1..) = screen.read(&mut bytes) {
                 sender.send(bytes[..length].to_vec()).ok();
             }
         });
-        Self { leader, keyboard, output, unread: String::new() }
+        Self {
+            leader,
+            keyboard,
+            output,
+            unread: String::new(),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -53,12 +61,17 @@ impl Terminal {
     #[track_caller]
     pub fn read_until(&mut self, texts: &[&str]) -> String {
         loop {
-            if let Some(end) = texts.iter().filter_map(|text| Some(self.unread.find(text)? + text.len())).min() {
+            if let Some(end) = texts
+                .iter()
+                .filter_map(|text| Some(self.unread.find(text)? + text.len()))
+                .min()
+            {
                 return self.unread.drain(..end).collect();
             }
             let more = self.output.recv_timeout(patience());
-            self.unread +=
-                &String::from_utf8_lossy(&more.unwrap_or_else(|_| panic!("no {texts:?} in:\n{}", self.unread)));
+            self.unread += &String::from_utf8_lossy(
+                &more.unwrap_or_else(|_| panic!("no {texts:?} in:\n{}", self.unread)),
+            );
         }
     }
 }

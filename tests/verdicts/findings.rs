@@ -19,23 +19,36 @@ fn settled(file: &str, flags: &[&str]) -> Subject {
 fn with_no_timing_flag_a_hang_is_watched_for_ten_seconds() {
     let subject = settled("hung/lost_signal.c", &[]);
     let report = attach(&subject, &[], true);
-    assert!(report.assert_verdict("hung").observed_seconds.unwrap() >= 10.0, "{report}");
-    report.assert_state(subject.pid, "blocked").assert_state(threads(subject.pid)[1], "polling");
-    assert!(report.findings[0].evidence[0].starts_with("It did not wake once in "), "{report}");
+    assert!(
+        report.assert_verdict("hung").observed_seconds.unwrap() >= 10.0,
+        "{report}"
+    );
+    report
+        .assert_state(subject.pid, "blocked")
+        .assert_state(threads(subject.pid)[1], "polling");
+    assert!(
+        report.findings[0].evidence[0].starts_with("It did not wake once in "),
+        "{report}"
+    );
 }
 
 #[test]
 fn a_cycle_is_printed_with_each_members_line() {
     let subject = settled("hung/lock_order.c", &[]);
-    let [_, _, one, other] = threads(subject.pid)[..] else { panic!("not four threads") };
+    let [_, _, one, other] = threads(subject.pid)[..] else {
+        panic!("not four threads")
+    };
     for timing in [BRIEFLY, &["--samples", "1"]] {
         let report = attach(&subject, timing, true);
         let evidence = &report.assert_verdict("deadlock").findings[0].evidence;
         for (waiter, owner) in [(one, other), (other, one)] {
-            let start =
-                format!("Thread {waiter} waits in transfer ({}) for mutex 0x", subject.culprit.as_ref().unwrap());
-            let is_its_line =
-                |line: &String| line.starts_with(&start) && line.ends_with(&format!("held by thread {owner}."));
+            let start = format!(
+                "Thread {waiter} waits in transfer ({}) for mutex 0x",
+                subject.culprit.as_ref().unwrap()
+            );
+            let is_its_line = |line: &String| {
+                line.starts_with(&start) && line.ends_with(&format!("held by thread {owner}."))
+            };
             assert!(evidence.iter().any(is_its_line), "{report}");
         }
     }
@@ -44,7 +57,9 @@ fn a_cycle_is_printed_with_each_members_line() {
 #[test]
 fn one_sample_of_a_hang_is_unknown() {
     let subject = settled("hung/spin_lock.c", &[]);
-    attach(&subject, &["--samples", "1"], true).assert_verdict("unknown").finding("a spin lock");
+    attach(&subject, &["--samples", "1"], true)
+        .assert_verdict("unknown")
+        .finding("a spin lock");
 }
 
 #[test]
@@ -52,7 +67,10 @@ fn one_sample_of_a_hang_is_unknown() {
 fn a_breakpoint_proves_that_a_call_never_returned() {
     let subject = settled("hung/spin_lock.c", &[]);
     let report = attach(&subject, BRIEFLY, true);
-    assert!(report.findings[0].evidence[0].starts_with("pthread_spin_lock did not return once in "), "{report}");
+    assert!(
+        report.findings[0].evidence[0].starts_with("pthread_spin_lock did not return once in "),
+        "{report}"
+    );
 }
 
 #[test]
@@ -60,7 +78,9 @@ fn a_stopped_process_is_neither_hung_nor_idle() {
     let subject = settled("healthy/one_function.c", &[]);
     kill(Pid::from_raw(subject.pid as i32), Signal::SIGSTOP).unwrap();
     wait_state(subject.pid, 'T');
-    attach(&subject, BRIEFLY, true).assert_verdict("stopped").assert_state(subject.pid, "stopped");
+    attach(&subject, BRIEFLY, true)
+        .assert_verdict("stopped")
+        .assert_state(subject.pid, "stopped");
 }
 
 #[test]
@@ -73,9 +93,16 @@ fn a_spin_that_cannot_be_read_is_not_guessed_at() {
 fn a_hang_among_111_threads_fits_one_screen() {
     let subject = settled("hung/crowded.c", &["-fopenmp"]);
     assert_eq!(threads(subject.pid).len(), 111);
-    let text = run(hangprobe().arg("attach").args(&subject.selection).args(BRIEFLY)).success();
-    let text =
-        text.stdout_has("HUNG").stdout_has(subject.culprit.as_ref().unwrap()).stdout_has("62 OpenMP workers").stdout;
+    let text = run(hangprobe()
+        .arg("attach")
+        .args(&subject.selection)
+        .args(BRIEFLY))
+    .success();
+    let text = text
+        .stdout_has("HUNG")
+        .stdout_has(subject.culprit.as_ref().unwrap())
+        .stdout_has("62 OpenMP workers")
+        .stdout;
     assert!(text.lines().count() <= 50, "{text}");
 }
 
@@ -86,15 +113,29 @@ fn a_hung_rank_shows_its_evidence_and_its_transport() {
     subject.settle();
     let report = attach(&subject, BRIEFLY, false);
     report.assert_state(subject.pid, "spinning");
-    assert!(report.findings[0].evidence[0].contains("callers' registers and stack were the same"), "{report}");
+    assert!(
+        report.findings[0].evidence[0].contains("callers' registers and stack were the same"),
+        "{report}"
+    );
 
     let sampled = wait_for("a sample inside the transport", || {
         let files = Scratch::default();
         let saved = files.join("rank.hangprobe");
-        let text =
-            run(hangprobe().arg("attach").args(&subject.selection).args(BRIEFLY).arg("--save").arg(&saved)).success();
-        let folded = run(hangprobe().arg("report").arg(&saved).args(["--format", "folded"])).success();
+        let text = run(hangprobe()
+            .arg("attach")
+            .args(&subject.selection)
+            .args(BRIEFLY)
+            .arg("--save")
+            .arg(&saved))
+        .success();
+        let folded = run(hangprobe()
+            .arg("report")
+            .arg(&saved)
+            .args(["--format", "folded"]))
+        .success();
         folded.stdout.contains("mca_btl_vader").then_some(text)
     });
-    sampled.stdout_has("polled btl vader").stdout_has("mca_btl_vader");
+    sampled
+        .stdout_has("polled btl vader")
+        .stdout_has("mca_btl_vader");
 }

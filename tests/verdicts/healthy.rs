@@ -12,7 +12,14 @@ fn native(file: &str) -> Subject {
 
 #[test]
 fn a_wait_of_four_seconds() {
-    score(|| native("healthy/four_seconds.c"), &Expected { verdict: "progressing", words: &[], timing: &[] });
+    score(
+        || native("healthy/four_seconds.c"),
+        &Expected {
+            verdict: "progressing",
+            words: &[],
+            timing: &[],
+        },
+    );
 }
 
 scored! {

@@ -15,15 +15,29 @@ example = "poll < await_coupler < main"
 
 #[test]
 fn a_rule_makes_a_wait_of_what_looked_like_input() {
-    let (subject, files) = (Subject::native("hung/coupler.c", &[], &[]), Scratch::default());
+    let (subject, files) = (
+        Subject::native("hung/coupler.c", &[], &[]),
+        Scratch::default(),
+    );
     subject.settle();
     attach(&subject, BRIEFLY, true).assert_verdict("idle");
 
     // As Windows saves it.
-    let rules = files.write("site.toml", format!("\u{feff}{}", COUPLER.replace('\n', "\r\n")));
-    let text =
-        run(hangprobe().arg("attach").args(&subject.selection).args(BRIEFLY).arg("--rules").arg(rules)).success();
-    let text = text.stdout_has("HUNG").stdout_has("in await_coupler").stdout_has(subject.culprit.as_ref().unwrap());
+    let rules = files.write(
+        "site.toml",
+        format!("\u{feff}{}", COUPLER.replace('\n', "\r\n")),
+    );
+    let text = run(hangprobe()
+        .arg("attach")
+        .args(&subject.selection)
+        .args(BRIEFLY)
+        .arg("--rules")
+        .arg(rules))
+    .success();
+    let text = text
+        .stdout_has("HUNG")
+        .stdout_has("in await_coupler")
+        .stdout_has(subject.culprit.as_ref().unwrap());
     text.stdout_has("Check that the ocean model is running.");
 }
 
@@ -36,8 +50,10 @@ fn a_bad_file_is_refused_before_sampling() {
         (&files.join("absent.toml"), "absent.toml: No such file"),
         ("/dev/zero".as_ref(), "larger than 4 MiB"),
     ] {
-        run(hangprobe().args(["attach", &std::process::id().to_string(), "--rules"]).arg(path))
-            .code(1)
-            .stderr_has(message);
+        run(hangprobe()
+            .args(["attach", &std::process::id().to_string(), "--rules"])
+            .arg(path))
+        .code(1)
+        .stderr_has(message);
     }
 }

@@ -22,15 +22,29 @@ pub struct Expected {
 }
 
 pub fn attach(subject: &Subject, flags: &[&str], has_perf: bool) -> Report {
-    let mut command = if has_perf { hangprobe() } else { forbid(&[libc::SYS_perf_event_open], &hangprobe()) };
-    Report::of(run(command.arg("attach").args(&subject.selection).args(["--format", "json"]).args(flags)).success())
+    let mut command = if has_perf {
+        hangprobe()
+    } else {
+        forbid(&[libc::SYS_perf_event_open], &hangprobe())
+    };
+    Report::of(
+        run(command
+            .arg("attach")
+            .args(&subject.selection)
+            .args(["--format", "json"])
+            .args(flags))
+        .success(),
+    )
 }
 
 pub fn score(start: impl Fn() -> Subject, expected: &Expected) {
-    let runs =
-        std::env::var("HANGPROBE_VERDICT_RUNS").map_or(if is_long() { 20 } else { 1 }, |runs| runs.parse().unwrap());
+    let runs = std::env::var("HANGPROBE_VERDICT_RUNS")
+        .map_or(if is_long() { 20 } else { 1 }, |runs| runs.parse().unwrap());
     let (mut wrong, mut total) = (Vec::new(), 0);
-    for is_overloaded in [false, true].into_iter().take(if is_long() { 2 } else { 1 }) {
+    for is_overloaded in [false, true]
+        .into_iter()
+        .take(if is_long() { 2 } else { 1 })
+    {
         let _overload = is_overloaded.then(Overload::start);
         for _ in 0..runs {
             let subject = start();
@@ -41,24 +55,43 @@ pub fn score(start: impl Fn() -> Subject, expected: &Expected) {
                 let report = attach(&subject, expected.timing, has_perf);
                 total += 1;
                 if let Some(fault) = fault(&report, &subject, expected) {
-                    wrong.push((format!("{fault} (perf: {has_perf}, overloaded: {is_overloaded})"), report));
+                    wrong.push((
+                        format!("{fault} (perf: {has_perf}, overloaded: {is_overloaded})"),
+                        report,
+                    ));
                 }
             }
         }
     }
     if let Some((_, report)) = wrong.first() {
         let faults: Vec<_> = wrong.iter().map(|(fault, _)| fault).collect();
-        panic!("{} of {total} answers were wrong: {faults:#?}\nThe first:\n{report}", wrong.len());
+        panic!(
+            "{} of {total} answers were wrong: {faults:#?}\nThe first:\n{report}",
+            wrong.len()
+        );
     }
 }
 
 fn fault(report: &Report, subject: &Subject, expected: &Expected) -> Option<String> {
-    if !expected.verdict.split(" or ").any(|verdict| verdict == report.verdict) {
+    if !expected
+        .verdict
+        .split(" or ")
+        .any(|verdict| verdict == report.verdict)
+    {
         return Some(format!("{}, not {}", report.verdict, expected.verdict));
     }
-    let text = report.findings.first().map(|finding| format!("{} {}", finding.summary, finding.evidence.join(" ")));
-    let wanted = expected.words.iter().copied().chain(subject.culprit.as_deref());
-    let missing: Vec<_> = wanted.filter(|words| !text.as_ref().is_some_and(|text| text.contains(words))).collect();
+    let text = report
+        .findings
+        .first()
+        .map(|finding| format!("{} {}", finding.summary, finding.evidence.join(" ")));
+    let wanted = expected
+        .words
+        .iter()
+        .copied()
+        .chain(subject.culprit.as_deref());
+    let missing: Vec<_> = wanted
+        .filter(|words| !text.as_ref().is_some_and(|text| text.contains(words)))
+        .collect();
     (!missing.is_empty()).then(|| format!("the first finding lacks {missing:?}"))
 }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::{
-    Build, Mpi, Network, Scratch, Target, Transport, conda, descendants, gpu, marker_line, source, status_field,
-    thread_state, threads, wait_until,
+    Build, Mpi, Network, Scratch, Target, Transport, conda, descendants, gpu, marker_line, source,
+    status_field, thread_state, threads, wait_until,
 };
 
 /// A running program.
@@ -37,13 +37,22 @@ pub fn build(file: &str, flags: &[&str]) -> Build {
 impl Subject {
     fn new(file: &str, pid: u32, alive: impl Any) -> Self {
         let name = file.rsplit('/').next().unwrap();
-        let culprit = file.starts_with("hung/").then(|| format!("{name}:{}", marker_line(program(file), "culprit")));
-        Self { selection: vec![pid.to_string()], pid, culprit, _alive: Box::new(alive) }
+        let culprit = file
+            .starts_with("hung/")
+            .then(|| format!("{name}:{}", marker_line(program(file), "culprit")));
+        Self {
+            selection: vec![pid.to_string()],
+            pid,
+            culprit,
+            _alive: Box::new(alive),
+        }
     }
 
     fn start(file: &str, mut command: Command, network: Option<Network>) -> Self {
         let files = Scratch::default();
-        command.current_dir(files.path()).env("POCL_CACHE_DIR", files.path());
+        command
+            .current_dir(files.path())
+            .env("POCL_CACHE_DIR", files.path());
         let target = match &network {
             Some(network) => Target::start(&mut network.enter(&command)),
             None => Target::start(&mut command),
@@ -65,21 +74,30 @@ impl Subject {
     pub fn pytorch(file: &str) -> Self {
         let mut command = python("pytorch", file);
         let files = Scratch::default();
-        command.arg(files.join("store")).env("GLOO_SOCKET_IFNAME", "lo");
+        command
+            .arg(files.join("store"))
+            .env("GLOO_SOCKET_IFNAME", "lo");
         let subject = Self::start(file, command, Some(Network::default()));
         Self::new(file, subject.pid, (subject, files))
     }
 
     /// Rank 0 of two, so that the other rank gives no hint.
     pub fn mpi(mpi: Mpi, transport: Transport, file: &str, arguments: &[&str]) -> Self {
-        let job = mpi.launch(transport, 2, build(file, &[]).mpi(mpi).command().args(arguments));
+        let job = mpi.launch(
+            transport,
+            2,
+            build(file, &[]).mpi(mpi).command().args(arguments),
+        );
         let pids = job.wait_ranks();
         Self::new(file, pids[0], job)
     }
 
     pub fn opencl(file: &str) -> Self {
         let mut command = build(file, &["-lOpenCL"]).command();
-        command.envs([("OCL_ICD_VENDORS", "pocl.icd"), ("POCL_MAX_PTHREAD_COUNT", "2")]);
+        command.envs([
+            ("OCL_ICD_VENDORS", "pocl.icd"),
+            ("POCL_MAX_PTHREAD_COUNT", "2"),
+        ]);
         Self::start(file, command, None)
     }
 
@@ -103,19 +121,41 @@ impl Subject {
     pub fn settle(&self) {
         let totals = |tid: u32| {
             let line = fs::read_to_string(format!("/proc/{tid}/task/{tid}/schedstat")).ok()?;
-            let numbers: Vec<u64> = line.split_whitespace().map(|number| number.parse().unwrap()).collect();
+            let numbers: Vec<u64> = line
+                .split_whitespace()
+                .map(|number| number.parse().unwrap())
+                .collect();
             Some((numbers[0], numbers[2]))
         };
-        let sleeps = |tid| status_field(tid, "voluntary_ctxt_switches")?.parse::<u64>().ok();
-        let family = if self.selection.len() > 1 { descendants(self.pid) } else { Vec::new() };
-        let all = || family.iter().chain([&self.pid]).flat_map(|&pid| threads(pid));
+        let sleeps = |tid| {
+            status_field(tid, "voluntary_ctxt_switches")?
+                .parse::<u64>()
+                .ok()
+        };
+        let family = if self.selection.len() > 1 {
+            descendants(self.pid)
+        } else {
+            Vec::new()
+        };
+        let all = || {
+            family
+                .iter()
+                .chain([&self.pid])
+                .flat_map(|&pid| threads(pid))
+        };
         let start: Vec<_> = all().map(|tid| (tid, totals(tid), sleeps(tid))).collect();
         let mut before = Vec::new();
         wait_until("the program to settle", || {
-            let now: Vec<_> = all().map(|tid| (tid, totals(tid), thread_state(tid))).collect();
+            let now: Vec<_> = all()
+                .map(|tid| (tid, totals(tid), thread_state(tid)))
+                .collect();
             let is_settled = now.iter().all(|seen @ &(tid, totals, state)| {
-                let (_, first, first_sleeps) = start.iter().find(|first| first.0 == tid).unwrap_or(&(0, None, None));
-                let has_run = totals.unwrap_or_default().0 > first.unwrap_or_default().0 + 50_000_000;
+                let (_, first, first_sleeps) = start
+                    .iter()
+                    .find(|first| first.0 == tid)
+                    .unwrap_or(&(0, None, None));
+                let has_run =
+                    totals.unwrap_or_default().0 > first.unwrap_or_default().0 + 50_000_000;
                 let has_looped = sleeps(tid) > Some(first_sleeps.unwrap_or_default() + 20);
                 // Among busy neighbours, a loop that yields gets many turns and next to no time.
                 let has_yielded = totals.unwrap_or_default().1 > first.unwrap_or_default().1 + 100;
@@ -128,8 +168,15 @@ impl Subject {
 }
 
 fn python(interpreter: &str, file: &str) -> Command {
-    let path = if interpreter == "python3" { "/usr/bin/python3".into() } else { conda(interpreter).join("bin/python") };
+    let path = if interpreter == "python3" {
+        "/usr/bin/python3".into()
+    } else {
+        conda(interpreter).join("bin/python")
+    };
     let mut command = Command::new(path);
-    command.arg(program(file)).env("PYTHONPATH", program("")).env("PYTHONDONTWRITEBYTECODE", "1");
+    command
+        .arg(program(file))
+        .env("PYTHONPATH", program(""))
+        .env("PYTHONDONTWRITEBYTECODE", "1");
     command
 }

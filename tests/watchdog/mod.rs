@@ -38,5 +38,7 @@ fn send(pid: u32, signal: Signal) {
 
 #[track_caller]
 fn wait_message(target: &Target, text: &str, times: usize) {
-    wait_until(&format!("{text:?} on standard error"), || target.stderr().matches(text).count() >= times);
+    wait_until(&format!("{text:?} on standard error"), || {
+        target.stderr().matches(text).count() >= times
+    });
 }

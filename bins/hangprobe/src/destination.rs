@@ -31,27 +31,45 @@ impl Destination {
         // This also proves that an existing file may be written.
         let file = OpenOptions::new().append(true).create(true).open(path)?;
         match existing {
-            None => Ok(Self { draft: Some(TempPath::try_from_path(path.canonicalize()?)?), ..Self::direct(file) }),
+            None => Ok(Self {
+                draft: Some(TempPath::try_from_path(path.canonicalize()?)?),
+                ..Self::direct(file)
+            }),
             Some(_) if is_stream(path) => Ok(Self::direct(file)),
-            Some(old) if old.len() == 0 => Ok(Self { blank: Blank(Some(file.try_clone()?)), ..Self::direct(file) }),
+            Some(old) if old.len() == 0 => Ok(Self {
+                blank: Blank(Some(file.try_clone()?)),
+                ..Self::direct(file)
+            }),
             Some(old) => Self::beside(path.canonicalize()?, &old),
         }
     }
 
     pub fn direct(file: File) -> Self {
-        Self { file, draft: None, replaces: None, blank: Blank(None) }
+        Self {
+            file,
+            draft: None,
+            replaces: None,
+            blank: Blank(None),
+        }
     }
 
     fn beside(path: PathBuf, old: &Metadata) -> io::Result<Self> {
         let mut prefix = path.file_name().unwrap_or_default().to_owned();
         prefix.push(".");
         let directory = path.parent().unwrap_or(&path);
-        let (file, draft) =
-            tempfile::Builder::new().prefix(&prefix).suffix(".partial").tempfile_in(directory)?.into_parts();
+        let (file, draft) = tempfile::Builder::new()
+            .prefix(&prefix)
+            .suffix(".partial")
+            .tempfile_in(directory)?
+            .into_parts();
         file.set_permissions(old.permissions())?;
         // Only root may give a file away, and only root needs to.
         std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid())).ok();
-        Ok(Self { draft: Some(draft), replaces: Some(path), ..Self::direct(file) })
+        Ok(Self {
+            draft: Some(draft),
+            replaces: Some(path),
+            ..Self::direct(file)
+        })
     }
 
     /// Where the bytes go until [`Self::commit`], if not to the path that was named.
@@ -80,12 +98,19 @@ impl Destination {
 
 /// Whether it can only be written on, not replaced: a pipe, a device, or a descriptor that the shell opened.
 pub fn is_stream(path: &Path) -> bool {
-    let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start));
+    let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+        .iter()
+        .any(|start| path.starts_with(start));
     is_descriptor || fs::metadata(path).is_ok_and(|file| !file.is_file())
 }
 
 /// Whether both paths lead to one existing file that writing would replace.
 pub fn is_same_file(first: &Path, second: &Path) -> bool {
-    let identity = |path| fs::metadata(path).ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));
+    let identity = |path| {
+        fs::metadata(path)
+            .ok()
+            .filter(Metadata::is_file)
+            .map(|file| (file.dev(), file.ino()))
+    };
     identity(first).is_some_and(|first| Some(first) == identity(second))
 }

@@ -79,7 +79,10 @@ impl Format {
             (".svg", Format::Flamegraph),
         ];
         let name = path.to_string_lossy().to_lowercase();
-        ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|&(_, format)| format)
+        ENDINGS
+            .iter()
+            .find(|(ending, _)| name.ends_with(ending))
+            .map(|&(_, format)| format)
     }
 
     fn writer(self) -> Writer {
@@ -108,14 +111,24 @@ impl OutputFlags {
     /// Fails now, rather than after sampling, if the report could not be written.
     pub fn open(&self) -> Result<Output> {
         let path = self.output.clone().filter(|path| path != Path::new("-"));
-        let format = self.format.or_else(|| Format::of(path.as_ref()?)).unwrap_or(Format::Text);
+        let format = self
+            .format
+            .or_else(|| Format::of(path.as_ref()?))
+            .unwrap_or(Format::Text);
         let split = self.split.map(|by| match by {
             SplitBy::Thread => Split::Thread,
             SplitBy::Rank => Split::Rank,
         });
-        let profile = ProfileOptions { on_cpu: self.on_cpu, without_idle: self.no_idle, split, lines: self.lines };
+        let profile = ProfileOptions {
+            on_cpu: self.on_cpu,
+            without_idle: self.no_idle,
+            split,
+            lines: self.lines,
+        };
         if profile != ProfileOptions::default() && matches!(format, Format::Text | Format::Json) {
-            usage_error("--on-cpu, --no-idle, --split and --lines need a profile: add --format, or -o flame.svg");
+            usage_error(
+                "--on-cpu, --no-idle, --split and --lines need a profile: add --format, or -o flame.svg",
+            );
         }
         if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
             usage_error("a pprof profile is binary: add -o profile.pb.gz");
@@ -127,8 +140,18 @@ impl OutputFlags {
                 stream = Some(trial.file);
             }
         }
-        let options = Options { all: self.all, profile, screen: Screen::default() };
-        Ok(Output { format, options, check: self.check, path, stream })
+        let options = Options {
+            all: self.all,
+            profile,
+            screen: Screen::default(),
+        };
+        Ok(Output {
+            format,
+            options,
+            check: self.check,
+            path,
+            stream,
+        })
     }
 }
 
@@ -141,29 +164,50 @@ impl Output {
     /// Refuses to write the report over a file that the command also reads or writes.
     pub fn spare(&self, other: &Path) -> Result<()> {
         let clashes = self.path().is_some_and(|path| is_same_file(path, other));
-        ensure!(!clashes, "the report would overwrite {}: give -o another name", other.display());
+        ensure!(
+            !clashes,
+            "the report would overwrite {}: give -o another name",
+            other.display()
+        );
         Ok(())
     }
 
     pub fn write(&self, recording: &Recording, report: &Report) -> Result<ExitCode> {
         let write = |options: &Options, out: &mut dyn Write| {
             let mut out = BufWriter::new(out);
-            match self.format.writer()(recording, report, options, &mut out).and_then(|()| out.flush()) {
+            match self.format.writer()(recording, report, options, &mut out)
+                .and_then(|()| out.flush())
+            {
                 // The reader, such as `head`, has all that it wants.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
                 outcome => outcome,
             }
         };
         match (&self.path, self.stream.as_ref()) {
-            (None, _) => write(&Options { screen: screen(), ..self.options }, &mut io::stdout().lock())
-                .context("cannot write the report")?,
-            (Some(path), Some(mut stream)) => write(&self.options, &mut stream).with_context(|| cannot_write(path))?,
+            (None, _) => write(
+                &Options {
+                    screen: screen(),
+                    ..self.options
+                },
+                &mut io::stdout().lock(),
+            )
+            .context("cannot write the report")?,
+            (Some(path), Some(mut stream)) => {
+                write(&self.options, &mut stream).with_context(|| cannot_write(path))?
+            }
             (Some(path), None) => Destination::create(path)
                 .and_then(|mut destination| {
                     write(&self.options, &mut destination.file).and_then(|()| destination.commit())
                 })
                 // The job may be gone before anyone can look again.
-                .inspect_err(|_| drop(formats::write_text(recording, report, &self.options, &mut io::stderr())))
+                .inspect_err(|_| {
+                    drop(formats::write_text(
+                        recording,
+                        report,
+                        &self.options,
+                        &mut io::stderr(),
+                    ))
+                })
                 .with_context(|| cannot_write(path))?,
         }
         if !matches!(self.format, Format::Text | Format::Json | Format::Html) {
@@ -171,7 +215,11 @@ impl Output {
                 writeln!(io::stderr(), "hangprobe: note: {}", formats::plain(&caveat)).ok();
             }
         }
-        Ok(if self.check && report.verdict.is_stuck() { ExitCode::from(STUCK) } else { ExitCode::SUCCESS })
+        Ok(if self.check && report.verdict.is_stuck() {
+            ExitCode::from(STUCK)
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 
@@ -180,17 +228,34 @@ pub fn cannot_write(path: &Path) -> String {
 }
 
 fn usage_error(message: &str) -> ! {
-    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+    clap::Error::raw(
+        clap::error::ErrorKind::ArgumentConflict,
+        format!("{message}\n"),
+    )
+    .exit()
 }
 
 /// What standard output can show. `COLUMNS` and `LINES` overrule the terminal.
 fn screen() -> Screen {
     let stdout = io::stdout();
-    let size = stdout.is_terminal().then(|| terminal_size::terminal_size_of(&stdout)).flatten();
-    let setting = |name| std::env::var(name).ok()?.parse().ok().filter(|&number: &usize| number > 0);
+    let size = stdout
+        .is_terminal()
+        .then(|| terminal_size::terminal_size_of(&stdout))
+        .flatten();
+    let setting = |name| {
+        std::env::var(name)
+            .ok()?
+            .parse()
+            .ok()
+            .filter(|&number: &usize| number > 0)
+    };
     Screen {
-        columns: setting("COLUMNS").or(size.map(|(width, _)| width.0.into())).unwrap_or(Screen::default().columns),
-        rows: setting("LINES").or(size.map(|(_, height)| height.0.into())).unwrap_or(Screen::default().rows),
+        columns: setting("COLUMNS")
+            .or(size.map(|(width, _)| width.0.into()))
+            .unwrap_or(Screen::default().columns),
+        rows: setting("LINES")
+            .or(size.map(|(_, height)| height.0.into()))
+            .unwrap_or(Screen::default().rows),
         colour: AutoStream::choice(&stdout) != ColorChoice::Never,
     }
 }

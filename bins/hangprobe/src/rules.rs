@@ -30,7 +30,8 @@ impl RuleFiles {
         let (mut rules, mut texts) = (Rules::builtin(), Vec::new());
         for path in &self.files {
             output.spare(path)?;
-            let text = read(path).with_context(|| format!("cannot read the rules in {}", path.display()))?;
+            let text = read(path)
+                .with_context(|| format!("cannot read the rules in {}", path.display()))?;
             rules.add(&path.display().to_string(), &text)?;
             texts.push(text);
         }
@@ -40,7 +41,13 @@ impl RuleFiles {
 
 fn read(path: &Path) -> Result<String> {
     let mut text = String::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_BYTES, "the file is larger than {} MiB", MAX_BYTES >> 20);
+    File::open(path)?
+        .take(MAX_BYTES + 1)
+        .read_to_string(&mut text)?;
+    ensure!(
+        text.len() as u64 <= MAX_BYTES,
+        "the file is larger than {} MiB",
+        MAX_BYTES >> 20
+    );
     Ok(text)
 }

@@ -35,8 +35,11 @@ pub struct Timing {
 impl Timing {
     /// A short window still gets twenty samples.
     pub fn interval(&self) -> Duration {
-        let for_duration = |duration: Duration| (duration / 20).clamp(Duration::from_millis(1), USUAL_INTERVAL);
-        self.interval.or(self.duration.map(for_duration)).unwrap_or(USUAL_INTERVAL)
+        let for_duration =
+            |duration: Duration| (duration / 20).clamp(Duration::from_millis(1), USUAL_INTERVAL);
+        self.interval
+            .or(self.duration.map(for_duration))
+            .unwrap_or(USUAL_INTERVAL)
     }
 
     pub fn is_automatic(&self) -> bool {
@@ -76,20 +79,35 @@ impl Probing {
             Stop::All => StopMode::All,
             Stop::None => StopMode::None,
         };
-        let debug_search = DebugSearch { directories: self.debug_dirs.clone(), debuginfod: self.debuginfod };
-        Settings { stop, debug_search, interval, waits: rules }
+        let debug_search = DebugSearch {
+            directories: self.debug_dirs.clone(),
+            debuginfod: self.debuginfod,
+        };
+        Settings {
+            stop,
+            debug_search,
+            interval,
+            waits: rules,
+        }
     }
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => Some(humantime::parse_duration(text).map_err(|error| format!("{error} (try 10ms, 2s or 5m)"))?),
+        Err(_) => Some(
+            humantime::parse_duration(text)
+                .map_err(|error| format!("{error} (try 10ms, 2s or 5m)"))?,
+        ),
     };
-    duration.filter(|time| (SHORTEST..=LONGEST).contains(time)).ok_or("it must be between 100us and a year".into())
+    duration
+        .filter(|time| (SHORTEST..=LONGEST).contains(time))
+        .ok_or("it must be between 100us and a year".into())
 }
 
 fn parse_directory(text: &str) -> Result<PathBuf, String> {
     let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
-    path.is_dir().then_some(path).ok_or("it is not a directory".into())
+    path.is_dir()
+        .then_some(path)
+        .ok_or("it is not a directory".into())
 }

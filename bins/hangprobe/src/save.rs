@@ -41,11 +41,19 @@ pub struct SaveFile {
 
 impl SaveFlags {
     pub fn open(&self, output: &Output) -> Result<SaveFile> {
-        let Some(path) = &self.save else { return Ok(SaveFile::default()) };
-        ensure!(path != Path::new("-"), "--save needs a file, since standard output is for the report");
+        let Some(path) = &self.save else {
+            return Ok(SaveFile::default());
+        };
+        ensure!(
+            path != Path::new("-"),
+            "--save needs a file, since standard output is for the report"
+        );
         let trial = Destination::create(path).with_context(|| cannot_write(path))?;
         output.spare(path)?;
-        Ok(SaveFile { path: Some(path.clone()), stream: is_stream(path).then_some(trial.file) })
+        Ok(SaveFile {
+            path: Some(path.clone()),
+            stream: is_stream(path).then_some(trial.file),
+        })
     }
 }
 
@@ -55,21 +63,33 @@ impl SaveFile {
     }
 
     pub fn begin(&self) -> Result<Saver> {
-        let Some(path) = self.path.clone() else { return Ok(Saver(None)) };
+        let Some(path) = self.path.clone() else {
+            return Ok(Saver(None));
+        };
         let destination = match &self.stream {
             Some(stream) => stream.try_clone().map(Destination::direct),
             None => Destination::create(&path),
         };
         let destination = destination.with_context(|| cannot_write(&path))?;
-        let writer =
-            destination.file.try_clone().and_then(RecordingWriter::new).with_context(|| cannot_write(&path))?;
-        Ok(Saver(Some(Saving { path, destination, writer: Ok(writer), has_samples: false })))
+        let writer = destination
+            .file
+            .try_clone()
+            .and_then(RecordingWriter::new)
+            .with_context(|| cannot_write(&path))?;
+        Ok(Saver(Some(Saving {
+            path,
+            destination,
+            writer: Ok(writer),
+            has_samples: false,
+        })))
     }
 }
 
 impl Saver {
     pub fn write(&mut self, event: &Event) {
-        self.attempt(matches!(event, Event::Sample(_)), |writer| writer.write(event));
+        self.attempt(matches!(event, Event::Sample(_)), |writer| {
+            writer.write(event)
+        });
     }
 
     /// Adds all that a node sent, which must open with `read_recording`.
@@ -77,9 +97,15 @@ impl Saver {
         self.attempt(true, |writer| writer.add_recording(recording));
     }
 
-    fn attempt(&mut self, adds_samples: bool, write: impl FnOnce(&mut RecordingWriter<File>) -> io::Result<()>) {
+    fn attempt(
+        &mut self,
+        adds_samples: bool,
+        write: impl FnOnce(&mut RecordingWriter<File>) -> io::Result<()>,
+    ) {
         let Some(saving) = &mut self.0 else { return };
-        let Ok(writer) = &mut saving.writer else { return };
+        let Ok(writer) = &mut saving.writer else {
+            return;
+        };
         if let Err(error) = write(writer) {
             saving.writer = Err(error);
         } else if adds_samples && !saving.has_samples {
@@ -87,21 +113,35 @@ impl Saver {
             saving.destination.keep();
             if let Some(detour) = saving.destination.detour() {
                 let (path, detour) = (saving.path.display(), detour.display());
-                writeln!(io::stderr(), "hangprobe: recording to {detour}, which replaces {path} once it is whole").ok();
+                writeln!(
+                    io::stderr(),
+                    "hangprobe: recording to {detour}, which replaces {path} once it is whole"
+                )
+                .ok();
             }
         }
     }
 
     /// Completes the file. A recording without a sample is dropped, and replaces nothing.
     pub fn finish(self) -> Result<()> {
-        let Some(Saving { path, destination, writer, has_samples }) = self.0 else { return Ok(()) };
+        let Some(Saving {
+            path,
+            destination,
+            writer,
+            has_samples,
+        }) = self.0
+        else {
+            return Ok(());
+        };
         let kept = destination.detour().unwrap_or(&path).to_owned();
         match writer.and_then(RecordingWriter::finish) {
             Ok(_) if has_samples => destination.commit().with_context(|| cannot_write(&path)),
             Ok(_) => Ok(()),
-            Err(error) if has_samples => {
-                Err(anyhow!("{}: {error}; the samples up to then are in {}", cannot_write(&path), kept.display()))
-            }
+            Err(error) if has_samples => Err(anyhow!(
+                "{}: {error}; the samples up to then are in {}",
+                cannot_write(&path),
+                kept.display()
+            )),
             Err(error) => Err(error).with_context(|| cannot_write(&path)),
         }
     }

@@ -37,13 +37,27 @@ impl Selection {
         let mut table = Table::default();
         let pids = self.pids_in(&mut table);
         if let Some(name) = self.name.as_ref().filter(|_| pids.is_empty()) {
-            bail!("no process has a command line that matches `{}`", plain(name.as_str()));
+            bail!(
+                "no process has a command line that matches `{}`",
+                plain(name.as_str())
+            );
         }
         let mut ranks = ranks_of(&pids, &mut table);
-        let mut ranked = |info: ProcessInfo| ProcessInfo { rank: info.pid.and_then(|pid| ranks.remove(&pid)), ..info };
+        let mut ranked = |info: ProcessInfo| ProcessInfo {
+            rank: info.pid.and_then(|pid| ranks.remove(&pid)),
+            ..info
+        };
         let mut found = in_parallel(&pids, identify);
-        found.retain(|found| found.as_ref().err().is_none_or(|refusal| self.cares_about(refusal)));
-        Ok(found.into_iter().map(|found| found.map(&mut ranked)).collect())
+        found.retain(|found| {
+            found
+                .as_ref()
+                .err()
+                .is_none_or(|refusal| self.cares_about(refusal))
+        });
+        Ok(found
+            .into_iter()
+            .map(|found| found.map(&mut ranked))
+            .collect())
     }
 
     pub fn cares_about(&self, refusal: &Refusal) -> bool {
@@ -83,10 +97,18 @@ fn matching(name: &Regex, table: &mut Table) -> Vec<u32> {
     pids.retain(|&pid| !ours.contains(&pid) && !table.is_hangprobe(pid));
     let commands = in_parallel(&pids, table::command_line);
     let mut matches: Vec<_> = (pids.into_iter().zip(commands))
-        .filter(|(_, command)| !command.as_ref().is_some_and(|command| OUR_COMMAND.is_match(command)))
+        .filter(|(_, command)| {
+            !command
+                .as_ref()
+                .is_some_and(|command| OUR_COMMAND.is_match(command))
+        })
         .filter(|(pid, command)| {
-            command.as_ref().is_some_and(|command| name.is_match(command))
-                || table.get(*pid).is_some_and(|entry| name.is_match(&entry.name))
+            command
+                .as_ref()
+                .is_some_and(|command| name.is_match(command))
+                || table
+                    .get(*pid)
+                    .is_some_and(|entry| name.is_match(&entry.name))
         })
         .map(|(pid, _)| pid)
         .collect();
@@ -106,8 +128,10 @@ pub fn with_variables(belongs: impl Fn(u32, &Variables) -> bool) -> Vec<u32> {
     describe(pids, &mut table, &mut processes);
     let is_picked = |(pid, process): (u32, LocalProcess)| {
         let variables = process.variables.unwrap_or_default();
-        (process.name != "slurmstepd" && variables.get(OWN_LAUNCHER).is_none() && belongs(pid, &variables))
-            .then_some(pid)
+        (process.name != "slurmstepd"
+            && variables.get(OWN_LAUNCHER).is_none()
+            && belongs(pid, &variables))
+        .then_some(pid)
     };
     processes.into_iter().filter_map(is_picked).collect()
 }
@@ -117,22 +141,42 @@ fn ranks_of(pids: &[u32], table: &mut Table) -> BTreeMap<u32, Rank> {
     let mut processes = BTreeMap::new();
     describe(pids.to_vec(), table, &mut processes);
     let claimants = |processes: &BTreeMap<u32, LocalProcess>| -> Vec<u32> {
-        let has_rank = |process: &LocalProcess| process.variables.as_ref().is_some_and(Variables::has_rank);
-        processes.iter().filter(|(_, process)| has_rank(process)).map(|(&pid, _)| pid).collect()
+        let has_rank =
+            |process: &LocalProcess| process.variables.as_ref().is_some_and(Variables::has_rank);
+        processes
+            .iter()
+            .filter(|(_, process)| has_rank(process))
+            .map(|(&pid, _)| pid)
+            .collect()
     };
     describe(table.ancestors(pids), table, &mut processes);
-    describe(table.descendants(&claimants(&processes)), table, &mut processes);
-    let launchers: BTreeSet<_> = (claimants(&processes).iter().map(|pid| processes[pid].parent))
-        .filter(|parent| processes.get(parent).is_some_and(LocalProcess::is_launcher))
-        .collect();
-    describe(launchers.into_iter().flat_map(|launcher| table.children(launcher)).collect(), table, &mut processes);
+    describe(
+        table.descendants(&claimants(&processes)),
+        table,
+        &mut processes,
+    );
+    let launchers: BTreeSet<_> = (claimants(&processes)
+        .iter()
+        .map(|pid| processes[pid].parent))
+    .filter(|parent| processes.get(parent).is_some_and(LocalProcess::is_launcher))
+    .collect();
+    describe(
+        launchers
+            .into_iter()
+            .flat_map(|launcher| table.children(launcher))
+            .collect(),
+        table,
+        &mut processes,
+    );
     assign_ranks(&processes)
 }
 
 fn describe(mut pids: Vec<u32>, table: &mut Table, processes: &mut BTreeMap<u32, LocalProcess>) {
     pids.retain(|&pid| !processes.contains_key(&pid) && table.get(pid).is_some());
     for (&pid, environment) in pids.iter().zip(in_parallel(&pids, environment::read)) {
-        let Some(entry) = table.get(pid) else { continue };
+        let Some(entry) = table.get(pid) else {
+            continue;
+        };
         let process = LocalProcess {
             parent: entry.parent,
             name: entry.name.clone(),

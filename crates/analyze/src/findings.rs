@@ -34,20 +34,47 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
     let mut by_key = FxHashMap::default();
     let mut leads: Vec<Lead> = Vec::new();
     let mut is_listed = vec![false; threads.len()];
-    for thread in (0..threads.len()).map(ThreadId::from_index).filter(|&thread| is_notable(case, thread)) {
+    for thread in (0..threads.len())
+        .map(ThreadId::from_index)
+        .filter(|&thread| is_notable(case, thread))
+    {
         let has_crashed = case.crashes[thread.index()].is_some();
-        let is_guess = case.conduct(thread).is_some_and(|conduct| conduct.owned.is_none());
-        let root = if has_crashed || is_guess && !case.is_timed(thread) { thread } else { case.root(thread) };
-        let ThreadAssessment { activity, stack: Some(stack), focus, .. } = &threads[root.index()] else { continue };
+        let is_guess = case
+            .conduct(thread)
+            .is_some_and(|conduct| conduct.owned.is_none());
+        let root = if has_crashed || is_guess && !case.is_timed(thread) {
+            thread
+        } else {
+            case.root(thread)
+        };
+        let ThreadAssessment {
+            activity,
+            stack: Some(stack),
+            focus,
+            ..
+        } = &threads[root.index()]
+        else {
+            continue;
+        };
         let site = focus.map(|focus| case.recording.catalog[*stack].frames[focus]);
         // The line of a thread that works says little, and would keep equal workers apart.
         let site = site.filter(|_| case.situation(root) != Situation::Works);
         let umbrella = umbrella(case, root).and_then(|frame| frame.function.as_deref());
         let site = site.filter(|_| umbrella.is_none());
-        let place =
-            *by_key.entry((activity, site, umbrella, case.graph.cycles.contains_key(&root))).or_insert(leads.len());
+        let place = *by_key
+            .entry((
+                activity,
+                site,
+                umbrella,
+                case.graph.cycles.contains_key(&root),
+            ))
+            .or_insert(leads.len());
         if place == leads.len() {
-            leads.push(Lead { threads: Vec::new(), waiters: Vec::new(), is_cause: false });
+            leads.push(Lead {
+                threads: Vec::new(),
+                waiters: Vec::new(),
+                is_cause: false,
+            });
         }
         let lead = &mut leads[place];
         lead.is_cause |= has_crashed || case.is_hung[thread.index()] || case.is_deadlocked(thread);
@@ -59,12 +86,27 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
         }
     }
     leads.sort_by_cached_key(|lead| {
-        let (rank, is_main) = lead.threads.iter().map(|&thread| case.importance(thread)).max().unwrap_or_default();
-        let is_fatal =
-            lead.threads.iter().any(|&thread| case.crashes[thread.index()].is_some() || case.is_deadlocked(thread));
-        let works = lead.threads.iter().any(|&thread| case.situation(thread) == Situation::Works);
-        let is_most = 3 * lead.threads.len() > threads.len() && umbrella(case, lead.threads[0]).is_some();
-        let explains = if verdict == Verdict::Progressing { works } else { lead.is_cause || is_most };
+        let (rank, is_main) = lead
+            .threads
+            .iter()
+            .map(|&thread| case.importance(thread))
+            .max()
+            .unwrap_or_default();
+        let is_fatal = lead
+            .threads
+            .iter()
+            .any(|&thread| case.crashes[thread.index()].is_some() || case.is_deadlocked(thread));
+        let works = lead
+            .threads
+            .iter()
+            .any(|&thread| case.situation(thread) == Situation::Works);
+        let is_most =
+            3 * lead.threads.len() > threads.len() && umbrella(case, lead.threads[0]).is_some();
+        let explains = if verdict == Verdict::Progressing {
+            works
+        } else {
+            lead.is_cause || is_most
+        };
         Reverse((
             is_fatal.then_some(rank),
             explains,
@@ -87,19 +129,31 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
 
 /// Stacks of no thread in particular, such as valgrind's, are told by the outermost function that has a name.
 fn umbrella<'a>(case: &Case<'a>, thread: ThreadId) -> Option<&'a Frame> {
-    let conduct =
-        case.conduct(thread).filter(|conduct| conduct.situation == Situation::Unsure && conduct.wait.is_none())?;
-    let is_anonymous = case.recording[thread].info.tid.is_none() && case.crashes[thread.index()].is_none();
-    case.recording.catalog.frames_of(conduct.stack).rfind(|frame| frame.function.is_some()).filter(|_| is_anonymous)
+    let conduct = case
+        .conduct(thread)
+        .filter(|conduct| conduct.situation == Situation::Unsure && conduct.wait.is_none())?;
+    let is_anonymous =
+        case.recording[thread].info.tid.is_none() && case.crashes[thread.index()].is_none();
+    case.recording
+        .catalog
+        .frames_of(conduct.stack)
+        .rfind(|frame| frame.function.is_some())
+        .filter(|_| is_anonymous)
 }
 
 fn is_notable(case: &Case, thread: ThreadId) -> bool {
     let record = &case.recording[thread];
     let process = &case.processes[record.info.process.index()];
-    if case.recording[record.info.process].exited && case.recording.processes.len() > 1 && !process.verdict.is_stuck() {
+    if case.recording[record.info.process].exited
+        && case.recording.processes.len() > 1
+        && !process.verdict.is_stuck()
+    {
         return false;
     }
-    if case.crashes[thread.index()].is_some() || case.is_hung[thread.index()] || case.is_deadlocked(thread) {
+    if case.crashes[thread.index()].is_some()
+        || case.is_hung[thread.index()]
+        || case.is_deadlocked(thread)
+    {
         return true;
     }
     let is_lead = process.lead == Some(thread);
@@ -109,7 +163,11 @@ fn is_notable(case: &Case, thread: ThreadId) -> bool {
         Situation::Unsure | Situation::Waits(_) if !case.is_timed(thread) => true,
         Situation::Waits(Kind::Condition) if process.verdict == Verdict::Hung => true,
         Situation::Waits(Kind::Lock) | Situation::FullPipe | Situation::Unsure => true,
-        _ => is_lead || case.outlook(thread) == Outlook::Outside || record.info.is_main && case.root(thread) != thread,
+        _ => {
+            is_lead
+                || case.outlook(thread) == Outlook::Outside
+                || record.info.is_main && case.root(thread) != thread
+        }
     }
 }
 
@@ -128,24 +186,31 @@ fn finding(case: &Case, lead: &Lead) -> Finding {
         .copied()
         .max_by_key(|&thread| (case.importance(thread), Reverse(thread)))
         .unwrap_or(lead.threads[0]);
-    let cycle = case
-        .graph
-        .cycles
-        .get(&first)
-        .filter(|_| case.outlook(first) <= Outlook::Stuck && case.crashes[first.index()].is_none());
+    let cycle =
+        case.graph.cycles.get(&first).filter(|_| {
+            case.outlook(first) <= Outlook::Stuck && case.crashes[first.index()].is_none()
+        });
     let members = cycle.map_or(&[][..], Vec::as_slice);
     let waiters: Vec<_> = lead
         .waiters
         .iter()
         .copied()
         .filter(|&waiter| {
-            case.root(waiter) == first && !members.iter().take(MAX_LISTED).any(|&member| member == waiter)
+            case.root(waiter) == first
+                && !members
+                    .iter()
+                    .take(MAX_LISTED)
+                    .any(|&member| member == waiter)
         })
         .collect();
 
     let (summary, mut evidence, hint) = match cycle {
         Some(cycle) => describe_cycle(case, cycle),
-        None => (summary(case, first, lead), case.grounds(first), hint(case, first)),
+        None => (
+            summary(case, first, lead),
+            case.grounds(first),
+            hint(case, first),
+        ),
     };
     let mut by_activity: Vec<(String, ThreadId, usize)> = Vec::new();
     for &waiter in waiters.iter().take(10_000) {
@@ -158,27 +223,56 @@ fn finding(case: &Case, lead: &Lead) -> Finding {
     }
     for (text, waiter, others) in by_activity {
         let likewise = if others > 0 {
-            let verbs = if text.starts_with("is ") { ["is", "are"] } else { ["does", "do"] };
-            format!(" So {} {}.", verbs[usize::from(others > 1)], count(others, "other thread"))
+            let verbs = if text.starts_with("is ") {
+                ["is", "are"]
+            } else {
+                ["does", "do"]
+            };
+            format!(
+                " So {} {}.",
+                verbs[usize::from(others > 1)],
+                count(others, "other thread")
+            )
         } else {
             String::new()
         };
-        evidence.push(format!("{} {text}.{likewise}", capitalize(&case.who(waiter))));
+        evidence.push(format!(
+            "{} {text}.{likewise}",
+            capitalize(&case.who(waiter))
+        ));
     }
     if cycle.is_some() && lead.threads.len() > 1 {
         evidence.push(format!("There are {} such cycles.", lead.threads.len()));
     }
     let mut threads = vec![first];
-    threads.extend(lead.threads.iter().chain(&lead.waiters).filter(|&&thread| thread != first));
-    let observed = if lead.is_cause { case.quiet_for(first).filter(|time| !time.is_zero()) } else { None };
-    Finding { summary, evidence, hint, observed: observed.or(case.recording.process_of(first).observed()), threads }
+    threads.extend(
+        lead.threads
+            .iter()
+            .chain(&lead.waiters)
+            .filter(|&&thread| thread != first),
+    );
+    let observed = if lead.is_cause {
+        case.quiet_for(first).filter(|time| !time.is_zero())
+    } else {
+        None
+    };
+    Finding {
+        summary,
+        evidence,
+        hint,
+        observed: observed.or(case.recording.process_of(first).observed()),
+        threads,
+    }
 }
 
 /// Follows the thread's name: `waits in transfer (bank.c:20) for mutex 0x4040, held by thread 7`.
 fn wait_sentence(case: &Case, thread: ThreadId) -> String {
     match case.conduct(thread).and_then(|conduct| conduct.owned) {
         Some(wait) => {
-            let site = case.site(thread).map(|site| format!(" in {site}")).unwrap_or_default();
+            let site = case
+                .site(thread)
+                .map(|site| format!(" in {site}"))
+                .unwrap_or_default();
             format!("waits{site} for {}", case.awaited(thread, wait))
         }
         None => format!("is {}", case.doing(thread)),
@@ -190,30 +284,52 @@ fn describe_cycle(case: &Case, cycle: &[ThreadId]) -> (String, Vec<String>, Opti
     let names: Vec<_> = listed.iter().map(|&thread| case.who(thread)).collect();
     let summary = match &names[..] {
         [one] => format!("{} {}.", capitalize(one), wait_sentence(case, cycle[0])),
-        [one, other] => format!("{} and {other} wait for each other in a cycle.", capitalize(one)),
-        _ if listed.len() < cycle.len() => format!("{} threads wait for each other in a cycle.", cycle.len()),
-        _ => format!("{} threads wait for each other in a cycle: {} → {}.", cycle.len(), names.join(" → "), names[0]),
+        [one, other] => format!(
+            "{} and {other} wait for each other in a cycle.",
+            capitalize(one)
+        ),
+        _ if listed.len() < cycle.len() => {
+            format!("{} threads wait for each other in a cycle.", cycle.len())
+        }
+        _ => format!(
+            "{} threads wait for each other in a cycle: {} → {}.",
+            cycle.len(),
+            names.join(" → "),
+            names[0]
+        ),
     };
     let mut evidence: Vec<_> = (listed.iter().zip(&names).filter(|_| cycle.len() > 1))
         .map(|(&thread, name)| format!("{} {}.", capitalize(name), wait_sentence(case, thread)))
         .collect();
-    let lasted = cycle.iter().map(|&thread| case.quiet_for(thread)).min().flatten();
+    let lasted = cycle
+        .iter()
+        .map(|&thread| case.quiet_for(thread))
+        .min()
+        .flatten();
     evidence.push(match lasted {
         Some(time) => format!("No wait of the cycle ended in {}.", duration(time)),
         None => "Each wait of the cycle lasted while the others' owners were read.".to_owned(),
     });
     let has = |kind| {
-        cycle
-            .iter()
-            .any(|&thread| case.conduct(thread).and_then(|conduct| conduct.owned).is_some_and(|wait| wait.kind == kind))
+        cycle.iter().any(|&thread| {
+            case.conduct(thread)
+                .and_then(|conduct| conduct.owned)
+                .is_some_and(|wait| wait.kind == kind)
+        })
     };
     let hint = match () {
-        () if has(WaitKind::Gil) => "Release the GIL before taking the lock, or the lock before calling into Python.",
-        () if has(WaitKind::PipeWrite) => "Read the pipe while the other process writes: it holds only 64 KiB.",
+        () if has(WaitKind::Gil) => {
+            "Release the GIL before taking the lock, or the lock before calling into Python."
+        }
+        () if has(WaitKind::PipeWrite) => {
+            "Read the pipe while the other process writes: it holds only 64 KiB."
+        }
         () if has(WaitKind::PipeRead) => {
             "Flush what is written before waiting for the answer, and close the ends that are not used."
         }
-        () if has(WaitKind::Join) || has(WaitKind::Child) => "Release the lock before waiting for the other to end.",
+        () if has(WaitKind::Join) || has(WaitKind::Child) => {
+            "Release the lock before waiting for the other to end."
+        }
         () if cycle.len() == 1 => {
             "It took the lock further out in its own stack, or on an earlier path that did not release it."
         }
@@ -231,10 +347,15 @@ fn summary(case: &Case, thread: ThreadId, lead: &Lead) -> String {
         _ => format!(", as are {others} other threads"),
     };
     if let Some(crash) = case.crashes[thread.index()] {
-        let site = case.site(thread).map(|site| format!(" in {site}")).unwrap_or_default();
+        let site = case
+            .site(thread)
+            .map(|site| format!(" in {site}"))
+            .unwrap_or_default();
         return match crash.cause {
             Cause::Handler(signal) => {
-                format!("{who} crashed with {signal}{site} and is stuck in the signal handler{likewise}.")
+                format!(
+                    "{who} crashed with {signal}{site} and is stuck in the signal handler{likewise}."
+                )
             }
             Cause::Signal(signal) => format!("{who} crashed with {signal}{site}."),
             Cause::WildJump => format!(
@@ -242,19 +363,44 @@ fn summary(case: &Case, thread: ThreadId, lead: &Lead) -> String {
             ),
         };
     }
-    if let Some((frame, conduct)) = umbrella(case, thread).zip(case.conduct(thread)).filter(|_| others > 0) {
+    if let Some((frame, conduct)) = umbrella(case, thread)
+        .zip(case.conduct(thread))
+        .filter(|_| others > 0)
+    {
         let catalog = &case.recording.catalog;
-        let outermost = catalog.frames_of(conduct.stack).rev().find_map(|frame| catalog.module_of(frame));
-        let from = outermost.map(|module| format!(", reached from {}", module.file_name())).unwrap_or_default();
+        let outermost = catalog
+            .frames_of(conduct.stack)
+            .rev()
+            .find_map(|frame| catalog.module_of(frame));
+        let from = outermost
+            .map(|module| format!(", reached from {}", module.file_name()))
+            .unwrap_or_default();
         let total = case.recording.threads.len();
-        return format!("{} of the {total} stacks are under {}{from}.", others + 1, case.frame_label(frame));
+        return format!(
+            "{} of the {total} stacks are under {}{from}.",
+            others + 1,
+            case.frame_label(frame)
+        );
     }
-    let is_owned = case.conduct(thread).is_some_and(|conduct| conduct.owned.is_some());
-    let doing = if is_owned { wait_sentence(case, thread) } else { format!("is {}{likewise}", case.doing(thread)) };
-    let held_up = lead.waiters.iter().filter(|&&waiter| case.root(waiter) == thread).count();
+    let is_owned = case
+        .conduct(thread)
+        .is_some_and(|conduct| conduct.owned.is_some());
+    let doing = if is_owned {
+        wait_sentence(case, thread)
+    } else {
+        format!("is {}{likewise}", case.doing(thread))
+    };
+    let held_up = lead
+        .waiters
+        .iter()
+        .filter(|&&waiter| case.root(waiter) == thread)
+        .count();
     match held_up {
         _ if !lead.is_cause || held_up == 0 => format!("{who} {doing}."),
-        _ => format!("{who} holds up {}: it {doing}.", count(held_up, "other thread")),
+        _ => format!(
+            "{who} holds up {}: it {doing}.",
+            count(held_up, "other thread")
+        ),
     }
 }
 
@@ -263,16 +409,29 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
     let owners = conduct.owned.map_or(&[][..], |wait| &wait.owners);
     let own_pid = case.recording.process_of(thread).info.pid;
     let unsampled = owners.iter().find_map(|owner| match owner {
-        Owner::Process { pid, .. } | Owner::Thread { pid, .. } if Some(*pid) != own_pid => Some(*pid),
+        Owner::Process { pid, .. } | Owner::Thread { pid, .. } if Some(*pid) != own_pid => {
+            Some(*pid)
+        }
         _ => None,
     });
-    if let Some((own, other)) = own_pid.zip(unsampled).filter(|_| case.outlook(thread) == Outlook::Outside) {
-        return Some(format!("That process may only be slow. To see: hangprobe attach {own} {other}"));
+    if let Some((own, other)) = own_pid
+        .zip(unsampled)
+        .filter(|_| case.outlook(thread) == Outlook::Outside)
+    {
+        return Some(format!(
+            "That process may only be slow. To see: hangprobe attach {own} {other}"
+        ));
     }
-    let is_lone_dump =
-        conduct.sample.counters.is_none() && conduct.quiet_since.is_none() && case.recording.threads.len() == 1;
-    let is_awaited = case.outlook(thread) <= Outlook::Stuck || case.graph.next.contains(&Some(thread));
-    let is_progressing = || case.processes.iter().any(|process| process.verdict == Verdict::Progressing);
+    let is_lone_dump = conduct.sample.counters.is_none()
+        && conduct.quiet_since.is_none()
+        && case.recording.threads.len() == 1;
+    let is_awaited =
+        case.outlook(thread) <= Outlook::Stuck || case.graph.next.contains(&Some(thread));
+    let is_progressing = || {
+        case.processes
+            .iter()
+            .any(|process| process.verdict == Verdict::Progressing)
+    };
     let text = match (conduct.situation, owners.first()) {
         _ if case.crashes[thread.index()].is_some() => "Debug the crash: whatever else waits is only its consequence.",
         (Situation::Timer | Situation::Waits(Kind::Join | Kind::Condition | Kind::Lock | Kind::Threads), _)
@@ -330,12 +489,22 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
 
 pub(crate) fn wait_edges(case: &Case) -> Vec<WaitEdge> {
     let mut in_cycle = vec![false; case.conducts.len()];
-    case.graph.cycles.values().flatten().for_each(|thread| in_cycle[thread.index()] = true);
+    case.graph
+        .cycles
+        .values()
+        .flatten()
+        .for_each(|thread| in_cycle[thread.index()] = true);
     let edge = |index| {
         let waiter = ThreadId::from_index(index);
         let wait = case.conduct(waiter)?.owned?;
         let (owner, owner_label) = (case.graph.next[index], case.owner_label(waiter, wait));
-        Some(WaitEdge { waiter, object: object_label(wait), owner, owner_label, in_cycle: in_cycle[index] })
+        Some(WaitEdge {
+            waiter,
+            object: object_label(wait),
+            owner,
+            owner_label,
+            in_cycle: in_cycle[index],
+        })
     };
     (0..case.conducts.len()).filter_map(edge).collect()
 }

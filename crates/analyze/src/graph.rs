@@ -35,7 +35,9 @@ enum Link {
 impl Link {
     fn pass(self, outlook: Outlook) -> Outlook {
         match (self, outlook) {
-            (Self::Held, Outlook::Timer | Outlook::Input) | (Self::Maybe, Outlook::Timer) => Outlook::Stuck,
+            (Self::Held, Outlook::Timer | Outlook::Input) | (Self::Maybe, Outlook::Timer) => {
+                Outlook::Stuck
+            }
             _ => outlook,
         }
     }
@@ -97,24 +99,52 @@ pub(crate) fn follow_waits(recording: &Recording, conducts: &[Option<Conduct>]) 
         via: vec![None; nodes],
     };
     builder.index();
-    (0..recording.processes.len()).for_each(|index| builder.link_process(ProcessId::from_index(index)));
+    (0..recording.processes.len())
+        .for_each(|index| builder.link_process(ProcessId::from_index(index)));
     builder.settle();
 
     let count = recording.threads.len();
-    let thread_at = |node: usize| if node < count { Some(node) } else { builder.via[node] };
-    let next: Vec<_> = (0..count).map(|at| builder.via[at].and_then(thread_at).map(ThreadId::from_index)).collect();
+    let thread_at = |node: usize| {
+        if node < count {
+            Some(node)
+        } else {
+            builder.via[node]
+        }
+    };
+    let next: Vec<_> = (0..count)
+        .map(|at| {
+            builder.via[at]
+                .and_then(thread_at)
+                .map(ThreadId::from_index)
+        })
+        .collect();
     let (roots, cycles) = find_roots(&next);
     builder.outlooks.truncate(count);
-    WaitGraph { outlooks: builder.outlooks, next, roots, cycles }
+    WaitGraph {
+        outlooks: builder.outlooks,
+        next,
+        roots,
+        cycles,
+    }
 }
 
 impl Builder<'_> {
     fn index(&mut self) {
-        for (index, process) in self.recording.processes.iter().enumerate().filter(|(_, process)| !process.exited) {
+        for (index, process) in self
+            .recording
+            .processes
+            .iter()
+            .enumerate()
+            .filter(|(_, process)| !process.exited)
+        {
             let (id, info) = (ProcessId::from_index(index), &process.info);
-            self.processes.extend(info.pid.map(|pid| ((&info.host, pid), id)));
+            self.processes
+                .extend(info.pid.map(|pid| ((&info.host, pid), id)));
             if let Some(parent) = info.parent_pid {
-                self.children.entry((&info.host, parent)).or_default().push(id);
+                self.children
+                    .entry((&info.host, parent))
+                    .or_default()
+                    .push(id);
             }
             let tids = process
                 .live_threads
@@ -135,12 +165,23 @@ impl Builder<'_> {
     fn link_process(&mut self, process: ProcessId) {
         let (conducts, catalog) = (self.conducts, &self.recording.catalog);
         let live = self.recording[process].live_threads.iter();
-        let live: Vec<_> = live.filter_map(|id| Some((id.index(), conducts[id.index()].as_ref()?))).collect();
+        let live: Vec<_> = live
+            .filter_map(|id| Some((id.index(), conducts[id.index()].as_ref()?)))
+            .collect();
         let is_blocked = |conduct: &Conduct| {
-            matches!(conduct.situation, Situation::Waits(Kind::Condition | Kind::Lock) | Situation::FullPipe)
+            matches!(
+                conduct.situation,
+                Situation::Waits(Kind::Condition | Kind::Lock) | Situation::FullPipe
+            )
         };
-        let blocked_worker = live.iter().find(|(_, conduct)| is_blocked(conduct)).map(|&(node, _)| node);
-        let unparked = live.iter().filter(|(_, conduct)| conduct.situation != Situation::Parked).count();
+        let blocked_worker = live
+            .iter()
+            .find(|(_, conduct)| is_blocked(conduct))
+            .map(|&(node, _)| node);
+        let unparked = live
+            .iter()
+            .filter(|(_, conduct)| conduct.situation != Situation::Parked)
+            .count();
         for &(node, conduct) in &live {
             use Situation::*;
             let proof = conduct.evidence.map(|evidence| evidence.proof);
@@ -155,10 +196,16 @@ impl Builder<'_> {
                     Some(Prospect::Wakes | Prospect::Counts) => {
                         self.link(self.any(Any::Waker, process), node, Link::Same)
                     }
-                    Some(Prospect::SetsFlag) => self.link(self.any(Any::Writer, process), node, Link::Same),
+                    Some(Prospect::SetsFlag) => {
+                        self.link(self.any(Any::Writer, process), node, Link::Same)
+                    }
                     Some(Prospect::AwaitsSignal) | None => {}
                 }
-                let is_in_team = || catalog.frames_of(conduct.stack).any(|frame| is_openmp(catalog, frame));
+                let is_in_team = || {
+                    catalog
+                        .frames_of(conduct.stack)
+                        .any(|frame| is_openmp(catalog, frame))
+                };
                 if proof != Some(Proof::EndlessLoop) && is_in_team() {
                     self.link(self.any(Any::Teammate, process), node, Link::Same);
                 }
@@ -166,10 +213,17 @@ impl Builder<'_> {
                     self.link(self.any(Any::Task, process), node, Link::Same);
                 }
             }
-            if conduct.owned.is_some_and(|wait| self.link_owners(node, process, conduct, wait)) {
+            if conduct
+                .owned
+                .is_some_and(|wait| self.link_owners(node, process, conduct, wait))
+            {
                 continue;
             }
-            let situation = if conduct.owned.is_some() { Waits(Kind::Condition) } else { conduct.situation };
+            let situation = if conduct.owned.is_some() {
+                Waits(Kind::Condition)
+            } else {
+                conduct.situation
+            };
             self.outlooks[node] = match situation {
                 _ if conduct.may_await_shutdown() => Outlook::Input,
                 Works | Trickles | Paced => Outlook::Moving,
@@ -181,7 +235,10 @@ impl Builder<'_> {
                 Outside => Outlook::Outside,
                 Stopped | Parked | Paused | FullPipe | Watches { .. } | Waits(_) => Outlook::Stuck,
             };
-            let called = conduct.wait.as_ref().and_then(|wait| catalog.frames_of(conduct.stack).nth(wait.frame));
+            let called = conduct
+                .wait
+                .as_ref()
+                .and_then(|wait| catalog.frames_of(conduct.stack).nth(wait.frame));
             match situation {
                 Waits(Kind::Join) if called.is_some_and(is_of_future) => {
                     for set in [Any::Worker, Any::Waker, Any::Task] {
@@ -212,9 +269,12 @@ impl Builder<'_> {
                 self.link(node, self.any(Any::Teammate, process), Link::Same);
             }
             // What it waits for may also be the work of another process.
-            if matches!(situation, Waits(Kind::Processes | Kind::Join) | Watches { .. })
-                && !self.link_children(node, process)
-                && (situation == Waits(Kind::Processes) || proof == Some(Proof::TaskLoop) && unparked == 1)
+            if matches!(
+                situation,
+                Waits(Kind::Processes | Kind::Join) | Watches { .. }
+            ) && !self.link_children(node, process)
+                && (situation == Waits(Kind::Processes)
+                    || proof == Some(Proof::TaskLoop) && unparked == 1)
             {
                 self.outlooks[node] = Outlook::Outside;
             }
@@ -224,21 +284,38 @@ impl Builder<'_> {
     /// Whether any was sampled.
     fn link_children(&mut self, node: usize, process: ProcessId) -> bool {
         let info = &self.recording[process].info;
-        let children = info.pid.and_then(|pid| self.children.get(&(&info.host, pid))).cloned().unwrap_or_default();
-        children.iter().for_each(|&child| self.link(node, self.any(Any::Thread, child), Link::Same));
+        let children = info
+            .pid
+            .and_then(|pid| self.children.get(&(&info.host, pid)))
+            .cloned()
+            .unwrap_or_default();
+        children
+            .iter()
+            .for_each(|&child| self.link(node, self.any(Any::Thread, child), Link::Same));
         !children.is_empty()
     }
 
     /// False for a pipe whose other end only this process has: any of its threads might serve it.
-    fn link_owners(&mut self, node: usize, process: ProcessId, conduct: &Conduct, wait: &Wait) -> bool {
+    fn link_owners(
+        &mut self,
+        node: usize,
+        process: ProcessId,
+        conduct: &Conduct,
+        wait: &Wait,
+    ) -> bool {
         let recording = self.recording;
         let info = &recording[process].info;
         let is_pipe = matches!(wait.kind, WaitKind::PipeRead | WaitKind::PipeWrite);
-        let is_self = |owner: &&Owner| is_pipe && matches!(owner, Owner::Process { pid, .. } if Some(*pid) == info.pid);
+        let is_self = |owner: &&Owner| {
+            is_pipe && matches!(owner, Owner::Process { pid, .. } if Some(*pid) == info.pid)
+        };
         if wait.owners.iter().all(|owner| is_self(&owner)) {
             return false;
         }
-        let link = if matches!(wait.kind, WaitKind::Join | WaitKind::Child | WaitKind::PipeRead) {
+        let link = if matches!(
+            wait.kind,
+            WaitKind::Join | WaitKind::Child | WaitKind::PipeRead
+        ) {
             Link::Same
         } else {
             Link::Held
@@ -246,22 +323,40 @@ impl Builder<'_> {
         // A futex wait shows as `restart_syscall` only if it has a timeout.
         let call = conduct.sample.call.as_deref();
         let ends_by_itself = wait.kind != WaitKind::Gil
-            && call.is_some_and(|call| call.timed == Some(true) || &*call.name == "restart_syscall");
+            && call
+                .is_some_and(|call| call.timed == Some(true) || &*call.name == "restart_syscall");
         let main_thread = |process: ProcessId| {
-            recording[process].live_threads.iter().copied().find(|&thread| recording[thread].info.is_main)
+            recording[process]
+                .live_threads
+                .iter()
+                .copied()
+                .find(|&thread| recording[thread].info.is_main)
         };
-        let mut outlook = if ends_by_itself { Outlook::Stuck } else { Outlook::Deadlocked };
+        let mut outlook = if ends_by_itself {
+            Outlook::Stuck
+        } else {
+            Outlook::Deadlocked
+        };
         for owner in wait.owners.iter().filter(|owner| !is_self(owner)) {
             // The thread that forked goes on as the child's main thread, and may yet unlock what it held.
             if let (Owner::LeftInParent { .. }, Some(heir)) = (owner, main_thread(process)) {
                 self.link(node, heir.index(), link);
             }
-            let (Owner::Thread { pid, .. } | Owner::Process { pid, .. }) = owner else { continue };
-            let sampled =
-                if Some(*pid) == info.pid { Some(process) } else { self.processes.get(&(&info.host, *pid)).copied() };
+            let (Owner::Thread { pid, .. } | Owner::Process { pid, .. }) = owner else {
+                continue;
+            };
+            let sampled = if Some(*pid) == info.pid {
+                Some(process)
+            } else {
+                self.processes.get(&(&info.host, *pid)).copied()
+            };
             // A dump knows its threads' ids, and perhaps not its own.
             let Some(other) = sampled.or(info.pid.is_none().then_some(process)) else {
-                outlook = outlook.max(if wait.kind == WaitKind::PipeRead { Outlook::Input } else { Outlook::Outside });
+                outlook = outlook.max(if wait.kind == WaitKind::PipeRead {
+                    Outlook::Input
+                } else {
+                    Outlook::Outside
+                });
                 continue;
             };
             let thread = match owner {
@@ -334,7 +429,8 @@ fn find_roots(next: &[Option<ThreadId>]) -> (Vec<ThreadId>, FxHashMap<ThreadId, 
                 None => break at,
             }
         };
-        path.drain(..).for_each(|thread: ThreadId| roots[thread.index()] = Some(root));
+        path.drain(..)
+            .for_each(|thread: ThreadId| roots[thread.index()] = Some(root));
     }
     (roots.into_iter().flatten().collect(), cycles)
 }

@@ -22,7 +22,9 @@ mod words;
 
 use std::time::Duration;
 
-use hangprobe_model::{RankSet, Recording, Report, StackId, ThreadId, ThreadReport, ThreadState, Verdict};
+use hangprobe_model::{
+    RankSet, Recording, Report, StackId, ThreadId, ThreadReport, ThreadState, Verdict,
+};
 
 use conduct::{Conduct, Situation};
 use graph::Outlook;
@@ -80,9 +82,15 @@ fn report(case: &Case) -> Report {
     let (verdict, stuck_for) = case.verdict();
     let leads = findings::leads(case, &threads, verdict);
     let mut is_cause = vec![false; threads.len()];
-    for &thread in leads.iter().filter(|lead| lead.is_cause).flat_map(|lead| &lead.threads) {
+    for &thread in leads
+        .iter()
+        .filter(|lead| lead.is_cause)
+        .flat_map(|lead| &lead.threads)
+    {
         let cycle = case.graph.cycles.get(&thread).into_iter().flatten();
-        cycle.chain([&thread]).for_each(|thread| is_cause[thread.index()] = true);
+        cycle
+            .chain([&thread])
+            .for_each(|thread| is_cause[thread.index()] = true);
     }
     let mut report = Report {
         verdict,
@@ -92,8 +100,15 @@ fn report(case: &Case) -> Report {
         findings: findings::findings(case, &leads),
         suspect_ranks: RankSet::default(),
         partial: false,
-        process_verdicts: case.processes.iter().map(|process| process.verdict).collect(),
-        threads: ids().zip(&threads).map(|(thread, assessed)| thread_report(case, thread, assessed.state)).collect(),
+        process_verdicts: case
+            .processes
+            .iter()
+            .map(|process| process.verdict)
+            .collect(),
+        threads: ids()
+            .zip(&threads)
+            .map(|(thread, assessed)| thread_report(case, thread, assessed.state))
+            .collect(),
         groups: groups::groups(case, &threads, &is_cause),
         waits: findings::wait_edges(case),
         rank_tree: Vec::new(),
@@ -104,48 +119,90 @@ fn report(case: &Case) -> Report {
 
 fn assess(case: &Case, thread: ThreadId) -> ThreadAssessment {
     let conduct = case.conduct(thread);
-    let keeps_time =
-        matches!(case.situation(thread), Situation::Paced | Situation::Timer) && !case.recording[thread].info.is_main;
+    let keeps_time = matches!(case.situation(thread), Situation::Paced | Situation::Timer)
+        && !case.recording[thread].info.is_main;
     ThreadAssessment {
         state: case.state(thread),
         stack: conduct.map(|conduct| conduct.stack),
         focus: case.focus(thread),
         activity: case.activity(thread),
-        background: keeps_time || matches!(case.situation(thread), Situation::Parked | Situation::Exited),
+        background: keeps_time
+            || matches!(
+                case.situation(thread),
+                Situation::Parked | Situation::Exited
+            ),
         wait: conduct.and_then(|conduct| conduct.wait.clone()),
     }
 }
 
 fn headline(case: &Case, verdict: Verdict, stuck_for: Option<Duration>) -> String {
     let recording = case.recording;
-    let observed = recording.observed().filter(|time| !time.is_zero()).map(duration);
-    let has_exited = !recording.processes.is_empty() && recording.processes.iter().all(|process| process.exited);
-    let outside = case.graph.outlooks.iter().zip(&case.conducts).filter(|(outlook, _)| **outlook == Outlook::Outside);
-    let is_socket = |conduct: &Conduct| conduct.situation == Situation::Outside && conduct.owned.is_none();
-    let awaits_socket = outside.map(|(_, conduct)| conduct.as_ref().is_some_and(is_socket)).max();
+    let observed = recording
+        .observed()
+        .filter(|time| !time.is_zero())
+        .map(duration);
+    let has_exited =
+        !recording.processes.is_empty() && recording.processes.iter().all(|process| process.exited);
+    let outside = case
+        .graph
+        .outlooks
+        .iter()
+        .zip(&case.conducts)
+        .filter(|(outlook, _)| **outlook == Outlook::Outside);
+    let is_socket =
+        |conduct: &Conduct| conduct.situation == Situation::Outside && conduct.owned.is_none();
+    let awaits_socket = outside
+        .map(|(_, conduct)| conduct.as_ref().is_some_and(is_socket))
+        .max();
     let text = match (verdict, stuck_for.map(duration), observed) {
         (Verdict::Hung, time, _) => format!("no progress in {}", time.unwrap_or_default()),
         (Verdict::Deadlock, Some(time), _) => format!("a wait that can never end, seen for {time}"),
         (Verdict::Deadlock, ..) => "a wait that can never end".to_owned(),
-        (Verdict::Crashed, Some(time), _) => format!("a thread crashed, and has not left the handler in {time}"),
+        (Verdict::Crashed, Some(time), _) => {
+            format!("a thread crashed, and has not left the handler in {time}")
+        }
         (Verdict::Crashed, ..) => "a thread crashed".to_owned(),
         (Verdict::Stopped, ..) => "it cannot run until it is continued".to_owned(),
-        (Verdict::Unknown, _, Some(time)) if has_exited => return format!("it exited after {time}"),
+        (Verdict::Unknown, _, Some(time)) if has_exited => {
+            return format!("it exited after {time}");
+        }
         (_, _, None) => "one look cannot tell a hang from slow work".to_owned(),
         (Verdict::Progressing, _, Some(time)) => format!("it made progress in the {time} observed"),
-        (Verdict::Idle, _, Some(time)) => format!("it waited only for input or a timer in the {time} observed"),
-        (Verdict::Unknown, ..) if awaits_socket == Some(true) => "it waits for another process".to_owned(),
-        (Verdict::Unknown, ..) if awaits_socket.is_some() => "it waits for a process that was not sampled".to_owned(),
+        (Verdict::Idle, _, Some(time)) => {
+            format!("it waited only for input or a timer in the {time} observed")
+        }
+        (Verdict::Unknown, ..) if awaits_socket == Some(true) => {
+            "it waits for another process".to_owned()
+        }
+        (Verdict::Unknown, ..) if awaits_socket.is_some() => {
+            "it waits for a process that was not sampled".to_owned()
+        }
         (Verdict::Unknown, _, Some(time)) => format!("too little evidence in {time}"),
     };
-    if has_exited { format!("{text}, then it exited") } else { text }
+    if has_exited {
+        format!("{text}, then it exited")
+    } else {
+        text
+    }
 }
 
 fn thread_report(case: &Case, thread: ThreadId, state: ThreadState) -> ThreadReport {
-    let began = case.recording[thread].history.first().and_then(|seen| seen.since);
-    let Some(began) = began else { return ThreadReport { state, timeline: Vec::new() } };
+    let began = case.recording[thread]
+        .history
+        .first()
+        .and_then(|seen| seen.since);
+    let Some(began) = began else {
+        return ThreadReport {
+            state,
+            timeline: Vec::new(),
+        };
+    };
     let is_last_state_quiet = !matches!(state, ThreadState::Progressing | ThreadState::Unknown);
-    let quiet = if is_last_state_quiet { state } else { ThreadState::Blocked };
+    let quiet = if is_last_state_quiet {
+        state
+    } else {
+        ThreadState::Blocked
+    };
     let mut timeline: Vec<(Duration, ThreadState)> = Vec::new();
     let mut enter = |time, state| match timeline.last_mut() {
         Some((_, last)) if *last == state => {}

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Counters, FileKind, Gil, Observation, Proof, Prospect, SchedulerState, SystemCall, ThreadRecord, ThreadSample,
+    Counters, FileKind, Gil, Observation, Proof, Prospect, SchedulerState, SystemCall,
+    ThreadRecord, ThreadSample,
 };
 
 use crate::rules::{Kind, Reader, Reading};
@@ -49,9 +50,13 @@ struct Cover {
 
 /// A running thread may be hard to catch at first. Its history then counts from when it was caught.
 pub(crate) fn readable<'a>(thread: &'a ThreadRecord, reader: &Reader) -> &'a [Observation] {
-    let missed =
-        thread.history.iter().take_while(|seen| is_running(&seen.sample) && reader.is_empty(seen.sample.stack));
-    Some(&thread.history[missed.count()..]).filter(|rest| rest.len() >= 4).unwrap_or(&thread.history)
+    let missed = thread
+        .history
+        .iter()
+        .take_while(|seen| is_running(&seen.sample) && reader.is_empty(seen.sample.stack));
+    Some(&thread.history[missed.count()..])
+        .filter(|rest| rest.len() >= 4)
+        .unwrap_or(&thread.history)
 }
 
 /// Oldest first. `began` is when its process was first sampled.
@@ -62,29 +67,63 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
     let mut span_start = history.len();
     for index in (1..history.len()).rev() {
         let (before, after) = (&history[index - 1], &history[index]);
-        let (Some(from), Some(until)) = (before.until, after.since) else { continue };
+        let (Some(from), Some(until)) = (before.until, after.since) else {
+            continue;
+        };
         match after.sample.evidence {
-            Some(evidence) if evidence.proof == Proof::Pending => cover.pending = Some(evidence.since),
-            Some(evidence) if cover.proven.is_none_or(|(since, _)| evidence.since < since || since > until) => {
+            Some(evidence) if evidence.proof == Proof::Pending => {
+                cover.pending = Some(evidence.since)
+            }
+            Some(evidence)
+                if cover
+                    .proven
+                    .is_none_or(|(since, _)| evidence.since < since || since > until) =>
+            {
                 cover.proven = Some((evidence.since, evidence.proof));
             }
             _ => {}
         }
         span_start = span_start.min(index - 1);
-        while span_start > 0 && history[span_start].until.is_some_and(|time| until.saturating_sub(time) < SPAN) {
+        while span_start > 0
+            && history[span_start]
+                .until
+                .is_some_and(|time| until.saturating_sub(time) < SPAN)
+        {
             span_start -= 1;
         }
         let span = Usage::between(&history[span_start], after, history);
-        let pace = pace(&before.sample, &after.sample, from, until, span, cover, reader);
+        let pace = pace(
+            &before.sample,
+            &after.sample,
+            from,
+            until,
+            span,
+            cover,
+            reader,
+        );
         // Old observations are merged, and the evidence knows better when the last progress was.
-        let known_stay = cover.proven.map(|(since, _)| since).filter(|&since| since > from);
-        steps.push(Step { from, until: known_stay.map_or(until, |since| since.min(until)), pace });
+        let known_stay = cover
+            .proven
+            .map(|(since, _)| since)
+            .filter(|&since| since > from);
+        steps.push(Step {
+            from,
+            until: known_stay.map_or(until, |since| since.min(until)),
+            pace,
+        });
     }
     if let Some(first) = thread.history.first()
         && let Some(born) = first.since.filter(|&born| born > began)
     {
-        let worked = first.sample.counters.is_some_and(|counters| counters.cpu_nanos as f64 >= WORK_SHARE * 1e9);
-        steps.push(Step { from: born, until: born, pace: if worked { Pace::Works } else { Pace::Ticks } });
+        let worked = first
+            .sample
+            .counters
+            .is_some_and(|counters| counters.cpu_nanos as f64 >= WORK_SHARE * 1e9);
+        steps.push(Step {
+            from: born,
+            until: born,
+            pace: if worked { Pace::Works } else { Pace::Ticks },
+        });
     }
     steps.reverse();
     steps
@@ -105,10 +144,14 @@ struct Usage {
 impl Usage {
     fn between(first: &Observation, last: &Observation, history: &[Observation]) -> Self {
         let Some(used) = difference(&first.sample, &last.sample) else {
-            return Self { never_slept: is_running(&first.sample) && is_running(&last.sample), ..Self::default() };
+            return Self {
+                never_slept: is_running(&first.sample) && is_running(&last.sample),
+                ..Self::default()
+            };
         };
         let length = |from: Option<Duration>, to: Option<Duration>| {
-            to.unwrap_or_default().saturating_sub(from.unwrap_or_default())
+            to.unwrap_or_default()
+                .saturating_sub(from.unwrap_or_default())
         };
         let shortest = SPAN.min(length(history[0].since, history[history.len() - 1].until));
         let elapsed = length(first.until, last.since);
@@ -117,9 +160,11 @@ impl Usage {
         let nanos = elapsed.max(shortest).as_nanos().max(1) as f64;
         Self {
             share: used.cpu_nanos as f64 / nanos,
-            unhindered_share: used.cpu_nanos as f64 / (nanos - used.queued_nanos as f64).max(nanos / 4.0),
+            unhindered_share: used.cpu_nanos as f64
+                / (nanos - used.queued_nanos as f64).max(nanos / 4.0),
             cpu_per_wake: Duration::from_nanos(used.cpu_nanos / used.sleeps.max(1)),
-            bytes: (used.bytes_read.saturating_add(used.bytes_written) as f64 / elapsed.max(SPAN).as_secs_f64()) as u64,
+            bytes: (used.bytes_read.saturating_add(used.bytes_written) as f64
+                / elapsed.max(SPAN).as_secs_f64()) as u64,
             never_slept: used.sleeps == 0 && was_running && is_running(&last.sample),
         }
     }
@@ -144,28 +189,45 @@ fn pace(
 ) -> Pace {
     let used = difference(before, after);
     let runs = is_running(before) || is_running(after);
-    let woke = used.map_or(before.stack != after.stack, |used| used.runs > 0 || used.sleeps > 0);
+    let woke = used.map_or(before.stack != after.stack, |used| {
+        used.runs > 0 || used.sleeps > 0
+    });
     if !runs && !woke {
         return Pace::Still;
     }
     let used = used.unwrap_or_default();
     let (was, is) = (reader.read(before.stack), reader.read(after.stack));
-    if span.bytes >= DATA_BYTES && (used.bytes_read > 0 || used.bytes_written > 0) && is.pool.is_none() {
+    if span.bytes >= DATA_BYTES
+        && (used.bytes_read > 0 || used.bytes_written > 0)
+        && is.pool.is_none()
+    {
         return Pace::Works;
     }
-    let is_alone_busy = used.cpu_nanos as f64 >= WORK_SHARE * until.saturating_sub(from).as_nanos() as f64;
+    let is_alone_busy =
+        used.cpu_nanos as f64 >= WORK_SHARE * until.saturating_sub(from).as_nanos() as f64;
     let is_busy = span.is_busy() && (runs || is_alone_busy);
     let was_woken = used.sleeps > 0 && before.call.as_deref().is_some_and(is_woken_only_by_others);
     let waits_in_runtime = |kinds: &[Kind]| {
-        [was, is]
-            .iter()
-            .all(|reading| reading.wait.as_ref().is_some_and(|wait| kinds.contains(&wait.kind) && !wait.polls))
+        [was, is].iter().all(|reading| {
+            reading
+                .wait
+                .as_ref()
+                .is_some_and(|wait| kinds.contains(&wait.kind) && !wait.polls)
+        })
     };
 
-    match cover.proven.filter(|&(since, _)| since <= from).map(|(_, proof)| proof) {
+    match cover
+        .proven
+        .filter(|&(since, _)| since <= from)
+        .map(|(_, proof)| proof)
+    {
         Some(Proof::NoReturn) => return Pace::Stays,
         Some(Proof::CountedLoop) if !is_busy => return Pace::Trickles,
-        _ if runs && used.bytes_read > 0 && used.bytes_written > 0 && waits_in_runtime(&[Kind::Ranks]) => {
+        _ if runs
+            && used.bytes_read > 0
+            && used.bytes_written > 0
+            && waits_in_runtime(&[Kind::Ranks]) =>
+        {
             return Pace::Works;
         }
         // Inferred evidence sees only the moments of the samples, and a thread that sleeps in all of them works between.
@@ -181,33 +243,52 @@ fn pace(
     if was.pool.is_some() && is.pool.is_some() && (runs || !is_busy) {
         return Pace::Ticks;
     }
-    let is_shut_out = after.gil == Some(Gil::Waits) && before.gil == after.gil && before.stack == after.stack;
+    let is_shut_out =
+        after.gil == Some(Gil::Waits) && before.gil == after.gil && before.stack == after.stack;
     // It asks for the GIL every 5 ms, which on a slow machine takes as much CPU time as some work does.
     if is_busy && !(is_shut_out && before.wait == after.wait && span.share < BUSY_SHARE) {
         let is_unread = |sample: &ThreadSample| reader.is_empty(sample.stack);
-        let is_unproven =
-            after.evidence.is_none() && runs && waits_in_runtime(&[Kind::Ranks, Kind::Gpu, Kind::Lock, Kind::Threads]);
-        let is_unsure = (is_unread(after) || is_unread(before) && after.evidence.is_some()) && used.sleeps == 0
+        let is_unproven = after.evidence.is_none()
+            && runs
+            && waits_in_runtime(&[Kind::Ranks, Kind::Gpu, Kind::Lock, Kind::Threads]);
+        let is_unsure = (is_unread(after) || is_unread(before) && after.evidence.is_some())
+            && used.sleeps == 0
             || is_unproven
             || cover.pending.is_some_and(|since| since <= from);
         return if is_unsure { Pace::Unsure } else { Pace::Works };
     }
-    let has_returned = after.evidence.is_some_and(|evidence| evidence.since > from) && before.evidence.is_some();
+    let has_returned =
+        after.evidence.is_some_and(|evidence| evidence.since > from) && before.evidence.is_some();
     if has_returned && waits_in_runtime(&[Kind::Ranks, Kind::Gpu]) && is.pool.is_none() {
         return Pace::Works;
     }
     if is_shut_out {
         return Pace::Stays;
     }
-    let is_fed = used.bytes_read > 0 && was.wait.as_ref().is_some_and(|wait| wait.kind != Kind::Sleep);
-    let left_runtime = was.wait.as_ref().is_some_and(|wait| wait.kind.is_runtime() && !wait.polls)
+    let is_fed = used.bytes_read > 0
+        && was
+            .wait
+            .as_ref()
+            .is_some_and(|wait| wait.kind != Kind::Sleep);
+    let left_runtime = was
+        .wait
+        .as_ref()
+        .is_some_and(|wait| wait.kind.is_runtime() && !wait.polls)
         && !reader.is_empty(after.stack)
         && reader.callers(before.stack) != reader.callers(after.stack);
     let counts = |sample: &ThreadSample, reading: &Reading| {
-        sample.prospect == Some(Prospect::Counts) && reading.wait.as_ref().is_some_and(|wait| wait.kind == Kind::Sleep)
+        sample.prospect == Some(Prospect::Counts)
+            && reading
+                .wait
+                .as_ref()
+                .is_some_and(|wait| wait.kind == Kind::Sleep)
     };
     let has_counted = used.sleeps > 0 && (counts(before, was) || counts(after, is));
-    if was_woken || is_fed || left_runtime || has_counted { Pace::Trickles } else { Pace::Ticks }
+    if was_woken || is_fed || left_runtime || has_counted {
+        Pace::Trickles
+    } else {
+        Pace::Ticks
+    }
 }
 
 /// It keeps going back to sleep at once. Short of a CPU, such a thread is still found running most of the time.
@@ -221,7 +302,10 @@ fn is_running(sample: &ThreadSample) -> bool {
 
 /// Signals and timer descriptors are how some heartbeats keep time.
 fn is_woken_only_by_others(call: &SystemCall) -> bool {
-    let is_timer = call.file.as_ref().is_some_and(|file| file.kind == FileKind::Other && file.name.contains("timerfd"));
+    let is_timer = call
+        .file
+        .as_ref()
+        .is_some_and(|file| file.kind == FileKind::Other && file.name.contains("timerfd"));
     call.timed != Some(true)
         && !is_timer
         && !call.name.contains("sig")

@@ -65,8 +65,9 @@ pub(crate) struct Caution {
 
 impl Caution {
     pub fn saw_asleep_in(&mut self, call: Option<Call>, is_uninterruptible: bool) {
-        let is_fragile =
-            call.is_some_and(|call| call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART));
+        let is_fragile = call.is_some_and(|call| {
+            call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART)
+        });
         if is_fragile && !is_uninterruptible {
             self.spare();
         }
@@ -76,7 +77,11 @@ impl Caution {
     /// How an attempt to copy it in its sleep ended.
     pub fn saw_sleep(&mut self, call: Option<Call>, was_too_short: bool) {
         let is_nap = was_too_short && call.is_some_and(|call| call.is_unharmed_by_stop());
-        self.naps = if is_nap { self.naps.saturating_add(1) } else { 0 };
+        self.naps = if is_nap {
+            self.naps.saturating_add(1)
+        } else {
+            0
+        };
     }
 
     /// It is never calm and never asleep for long, so without perf only a stop can read it.
@@ -87,7 +92,9 @@ impl Caution {
     /// It was caught on its way through a call, which says little unless the arguments show a large transfer. MPI over
     /// TCP is in a small `writev` all the time, and a busy driver in `ioctl`.
     pub fn saw_stopped_in(&mut self, call: &Call) {
-        if call.is_cut_short_by_stop() && ["write", "sendto", "recvfrom", "recvmsg"].contains(&call.name()) {
+        if call.is_cut_short_by_stop()
+            && ["write", "sendto", "recvfrom", "recvmsg"].contains(&call.name())
+        {
             self.spare();
         }
     }
@@ -111,14 +118,23 @@ impl Caution {
         }
 
         let has_moved_data = self.spared_until.is_some();
-        let needed = if self.works_in_kernel { KERNEL_CALM_NANOS } else { CALM_NANOS };
+        let needed = if self.works_in_kernel {
+            KERNEL_CALM_NANOS
+        } else {
+            CALM_NANOS
+        };
         self.calm_since.take_if(|(cpu_nanos, time)| {
-            let has_run = totals.cpu_nanos.saturating_sub(*cpu_nanos) >= needed || last_call && self.presumed_calm;
+            let has_run = totals.cpu_nanos.saturating_sub(*cpu_nanos) >= needed
+                || last_call && self.presumed_calm;
             time.elapsed() > LONG_CALM || has_run && !has_moved_data
         });
         let sleeps_often = slept && window.cpu_nanos / window.sleeps < SHORT_RUN_NANOS;
-        let prefers_perf = || (sleeps_often || slept && self.works_in_kernel) && clues.can_be_sampled();
-        let advice = if self.spared_until.is_some_and(|until| Instant::now() < until) {
+        let prefers_perf =
+            || (sleeps_often || slept && self.works_in_kernel) && clues.can_be_sampled();
+        let advice = if self
+            .spared_until
+            .is_some_and(|until| Instant::now() < until)
+        {
             Advice::Spare
         } else if self.calm_since.is_none() {
             Advice::Stop
@@ -137,8 +153,13 @@ impl Caution {
             self.spare();
         }
         // A large read of a generator is cut short without ever sleeping. It moves over 100 MB a second of CPU time.
-        let streams = in_bulk(window.bytes_read, window.reads) && window.bytes_read > window.cpu_nanos / 10;
-        if streams && self.source_checked.is_none_or(|time| time.elapsed() > MEMORY / 10) {
+        let streams =
+            in_bulk(window.bytes_read, window.reads) && window.bytes_read > window.cpu_nanos / 10;
+        if streams
+            && self
+                .source_checked
+                .is_none_or(|time| time.elapsed() > MEMORY / 10)
+        {
             self.source_checked = Some(Instant::now());
             if clues.has_generator() {
                 self.spare();
@@ -147,7 +168,10 @@ impl Caution {
     }
 
     fn weigh_ticks(&mut self, ticks: (u64, u64)) {
-        let (user, kernel) = (ticks.0.saturating_sub(self.ticks.0), ticks.1.saturating_sub(self.ticks.1));
+        let (user, kernel) = (
+            ticks.0.saturating_sub(self.ticks.0),
+            ticks.1.saturating_sub(self.ticks.1),
+        );
         if user + kernel >= TELLING_TICKS {
             (self.ticks, self.works_in_kernel) = (ticks, kernel > user);
         }
@@ -180,44 +204,93 @@ mod tests {
     }
 
     /// Each look is the thread's CPU time in microseconds, and its count of sleeps.
-    fn advice<const N: usize>(caution: &mut Caution, subject: &Subject, looks: [(u64, u64); N]) -> [Advice; N] {
+    fn advice<const N: usize>(
+        caution: &mut Caution,
+        subject: &Subject,
+        looks: [(u64, u64); N],
+    ) -> [Advice; N] {
         looks.map(|(micros, sleeps)| {
             // A test that is held up must not pass for a long calm.
-            caution.calm_since.iter_mut().for_each(|(_, time)| *time = Instant::now());
-            caution.advise(Totals { cpu_nanos: micros * 1000, sleeps, ..Totals::default() }, subject, false)
+            caution
+                .calm_since
+                .iter_mut()
+                .for_each(|(_, time)| *time = Instant::now());
+            caution.advise(
+                Totals {
+                    cpu_nanos: micros * 1000,
+                    sleeps,
+                    ..Totals::default()
+                },
+                subject,
+                false,
+            )
         })
     }
 
     fn sleeper() -> Caution {
         let mut caution = Caution::default();
-        (0..100).for_each(|_| caution.saw_asleep_in(Some(Call::new(libc::SYS_nanosleep as usize, [0; 6])), false));
+        (0..100).for_each(|_| {
+            caution.saw_asleep_in(Some(Call::new(libc::SYS_nanosleep as usize, [0; 6])), false)
+        });
         caution
     }
 
     #[test]
     fn each_sleep_calls_for_a_new_calm() {
-        let looks = [(0, 0), (1000, 0), (1100, 0), (1200, 1), (1300, 2), (1400, 2), (2300, 2)];
-        assert_eq!(advice(&mut sleeper(), &Subject::default(), looks), [Wait, Stop, Stop, Wait, Spare, Wait, Stop]);
+        let looks = [
+            (0, 0),
+            (1000, 0),
+            (1100, 0),
+            (1200, 1),
+            (1300, 2),
+            (1400, 2),
+            (2300, 2),
+        ];
+        assert_eq!(
+            advice(&mut sleeper(), &Subject::default(), looks),
+            [Wait, Stop, Stop, Wait, Spare, Wait, Stop]
+        );
     }
 
     #[test]
     fn a_thread_that_sleeps_often_is_left_to_perf() {
-        let subject = Subject { has_perf: true, ..Subject::default() };
+        let subject = Subject {
+            has_perf: true,
+            ..Subject::default()
+        };
         let looks = [(0, 0), (1000, 0), (9000, 2), (90_000, 3), (91_000, 3)];
-        assert_eq!(advice(&mut sleeper(), &subject, looks), [Wait, Stop, Spare, Wait, Stop]);
+        assert_eq!(
+            advice(&mut sleeper(), &subject, looks),
+            [Wait, Stop, Spare, Wait, Stop]
+        );
     }
 
     #[test]
     fn work_in_the_kernel_is_watched_for_longer() {
-        let subject = Subject { in_kernel: true, ..Subject::default() };
-        assert_eq!(advice(&mut sleeper(), &subject, [(0, 0), (5000, 0), (20_000, 0)]), [Wait, Wait, Stop]);
+        let subject = Subject {
+            in_kernel: true,
+            ..Subject::default()
+        };
+        assert_eq!(
+            advice(&mut sleeper(), &subject, [(0, 0), (5000, 0), (20_000, 0)]),
+            [Wait, Wait, Stop]
+        );
     }
 
     #[test]
     fn a_transfer_is_remembered_for_good() {
-        let mut caution = Caution { spared_until: Some(Instant::now()), ..sleeper() };
-        assert_eq!(advice(&mut caution, &Subject::default(), [(0, 0), (50_000, 0)]), [Spare, Spare]);
+        let mut caution = Caution {
+            spared_until: Some(Instant::now()),
+            ..sleeper()
+        };
+        assert_eq!(
+            advice(&mut caution, &Subject::default(), [(0, 0), (50_000, 0)]),
+            [Spare, Spare]
+        );
         caution.calm_since = Some((0, Instant::now() - 2 * LONG_CALM));
-        assert_eq!(caution.advise(Totals::default(), &Subject::default(), false), Stop);
+        assert_eq!(
+            caution.advise(Totals::default(), &Subject::default(), false),
+            Stop
+        );
     }
 }

@@ -22,22 +22,40 @@ pub struct SchedulerClock {
 
 impl SchedulerClock {
     pub fn read() -> Option<Self> {
-        let own = Task::new(ProcDir::own().ok()?.into(), nix::unistd::gettid().as_raw().cast_unsigned());
+        let own = Task::new(
+            ProcDir::own().ok()?.into(),
+            nix::unistd::gettid().as_raw().cast_unsigned(),
+        );
         let cpus = KernelStats::current().ok()?.cpu_time;
         let (cpu, now) = (nix::sched::sched_getcpu().ok()?, own.last_ran()?);
         let stolen = |cpu: &CpuTime| cpu.steal_duration().unwrap_or_default();
-        let interrupted =
-            |cpu: &CpuTime| cpu.irq_duration().unwrap_or_default() + cpu.softirq_duration().unwrap_or_default();
+        let interrupted = |cpu: &CpuTime| {
+            cpu.irq_duration().unwrap_or_default() + cpu.softirq_duration().unwrap_or_default()
+        };
         let ours = cpus.get(cpu)?;
-        let lag = |cpu| stolen(cpu).saturating_sub(stolen(ours)) + interrupted(cpu).saturating_sub(interrupted(ours));
+        let lag = |cpu| {
+            stolen(cpu).saturating_sub(stolen(ours))
+                + interrupted(cpu).saturating_sub(interrupted(ours))
+        };
         let lags: Vec<_> = cpus.iter().map(lag).collect();
-        Some(Self { now, worst_lag: lags.iter().copied().max()?, lags })
+        Some(Self {
+            now,
+            worst_lag: lags.iter().copied().max()?,
+            lags,
+        })
     }
 
     /// It errs on the short side.
     pub fn time_asleep(&self, thread: &mut Thread) -> Option<Duration> {
-        let own_lag = || self.lags.get(usize::try_from(thread.task.stat().ok()?.processor?).ok()?).copied();
-        let lag = (self.worst_lag > NEGLIGIBLE).then(own_lag).flatten().unwrap_or(self.worst_lag);
+        let own_lag = || {
+            self.lags
+                .get(usize::try_from(thread.task.stat().ok()?.processor?).ok()?)
+                .copied()
+        };
+        let lag = (self.worst_lag > NEGLIGIBLE)
+            .then(own_lag)
+            .flatten()
+            .unwrap_or(self.worst_lag);
         self.now.checked_sub(thread.last_ran()? + lag)
     }
 }

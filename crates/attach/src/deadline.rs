@@ -12,7 +12,10 @@ const KERNEL_PATIENCE: Duration = Duration::from_millis(500);
 const SLEEP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Gives the result of `work`, unless it takes longer than `limit` or is plainly stuck in the kernel before that.
-pub fn within<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+pub fn within<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
     let deadline = Instant::now() + limit;
     let (sender, result) = crossbeam_channel::bounded(1);
     let mut pulse = Pulse::spawn("errand", move || drop(sender.send(work())))?;
@@ -39,22 +42,39 @@ impl Pulse {
     /// Starts a thread that nobody joins.
     pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Option<Self> {
         let (sender, tid) = crossbeam_channel::bounded(1);
-        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
-            sender.send(nix::unistd::gettid().as_raw().cast_unsigned()).ok();
-            work();
-        });
-        thread.ok().map(|_| Self { tid, task: None, last_run: None })
+        let thread = std::thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || {
+                sender
+                    .send(nix::unistd::gettid().as_raw().cast_unsigned())
+                    .ok();
+                work();
+            });
+        thread.ok().map(|_| Self {
+            tid,
+            task: None,
+            last_run: None,
+        })
     }
 
     /// To be asked only while the thread has work to do.
     pub fn is_stuck(&mut self) -> bool {
         if let Ok(tid) = self.tid.try_recv() {
-            self.task = ProcDir::own().ok().map(|process| Task::new(process.into(), tid));
+            self.task = ProcDir::own()
+                .ok()
+                .map(|process| Task::new(process.into(), tid));
         }
-        let Some(status) = self.task.as_ref().and_then(|task| task.status().ok()) else { return false };
+        let Some(status) = self.task.as_ref().and_then(|task| task.status().ok()) else {
+            return false;
+        };
         match self.last_run {
             Some((switches, since)) if switches == status.switches && status.state != b'R' => {
-                since.elapsed() > if status.state == b'D' { KERNEL_PATIENCE } else { SLEEP_PATIENCE }
+                since.elapsed()
+                    > if status.state == b'D' {
+                        KERNEL_PATIENCE
+                    } else {
+                        SLEEP_PATIENCE
+                    }
             }
             _ => {
                 self.last_run = Some((status.switches, Instant::now()));

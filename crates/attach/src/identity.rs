@@ -8,7 +8,9 @@ use hangprobe_model::{ProcessInfo, file_name};
 use crate::refusal::{despite_exec, open_live};
 use crate::{Refusal, within};
 
-const INTERPRETERS: &[&str] = &["python", "pypy", "sh", "bash", "dash", "zsh", "perl", "ruby", "julia", "node"];
+const INTERPRETERS: &[&str] = &[
+    "python", "pypy", "sh", "bash", "dash", "zsh", "perl", "ruby", "julia", "node",
+];
 
 /// Describes the process that `pid` is, or is a thread of. It does not check that the process may be read.
 pub fn identify(pid: u32) -> Result<ProcessInfo, Refusal> {
@@ -18,18 +20,25 @@ pub fn identify(pid: u32) -> Result<ProcessInfo, Refusal> {
 fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
     let process = open_live(pid)?;
     let pid = process.pid();
-    let stat = process.stat(&format!("task/{pid}/stat")).map_err(|error| Refusal::from_error(pid, &error))?;
+    let stat = process
+        .stat(&format!("task/{pid}/stat"))
+        .map_err(|error| Refusal::from_error(pid, &error))?;
     let executable = process.link(&process.shared("exe")).ok();
-    let command = within(Duration::from_secs(5), move || process.text(&process.shared("cmdline")).ok());
+    let command = within(Duration::from_secs(5), move || {
+        process.text(&process.shared("cmdline")).ok()
+    });
     let command = command.flatten().unwrap_or_default();
     let arguments: Vec<_> = command.split('\0').collect();
 
     let executable = executable.map_or(stat.comm, |path| path.to_string_lossy().into_owned());
     let executable = file_name(executable.strip_suffix(" (deleted)").unwrap_or(&executable));
     // A program may overwrite its arguments with anything, so the first is used only as a short form.
-    let program = Some(file_name(arguments[0])).filter(|name| !name.is_empty() && executable.starts_with(name));
+    let program = Some(file_name(arguments[0]))
+        .filter(|name| !name.is_empty() && executable.starts_with(name));
     Ok(ProcessInfo {
-        host: nix::unistd::gethostname().ok().map(|name| name.to_string_lossy().into()),
+        host: nix::unistd::gethostname()
+            .ok()
+            .map(|name| name.to_string_lossy().into()),
         pid: Some(pid),
         parent_pid: u32::try_from(stat.ppid).ok().filter(|&parent| parent != 0),
         program: Some(program.unwrap_or(executable).into()),
@@ -40,21 +49,35 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
 
 /// Gives up at any option that might take a value, since that could be code or a secret.
 fn script<'a>(executable: &str, arguments: &[&'a str]) -> Option<&'a str> {
-    let family = executable.split(|letter: char| !letter.is_ascii_alphabetic()).next()?;
+    let family = executable
+        .split(|letter: char| !letter.is_ascii_alphabetic())
+        .next()?;
     let is_python = family.starts_with("py");
     let plain_flags = if is_python { "bBdEiIOPqsSuvx" } else { "" };
-    let mut arguments = arguments.iter().copied().filter(|_| INTERPRETERS.contains(&family));
+    let mut arguments = arguments
+        .iter()
+        .copied()
+        .filter(|_| INTERPRETERS.contains(&family));
     loop {
         let argument = arguments.next().filter(|argument| !argument.is_empty())?;
-        let Some(letters) = argument.strip_prefix('-').filter(|letters| !letters.is_empty()) else {
+        let Some(letters) = argument
+            .strip_prefix('-')
+            .filter(|letters| !letters.is_empty())
+        else {
             return Some(file_name(argument)).filter(|&name| name != "-");
         };
-        match letters.trim_start_matches(|letter| plain_flags.contains(letter)).split_at_checked(1) {
+        match letters
+            .trim_start_matches(|letter| plain_flags.contains(letter))
+            .split_at_checked(1)
+        {
             None if is_python => {}
             Some(("m", "")) if is_python => return arguments.next(),
             Some(("m", module)) if is_python => return Some(module),
-            Some(("W" | "X", value)) if is_python => drop(value.is_empty().then(|| arguments.next())),
-            _ if family.ends_with("sh") && letters.chars().all(|letter| "eluvx".contains(letter)) => {}
+            Some(("W" | "X", value)) if is_python => {
+                drop(value.is_empty().then(|| arguments.next()))
+            }
+            _ if family.ends_with("sh")
+                && letters.chars().all(|letter| "eluvx".contains(letter)) => {}
             _ => return None,
         }
     }
@@ -67,8 +90,14 @@ mod tests {
     #[test]
     fn only_a_script_or_module_is_kept() {
         for (command, expected) in [
-            ("python3.12 -u /home/a/train.py --token s3cret", Some("train.py")),
-            ("python3 -X dev -Wignore -um torch.distributed.run x", Some("torch.distributed.run")),
+            (
+                "python3.12 -u /home/a/train.py --token s3cret",
+                Some("train.py"),
+            ),
+            (
+                "python3 -X dev -Wignore -um torch.distributed.run x",
+                Some("torch.distributed.run"),
+            ),
             ("python3 -c print(secret)", None),
             ("python3 - secret", None),
             ("bash -ex job.sh secret", Some("job.sh")),

@@ -25,30 +25,46 @@ impl Lull {
     /// [`Thread::change`] for each thread.
     pub fn changes(&mut self, process: &Process, threads: &mut [&mut Thread]) -> Vec<Change> {
         let rest = rest(process, threads);
-        let holds = self.confirmed.is_some_and(|(known, time)| Some(known) == rest && time.elapsed() < TRUST);
+        let holds = self
+            .confirmed
+            .is_some_and(|(known, time)| Some(known) == rest && time.elapsed() < TRUST);
         let mut any_woke = false;
         let change = |thread: &mut &mut Thread| {
             let was_dormant = thread.dormant_cpu_nanos().is_some();
-            let change = if was_dormant && holds { Change::None } else { thread.change() };
+            let change = if was_dormant && holds {
+                Change::None
+            } else {
+                thread.change()
+            };
             any_woke |= was_dormant && change != Change::None;
             change
         };
         let changes = threads.iter_mut().map(change).collect();
         if !holds {
-            self.confirmed = rest.filter(|_| !any_woke).map(|rest| (rest, Instant::now()));
+            self.confirmed = rest
+                .filter(|_| !any_woke)
+                .map(|rest| (rest, Instant::now()));
         }
         changes
     }
 }
 
 fn rest(process: &Process, threads: &[&mut Thread]) -> Option<u64> {
-    let awake = threads.iter().filter(|thread| thread.dormant_cpu_nanos().is_none()).count();
+    let awake = threads
+        .iter()
+        .filter(|thread| thread.dormant_cpu_nanos().is_none())
+        .count();
     if awake * MIN_RATIO >= threads.len() - awake {
         return None;
     }
-    let used =
-        |thread: &&mut Thread| thread.dormant_cpu_nanos().or_else(|| Some(thread.task.scheduling().ok()?.cpu_nanos));
+    let used = |thread: &&mut Thread| {
+        thread
+            .dormant_cpu_nanos()
+            .or_else(|| Some(thread.task.scheduling().ok()?.cpu_nanos))
+    };
     let live: u64 = threads.iter().map(used).sum::<Option<_>>()?;
-    let all = ClockId::pid_cpu_clock_id(Pid::from_raw(process.pid().cast_signed())).and_then(ClockId::now).ok()?;
+    let all = ClockId::pid_cpu_clock_id(Pid::from_raw(process.pid().cast_signed()))
+        .and_then(ClockId::now)
+        .ok()?;
     (Duration::from(all).as_nanos() as u64).checked_sub(live)
 }

@@ -41,11 +41,19 @@ impl Layout {
 
 impl LiveMemory {
     pub(crate) fn new(process: Arc<ProcDir>, files: Arc<LiveFiles>) -> Self {
-        Self { process, files, layout: RwLock::default(), reloads_left: AtomicU32::new(RELOADS_PER_SAMPLE) }
+        Self {
+            process,
+            files,
+            layout: RwLock::default(),
+            reloads_left: AtomicU32::new(RELOADS_PER_SAMPLE),
+        }
     }
 
     pub fn layout(&self) -> Arc<Layout> {
-        self.layout.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.layout
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// As last read. The same `Arc` for as long as nothing has changed.
@@ -54,11 +62,16 @@ impl LiveMemory {
     }
 
     pub fn begin_sample(&self) {
-        self.reloads_left.store(RELOADS_PER_SAMPLE, Ordering::Relaxed);
+        self.reloads_left
+            .store(RELOADS_PER_SAMPLE, Ordering::Relaxed);
     }
 
     pub fn faults(&self) -> Option<u64> {
-        self.process.stat("stat").ok().map(|stat| stat.minflt + stat.majflt).filter(|&faults| faults > 0)
+        self.process
+            .stat("stat")
+            .ok()
+            .map(|stat| stat.minflt + stat.majflt)
+            .filter(|&faults| faults > 0)
     }
 
     /// Reads the map again, unless it is current.
@@ -67,10 +80,16 @@ impl LiveMemory {
         if old.holds_at(faults) {
             return;
         }
-        let bytes = self.process.bytes(&self.process.shared("maps")).unwrap_or_default();
+        let bytes = self
+            .process
+            .bytes(&self.process.shared("maps"))
+            .unwrap_or_default();
         if !bytes.is_empty() {
-            let maps = Some(parse_maps(&bytes)).filter(|maps| *maps != *old.maps).map_or(old.maps.clone(), Arc::new);
-            *self.layout.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Layout { maps, faults });
+            let maps = Some(parse_maps(&bytes))
+                .filter(|maps| *maps != *old.maps)
+                .map_or(old.maps.clone(), Arc::new);
+            *self.layout.write().unwrap_or_else(PoisonError::into_inner) =
+                Arc::new(Layout { maps, faults });
         }
     }
 
@@ -84,7 +103,10 @@ impl LiveMemory {
         let maps = self.maps();
         let spend = |left: u32| left.checked_sub(1);
         if maps.find(address).is_some()
-            || self.reloads_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err()
+            || self
+                .reloads_left
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend)
+                .is_err()
         {
             return maps;
         }
@@ -97,12 +119,18 @@ impl LiveMemory {
         let (end, mut reached) = (address.saturating_add(length as u64), address);
         while reached < end {
             let maps = self.maps_with(reached);
-            let Some(mapping) = maps.find(reached).filter(|mapping| mapping.readable && !self.is_device(mapping))
+            let Some(mapping) = maps
+                .find(reached)
+                .filter(|mapping| mapping.readable && !self.is_device(mapping))
             else {
                 break;
             };
             let goal = mapping.end.min(end);
-            reached = if self.files.backing_answers(mapping) { goal } else { self.resident_until(reached, goal) };
+            reached = if self.files.backing_answers(mapping) {
+                goal
+            } else {
+                self.resident_until(reached, goal)
+            };
             if reached < goal {
                 break;
             }
@@ -113,25 +141,56 @@ impl LiveMemory {
     /// Whether a copy of `length` bytes that starts in the mapping of `address` could run on into a device's.
     pub(crate) fn adjoins_device(&self, address: u64, length: u64) -> bool {
         let maps = self.maps();
-        let Some(own) = maps.find(address) else { return false };
-        let next =
-            |mapping: &Mapping| maps.find(mapping.end).filter(|next| next.readable && next.start - own.end < length);
-        std::iter::successors(next(own), |mapping| next(mapping)).any(|mapping| self.is_device(mapping))
+        let Some(own) = maps.find(address) else {
+            return false;
+        };
+        let next = |mapping: &Mapping| {
+            maps.find(mapping.end)
+                .filter(|next| next.readable && next.start - own.end < length)
+        };
+        std::iter::successors(next(own), |mapping| next(mapping))
+            .any(|mapping| self.is_device(mapping))
     }
 
     /// Reading a driver's pages can move them off a GPU, or worse.
     fn is_device(&self, mapping: &Mapping) -> bool {
-        let Some(name) = mapping.name.as_deref().map(|name| name.as_os_str().as_bytes()) else { return false };
-        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+        let Some(name) = mapping
+            .name
+            .as_deref()
+            .map(|name| name.as_os_str().as_bytes())
+        else {
+            return false;
+        };
+        let starts = |prefixes: &[&str]| {
+            prefixes
+                .iter()
+                .any(|prefix| name.starts_with(prefix.as_bytes()))
+        };
         !starts(&["/dev/shm/", "/dev/zero", "/dev/hugepages/"])
-            && (starts(&["/dev/", "/sys/", "/dmabuf", "anon_inode:", "[vvar", "[vsyscall]"])
-                || self.files.mount_of(mapping).is_some_and(|mount| mount.fs_type == "devtmpfs"))
+            && (starts(&[
+                "/dev/",
+                "/sys/",
+                "/dmabuf",
+                "anon_inode:",
+                "[vvar",
+                "[vsyscall]",
+            ]) || self
+                .files
+                .mount_of(mapping)
+                .is_some_and(|mount| mount.fs_type == "devtmpfs"))
     }
 
     fn resident_until(&self, mut address: u64, end: u64) -> u64 {
-        let Ok(pagemap) = self.process.file(&self.process.shared("pagemap")) else { return address };
+        let Ok(pagemap) = self.process.file(&self.process.shared("pagemap")) else {
+            return address;
+        };
         let (page, mut entry) = (procfs::page_size(), [0; 8]);
-        while address < end && pagemap.read_exact_at(&mut entry, address / page * 8).is_ok() && entry[7] >> 7 == 1 {
+        while address < end
+            && pagemap
+                .read_exact_at(&mut entry, address / page * 8)
+                .is_ok()
+            && entry[7] >> 7 == 1
+        {
             address = end.min((address / page + 1) * page);
         }
         address
@@ -139,7 +198,13 @@ impl LiveMemory {
 
     /// Returns the bytes read in all. `/proc/PID/mem` is never used, since it calls into drivers.
     fn transfer(&self, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> usize {
-        let mut attempt = || process_vm_readv(Pid::from_raw(self.process.live_tid().cast_signed()), local, remote);
+        let mut attempt = || {
+            process_vm_readv(
+                Pid::from_raw(self.process.live_tid().cast_signed()),
+                local,
+                remote,
+            )
+        };
         match attempt() {
             Err(nix::Error::ESRCH) if self.process.find_live_thread() => attempt().unwrap_or(0),
             result => result.unwrap_or(0),
@@ -151,8 +216,13 @@ impl Memory for LiveMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         match self.allowed(address, buffer.len()) {
             0 => 0,
-            len => self
-                .transfer(&mut [IoSliceMut::new(&mut buffer[..len])], &[RemoteIoVec { base: address as usize, len }]),
+            len => self.transfer(
+                &mut [IoSliceMut::new(&mut buffer[..len])],
+                &[RemoteIoVec {
+                    base: address as usize,
+                    len,
+                }],
+            ),
         }
     }
 
@@ -161,15 +231,22 @@ impl Memory for LiveMemory {
         for batch in pieces.chunks_mut(MAX_PIECES) {
             let count = batch.len();
             let (mut local, remote): (Vec<_>, Vec<_>) = (batch.iter_mut())
-                .take_while(|(address, buffer)| self.allowed(*address, buffer.len()) == buffer.len())
+                .take_while(|(address, buffer)| {
+                    self.allowed(*address, buffer.len()) == buffer.len()
+                })
                 .map(|(address, buffer)| {
-                    let remote = RemoteIoVec { base: *address as usize, len: buffer.len() };
+                    let remote = RemoteIoVec {
+                        base: *address as usize,
+                        len: buffer.len(),
+                    };
                     (IoSliceMut::new(buffer), remote)
                 })
                 .unzip();
             let mut left = self.transfer(&mut local, &remote);
-            let read =
-                remote.iter().map_while(|piece| left.checked_sub(piece.len).inspect(|&rest| left = rest)).count();
+            let read = remote
+                .iter()
+                .map_while(|piece| left.checked_sub(piece.len).inspect(|&rest| left = rest))
+                .count();
             whole += read;
             if read < count {
                 break;

@@ -38,17 +38,31 @@ impl Process {
         }
         let refuse = |error| Refusal::from_error(pid, &error);
         // This file takes the same permission as ptrace.
-        Task::new(directory.clone(), directory.live_tid()).whereabouts().map_err(refuse)?;
-        if is_32_bit(&directory.bytes(&directory.shared("auxv")).unwrap_or_default()) {
+        Task::new(directory.clone(), directory.live_tid())
+            .whereabouts()
+            .map_err(refuse)?;
+        if is_32_bit(
+            &directory
+                .bytes(&directory.shared("auxv"))
+                .unwrap_or_default(),
+        ) {
             return Err(Refusal::ThirtyTwoBit(pid));
         }
         if !may_read_memory() {
             return Err(Refusal::Filtered(pid));
         }
-        let inner_pid = Task::new(directory.clone(), pid).status().map_err(refuse)?.inner_tid;
+        let inner_pid = Task::new(directory.clone(), pid)
+            .status()
+            .map_err(refuse)?
+            .inner_tid;
         let files = Arc::new(LiveFiles::new(directory.clone(), inner_pid));
         let memory = Arc::new(LiveMemory::new(directory.clone(), files.clone()));
-        Ok(Self { directory, memory, files, overheads: Mutex::default() })
+        Ok(Self {
+            directory,
+            memory,
+            files,
+            overheads: Mutex::default(),
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -62,20 +76,36 @@ impl Process {
 
     /// `None` once the process has exited.
     pub fn vitals(&self) -> Option<Vitals> {
-        let read =
-            || self.directory.stat(&self.directory.shared("stat")).ok().filter(|stat| !matches!(stat.state, 'Z' | 'X'));
+        let read = || {
+            self.directory
+                .stat(&self.directory.shared("stat"))
+                .ok()
+                .filter(|stat| !matches!(stat.state, 'Z' | 'X'))
+        };
         // While a thread that has called exec takes over the main thread's id, for a moment none seems alive.
-        let stat = (0..3).find_map(|_| read().or_else(|| self.directory.find_live_thread().then(read)?))?;
-        let image = Some((stat.startcode, stat.startstack)).filter(|&(code, stack)| code > 1 && stack != 0);
-        Some(Vitals { threads: stat.num_threads as usize, image })
+        let stat = (0..3)
+            .find_map(|_| read().or_else(|| self.directory.find_live_thread().then(read)?))?;
+        let image =
+            Some((stat.startcode, stat.startstack)).filter(|&(code, stack)| code > 1 && stack != 0);
+        Some(Vitals {
+            threads: stat.num_threads as usize,
+            image,
+        })
     }
 
     /// Whether it has a device open that makes up any number of bytes.
     pub(crate) fn has_generator_open(&self) -> bool {
-        let descriptors = proc::numbered_entries(format!("/proc/{}/fd", self.directory.live_tid())).into_iter();
-        let mut files =
-            descriptors.flat_map(|number| self.directory.link(&self.directory.shared(&format!("fd/{number}"))));
-        files.any(|file| ["dev/zero", "dev/full", "dev/random", "dev/urandom"].iter().any(|name| file.ends_with(name)))
+        let descriptors =
+            proc::numbered_entries(format!("/proc/{}/fd", self.directory.live_tid())).into_iter();
+        let mut files = descriptors.flat_map(|number| {
+            self.directory
+                .link(&self.directory.shared(&format!("fd/{number}")))
+        });
+        files.any(|file| {
+            ["dev/zero", "dev/full", "dev/random", "dev/urandom"]
+                .iter()
+                .any(|name| file.ends_with(name))
+        })
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -85,12 +115,22 @@ impl Process {
 
 /// Keys are small numbers, so a large one is a 32-bit key and its value.
 fn is_32_bit(auxiliary_vector: &[u8]) -> bool {
-    auxiliary_vector.first_chunk().is_some_and(|&key| u64::from_ne_bytes(key) > u64::from(u32::MAX))
+    auxiliary_vector
+        .first_chunk()
+        .is_some_and(|&key| u64::from_ne_bytes(key) > u64::from(u32::MAX))
 }
 
 /// Our own memory is open to us unless the call itself is filtered.
 fn may_read_memory() -> bool {
     let (source, mut copy) = ([1u8], [0u8]);
-    let remote = RemoteIoVec { base: source.as_ptr() as usize, len: 1 };
-    process_vm_readv(nix::unistd::getpid(), &mut [IoSliceMut::new(&mut copy)], &[remote]).is_ok()
+    let remote = RemoteIoVec {
+        base: source.as_ptr() as usize,
+        len: 1,
+    };
+    process_vm_readv(
+        nix::unistd::getpid(),
+        &mut [IoSliceMut::new(&mut copy)],
+        &[remote],
+    )
+    .is_ok()
 }

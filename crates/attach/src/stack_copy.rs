@@ -31,24 +31,44 @@ impl StackPlan {
         if self.0.len() + fetched.len() > MAX_BLOCKS {
             self.0.clear();
         }
-        self.0.extend(fetched.keys().map(|address| address / BLOCK).take(MAX_BLOCKS));
+        self.0.extend(
+            fetched
+                .keys()
+                .map(|address| address / BLOCK)
+                .take(MAX_BLOCKS),
+        );
     }
 
     /// In address order, and apart.
     fn ranges(&self, sp: u64, memory: &LiveMemory) -> Vec<Range<u64>> {
         let maps = memory.maps_with(sp);
-        let mut wanted: Vec<_> = self.0.iter().map(|block| block * BLOCK..(block + 1) * BLOCK).collect();
-        wanted.extend(maps.find(sp).map(|own| own.start.max(sp.saturating_sub(RED_ZONE))..own.end.min(sp + WINDOW)));
+        let mut wanted: Vec<_> = self
+            .0
+            .iter()
+            .map(|block| block * BLOCK..(block + 1) * BLOCK)
+            .collect();
+        wanted.extend(
+            maps.find(sp)
+                .map(|own| own.start.max(sp.saturating_sub(RED_ZONE))..own.end.min(sp + WINDOW)),
+        );
         wanted.sort_by_key(|range| range.start);
         wanted.dedup_by(|next, last| {
             let joins = next.start <= last.end;
-            last.end = if joins { last.end.max(next.end) } else { last.end };
+            last.end = if joins {
+                last.end.max(next.end)
+            } else {
+                last.end
+            };
             joins
         });
         // A block may reach over a guard page into another mapping.
         let pieces = wanted.iter().flat_map(|range| {
-            let first = maps.all().partition_point(|mapping| mapping.end <= range.start);
-            let inside = maps.all()[first..].iter().take_while(|mapping| mapping.start < range.end);
+            let first = maps
+                .all()
+                .partition_point(|mapping| mapping.end <= range.start);
+            let inside = maps.all()[first..]
+                .iter()
+                .take_while(|mapping| mapping.start < range.end);
             inside
                 .filter(|mapping| mapping.readable)
                 .map(|mapping| range.start.max(mapping.start)..range.end.min(mapping.end))
@@ -57,7 +77,12 @@ impl StackPlan {
     }
 
     pub fn copy(&self, sp: u64, memory: &LiveMemory) -> StackCopy {
-        StackCopy(self.ranges(sp, memory).into_iter().map(|range| (range.start, read_range(memory, range))).collect())
+        StackCopy(
+            self.ranges(sp, memory)
+                .into_iter()
+                .map(|range| (range.start, read_range(memory, range)))
+                .collect(),
+        )
     }
 }
 
@@ -81,10 +106,17 @@ pub struct StackCopy(pub(crate) Vec<(u64, Vec<u8>)>);
 
 impl Memory for StackCopy {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let first = self.0.partition_point(|(start, _)| *start <= address).saturating_sub(1);
-        self.0[first..].iter().fold(0, |done, (start, bytes)| match address.checked_add(done as u64) {
-            Some(next) if *start <= next => done + copy_from(*start, bytes, next, &mut buffer[done..]),
-            _ => done,
+        let first = self
+            .0
+            .partition_point(|(start, _)| *start <= address)
+            .saturating_sub(1);
+        self.0[first..].iter().fold(0, |done, (start, bytes)| {
+            match address.checked_add(done as u64) {
+                Some(next) if *start <= next => {
+                    done + copy_from(*start, bytes, next, &mut buffer[done..])
+                }
+                _ => done,
+            }
         })
     }
 }
@@ -100,7 +132,11 @@ pub struct StackReader<'a> {
 
 impl<'a> StackReader<'a> {
     pub fn new(copy: &'a StackCopy, live: &'a LiveMemory) -> Self {
-        Self { copy, live, fetched: RefCell::default() }
+        Self {
+            copy,
+            live,
+            fetched: RefCell::default(),
+        }
     }
 
     pub fn went_beyond_copy(&self) -> bool {
@@ -112,22 +148,29 @@ impl<'a> StackReader<'a> {
         let mut pieces = self.copy.0.clone();
         pieces.extend(self.fetched.into_inner());
         pieces.sort_by_key(|(start, bytes)| (*start, std::cmp::Reverse(bytes.len())));
-        pieces.dedup_by(|(start, bytes), (outer, whole)| *start + bytes.len() as u64 <= *outer + whole.len() as u64);
+        pieces.dedup_by(|(start, bytes), (outer, whole)| {
+            *start + bytes.len() as u64 <= *outer + whole.len() as u64
+        });
         StackCopy(pieces)
     }
 
     fn fetch(&self, address: u64, buffer: &mut [u8]) -> usize {
         let maps = self.live.maps();
-        let Some(mapping) = maps.find(address) else { return 0 };
+        let Some(mapping) = maps.find(address) else {
+            return 0;
+        };
         let block = address / BLOCK * BLOCK;
         let range = block.max(mapping.start)..block.saturating_add(BLOCK).min(mapping.end);
         let mut fetched = self.fetched.borrow_mut();
         if !fetched.contains_key(&range.start) && fetched.len() < 16 * MAX_BLOCKS {
             fetched.extend(
-                Some((range.start, read_range(self.live, range.clone()))).filter(|(_, bytes)| !bytes.is_empty()),
+                Some((range.start, read_range(self.live, range.clone())))
+                    .filter(|(_, bytes)| !bytes.is_empty()),
             );
         }
-        fetched.get(&range.start).map_or(0, |bytes| copy_from(range.start, bytes, address, buffer))
+        fetched
+            .get(&range.start)
+            .map_or(0, |bytes| copy_from(range.start, bytes, address, buffer))
     }
 }
 

@@ -62,7 +62,12 @@ pub enum Change {
 
 impl Thread {
     pub fn new(process: Arc<Process>, tid: u32) -> Self {
-        let overhead = process.overheads.lock().unwrap_or_else(PoisonError::into_inner).get(&tid).copied();
+        let overhead = process
+            .overheads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&tid)
+            .copied();
         Self {
             task: Task::new(process.directory.clone(), tid),
             process,
@@ -113,7 +118,11 @@ impl Thread {
     pub(crate) fn begin_capture(&mut self) {
         let is_disturbed = |thread: &Self| thread.sleep.is_some_and(|sleep| sleep.disturbed);
         if is_disturbed(self) && self.change() == Change::None && is_disturbed(self) {
-            self.add_overhead(Totals { runs: 2, sleeps: 2, ..Totals::default() });
+            self.add_overhead(Totals {
+                runs: 2,
+                sleeps: 2,
+                ..Totals::default()
+            });
         }
         self.sleep = None;
         self.captures += 1;
@@ -127,7 +136,9 @@ impl Thread {
         let unchanged = if sleep.disturbed {
             self.has_resettled(sleep)
         } else {
-            self.task.scheduling().map(|now| now.runs == sleep.totals.runs)
+            self.task
+                .scheduling()
+                .map(|now| now.runs == sleep.totals.runs)
         };
         match unchanged {
             Ok(true) => return Change::None,
@@ -135,14 +146,20 @@ impl Thread {
             Err(_) => return Change::Gone,
         }
         if sleep.disturbed {
-            self.add_overhead(Totals { runs: 1, sleeps: 1, ..Totals::default() });
+            self.add_overhead(Totals {
+                runs: 1,
+                sleeps: 1,
+                ..Totals::default()
+            });
         }
         Change::Ran
     }
 
     /// Its CPU time, if it has been asleep for as long as it has been watched.
     pub(crate) fn dormant_cpu_nanos(&self) -> Option<u64> {
-        self.sleep.filter(|sleep| !sleep.disturbed && !self.has_run).map(|sleep| sleep.totals.cpu_nanos)
+        self.sleep
+            .filter(|sleep| !sleep.disturbed && !self.has_run)
+            .map(|sleep| sleep.totals.cpu_nanos)
     }
 
     pub(crate) fn expect_perf_sample(&mut self) {
@@ -156,23 +173,42 @@ impl Thread {
 
     /// A perf sample is of a fixed size, and so would copy from that device.
     pub(crate) fn lies_below_device(&self) -> bool {
-        self.last_sp.is_some_and(|sp| self.process.memory.adjoins_device(sp, StackSampler::STACK_BYTES.into()))
+        self.last_sp.is_some_and(|sp| {
+            self.process
+                .memory
+                .adjoins_device(sp, StackSampler::STACK_BYTES.into())
+        })
     }
 
     /// Whether it has left, of its own accord, the sleep that it was just captured in.
     pub(crate) fn has_woken(&self) -> bool {
         let undisturbed = self.sleep.filter(|sleep| !sleep.disturbed);
-        undisturbed.is_some_and(|sleep| !self.task.scheduling().is_ok_and(|now| now.runs == sleep.totals.runs))
+        undisturbed.is_some_and(|sleep| {
+            !self
+                .task
+                .scheduling()
+                .is_ok_and(|now| now.runs == sleep.totals.runs)
+        })
     }
 
     /// Our stop accounts for two sleeps: the stop itself, and the return to the call.
     fn has_resettled(&mut self, sleep: Sleep) -> std::io::Result<bool> {
-        let (scheduling, whereabouts, status) =
-            (self.task.scheduling()?, self.task.whereabouts()?, self.task.status()?);
-        let totals = Totals { sleeps: status.sleeps, ..scheduling };
+        let (scheduling, whereabouts, status) = (
+            self.task.scheduling()?,
+            self.task.whereabouts()?,
+            self.task.status()?,
+        );
+        let totals = Totals {
+            sleeps: status.sleeps,
+            ..scheduling
+        };
         let extra = totals.since(sleep.totals);
         let asleep = match whereabouts {
-            Whereabouts::Asleep(place) if sleep.place.is_some_and(|before| before.sp != place.sp) => return Ok(false),
+            Whereabouts::Asleep(place)
+                if sleep.place.is_some_and(|before| before.sp != place.sp) =>
+            {
+                return Ok(false);
+            }
             Whereabouts::Running => false,
             _ => status.state != b'R',
         };
@@ -181,7 +217,11 @@ impl Thread {
         }
         if extra.sleeps <= 2 {
             self.add_overhead(extra);
-            self.sleep = Some(Sleep { totals, disturbed: false, ..sleep });
+            self.sleep = Some(Sleep {
+                totals,
+                disturbed: false,
+                ..sleep
+            });
         }
         Ok(extra.sleeps <= 2)
     }
@@ -191,7 +231,11 @@ impl Thread {
         self.overhead.sleeps += extra.sleeps;
         self.overhead.cpu_nanos += extra.cpu_nanos;
         self.overhead.queued_nanos += extra.queued_nanos;
-        self.process.overheads.lock().unwrap_or_else(PoisonError::into_inner).insert(self.tid(), self.overhead);
+        self.process
+            .overheads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(self.tid(), self.overhead);
     }
 
     /// What the totals would be without us.
@@ -200,8 +244,23 @@ impl Thread {
     }
 
     pub(crate) fn counters(&self, totals: Totals) -> Counters {
-        let Totals { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written, .. } = self.own(totals);
-        Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written }
+        let Totals {
+            runs,
+            sleeps,
+            cpu_nanos,
+            queued_nanos,
+            bytes_read,
+            bytes_written,
+            ..
+        } = self.own(totals);
+        Counters {
+            runs,
+            sleeps,
+            cpu_nanos,
+            queued_nanos,
+            bytes_read,
+            bytes_written,
+        }
     }
 
     /// Has later captures copy what `reader` had to fetch.
@@ -213,11 +272,17 @@ impl Thread {
     pub(crate) fn last_ran(&mut self) -> Option<Duration> {
         let runs = self.sleep?.totals.runs;
         self.last_ran.take_if(|(known, _)| *known != runs);
-        self.last_ran.get_or_insert_with(|| (runs, self.task.last_ran())).1
+        self.last_ran
+            .get_or_insert_with(|| (runs, self.task.last_ran()))
+            .1
     }
 
     /// To be called once the thread is gone, so that the next one with its id starts afresh.
     pub fn forget(self) {
-        self.process.overheads.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.tid());
+        self.process
+            .overheads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&self.tid());
     }
 }

@@ -29,12 +29,21 @@ impl Launched {
     pub fn spawn(command: &mut Command) -> io::Result<(Self, UnixStream)> {
         let (output, theirs) = UnixStream::pair()?;
         let errors = File::from(memfd_create("errors", MFdFlags::MFD_CLOEXEC)?);
-        command.env(OWN_LAUNCHER, "1").stdout(OwnedFd::from(theirs)).stderr(errors.try_clone()?);
+        command
+            .env(OWN_LAUNCHER, "1")
+            .stdout(OwnedFd::from(theirs))
+            .stderr(errors.try_clone()?);
         // Out of the terminal's reach, so that Ctrl-C leaves it to bring back what was sampled.
         let child = command.process_group(0).spawn();
         // The command holds copies of the child's ends, which would hide its exit.
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        Ok((Self { child: child?, errors }, output))
+        Ok((
+            Self {
+                child: child?,
+                errors,
+            },
+            output,
+        ))
     }
 
     pub fn wait_until(&mut self, deadline: Instant) -> Option<ExitStatus> {
@@ -53,7 +62,11 @@ impl Launched {
         let mut bytes = vec![0; (length - start) as usize];
         self.errors.read_exact_at(&mut bytes, start).ok()?;
         let text = String::from_utf8_lossy(&bytes);
-        let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let lines: Vec<_> = text
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .collect();
         (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(2)..].join("; "))
     }
 }
@@ -69,6 +82,8 @@ impl Drop for Launched {
         for signal in [Signal::SIGTERM, Signal::SIGCONT] {
             killpg(pid, signal).ok();
         }
-        thread::Builder::new().spawn(move || waitpid(pid, None)).ok();
+        thread::Builder::new()
+            .spawn(move || waitpid(pid, None))
+            .ok();
     }
 }

@@ -69,14 +69,35 @@ pub struct Harvest<'a> {
 impl Fleet {
     pub fn new(launcher: Launcher, hosts: Vec<Arc<str>>, program: Program, limits: Limits) -> Self {
         // Each node takes three descriptors.
-        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most)).ok();
+        getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+            .ok();
         let by_host = hosts.iter().cloned().zip(0..).collect();
         let node = |host| {
             let link = Err("there was no time to connect".to_owned());
-            Node { host, link, busy: None, recording: Vec::new(), chunks: 0, is_whole: false }
+            Node {
+                host,
+                link,
+                busy: None,
+                recording: Vec::new(),
+                chunks: 0,
+                is_whole: false,
+            }
         };
-        let (nodes, inbox) = (hosts.into_iter().map(node).collect(), crossbeam_channel::unbounded());
-        Self { launcher, program, limits, nodes, by_host, links: BTreeMap::new(), next_link: 0, inbox }
+        let (nodes, inbox) = (
+            hosts.into_iter().map(node).collect(),
+            crossbeam_channel::unbounded(),
+        );
+        Self {
+            launcher,
+            program,
+            limits,
+            nodes,
+            by_host,
+            links: BTreeMap::new(),
+            next_link: 0,
+            inbox,
+        }
     }
 
     /// Starts hangprobe on the nodes that do not run it. `settled` is told of each node that is ready or given up.
@@ -85,11 +106,21 @@ impl Fleet {
         // One bad node fails a command for many, so then each of them gets a command of its own.
         let together = self.launcher.hosts_per_command();
         for size in std::iter::once(together).chain((together > 1).then_some(1)) {
-            let lost: Vec<_> = self.nodes.iter().filter(|node| node.link.is_err()).map(|it| it.host.clone()).collect();
-            let groups: Vec<_> = lost.chunks(size).filter(|group| size == 1 || group.len() > 1).collect();
+            let lost: Vec<_> = self
+                .nodes
+                .iter()
+                .filter(|node| node.link.is_err())
+                .map(|it| it.host.clone())
+                .collect();
+            let groups: Vec<_> = lost
+                .chunks(size)
+                .filter(|group| size == 1 || group.len() > 1)
+                .collect();
             for (hosts, outcome) in self.open_all(&groups, settled) {
                 let link = outcome.and_then(|(link, messages)| self.adopt(link, messages));
-                hosts.iter().for_each(|host| self.nodes[self.by_host[host]].link = link.clone());
+                hosts
+                    .iter()
+                    .for_each(|host| self.nodes[self.by_host[host]].link = link.clone());
             }
         }
     }
@@ -99,12 +130,19 @@ impl Fleet {
         groups: &[&'a [Arc<str>]],
         settled: &(dyn Fn(usize) + Sync),
     ) -> Vec<(&'a [Arc<str>], Opened)> {
-        let ((queue, pending), (results, outcomes)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+        let ((queue, pending), (results, outcomes)) = (
+            crossbeam_channel::unbounded(),
+            crossbeam_channel::unbounded(),
+        );
         groups.iter().try_for_each(|&group| queue.send(group)).ok();
         let work = || {
             for hosts in pending.try_iter() {
                 let outcome = Link::open(&self.launcher, hosts, &self.program, self.limits.timeout);
-                settled(if outcome.is_ok() || hosts.len() == 1 { hosts.len() } else { 0 });
+                settled(if outcome.is_ok() || hosts.len() == 1 {
+                    hosts.len()
+                } else {
+                    0
+                });
                 results.send((hosts, outcome)).ok();
             }
         };
@@ -120,10 +158,15 @@ impl Fleet {
     fn adopt(&mut self, link: Link, mut messages: Messages) -> Result<LinkId, String> {
         let (id, inbox) = (self.next_link, self.inbox.0.clone());
         let relay = move || {
-            while messages.next().is_ok_and(|message| inbox.send((id, Some(message))).is_ok()) {}
+            while messages
+                .next()
+                .is_ok_and(|message| inbox.send((id, Some(message))).is_ok())
+            {}
             inbox.send((id, None)).ok();
         };
-        thread::Builder::new().spawn(relay).map_err(|error| format!("could not start a thread for it: {error}"))?;
+        thread::Builder::new()
+            .spawn(relay)
+            .map_err(|error| format!("could not start a thread for it: {error}"))?;
         self.links.insert(id, link);
         self.next_link += 1;
         Ok(id)
@@ -145,28 +188,43 @@ impl Fleet {
     }
 
     /// Has nodes that were started one by one end these processes.
-    pub fn kill(&mut self, pids: &BTreeMap<Arc<str>, Vec<u32>>, patience: Duration) -> Vec<UnreachedHost> {
+    pub fn kill(
+        &mut self,
+        pids: &BTreeMap<Arc<str>, Vec<u32>>,
+        patience: Duration,
+    ) -> Vec<UnreachedHost> {
         for node in &mut self.nodes {
-            if let (Some(pids), Some(link)) =
-                (pids.get(&node.host), node.link.as_ref().ok().and_then(|id| self.links.get_mut(id)))
-            {
+            if let (Some(pids), Some(link)) = (
+                pids.get(&node.host),
+                node.link
+                    .as_ref()
+                    .ok()
+                    .and_then(|id| self.links.get_mut(id)),
+            ) {
                 link.send(&Order::Kill(pids.clone()).to_string()).ok();
                 node.busy = Some(Instant::now());
             }
         }
         self.await_answers(patience);
-        self.unreached().filter(|node| pids.contains_key(&node.host)).collect()
+        self.unreached()
+            .filter(|node| pids.contains_key(&node.host))
+            .collect()
     }
 
     /// A link that cannot be written to has ended, or will be found silent.
     fn broadcast(&mut self, order: &Order) {
-        self.links.values_mut().for_each(|link| drop(link.send(&order.to_string())));
+        self.links
+            .values_mut()
+            .for_each(|link| drop(link.send(&order.to_string())));
     }
 
     fn await_answers(&mut self, patience: Duration) {
         self.receive(Instant::now() + patience);
         for node in self.nodes.iter_mut().filter(|node| node.busy.is_some()) {
-            node.lose(format!("it had not finished {} s after it was told to", patience.as_secs_f32()));
+            node.lose(format!(
+                "it had not finished {} s after it was told to",
+                patience.as_secs_f32()
+            ));
         }
     }
 
@@ -182,11 +240,17 @@ impl Fleet {
         let mut backlog = self.inbox.1.len();
         while backlog > 0 || busy > 0 && Instant::now() < deadline {
             backlog = backlog.saturating_sub(1);
-            let Ok(delivery) = self.inbox.1.recv_deadline(deadline) else { break };
+            let Ok(delivery) = self.inbox.1.recv_deadline(deadline) else {
+                break;
+            };
             busy -= self.deliver(delivery);
         }
         let allowed = self.limits.timeout;
-        for node in self.nodes.iter_mut().filter(|node| node.busy.is_some_and(|heard| heard.elapsed() > allowed)) {
+        for node in self
+            .nodes
+            .iter_mut()
+            .filter(|node| node.busy.is_some_and(|heard| heard.elapsed() > allowed))
+        {
             node.lose(silence(allowed));
         }
         let used: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.link).collect();
@@ -196,9 +260,18 @@ impl Fleet {
     /// Returns how many nodes are no longer busy because of it.
     fn deliver(&mut self, (id, message): Delivery) -> usize {
         let Some((host, message)) = message else {
-            let Some(cause) = self.links.get_mut(&id).map(Link::cause_of_end) else { return 0 };
-            let were_busy = self.nodes.iter().filter(|node| node.link == Ok(id) && node.busy.is_some()).count();
-            self.nodes.iter_mut().filter(|node| node.link == Ok(id)).for_each(|node| node.lose(cause.clone()));
+            let Some(cause) = self.links.get_mut(&id).map(Link::cause_of_end) else {
+                return 0;
+            };
+            let were_busy = self
+                .nodes
+                .iter()
+                .filter(|node| node.link == Ok(id) && node.busy.is_some())
+                .count();
+            self.nodes
+                .iter_mut()
+                .filter(|node| node.link == Ok(id))
+                .for_each(|node| node.lose(cause.clone()));
             return were_busy;
         };
         let node = &mut self.nodes[self.by_host[&host]];
@@ -210,14 +283,21 @@ impl Fleet {
     }
 
     fn unreached(&self) -> impl Iterator<Item = UnreachedHost> {
-        self.nodes
-            .iter()
-            .filter_map(|node| Some(UnreachedHost { host: node.host.clone(), reason: node.link.clone().err()? }))
+        self.nodes.iter().filter_map(|node| {
+            Some(UnreachedHost {
+                host: node.host.clone(),
+                reason: node.link.clone().err()?,
+            })
+        })
     }
 
     pub fn harvest(&self) -> Harvest<'_> {
-        let mut harvest =
-            Harvest { recording: Recording::default(), parts: Vec::new(), shortest: None, is_whole: true };
+        let mut harvest = Harvest {
+            recording: Recording::default(),
+            parts: Vec::new(),
+            shortest: None,
+            is_whole: true,
+        };
         for node in &self.nodes {
             // A node that was lost after its last sample has still sent all that was asked.
             let mut trouble = node.link.clone().err().filter(|_| !node.is_whole);
@@ -228,14 +308,25 @@ impl Fleet {
                     harvest.recording.merge(part);
                     harvest.parts.push(&node.recording);
                 }
-                Err(RecordingError::CutOffEarly | RecordingError::NotARecording) if node.busy.is_some() => {}
+                Err(RecordingError::CutOffEarly | RecordingError::NotARecording)
+                    if node.busy.is_some() => {}
                 Err(error) => trouble = trouble.or(Some(error.to_string())),
             }
             if node.busy.is_some() {
-                harvest.shortest = Some(harvest.shortest.map_or(observed, |shortest| shortest.min(observed)));
+                harvest.shortest = Some(
+                    harvest
+                        .shortest
+                        .map_or(observed, |shortest| shortest.min(observed)),
+                );
             }
             harvest.is_whole &= node.is_whole && trouble.is_none();
-            harvest.recording.unreached.extend(trouble.map(|reason| UnreachedHost { host: node.host.clone(), reason }));
+            harvest
+                .recording
+                .unreached
+                .extend(trouble.map(|reason| UnreachedHost {
+                    host: node.host.clone(),
+                    reason,
+                }));
         }
         harvest
     }
@@ -245,8 +336,12 @@ impl Node {
     fn take(&mut self, message: Message) {
         self.busy = Some(Instant::now());
         match message {
-            Message::Data(number, _) if number != self.chunks => self.lose("some of its output was lost".to_owned()),
-            Message::Data(_, bytes) if (self.recording.len() + bytes.len()) as u64 > MAX_RECORDING_BYTES => {
+            Message::Data(number, _) if number != self.chunks => {
+                self.lose("some of its output was lost".to_owned())
+            }
+            Message::Data(_, bytes)
+                if (self.recording.len() + bytes.len()) as u64 > MAX_RECORDING_BYTES =>
+            {
                 self.lose(RecordingError::TooLarge.to_string());
             }
             Message::Data(_, bytes) => {
@@ -256,7 +351,9 @@ impl Node {
             Message::Alive => {}
             Message::Done(is_whole) => (self.busy, self.is_whole) = (None, is_whole),
             Message::Failed(reason) => self.lose(reason),
-            Message::Has | Message::Lacks | Message::Waits | Message::Ready => self.lose("it started again".to_owned()),
+            Message::Has | Message::Lacks | Message::Waits | Message::Ready => {
+                self.lose("it started again".to_owned())
+            }
         }
     }
 

@@ -8,16 +8,20 @@ use regex::Regex;
 const MAX_HOSTS: usize = 16_384;
 
 /// Nothing here means anything to a shell, and no name can be taken for an option.
-static HOST: LazyLock<Regex> = LazyLock::new(|| Regex::new("^[A-Za-z0-9_][A-Za-z0-9_.:@/-]{0,252}$").unwrap());
+static HOST: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("^[A-Za-z0-9_][A-Za-z0-9_.:@/-]{0,252}$").unwrap());
 static ITEM: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:\[[^\]]*\]|[^,\s])+").unwrap());
 /// The parser expands whatever it is given, so the size of its numbers is checked first.
-static RANGES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\[[0-9]{1,6}(?:[-,] *[0-9]{1,6})*\]").unwrap());
+static RANGES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^\[[0-9]{1,6}(?:[-,] *[0-9]{1,6})*\]").unwrap());
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadHosts {
     #[error("the list names no host")]
     Empty,
-    #[error("{0:?} is not a host name, which starts with a letter or digit and goes on with those or . _ - : @ /")]
+    #[error(
+        "{0:?} is not a host name, which starts with a letter or digit and goes on with those or . _ - : @ /"
+    )]
     Name(String),
     #[error("the brackets in {0:?} do not hold ranges such as [01-16,20], of at most six digits")]
     Range(String),
@@ -41,7 +45,11 @@ pub fn parse_hosts(list: &str) -> Result<Vec<Arc<str>>, BadHosts> {
             return Err(BadHosts::TooMany);
         }
     }
-    if hosts.is_empty() { Err(BadHosts::Empty) } else { Ok(hosts) }
+    if hosts.is_empty() {
+        Err(BadHosts::Empty)
+    } else {
+        Ok(hosts)
+    }
 }
 
 /// The parser sees only the brackets, since it refuses names such as `user@gpu_1`.
@@ -55,8 +63,14 @@ fn expand(item: &str) -> Result<Vec<String>, BadHosts> {
         if hosts.len() * numbers.len() > MAX_HOSTS {
             return Err(BadHosts::TooMany);
         }
-        hosts =
-            hosts.iter().flat_map(|host| numbers.iter().map(move |number| format!("{host}{text}{number}"))).collect();
+        hosts = hosts
+            .iter()
+            .flat_map(|host| {
+                numbers
+                    .iter()
+                    .map(move |number| format!("{host}{text}{number}"))
+            })
+            .collect();
         rest = &tail[ranges.len()..];
     }
     Ok(hosts.into_iter().map(|host| host + rest).collect())
@@ -70,7 +84,10 @@ mod tests {
     fn lists_expand_in_order_without_repeats() {
         for (list, hosts) in [
             ("n[08-10],login", "n08 n09 n10 login"),
-            ("me@gpu_[1,3-4].site", "me@gpu_1.site me@gpu_3.site me@gpu_4.site"),
+            (
+                "me@gpu_[1,3-4].site",
+                "me@gpu_1.site me@gpu_3.site me@gpu_4.site",
+            ),
             ("r[1-2]n[0-1]", "r1n0 r1n1 r2n0 r2n1"),
             ("n1\r\nn1\r\nn2, 10.0.0.3\n", "n1 n2 10.0.0.3"),
             ("[0-2]", "0 1 2"),
@@ -81,8 +98,20 @@ mod tests {
 
     #[test]
     fn options_and_shell_code_are_no_hosts() {
-        for list in ["-oProxyCommand=x", "n1,-F", "n1;id", "$(id)", "`id`", "n'1", "n1]", "n*"] {
-            assert!(matches!(parse_hosts(list), Err(BadHosts::Name(_))), "{list}");
+        for list in [
+            "-oProxyCommand=x",
+            "n1,-F",
+            "n1;id",
+            "$(id)",
+            "`id`",
+            "n'1",
+            "n1]",
+            "n*",
+        ] {
+            assert!(
+                matches!(parse_hosts(list), Err(BadHosts::Name(_))),
+                "{list}"
+            );
         }
     }
 

@@ -77,11 +77,16 @@ pub struct LocalProcess {
 impl LocalProcess {
     pub fn is_launcher(&self) -> bool {
         // Debian adds the library's name, as in `mpirun.openmpi`.
-        self.name.split('.').next().is_some_and(|name| LAUNCHERS.contains(&name))
+        self.name
+            .split('.')
+            .next()
+            .is_some_and(|name| LAUNCHERS.contains(&name))
     }
 
     fn is_wrapper(&self) -> bool {
-        self.is_launcher() || WRAPPERS.contains(&self.program.as_str()) || WRAPPERS.contains(&self.name.as_str())
+        self.is_launcher()
+            || WRAPPERS.contains(&self.program.as_str())
+            || WRAPPERS.contains(&self.name.as_str())
     }
 }
 
@@ -112,47 +117,91 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
         let has_launcher = parent.is_some_and(LocalProcess::is_launcher);
         // Any child of the launcher may be a rank that hides its environment, so each counts as one.
         let survivors = children[&first.parent].len() as u32;
-        let lost_neighbours = claim.local_size.filter(|_| has_launcher).unwrap_or(0).saturating_sub(survivors);
+        let lost_neighbours = claim
+            .local_size
+            .filter(|_| has_launcher)
+            .unwrap_or(0)
+            .saturating_sub(survivors);
         // A data loader that outlives its rank is adopted by another program, and must not pass for the rank.
-        let is_orphan = first.is_copy && parent.is_none_or(|parent| parent.program != first.program);
+        let is_orphan =
+            first.is_copy && parent.is_none_or(|parent| parent.program != first.program);
         let leader = (members.iter().enumerate().filter(|_| !is_orphan))
             .max_by_key(|&(order, pid)| {
                 let process = &processes[pid];
-                (!process.is_wrapper(), process.communicates, Reverse((process.started, order)))
+                (
+                    !process.is_wrapper(),
+                    process.communicates,
+                    Reverse((process.started, order)),
+                )
             })
             .map(|(_, &pid)| pid);
-        let slurm_job = first.variables.as_ref().and_then(|variables| variables.get("SLURM_JOB_ID")?.parse().ok());
+        let slurm_job = first
+            .variables
+            .as_ref()
+            .and_then(|variables| variables.get("SLURM_JOB_ID")?.parse().ok());
         let is_all_here = has_launcher && claim.size.is_some() && claim.local_size == claim.size;
-        let handle = slurm_job.map(JobHandle::Slurm).or(is_all_here.then_some(JobHandle::Launcher(first.parent)));
-        let wrappers: Vec<_> = std::iter::successors(leader, parent_of).skip(1).take(members.len()).collect();
+        let handle = slurm_job
+            .map(JobHandle::Slurm)
+            .or(is_all_here.then_some(JobHandle::Launcher(first.parent)));
+        let wrappers: Vec<_> = std::iter::successors(leader, parent_of)
+            .skip(1)
+            .take(members.len())
+            .collect();
         for &pid in members.iter().filter(|pid| !wrappers.contains(pid)) {
-            let (number, size, job, handle) = (claim.number, claim.size, claim.job.clone(), handle.clone());
-            ranks.insert(pid, Rank { number, size, job, helper: leader != Some(pid), lost_neighbours, handle });
+            let (number, size, job, handle) =
+                (claim.number, claim.size, claim.job.clone(), handle.clone());
+            ranks.insert(
+                pid,
+                Rank {
+                    number,
+                    size,
+                    job,
+                    helper: leader != Some(pid),
+                    lost_neighbours,
+                    handle,
+                },
+            );
         }
     }
     ranks
 }
 
-fn families(processes: &BTreeMap<u32, LocalProcess>, children: &BTreeMap<u32, Vec<u32>>) -> Vec<Family> {
+fn families(
+    processes: &BTreeMap<u32, LocalProcess>,
+    children: &BTreeMap<u32, Vec<u32>>,
+) -> Vec<Family> {
     let nothing = Variables::default();
     let mut families: Vec<Family> = Vec::new();
-    let roots = processes.iter().filter(|(_, process)| !processes.contains_key(&process.parent));
-    let mut pending: Vec<(u32, &Variables, Option<usize>)> = roots.map(|(&pid, _)| (pid, &nothing, None)).collect();
+    let roots = processes
+        .iter()
+        .filter(|(_, process)| !processes.contains_key(&process.parent));
+    let mut pending: Vec<(u32, &Variables, Option<usize>)> =
+        roots.map(|(&pid, _)| (pid, &nothing, None)).collect();
 
     while let Some((pid, inherited, outer)) = pending.pop() {
         let variables = processes[&pid].variables.as_ref().unwrap_or(inherited);
         // A script that exports RANK=$SLURM_PROCID only repeats what it is.
         let repeats = |claim: &Claim| {
             let outer = outer.map(|outer| &families[outer].claim);
-            outer.is_some_and(|outer| (claim.job.is_none() || claim.job == outer.job) && claim.is_same_rank(outer))
+            outer.is_some_and(|outer| {
+                (claim.job.is_none() || claim.job == outer.job) && claim.is_same_rank(outer)
+            })
         };
-        let family = match variables.claim_over(inherited).filter(|claim| !repeats(claim)) {
+        let family = match variables
+            .claim_over(inherited)
+            .filter(|claim| !repeats(claim))
+        {
             Some(claim) => {
                 if let Some(outer) = outer.map(|outer| &mut families[outer]) {
                     // Where rank 0 starts its own peers, it stays a rank.
-                    outer.launches |= (claim.size, &claim.job) != (outer.claim.size, &outer.claim.job);
+                    outer.launches |=
+                        (claim.size, &claim.job) != (outer.claim.size, &outer.claim.job);
                 }
-                families.push(Family { claim, members: Vec::new(), launches: false });
+                families.push(Family {
+                    claim,
+                    members: Vec::new(),
+                    launches: false,
+                });
                 Some(families.len() - 1)
             }
             None => outer,
@@ -160,7 +209,13 @@ fn families(processes: &BTreeMap<u32, LocalProcess>, children: &BTreeMap<u32, Ve
         if let Some(family) = family {
             families[family].members.push(pid);
         }
-        pending.extend(children.get(&pid).into_iter().flatten().map(|&child| (child, variables, family)));
+        pending.extend(
+            children
+                .get(&pid)
+                .into_iter()
+                .flatten()
+                .map(|&child| (child, variables, family)),
+        );
     }
     families
 }
@@ -175,7 +230,10 @@ mod tests {
         let mut environments = BTreeMap::<u32, String>::new();
         let mut processes = BTreeMap::new();
         for &(pid, parent, name, added) in rows {
-            let environment = format!("{added} {}", environments.get(&parent).cloned().unwrap_or_default());
+            let environment = format!(
+                "{added} {}",
+                environments.get(&parent).cloned().unwrap_or_default()
+            );
             let process = LocalProcess {
                 parent,
                 name: name.trim_end_matches(['+', '*']).to_owned(),
@@ -188,9 +246,16 @@ mod tests {
             processes.insert(pid, process);
         }
         let describe = |(pid, rank): (u32, Rank)| {
-            let lost =
-                if rank.lost_neighbours > 0 { format!(", {} lost", rank.lost_neighbours) } else { String::new() };
-            format!("{pid} {} {}{lost}", if rank.helper { "helps" } else { "is" }, rank.number)
+            let lost = if rank.lost_neighbours > 0 {
+                format!(", {} lost", rank.lost_neighbours)
+            } else {
+                String::new()
+            };
+            format!(
+                "{pid} {} {}{lost}",
+                if rank.helper { "helps" } else { "is" },
+                rank.number
+            )
         };
         assign_ranks(&processes).into_iter().map(describe).collect()
     }
@@ -208,15 +273,34 @@ mod tests {
             (22, 21, "static-solver", ""),
             (23, 22, "gzip", ""),
         ]);
-        assert_eq!(found, ["12 helps 0", "14 is 0", "15 helps 0", "22 is 1", "23 helps 1"]);
+        assert_eq!(
+            found,
+            [
+                "12 helps 0",
+                "14 is 0",
+                "15 helps 0",
+                "22 is 1",
+                "23 helps 1"
+            ]
+        );
     }
 
     #[test]
     fn an_agent_is_no_rank_even_with_the_number_of_its_only_worker() {
         let found = ranks(&[
             (10, 1, "slurmstepd", ""),
-            (11, 10, "python+", "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7"),
-            (12, 11, "python+", "RANK=1 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none"),
+            (
+                11,
+                10,
+                "python+",
+                "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7",
+            ),
+            (
+                12,
+                11,
+                "python+",
+                "RANK=1 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none",
+            ),
         ]);
         assert_eq!(found, ["12 is 1"]);
     }
@@ -224,7 +308,12 @@ mod tests {
     #[test]
     fn a_rank_that_renames_its_number_keeps_its_children() {
         let found = ranks(&[
-            (11, 1, "python+", "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7"),
+            (
+                11,
+                1,
+                "python+",
+                "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7",
+            ),
             (12, 11, "python+", "RANK=1 WORLD_SIZE=2"),
         ]);
         assert_eq!(found, ["11 is 1", "12 helps 1"]);
@@ -232,7 +321,10 @@ mod tests {
 
     #[test]
     fn a_rank_may_start_its_peers() {
-        let found = ranks(&[(11, 1, "python+", "RANK=0 WORLD_SIZE=2"), (12, 11, "python+", "RANK=1")]);
+        let found = ranks(&[
+            (11, 1, "python+", "RANK=0 WORLD_SIZE=2"),
+            (12, 11, "python+", "RANK=1"),
+        ]);
         assert_eq!(found, ["11 is 0", "12 is 1"]);
     }
 
@@ -248,7 +340,10 @@ mod tests {
                 (14, 1, "solver+*", &second),
             ])
         };
-        assert_eq!(job("hydra_pmi_proxy"), ["11 is 0, 1 lost", "13 is 2, 1 lost", "14 helps 1"]);
+        assert_eq!(
+            job("hydra_pmi_proxy"),
+            ["11 is 0, 1 lost", "13 is 2, 1 lost", "14 helps 1"]
+        );
         assert_eq!(job("containerd-shim"), ["11 is 0", "13 is 2", "14 helps 1"]);
     }
 }

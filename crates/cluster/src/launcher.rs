@@ -51,14 +51,28 @@ impl FromStr for Template {
 
 impl Launcher {
     pub(crate) fn hosts_per_command(&self) -> usize {
-        if matches!(self, Self::Slurm(_)) { NODES_PER_STEP } else { 1 }
+        if matches!(self, Self::Slurm(_)) {
+            NODES_PER_STEP
+        } else {
+            1
+        }
     }
 
     pub(crate) fn command(&self, hosts: &[Arc<str>]) -> Command {
         match self {
             Self::Ssh => {
                 let mut ssh = Command::new("ssh");
-                ssh.args(["-T", "-x", "-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes", "--", &hosts[0], SHELL]);
+                ssh.args([
+                    "-T",
+                    "-x",
+                    "-o",
+                    "BatchMode=yes",
+                    "-o",
+                    "ClearAllForwardings=yes",
+                    "--",
+                    &hosts[0],
+                    SHELL,
+                ]);
                 ssh
             }
             Self::Slurm(job) => {
@@ -67,7 +81,10 @@ impl Launcher {
                 srun
             }
             Self::Template(Template(words)) => {
-                let fill = |word: &String| word.replace("{host}", &hosts[0]).replace("{command}", SHELL);
+                let fill = |word: &String| {
+                    word.replace("{host}", &hosts[0])
+                        .replace("{command}", SHELL)
+                };
                 let mut command = Command::new(fill(&words[0]));
                 command.args(words[1..].iter().map(fill));
                 command
@@ -87,8 +104,14 @@ mod tests {
 
     #[test]
     fn a_template_is_split_once_and_then_filled() {
-        assert_eq!(words("kubectl exec -i pod/{host} --").unwrap(), r#""kubectl" "exec" "-i" "pod/n1" "--" "/bin/sh""#);
-        assert_eq!(words("rsh {host} 'nice {command}'").unwrap(), r#""rsh" "n1" "nice /bin/sh""#);
+        assert_eq!(
+            words("kubectl exec -i pod/{host} --").unwrap(),
+            r#""kubectl" "exec" "-i" "pod/n1" "--" "/bin/sh""#
+        );
+        assert_eq!(
+            words("rsh {host} 'nice {command}'").unwrap(),
+            r#""rsh" "n1" "nice /bin/sh""#
+        );
         assert_eq!(words("rsh 'n1"), Err(BadTemplate::Quoting));
         assert_eq!(words("rsh n1"), Err(BadTemplate::NoHost));
     }

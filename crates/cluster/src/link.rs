@@ -33,13 +33,30 @@ pub struct Program {
 
 impl Program {
     /// The running binary, as `hangprobe node ARGUMENTS`. `place` is where the user says that nodes have it.
-    pub fn this(version: &str, place: Option<String>, arguments: Vec<String>, rules: Vec<String>) -> Self {
+    pub fn this(
+        version: &str,
+        place: Option<String>,
+        arguments: Vec<String>,
+        rules: Vec<String>,
+    ) -> Self {
         // Anyone could put a program of their own at such a path on a node.
-        let is_public = |directory: &Path| fs::metadata(directory).is_ok_and(|about| about.mode() & 0o002 != 0);
-        let own = std::env::current_exe().ok().filter(|path| !path.ancestors().any(is_public));
+        let is_public =
+            |directory: &Path| fs::metadata(directory).is_ok_and(|about| about.mode() & 0o002 != 0);
+        let own = std::env::current_exe()
+            .ok()
+            .filter(|path| !path.ancestors().any(is_public));
         let own = own.and_then(|path| path.into_os_string().into_string().ok());
-        let places = place.into_iter().chain(own).chain(["hangprobe".to_owned()]).collect();
-        Self { places, version: version.to_owned(), arguments, rules }
+        let places = place
+            .into_iter()
+            .chain(own)
+            .chain(["hangprobe".to_owned()])
+            .collect();
+        Self {
+            places,
+            version: version.to_owned(),
+            arguments,
+            rules,
+        }
     }
 
     fn script(&self, host: Option<&str>, size: u64) -> Result<String, shlex::QuoteError> {
@@ -48,7 +65,10 @@ impl Program {
         let places = shlex::try_join(self.places.iter().map(String::as_str))?;
         let version = shlex::try_quote(&self.version)?;
         let settings = format!("version={version} machine={ARCH} size={size}\nset -- {places}\n");
-        Ok(format!("{settings}start() {{ exec \"$1\" node {arguments}; }}\n{}", include_str!("bootstrap.sh")))
+        Ok(format!(
+            "{settings}start() {{ exec \"$1\" node {arguments}; }}\n{}",
+            include_str!("bootstrap.sh")
+        ))
     }
 }
 
@@ -80,27 +100,48 @@ impl Link {
             let (launched, output) = Launched::spawn(command.stdin(OwnedFd::from(theirs)))?;
             io::Result::Ok((Self { launched, input }, output))
         };
-        let (mut link, stream) = spawn().map_err(|error| format!("could not run {name}: {error}"))?;
-        let mut messages =
-            Messages { hosts: hosts.to_vec(), output: BufReader::new(Deadlined { stream, deadline: None }) };
+        let (mut link, stream) =
+            spawn().map_err(|error| format!("could not run {name}: {error}"))?;
+        let mut messages = Messages {
+            hosts: hosts.to_vec(),
+            output: BufReader::new(Deadlined {
+                stream,
+                deadline: None,
+            }),
+        };
         match link.bootstrap(&mut messages, program, timeout) {
             Ok(()) => Ok((link, messages)),
             Err(error) if error.kind() == ErrorKind::Other => Err(error.to_string()),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
-                let said = link.launched.last_words().map(|words| format!(" ({name} said: {words})"));
+                let said = link
+                    .launched
+                    .last_words()
+                    .map(|words| format!(" ({name} said: {words})"));
                 Err(silence(timeout) + &said.unwrap_or_default())
             }
             Err(_) => Err(link.cause_of_end()),
         }
     }
 
-    fn bootstrap(&mut self, messages: &mut Messages, program: &Program, timeout: Duration) -> io::Result<()> {
+    fn bootstrap(
+        &mut self,
+        messages: &mut Messages,
+        program: &Program,
+        timeout: Duration,
+    ) -> io::Result<()> {
         let only_host = (messages.hosts.len() == 1).then(|| &*messages.hosts[0]);
         let mut binary = File::open("/proc/self/exe").map_err(io::Error::other)?;
-        self.input
-            .write_all(program.script(only_host, binary.metadata()?.len()).map_err(io::Error::other)?.as_bytes())?;
+        self.input.write_all(
+            program
+                .script(only_host, binary.metadata()?.len())
+                .map_err(io::Error::other)?
+                .as_bytes(),
+        )?;
         // srun gives all its nodes the same input, so they take the binary together or not at all.
-        if messages.one_from_each(timeout)?.all(|answer| answer == Message::Has) {
+        if messages
+            .one_from_each(timeout)?
+            .all(|answer| answer == Message::Has)
+        {
             self.send("run")?;
         } else {
             self.send("take")?;
@@ -109,7 +150,10 @@ impl Link {
         }
         messages.one_from_each(timeout).map(drop)?;
         messages.output.get_mut().deadline = None;
-        program.rules.iter().try_for_each(|text| self.send(&Order::Rules(text.clone()).to_string()))
+        program
+            .rules
+            .iter()
+            .try_for_each(|text| self.send(&Order::Rules(text.clone()).to_string()))
     }
 
     pub fn send(&mut self, line: &str) -> io::Result<()> {
@@ -125,7 +169,9 @@ impl Link {
     pub fn cause_of_end(&mut self) -> String {
         let status = self.launched.wait_until(Instant::now() + LAST_BREATH);
         self.launched.last_words().unwrap_or_else(|| match status {
-            Some(status) if status.success() => "the launcher ended early: does it pass on standard input?".to_owned(),
+            Some(status) if status.success() => {
+                "the launcher ended early: does it pass on standard input?".to_owned()
+            }
             Some(status) => format!("the launcher ended with {status}"),
             None => "the connection was closed".to_owned(),
         })
@@ -140,18 +186,30 @@ impl Messages {
     pub fn next(&mut self) -> io::Result<(Arc<str>, Message)> {
         loop {
             let mut line = Vec::new();
-            if self.output.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? == 0 {
+            if self
+                .output
+                .by_ref()
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut line)?
+                == 0
+            {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
             if let Some((node, message)) = Message::parse(&String::from_utf8_lossy(&line))
-                && let Some(host) = self.hosts.iter().find(|host| self.hosts.len() == 1 || ***host == *node)
+                && let Some(host) = self
+                    .hosts
+                    .iter()
+                    .find(|host| self.hosts.len() == 1 || ***host == *node)
             {
                 return Ok((host.clone(), message));
             }
         }
     }
 
-    fn one_from_each(&mut self, timeout: Duration) -> io::Result<impl Iterator<Item = Message> + use<>> {
+    fn one_from_each(
+        &mut self,
+        timeout: Duration,
+    ) -> io::Result<impl Iterator<Item = Message> + use<>> {
         self.output.get_mut().deadline = Some(Instant::now() + timeout);
         let mut answers = BTreeMap::new();
         while answers.len() < self.hosts.len() {
@@ -172,7 +230,9 @@ struct Deadlined {
 
 impl Read for Deadlined {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = self
+            .deadline
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()));
         if left.is_some_and(|left| left.is_zero()) {
             return Err(ErrorKind::TimedOut.into());
         }

@@ -14,7 +14,12 @@ use crate::child::Launched;
 use crate::hosts::{BadHosts, parse_hosts};
 
 /// These say how to reach the cluster. Slurm's other variables describe whatever job hangprobe itself runs in.
-const KEPT_VARIABLES: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"];
+const KEPT_VARIABLES: [&str; 4] = [
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_CLUSTERS",
+    "SLURM_JWT",
+];
 
 const MAX_ANSWER_BYTES: u64 = 4 << 20;
 
@@ -47,41 +52,64 @@ impl FromStr for SlurmJob {
     type Err = SlurmError;
 
     fn from_str(text: &str) -> Result<Self, SlurmError> {
-        static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^([0-9]+(?:[_+][0-9]+)?)(?:\.([0-9]+))?$").unwrap());
+        static ID: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"^([0-9]+(?:[_+][0-9]+)?)(?:\.([0-9]+))?$").unwrap());
         let parts = ID.captures(text.trim()).ok_or(SlurmError::BadId)?;
-        Ok(Self { id: parts[1].to_owned(), step: parts.get(2).map(|step| step.as_str().to_owned()) })
+        Ok(Self {
+            id: parts[1].to_owned(),
+            step: parts.get(2).map(|step| step.as_str().to_owned()),
+        })
     }
 }
 
 impl fmt::Display for SlurmJob {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.id)?;
-        self.step.iter().try_for_each(|step| write!(formatter, ".{step}"))
+        self.step
+            .iter()
+            .try_for_each(|step| write!(formatter, ".{step}"))
     }
 }
 
 impl SlurmJob {
     /// The job under the id that its processes know, which differs for an array's task, and its nodes.
     pub fn locate(&self, timeout: Duration) -> Result<(Self, Vec<Arc<str>>), SlurmError> {
-        let squeue = |arguments: [&str; 2]| match ask(tool("squeue").arg("--noheader").args(arguments), timeout) {
-            Err(SlurmError::Failed(_, words)) if words.contains("Invalid job id") => Ok(String::new()),
+        let squeue = |arguments: [&str; 2]| match ask(
+            tool("squeue").arg("--noheader").args(arguments),
+            timeout,
+        ) {
+            Err(SlurmError::Failed(_, words)) if words.contains("Invalid job id") => {
+                Ok(String::new())
+            }
             answer => answer,
         };
         let jobs = squeue(["--format=%A %i %T %N", &format!("--jobs={}", self.id)])?;
-        let jobs: Vec<Vec<&str>> = jobs.lines().map(|line| line.split_whitespace().collect()).collect();
+        let jobs: Vec<Vec<&str>> = jobs
+            .lines()
+            .map(|line| line.split_whitespace().collect())
+            .collect();
         let (id, nodes) = match jobs.as_slice() {
             [] => return Err(SlurmError::NotRunning(self.clone())),
             [job] => match job[..] {
                 [id, _, "RUNNING", nodes] => (id, nodes),
-                [_, _, state, ..] => return Err(SlurmError::InState(self.clone(), state.to_lowercase())),
+                [_, _, state, ..] => {
+                    return Err(SlurmError::InState(self.clone(), state.to_lowercase()));
+                }
                 _ => return Err(SlurmError::NotRunning(self.clone())),
             },
             _ => {
-                let names: Vec<_> = jobs.iter().filter_map(|job| job.get(1).copied()).take(8).collect();
+                let names: Vec<_> = jobs
+                    .iter()
+                    .filter_map(|job| job.get(1).copied())
+                    .take(8)
+                    .collect();
                 return Err(SlurmError::Several(self.clone(), names.join(", ")));
             }
         };
-        let job = Self { id: id.to_owned(), step: self.step.clone() };
+        let job = Self {
+            id: id.to_owned(),
+            step: self.step.clone(),
+        };
         if job.step.is_none() {
             return Ok((job, parse_hosts(nodes)?));
         }
@@ -96,7 +124,9 @@ impl SlurmJob {
     pub fn has_ended(&self, timeout: Duration) -> bool {
         match self.locate(timeout) {
             Err(SlurmError::NotRunning(_)) => true,
-            Err(SlurmError::InState(_, state)) => !["suspended", "stopped", "resizing"].contains(&state.as_str()),
+            Err(SlurmError::InState(_, state)) => {
+                !["suspended", "stopped", "resizing"].contains(&state.as_str())
+            }
             _ => false,
         }
     }
@@ -108,9 +138,21 @@ impl SlurmJob {
     /// Starts one task on each of `nodes`, on the resources that the job already uses.
     pub(crate) fn srun(&self, nodes: &[Arc<str>]) -> Command {
         let mut srun = tool("srun");
-        srun.args([format!("--jobid={}", self.id), format!("--nodelist={}", nodes.join(","))]);
-        srun.args([format!("--nodes={}", nodes.len()), format!("--ntasks={}", nodes.len())]);
-        srun.args(["--overlap", "--ntasks-per-node=1", "--job-name=hangprobe", "--mpi=none", "--gres=none"]);
+        srun.args([
+            format!("--jobid={}", self.id),
+            format!("--nodelist={}", nodes.join(",")),
+        ]);
+        srun.args([
+            format!("--nodes={}", nodes.len()),
+            format!("--ntasks={}", nodes.len()),
+        ]);
+        srun.args([
+            "--overlap",
+            "--ntasks-per-node=1",
+            "--job-name=hangprobe",
+            "--mpi=none",
+            "--gres=none",
+        ]);
         srun.args(["--chdir=/", "--quiet", "--input=all", "--export=ALL"]);
         // One node's failure must not end the others' tasks.
         srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]);
@@ -130,8 +172,14 @@ impl SlurmJob {
 
     /// The pids that Slurm counts to the job on this node, which include those that dropped its variables.
     pub fn tracked_pids(&self, timeout: Duration) -> Result<Vec<u32>, SlurmError> {
-        let table = ask(tool("scontrol").args(["listpids", &self.to_string()]), timeout)?;
-        Ok(table.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect())
+        let table = ask(
+            tool("scontrol").args(["listpids", &self.to_string()]),
+            timeout,
+        )?;
+        Ok(table
+            .lines()
+            .filter_map(|line| line.split_whitespace().next()?.parse().ok())
+            .collect())
     }
 }
 
@@ -139,7 +187,9 @@ fn tool(name: &str) -> Command {
     let mut command = Command::new(name);
     for (variable, _) in std::env::vars_os() {
         let text = variable.to_string_lossy();
-        let is_slurms = ["SLURM_", "SRUN_", "SQUEUE_", "SCANCEL_"].iter().any(|prefix| text.starts_with(prefix));
+        let is_slurms = ["SLURM_", "SRUN_", "SQUEUE_", "SCANCEL_"]
+            .iter()
+            .any(|prefix| text.starts_with(prefix));
         if is_slurms && !KEPT_VARIABLES.contains(&&*text) {
             command.env_remove(&variable);
         }
@@ -149,15 +199,25 @@ fn tool(name: &str) -> Command {
 
 fn ask(command: &mut Command, timeout: Duration) -> Result<String, SlurmError> {
     let name = command.get_program().to_string_lossy().into_owned();
-    let (mut tool, output) =
-        Launched::spawn(command.stdin(Stdio::null())).map_err(|error| SlurmError::Start(name.clone(), error))?;
+    let (mut tool, output) = Launched::spawn(command.stdin(Stdio::null()))
+        .map_err(|error| SlurmError::Start(name.clone(), error))?;
     let mut answer = Vec::new();
-    let read =
-        output.set_read_timeout(Some(timeout)).and_then(|()| output.take(MAX_ANSWER_BYTES).read_to_end(&mut answer));
-    match read.ok().and_then(|_| tool.wait_until(Instant::now() + timeout)) {
+    let read = output
+        .set_read_timeout(Some(timeout))
+        .and_then(|()| output.take(MAX_ANSWER_BYTES).read_to_end(&mut answer));
+    match read
+        .ok()
+        .and_then(|_| tool.wait_until(Instant::now() + timeout))
+    {
         Some(status) if status.success() => Ok(String::from_utf8_lossy(&answer).into_owned()),
-        Some(status) => Err(SlurmError::Failed(name, tool.last_words().unwrap_or_else(|| status.to_string()))),
-        None => Err(SlurmError::Failed(name, format!("no answer in {timeout:?}"))),
+        Some(status) => Err(SlurmError::Failed(
+            name,
+            tool.last_words().unwrap_or_else(|| status.to_string()),
+        )),
+        None => Err(SlurmError::Failed(
+            name,
+            format!("no answer in {timeout:?}"),
+        )),
     }
 }
 

@@ -18,8 +18,18 @@ struct Launcher {
     requires: Option<&'static str>,
 }
 
-const fn launcher(rank: &'static str, size: Option<&'static str>, job: &'static [&'static str]) -> Launcher {
-    Launcher { rank, size, local_size: None, job, requires: None }
+const fn launcher(
+    rank: &'static str,
+    size: Option<&'static str>,
+    job: &'static [&'static str],
+) -> Launcher {
+    Launcher {
+        rank,
+        size,
+        local_size: None,
+        job,
+        requires: None,
+    }
 }
 
 /// Where one launcher sets several of these, the first has the say.
@@ -31,22 +41,43 @@ const LAUNCHERS: &[Launcher] = &[
     },
     Launcher {
         local_size: Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
-        ..launcher("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE"), &["PMIX_NAMESPACE"])
+        ..launcher(
+            "OMPI_COMM_WORLD_RANK",
+            Some("OMPI_COMM_WORLD_SIZE"),
+            &["PMIX_NAMESPACE"],
+        )
     },
     Launcher {
         local_size: Some("MV2_COMM_WORLD_LOCAL_SIZE"),
-        ..launcher("MV2_COMM_WORLD_RANK", Some("MV2_COMM_WORLD_SIZE"), &["MPIRUN_ID"])
+        ..launcher(
+            "MV2_COMM_WORLD_RANK",
+            Some("MV2_COMM_WORLD_SIZE"),
+            &["MPIRUN_ID"],
+        )
     },
-    Launcher { local_size: Some("PALS_LOCAL_SIZE"), ..launcher("PALS_RANKID", None, &["PALS_APID"]) },
+    Launcher {
+        local_size: Some("PALS_LOCAL_SIZE"),
+        ..launcher("PALS_RANKID", None, &["PALS_APID"])
+    },
     launcher("FLUX_TASK_RANK", Some("FLUX_JOB_SIZE"), &["FLUX_JOB_ID"]),
     // A batch script has SLURM_PROCID too, but is no task of a step.
     Launcher {
         requires: Some("SLURM_STEP_NUM_TASKS"),
-        ..launcher("SLURM_PROCID", Some("SLURM_STEP_NUM_TASKS"), &["SLURM_JOB_ID", "SLURM_STEP_ID"])
+        ..launcher(
+            "SLURM_PROCID",
+            Some("SLURM_STEP_NUM_TASKS"),
+            &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+        )
     },
     launcher("PMIX_RANK", None, &["PMIX_NAMESPACE"]),
-    Launcher { local_size: Some("MPI_LOCALNRANKS"), ..launcher("PMI_RANK", Some("PMI_SIZE"), &[]) },
-    Launcher { local_size: Some("MPI_LOCALNRANKS"), ..launcher("PMI_ID", Some("PMI_SIZE"), &[]) },
+    Launcher {
+        local_size: Some("MPI_LOCALNRANKS"),
+        ..launcher("PMI_RANK", Some("PMI_SIZE"), &[])
+    },
+    Launcher {
+        local_size: Some("MPI_LOCALNRANKS"),
+        ..launcher("PMI_ID", Some("PMI_SIZE"), &[])
+    },
     // Last, since scripts export it by hand, and often with one value for all.
     launcher("RANK", Some("WORLD_SIZE"), &[]),
 ];
@@ -65,19 +96,32 @@ impl Launcher {
     }
 
     fn claim(&self, variables: &Variables) -> Option<Claim> {
-        if self.requires.is_some_and(|name| variables.get(name).is_none()) {
+        if self
+            .requires
+            .is_some_and(|name| variables.get(name).is_none())
+        {
             return None;
         }
         let number = |name: Option<&str>| variables.get(name?)?.trim().parse::<u32>().ok();
-        let slurm_tasks = variables.get(SLURM_LOCAL_TASKS).filter(|_| self.rank == "SLURM_PROCID");
-        let job: Vec<_> = self.job.iter().filter_map(|name| variables.get(name)).collect();
+        let slurm_tasks = variables
+            .get(SLURM_LOCAL_TASKS)
+            .filter(|_| self.rank == "SLURM_PROCID");
+        let job: Vec<_> = self
+            .job
+            .iter()
+            .filter_map(|name| variables.get(name))
+            .collect();
         let claim = Claim {
             number: number(Some(self.rank))?,
             size: number(self.size),
-            local_size: number(self.local_size).or(slurm_tasks.map(|tasks| tasks.split(',').count() as u32)),
+            local_size: number(self.local_size)
+                .or(slurm_tasks.map(|tasks| tasks.split(',').count() as u32)),
             job: (!job.is_empty()).then(|| job.join(".").into()),
         };
-        claim.size.is_none_or(|size| claim.number < size).then_some(claim)
+        claim
+            .size
+            .is_none_or(|size| claim.number < size)
+            .then_some(claim)
     }
 }
 
@@ -96,19 +140,36 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub fn is_same_rank(&self, other: &Claim) -> bool {
-        self.number == other.number && self.size.zip(other.size).is_none_or(|(ours, theirs)| ours == theirs)
+        self.number == other.number
+            && self
+                .size
+                .zip(other.size)
+                .is_none_or(|(ours, theirs)| ours == theirs)
     }
 }
 
 impl Variables {
     /// Takes entries of the form `NAME=value`.
     pub fn from_entries(entries: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
-        let names: Vec<_> = LAUNCHERS.iter().flat_map(Launcher::names).chain(OTHER_NAMES).collect();
+        let names: Vec<_> = LAUNCHERS
+            .iter()
+            .flat_map(Launcher::names)
+            .chain(OTHER_NAMES)
+            .collect();
         let mut variables = BTreeMap::new();
         for entry in entries {
-            let value_of = |name: &str| entry.as_ref().strip_prefix(name.as_bytes())?.strip_prefix(b"=");
-            if let Some((name, value)) = names.iter().find_map(|&name| Some((name, value_of(name)?))) {
-                variables.entry(name).or_insert_with(|| String::from_utf8_lossy(value).into_owned());
+            let value_of = |name: &str| {
+                entry
+                    .as_ref()
+                    .strip_prefix(name.as_bytes())?
+                    .strip_prefix(b"=")
+            };
+            if let Some((name, value)) =
+                names.iter().find_map(|&name| Some((name, value_of(name)?)))
+            {
+                variables
+                    .entry(name)
+                    .or_insert_with(|| String::from_utf8_lossy(value).into_owned());
             }
         }
         Self(variables)
@@ -125,7 +186,9 @@ impl Variables {
     /// The claim among these variables that was not merely inherited: the innermost launcher's.
     pub(crate) fn claim_over(&self, inherited: &Variables) -> Option<Claim> {
         let mut new = (LAUNCHERS.iter()).filter_map(|launcher| {
-            launcher.claim(self).filter(|claim| launcher.claim(inherited).as_ref() != Some(claim))
+            launcher
+                .claim(self)
+                .filter(|claim| launcher.claim(inherited).as_ref() != Some(claim))
         });
         let mut claim = new.next()?;
         for other in new {
@@ -147,7 +210,11 @@ mod tests {
     fn claim(own: &str, inherited: &str) -> Option<(u32, Option<u32>, String)> {
         let parse = |text: &str| Variables::from_entries(text.split(' '));
         let claim = parse(&format!("{own} {inherited}")).claim_over(&parse(inherited))?;
-        Some((claim.number, claim.size, claim.job.as_deref().unwrap_or_default().to_owned()))
+        Some((
+            claim.number,
+            claim.size,
+            claim.job.as_deref().unwrap_or_default().to_owned(),
+        ))
     }
 
     const TASK: &str = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=7 SLURM_STEP_ID=0";
@@ -157,16 +224,40 @@ mod tests {
         for (variables, size, job) in [
             ("RANK=3 WORLD_SIZE=8 TORCHELASTIC_RUN_ID=a", Some(8), "a"),
             ("RANK=3", None, ""),
-            ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=8 PMIX_RANK=3 PMIX_NAMESPACE=a", Some(8), "a"),
+            (
+                "OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=8 PMIX_RANK=3 PMIX_NAMESPACE=a",
+                Some(8),
+                "a",
+            ),
             ("PMIX_RANK=3 PMIX_NAMESPACE=a", None, "a"),
             ("PMI_RANK=3 PMI_SIZE=8", Some(8), ""),
             ("PMI_ID=3", None, ""),
-            ("MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=8 MPIRUN_ID=a", Some(8), "a"),
-            ("PALS_RANKID=3 PALS_APID=a PMI_RANK=3 PMI_SIZE=8", Some(8), "a"),
-            ("FLUX_TASK_RANK=3 FLUX_JOB_SIZE=8 FLUX_JOB_ID=a", Some(8), "a"),
-            ("SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=7 SLURM_STEP_ID=0 RANK=0", Some(8), "7.0"),
+            (
+                "MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=8 MPIRUN_ID=a",
+                Some(8),
+                "a",
+            ),
+            (
+                "PALS_RANKID=3 PALS_APID=a PMI_RANK=3 PMI_SIZE=8",
+                Some(8),
+                "a",
+            ),
+            (
+                "FLUX_TASK_RANK=3 FLUX_JOB_SIZE=8 FLUX_JOB_ID=a",
+                Some(8),
+                "a",
+            ),
+            (
+                "SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=8 SLURM_JOB_ID=7 SLURM_STEP_ID=0 RANK=0",
+                Some(8),
+                "7.0",
+            ),
         ] {
-            assert_eq!(claim(variables, ""), Some((3, size, job.to_owned())), "{variables}");
+            assert_eq!(
+                claim(variables, ""),
+                Some((3, size, job.to_owned())),
+                "{variables}"
+            );
         }
     }
 
@@ -174,7 +265,10 @@ mod tests {
     fn the_innermost_launcher_wins_in_either_order() {
         let torchrun = "RANK=9 WORLD_SIZE=16 TORCHELASTIC_RUN_ID=a";
         assert_eq!(claim(torchrun, TASK), Some((9, Some(16), "a".to_owned())));
-        assert_eq!(claim("PMI_RANK=2 PMI_SIZE=4", torchrun), Some((2, Some(4), String::new())));
+        assert_eq!(
+            claim("PMI_RANK=2 PMI_SIZE=4", torchrun),
+            Some((2, Some(4), String::new()))
+        );
         assert_eq!(claim("", TASK), None);
     }
 
@@ -194,6 +288,9 @@ mod tests {
 
     #[test]
     fn other_variables_are_not_kept() {
-        assert_eq!(Variables::from_entries(["TOKEN=secret", "RANK_TOKEN=secret", "RANK"]), Variables::default());
+        assert_eq!(
+            Variables::from_entries(["TOKEN=secret", "RANK_TOKEN=secret", "RANK"]),
+            Variables::default()
+        );
     }
 }

@@ -35,7 +35,12 @@ pub(crate) enum Message {
 impl Message {
     /// Also gives the node's name, which is `-` except under Slurm.
     pub fn parse(line: &str) -> Option<(&str, Self)> {
-        let (node, words) = line.split_once(MARK)?.1.trim_end().strip_suffix('.')?.split_once(' ')?;
+        let (node, words) = line
+            .split_once(MARK)?
+            .1
+            .trim_end()
+            .strip_suffix('.')?
+            .split_once(' ')?;
         let message = match words.split_once(' ').unwrap_or((words, "")) {
             ("has", "") => Self::Has,
             ("lacks", "") => Self::Lacks,
@@ -70,10 +75,15 @@ impl Order {
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = line.split_whitespace();
         match words.next()? {
-            "rules" => String::from_utf8(BASE64_STANDARD.decode(words.next()?).ok()?).ok().map(Self::Rules),
+            "rules" => String::from_utf8(BASE64_STANDARD.decode(words.next()?).ok()?)
+                .ok()
+                .map(Self::Rules),
             "sample" => Some(Self::Sample),
             "stop" => Some(Self::Stop),
-            "kill" => words.map(|pid| pid.parse().ok()).collect::<Option<_>>().map(Self::Kill),
+            "kill" => words
+                .map(|pid| pid.parse().ok())
+                .collect::<Option<_>>()
+                .map(Self::Kill),
             _ => None,
         }
     }
@@ -103,7 +113,12 @@ pub struct Uplink<W> {
 
 impl<W: Write> Uplink<W> {
     pub fn new(out: W, node: Option<&str>) -> Self {
-        Self { out, node: node.unwrap_or("-").to_owned(), chunks: 0, pending: Vec::new() }
+        Self {
+            out,
+            node: node.unwrap_or("-").to_owned(),
+            chunks: 0,
+            pending: Vec::new(),
+        }
     }
 
     pub fn ready(&mut self) -> io::Result<()> {
@@ -127,7 +142,8 @@ impl<W: Write> Uplink<W> {
     }
 
     fn say(&mut self, words: &str) -> io::Result<()> {
-        self.out.write_all(format!("{MARK}{} {words}.\n", self.node).as_bytes())?;
+        self.out
+            .write_all(format!("{MARK}{} {words}.\n", self.node).as_bytes())?;
         self.out.flush()
     }
 }
@@ -139,7 +155,11 @@ impl<W: Write> Write for Uplink<W> {
 
     fn flush(&mut self) -> io::Result<()> {
         for chunk in std::mem::take(&mut self.pending).chunks(CHUNK_BYTES) {
-            self.say(&format!("data {} {}", self.chunks, BASE64_STANDARD.encode(chunk)))?;
+            self.say(&format!(
+                "data {} {}",
+                self.chunks,
+                BASE64_STANDARD.encode(chunk)
+            ))?;
             self.chunks += 1;
         }
         Ok(())
@@ -152,7 +172,8 @@ mod tests {
 
     #[test]
     fn a_recording_travels_in_lines_that_srun_keeps_whole() {
-        let (recording, node): (Vec<u8>, _) = ((0..=255).cycle().take(5000).collect(), "n".repeat(253));
+        let (recording, node): (Vec<u8>, _) =
+            ((0..=255).cycle().take(5000).collect(), "n".repeat(253));
         let mut uplink = Uplink::new(Vec::new(), Some(&node));
         uplink.write_all(&recording).unwrap();
         uplink.done(true).unwrap();
@@ -172,8 +193,15 @@ mod tests {
 
     #[test]
     fn labels_and_banners_are_passed_over_and_cut_lines_refused() {
-        assert_eq!(Message::parse("Welcome! 3: @hangprobe n1 ready.\r\n"), Some(("n1", Message::Ready)));
-        for line in ["Welcome to n1.", "@hangprobe n1 data 0 AAAA", "@hangprobe n1 data 0 AA@hangprobe n2 ready."] {
+        assert_eq!(
+            Message::parse("Welcome! 3: @hangprobe n1 ready.\r\n"),
+            Some(("n1", Message::Ready))
+        );
+        for line in [
+            "Welcome to n1.",
+            "@hangprobe n1 data 0 AAAA",
+            "@hangprobe n1 data 0 AA@hangprobe n2 ready.",
+        ] {
             assert_eq!(Message::parse(line), None, "{line}");
         }
     }

@@ -18,8 +18,13 @@ pub struct Branch<'a> {
 /// Each comes before those that grow from it.
 pub fn branches<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Branch<'a>> {
     let suspects: Vec<_> = report.suspect_ranks.iter().collect();
-    let siblings =
-        |nodes: &'a [RankNode], depth| nodes.iter().rev().enumerate().map(move |(n, node)| (node, depth, n == 0));
+    let siblings = |nodes: &'a [RankNode], depth| {
+        nodes
+            .iter()
+            .rev()
+            .enumerate()
+            .map(move |(n, node)| (node, depth, n == 0))
+    };
     let mut pending: Vec<_> = siblings(&report.rank_tree, 0).collect();
     let mut branches = Vec::new();
     while let Some((first, depth, is_last)) = pending.pop() {
@@ -33,8 +38,14 @@ pub fn branches<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Branch<
             depth,
             is_last,
             ranks: &first.ranks,
-            calls: run.iter().map(|node| &recording.catalog[node.frame]).collect(),
-            is_suspect: first.ranks.iter().all(|rank| suspects.binary_search(&rank).is_ok()),
+            calls: run
+                .iter()
+                .map(|node| &recording.catalog[node.frame])
+                .collect(),
+            is_suspect: first
+                .ranks
+                .iter()
+                .all(|rank| suspects.binary_search(&rank).is_ok()),
         });
     }
     branches

@@ -9,7 +9,12 @@ use inferno::flamegraph::{self, TextTruncateDirection};
 use crate::Options;
 use crate::profile::{Profile, Site};
 
-pub fn write_folded(recording: &Recording, report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_folded(
+    recording: &Recording,
+    report: &Report,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     lines(&Profile::new(recording, report, options)).try_for_each(|line| writeln!(out, "{line}"))
 }
 
@@ -22,7 +27,9 @@ pub fn write_flame_graph(
     let profile = Profile::new(recording, report, options);
     let lines: Vec<_> = lines(&profile).collect();
     if lines.is_empty() {
-        return Err(io::Error::other("no sample is left to draw: every thread was idle or off the CPU"));
+        return Err(io::Error::other(
+            "no sample is left to draw: every thread was idle or off the CPU",
+        ));
     }
     let mut style = flamegraph::Options::default();
     style.title = profile.title;
@@ -37,11 +44,18 @@ fn lines(profile: &Profile) -> impl Iterator<Item = String> + use<> {
     for lane in &profile.lanes {
         let roots: String = lane.roots().map(|root| field(root) + ";").collect();
         for (&path, tally) in &lane.tallies {
-            let frames: Vec<_> = profile.paths[path].iter().map(|&site| names[site].as_str()).collect();
-            *counts.entry(format!("{roots}{}", frames.join(";"))).or_default() += tally.weight.samples;
+            let frames: Vec<_> = profile.paths[path]
+                .iter()
+                .map(|&site| names[site].as_str())
+                .collect();
+            *counts
+                .entry(format!("{roots}{}", frames.join(";")))
+                .or_default() += tally.weight.samples;
         }
     }
-    counts.into_iter().map(|(stack, count)| format!("{stack} {count}"))
+    counts
+        .into_iter()
+        .map(|(stack, count)| format!("{stack} {count}"))
 }
 
 fn name(site: &Site) -> String {
@@ -49,7 +63,9 @@ fn name(site: &Site) -> String {
     match name.rsplit_once(' ') {
         _ if site.kind == Some(FrameKind::Kernel) => name + "_[k]",
         // Flame graph tools would take the number for a first count, as in a differential profile.
-        Some((words, last)) if last.chars().all(|c| c.is_ascii_digit() || c == '.') => format!("{words}_{last}"),
+        Some((words, last)) if last.chars().all(|c| c.is_ascii_digit() || c == '.') => {
+            format!("{words}_{last}")
+        }
         _ => name,
     }
 }
@@ -57,5 +73,9 @@ fn name(site: &Site) -> String {
 /// A semicolon would start another frame, and a leading `# ` a comment.
 fn field(text: &str) -> String {
     let text = text.trim().replace(';', ":");
-    if text.starts_with('#') { format!("_{text}") } else { text }
+    if text.starts_with('#') {
+        format!("_{text}")
+    } else {
+        text
+    }
 }

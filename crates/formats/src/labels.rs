@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet, Recording, Report,
-    ThreadId, ThreadRecord, fatal_signal_name,
+    Catalog, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet,
+    Recording, Report, ThreadId, ThreadRecord, fatal_signal_name,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,7 +23,11 @@ pub fn count(number: usize, noun: &str) -> String {
 /// The first few items, and how many more there are.
 pub fn some_of(items: impl IntoIterator<Item: AsRef<str>>, limit: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(limit).map(|item| item.as_ref().to_owned()).collect();
+    let shown: Vec<_> = items
+        .by_ref()
+        .take(limit)
+        .map(|item| item.as_ref().to_owned())
+        .collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
@@ -43,7 +47,11 @@ pub fn function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
             (None, None) => "<signal handler called>".into(),
         };
     }
-    match (frame.function.as_deref(), catalog.module_of(frame), frame.function_offset.or(frame.offset)) {
+    match (
+        frame.function.as_deref(),
+        catalog.module_of(frame),
+        frame.function_offset.or(frame.offset),
+    ) {
         (Some(name), ..) if !name.trim().is_empty() => name.into(),
         (_, Some(module), Some(offset)) => format!("{}+{offset:#x}", module.file_name()).into(),
         (_, Some(module), None) => format!("[{}]", module.file_name()).into(),
@@ -63,18 +71,30 @@ pub fn doubt(frame: &Frame) -> Option<&'static str> {
 /// `path:line`.
 pub fn source(frame: &Frame) -> Option<String> {
     let file = frame.file.as_deref()?;
-    Some(frame.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
+    Some(
+        frame
+            .line
+            .map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")),
+    )
 }
 
 /// `python train.py`.
 pub fn command(process: &ProcessInfo) -> Option<String> {
-    let words: Vec<_> = [&process.program, &process.script].into_iter().flatten().map(|word| &**word).collect();
+    let words: Vec<_> = [&process.program, &process.script]
+        .into_iter()
+        .flatten()
+        .map(|word| &**word)
+        .collect();
     (!words.is_empty()).then(|| words.join(" "))
 }
 
 /// The number of a process that is a rank itself, and not one's helper.
 pub fn rank_number(process: &ProcessInfo) -> Option<u32> {
-    process.rank.as_ref().filter(|rank| !rank.helper).map(|rank| rank.number)
+    process
+        .rank
+        .as_ref()
+        .filter(|rank| !rank.helper)
+        .map(|rank| rank.number)
 }
 
 /// `rank 3`, `ranks 0-2,5`; and where there are more than `limit` ranges, `512 ranks (1,3,5,…)`.
@@ -94,28 +114,56 @@ pub struct Labels<'a> {
 
 impl<'a> Labels<'a> {
     pub fn new(recording: &'a Recording) -> Self {
-        let hosts: BTreeSet<_> = recording.processes.iter().filter_map(|process| process.info.host.as_ref()).collect();
-        Self { recording, hosts: hosts.len(), any_lives: recording.processes.iter().any(|process| !process.exited) }
+        let hosts: BTreeSet<_> = recording
+            .processes
+            .iter()
+            .filter_map(|process| process.info.host.as_ref())
+            .collect();
+        Self {
+            recording,
+            hosts: hosts.len(),
+            any_lives: recording.processes.iter().any(|process| !process.exited),
+        }
     }
 
     /// `python train.py (pid 24438, rank 3 of 16)`, `solver (64 ranks on 4 hosts)`.
     pub fn job(&self, report: &Report) -> String {
         let recording = self.recording;
-        let members: Vec<_> =
-            recording.processes.iter().filter(|process| self.counts(process)).map(|process| &process.info).collect();
-        let ranked: Vec<_> = members.iter().copied().filter(|process| rank_number(process).is_some()).collect();
-        let blamed =
-            report.findings.iter().flat_map(|finding| &finding.threads).map(|&id| &recording.process_of(id).info);
-        let leading = if ranked.is_empty() { blamed.chain(members.iter().copied()).collect() } else { ranked.clone() };
+        let members: Vec<_> = recording
+            .processes
+            .iter()
+            .filter(|process| self.counts(process))
+            .map(|process| &process.info)
+            .collect();
+        let ranked: Vec<_> = members
+            .iter()
+            .copied()
+            .filter(|process| rank_number(process).is_some())
+            .collect();
+        let blamed = report
+            .findings
+            .iter()
+            .flat_map(|finding| &finding.threads)
+            .map(|&id| &recording.process_of(id).info);
+        let leading = if ranked.is_empty() {
+            blamed.chain(members.iter().copied()).collect()
+        } else {
+            ranked.clone()
+        };
         let mut seen = BTreeSet::new();
-        let commands = leading.into_iter().filter_map(command).filter(|command| seen.insert(command.clone()));
+        let commands = leading
+            .into_iter()
+            .filter_map(command)
+            .filter(|command| seen.insert(command.clone()));
 
         let details = match members[..] {
             [only] => Self::identity(only),
             _ => self.census(&ranked, members.len() - ranked.len()),
         };
         match (some_of(commands, 2), details) {
-            (commands, details) if commands.is_empty() && details.is_empty() => "unnamed process".to_owned(),
+            (commands, details) if commands.is_empty() && details.is_empty() => {
+                "unnamed process".to_owned()
+            }
             (commands, details) if commands.is_empty() || details.is_empty() => commands + &details,
             (commands, details) => format!("{commands} ({details})"),
         }
@@ -137,8 +185,14 @@ impl<'a> Labels<'a> {
     }
 
     fn census(&self, ranked: &[&ProcessInfo], others: usize) -> String {
-        let ranks = match ranked.iter().filter_map(|process| process.rank.as_ref()?.size).max() {
-            Some(size) if size as usize > ranked.len() => format!("{} of {size} ranks", ranked.len()),
+        let ranks = match ranked
+            .iter()
+            .filter_map(|process| process.rank.as_ref()?.size)
+            .max()
+        {
+            Some(size) if size as usize > ranked.len() => {
+                format!("{} of {size} ranks", ranked.len())
+            }
             _ => count(ranked.len(), "rank"),
         };
         let members = match (ranked.len(), others) {
@@ -146,7 +200,11 @@ impl<'a> Labels<'a> {
             (_, 0) => ranks,
             _ => format!("{ranks} and {}", count(others, "other process")),
         };
-        if self.hosts > 1 { format!("{members} on {} hosts", self.hosts) } else { members }
+        if self.hosts > 1 {
+            format!("{members} on {} hosts", self.hosts)
+        } else {
+            members
+        }
     }
 
     /// `rank 3 (pid 24438 on n1)`, `gzip (pid 4242)`.
@@ -155,10 +213,18 @@ impl<'a> Labels<'a> {
         let name = match &process.rank {
             Some(rank) if rank.helper => format!("helper of rank {}", rank.number),
             Some(rank) => format!("rank {}", rank.number),
-            None if process.pid.is_some() => command(process).unwrap_or_else(|| "process".to_owned()),
-            None => command(process).map_or_else(String::new, |name| name + " ") + &format!("process #{}", id.0 + 1),
+            None if process.pid.is_some() => {
+                command(process).unwrap_or_else(|| "process".to_owned())
+            }
+            None => {
+                command(process).map_or_else(String::new, |name| name + " ")
+                    + &format!("process #{}", id.0 + 1)
+            }
         };
-        match (process.pid, process.host.as_ref().filter(|_| self.hosts > 1)) {
+        match (
+            process.pid,
+            process.host.as_ref().filter(|_| self.hosts > 1),
+        ) {
             (Some(pid), Some(host)) => format!("{name} (pid {pid} on {host})"),
             (Some(pid), None) => format!("{name} (pid {pid})"),
             (None, Some(host)) => format!("{name} (on {host})"),
@@ -169,20 +235,41 @@ impl<'a> Labels<'a> {
     /// A name that says something: a thread that was given none inherits the program's.
     pub fn thread_name(&self, thread: &'a ThreadRecord) -> Option<&'a str> {
         let info = &thread.info;
-        let program = self.recording[info.process].info.program.as_deref().unwrap_or_default();
+        let program = self.recording[info.process]
+            .info
+            .program
+            .as_deref()
+            .unwrap_or_default();
         // The kernel keeps 15 bytes of a name.
-        let inherited = |name: &str| name == program || (name.len() == 15 && program.starts_with(name));
-        let own = info.name.as_deref().filter(|name| !name.is_empty() && !inherited(name));
+        let inherited =
+            |name: &str| name == program || (name.len() == 15 && program.starts_with(name));
+        let own = info
+            .name
+            .as_deref()
+            .filter(|name| !name.is_empty() && !inherited(name));
         // A traceback has no thread id, and is named by its exception.
-        let exception = info.python_name.as_deref().filter(|&name| info.tid.is_none() && name != "MainThread");
-        if info.is_main { exception.or(Some("main")) } else { info.python_name.as_deref().or(own) }
+        let exception = info
+            .python_name
+            .as_deref()
+            .filter(|&name| info.tid.is_none() && name != "MainThread");
+        if info.is_main {
+            exception.or(Some("main"))
+        } else {
+            info.python_name.as_deref().or(own)
+        }
     }
 
     /// `thread 24438 (main)`.
     pub fn thread(&self, id: ThreadId) -> String {
         let thread = &self.recording[id];
-        let number = thread.info.tid.map_or_else(|| format!("#{}", id.0 + 1), |tid| tid.to_string());
-        self.thread_name(thread).map_or_else(|| format!("thread {number}"), |name| format!("thread {number} ({name})"))
+        let number = thread
+            .info
+            .tid
+            .map_or_else(|| format!("#{}", id.0 + 1), |tid| tid.to_string());
+        self.thread_name(thread).map_or_else(
+            || format!("thread {number}"),
+            |name| format!("thread {number} ({name})"),
+        )
     }
 
     /// As [`Self::thread`], with its process where there are several.
@@ -191,7 +278,9 @@ impl<'a> Labels<'a> {
         let process = &self.recording[info.process].info;
         match self.owner(info.process) {
             // Its id is the pid, which has just been given.
-            Some(owner) if info.is_main && rank_number(process).is_none() => format!("{owner}, main thread"),
+            Some(owner) if info.is_main && rank_number(process).is_none() => {
+                format!("{owner}, main thread")
+            }
             Some(owner) => format!("{owner}, {}", self.thread(id)),
             None => self.thread(id),
         }
@@ -200,7 +289,10 @@ impl<'a> Labels<'a> {
     /// The process of some threads whose ids follow, where there are several. A rank then needs no pid.
     fn owner(&self, id: ProcessId) -> Option<String> {
         let process = &self.recording[id].info;
-        match (rank_number(process), process.host.as_ref().filter(|_| self.hosts > 1)) {
+        match (
+            rank_number(process),
+            process.host.as_ref().filter(|_| self.hosts > 1),
+        ) {
             _ if self.recording.processes.len() == 1 => None,
             (Some(rank), Some(host)) => Some(format!("rank {rank} on {host}")),
             (Some(rank), None) => Some(format!("rank {rank}")),
@@ -216,57 +308,118 @@ impl<'a> Labels<'a> {
         let threads = || ids.iter().map(|&id| &self.recording[id]);
         let processes: BTreeSet<_> = threads().map(|thread| thread.info.process).collect();
         let names: BTreeSet<_> = threads().map(|thread| self.thread_name(thread)).collect();
-        let shared_name = names.first().copied().flatten().filter(|_| names.len() == 1);
-        let amount =
-            count(ids.len(), "thread") + &shared_name.map_or_else(String::new, |name| format!(" named {name}"));
+        let shared_name = names
+            .first()
+            .copied()
+            .flatten()
+            .filter(|_| names.len() == 1);
+        let amount = count(ids.len(), "thread")
+            + &shared_name.map_or_else(String::new, |name| format!(" named {name}"));
 
         if processes.len() == 1 {
-            let tids = some_of(threads().filter_map(|thread| Some(thread.info.tid?.to_string())), limit);
-            let list = if tids.is_empty() { amount } else { format!("{amount} ({tids})") };
+            let tids = some_of(
+                threads().filter_map(|thread| Some(thread.info.tid?.to_string())),
+                limit,
+            );
+            let list = if tids.is_empty() {
+                amount
+            } else {
+                format!("{amount} ({tids})")
+            };
             let owner = processes.first().and_then(|&process| self.owner(process));
             return owner.map_or_else(|| list.clone(), |owner| format!("{owner}, {list}"));
         }
         let infos = || processes.iter().map(|&id| &self.recording[id].info);
         let owners = if let Some(set) = infos().map(rank_number).collect::<Option<RankSet>>() {
             ranks(&set, limit.saturating_mul(2))
-        } else if let Some(set) = infos().map(|info| Some(info.rank.as_ref()?.number)).collect::<Option<RankSet>>() {
-            format!("{} of {}", count(processes.len(), "process"), ranks(&set, limit.saturating_mul(2)))
+        } else if let Some(set) = infos()
+            .map(|info| Some(info.rank.as_ref()?.number))
+            .collect::<Option<RankSet>>()
+        {
+            format!(
+                "{} of {}",
+                count(processes.len(), "process"),
+                ranks(&set, limit.saturating_mul(2))
+            )
         } else {
-            let pids = some_of(infos().filter_map(|info| Some(info.pid?.to_string())), limit);
-            count(processes.len(), "process") + &if pids.is_empty() { pids } else { format!(" (pids {pids})") }
+            let pids = some_of(
+                infos().filter_map(|info| Some(info.pid?.to_string())),
+                limit,
+            );
+            count(processes.len(), "process")
+                + &if pids.is_empty() {
+                    pids
+                } else {
+                    format!(" (pids {pids})")
+                }
         };
-        if threads().all(|thread| thread.info.is_main) { owners } else { format!("{owners}, {amount}") }
+        if threads().all(|thread| thread.info.is_main) {
+            owners
+        } else {
+            format!("{owners}, {amount}")
+        }
     }
 
     /// What could not be seen, a line each. A note that many processes share comes once.
     pub fn caveats(&self) -> Vec<String> {
         let recording = self.recording;
-        let reasons = recording.unreached.iter().map(|host| (&host.reason, &host.host));
-        let unreached = gather(reasons).map(|(reason, hosts)| format!("not reached: {}: {reason}", some_of(hosts, 8)));
-        let notes = gather(recording.notes.iter().map(|Note { text, process }| (text, *process)));
+        let reasons = recording
+            .unreached
+            .iter()
+            .map(|host| (&host.reason, &host.host));
+        let unreached = gather(reasons)
+            .map(|(reason, hosts)| format!("not reached: {}: {reason}", some_of(hosts, 8)));
+        let notes = gather(
+            recording
+                .notes
+                .iter()
+                .map(|Note { text, process }| (text, *process)),
+        );
         let notes = notes.map(|(text, processes)| match processes[..] {
-            [Some(process)] if recording.processes.len() > 1 => format!("{}: {text}", self.process(process)),
+            [Some(process)] if recording.processes.len() > 1 => {
+                format!("{}: {text}", self.process(process))
+            }
             [_] => text.clone(),
             _ => format!("{}: {text}", count(processes.len(), "process")),
         });
-        let exited = (0..).zip(&recording.processes).filter(|(_, process)| process.exited && self.counts(process));
+        let exited = (0..)
+            .zip(&recording.processes)
+            .filter(|(_, process)| process.exited && self.counts(process));
         let exited = some_of(exited.map(|(index, _)| self.process(ProcessId(index))), 3);
         let exited = (!exited.is_empty()).then(|| format!("{exited} exited during sampling"));
-        unreached.chain(exited).chain(notes).chain(self.missed_ticks()).collect()
+        unreached
+            .chain(exited)
+            .chain(notes)
+            .chain(self.missed_ticks())
+            .collect()
     }
 
     /// A few are normal, as while the first sample loads symbols.
     fn missed_ticks(&self) -> Option<String> {
         let schedule = self.recording.schedule?;
-        let taken: u64 = self.recording.processes.iter().map(|process| process.samples).sum();
-        let (missed, due) = (schedule.missed_ticks, taken.saturating_add(schedule.missed_ticks));
-        (missed > due / 10)
-            .then(|| format!("{missed} of {due} samples were skipped: one every {:?} was too many", schedule.interval))
+        let taken: u64 = self
+            .recording
+            .processes
+            .iter()
+            .map(|process| process.samples)
+            .sum();
+        let (missed, due) = (
+            schedule.missed_ticks,
+            taken.saturating_add(schedule.missed_ticks),
+        );
+        (missed > due / 10).then(|| {
+            format!(
+                "{missed} of {due} samples were skipped: one every {:?} was too many",
+                schedule.interval
+            )
+        })
     }
 }
 
 /// The values of each key, with the keys in the order in which they first come.
-pub fn gather<K: Copy + Eq + Hash, V>(pairs: impl IntoIterator<Item = (K, V)>) -> impl Iterator<Item = (K, Vec<V>)> {
+pub fn gather<K: Copy + Eq + Hash, V>(
+    pairs: impl IntoIterator<Item = (K, V)>,
+) -> impl Iterator<Item = (K, Vec<V>)> {
     let mut positions = FxHashMap::default();
     let mut gathered: Vec<(K, Vec<V>)> = Vec::new();
     for (key, value) in pairs {

@@ -10,7 +10,9 @@ pub(crate) fn is_active(character: char) -> bool {
 
 /// The text on one line, with control characters spelled out: `\n`, `\u{1b}`.
 pub fn plain(text: &str) -> Cow<'_, str> {
-    replace_where(text, is_active, |character| character.escape_default().to_string())
+    replace_where(text, is_active, |character| {
+        character.escape_default().to_string()
+    })
 }
 
 pub(crate) fn replace_where(
@@ -23,7 +25,11 @@ pub(crate) fn replace_where(
     }
     let mut replaced = String::with_capacity(text.len());
     for character in text.chars() {
-        if test(character) { replaced.push_str(&replacement(character)) } else { replaced.push(character) }
+        if test(character) {
+            replaced.push_str(&replacement(character))
+        } else {
+            replaced.push(character)
+        }
     }
     Cow::Owned(replaced)
 }
@@ -34,6 +40,9 @@ mod tests {
 
     #[test]
     fn controls_are_spelled_out_and_letters_stay() {
-        assert_eq!(plain("a\x1b[2J\n\u{9b}\u{202e}é計"), r"a\u{1b}[2J\n\u{9b}\u{202e}é計");
+        assert_eq!(
+            plain("a\x1b[2J\n\u{9b}\u{202e}é計"),
+            r"a\u{1b}[2J\n\u{9b}\u{202e}é計"
+        );
     }
 }

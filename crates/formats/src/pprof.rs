@@ -104,9 +104,20 @@ mod proto {
     }
 }
 
-pub fn write_pprof(recording: &Recording, report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_pprof(
+    recording: &Recording,
+    report: &Report,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     // pprof merges the lines of a function by itself, unless it is asked for them.
-    let options = Options { profile: ProfileOptions { lines: true, ..options.profile }, ..*options };
+    let options = Options {
+        profile: ProfileOptions {
+            lines: true,
+            ..options.profile
+        },
+        ..*options
+    };
     let mut out = GzEncoder::new(out, Compression::default());
     out.write_all(&message(recording, &Profile::new(recording, report, &options)).encode_to_vec())?;
     out.try_finish()
@@ -119,50 +130,87 @@ fn message(recording: &Recording, profile: &Profile) -> proto::Profile {
     let id = |index: usize| index as u64 + 1;
     let number = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
 
-    let units = &[("samples", "count"), ("wall", "nanoseconds")][..if profile.is_timed() { 2 } else { 1 }];
-    let sample_type = units.iter().map(|(name, unit)| proto::ValueType { r#type: text(name), unit: text(unit) });
+    let units =
+        &[("samples", "count"), ("wall", "nanoseconds")][..if profile.is_timed() { 2 } else { 1 }];
+    let sample_type = units.iter().map(|(name, unit)| proto::ValueType {
+        r#type: text(name),
+        unit: text(unit),
+    });
     let sample_type = sample_type.collect();
 
     let (mut sample, mut roots) = (Vec::new(), Numbering::default());
     for lane in &profile.lanes {
         let tags = [("process", &lane.process), ("thread", &lane.thread)].into_iter();
         let label: Vec<_> = tags
-            .filter_map(|(key, value)| value.as_ref().map(|value| proto::Label { key: text(key), str: text(value) }))
+            .filter_map(|(key, value)| {
+                value.as_ref().map(|value| proto::Label {
+                    key: text(key),
+                    str: text(value),
+                })
+            })
             .collect();
-        let below: Vec<_> = lane.roots().map(|root| profile.sites.len() + roots.number(root)).collect();
-        sample.extend(lane.tallies.iter().map(|(&path, Tally { weight, .. })| proto::Sample {
-            location_id: below.iter().chain(&profile.paths[path]).rev().copied().map(id).collect(),
-            value: [weight.samples, weight.nanos].map(number)[..units.len()].to_vec(),
-            label: label.clone(),
+        let below: Vec<_> = lane
+            .roots()
+            .map(|root| profile.sites.len() + roots.number(root))
+            .collect();
+        sample.extend(lane.tallies.iter().map(|(&path, Tally { weight, .. })| {
+            proto::Sample {
+                location_id: below
+                    .iter()
+                    .chain(&profile.paths[path])
+                    .rev()
+                    .copied()
+                    .map(id)
+                    .collect(),
+                value: [weight.samples, weight.nanos].map(number)[..units.len()].to_vec(),
+                label: label.clone(),
+            }
         }));
     }
 
     let roots: Vec<_> = roots.into_items().into_iter().map(Site::remark).collect();
     let mut functions = Numbering::default();
-    let location = profile.sites.iter().chain(&roots).enumerate().map(|(index, site)| {
-        let function = functions.number((text(&site.name), text(site.file.as_deref().unwrap_or_default())));
-        proto::Location {
-            id: id(index),
-            mapping_id: site.module.map_or(0, |module| id(module.index())),
-            line: vec![proto::Line { function_id: id(function), line: site.line.unwrap_or(0).into() }],
-        }
-    });
+    let location = profile
+        .sites
+        .iter()
+        .chain(&roots)
+        .enumerate()
+        .map(|(index, site)| {
+            let function = functions.number((
+                text(&site.name),
+                text(site.file.as_deref().unwrap_or_default()),
+            ));
+            proto::Location {
+                id: id(index),
+                mapping_id: site.module.map_or(0, |module| id(module.index())),
+                line: vec![proto::Line {
+                    function_id: id(function),
+                    line: site.line.unwrap_or(0).into(),
+                }],
+            }
+        });
     let location = location.collect();
-    let function =
-        (1..).zip(functions.into_items()).map(|(id, (name, filename))| proto::Function { id, name, filename });
-    let mapping = (1..).zip(recording.catalog.modules()).map(|(id, module)| proto::Mapping {
-        id,
-        filename: text(&plain(&module.path)),
-        build_id: text(&plain(module.build_id.as_deref().unwrap_or_default())),
-        has_functions: true,
-    });
+    let function = (1..)
+        .zip(functions.into_items())
+        .map(|(id, (name, filename))| proto::Function { id, name, filename });
+    let mapping = (1..)
+        .zip(recording.catalog.modules())
+        .map(|(id, module)| proto::Mapping {
+            id,
+            filename: text(&plain(&module.path)),
+            build_id: text(&plain(module.build_id.as_deref().unwrap_or_default())),
+            has_functions: true,
+        });
     proto::Profile {
         sample_type,
         sample,
         location,
         function: function.collect(),
         mapping: mapping.collect(),
-        duration_nanos: recording.observed().and_then(|time| time.as_nanos().try_into().ok()).unwrap_or(0),
+        duration_nanos: recording
+            .observed()
+            .and_then(|time| time.as_nanos().try_into().ok())
+            .unwrap_or(0),
         comment: vec![text(&profile.title)],
         string_table: strings.into_items(),
     }

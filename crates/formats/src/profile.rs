@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, Recording, Report, StackId, ThreadId, ThreadState,
+    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, Recording, Report, StackId, ThreadId,
+    ThreadState,
 };
 use rustc_hash::FxHashMap;
 
@@ -70,13 +71,18 @@ pub struct Profile {
 
 impl Site {
     pub fn remark(text: &str) -> Self {
-        Self { name: text.to_owned(), ..Self::default() }
+        Self {
+            name: text.to_owned(),
+            ..Self::default()
+        }
     }
 
     /// `step (solver.c:12)`, or just the name.
     pub fn label(&self) -> String {
         match (&self.file, self.line) {
-            (Some(file), Some(line)) => format!("{} ({}:{line})", self.name, labels::file_name(file)),
+            (Some(file), Some(line)) => {
+                format!("{} ({}:{line})", self.name, labels::file_name(file))
+            }
             _ => self.name.clone(),
         }
     }
@@ -91,7 +97,12 @@ impl Lane {
 
 impl Profile {
     pub fn new(recording: &Recording, report: &Report, options: &Options) -> Self {
-        let ProfileOptions { on_cpu, without_idle, split, .. } = options.profile;
+        let ProfileOptions {
+            on_cpu,
+            without_idle,
+            split,
+            ..
+        } = options.profile;
         let labels = Labels::new(recording);
         let mut paths = Paths::new(&recording.catalog, options);
         let mut lanes = BTreeMap::<_, Lane>::new();
@@ -102,7 +113,11 @@ impl Profile {
                 continue;
             }
             let (id, process) = (ThreadId::from_index(index), thread.info.process);
-            let rank = recording[process].info.rank.as_ref().map(|rank| rank.number);
+            let rank = recording[process]
+                .info
+                .rank
+                .as_ref()
+                .map(|rank| rank.number);
             let key: (_, Option<ProcessId>, _) = match split {
                 None => (None, None, None),
                 Some(Split::Rank) => (rank, rank.is_none().then_some(process), None),
@@ -114,11 +129,20 @@ impl Profile {
                     (_, Some(process), _) => Some(plain(&labels.process(process)).into_owned()),
                     (rank, None, _) => rank.map(|rank| format!("rank {rank}")),
                 };
-                Lane { process, thread: key.2.map(|id| plain(&labels.thread(id)).into_owned()), ..Lane::default() }
+                Lane {
+                    process,
+                    thread: key.2.map(|id| plain(&labels.thread(id)).into_owned()),
+                    ..Lane::default()
+                }
             };
             for ((stack, is_running), weight) in weights(recording, thread) {
                 if is_running || !on_cpu {
-                    let tally = lanes.entry(key).or_insert_with(new_lane).tallies.entry(paths.of(stack)).or_default();
+                    let tally = lanes
+                        .entry(key)
+                        .or_insert_with(new_lane)
+                        .tallies
+                        .entry(paths.of(stack))
+                        .or_default();
                     tally.weight += weight;
                     tally.busy += if is_idle { 0 } else { weight.samples };
                     tally.on_cpu += if is_running { weight.samples } else { 0 };
@@ -135,7 +159,10 @@ impl Profile {
 
     /// Whether every sample stands for a known time.
     pub fn is_timed(&self) -> bool {
-        self.lanes.iter().flat_map(|lane| lane.tallies.values()).all(|tally| tally.weight.nanos > 0)
+        self.lanes
+            .iter()
+            .flat_map(|lane| lane.tallies.values())
+            .all(|tally| tally.weight.nanos > 0)
     }
 }
 
@@ -150,8 +177,18 @@ struct Paths<'a> {
 
 impl<'a> Paths<'a> {
     fn new(catalog: &'a Catalog, options: &'a Options) -> Self {
-        let (by_frame, by_stack) = (vec![None; catalog.frames().len()], vec![None; catalog.stacks().len()]);
-        Self { catalog, options, sites: Numbering::default(), paths: Numbering::default(), by_frame, by_stack }
+        let (by_frame, by_stack) = (
+            vec![None; catalog.frames().len()],
+            vec![None; catalog.stacks().len()],
+        );
+        Self {
+            catalog,
+            options,
+            sites: Numbering::default(),
+            paths: Numbering::default(),
+            by_frame,
+            by_stack,
+        }
     }
 
     fn of(&mut self, id: StackId) -> usize {
@@ -159,16 +196,27 @@ impl<'a> Paths<'a> {
             return path;
         }
         let (catalog, stack) = (self.catalog, &self.catalog[id]);
-        let hide_plumbing = !self.options.all && catalog.frames_of(id).any(|frame| frame.kind == FrameKind::Python);
+        let hide_plumbing = !self.options.all
+            && catalog
+                .frames_of(id)
+                .any(|frame| frame.kind == FrameKind::Python);
         let remark = match stack {
             _ if stack.frames.is_empty() => Some("[no native stack]"),
             _ if stack.end.is_cut() => Some("[callers unknown]"),
             _ => (!stack.unplaced_python.is_empty()).then_some("[native stack]"),
         };
-        let mut path: Vec<_> = stack.unplaced_python.iter().rev().map(|&frame| self.site_of(frame)).collect();
+        let mut path: Vec<_> = stack
+            .unplaced_python
+            .iter()
+            .rev()
+            .map(|&frame| self.site_of(frame))
+            .collect();
         path.extend(remark.map(|name| self.sites.number(Site::remark(name))));
         for &frame in stack.frames.iter().rev() {
-            if !(hide_plumbing && catalog[frame].plumbing && catalog[frame].kind != FrameKind::Python) {
+            if !(hide_plumbing
+                && catalog[frame].plumbing
+                && catalog[frame].kind != FrameKind::Python)
+            {
                 path.push(self.site_of(frame));
             }
         }
@@ -187,7 +235,11 @@ fn site(catalog: &Catalog, frame: &Frame, lines: bool) -> Site {
         module: frame.module,
         file: frame.file.as_deref().map(|file| plain(file).into_owned()),
         line: frame.line.filter(|_| lines),
-        kind: Some(if frame.kind == FrameKind::Inline { FrameKind::Native } else { frame.kind }),
+        kind: Some(if frame.kind == FrameKind::Inline {
+            FrameKind::Native
+        } else {
+            frame.kind
+        }),
     }
 }
 

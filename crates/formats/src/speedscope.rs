@@ -30,8 +30,13 @@ pub fn write_speedscope(
         profile.lanes.push(Lane::default());
     }
     let is_timed = profile.is_timed();
-    let amount =
-        |Tally { weight, .. }: &Tally| if is_timed { weight.nanos as f64 / 1e9 } else { weight.samples as f64 };
+    let amount = |Tally { weight, .. }: &Tally| {
+        if is_timed {
+            weight.nanos as f64 / 1e9
+        } else {
+            weight.samples as f64
+        }
+    };
     let sampled = |lane: &Lane| {
         let name = lane.roots().collect::<Vec<_>>().join(" ");
         json!({
@@ -44,8 +49,11 @@ pub fn write_speedscope(
             "weights": lane.tallies.values().map(amount).collect::<Vec<_>>(),
         })
     };
-    let frames =
-        profile.sites.iter().map(|site| Frame { name: site.label(), file: site.file.as_deref(), line: site.line });
+    let frames = profile.sites.iter().map(|site| Frame {
+        name: site.label(),
+        file: site.file.as_deref(),
+        line: site.line,
+    });
     let file = json!({
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "name": profile.title,

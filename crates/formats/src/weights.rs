@@ -28,19 +28,46 @@ pub fn weights(recording: &Recording, thread: &ThreadRecord) -> BTreeMap<(StackI
     let mut weights = BTreeMap::new();
     for (&stack, count) in &thread.stacks {
         let [off, on] = count.time.map(|time| nanos(time.as_nanos()));
-        weights.insert((stack, false), Weight { samples: count.samples - count.on_cpu, nanos: off });
-        weights.insert((stack, true), Weight { samples: count.on_cpu, nanos: on });
+        weights.insert(
+            (stack, false),
+            Weight {
+                samples: count.samples - count.on_cpu,
+                nanos: off,
+            },
+        );
+        weights.insert(
+            (stack, true),
+            Weight {
+                samples: count.on_cpu,
+                nanos: on,
+            },
+        );
     }
     // The first sample and the last have a neighbour on one side only.
     let process = &recording[thread.info.process];
-    let period =
-        process.observed().unwrap_or_default().as_nanos().checked_div(process.samples.saturating_sub(1).into());
-    for end in [thread.history.first(), thread.history.last()].into_iter().flatten() {
-        let key = (end.sample.stack, end.sample.scheduler == SchedulerState::Running);
-        *weights.entry(key).or_default() += Weight { samples: 0, nanos: nanos(period.unwrap_or(0) / 2) };
+    let period = process
+        .observed()
+        .unwrap_or_default()
+        .as_nanos()
+        .checked_div(process.samples.saturating_sub(1).into());
+    for end in [thread.history.first(), thread.history.last()]
+        .into_iter()
+        .flatten()
+    {
+        let key = (
+            end.sample.stack,
+            end.sample.scheduler == SchedulerState::Running,
+        );
+        *weights.entry(key).or_default() += Weight {
+            samples: 0,
+            nanos: nanos(period.unwrap_or(0) / 2),
+        };
     }
     weights.retain(|_, weight| weight.samples > 0);
-    if recording.schedule.is_some_and(|schedule| schedule.missed_ticks > 0) {
+    if recording
+        .schedule
+        .is_some_and(|schedule| schedule.missed_ticks > 0)
+    {
         share_out(weights.values_mut().collect());
     }
     weights
@@ -72,7 +99,8 @@ mod tests {
 
     #[test]
     fn samples_follow_time_and_keep_their_sum() {
-        let mut weights = [(60, 500), (39, 499), (1, 1)].map(|(samples, nanos)| Weight { samples, nanos });
+        let mut weights =
+            [(60, 500), (39, 499), (1, 1)].map(|(samples, nanos)| Weight { samples, nanos });
         share_out(weights.iter_mut().collect());
         assert_eq!(weights.map(|weight| weight.samples), [50, 49, 1]);
     }

@@ -27,7 +27,10 @@ impl Catalog {
     /// One build under several paths is one module, so that its frames merge across processes and hosts.
     pub fn add_module(&mut self, module: Module) -> ModuleId {
         match module.build_id.clone() {
-            Some(id) => *self.by_build_id.entry(id).or_insert_with(|| ModuleId::from_index(self.modules.add(module))),
+            Some(id) => *self
+                .by_build_id
+                .entry(id)
+                .or_insert_with(|| ModuleId::from_index(self.modules.add(module))),
             None => ModuleId::from_index(self.modules.add(module)),
         }
     }
@@ -57,23 +60,55 @@ impl Catalog {
     }
 
     /// The frames of `stack`, innermost first.
-    pub fn frames_of(&self, stack: StackId) -> impl DoubleEndedIterator<Item = &Frame> + ExactSizeIterator + Clone {
+    pub fn frames_of(
+        &self,
+        stack: StackId,
+    ) -> impl DoubleEndedIterator<Item = &Frame> + ExactSizeIterator + Clone {
         self[stack].frames.iter().map(|&id| &self[id])
     }
 
     /// Appends the events that define what was added since `mark`, and moves `mark` past them.
     pub fn definitions_since(&self, mark: &mut CatalogMark, events: &mut Vec<Event>) {
-        events.extend(self.modules()[mark.modules..].iter().cloned().map(Event::Module));
-        events.extend(self.frames()[mark.frames..].iter().cloned().map(Event::Frame));
-        events.extend(self.stacks()[mark.stacks..].iter().cloned().map(Event::Stack));
-        *mark = CatalogMark { modules: self.modules().len(), frames: self.frames().len(), stacks: self.stacks().len() };
+        events.extend(
+            self.modules()[mark.modules..]
+                .iter()
+                .cloned()
+                .map(Event::Module),
+        );
+        events.extend(
+            self.frames()[mark.frames..]
+                .iter()
+                .cloned()
+                .map(Event::Frame),
+        );
+        events.extend(
+            self.stacks()[mark.stacks..]
+                .iter()
+                .cloned()
+                .map(Event::Stack),
+        );
+        *mark = CatalogMark {
+            modules: self.modules().len(),
+            frames: self.frames().len(),
+            stacks: self.stacks().len(),
+        };
     }
 
     /// Adds all of `other`, and returns the id here of each of its stacks.
     pub(crate) fn absorb(&mut self, other: Catalog) -> Vec<StackId> {
-        let modules: Vec<_> = other.modules.items.into_iter().map(|module| self.add_module(module)).collect();
+        let modules: Vec<_> = other
+            .modules
+            .items
+            .into_iter()
+            .map(|module| self.add_module(module))
+            .collect();
         let frames: Vec<_> = (other.frames.items.into_iter())
-            .map(|frame| self.add_frame(Frame { module: frame.module.map(|id| modules[id.index()]), ..frame }))
+            .map(|frame| {
+                self.add_frame(Frame {
+                    module: frame.module.map(|id| modules[id.index()]),
+                    ..frame
+                })
+            })
             .collect();
         (other.stacks.items.into_iter())
             .map(|mut stack| {
@@ -118,7 +153,10 @@ struct Table<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), indexes: FxHashMap::default() }
+        Self {
+            items: Vec::new(),
+            indexes: FxHashMap::default(),
+        }
     }
 }
 

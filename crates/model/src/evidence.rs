@@ -40,7 +40,10 @@ pub enum Proof {
 impl Proof {
     /// The thread is in a loop that only watches.
     pub fn is_of_loop(self) -> bool {
-        matches!(self, Self::WatchingLoop | Self::EndlessLoop | Self::ChildLoop | Self::TaskLoop)
+        matches!(
+            self,
+            Self::WatchingLoop | Self::EndlessLoop | Self::ChildLoop | Self::TaskLoop
+        )
     }
 }
 

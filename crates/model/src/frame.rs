@@ -67,7 +67,10 @@ pub enum FoundBy {
 impl FoundBy {
     /// Whether reports must mark the frame as a guess.
     pub fn is_guess(self) -> bool {
-        matches!(self, Self::FrameRecord | Self::Leaf | Self::FramePointer | Self::Scan)
+        matches!(
+            self,
+            Self::FrameRecord | Self::Leaf | Self::FramePointer | Self::Scan
+        )
     }
 }
 
@@ -110,8 +113,18 @@ impl Frame {
 
 /// The numbers are the same on every processor that hangprobe runs on.
 pub fn fatal_signal_name(number: i32) -> Option<&'static str> {
-    let names = [(4, "SIGILL"), (6, "SIGABRT"), (7, "SIGBUS"), (8, "SIGFPE"), (11, "SIGSEGV"), (31, "SIGSYS")];
-    names.into_iter().find(|(fatal, _)| *fatal == number).map(|(_, name)| name)
+    let names = [
+        (4, "SIGILL"),
+        (6, "SIGABRT"),
+        (7, "SIGBUS"),
+        (8, "SIGFPE"),
+        (11, "SIGSEGV"),
+        (31, "SIGSYS"),
+    ];
+    names
+        .into_iter()
+        .find(|(fatal, _)| *fatal == number)
+        .map(|(_, name)| name)
 }
 
 /// Why a stack has no more frames.
@@ -143,9 +156,13 @@ impl StackEnd {
         match self {
             Self::Complete => "the stack is complete",
             Self::NoUnwindInfo => "this code has no unwind table, and no caller could be verified",
-            Self::UnknownRegister => "the caller depends on a register that only stopping the thread would give",
+            Self::UnknownRegister => {
+                "the caller depends on a register that only stopping the thread would give"
+            }
             Self::UnreadableStack => "the rest of the stack could not be read",
-            Self::BadReturnAddress => "the next return address does not follow a call: the stack may be corrupt",
+            Self::BadReturnAddress => {
+                "the next return address does not follow a call: the stack may be corrupt"
+            }
             Self::Cycle => "the stack loops back on itself",
             Self::DepthLimit => "the stack is deeper than the limit, and was cut",
             Self::NotStopped => "the thread was running, and was not stopped",
@@ -166,6 +183,10 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(frames: Vec<FrameId>, end: StackEnd) -> Self {
-        Self { frames, end, unplaced_python: Vec::new() }
+        Self {
+            frames,
+            end,
+            unplaced_python: Vec::new(),
+        }
     }
 }

@@ -42,7 +42,12 @@ pub struct Observation {
 impl ThreadRecord {
     pub(crate) fn new(info: ThreadInfo) -> Self {
         // Most threads of a large job, and all of a dump, never have a second observation.
-        Self { info, stacks: BTreeMap::new(), history: Vec::with_capacity(1), exited: false }
+        Self {
+            info,
+            stacks: BTreeMap::new(),
+            history: Vec::with_capacity(1),
+            exited: false,
+        }
     }
 
     pub fn latest(&self) -> Option<&ThreadSample> {
@@ -50,7 +55,10 @@ impl ThreadRecord {
     }
 
     pub fn most_frequent_stack(&self) -> Option<StackId> {
-        self.stacks.iter().max_by_key(|(_, count)| count.samples).map(|(&stack, _)| stack)
+        self.stacks
+            .iter()
+            .max_by_key(|(_, count)| count.samples)
+            .map(|(&stack, _)| stack)
     }
 
     pub(crate) fn add(&mut self, time: Option<Duration>, sample: &ThreadSample) {
@@ -58,7 +66,10 @@ impl ThreadRecord {
         let count = self.stacks.entry(sample.stack).or_default();
         count.samples += 1;
         count.on_cpu += u64::from(sample.scheduler == SchedulerState::Running);
-        if let Some((last, gap)) = self.history.last().and_then(|last| Some((last, time?.saturating_sub(last.until?))))
+        if let Some((last, gap)) = self
+            .history
+            .last()
+            .and_then(|last| Some((last, time?.saturating_sub(last.until?))))
         {
             for end in [&last.sample, sample] {
                 let times = &mut self.stacks.entry(end.stack).or_default().time;
@@ -67,7 +78,11 @@ impl ThreadRecord {
             }
         }
 
-        if let Some(last) = self.history.last_mut().filter(|last| last.sample == *sample) {
+        if let Some(last) = self
+            .history
+            .last_mut()
+            .filter(|last| last.sample == *sample)
+        {
             last.until = time;
             last.samples += 1;
             return;
@@ -75,7 +90,12 @@ impl ThreadRecord {
         if self.history.len() == MAX_OBSERVATIONS {
             self.merge_smallest_neighbours();
         }
-        self.history.push(Observation { since: time, until: time, samples: 1, sample: sample.clone() });
+        self.history.push(Observation {
+            since: time,
+            until: time,
+            samples: 1,
+            sample: sample.clone(),
+        });
     }
 
     fn merge_smallest_neighbours(&mut self) {
@@ -84,7 +104,10 @@ impl ThreadRecord {
         let mut age = 0;
         let sizes = (1..history.len() - 1).rev().map(|index| {
             age += history[index + 1].samples;
-            (index, (history[index].samples + history[index + 1].samples) as f64 / age as f64)
+            (
+                index,
+                (history[index].samples + history[index + 1].samples) as f64 / age as f64,
+            )
         });
         if let Some((index, _)) = sizes.min_by(|(_, one), (_, other)| one.total_cmp(other)) {
             let earlier = history.remove(index);

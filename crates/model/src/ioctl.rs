@@ -44,13 +44,22 @@ const UNIFIED_MEMORY: &[(u32, &str)] = &[
 pub fn request_name(request: u32, device: Option<&str>) -> String {
     let (letter, number, size) = ((request >> 8) as u8, request & 0xff, request >> 16 & 0x3fff);
     let is = |driver| device.is_none_or(|path| path.contains(driver));
-    let find = |table: &[(u32, &'static str)], key| table.iter().find(|entry| entry.0 == key).map(|entry| entry.1);
+    let find = |table: &[(u32, &'static str)], key| {
+        table
+            .iter()
+            .find(|entry| entry.0 == key)
+            .map(|entry| entry.1)
+    };
     let named = match letter {
-        _ if device.is_some() && is("nvidia-uvm") => find(UNIFIED_MEMORY, request).map(|name| format!("UVM_{name}")),
-        b'K' if size > 0 && is("kfd") => {
-            KFD.get((number as usize).wrapping_sub(1)).map(|name| format!("AMDKFD_IOC_{name}"))
+        _ if device.is_some() && is("nvidia-uvm") => {
+            find(UNIFIED_MEMORY, request).map(|name| format!("UVM_{name}"))
         }
-        b'F' if size > 0 && is("nvidia") => find(NVIDIA, number).map(|name| format!("NV_ESC_{name}")),
+        b'K' if size > 0 && is("kfd") => KFD
+            .get((number as usize).wrapping_sub(1))
+            .map(|name| format!("AMDKFD_IOC_{name}")),
+        b'F' if size > 0 && is("nvidia") => {
+            find(NVIDIA, number).map(|name| format!("NV_ESC_{name}"))
+        }
         _ => None,
     };
     named.unwrap_or_else(|| format!("{request:#x}"))
@@ -62,8 +71,14 @@ mod tests {
 
     #[test]
     fn a_request_is_named_only_on_its_own_driver() {
-        assert_eq!(request_name(0xc018_4b0c, Some("/dev/kfd")), "AMDKFD_IOC_WAIT_EVENTS");
-        assert_eq!(request_name(0xc020_462a, Some("/dev/nvidiactl")), "NV_ESC_RM_CONTROL");
+        assert_eq!(
+            request_name(0xc018_4b0c, Some("/dev/kfd")),
+            "AMDKFD_IOC_WAIT_EVENTS"
+        );
+        assert_eq!(
+            request_name(0xc020_462a, Some("/dev/nvidiactl")),
+            "NV_ESC_RM_CONTROL"
+        );
         assert_eq!(request_name(51, Some("/dev/nvidia-uvm")), "UVM_MIGRATE");
         assert_eq!(request_name(0xc020_462a, Some("/dev/fb0")), "0xc020462a");
         assert_eq!(request_name(51, None), "0x33");

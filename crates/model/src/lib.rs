@@ -37,7 +37,9 @@ pub use process::{JobHandle, ProcessInfo, Rank, ThreadInfo};
 pub use rank_set::RankSet;
 pub use recording::{DanglingId, ProcessRecord, Recording};
 pub use registers::{CodeAddress, Register, Registers};
-pub use report::{Finding, RankNode, Report, ThreadGroup, ThreadReport, ThreadState, Verdict, WaitEdge};
+pub use report::{
+    Finding, RankNode, Report, ThreadGroup, ThreadReport, ThreadState, Verdict, WaitEdge,
+};
 pub use sample::{Counters, Gil, Sample, SchedulerState, ThreadSample};
 pub use short_name::short_name;
 pub use wait::{FileKind, OpenFile, Owner, SystemCall, Wait, WaitKind};

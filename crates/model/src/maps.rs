@@ -40,7 +40,10 @@ impl Maps {
     }
 
     pub fn index_of(&self, address: u64) -> Option<usize> {
-        let index = self.0.partition_point(|mapping| mapping.start <= address).checked_sub(1)?;
+        let index = self
+            .0
+            .partition_point(|mapping| mapping.start <= address)
+            .checked_sub(1)?;
         (address < self.0[index].end).then_some(index)
     }
 

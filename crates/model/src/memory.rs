@@ -15,17 +15,22 @@ pub trait Memory {
 
     /// Fills each buffer from its address, up to the first that cannot be filled, and returns how many that was.
     fn read_many(&self, pieces: &mut [(u64, &mut [u8])]) -> usize {
-        pieces.iter_mut().map_while(|(address, buffer)| self.read_exact(*address, buffer)).count()
+        pieces
+            .iter_mut()
+            .map_while(|(address, buffer)| self.read_exact(*address, buffer))
+            .count()
     }
 
     fn read_u32(&self, address: u64) -> Option<u32> {
         let mut bytes = [0; 4];
-        self.read_exact(address, &mut bytes).map(|()| u32::from_le_bytes(bytes))
+        self.read_exact(address, &mut bytes)
+            .map(|()| u32::from_le_bytes(bytes))
     }
 
     fn read_u64(&self, address: u64) -> Option<u64> {
         let mut bytes = [0; 8];
-        self.read_exact(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+        self.read_exact(address, &mut bytes)
+            .map(|()| u64::from_le_bytes(bytes))
     }
 }
 

@@ -7,7 +7,10 @@ pub struct RankSet(Vec<RangeInclusive<u32>>);
 
 impl RankSet {
     pub fn len(&self) -> usize {
-        self.0.iter().map(|range| (range.end() - range.start()) as usize + 1).sum()
+        self.0
+            .iter()
+            .map(|range| (range.end() - range.start()) as usize + 1)
+            .sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -23,14 +26,24 @@ impl FromIterator<u32> for RankSet {
     fn from_iter<I: IntoIterator<Item = u32>>(ranks: I) -> Self {
         let mut ranks: Vec<_> = ranks.into_iter().collect();
         ranks.sort_unstable();
-        Self(ranks.chunk_by(|low, high| high - low <= 1).map(|run| run[0]..=run[run.len() - 1]).collect())
+        Self(
+            ranks
+                .chunk_by(|low, high| high - low <= 1)
+                .map(|run| run[0]..=run[run.len() - 1])
+                .collect(),
+        )
     }
 }
 
 impl fmt::Display for RankSet {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for (index, range) in self.0.iter().enumerate() {
-            write!(formatter, "{}{}", if index == 0 { "" } else { "," }, range.start())?;
+            write!(
+                formatter,
+                "{}{}",
+                if index == 0 { "" } else { "," },
+                range.start()
+            )?;
             if range.start() != range.end() {
                 write!(formatter, "-{}", range.end())?;
             }

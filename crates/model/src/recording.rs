@@ -3,7 +3,8 @@ use std::ops::Index;
 use std::time::Duration;
 
 use crate::{
-    Catalog, Event, Note, ProcessId, ProcessInfo, Sample, Schedule, ThreadId, ThreadInfo, ThreadRecord, UnreachedHost,
+    Catalog, Event, Note, ProcessId, ProcessInfo, Sample, Schedule, ThreadId, ThreadInfo,
+    ThreadRecord, UnreachedHost,
 };
 
 /// Bounds the notes of a target that keeps giving cause for new ones.
@@ -54,13 +55,20 @@ impl fmt::Display for DanglingId {
 impl std::error::Error for DanglingId {}
 
 fn require(sound: bool, table: &'static str) -> Result<(), DanglingId> {
-    if sound { Ok(()) } else { Err(DanglingId(table)) }
+    if sound {
+        Ok(())
+    } else {
+        Err(DanglingId(table))
+    }
 }
 
 impl Recording {
     /// The longest that any process was observed.
     pub fn observed(&self) -> Option<Duration> {
-        self.processes.iter().filter_map(ProcessRecord::observed).max()
+        self.processes
+            .iter()
+            .filter_map(ProcessRecord::observed)
+            .max()
     }
 
     pub fn process_of(&self, thread: ThreadId) -> &ProcessRecord {
@@ -70,15 +78,29 @@ impl Recording {
     /// Takes in one event. Every id in a recording is valid, since an event with a bad one is refused whole.
     pub fn apply(&mut self, event: &Event) -> Result<(), DanglingId> {
         let catalog = &mut self.catalog;
-        let (modules, frames, stacks) = (catalog.modules().len(), catalog.frames().len(), catalog.stacks().len());
+        let (modules, frames, stacks) = (
+            catalog.modules().len(),
+            catalog.frames().len(),
+            catalog.stacks().len(),
+        );
         match event {
-            Event::Module(module) => require(catalog.add_module(module.clone()).index() == modules, "module")?,
+            Event::Module(module) => require(
+                catalog.add_module(module.clone()).index() == modules,
+                "module",
+            )?,
             Event::Frame(frame) => {
                 require(frame.module.is_none_or(|id| id.index() < modules), "module")?;
                 require(catalog.add_frame(frame.clone()).index() == frames, "frame")?;
             }
             Event::Stack(stack) => {
-                require(stack.frames.iter().chain(&stack.unplaced_python).all(|id| id.index() < frames), "frame")?;
+                require(
+                    stack
+                        .frames
+                        .iter()
+                        .chain(&stack.unplaced_python)
+                        .all(|id| id.index() < frames),
+                    "frame",
+                )?;
                 require(catalog.add_stack(stack.clone()).index() == stacks, "stack")?;
             }
             Event::Process(id, info) if id.index() == self.processes.len() => {
@@ -95,7 +117,11 @@ impl Recording {
             Event::Sample(sample) => self.add_sample(sample)?,
             Event::Exited(id) => self.process_mut(*id)?.exited = true,
             Event::Note(note) => {
-                require(note.process.is_none_or(|id| id.index() < self.processes.len()), "process")?;
+                require(
+                    note.process
+                        .is_none_or(|id| id.index() < self.processes.len()),
+                    "process",
+                )?;
                 self.add_note(note.clone());
             }
             Event::Unreached(host) => self.unreached.push(host.clone()),
@@ -106,7 +132,10 @@ impl Recording {
     }
 
     pub fn add_process(&mut self, info: ProcessInfo) -> ProcessId {
-        self.processes.push(ProcessRecord { info, ..ProcessRecord::default() });
+        self.processes.push(ProcessRecord {
+            info,
+            ..ProcessRecord::default()
+        });
         ProcessId::from_index(self.processes.len() - 1)
     }
 
@@ -122,7 +151,10 @@ impl Recording {
             require(self.has_thread(sample.process, thread.thread), "thread")?;
             require(thread.stack.index() < self.catalog.stacks().len(), "stack")?;
         }
-        let process = self.processes.get_mut(sample.process.index()).ok_or(DanglingId("process"))?;
+        let process = self
+            .processes
+            .get_mut(sample.process.index())
+            .ok_or(DanglingId("process"))?;
         process.samples += 1;
         process.first_time = process.first_time.or(sample.time);
         process.last_time = sample.time;
@@ -150,7 +182,11 @@ impl Recording {
         let thread_id = |id: ThreadId| ThreadId::from_index(threads + id.index());
 
         for mut process in other.processes {
-            process.threads.iter_mut().chain(&mut process.live_threads).for_each(|id| *id = thread_id(*id));
+            process
+                .threads
+                .iter_mut()
+                .chain(&mut process.live_threads)
+                .for_each(|id| *id = thread_id(*id));
             self.processes.push(process);
         }
         for mut thread in other.threads {
@@ -162,22 +198,32 @@ impl Recording {
             self.threads.push(thread);
         }
         for note in other.notes {
-            self.add_note(Note { process: note.process.map(process_id), ..note });
+            self.add_note(Note {
+                process: note.process.map(process_id),
+                ..note
+            });
         }
         self.unreached.extend(other.unreached);
         self.whole_job |= other.whole_job;
         if let Some(theirs) = other.schedule {
-            let ours = self.schedule.get_or_insert(Schedule { missed_ticks: 0, ..theirs });
+            let ours = self.schedule.get_or_insert(Schedule {
+                missed_ticks: 0,
+                ..theirs
+            });
             ours.missed_ticks = ours.missed_ticks.saturating_add(theirs.missed_ticks);
         }
     }
 
     fn has_thread(&self, process: ProcessId, thread: ThreadId) -> bool {
-        self.threads.get(thread.index()).is_some_and(|thread| thread.info.process == process)
+        self.threads
+            .get(thread.index())
+            .is_some_and(|thread| thread.info.process == process)
     }
 
     fn process_mut(&mut self, id: ProcessId) -> Result<&mut ProcessRecord, DanglingId> {
-        self.processes.get_mut(id.index()).ok_or(DanglingId("process"))
+        self.processes
+            .get_mut(id.index())
+            .ok_or(DanglingId("process"))
     }
 }
 

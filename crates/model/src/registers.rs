@@ -12,7 +12,10 @@ pub struct Registers {
 }
 
 impl Registers {
-    pub const UNKNOWN: Self = Self { values: [0; REGISTER_COUNT], known: 0 };
+    pub const UNKNOWN: Self = Self {
+        values: [0; REGISTER_COUNT],
+        known: 0,
+    };
 
     /// All that the kernel tells of a thread that is left asleep.
     pub fn at(pc: u64, sp: u64) -> Self {
@@ -24,7 +27,10 @@ impl Registers {
 
     /// Every register, in DWARF order.
     pub fn all(values: [u64; REGISTER_COUNT]) -> Self {
-        Self { values, known: (1 << REGISTER_COUNT) - 1 }
+        Self {
+            values,
+            known: (1 << REGISTER_COUNT) - 1,
+        }
     }
 
     pub fn get(&self, register: Register) -> Option<u64> {

@@ -48,10 +48,15 @@ impl Code {
     /// `offset` is negative in a frame that has not started.
     pub fn line(&self, offset: i32) -> Option<u32> {
         let distance = match u32::try_from(offset) {
-            Ok(offset) => self.header.line_format.distance(&self.texts.line_table, offset)?,
+            Ok(offset) => self
+                .header
+                .line_format
+                .distance(&self.texts.line_table, offset)?,
             Err(_) => 0,
         };
-        u32::try_from(i64::from(self.header.first_line) + distance).ok().filter(|&line| line > 0)
+        u32::try_from(i64::from(self.header.first_line) + distance)
+            .ok()
+            .filter(|&line| line > 0)
     }
 }
 
@@ -75,7 +80,10 @@ impl CodeCache {
         self.code_type = Some(type_object);
 
         let header = Header::read(heap, address)?;
-        let cached = self.by_address.get(&address).filter(|code| code.header == header);
+        let cached = self
+            .by_address
+            .get(&address)
+            .filter(|code| code.header == header);
         if let Some(code) = cached.filter(|_| header.version != 0) {
             return Ok(code.clone());
         }
@@ -92,7 +100,11 @@ impl CodeCache {
             self.by_address.clear();
         }
         self.count += 1;
-        let code = Arc::new(Code { serial: self.count, header, texts });
+        let code = Arc::new(Code {
+            serial: self.count,
+            header,
+            texts,
+        });
         self.by_address.insert(address, code.clone());
         Ok(code)
     }
@@ -102,7 +114,10 @@ impl Header {
     fn read(heap: &mut Heap, code: u64) -> Result<Self, Torn> {
         let layout = heap.layout.code;
         let body = match layout.first_traceable {
-            Some(field) => Some((i64::from(heap.memory.int(code + field)?) * 2, heap.length(code)? as i64 * 2)),
+            Some(field) => Some((
+                i64::from(heap.memory.int(code + field)?) * 2,
+                heap.length(code)? as i64 * 2,
+            )),
             None => None,
         };
         let memory = &mut heap.memory;
@@ -112,7 +127,9 @@ impl Header {
             line_table: memory.word(code + layout.line_table)?,
             line_format: layout.line_format,
             first_line: memory.int(code + layout.first_line)?,
-            version: layout.version.map_or(Ok(0), |field| memory.int(code + field))?,
+            version: layout
+                .version
+                .map_or(Ok(0), |field| memory.int(code + field))?,
             local_count: memory.int(code + layout.local_count)?,
             body,
         })

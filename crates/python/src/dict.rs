@@ -23,7 +23,12 @@ impl Heap<'_> {
     fn entries(&mut self, keys: u64) -> Result<Entries, Torn> {
         let (count, index, index_bytes, size) = if self.layout.dict.compact_keys {
             let [log2_index_bytes, kind] = self.memory.array(keys + 9)?;
-            (keys + 24, keys + 32, 1 << log2_index_bytes.min(40), if kind == 0 { 24 } else { 16 })
+            (
+                keys + 24,
+                keys + 32,
+                1 << log2_index_bytes.min(40),
+                if kind == 0 { 24 } else { 16 },
+            )
         } else {
             let slots = self.memory.word(keys + 8)?;
             let slot_size = match slots {
@@ -33,14 +38,22 @@ impl Heap<'_> {
             };
             (keys + 32, keys + 40, slots * slot_size, 24)
         };
-        Ok(Entries { start: index + index_bytes, count: self.memory.word(count)?.min(MAX_ENTRIES), size })
+        Ok(Entries {
+            start: index + index_bytes,
+            count: self.memory.word(count)?.min(MAX_ENTRIES),
+            size,
+        })
     }
 
     /// The addresses of each key and of the word that holds its value. That is in `values`, unless `values` is null.
     fn slots(&mut self, entries: &Entries, values: u64) -> Result<Vec<(u64, u64)>, Torn> {
         let slot = |index| {
             let end = entries.start + (index + 1) * entries.size;
-            let value = if values == 0 { end - 8 } else { values + self.layout.dict.first_value + index * 8 };
+            let value = if values == 0 {
+                end - 8
+            } else {
+                values + self.layout.dict.first_value + index * 8
+            };
             Ok((self.memory.word(end - 16)?, value))
         };
         (0..entries.count).map(slot).collect()
@@ -53,13 +66,21 @@ impl Heap<'_> {
     }
 
     fn find(&mut self, slots: Vec<(u64, u64)>, name: &str) -> Result<u64, Torn> {
-        let (_, value) = slots.into_iter().find(|&(key, _)| key != 0 && self.is_string(key, name)).ok_or(Torn)?;
+        let (_, value) = slots
+            .into_iter()
+            .find(|&(key, _)| key != 0 && self.is_string(key, name))
+            .ok_or(Torn)?;
         self.memory.word(value)
     }
 
     pub fn items(&mut self, dict: u64) -> Result<Vec<(u64, u64)>, Torn> {
-        let slots = self.dict_slots(dict)?.into_iter().filter(|&(key, _)| key != 0);
-        slots.map(|(key, value)| Ok((key, self.memory.word(value)?))).collect()
+        let slots = self
+            .dict_slots(dict)?
+            .into_iter()
+            .filter(|&(key, _)| key != 0);
+        slots
+            .map(|(key, value)| Ok((key, self.memory.word(value)?)))
+            .collect()
     }
 
     pub fn item(&mut self, dict: u64, name: &str) -> Result<u64, Torn> {
@@ -77,14 +98,21 @@ impl Heap<'_> {
                 let dict = self.memory.word(object + offset)?;
                 return self.item(dict, name);
             }
-            Attributes::TwoPointers { shared_keys } => (word_before(24)?, word_before(32)?, shared_keys),
+            Attributes::TwoPointers { shared_keys } => {
+                (word_before(24)?, word_before(32)?, shared_keys)
+            }
             Attributes::TaggedPointer { shared_keys } => match word_before(24)? {
                 dict if dict & 1 == 0 => (dict, 0, shared_keys),
                 tagged => (0, tagged + 1, shared_keys),
             },
-            Attributes::Inline { shared_keys, dict_before } => {
-                (word_before(dict_before)?, object + self.layout.object.header, shared_keys)
-            }
+            Attributes::Inline {
+                shared_keys,
+                dict_before,
+            } => (
+                word_before(dict_before)?,
+                object + self.layout.object.header,
+                shared_keys,
+            ),
         };
         if dict != 0 {
             return self.item(dict, name);

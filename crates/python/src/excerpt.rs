@@ -35,13 +35,22 @@ struct Block {
 impl<'a> Excerpt<'a> {
     /// Fetches all of `plan` at once. Whatever else the walk wants is fetched when it asks.
     pub fn new(memory: &'a dyn Memory, plan: &Plan) -> Self {
-        let mut excerpt = Self { memory, bytes: Vec::new(), blocks: FxHashMap::default() };
+        let mut excerpt = Self {
+            memory,
+            bytes: Vec::new(),
+            blocks: FxHashMap::default(),
+        };
         excerpt.fetch(&plan.0);
         excerpt
     }
 
     pub fn into_plan(self) -> Plan {
-        let mut used: Vec<_> = self.blocks.iter().filter(|(_, block)| block.used).map(|(&number, _)| number).collect();
+        let mut used: Vec<_> = self
+            .blocks
+            .iter()
+            .filter(|(_, block)| block.used)
+            .map(|(&number, _)| number)
+            .collect();
         used.sort_unstable();
         Plan(used)
     }
@@ -56,7 +65,12 @@ impl<'a> Excerpt<'a> {
         self.blocks.reserve(numbers.len());
         let mut room = &mut self.bytes[start..];
         let mut pieces: Vec<_> = (numbers.chunk_by(|number, next| number + 1 == *next))
-            .filter_map(|run| Some((run[0] * BLOCK as u64, room.split_off_mut(..run.len() * BLOCK)?)))
+            .filter_map(|run| {
+                Some((
+                    run[0] * BLOCK as u64,
+                    room.split_off_mut(..run.len() * BLOCK)?,
+                ))
+            })
             .collect();
         let mut rest = &mut pieces[..];
         while !rest.is_empty() {
@@ -64,8 +78,12 @@ impl<'a> Excerpt<'a> {
             let tried = (whole + 1).min(rest.len());
             for (index, (address, buffer)) in rest[..tried].iter().enumerate() {
                 for offset in (0..buffer.len()).step_by(BLOCK).filter(|_| index < whole) {
-                    let block = Block { start: start + offset, used: false };
-                    self.blocks.insert((address + offset as u64) / BLOCK as u64, block);
+                    let block = Block {
+                        start: start + offset,
+                        used: false,
+                    };
+                    self.blocks
+                        .insert((address + offset as u64) / BLOCK as u64, block);
                 }
                 start += buffer.len();
             }
@@ -74,7 +92,12 @@ impl<'a> Excerpt<'a> {
     }
 
     /// Hands the bytes to `visit`, a part at a time.
-    pub fn visit(&mut self, address: u64, length: usize, mut visit: impl FnMut(&[u8])) -> Result<(), Torn> {
+    pub fn visit(
+        &mut self,
+        address: u64,
+        length: usize,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<(), Torn> {
         if address >= ADDRESS_LIMIT || length > MAX_BYTES {
             return Err(Torn);
         }
@@ -83,7 +106,11 @@ impl<'a> Excerpt<'a> {
             let (number, offset) = (at / BLOCK as u64, at as usize % BLOCK);
             if !self.blocks.contains_key(&number) {
                 let wanted = number..end.div_ceil(BLOCK as u64);
-                self.fetch(&wanted.filter(|number| !self.blocks.contains_key(number)).collect::<Vec<_>>());
+                self.fetch(
+                    &wanted
+                        .filter(|number| !self.blocks.contains_key(number))
+                        .collect::<Vec<_>>(),
+                );
             }
             let block = self.blocks.get_mut(&number).ok_or(Torn)?;
             block.used = true;
@@ -119,7 +146,11 @@ impl<'a> Excerpt<'a> {
 
     /// A pointer or a size: a value that offsets can be added to.
     pub fn word(&mut self, address: u64) -> Result<u64, Torn> {
-        self.array(address).map(u64::from_le_bytes).ok().filter(|&word| word < ADDRESS_LIMIT).ok_or(Torn)
+        self.array(address)
+            .map(u64::from_le_bytes)
+            .ok()
+            .filter(|&word| word < ADDRESS_LIMIT)
+            .ok_or(Torn)
     }
 
     /// The nodes of a linked list, up to `limit` of them.
@@ -142,7 +173,11 @@ impl<'a> Excerpt<'a> {
                 return Err(Torn);
             }
             nodes.push(node);
-            node = if is_last(node) { 0 } else { self.word(node + link)? };
+            node = if is_last(node) {
+                0
+            } else {
+                self.word(node + link)?
+            };
         }
         Ok(nodes)
     }
@@ -162,13 +197,25 @@ mod tests {
 
     impl Memory for Counted {
         fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-            let addresses = (address..).step_by(8).take_while(|at| !(0x1000..0x2000).contains(at));
-            buffer.as_chunks_mut().0.iter_mut().zip(addresses).map(|(word, at)| *word = at.to_le_bytes()).count() * 8
+            let addresses = (address..)
+                .step_by(8)
+                .take_while(|at| !(0x1000..0x2000).contains(at));
+            buffer
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(addresses)
+                .map(|(word, at)| *word = at.to_le_bytes())
+                .count()
+                * 8
         }
 
         fn read_many(&self, pieces: &mut [(u64, &mut [u8])]) -> usize {
             self.calls.set(self.calls.get() + 1);
-            pieces.iter_mut().map_while(|(address, buffer)| self.read_exact(*address, buffer)).count()
+            pieces
+                .iter_mut()
+                .map_while(|(address, buffer)| self.read_exact(*address, buffer))
+                .count()
         }
     }
 
@@ -191,11 +238,17 @@ mod tests {
         let mut excerpt = Excerpt::new(&memory, &Plan(vec![0, 3, 4, 9, 10]));
         assert_eq!(excerpt.word(0xc00), Ok(0xc00));
         assert_eq!(excerpt.word(0x1000), Err(Torn));
-        assert_eq!(excerpt.bytes(0x27f8, 16), Ok([0x27f8_u64, 0x2800].map(u64::to_le_bytes).concat()));
+        assert_eq!(
+            excerpt.bytes(0x27f8, 16),
+            Ok([0x27f8_u64, 0x2800].map(u64::to_le_bytes).concat())
+        );
     }
 
     #[test]
     fn a_list_that_loops_is_torn() {
-        assert_eq!(Excerpt::new(&Counted::default(), &Plan::default()).list(0x4000, 0, 100), Err(Torn));
+        assert_eq!(
+            Excerpt::new(&Counted::default(), &Plan::default()).list(0x4000, 0, 100),
+            Err(Torn)
+        );
     }
 }

@@ -59,7 +59,10 @@ impl Frames {
         for link in links {
             let frame = link.address;
             let address = heap.memory.word(frame + layout.code)? & !REFERENCE_TAG;
-            let code = checked.entry(address).or_insert_with(|| codes.get(heap, address)).clone()?;
+            let code = checked
+                .entry(address)
+                .or_insert_with(|| codes.get(heap, address))
+                .clone()?;
             let offset = instruction_offset(heap, frame, address)?;
             if let Some((start, end)) = code.header.body {
                 if !(-2..end).contains(&offset) {
@@ -70,7 +73,11 @@ impl Frames {
                     continue;
                 }
             }
-            frames.push(PythonFrame { code, offset: offset.try_into().map_err(|_| Torn)?, link });
+            frames.push(PythonFrame {
+                code,
+                offset: offset.try_into().map_err(|_| Torn)?,
+                link,
+            });
         }
         Ok(Self { frames, cut })
     }
@@ -86,13 +93,23 @@ impl Frames {
             frames.write_u64(frame.code.serial);
             instructions.write_i32(frame.offset);
             let length = frame.code.header.local_count.clamp(0, MAX_HASHED_LOCALS) as usize * 8;
-            heap.memory.visit(frame.link.address + heap.layout.frame.locals, length, |part| locals.write(part)).ok();
+            heap.memory
+                .visit(
+                    frame.link.address + heap.layout.frame.locals,
+                    length,
+                    |part| locals.write(part),
+                )
+                .ok();
         }
         Fingerprint {
             frames: frames.finish(),
             instructions: instructions.finish(),
             locals: locals.finish(),
-            globals: self.frames.first().and_then(|frame| hash_globals(heap, frame.link.address).ok()).unwrap_or(0),
+            globals: self
+                .frames
+                .first()
+                .and_then(|frame| hash_globals(heap, frame.link.address).ok())
+                .unwrap_or(0),
         }
     }
 }
@@ -104,7 +121,10 @@ fn hash_globals(heap: &mut Heap, frame: u64) -> Result<u64, Torn> {
     let count = entries.count.min(MAX_HASHED_GLOBALS);
     let start = entries.start + (entries.count - count) * entries.size;
     let mut hasher = FxHasher::default();
-    heap.memory.visit(start, (count * entries.size) as usize, |part| hasher.write(part))?;
+    heap.memory
+        .visit(start, (count * entries.size) as usize, |part| {
+            hasher.write(part)
+        })?;
     Ok(hasher.finish())
 }
 
@@ -112,12 +132,23 @@ fn instruction_offset(heap: &mut Heap, frame: u64, code: u64) -> Result<i64, Tor
     let memory = &mut heap.memory;
     match heap.layout.frame.instruction {
         Instruction::Index { field, unit } => Ok(i64::from(memory.int(frame + field)?) * unit),
-        Instruction::Pointer { field, bytecode, copies } => {
+        Instruction::Pointer {
+            field,
+            bytecode,
+            copies,
+        } => {
             let start = match copies {
                 Some(copies) => {
-                    let (array, index) = (memory.word(code + copies.array)?, memory.int(frame + copies.index)? as u32);
+                    let (array, index) = (
+                        memory.word(code + copies.array)?,
+                        memory.int(frame + copies.index)? as u32,
+                    );
                     // The first copy is the code object's own, and the interpreter's static code has no array.
-                    if index == 0 { code + bytecode } else { memory.word(array + 8 + u64::from(index) * 8)? }
+                    if index == 0 {
+                        code + bytecode
+                    } else {
+                        memory.word(array + 8 + u64::from(index) * 8)?
+                    }
                 }
                 None => code + bytecode,
             };

@@ -42,27 +42,50 @@ impl GilState {
         };
         let locked = heap.memory.int(gil + layout.locked)? == 1;
         let last_holder = heap.memory.word(gil + layout.last_holder)?;
-        let holder = locked.then(|| runtime.thread_state(heap, last_holder).ok()?.tid).flatten();
+        let holder = locked
+            .then(|| runtime.thread_state(heap, last_holder).ok()?.tid)
+            .flatten();
         let condition = gil + layout.locked + CONDITION_AFTER_LOCKED;
-        Ok(Self { locked, holder, condition: condition..condition + CONDITION_SIZE })
+        Ok(Self {
+            locked,
+            holder,
+            condition: condition..condition + CONDITION_SIZE,
+        })
     }
 
     /// Goes by the addresses that the thread works on, since `take_gil` has no name in a stripped interpreter.
-    pub fn role<'a>(&self, tid: u32, asleep: bool, registers: impl Iterator<Item = &'a Registers>) -> Option<GilRole> {
+    pub fn role<'a>(
+        &self,
+        tid: u32,
+        asleep: bool,
+        registers: impl Iterator<Item = &'a Registers>,
+    ) -> Option<GilRole> {
         let mut registers = registers.peekable();
-        let futex = registers.peek().and_then(|innermost| innermost.get(SYSTEM_CALL_ARGUMENTS[0]));
-        let on_futex = futex.is_some_and(|futex| (self.condition.start..=self.condition.end).contains(&futex));
+        let futex = registers
+            .peek()
+            .and_then(|innermost| innermost.get(SYSTEM_CALL_ARGUMENTS[0]));
+        let on_futex =
+            futex.is_some_and(|futex| (self.condition.start..=self.condition.end).contains(&futex));
         if asleep && on_futex {
             // The holder passes through the mutex as it takes or drops the GIL.
             let passing = self.holder == Some(tid) && futex == Some(self.condition.end);
-            return Some(if passing { GilRole::Holds } else { GilRole::Waits(self.holder) });
+            return Some(if passing {
+                GilRole::Holds
+            } else {
+                GilRole::Waits(self.holder)
+            });
         }
         if self.holder == Some(tid) {
             return Some(GilRole::Holds);
         }
         // A waiter wakes every few milliseconds to ask again.
-        let saved = registers.take(WAIT_DEPTH).flat_map(|frame| CALLEE_SAVED.iter().filter_map(|&it| frame.get(it)));
-        let between_sleeps = !asleep && saved.chain(futex).any(|value| self.condition.contains(&value));
+        let saved = registers
+            .take(WAIT_DEPTH)
+            .flat_map(|frame| CALLEE_SAVED.iter().filter_map(|&it| frame.get(it)));
+        let between_sleeps = !asleep
+            && saved
+                .chain(futex)
+                .any(|value| self.condition.contains(&value));
         (self.locked && between_sleeps).then_some(GilRole::Waits(self.holder))
     }
 }

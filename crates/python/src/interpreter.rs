@@ -77,7 +77,12 @@ impl Interpreter {
     pub fn refresh(&mut self, memory: &dyn Memory) {
         // If it fails here, `read_thread` tries again.
         self.states.list(self.runtime, &self.layout, memory).ok();
-        let tids: FxHashSet<_> = self.states.all.iter().filter_map(|state| state.tid).collect();
+        let tids: FxHashSet<_> = self
+            .states
+            .all
+            .iter()
+            .filter_map(|state| state.tid)
+            .collect();
         self.names.retain(|tid, _| tids.contains(tid));
         if self.thread_plans.len() > tids.len() + MAX_SPARE_PLANS {
             self.thread_plans.retain(|tid, _| tids.contains(tid));
@@ -91,18 +96,35 @@ impl Interpreter {
     }
 
     /// Reads a thread, which must be still. Gives `None` for one that Python does not know.
-    pub fn read_thread(&mut self, tid: u32, memory: &dyn Memory) -> Result<Option<ThreadStack>, Torn> {
-        let Self { layout, runtime, states, codes, thread_plans, .. } = self;
+    pub fn read_thread(
+        &mut self,
+        tid: u32,
+        memory: &dyn Memory,
+    ) -> Result<Option<ThreadStack>, Torn> {
+        let Self {
+            layout,
+            runtime,
+            states,
+            codes,
+            thread_plans,
+            ..
+        } = self;
         let plan = thread_plans.entry(tid).or_default();
-        let mut heap = Heap { memory: Excerpt::new(memory, plan), layout };
+        let mut heap = Heap {
+            memory: Excerpt::new(memory, plan),
+            layout,
+        };
         let mut stack = ThreadStack::read(&mut heap, codes, *runtime, &states.all, tid);
         // Native code may have called into Python, with a new thread state, since the threads were listed.
         let has_frames = matches!(&stack, Ok(Some(stack)) if !stack.frames.frames.is_empty());
         if !has_frames
-            && (stack.is_err() || states.heads.is_none() || runtime.list_heads(&mut heap).ok() != states.heads)
+            && (stack.is_err()
+                || states.heads.is_none()
+                || runtime.list_heads(&mut heap).ok() != states.heads)
         {
             let listed = states.list(*runtime, layout, memory);
-            stack = listed.and_then(|()| ThreadStack::read(&mut heap, codes, *runtime, &states.all, tid));
+            stack = listed
+                .and_then(|()| ThreadStack::read(&mut heap, codes, *runtime, &states.all, tid));
         }
         *plan = heap.memory.into_plan();
         stack
@@ -116,17 +138,32 @@ impl Interpreter {
     /// No thread need be still: only what two reads agree on is taken.
     pub fn read_names(&mut self, memory: &dyn Memory) {
         let (first, second) = (self.names_by_pthread(memory), self.names_by_pthread(memory));
-        let agreed = |pthread| first.get(pthread).filter(|&name| second.get(pthread) == Some(name));
-        let named = self.states.all.iter().filter_map(|state| Some((state.tid?, agreed(&state.pthread)?)));
-        self.names.extend(named.map(|(tid, name)| (tid, name.as_str().into())));
+        let agreed = |pthread| {
+            first
+                .get(pthread)
+                .filter(|&name| second.get(pthread) == Some(name))
+        };
+        let named = self
+            .states
+            .all
+            .iter()
+            .filter_map(|state| Some((state.tid?, agreed(&state.pthread)?)));
+        self.names
+            .extend(named.map(|(tid, name)| (tid, name.as_str().into())));
     }
 
     fn names_by_pthread(&mut self, memory: &dyn Memory) -> FxHashMap<u64, String> {
-        let mut heap = Heap { memory: Excerpt::new(memory, &self.names_plan), layout: &self.layout };
+        let mut heap = Heap {
+            memory: Excerpt::new(memory, &self.names_plan),
+            layout: &self.layout,
+        };
         let mut names = FxHashMap::default();
         let known = std::mem::take(&mut self.registries);
         for interpreter in self.runtime.interpreters(&mut heap).unwrap_or_default() {
-            let registry = known.get(&interpreter).copied().or_else(|| names::registry(&mut heap, interpreter).ok());
+            let registry = known
+                .get(&interpreter)
+                .copied()
+                .or_else(|| names::registry(&mut heap, interpreter).ok());
             if let Some(registry) = registry
                 && let Ok(found) = names::read(&mut heap, registry)
             {
@@ -141,7 +178,10 @@ impl Interpreter {
 
 impl States {
     fn list(&mut self, runtime: Runtime, layout: &Layout, memory: &dyn Memory) -> Result<(), Torn> {
-        let mut heap = Heap { memory: Excerpt::new(memory, &self.plan), layout };
+        let mut heap = Heap {
+            memory: Excerpt::new(memory, &self.plan),
+            layout,
+        };
         self.heads = None;
         self.all = runtime.thread_states(&mut heap)?;
         self.heads = runtime.list_heads(&mut heap).ok();
@@ -170,9 +210,17 @@ impl ThreadStack {
         parts.sort_by_key(Frames::innermost_anchor);
         let joined = parts.into_iter().reduce(|mut inner, outer| {
             inner.frames.extend(outer.frames);
-            Frames { cut: inner.cut || outer.cut, ..inner }
+            Frames {
+                cut: inner.cut || outer.cut,
+                ..inner
+            }
         });
-        Ok(joined.map(|frames| Self { fingerprint: frames.fingerprint(heap), frames, tid, gils }))
+        Ok(joined.map(|frames| Self {
+            fingerprint: frames.fingerprint(heap),
+            frames,
+            tid,
+            gils,
+        }))
     }
 
     /// `None` for a thread that runs no Python code at present.
@@ -187,7 +235,13 @@ impl ThreadStack {
 
     /// Whether both have the same frames, at the same instructions and with the same variables.
     pub fn has_frames_of(&self, other: &Self) -> bool {
-        Fingerprint { globals: 0, ..self.fingerprint } == Fingerprint { globals: 0, ..other.fingerprint }
+        Fingerprint {
+            globals: 0,
+            ..self.fingerprint
+        } == Fingerprint {
+            globals: 0,
+            ..other.fingerprint
+        }
     }
 
     /// `registers` are those of the thread's native frames, innermost first, from the same instant.
@@ -196,7 +250,10 @@ impl ThreadStack {
         asleep: bool,
         registers: impl Iterator<Item = &'a Registers> + Clone,
     ) -> Option<GilRole> {
-        let roles = self.gils.iter().filter_map(|gil| gil.role(self.tid, asleep, registers.clone()));
+        let roles = self
+            .gils
+            .iter()
+            .filter_map(|gil| gil.role(self.tid, asleep, registers.clone()));
         roles.max_by_key(|role| matches!(role, GilRole::Waits(_)))
     }
 }

@@ -13,7 +13,11 @@ pub enum LineFormat {
 impl LineFormat {
     /// How many lines after the function's first is the instruction at byte `offset`. Some instructions have no line.
     pub fn distance(self, table: &[u8], offset: u32) -> Option<i64> {
-        let pairs = table.as_chunks().0.iter().map(|&[bytes, lines]| (u32::from(bytes), lines as i8));
+        let pairs = table
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&[bytes, lines]| (u32::from(bytes), lines as i8));
         match self {
             Self::Starts => {
                 let starts = pairs.scan(0, |start, (bytes, lines)| {
@@ -22,10 +26,14 @@ impl LineFormat {
                 });
                 Some(starts.sum())
             }
-            Self::Ranges => {
-                in_ranges(pairs.map(|(bytes, lines)| (bytes, (lines != i8::MIN).then_some(lines.into()))), offset)
-            }
-            Self::Locations => in_ranges(table.chunk_by(|_, next| next & 0x80 == 0).map(location), offset),
+            Self::Ranges => in_ranges(
+                pairs.map(|(bytes, lines)| (bytes, (lines != i8::MIN).then_some(lines.into()))),
+                offset,
+            ),
+            Self::Locations => in_ranges(
+                table.chunk_by(|_, next| next & 0x80 == 0).map(location),
+                offset,
+            ),
         }
     }
 }
@@ -56,9 +64,18 @@ fn location(entry: &[u8]) -> (u32, Option<i64>) {
 
 /// Six bits a byte, lowest first; bit 6 says that more follow, and the value's lowest bit is its sign.
 fn signed_varint(bytes: &[u8]) -> i64 {
-    let length = bytes.iter().position(|byte| byte & 0x40 == 0).map_or(0, |last| last + 1);
-    let value = bytes[..length.min(6)].iter().rfold(0, |high, low| high << 6 | i64::from(low & 0x3f));
-    if value & 1 == 1 { -(value >> 1) } else { value >> 1 }
+    let length = bytes
+        .iter()
+        .position(|byte| byte & 0x40 == 0)
+        .map_or(0, |last| last + 1);
+    let value = bytes[..length.min(6)]
+        .iter()
+        .rfold(0, |high, low| high << 6 | i64::from(low & 0x3f));
+    if value & 1 == 1 {
+        -(value >> 1)
+    } else {
+        value >> 1
+    }
 }
 
 #[cfg(test)]
@@ -68,26 +85,38 @@ mod tests {
     use super::*;
 
     fn distances(format: LineFormat, table: &[u8], offsets: &[u32]) -> Vec<Option<i64>> {
-        offsets.iter().map(|&offset| format.distance(table, offset)).collect()
+        offsets
+            .iter()
+            .map(|&offset| format.distance(table, offset))
+            .collect()
     }
 
     #[test]
     fn a_start_may_take_several_steps_or_go_back() {
         let table = [0, 1, 6, 127, 0, 73, 4, -5_i8 as u8];
-        assert_eq!(distances(LineFormat::Starts, &table, &[0, 4, 6, 10, 99]), [1, 1, 201, 196, 196].map(Some));
+        assert_eq!(
+            distances(LineFormat::Starts, &table, &[0, 4, 6, 10, 99]),
+            [1, 1, 201, 196, 196].map(Some)
+        );
     }
 
     #[test]
     fn a_range_may_be_empty_or_have_no_line() {
         let table = [2, 0x80, 0, 127, 4, 3, 2, -1_i8 as u8];
-        assert_eq!(distances(LineFormat::Ranges, &table, &[0, 2, 6, 8]), [None, Some(130), Some(129), None]);
+        assert_eq!(
+            distances(LineFormat::Ranges, &table, &[0, 2, 6, 8]),
+            [None, Some(130), Some(129), None]
+        );
     }
 
     #[test]
     fn every_form_of_location_is_read() {
         let table = [0x80, 0, 0xe1, 4, 9, 0xf8, 0xe8, 0x48, 3, 0xf0, 7, 0, 1, 1];
         let expected = [Some(0), Some(2), Some(2), None, Some(102), Some(99), None];
-        assert_eq!(distances(LineFormat::Locations, &table, &[0, 2, 4, 6, 8, 10, 12]), expected);
+        assert_eq!(
+            distances(LineFormat::Locations, &table, &[0, 2, 4, 6, 8, 10, 12]),
+            expected
+        );
     }
 
     proptest! {

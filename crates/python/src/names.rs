@@ -5,7 +5,9 @@ use crate::objects::Heap;
 
 /// The address of `threading._active`, which maps each `pthread_t` to its `Thread`.
 pub fn registry(heap: &mut Heap, interpreter: u64) -> Result<u64, Torn> {
-    let modules = heap.memory.word(interpreter + heap.layout.interpreter.modules)?;
+    let modules = heap
+        .memory
+        .word(interpreter + heap.layout.interpreter.modules)?;
     let threading = heap.item(modules, "threading")?;
     let globals = heap.memory.word(threading + heap.layout.object.header)?;
     heap.item(globals, "_active")

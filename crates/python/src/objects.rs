@@ -30,13 +30,17 @@ impl Heap<'_> {
 
     pub fn expect(&mut self, object: u64, family: Family) -> Result<(), Torn> {
         let type_object = self.type_of(object)?;
-        let flags = self.memory.int(type_object + self.layout.object.type_flags)?;
+        let flags = self
+            .memory
+            .int(type_object + self.layout.object.type_flags)?;
         (flags >> family as u32 & 1 == 1).then_some(()).ok_or(Torn)
     }
 
     /// `name` ends in its NUL.
     pub fn type_is_named(&mut self, type_object: u64, name: &[u8]) -> Result<bool, Torn> {
-        let text = self.memory.word(type_object + self.layout.object.type_name)?;
+        let text = self
+            .memory
+            .word(type_object + self.layout.object.type_name)?;
         Ok(self.memory.bytes(text, name.len())? == name)
     }
 
@@ -48,7 +52,8 @@ impl Heap<'_> {
     pub fn bytes(&mut self, object: u64, limit: u64) -> Result<Vec<u8>, Torn> {
         self.expect(object, Family::Bytes)?;
         let length = self.length(object)?.min(limit);
-        self.memory.bytes(object + self.layout.object.bytes_data, length as usize)
+        self.memory
+            .bytes(object + self.layout.object.bytes_data, length as usize)
     }
 
     pub fn string(&mut self, object: u64) -> Result<String, Torn> {
@@ -69,23 +74,38 @@ impl Heap<'_> {
         if ascii {
             return String::from_utf8(bytes).map_err(|_| Torn);
         }
-        let code_points = bytes.chunks(width).map(|unit| unit.iter().rfold(0, |high, &low| high << 8 | u32::from(low)));
+        let code_points = bytes.chunks(width).map(|unit| {
+            unit.iter()
+                .rfold(0, |high, &low| high << 8 | u32::from(low))
+        });
         // A file name that was not UTF-8 holds lone surrogates.
-        Ok(code_points.map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
+        Ok(code_points
+            .map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect())
     }
 
     pub fn is_string(&mut self, object: u64, text: &str) -> bool {
-        self.length(object) == Ok(text.len() as u64) && self.string(object).is_ok_and(|found| found == text)
+        self.length(object) == Ok(text.len() as u64)
+            && self.string(object).is_ok_and(|found| found == text)
     }
 
     /// An integer that is an address.
     pub fn address(&mut self, object: u64) -> Result<u64, Torn> {
         self.expect(object, Family::Integer)?;
-        let count = self.length(object)? >> if self.layout.object.tagged_integers { 3 } else { 0 };
+        let count = self.length(object)?
+            >> if self.layout.object.tagged_integers {
+                3
+            } else {
+                0
+            };
         if count > 2 {
             return Err(Torn);
         }
         let digits = object + self.layout.object.header + 8;
-        (0..count).map(|index| Ok(u64::from(self.memory.int(digits + index * 4)? as u32) << (index * DIGIT_BITS))).sum()
+        (0..count)
+            .map(|index| {
+                Ok(u64::from(self.memory.int(digits + index * 4)? as u32) << (index * DIGIT_BITS))
+            })
+            .sum()
     }
 }

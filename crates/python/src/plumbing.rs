@@ -37,11 +37,17 @@ pub enum Position {
 
 /// Whether a module holds nothing but the interpreter. A program that embeds it has frames of its own there.
 pub fn is_interpreter_file(file_name: &str) -> bool {
-    file_name.strip_prefix("lib").unwrap_or(file_name).starts_with("python")
+    file_name
+        .strip_prefix("lib")
+        .unwrap_or(file_name)
+        .starts_with("python")
 }
 
 pub fn is_plumbing(frame: &Frame, position: Position, only_python: bool) -> bool {
-    let name = frame.function.as_deref().map(|name| name.trim_start_matches('_'));
+    let name = frame
+        .function
+        .as_deref()
+        .map(|name| name.trim_start_matches('_'));
     match (name, position) {
         (Some(name), _) if CALL_MACHINERY.iter().any(|start| name.starts_with(start)) => true,
         (_, Position::AbovePython) | (None, Position::UnderPython) => only_python,

@@ -20,15 +20,23 @@ pub enum Unsupported {
 }
 
 /// Versions before 3.11 keep their number only in code, so each is known by a function that it was first to export.
-const FIRST_EXPORTS: [(&str, u8); 3] = [("Py_NewRef", 10), ("PyCMethod_New", 9), ("PyStatus_Ok", 8)];
+const FIRST_EXPORTS: [(&str, u8); 3] =
+    [("Py_NewRef", 10), ("PyCMethod_New", 9), ("PyStatus_Ok", 8)];
 
 const RELEASE_CANDIDATE: u8 = 0xc;
 
 impl Version {
-    pub(crate) fn find(symbol: &mut dyn FnMut(&str) -> Option<u64>, memory: &dyn Memory) -> Result<Self, Unsupported> {
+    pub(crate) fn find(
+        symbol: &mut dyn FnMut(&str) -> Option<u64>,
+        memory: &dyn Memory,
+    ) -> Result<Self, Unsupported> {
         let Some(address) = symbol("Py_Version") else {
-            let newest = FIRST_EXPORTS.iter().find(|(name, _)| symbol(name).is_some());
-            return newest.map(|&(_, minor)| Self(minor)).ok_or(Unsupported::TooOld);
+            let newest = FIRST_EXPORTS
+                .iter()
+                .find(|(name, _)| symbol(name).is_some());
+            return newest
+                .map(|&(_, minor)| Self(minor))
+                .ok_or(Unsupported::TooOld);
         };
         match memory.read_u32(address).map(u32::to_be_bytes) {
             Some([3, minor, 0, release]) if release >> 4 < RELEASE_CANDIDATE => {

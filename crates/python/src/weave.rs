@@ -30,7 +30,8 @@ impl Weaver {
         let places = place(python, native, end == StackEnd::Complete, catalog);
         let innermost = places.first().copied();
         let module = innermost.and_then(|index| native[index].function(catalog)?.module);
-        let only_python = module.is_some_and(|module| is_interpreter_file(catalog[module].file_name()));
+        let only_python =
+            module.is_some_and(|module| is_interpreter_file(catalog[module].file_name()));
 
         let mut stack = Stack::new(Vec::new(), if cut { StackEnd::DepthLimit } else { end });
         let mut placed = 0;
@@ -43,11 +44,16 @@ impl Weaver {
             for &id in frame.frames {
                 let in_interpreter = module.is_some() && catalog[id].module == module;
                 let runs_python = places.get(placed) == Some(&index);
-                let hide = runs_python || in_interpreter && is_plumbing(&catalog[id], position, only_python);
-                stack.frames.push(if hide { self.mark(id, catalog) } else { id });
+                let hide = runs_python
+                    || in_interpreter && is_plumbing(&catalog[id], position, only_python);
+                stack
+                    .frames
+                    .push(if hide { self.mark(id, catalog) } else { id });
             }
             while places.get(placed) == Some(&index) {
-                stack.frames.push(self.python_frame(&python[placed], catalog));
+                stack
+                    .frames
+                    .push(self.python_frame(&python[placed], catalog));
                 placed += 1;
             }
             // What lies further out would follow a gap.
@@ -55,22 +61,37 @@ impl Weaver {
                 break;
             }
         }
-        stack.unplaced_python = python[placed..].iter().map(|frame| self.python_frame(frame, catalog)).collect();
+        stack.unplaced_python = python[placed..]
+            .iter()
+            .map(|frame| self.python_frame(frame, catalog))
+            .collect();
         stack
     }
 
     fn mark(&mut self, id: FrameId, catalog: &mut Catalog) -> FrameId {
-        *self.marked.entry(id).or_insert_with(|| catalog.add_frame(Frame { plumbing: true, ..catalog[id].clone() }))
-    }
-
-    fn python_frame(&mut self, PythonFrame { code, offset, .. }: &PythonFrame, catalog: &mut Catalog) -> FrameId {
-        *self.python_frames.entry((code.serial, *offset)).or_insert_with(|| {
+        *self.marked.entry(id).or_insert_with(|| {
             catalog.add_frame(Frame {
-                function: Some(code.texts.name.as_str().into()),
-                file: Some(code.texts.file.as_str().into()),
-                line: code.line(*offset),
-                ..Frame::new(FrameKind::Python, FoundBy::Interpreter)
+                plumbing: true,
+                ..catalog[id].clone()
             })
         })
+    }
+
+    fn python_frame(
+        &mut self,
+        PythonFrame { code, offset, .. }: &PythonFrame,
+        catalog: &mut Catalog,
+    ) -> FrameId {
+        *self
+            .python_frames
+            .entry((code.serial, *offset))
+            .or_insert_with(|| {
+                catalog.add_frame(Frame {
+                    function: Some(code.texts.name.as_str().into()),
+                    file: Some(code.texts.file.as_str().into()),
+                    line: code.line(*offset),
+                    ..Frame::new(FrameKind::Python, FoundBy::Interpreter)
+                })
+            })
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use hangprobe_attach::KernelFrame;
 use hangprobe_model::{
-    Catalog, CatalogMark, Event, FoundBy, Frame, FrameId, FrameKind, Module, Note, ProcessId, ProcessInfo, Sample,
-    ThreadId, ThreadInfo, ThreadSample,
+    Catalog, CatalogMark, Event, FoundBy, Frame, FrameId, FrameKind, Module, Note, ProcessId,
+    ProcessInfo, Sample, ThreadId, ThreadInfo, ThreadSample,
 };
 use hangprobe_symbols::Symbolizer;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,7 +35,14 @@ struct ProcessPage {
 impl Book {
     pub fn new(events: Sender<Vec<Event>>) -> Self {
         let (symbolizer, catalog, sent, processes) = Default::default();
-        Self { symbolizer, catalog, sent, processes, thread_count: 0, events }
+        Self {
+            symbolizer,
+            catalog,
+            sent,
+            processes,
+            thread_count: 0,
+            events,
+        }
     }
 
     fn send(&self, events: Vec<Event>) {
@@ -60,17 +67,29 @@ impl Book {
     }
 
     pub fn note(&mut self, id: ProcessId, text: String) {
-        let Some(page) = self.processes.get_mut(&id) else { return };
+        let Some(page) = self.processes.get_mut(&id) else {
+            return;
+        };
         if page.notes.len() < MAX_NOTES && page.notes.insert(text.clone()) {
-            self.send(vec![Event::Note(Note { process: Some(id), text })]);
+            self.send(vec![Event::Note(Note {
+                process: Some(id),
+                text,
+            })]);
         }
     }
 
     pub fn kernel_frame(&mut self, frame: &KernelFrame) -> FrameId {
         let path = format!("[{}]", frame.module.as_deref().unwrap_or("kernel")).into();
-        let module = Some(self.catalog.add_module(Module { path, build_id: None }));
+        let module = Some(self.catalog.add_module(Module {
+            path,
+            build_id: None,
+        }));
         let function = Some(frame.function.clone());
-        self.catalog.add_frame(Frame { function, module, ..Frame::new(FrameKind::Kernel, FoundBy::Kernel) })
+        self.catalog.add_frame(Frame {
+            function,
+            module,
+            ..Frame::new(FrameKind::Kernel, FoundBy::Kernel)
+        })
     }
 
     /// What was last sent of a thread.
@@ -79,11 +98,28 @@ impl Book {
     }
 
     /// Fills in the threads' ids. A sample that a later one has overtaken is dropped.
-    pub fn publish(&mut self, id: ProcessId, time: Duration, threads: Vec<(ThreadInfo, ThreadSample)>) {
-        let Some(page) = self.processes.get_mut(&id).filter(|page| page.last_time <= time) else { return };
+    pub fn publish(
+        &mut self,
+        id: ProcessId,
+        time: Duration,
+        threads: Vec<(ThreadInfo, ThreadSample)>,
+    ) {
+        let Some(page) = self
+            .processes
+            .get_mut(&id)
+            .filter(|page| page.last_time <= time)
+        else {
+            return;
+        };
         page.last_time = time;
-        let mut events: Vec<_> =
-            (self.symbolizer.take_notes().into_iter()).map(|text| Event::Note(Note { process: None, text })).collect();
+        let mut events: Vec<_> = (self.symbolizer.take_notes().into_iter())
+            .map(|text| {
+                Event::Note(Note {
+                    process: None,
+                    text,
+                })
+            })
+            .collect();
         self.catalog.definitions_since(&mut self.sent, &mut events);
 
         let mut before = std::mem::replace(
@@ -93,9 +129,14 @@ impl Book {
         let mut samples = Vec::with_capacity(threads.len());
         for (info, mut sample) in threads {
             let tid = info.tid.unwrap_or_default();
-            let known = before.remove(&tid).filter(|(_, earlier)| !is_another_thread(earlier, &sample));
-            sample.thread =
-                known.as_ref().map_or(ThreadId::from_index(self.thread_count), |(_, earlier)| earlier.thread);
+            let known = before
+                .remove(&tid)
+                .filter(|(_, earlier)| !is_another_thread(earlier, &sample));
+            sample.thread = known
+                .as_ref()
+                .map_or(ThreadId::from_index(self.thread_count), |(_, earlier)| {
+                    earlier.thread
+                });
             self.thread_count += usize::from(known.is_none());
             if known.is_none_or(|(earlier, _)| earlier != info) {
                 events.push(Event::Thread(sample.thread, info.clone()));
@@ -103,12 +144,19 @@ impl Book {
             samples.push(sample.clone());
             page.threads.insert(tid, (info, sample));
         }
-        events.push(Event::Sample(Sample { process: id, time: Some(time), threads: samples }));
+        events.push(Event::Sample(Sample {
+            process: id,
+            time: Some(time),
+            threads: samples,
+        }));
         self.send(events);
     }
 }
 
 /// A tid was given to a new thread if its totals fell by more than our own bookkeeping could explain.
 fn is_another_thread(earlier: &ThreadSample, later: &ThreadSample) -> bool {
-    earlier.counters.zip(later.counters).is_some_and(|(earlier, later)| later.cpu_nanos < earlier.cpu_nanos / 2)
+    earlier
+        .counters
+        .zip(later.counters)
+        .is_some_and(|(earlier, later)| later.cpu_nanos < earlier.cpu_nanos / 2)
 }

@@ -37,27 +37,36 @@ pub(crate) struct Checked {
 
 impl Checked {
     pub fn not_at_all(memory: &LiveMemory) -> Self {
-        Self { layout: memory.layout(), care: Care::None }
+        Self {
+            layout: memory.layout(),
+            care: Care::None,
+        }
     }
 }
 
 impl Libraries {
     /// To be called while the thread is still.
     pub fn check(&self, mut care: Care, memory: &LiveMemory) -> Checked {
-        if care == Care::CheckLibraries && !self.0.iter().all(|library| memory.is_still_mapped(library)) {
+        if care == Care::CheckLibraries
+            && !self.0.iter().all(|library| memory.is_still_mapped(library))
+        {
             care = Care::ReadMap;
         }
         if care == Care::ReadMap {
             memory.refresh();
         }
-        Checked { layout: memory.layout(), care }
+        Checked {
+            layout: memory.layout(),
+            care,
+        }
     }
 
     /// Takes note of the walk's libraries, and says whether the check covered them all.
     pub fn vouch_for(&mut self, walk: &Walk, checked: &Checked) -> bool {
         let maps = &checked.layout.maps;
         let has_room = self.0.len() <= MAX_LIBRARIES;
-        self.0.retain(|library| has_room && maps.find(library.start) == Some(library));
+        self.0
+            .retain(|library| has_room && maps.find(library.start) == Some(library));
         let known = self.0.len();
         for library in libraries_of(walk, maps) {
             if !self.0.contains(library) {
@@ -73,7 +82,10 @@ impl Libraries {
 }
 
 fn libraries_of<'a>(walk: &'a Walk, maps: &'a Maps) -> impl Iterator<Item = &'a Mapping> {
-    walk.frames.iter().filter_map(|frame| maps.find(frame.address.lookup())).filter(|mapping| mapping.file.is_some())
+    walk.frames
+        .iter()
+        .filter_map(|frame| maps.find(frame.address.lookup()))
+        .filter(|mapping| mapping.file.is_some())
 }
 
 /// Whether the process unloads libraries. A perf sample has nothing else to go by, since its thread is never still.
@@ -87,13 +99,21 @@ pub(crate) struct Turnover {
 
 impl Turnover {
     pub fn new() -> Self {
-        Self { generation: 0, calm_checks: 0, has_unloaded: false }
+        Self {
+            generation: 0,
+            calm_checks: 0,
+            has_unloaded: false,
+        }
     }
 
     /// Whether libraries that are `in_place` now can be taken to have been so a moment ago.
     pub fn vouches(&mut self, in_place: bool, generation: u64, is_last_try: bool) -> bool {
         if !in_place || generation != self.generation {
-            *self = Self { generation, calm_checks: 0, has_unloaded: true };
+            *self = Self {
+                generation,
+                calm_checks: 0,
+                has_unloaded: true,
+            };
         }
         self.calm_checks = self.calm_checks.saturating_add(1);
         match self.has_unloaded {
@@ -112,7 +132,11 @@ pub(crate) struct Audit<'a> {
 
 impl<'a> Audit<'a> {
     pub fn new(memory: &'a LiveMemory) -> Self {
-        Self { memory, faults: memory.faults(), in_place: FxHashMap::default() }
+        Self {
+            memory,
+            faults: memory.faults(),
+            in_place: FxHashMap::default(),
+        }
     }
 
     pub fn nothing_changed(&self, layout: &Layout) -> bool {
@@ -124,7 +148,10 @@ impl<'a> Audit<'a> {
         !walk.outside_maps
             && libraries_of(walk, &checked.layout.maps).all(|library| {
                 let key = (library.start, library.file.map_or(0, |file| file.inode));
-                *self.in_place.entry(key).or_insert_with(|| self.memory.is_still_mapped(library))
+                *self
+                    .in_place
+                    .entry(key)
+                    .or_insert_with(|| self.memory.is_still_mapped(library))
             })
     }
 }

@@ -22,21 +22,35 @@ impl Crowding {
     pub const PERIOD: Duration = Duration::from_millis(100);
 
     pub fn new() -> Self {
-        Self { allowed: sched_getaffinity(THIS_THREAD).ok(), busy: Mutex::default() }
+        Self {
+            allowed: sched_getaffinity(THIS_THREAD).ok(),
+            busy: Mutex::default(),
+        }
     }
 
     pub fn set_busy(&self, process: ProcessId, cpus: Vec<usize>) {
-        self.busy.lock().unwrap_or_else(PoisonError::into_inner).insert(process, cpus);
+        self.busy
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(process, cpus);
     }
 
     /// Moves the calling thread.
     pub fn make_way(&self) {
         let Some(allowed) = self.allowed else { return };
         let mut free = allowed;
-        for &cpu in self.busy.lock().unwrap_or_else(PoisonError::into_inner).values().flatten() {
+        for &cpu in self
+            .busy
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .flatten()
+        {
             free.unset(cpu).ok();
         }
         // An empty set is refused.
-        sched_setaffinity(THIS_THREAD, &free).or_else(|_| sched_setaffinity(THIS_THREAD, &allowed)).ok();
+        sched_setaffinity(THIS_THREAD, &free)
+            .or_else(|_| sched_setaffinity(THIS_THREAD, &allowed))
+            .ok();
     }
 }

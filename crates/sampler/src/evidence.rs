@@ -17,7 +17,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::Thread;
-use hangprobe_model::{Evidence, FoundBy, Frame, FrameKind, Place, Proof, SchedulerState, StackId, ThreadSample};
+use hangprobe_model::{
+    Evidence, FoundBy, Frame, FrameKind, Place, Proof, SchedulerState, StackId, ThreadSample,
+};
 use hangprobe_unwind::WalkedFrame;
 use rustc_hash::FxHashMap;
 
@@ -73,13 +75,25 @@ struct Look<'a> {
 }
 
 /// The frames of the walk outside the named frame at `index`; all of them for `None`.
-fn callers<'a>(sighting: &'a Sighting, named: &[Frame], index: Option<usize>) -> Vec<&'a WalkedFrame> {
+fn callers<'a>(
+    sighting: &'a Sighting,
+    named: &[Frame],
+    index: Option<usize>,
+) -> Vec<&'a WalkedFrame> {
     let is_real = |frame: &&Frame| {
-        matches!(frame.kind, FrameKind::Native | FrameKind::Signal) && frame.found_by != FoundBy::TailCall
+        matches!(frame.kind, FrameKind::Native | FrameKind::Signal)
+            && frame.found_by != FoundBy::TailCall
     };
-    let outside = named[index.map_or(0, |index| index + 1)..].iter().filter(is_real).count();
-    let mut walked: Vec<_> =
-        sighting.walk.frames.iter().filter(|frame| frame.site.found_by() != FoundBy::TailCall).collect();
+    let outside = named[index.map_or(0, |index| index + 1)..]
+        .iter()
+        .filter(is_real)
+        .count();
+    let mut walked: Vec<_> = sighting
+        .walk
+        .frames
+        .iter()
+        .filter(|frame| frame.site.found_by() != FoundBy::TailCall)
+        .collect();
     walked.drain(..walked.len().saturating_sub(outside));
     walked
 }
@@ -91,7 +105,10 @@ fn place_of(stack: StackId, observer: &mut Observer, shared: &Shared) -> (Place,
     }
     let read = || {
         let catalog = &shared.book().catalog;
-        (shared.waits.place(catalog, stack), catalog.frames_of(stack).cloned().collect())
+        (
+            shared.waits.place(catalog, stack),
+            catalog.frames_of(stack).cloned().collect(),
+        )
     };
     places.entry(stack).or_insert_with(read).clone()
 }
@@ -102,7 +119,9 @@ impl Look<'_> {
     }
 
     fn is_called_from_python(&self) -> bool {
-        self.place.user.is_some_and(|user| self.frames[user].kind == FrameKind::Python)
+        self.place
+            .user
+            .is_some_and(|user| self.frames[user].kind == FrameKind::Python)
     }
 
     fn is_running(&self) -> bool {
@@ -123,8 +142,14 @@ impl Witness {
     ) {
         let is_first = !self.has_looked;
         self.look(thread.tid(), sighting, sample.stack, time, observer, shared);
-        let is_due = self.last_burst.is_none_or(|last| time >= last + BURST_PERIOD);
-        if !is_first && is_due && sighting.scheduler == SchedulerState::Running && self.is_inferred(time) {
+        let is_due = self
+            .last_burst
+            .is_none_or(|last| time >= last + BURST_PERIOD);
+        if !is_first
+            && is_due
+            && sighting.scheduler == SchedulerState::Running
+            && self.is_inferred(time)
+        {
             self.last_burst = Some(time);
             self.burst(thread, time, observer, shared);
         }
@@ -134,27 +159,48 @@ impl Witness {
     fn evidence(&self) -> Option<Evidence> {
         let looping = self.looping.as_ref().map(LoopStay::evidence);
         let call = self.call.as_ref().map(CallStay::evidence);
-        looping.filter(|evidence| evidence.proof != Proof::Pending).or(call).or(looping)
+        looping
+            .filter(|evidence| evidence.proof != Proof::Pending)
+            .or(call)
+            .or(looping)
     }
 
     /// Whether the thread seems to have stayed since an earlier sample, with no breakpoint to vouch for that.
     fn is_inferred(&self, time: Duration) -> bool {
         let is_watched = self.call.as_ref().is_some_and(CallStay::is_watched)
-            || self.looping.as_ref().is_some_and(|stay| stay.is_watched() && stay.evidence().proof != Proof::Pending);
-        !is_watched && self.evidence().is_some_and(|evidence| evidence.since < time)
+            || self
+                .looping
+                .as_ref()
+                .is_some_and(|stay| stay.is_watched() && stay.evidence().proof != Proof::Pending);
+        !is_watched
+            && self
+                .evidence()
+                .is_some_and(|evidence| evidence.since < time)
     }
 
-    fn burst(&mut self, thread: &mut Thread, time: Duration, observer: &mut Observer, shared: &Shared) {
+    fn burst(
+        &mut self,
+        thread: &mut Thread,
+        time: Duration,
+        observer: &mut Observer,
+        shared: &Shared,
+    ) {
         let start = Instant::now();
         for _ in 0..BURST_LOOKS {
             std::thread::sleep(BURST_GAP);
             thread.change();
             let sightings = observer.observe(&mut [&mut *thread], Duration::ZERO);
             let stacks = observer.name(&sightings, &mut shared.book());
-            let ([Some(sighting)], [Some(stack)]) = (&sightings[..], &stacks[..]) else { return };
+            let ([Some(sighting)], [Some(stack)]) = (&sightings[..], &stacks[..]) else {
+                return;
+            };
             self.look(thread.tid(), sighting, *stack, time, observer, shared);
-            let has_enough = self.evidence().is_some_and(|evidence| evidence.proof != Proof::Pending);
-            if !self.is_inferred(time) || start.elapsed() > BURST_TIME * if has_enough { 1 } else { 8 } {
+            let has_enough = self
+                .evidence()
+                .is_some_and(|evidence| evidence.proof != Proof::Pending);
+            if !self.is_inferred(time)
+                || start.elapsed() > BURST_TIME * if has_enough { 1 } else { 8 }
+            {
                 return;
             }
         }
@@ -178,17 +224,41 @@ impl Witness {
             (self.call, self.looping, self.first) = (None, None, None);
             return;
         }
-        let look = Look { tid, time, stack, sighting, place, frames, may_arm };
+        let look = Look {
+            tid,
+            time,
+            stack,
+            sighting,
+            place,
+            frames,
+            may_arm,
+        };
         self.call = CallStay::follow(self.call.take(), &look, observer, shared);
         // Reading code takes time that a snapshot of thousands of sleepers does not have.
         if may_arm || look.is_running() {
-            self.looping = LoopStay::follow(self.looping.take(), &look, self.first.as_ref(), observer, shared);
+            self.looping = LoopStay::follow(
+                self.looping.take(),
+                &look,
+                self.first.as_ref(),
+                observer,
+                shared,
+            );
         }
         // From a look between two sleeps the loop may be out of sight, so the first look is kept for one more.
-        self.first.take_if(|_| !look.is_running() || std::mem::replace(&mut self.has_run_since_first, true));
+        self.first.take_if(|_| {
+            !look.is_running() || std::mem::replace(&mut self.has_run_since_first, true)
+        });
         if !may_arm && self.looping.is_none() {
-            let running_in = if look.is_running() { sighting.walk.frames.clone() } else { Vec::new() };
-            self.first = Some(FirstLook { stack, time, running_in });
+            let running_in = if look.is_running() {
+                sighting.walk.frames.clone()
+            } else {
+                Vec::new()
+            };
+            self.first = Some(FirstLook {
+                stack,
+                time,
+                running_in,
+            });
         }
     }
 }

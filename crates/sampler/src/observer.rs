@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
-    Attempt, Capture, Capturer, Change, Inspector, Patience, Process, Snapshot, StackCopy, StackReader, StopMode,
-    Thread,
+    Attempt, Capture, Capturer, Change, Inspector, Patience, Process, Snapshot, StackCopy,
+    StackReader, StopMode, Thread,
 };
 use hangprobe_model::{Maps, StackEnd};
 use hangprobe_python::{ThreadStack, Torn};
@@ -69,7 +69,11 @@ impl Observer {
         Self {
             capturer: Capturer::new(process.clone(), mode, blind),
             inspector: Inspector::new(process.clone(), blind),
-            space: AddressSpace::new(shared.modules.clone(), process.files.clone(), process.memory.clone()),
+            space: AddressSpace::new(
+                shared.modules.clone(),
+                process.files.clone(),
+                process.memory.clone(),
+            ),
             unwinder: Unwinder::default(),
             python: Python::new(process.clone()),
             means: Means::default(),
@@ -86,7 +90,13 @@ impl Observer {
     }
 
     pub fn take_notes(&mut self) -> impl Iterator<Item = String> + use<> {
-        [self.capturer.take_notes(), self.space.take_notes(), self.python.take_notes()].into_iter().flatten()
+        [
+            self.capturer.take_notes(),
+            self.space.take_notes(),
+            self.python.take_notes(),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub fn forget(&mut self, tid: u32) {
@@ -100,8 +110,14 @@ impl Observer {
         }
         let memory = self.process.memory.clone();
         memory.begin_sample();
-        let is_due = self.map_read_at.is_none_or(|time| time.elapsed() > MAP_LIFETIME);
-        self.care = if memory.layout().holds_at(memory.faults()) { Care::None } else { Care::CheckLibraries };
+        let is_due = self
+            .map_read_at
+            .is_none_or(|time| time.elapsed() > MAP_LIFETIME);
+        self.care = if memory.layout().holds_at(memory.faults()) {
+            Care::None
+        } else {
+            Care::CheckLibraries
+        };
         if is_due {
             memory.refresh();
             self.map_read_at = Some(Instant::now());
@@ -118,11 +134,21 @@ impl Observer {
     }
 
     /// Gives a sighting for each thread, or `None` if it is gone. Those that are hard to catch get `patience` in all.
-    pub fn observe(&mut self, threads: &mut [&mut Thread], patience: Duration) -> Vec<Option<Sighting>> {
+    pub fn observe(
+        &mut self,
+        threads: &mut [&mut Thread],
+        patience: Duration,
+    ) -> Vec<Option<Sighting>> {
         let mut slots: Vec<_> = threads.iter().map(|_| Slot::Wanted { tries: 0 }).collect();
         if self.mode == StopMode::All {
             self.observe_together(threads, &mut slots);
-        } else if threads.iter().filter(|thread| thread.capture_count() == 0).count() * 2 > threads.len() {
+        } else if threads
+            .iter()
+            .filter(|thread| thread.capture_count() == 0)
+            .count()
+            * 2
+            > threads.len()
+        {
             self.capturer.read_ahead(threads);
         }
         let mut since: Option<Instant> = None;
@@ -139,7 +165,13 @@ impl Observer {
             if slots.iter().all(|slot| matches!(slot, Slot::Done(_))) {
                 return slots
                     .into_iter()
-                    .map(|slot| if let Slot::Done(sighting) = slot { sighting } else { None })
+                    .map(|slot| {
+                        if let Slot::Done(sighting) = slot {
+                            sighting
+                        } else {
+                            None
+                        }
+                    })
                     .collect();
             }
             let waited = since.get_or_insert_with(Instant::now).elapsed();
@@ -151,13 +183,23 @@ impl Observer {
 
     fn observe_together(&mut self, threads: &mut [&mut Thread], slots: &mut [Slot]) {
         for tries in 0..TRIES {
-            let read = reader(&self.process, &self.libraries, &self.python, self.care_for(tries));
+            let read = reader(
+                &self.process,
+                &self.libraries,
+                &self.python,
+                self.care_for(tries),
+            );
             let captures = self.capturer.capture_together(threads, read);
             for ((thread, slot), capture) in threads.iter_mut().zip(&mut *slots).zip(captures) {
-                *slot = capture.map_or(Slot::Wanted { tries: 0 }, |capture| self.draft(thread, capture, tries));
+                *slot = capture.map_or(Slot::Wanted { tries: 0 }, |capture| {
+                    self.draft(thread, capture, tries)
+                });
             }
             self.audit(threads, slots);
-            if !slots.iter().any(|slot| matches!(slot, Slot::Wanted { tries: 1.. })) {
+            if !slots
+                .iter()
+                .any(|slot| matches!(slot, Slot::Wanted { tries: 1.. }))
+            {
                 return;
             }
         }
@@ -172,13 +214,25 @@ impl Observer {
     }
 
     fn prefers_glimpse(&self, tries: u32) -> bool {
-        self.is_frequent && tries == 0 && self.mode == StopMode::Running && !self.python.is_present()
+        self.is_frequent
+            && tries == 0
+            && self.mode == StopMode::Running
+            && !self.python.is_present()
     }
 
     fn attempt(&mut self, thread: &mut Thread, tries: u32, last_call: bool) -> Slot {
         let needs_stillness = self.python.is_present() && self.mode != StopMode::None;
-        let patience = Patience { last_call, needs_stillness, prefers_glimpse: self.prefers_glimpse(tries) };
-        let read = reader(&self.process, &self.libraries, &self.python, self.care_for(tries));
+        let patience = Patience {
+            last_call,
+            needs_stillness,
+            prefers_glimpse: self.prefers_glimpse(tries),
+        };
+        let read = reader(
+            &self.process,
+            &self.libraries,
+            &self.python,
+            self.care_for(tries),
+        );
         match self.capturer.capture(thread, patience, read) {
             Attempt::Taken(capture) => self.draft(thread, *capture, tries),
             Attempt::Later => Slot::Wanted { tries },
@@ -187,43 +241,107 @@ impl Observer {
     }
 
     fn draft(&mut self, thread: &mut Thread, capture: Capture<Extra>, tries: u32) -> Slot {
-        let Capture { scheduler, counters, call, snapshot } = capture;
+        let Capture {
+            scheduler,
+            counters,
+            call,
+            snapshot,
+        } = capture;
         let sleeper = self.inspector.describe(thread, scheduler, call);
-        let sighting = |walk, stack, python| Sighting { scheduler, counters, sleeper, walk, stack, python };
+        let sighting = |walk, stack, python| Sighting {
+            scheduler,
+            counters,
+            sleeper,
+            walk,
+            stack,
+            python,
+        };
         let mut walked = match snapshot {
             Ok(snapshot) => self.walk(thread, snapshot),
-            Err(end) => return Slot::Done(Some(sighting(no_walk(end), StackCopy::default(), None))),
+            Err(end) => {
+                return Slot::Done(Some(sighting(no_walk(end), StackCopy::default(), None)));
+            }
         };
         if walked.walk.wants_registers {
-            let read = reader(&self.process, &self.libraries, &self.python, self.care_for(tries));
+            let read = reader(
+                &self.process,
+                &self.libraries,
+                &self.python,
+                self.care_for(tries),
+            );
             if let Some(snapshot) = self.capturer.recapture_with_registers(thread, read) {
                 walked = self.walk(thread, snapshot);
             }
         }
-        let Walked { walk, stack, extra, cut_short } = walked;
+        let Walked {
+            walk,
+            stack,
+            extra,
+            cut_short,
+        } = walked;
         let moving = extra.is_none();
-        let (checked, python) = extra
-            .unwrap_or_else(|| (Checked::not_at_all(&self.process.memory), self.python.read_unstopped(thread, &walk)));
-        let vouched_for = self.libraries.entry(thread.tid()).or_default().vouch_for(&walk, &checked);
+        let (checked, python) = extra.unwrap_or_else(|| {
+            (
+                Checked::not_at_all(&self.process.memory),
+                self.python.read_unstopped(thread, &walk),
+            )
+        });
+        let vouched_for = self
+            .libraries
+            .entry(thread.tid())
+            .or_default()
+            .vouch_for(&walk, &checked);
         let incomplete = (cut_short && (!moving || self.prefers_glimpse(tries))) || python.is_err();
         let sighting = sighting(walk, stack, python.ok().flatten());
-        Slot::Drafted { tries, draft: Draft { sighting, checked, vouched_for, moving, incomplete } }
+        Slot::Drafted {
+            tries,
+            draft: Draft {
+                sighting,
+                checked,
+                vouched_for,
+                moving,
+                incomplete,
+            },
+        }
     }
 
     fn walk(&mut self, thread: &mut Thread, snapshot: Snapshot<Extra>) -> Walked {
-        let Snapshot { registers, stack, while_still: extra } = snapshot;
+        let Snapshot {
+            registers,
+            stack,
+            while_still: extra,
+        } = snapshot;
         let memory = self.process.memory.clone();
-        self.use_maps(&extra.as_ref().map_or_else(|| memory.maps(), |(checked, _)| checked.layout.maps.clone()));
+        self.use_maps(
+            &extra
+                .as_ref()
+                .map_or_else(|| memory.maps(), |(checked, _)| checked.layout.maps.clone()),
+        );
         let reader = StackReader::new(&stack, &memory);
         let walk = self.unwinder.unwind(&mut self.space, registers, &reader);
         if !reader.went_beyond_copy() {
-            return Walked { walk, stack, extra, cut_short: false };
+            return Walked {
+                walk,
+                stack,
+                extra,
+                cut_short: false,
+            };
         }
         thread.widen_copy(&reader);
         if thread.change() == Change::None {
-            return Walked { walk, stack: reader.into_copy(), extra, cut_short: false };
+            return Walked {
+                walk,
+                stack: reader.into_copy(),
+                extra,
+                cut_short: false,
+            };
         }
-        Walked { walk: self.unwinder.unwind(&mut self.space, registers, &stack), stack, extra, cut_short: true }
+        Walked {
+            walk: self.unwinder.unwind(&mut self.space, registers, &stack),
+            stack,
+            extra,
+            cut_short: true,
+        }
     }
 
     /// Accepts each draft, or asks for another try.
@@ -235,11 +353,20 @@ impl Observer {
                 Slot::Drafted { tries, mut draft } => {
                     let is_sound = draft.vouched_for || {
                         let audit = audit.get_or_insert_with(|| Audit::new(memory));
-                        let layout = if draft.moving { thread.layout_before_sample() } else { &draft.checked.layout };
+                        let layout = if draft.moving {
+                            thread.layout_before_sample()
+                        } else {
+                            &draft.checked.layout
+                        };
                         audit.nothing_changed(layout) || {
-                            let in_place = audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked);
+                            let in_place =
+                                audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked);
                             match draft.moving {
-                                true => self.turnover.vouches(in_place, self.space.generation(), tries + 1 == TRIES),
+                                true => self.turnover.vouches(
+                                    in_place,
+                                    self.space.generation(),
+                                    tries + 1 == TRIES,
+                                ),
                                 false => in_place && thread.change() == Change::None,
                             }
                         }
@@ -251,7 +378,8 @@ impl Observer {
                         Slot::Wanted { tries: tries + 1 }
                     } else {
                         if !is_sound {
-                            (draft.sighting.walk, draft.sighting.python) = (no_walk(StackEnd::NoAnswer), None);
+                            (draft.sighting.walk, draft.sighting.python) =
+                                (no_walk(StackEnd::NoAnswer), None);
                         }
                         Slot::Done(Some(draft.sighting))
                     }
@@ -278,10 +406,21 @@ fn reader<'a>(
 ) -> impl Fn(&Thread) -> Extra + 'a {
     move |thread| {
         let none = Libraries::default();
-        (libraries.get(&thread.tid()).unwrap_or(&none).check(care, &process.memory), python.read(thread))
+        (
+            libraries
+                .get(&thread.tid())
+                .unwrap_or(&none)
+                .check(care, &process.memory),
+            python.read(thread),
+        )
     }
 }
 
 fn no_walk(end: StackEnd) -> Walk {
-    Walk { frames: Vec::new(), end, wants_registers: false, outside_maps: false }
+    Walk {
+        frames: Vec::new(),
+        end,
+        wants_registers: false,
+        outside_maps: false,
+    }
 }

@@ -104,15 +104,26 @@ impl Sampler {
     /// Samples a process from the next tick on. For one that is sampled already, it only updates `info`.
     pub fn add(&mut self, info: ProcessInfo) -> Result<ProcessId, Refusal> {
         let pid = info.pid.unwrap_or_default();
-        let is_it = |target: &&Target| target.process.pid() == pid && target.process.vitals().is_some();
+        let is_it =
+            |target: &&Target| target.process.pid() == pid && target.process.vitals().is_some();
         let id = match self.targets.iter().find(is_it) {
             Some(target) => target.id,
             None => {
-                let (id, process) = (ProcessId::from_index(self.next_id), Arc::new(Process::open(pid)?));
+                let (id, process) = (
+                    ProcessId::from_index(self.next_id),
+                    Arc::new(Process::open(pid)?),
+                );
                 let worker = Handle::spawn(&self.shared, &self.sender, id, &process, false);
-                let worker =
-                    worker.ok_or(Refusal::Other { pid, reason: "no thread could be started for it".into() })?;
-                self.targets.push(Target { id, process, worker, stand_in: None });
+                let worker = worker.ok_or(Refusal::Other {
+                    pid,
+                    reason: "no thread could be started for it".into(),
+                })?;
+                self.targets.push(Target {
+                    id,
+                    process,
+                    worker,
+                    stand_in: None,
+                });
                 self.next_id += 1;
                 id
             }
@@ -151,27 +162,40 @@ impl Sampler {
     }
 
     pub fn has_live_process(&self) -> bool {
-        self.targets.iter().any(|target| !target.active().flags.ended.load(SeqCst))
+        self.targets
+            .iter()
+            .any(|target| !target.active().flags.ended.load(SeqCst))
     }
 
     /// Waits for events, until `deadline` at the latest. It may come back early with none.
     pub fn events(&mut self, deadline: Instant) -> impl Iterator<Item = Event> + use<> {
-        let limit = if self.is_idle() { 4 * Pulse::PERIOD } else { Pulse::PERIOD };
+        let limit = if self.is_idle() {
+            4 * Pulse::PERIOD
+        } else {
+            Pulse::PERIOD
+        };
         let first = receive(&self.events, Some(deadline.min(Instant::now() + limit)));
         if self.last_supervised.elapsed() >= Pulse::PERIOD {
             self.supervise();
         }
-        first.into_iter().chain(self.events.try_iter()).collect::<Vec<_>>().into_iter().flatten()
+        first
+            .into_iter()
+            .chain(self.events.try_iter())
+            .collect::<Vec<_>>()
+            .into_iter()
+            .flatten()
     }
 
     fn supervise(&mut self) {
         self.last_supervised = Instant::now();
-        self.targets.retain(|target| !target.active().flags.ended.load(SeqCst));
+        self.targets
+            .retain(|target| !target.active().flags.ended.load(SeqCst));
         for target in &mut self.targets {
             if !target.worker.is_busy() {
                 target.stand_in = None;
             } else if target.stand_in.is_none() && target.worker.pulse.is_stuck() {
-                target.stand_in = Handle::spawn(&self.shared, &self.sender, target.id, &target.process, true);
+                target.stand_in =
+                    Handle::spawn(&self.shared, &self.sender, target.id, &target.process, true);
                 target.active().tick();
             }
         }
@@ -205,8 +229,14 @@ impl Handle {
     ) -> Option<Self> {
         let (ticks, inbox) = crossbeam_channel::unbounded();
         let flags = Arc::new(Flags::default());
-        let (shared, process, shift) =
-            (shared.clone(), process.clone(), Shift { flags: flags.clone(), events: events.clone() });
+        let (shared, process, shift) = (
+            shared.clone(),
+            process.clone(),
+            Shift {
+                flags: flags.clone(),
+                events: events.clone(),
+            },
+        );
         let pulse = Pulse::spawn("worker", move || {
             ask_for_short_turns();
             let mut worker = Worker::new(shared, id, process, blind);
@@ -214,7 +244,11 @@ impl Handle {
                 shift.rest();
             }
         })?;
-        Some(Self { ticks, flags, pulse })
+        Some(Self {
+            ticks,
+            flags,
+            pulse,
+        })
     }
 
     fn is_busy(&self) -> bool {
@@ -223,7 +257,10 @@ impl Handle {
 
     /// One tick may wait its turn, so that a sample that is slow now and then costs none.
     fn tick(&self) -> bool {
-        self.flags.owed.fetch_update(SeqCst, SeqCst, |owed| (owed < 2).then_some(owed + 1)).is_ok()
+        self.flags
+            .owed
+            .fetch_update(SeqCst, SeqCst, |owed| (owed < 2).then_some(owed + 1))
+            .is_ok()
             && self.ticks.send(()).is_ok()
     }
 }

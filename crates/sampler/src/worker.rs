@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
-    Change, Lull, Process, Roster, SchedulerClock, StackCopy, StopMode, Suspected, Thread, Vitals, identify,
+    Change, Lull, Process, Roster, SchedulerClock, StackCopy, StopMode, Suspected, Thread, Vitals,
+    identify,
 };
 use hangprobe_model::{
-    Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo, ThreadSample,
+    Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo,
+    ThreadSample,
 };
 use hangprobe_symbols::Site;
 use rustc_hash::FxHashMap;
@@ -54,7 +56,9 @@ struct Tracked {
 
 impl Tracked {
     fn is_running(&self) -> bool {
-        self.last.as_ref().is_some_and(|last| last.sample.scheduler == SchedulerState::Running)
+        self.last
+            .as_ref()
+            .is_some_and(|last| last.sample.scheduler == SchedulerState::Running)
     }
 }
 
@@ -109,59 +113,86 @@ impl Worker {
     /// Keeps up with new threads, and with a new program.
     fn follow(&mut self, vitals: Vitals) {
         if vitals.image.is_some()
-            && std::mem::replace(&mut self.image, vitals.image).is_some_and(|old| Some(old) != vitals.image)
+            && std::mem::replace(&mut self.image, vitals.image)
+                .is_some_and(|old| Some(old) != vitals.image)
         {
             self.observer = Observer::new(self.process.clone(), &self.shared, self.blind);
             self.threads.clear();
             if let Ok(info) = identify(self.process.pid()) {
                 let mut book = self.shared.book();
-                let rank = book.process_info(self.id).and_then(|info| info.rank.clone());
+                let rank = book
+                    .process_info(self.id)
+                    .and_then(|info| info.rank.clone());
                 book.set_process(self.id, ProcessInfo { rank, ..info });
             }
         }
         if self.listed.replace(vitals) == Some(vitals) {
             return;
         }
-        let mut known: FxHashMap<_, _> =
-            self.threads.drain(..).map(|tracked| (tracked.thread.tid(), tracked)).collect();
+        let mut known: FxHashMap<_, _> = self
+            .threads
+            .drain(..)
+            .map(|tracked| (tracked.thread.tid(), tracked))
+            .collect();
         let new = |tid| Tracked {
             thread: Thread::new(self.process.clone(), tid),
             change: Change::Ran,
             last: None,
             witness: Witness::default(),
         };
-        self.threads =
-            self.process.thread_ids().into_iter().map(|tid| known.remove(&tid).unwrap_or_else(|| new(tid))).collect();
+        self.threads = self
+            .process
+            .thread_ids()
+            .into_iter()
+            .map(|tid| known.remove(&tid).unwrap_or_else(|| new(tid)))
+            .collect();
         // They are kept until they are seen to be gone, since a listing can skip a thread while others exit.
         self.threads.extend(known.into_values());
     }
 
     fn look_at_threads(&mut self, time: Duration) {
-        let mut threads: Vec<_> = self.threads.iter_mut().map(|tracked| &mut tracked.thread).collect();
+        let mut threads: Vec<_> = self
+            .threads
+            .iter_mut()
+            .map(|tracked| &mut tracked.thread)
+            .collect();
         let changes = match self.shared.is_frequent() {
             true => self.lull.changes(&self.process, &mut threads),
             false => threads.into_iter().map(Thread::change).collect(),
         };
         for (tracked, change) in self.threads.iter_mut().zip(changes) {
             // A look for evidence may since have found it asleep, in a place that no sample has shown.
-            let is_latest = tracked.last.as_ref().is_some_and(|last| last.capture == tracked.thread.capture_count());
+            let is_latest = tracked
+                .last
+                .as_ref()
+                .is_some_and(|last| last.capture == tracked.thread.capture_count());
             tracked.change = match change {
                 Change::None if !is_latest => Change::Ran,
                 change => change,
             };
         }
-        if self.threads.iter().any(|tracked| tracked.change == Change::Ran) {
+        if self
+            .threads
+            .iter()
+            .any(|tracked| tracked.change == Change::Ran)
+        {
             let (sightings, stacks) = self.observe_and_name();
             self.take_in(sightings, stacks, time);
         }
         let mut is_roster_stale = false;
-        for gone in self.threads.extract_if(.., |tracked| tracked.change == Change::Gone) {
+        for gone in self
+            .threads
+            .extract_if(.., |tracked| tracked.change == Change::Gone)
+        {
             self.observer.forget(gone.thread.tid());
             gone.thread.forget();
             (self.listed, is_roster_stale) = (None, true);
         }
         if is_roster_stale || self.roster.thread_count() != self.threads.len() {
-            let ids = self.threads.iter().map(|tracked| (tracked.thread.inner_tid(), tracked.thread.tid()));
+            let ids = self
+                .threads
+                .iter()
+                .map(|tracked| (tracked.thread.inner_tid(), tracked.thread.tid()));
             self.roster = Roster::new(self.process.clone(), ids);
         }
     }
@@ -172,7 +203,9 @@ impl Worker {
             let (shared, early) = (self.shared.clone(), self.early_sites());
             let sightings = std::thread::scope(|scope| {
                 if !early.is_empty() {
-                    std::thread::Builder::new().spawn_scoped(scope, || shared.book().symbolizer.prepare(&early)).ok();
+                    std::thread::Builder::new()
+                        .spawn_scoped(scope, || shared.book().symbolizer.prepare(&early))
+                        .ok();
                 }
                 self.observe()
             });
@@ -180,7 +213,11 @@ impl Worker {
             if !self.observer.python.follow_lead(&mut self.observer.space) {
                 return (sightings, stacks);
             }
-            for tracked in self.threads.iter_mut().filter(|tracked| tracked.change == Change::None) {
+            for tracked in self
+                .threads
+                .iter_mut()
+                .filter(|tracked| tracked.change == Change::None)
+            {
                 tracked.change = Change::Ran;
             }
         }
@@ -188,26 +225,56 @@ impl Worker {
 
     /// A few threads' frames, so that the debug information of their modules loads while very many others are read.
     fn early_sites(&mut self) -> Vec<Site> {
-        if !self.is_first || self.threads.len() < MANY_THREADS || self.shared.stop == StopMode::All {
+        if !self.is_first || self.threads.len() < MANY_THREADS || self.shared.stop == StopMode::All
+        {
             return Vec::new();
         }
-        let mut few: Vec<_> = self.threads.iter_mut().rev().take(8).map(|tracked| &mut tracked.thread).collect();
-        let sightings = self.observer.observe(&mut few, Duration::ZERO).into_iter().flatten();
-        sightings.flat_map(|sighting| sighting.walk.frames).map(|frame| frame.site).collect()
+        let mut few: Vec<_> = self
+            .threads
+            .iter_mut()
+            .rev()
+            .take(8)
+            .map(|tracked| &mut tracked.thread)
+            .collect();
+        let sightings = self
+            .observer
+            .observe(&mut few, Duration::ZERO)
+            .into_iter()
+            .flatten();
+        sightings
+            .flat_map(|sighting| sighting.walk.frames)
+            .map(|frame| frame.site)
+            .collect()
     }
 
     /// One result for each thread that ran.
     fn observe(&mut self) -> Vec<Option<Sighting>> {
-        let patience =
-            if self.is_first { FIRST_PATIENCE } else { (self.shared.interval / 2).clamp(MIN_PATIENCE, MAX_PATIENCE) };
-        let mut tries_left = if self.shared.stop == StopMode::All { 2 } else { 0 };
+        let patience = if self.is_first {
+            FIRST_PATIENCE
+        } else {
+            (self.shared.interval / 2).clamp(MIN_PATIENCE, MAX_PATIENCE)
+        };
+        let mut tries_left = if self.shared.stop == StopMode::All {
+            2
+        } else {
+            0
+        };
         loop {
-            let ran = self.threads.iter_mut().filter(|tracked| tracked.change == Change::Ran);
-            let sightings =
-                self.observer.observe(&mut ran.map(|tracked| &mut tracked.thread).collect::<Vec<_>>(), patience);
+            let ran = self
+                .threads
+                .iter_mut()
+                .filter(|tracked| tracked.change == Change::Ran);
+            let sightings = self.observer.observe(
+                &mut ran.map(|tracked| &mut tracked.thread).collect::<Vec<_>>(),
+                patience,
+            );
             // A sleeper belongs to the instant at which the others were held only if it has slept through it.
             let mut any_woke = false;
-            for tracked in self.threads.iter_mut().filter(|tracked| tries_left > 0 && tracked.change == Change::None) {
+            for tracked in self
+                .threads
+                .iter_mut()
+                .filter(|tracked| tries_left > 0 && tracked.change == Change::None)
+            {
                 tracked.change = tracked.thread.change();
                 any_woke |= tracked.change == Change::Ran;
             }
@@ -218,10 +285,18 @@ impl Worker {
         }
     }
 
-    fn take_in(&mut self, sightings: Vec<Option<Sighting>>, stacks: Vec<Option<StackId>>, time: Duration) {
+    fn take_in(
+        &mut self,
+        sightings: Vec<Option<Sighting>>,
+        stacks: Vec<Option<StackId>>,
+        time: Duration,
+    ) {
         let clock = self.is_first.then(SchedulerClock::read).flatten();
         let now = self.shared.start.elapsed();
-        let ran = self.threads.iter_mut().filter(|tracked| tracked.change == Change::Ran);
+        let ran = self
+            .threads
+            .iter_mut()
+            .filter(|tracked| tracked.change == Change::Ran);
         for ((tracked, sighting), stack) in ran.zip(sightings).zip(stacks) {
             let Some((sighting, stack)) = sighting.zip(stack) else {
                 tracked.change = Change::Gone;
@@ -229,12 +304,18 @@ impl Worker {
             };
             let thread = &mut tracked.thread;
             let is_asleep = sighting.scheduler != SchedulerState::Running;
-            let asleep_for = clock.as_ref().filter(|_| is_asleep).and_then(|clock| clock.time_asleep(thread));
+            let asleep_for = clock
+                .as_ref()
+                .filter(|_| is_asleep)
+                .and_then(|clock| clock.time_asleep(thread));
             let sample = ThreadSample {
                 scheduler: sighting.scheduler,
                 counters: Some(sighting.counters),
                 asleep_before: asleep_for.and_then(|asleep| asleep.checked_sub(now)),
-                call: sighting.sleeper.as_ref().map(|sleeper| sleeper.description.clone()),
+                call: sighting
+                    .sleeper
+                    .as_ref()
+                    .map(|sleeper| sleeper.description.clone()),
                 ..ThreadSample::new(ThreadId(0), stack)
             };
             let info = ThreadInfo {
@@ -244,7 +325,12 @@ impl Worker {
                 name: Some(thread.name().into()),
                 python_name: None,
             };
-            let last = tracked.last.insert(Last { info, sample, sighting, capture: thread.capture_count() });
+            let last = tracked.last.insert(Last {
+                info,
+                sample,
+                sighting,
+                capture: thread.capture_count(),
+            });
             if !self.blind {
                 tracked.witness.examine(
                     thread,
@@ -260,41 +346,83 @@ impl Worker {
     }
 
     fn make_way(&mut self) {
-        if self.shared.is_frequent() && self.last_moved.is_none_or(|time| time.elapsed() >= Crowding::PERIOD) {
+        if self.shared.is_frequent()
+            && self
+                .last_moved
+                .is_none_or(|time| time.elapsed() >= Crowding::PERIOD)
+        {
             self.last_moved = Some(Instant::now());
             let running = self.threads.iter().filter(|tracked| tracked.is_running());
-            self.shared.crowding.set_busy(self.id, running.filter_map(|tracked| tracked.thread.cpu()).collect());
+            self.shared.crowding.set_busy(
+                self.id,
+                running.filter_map(|tracked| tracked.thread.cpu()).collect(),
+            );
             self.shared.crowding.make_way();
         }
     }
 
     fn is_frozen(&mut self) -> bool {
-        let any_ran = self.threads.iter().any(|tracked| tracked.change == Change::Ran);
+        let any_ran = self
+            .threads
+            .iter()
+            .any(|tracked| tracked.change == Change::Ran);
         if self.threads.iter().any(Tracked::is_running) {
             self.frozen = None;
             return false;
         }
-        self.frozen.take_if(|(_, time)| any_ran || time.elapsed() > FREEZER_CHECK);
-        self.frozen.get_or_insert_with(|| (self.process.is_frozen(), Instant::now())).0
+        self.frozen
+            .take_if(|(_, time)| any_ran || time.elapsed() > FREEZER_CHECK);
+        self.frozen
+            .get_or_insert_with(|| (self.process.is_frozen(), Instant::now()))
+            .0
     }
 
     fn publish(&mut self, time: Duration) {
         let is_frozen = self.is_frozen();
         let mut threads = Vec::with_capacity(self.threads.len());
         let mut suspicions = Vec::new();
-        for (thread, last) in self.threads.iter().filter_map(|tracked| Some((&tracked.thread, tracked.last.as_ref()?)))
+        for (thread, last) in self
+            .threads
+            .iter()
+            .filter_map(|tracked| Some((&tracked.thread, tracked.last.as_ref()?)))
         {
             let (mut info, mut sample) = (last.info.clone(), last.sample.clone());
             // Reading code takes time, and a snapshot gives no verdict that would need it.
             if !self.is_first && !self.blind {
-                sample.prospect = prospect(thread, &last.sighting, sample.stack, &mut self.observer, &self.shared);
+                sample.prospect = prospect(
+                    thread,
+                    &last.sighting,
+                    sample.stack,
+                    &mut self.observer,
+                    &self.shared,
+                );
             }
-            self.observer.python.annotate(thread, &last.sighting, &self.roster, &mut info, &mut sample);
+            self.observer.python.annotate(
+                thread,
+                &last.sighting,
+                &self.roster,
+                &mut info,
+                &mut sample,
+            );
             if is_frozen {
-                sample = ThreadSample { scheduler: SchedulerState::Stopped, call: None, wait: None, ..sample };
-            } else if let Some(sleeper) = last.sighting.sleeper.as_ref().filter(|_| sample.wait.is_none()) {
-                suspicions
-                    .extend(self.observer.inspector.wait_of(sleeper, &self.roster).map(|wait| (threads.len(), wait)));
+                sample = ThreadSample {
+                    scheduler: SchedulerState::Stopped,
+                    call: None,
+                    wait: None,
+                    ..sample
+                };
+            } else if let Some(sleeper) = last
+                .sighting
+                .sleeper
+                .as_ref()
+                .filter(|_| sample.wait.is_none())
+            {
+                suspicions.extend(
+                    self.observer
+                        .inspector
+                        .wait_of(sleeper, &self.roster)
+                        .map(|wait| (threads.len(), wait)),
+                );
             }
             threads.push((info, sample));
         }
@@ -302,21 +430,25 @@ impl Worker {
         let mut book = self.shared.book();
         for (index, suspected) in suspicions {
             let (_, sample) = &mut threads[index];
-            sample.wait = is_borne_out(&suspected, sample.stack, &book.catalog).then_some(suspected.wait);
+            sample.wait =
+                is_borne_out(&suspected, sample.stack, &book.catalog).then_some(suspected.wait);
         }
         if self.blind {
             book.note(self.id, BLIND.to_owned());
             for (info, sample) in &mut threads {
                 let earlier = book.last_sample(self.id, info.tid.unwrap_or_default());
                 let has_not_run = |earlier: &ThreadSample| {
-                    earlier.scheduler != SchedulerState::Running && earlier.counters == sample.counters
+                    earlier.scheduler != SchedulerState::Running
+                        && earlier.counters == sample.counters
                 };
                 if let Some(earlier) = earlier.filter(|(_, earlier)| has_not_run(earlier)) {
                     (*info, *sample) = earlier.clone();
                 }
             }
         }
-        self.observer.take_notes().for_each(|note| book.note(self.id, note));
+        self.observer
+            .take_notes()
+            .for_each(|note| book.note(self.id, note));
         book.publish(self.id, time, threads);
     }
 }
@@ -325,7 +457,11 @@ const BLIND: &str = "the process's memory did not answer, so stacks are missing:
                      page is on a file system or device that does not answer";
 
 fn is_borne_out(suspected: &Suspected, stack: StackId, catalog: &Catalog) -> bool {
-    let frames = catalog.frames_of(stack).filter(|frame| frame.kind != FrameKind::Kernel).take(PROOF_DEPTH);
+    let frames = catalog
+        .frames_of(stack)
+        .filter(|frame| frame.kind != FrameKind::Kernel)
+        .take(PROOF_DEPTH);
     let mut names = frames.filter_map(|frame| frame.function.as_deref());
-    suspected.proof.is_empty() || names.any(|name| suspected.proof.iter().any(|part| name.contains(part)))
+    suspected.proof.is_empty()
+        || names.any(|name| suspected.proof.iter().any(|part| name.contains(part)))
 }

@@ -32,9 +32,22 @@ struct Loaded {
 }
 
 impl AddressSpace {
-    pub fn new(cache: Arc<ModuleCache>, files: Arc<dyn ProcessFiles>, memory: Arc<dyn Memory + Send + Sync>) -> Self {
+    pub fn new(
+        cache: Arc<ModuleCache>,
+        files: Arc<dyn ProcessFiles>,
+        memory: Arc<dyn Memory + Send + Sync>,
+    ) -> Self {
         let (maps, loaded, perf_map, notes) = Default::default();
-        Self { cache, files, memory, maps, generation: 0, loaded, perf_map, notes }
+        Self {
+            cache,
+            files,
+            memory,
+            maps,
+            generation: 0,
+            loaded,
+            perf_map,
+            notes,
+        }
     }
 
     pub fn set_maps(&mut self, maps: Arc<Maps>) {
@@ -45,7 +58,8 @@ impl AddressSpace {
             self.generation += 1;
         }
         // A library that was still being loaded gets another try.
-        self.loaded.retain(|&start, loaded| loaded.is_some() && old.find(start).is_some_and(stayed));
+        self.loaded
+            .retain(|&start, loaded| loaded.is_some() && old.find(start).is_some_and(stayed));
     }
 
     pub fn maps(&self) -> &Maps {
@@ -73,7 +87,9 @@ impl AddressSpace {
     }
 
     pub fn is_code(&self, address: u64) -> bool {
-        self.maps.find(address).is_some_and(|mapping| mapping.executable)
+        self.maps
+            .find(address)
+            .is_some_and(|mapping| mapping.executable)
     }
 
     /// Whether the code at the address is a module's, and so will not change.
@@ -84,7 +100,8 @@ impl AddressSpace {
     pub fn rule(&mut self, address: u64) -> Option<UnwindRule> {
         let Loaded { module, bias } = self.code_at(address)?;
         let mut rule = module.rule(address.wrapping_sub(*bias))?;
-        rule.function = rule.function.start.wrapping_add(*bias)..rule.function.end.wrapping_add(*bias);
+        rule.function =
+            rule.function.start.wrapping_add(*bias)..rule.function.end.wrapping_add(*bias);
         Some(rule)
     }
 
@@ -92,20 +109,33 @@ impl AddressSpace {
     pub fn entry_point(&mut self, address: u64) -> Option<u64> {
         let Loaded { module, bias } = self.code_at(address)?;
         // Linkers used to give every library an entry point, which was merely the start of its code.
-        let is_loader = module.path.file_name()?.as_encoded_bytes().starts_with(b"ld-");
+        let is_loader = module
+            .path
+            .file_name()?
+            .as_encoded_bytes()
+            .starts_with(b"ld-");
         (module.layout.is_program || is_loader).then(|| module.layout.entry.wrapping_add(*bias))
     }
 
     /// Whether a pointer that the code at `user` calls through is the loader's, and so keeps its value once bound.
     pub fn is_bound_once(&mut self, slot: u64, user: u64) -> bool {
-        self.maps.find(slot).is_some_and(|mapping| !mapping.writable && mapping.file.is_some())
-            || self.code_at(user).is_some_and(|at| at.module.linkage.jump_slots.contains(&slot.wrapping_sub(at.bias)))
+        self.maps
+            .find(slot)
+            .is_some_and(|mapping| !mapping.writable && mapping.file.is_some())
+            || self.code_at(user).is_some_and(|at| {
+                at.module
+                    .linkage
+                    .jump_slots
+                    .contains(&slot.wrapping_sub(at.bias))
+            })
     }
 
     /// The function that the loader binds a slot to, which the code at `user` jumps through.
     pub fn import(&mut self, slot: u64, user: u64) -> Option<String> {
         let Loaded { module, bias } = self.code_at(user)?;
-        Some(demangle(module.file.as_ref()?.import(slot.wrapping_sub(*bias))?))
+        Some(demangle(
+            module.file.as_ref()?.import(slot.wrapping_sub(*bias))?,
+        ))
     }
 
     /// Takes in what the process has added to its perf map.
@@ -116,7 +146,10 @@ impl AddressSpace {
     /// The function at an address that no unwind table covers, by the module's symbols or the perf map.
     pub fn untabled_function(&mut self, address: u64) -> Option<Range<u64>> {
         let Some(Loaded { module, bias }) = self.code_at(address) else {
-            return self.perf_map.find(address).map(|function| function.code.clone());
+            return self
+                .perf_map
+                .find(address)
+                .map(|function| function.code.clone());
         };
         let extent = module.symbol_extent(address.wrapping_sub(*bias))?;
         Some(extent.start.wrapping_add(*bias)..extent.end.wrapping_add(*bias))
@@ -126,7 +159,10 @@ impl AddressSpace {
         let (origin, bias) = match self.code_at(address.lookup()) {
             Some(Loaded { module, bias }) => (Origin::Module(Shared(module.clone())), *bias),
             None => {
-                let function = self.perf_map.find(address.lookup()).filter(|_| self.is_code(address.lookup()));
+                let function = self
+                    .perf_map
+                    .find(address.lookup())
+                    .filter(|_| self.is_code(address.lookup()));
                 (function.cloned().map_or(Origin::Anonymous, Origin::Jit), 0)
             }
         };
@@ -134,7 +170,12 @@ impl AddressSpace {
             CodeAddress::Exact(value) => CodeAddress::Exact(value.wrapping_sub(bias)),
             CodeAddress::Return(value) => CodeAddress::Return(value.wrapping_sub(bias)),
         };
-        Site { origin, address, role: Role::Ordinary, found_by }
+        Site {
+            origin,
+            address,
+            role: Role::Ordinary,
+            found_by,
+        }
     }
 
     fn code_at(&mut self, address: u64) -> Option<&Loaded> {
@@ -142,11 +183,17 @@ impl AddressSpace {
     }
 
     fn load(&mut self, address: u64) -> Option<&Loaded> {
-        let mapping = self.maps.find(address).filter(|mapping| mapping.name.is_some())?;
+        let mapping = self
+            .maps
+            .find(address)
+            .filter(|mapping| mapping.name.is_some())?;
         let loaded = self.loaded.entry(mapping.start).or_insert_with(|| {
             let image = Image::new(mapping, &self.maps, &*self.memory);
             let module = self.cache.load(&image, &self.files, &mut self.notes)?;
-            Some(Loaded { bias: image.bias(&module.layout)?, module })
+            Some(Loaded {
+                bias: image.bias(&module.layout)?,
+                module,
+            })
         });
         loaded.as_ref()
     }

@@ -20,13 +20,21 @@ enum Storage {
 impl Bytes {
     pub(crate) fn map(file: &File) -> io::Result<Self> {
         let mapped = MappedFile::new(file)?;
-        Ok(Self { range: 0..mapped.bytes().len(), storage: Arc::new(Storage::Mapped(mapped)) })
+        Ok(Self {
+            range: 0..mapped.bytes().len(),
+            storage: Arc::new(Storage::Mapped(mapped)),
+        })
     }
 
     pub(crate) fn part(&self, offset: u64, size: u64) -> Option<Self> {
         let start = self.range.start.checked_add(offset.try_into().ok()?)?;
-        let end = start.checked_add(size.try_into().ok()?).filter(|&end| end <= self.range.end)?;
-        Some(Self { storage: self.storage.clone(), range: start..end })
+        let end = start
+            .checked_add(size.try_into().ok()?)
+            .filter(|&end| end <= self.range.end)?;
+        Some(Self {
+            storage: self.storage.clone(),
+            range: start..end,
+        })
     }
 
     /// False once the file was cut short or written over.
@@ -40,7 +48,10 @@ impl Bytes {
 
 impl From<Vec<u8>> for Bytes {
     fn from(buffer: Vec<u8>) -> Self {
-        Self { range: 0..buffer.len(), storage: Arc::new(Storage::Owned(buffer)) }
+        Self {
+            range: 0..buffer.len(),
+            storage: Arc::new(Storage::Owned(buffer)),
+        }
     }
 }
 

@@ -30,7 +30,10 @@ type Key = (Layout, Option<FileIdentity>);
 
 impl ModuleCache {
     pub fn new(search: DebugSearch) -> Arc<Self> {
-        Arc::new(Self { search: Arc::new(search), modules: Mutex::default() })
+        Arc::new(Self {
+            search: Arc::new(search),
+            modules: Mutex::default(),
+        })
     }
 
     /// `None` where the mapping is not of an ELF file.
@@ -46,7 +49,13 @@ impl ModuleCache {
             Some(_) => open(image, &path, &**files),
             None if *path == *Path::new("[vdso]") => {
                 let bytes = image.read(0, mapping.end - mapping.start)?;
-                Ok((Layout::read(&bytes)?, ElfFile { path: path.clone(), bytes }))
+                Ok((
+                    Layout::read(&bytes)?,
+                    ElfFile {
+                        path: path.clone(),
+                        bytes,
+                    },
+                ))
             }
             None => return None,
         };
@@ -55,8 +64,16 @@ impl ModuleCache {
             Err(error) => (Layout::read(image)?, Err(error)),
         };
 
-        let key = (layout.clone(), mapping.file.filter(|_| layout.build_id.is_none()));
-        let is_as_good = |known: &&Arc<Module>| known.file.as_ref().map_or(file.is_err(), |own| own.bytes.is_intact());
+        let key = (
+            layout.clone(),
+            mapping.file.filter(|_| layout.build_id.is_none()),
+        );
+        let is_as_good = |known: &&Arc<Module>| {
+            known
+                .file
+                .as_ref()
+                .map_or(file.is_err(), |own| own.bytes.is_intact())
+        };
         if let Some(known) = self.modules.lock().unwrap().get(&key).filter(is_as_good) {
             return Some(known.clone());
         }
@@ -64,8 +81,15 @@ impl ModuleCache {
         let module = Arc::new(match file {
             Ok(file) => Module::new(path, layout, &file.bytes.clone(), 0, Some(file), finder),
             Err(error) => {
-                let why = if mapping.deleted { "was deleted or replaced".to_owned() } else { error.to_string() };
-                notes.push(format!("{} {why}: using the unwind tables and exported names in memory", path.display()));
+                let why = if mapping.deleted {
+                    "was deleted or replaced".to_owned()
+                } else {
+                    error.to_string()
+                };
+                notes.push(format!(
+                    "{} {why}: using the unwind tables and exported names in memory",
+                    path.display()
+                ));
                 let bias = image.bias(&layout)?;
                 Module::new(path, layout, image, bias, None, finder)
             }
@@ -86,16 +110,31 @@ fn open(image: &Image, path: &Path, files: &dyn ProcessFiles) -> Result<(Layout,
         let file = file?;
         let (metadata, bytes) = (file.metadata()?, Bytes::map(&file)?);
         let layout = Layout::read(&bytes).ok_or(Error::OtherBuild)?;
-        let is_same_build = |mapped: &Layout| mapped.build_id == layout.build_id && mapped.loaded == layout.loaded;
-        let is_right = is_mapped(FileIdentity { device: metadata.dev(), inode: metadata.ino() })
-            || (layout.build_id.is_some() && in_memory.as_ref().is_some_and(is_same_build));
-        is_right.then(|| (layout, ElfFile { path: path.into(), bytes })).ok_or(Error::OtherBuild)
+        let is_same_build =
+            |mapped: &Layout| mapped.build_id == layout.build_id && mapped.loaded == layout.loaded;
+        let is_right = is_mapped(FileIdentity {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        }) || (layout.build_id.is_some()
+            && in_memory.as_ref().is_some_and(is_same_build));
+        is_right
+            .then(|| {
+                (
+                    layout,
+                    ElfFile {
+                        path: path.into(),
+                        bytes,
+                    },
+                )
+            })
+            .ok_or(Error::OtherBuild)
     };
     let mapping = image.mapping;
     let is_same_file = |file| mapping.file == Some(file);
     // Overlay file systems and btrfs show one device in the maps and another in `stat`.
-    let is_same_inode =
-        |file: FileIdentity| !mapping.deleted && mapping.file.is_some_and(|own| own.inode == file.inode);
+    let is_same_inode = |file: FileIdentity| {
+        !mapping.deleted && mapping.file.is_some_and(|own| own.inode == file.inode)
+    };
 
     let mapped = once_with(|| check(files.open_mapped(mapping), path, &|_| true));
     let inside = once_with(|| check(files.open_in_root(path), path, &is_same_inode));
@@ -105,10 +144,19 @@ fn open(image: &Image, path: &Path, files: &dyn ProcessFiles) -> Result<(Layout,
         check(files.open_in_root(&path), &path, &is_same_file)
     });
     // The maps do not tell a deleted file from one that has the kernel's mark in its name.
-    let marked = mapping.deleted.then(|| PathBuf::from(with_suffix(path, " (deleted)")));
-    let marked = marked.iter().map(|path| check(files.open_in_root(path), path, &is_same_file));
+    let marked = mapping
+        .deleted
+        .then(|| PathBuf::from(with_suffix(path, " (deleted)")));
+    let marked = marked
+        .iter()
+        .map(|path| check(files.open_in_root(path), path, &is_same_file));
     let mut errors = Vec::new();
-    for attempt in mapped.chain(inside).chain(local).chain(shortened).chain(marked) {
+    for attempt in mapped
+        .chain(inside)
+        .chain(local)
+        .chain(shortened)
+        .chain(marked)
+    {
         match attempt {
             Err(error) if !error.is_timeout() => errors.push(error),
             done => return done,

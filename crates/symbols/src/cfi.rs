@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindContext, UnwindExpression, UnwindSection, Vendor,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
 use hangprobe_model::Register;
 use hangprobe_model::arch::REGISTER_COUNT;
@@ -16,7 +16,11 @@ use crate::layout::{Layout, Source};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
-const VENDOR: Vendor = if cfg!(target_arch = "aarch64") { Vendor::AArch64 } else { Vendor::Default };
+const VENDOR: Vendor = if cfg!(target_arch = "aarch64") {
+    Vendor::AArch64
+} else {
+    Vendor::Default
+};
 
 /// How to get from the registers at one instruction to those of the caller.
 pub struct UnwindRule {
@@ -67,7 +71,9 @@ impl UnwindTable {
         let segment = layout.eh_frame_header?;
         let header = source.read(segment.offset, segment.size)?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(segment.address);
-        let parsed = EhFrameHdr::new(&header, LittleEndian).parse(&bases, 8).ok()?;
+        let parsed = EhFrameHdr::new(&header, LittleEndian)
+            .parse(&bases, 8)
+            .ok()?;
         let address = parsed.eh_frame_ptr().direct().ok()?;
         Some(Self {
             format: Format::EhFrame,
@@ -82,12 +88,27 @@ impl UnwindTable {
     pub fn eh_frame(file: &ElfFile) -> Option<Self> {
         let bases = BaseAddresses::default().set_eh_frame(file.section_address(".eh_frame")?);
         let entries = file.section(".eh_frame").ok()??;
-        Some(Self { format: Format::EhFrame, entries, bases, header: None, index: OnceLock::new() })
+        Some(Self {
+            format: Format::EhFrame,
+            entries,
+            bases,
+            header: None,
+            index: OnceLock::new(),
+        })
     }
 
     pub fn debug_frame(file: &ElfFile) -> Option<Self> {
-        let (entries, bases) = (file.section(".debug_frame").ok()??, BaseAddresses::default());
-        Some(Self { format: Format::DebugFrame, entries, bases, header: None, index: OnceLock::new() })
+        let (entries, bases) = (
+            file.section(".debug_frame").ok()??,
+            BaseAddresses::default(),
+        );
+        Some(Self {
+            format: Format::DebugFrame,
+            entries,
+            bases,
+            header: None,
+            index: OnceLock::new(),
+        })
     }
 
     pub fn rule(&self, address: u64) -> Option<UnwindRule> {
@@ -124,16 +145,26 @@ impl UnwindTable {
     ) -> Option<FrameDescriptionEntry<Slice<'a>>> {
         let offset = match &self.header {
             Some(header) => {
-                let header = EhFrameHdr::new(header, LittleEndian).parse(&self.bases, 8).ok()?;
+                let header = EhFrameHdr::new(header, LittleEndian)
+                    .parse(&self.bases, 8)
+                    .ok()?;
                 let table = header.table()?;
-                table.pointer_to_offset(table.lookup(address, &self.bases).ok()?).ok()?.0
+                table
+                    .pointer_to_offset(table.lookup(address, &self.bases).ok()?)
+                    .ok()?
+                    .0
             }
             None => {
                 let index = self.index.get_or_init(|| self.build_index(section));
-                index[index.partition_point(|&(start, _)| start <= address).checked_sub(1)?].1
+                index[index
+                    .partition_point(|&(start, _)| start <= address)
+                    .checked_sub(1)?]
+                .1
             }
         };
-        let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
+        let entry = section
+            .fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
+            .ok()?;
         entry.contains(address).then_some(entry)
     }
 
@@ -153,11 +184,19 @@ impl UnwindTable {
         index
     }
 
-    fn rule_in<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S, address: u64) -> Option<UnwindRule> {
+    fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        address: u64,
+    ) -> Option<UnwindRule> {
         let entry = self.entry(section, address)?;
         let mut context = UnwindContext::new();
-        let row = entry.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
-        let bytes = |code: &UnwindExpression<usize>| self.entries.part(code.offset as u64, code.length as u64);
+        let row = entry
+            .unwind_info_for_address(section, &self.bases, &mut context, address)
+            .ok()?;
+        let bytes = |code: &UnwindExpression<usize>| {
+            self.entries.part(code.offset as u64, code.length as u64)
+        };
 
         let cfa = match row.cfa() {
             &gimli::CfaRule::RegisterAndOffset { register, offset } => {
@@ -166,14 +205,19 @@ impl UnwindTable {
             gimli::CfaRule::Expression(code) => CfaRule::Expression(bytes(code)?),
         };
         let mut registers = Vec::new();
-        for (register, rule) in row.registers().filter(|(register, _)| usize::from(register.0) < REGISTER_COUNT) {
+        for (register, rule) in row
+            .registers()
+            .filter(|(register, _)| usize::from(register.0) < REGISTER_COUNT)
+        {
             let rule = match rule {
                 gimli::RegisterRule::SameValue => RegisterRule::SameValue,
                 gimli::RegisterRule::Offset(offset) => RegisterRule::Offset(*offset),
                 gimli::RegisterRule::ValOffset(offset) => RegisterRule::ValOffset(*offset),
                 gimli::RegisterRule::Register(other) => RegisterRule::Register(Register(other.0)),
                 gimli::RegisterRule::Expression(code) => RegisterRule::Expression(bytes(code)?),
-                gimli::RegisterRule::ValExpression(code) => RegisterRule::ValExpression(bytes(code)?),
+                gimli::RegisterRule::ValExpression(code) => {
+                    RegisterRule::ValExpression(bytes(code)?)
+                }
                 _ => RegisterRule::Undefined,
             };
             registers.push((Register(register.0), rule));

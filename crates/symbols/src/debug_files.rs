@@ -59,7 +59,11 @@ impl Finder {
     }
 
     /// The first candidate that passes `check`.
-    pub fn first(&self, candidates: Vec<Candidate>, check: impl Fn(&ElfFile) -> Result<bool, Error>) -> Found {
+    pub fn first(
+        &self,
+        candidates: Vec<Candidate>,
+        check: impl Fn(&ElfFile) -> Result<bool, Error>,
+    ) -> Found {
         let mut problem = None;
         for (view, path) in candidates {
             let open = || {
@@ -71,11 +75,19 @@ impl Finder {
                         .filter(|file| file.metadata().is_ok_and(|file| file.len() > 0))
                         .ok_or(io::Error::from(io::ErrorKind::NotFound))?,
                 };
-                let file = ElfFile { path: path.as_path().into(), bytes: Bytes::map(&file)? };
+                let file = ElfFile {
+                    path: path.as_path().into(),
+                    bytes: Bytes::map(&file)?,
+                };
                 check(&file)?.then_some(file).ok_or(Error::OtherBuild)
             };
             match open() {
-                Ok(file) => return Found { file: Some(file), problem: None },
+                Ok(file) => {
+                    return Found {
+                        file: Some(file),
+                        problem: None,
+                    };
+                }
                 Err(error) if error.is_absence() => {}
                 Err(error) => {
                     problem.get_or_insert_with(|| format!("{} {error}", path.display()));
@@ -85,7 +97,10 @@ impl Finder {
                 }
             }
         }
-        Found { file: None, problem }
+        Found {
+            file: None,
+            problem,
+        }
     }
 
     /// A container's debug files may be inside it, or on the host.
@@ -96,29 +111,44 @@ impl Finder {
     /// `relative` in each directory that the user named.
     pub fn in_directories(&self, relative: &Path) -> impl Iterator<Item = Candidate> {
         let relative = relative.strip_prefix("/").unwrap_or(relative);
-        self.search.directories.iter().map(move |directory| (View::Own, directory.join(relative)))
+        self.search
+            .directories
+            .iter()
+            .map(move |directory| (View::Own, directory.join(relative)))
     }
 
     fn in_debug_trees(&self, relative: &Path) -> impl Iterator<Item = Candidate> {
-        let system = Path::new(SYSTEM_DIRECTORY).join(relative.strip_prefix("/").unwrap_or(relative));
-        self.in_directories(relative).chain(Self::in_both_views(system))
+        let system =
+            Path::new(SYSTEM_DIRECTORY).join(relative.strip_prefix("/").unwrap_or(relative));
+        self.in_directories(relative)
+            .chain(Self::in_both_views(system))
     }
 
     fn by_build_id(&self, id: &[u8]) -> Vec<Candidate> {
-        let Some((first, rest)) = id.split_at_checked(1) else { return Vec::new() };
+        let Some((first, rest)) = id.split_at_checked(1) else {
+            return Vec::new();
+        };
         let relative = PathBuf::from(format!(".build-id/{}/{}.debug", hex(first), hex(rest)));
-        self.in_debug_trees(&relative).chain(debuginfod::cached(id).map(|path| (View::Cache, path))).collect()
+        self.in_debug_trees(&relative)
+            .chain(debuginfod::cached(id).map(|path| (View::Cache, path)))
+            .collect()
     }
 
     pub fn debug_file(&self, module: &Module) -> Found {
         let build_id = module.layout.build_id.as_deref();
         let link = module.file.as_ref().and_then(ElfFile::debug_link);
         let mut candidates = build_id.map(|id| self.by_build_id(id)).unwrap_or_default();
-        if let Some((file, name)) = module.file.as_ref().zip(link.and_then(|(name, _)| name.file_name())) {
+        if let Some((file, name)) = module
+            .file
+            .as_ref()
+            .zip(link.and_then(|(name, _)| name.file_name()))
+        {
             let beside = file.directory().join(name);
             candidates.extend(self.in_directories(name.as_ref()));
             candidates.extend(self.in_debug_trees(&beside));
-            candidates.extend(Self::in_both_views(file.directory().join(".debug").join(name)));
+            candidates.extend(Self::in_both_views(
+                file.directory().join(".debug").join(name),
+            ));
             if *beside != *file.path {
                 candidates.extend(Self::in_both_views(beside));
             }
@@ -140,25 +170,45 @@ impl Finder {
                 let candidates = path.into_iter().map(|path| (View::Own, path)).collect();
                 self.first(candidates, |file| Ok(file.build_id()? == Some(id)))
             }
-            Err(problem) => Found { file: None, problem: Some(problem) },
+            Err(problem) => Found {
+                file: None,
+                problem: Some(problem),
+            },
         }
     }
 
     /// The file that dwz moved the parts to which `file` shares with others.
     pub fn supplement(&self, file: &ElfFile) -> Found {
-        let gnu_link = || file.parse().ok()?.gnu_debugaltlink().ok()?.map(|(name, id)| (name.to_vec(), id.to_vec()));
-        let Some((name, id)) = gnu_link().or_else(|| standard_link(file)) else { return Found::default() };
+        let gnu_link = || {
+            file.parse()
+                .ok()?
+                .gnu_debugaltlink()
+                .ok()?
+                .map(|(name, id)| (name.to_vec(), id.to_vec()))
+        };
+        let Some((name, id)) = gnu_link().or_else(|| standard_link(file)) else {
+            return Found::default();
+        };
         let name = Path::new(OsStr::from_bytes(&name));
 
         let mut candidates = Vec::from(Self::in_both_views(file.directory().join(name)));
         candidates.extend(self.by_build_id(&id));
         candidates.extend(self.in_directories(name.strip_prefix(SYSTEM_DIRECTORY).unwrap_or(name)));
-        candidates.extend(name.file_name().into_iter().flat_map(|name| self.in_directories(name.as_ref())));
+        candidates.extend(
+            name.file_name()
+                .into_iter()
+                .flat_map(|name| self.in_directories(name.as_ref())),
+        );
         // Such a file has no symbols, and a DWARF 5 one has no build id either.
         let found = self.first(candidates, |file| {
-            Ok(file.build_id()? == Some(&id) || standard_link(file).is_some_and(|(_, checksum)| checksum == id))
+            Ok(file.build_id()? == Some(&id)
+                || standard_link(file).is_some_and(|(_, checksum)| checksum == id))
         });
-        if found.file.is_none() && self.may_download() { self.download(&id) } else { found }
+        if found.file.is_none() && self.may_download() {
+            self.download(&id)
+        } else {
+            found
+        }
     }
 }
 

@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use lzma_rust2::XzReader;
 use object::read::elf::{ElfFile64, SectionHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+};
 
 use crate::Bytes;
 use crate::error::Error;
@@ -45,7 +47,9 @@ impl ElfFile {
     /// The address of a section that has contents.
     pub fn section_address(&self, name: &str) -> Option<u64> {
         let elf = self.parse().ok()?;
-        elf.section_by_name(name).filter(|section| section.file_range().is_some()).map(|section| section.address())
+        elf.section_by_name(name)
+            .filter(|section| section.file_range().is_some())
+            .map(|section| section.address())
     }
 
     pub fn has_dwarf(&self) -> bool {
@@ -55,9 +59,13 @@ impl ElfFile {
     /// A section's contents, unpacked.
     pub fn section(&self, name: &str) -> Result<Option<Bytes>, Error> {
         let elf = self.parse()?;
-        let Some(section) = elf.section_by_name(name) else { return Ok(None) };
+        let Some(section) = elf.section_by_name(name) else {
+            return Ok(None);
+        };
         let range = section.compressed_file_range()?;
-        if range.uncompressed_size > UNPACKED_LIMIT && range.format != object::CompressionFormat::None {
+        if range.uncompressed_size > UNPACKED_LIMIT
+            && range.format != object::CompressionFormat::None
+        {
             return Err(Error::TooLarge);
         }
         Ok(match range.data(&*self.bytes)?.decompress()? {
@@ -69,9 +77,17 @@ impl ElfFile {
     /// The symbol that the loader puts in a slot of the global offset table.
     pub fn import(&self, slot: u64) -> Option<&str> {
         let elf = self.parse().ok()?;
-        let (_, relocation) = elf.dynamic_relocations()?.find(|&(address, _)| address == slot)?;
-        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-        elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()
+        let (_, relocation) = elf
+            .dynamic_relocations()?
+            .find(|&(address, _)| address == slot)?;
+        let RelocationTarget::Symbol(index) = relocation.target() else {
+            return None;
+        };
+        elf.dynamic_symbol_table()?
+            .symbol_by_index(index)
+            .ok()?
+            .name()
+            .ok()
     }
 
     /// The full symbol table, which stripping removes.
@@ -92,10 +108,18 @@ impl ElfFile {
 
     /// The symbols that Fedora and its relatives keep, packed, in a stripped file: MiniDebugInfo.
     pub fn packed_symbols(&self) -> Result<Option<SymbolTable>, Error> {
-        let Some(packed) = self.section(".gnu_debugdata")? else { return Ok(None) };
+        let Some(packed) = self.section(".gnu_debugdata")? else {
+            return Ok(None);
+        };
         let mut unpacked = Vec::new();
         let limit_kb = (UNPACKED_LIMIT >> 12) as u32;
-        XzReader::new_mem_limit(&*packed, false, limit_kb).take(UNPACKED_LIMIT).read_to_end(&mut unpacked)?;
-        Self { path: self.path.clone(), bytes: unpacked.into() }.symbols()
+        XzReader::new_mem_limit(&*packed, false, limit_kb)
+            .take(UNPACKED_LIMIT)
+            .read_to_end(&mut unpacked)?;
+        Self {
+            path: self.path.clone(),
+            bytes: unpacked.into(),
+        }
+        .symbols()
     }
 }

@@ -26,7 +26,10 @@ impl Error {
         use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
         let Self::Io(error) = self else { return false };
         error.raw_os_error() == Some(PROCESS_IS_GONE)
-            || matches!(error.kind(), NotFound | NotADirectory | PermissionDenied | InvalidFilename)
+            || matches!(
+                error.kind(),
+                NotFound | NotADirectory | PermissionDenied | InvalidFilename
+            )
     }
 
     pub fn is_timeout(&self) -> bool {

@@ -17,9 +17,18 @@ pub(crate) struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn new(mapping: &'a Mapping, maps: &'a Maps, memory: &'a dyn Memory) -> Self {
-        let mut parts: Vec<_> = maps.all().iter().filter(|part| part.readable && is_same_file(part, mapping)).collect();
+        let mut parts: Vec<_> = maps
+            .all()
+            .iter()
+            .filter(|part| part.readable && is_same_file(part, mapping))
+            .collect();
         parts.sort_by_key(|part| part.start.abs_diff(mapping.start));
-        Self { mapping, maps, memory, parts }
+        Self {
+            mapping,
+            maps,
+            memory,
+            parts,
+        }
     }
 
     /// What turns an ELF address into an address in the process.
@@ -28,13 +37,22 @@ impl<'a> Image<'a> {
     /// segment it is. The right bias is the one that also puts the other segments where they are.
     pub fn bias(&self, layout: &Layout) -> Option<u64> {
         let mapping = self.mapping;
-        let mapped_end = mapping.file_offset.saturating_add(mapping.end - mapping.start);
+        let mapped_end = mapping
+            .file_offset
+            .saturating_add(mapping.end - mapping.start);
         let overlaps = |segment: &&Segment| {
-            segment.offset < mapped_end && mapping.file_offset < segment.offset.saturating_add(segment.size)
+            segment.offset < mapped_end
+                && mapping.file_offset < segment.offset.saturating_add(segment.size)
         };
         let candidates = layout.loaded.iter().filter(overlaps).map(|segment| {
-            let bias = file_start(mapping).wrapping_add(segment.offset).wrapping_sub(segment.address);
-            let in_place = layout.loaded.iter().filter(|other| self.is_in_place(other, bias)).count();
+            let bias = file_start(mapping)
+                .wrapping_add(segment.offset)
+                .wrapping_sub(segment.address);
+            let in_place = layout
+                .loaded
+                .iter()
+                .filter(|other| self.is_in_place(other, bias))
+                .count();
             (in_place, segment.executable == mapping.executable, bias)
         });
         candidates.max().map(|(.., bias)| bias)
@@ -43,7 +61,8 @@ impl<'a> Image<'a> {
     fn is_in_place(&self, segment: &Segment, bias: u64) -> bool {
         let address = segment.address.wrapping_add(bias);
         self.maps.find(address).is_some_and(|found| {
-            is_same_file(found, self.mapping) && file_start(found).wrapping_add(segment.offset) == address
+            is_same_file(found, self.mapping)
+                && file_start(found).wrapping_add(segment.offset) == address
         })
     }
 }
@@ -54,10 +73,14 @@ impl Source for Image<'_> {
         let mut done = 0;
         while done < size {
             let offset = offset.checked_add(done)?;
-            let part = self.parts.iter().find(|part| offset.wrapping_sub(part.file_offset) < part.end - part.start)?;
+            let part = self
+                .parts
+                .iter()
+                .find(|part| offset.wrapping_sub(part.file_offset) < part.end - part.start)?;
             let address = file_start(part).wrapping_add(offset);
             let length = (size - done).min(part.end - address);
-            self.memory.read_exact(address, &mut copy[done as usize..][..length as usize])?;
+            self.memory
+                .read_exact(address, &mut copy[done as usize..][..length as usize])?;
             done += length;
         }
         Some(copy.into())

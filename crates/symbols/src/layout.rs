@@ -60,12 +60,18 @@ impl Layout {
     /// `None` for anything but 64-bit little-endian ELF.
     pub fn read(source: &dyn Source) -> Option<Self> {
         let header = source.read(0, size_of::<Header>() as u64)?;
-        let header = Header::parse(&*header).ok().filter(|header| header.endian().is_ok())?;
+        let header = Header::parse(&*header)
+            .ok()
+            .filter(|header| header.endian().is_ok())?;
         let size = u64::from(header.e_phnum(Little)) * size_of::<ProgramHeader64<Little>>() as u64;
         let table = source.read(header.e_phoff(Little), size)?;
         let table: &[ProgramHeader64<Little>] = slice_from_all_bytes(&table).ok()?;
 
-        let of_type = |kind| table.iter().filter(move |entry| entry.p_type(Little) == kind);
+        let of_type = |kind| {
+            table
+                .iter()
+                .filter(move |entry| entry.p_type(Little) == kind)
+        };
         let segment = |entry: &ProgramHeader64<Little>| Segment {
             offset: entry.p_offset(Little),
             address: entry.p_vaddr(Little),
@@ -73,9 +79,12 @@ impl Layout {
             executable: entry.p_flags(Little).contains(elf::PF_X),
         };
         Some(Self {
-            build_id: of_type(elf::PT_NOTE).take(16).find_map(|notes| build_id(source, notes)),
+            build_id: of_type(elf::PT_NOTE)
+                .take(16)
+                .find_map(|notes| build_id(source, notes)),
             entry: header.e_entry(Little),
-            is_program: header.e_type(Little) == elf::ET_EXEC || of_type(elf::PT_INTERP).next().is_some(),
+            is_program: header.e_type(Little) == elf::ET_EXEC
+                || of_type(elf::PT_INTERP).next().is_some(),
             loaded: of_type(elf::PT_LOAD).take(256).map(segment).collect(),
             eh_frame_header: of_type(elf::PT_GNU_EH_FRAME).map(segment).next(),
             dynamic: of_type(elf::PT_DYNAMIC).map(segment).next(),
@@ -84,14 +93,19 @@ impl Layout {
     }
 
     fn segment_at(&self, address: u64) -> Option<&Segment> {
-        self.loaded.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)
+        self.loaded
+            .iter()
+            .find(|segment| address.wrapping_sub(segment.address) < segment.size)
     }
 
     /// At most `limit` bytes from an ELF address, and no further than its segment goes.
     pub fn read_from(&self, source: &dyn Source, address: u64, limit: u64) -> Option<Bytes> {
         let segment = self.segment_at(address)?;
         let skipped = address.wrapping_sub(segment.address);
-        source.read(segment.offset.checked_add(skipped)?, limit.min(segment.size - skipped))
+        source.read(
+            segment.offset.checked_add(skipped)?,
+            limit.min(segment.size - skipped),
+        )
     }
 
     /// `bias` is what the loader may have added to the addresses in the dynamic section, if `source` is memory.
@@ -99,45 +113,73 @@ impl Layout {
         let dynamic = self.dynamic?;
         let entries = source.read(dynamic.offset, dynamic.size.min(SMALL_TABLE_LIMIT))?;
         let entries: &[Dyn64<Little>] = slice_from_all_bytes(&entries).ok()?;
-        let value = |tag| entries.iter().find(|entry| entry.d_tag(Little) == tag).map(|entry| entry.d_val(Little));
+        let value = |tag| {
+            entries
+                .iter()
+                .find(|entry| entry.d_tag(Little) == tag)
+                .map(|entry| entry.d_val(Little))
+        };
         let address = |tag| {
             let value = value(tag)?;
-            [value.wrapping_sub(bias), value].into_iter().find(|&address| self.segment_at(address).is_some())
+            [value.wrapping_sub(bias), value]
+                .into_iter()
+                .find(|&address| self.segment_at(address).is_some())
         };
         let table = |tag, limit| self.read_from(source, address(tag)?, limit);
 
         // Only the hash tables say how many symbols there are.
         let gnu_count = || {
             let hashes = table(elf::DT_GNU_HASH, HASH_TABLE_LIMIT)?;
-            GnuHashTable::<Header>::parse(Little, &hashes).ok()?.symbol_table_length(Little)
+            GnuHashTable::<Header>::parse(Little, &hashes)
+                .ok()?
+                .symbol_table_length(Little)
         };
         let classic_count = || {
             let hashes = table(elf::DT_HASH, HASH_TABLE_LIMIT)?;
-            Some(HashTable::<Header>::parse(Little, &hashes).ok()?.symbol_table_length())
+            Some(
+                HashTable::<Header>::parse(Little, &hashes)
+                    .ok()?
+                    .symbol_table_length(),
+            )
         };
         let exports = || {
-            let size = u64::from(gnu_count().or_else(classic_count)?) * size_of::<elf::Sym64<Little>>() as u64;
-            Some(SymbolTable::new(table(elf::DT_SYMTAB, size)?, table(elf::DT_STRTAB, value(elf::DT_STRSZ)?)?))
+            let size = u64::from(gnu_count().or_else(classic_count)?)
+                * size_of::<elf::Sym64<Little>>() as u64;
+            Some(SymbolTable::new(
+                table(elf::DT_SYMTAB, size)?,
+                table(elf::DT_STRTAB, value(elf::DT_STRSZ)?)?,
+            ))
         };
         let jump_slots = || {
             const RESERVED_SLOTS: u64 = 3;
-            let count = RESERVED_SLOTS + value(elf::DT_PLTRELSZ)? / size_of::<elf::Rela64<Little>>() as u64;
+            let count =
+                RESERVED_SLOTS + value(elf::DT_PLTRELSZ)? / size_of::<elf::Rela64<Little>>() as u64;
             let start = address(elf::DT_PLTGOT)?;
             Some(start..start.checked_add(count * 8)?)
         };
-        Some(Linkage { exports: exports(), jump_slots: jump_slots().unwrap_or_default() })
+        Some(Linkage {
+            exports: exports(),
+            jump_slots: jump_slots().unwrap_or_default(),
+        })
     }
 }
 
 fn build_id(source: &dyn Source, segment: &ProgramHeader64<Little>) -> Option<Box<[u8]>> {
-    let bytes = source.read(segment.p_offset(Little), segment.p_filesz(Little).min(SMALL_TABLE_LIMIT))?;
+    let bytes = source.read(
+        segment.p_offset(Little),
+        segment.p_filesz(Little).min(SMALL_TABLE_LIMIT),
+    )?;
     // Some linkers put notes of both alignments in one segment.
-    [segment.p_align(Little), 4].into_iter().find_map(|alignment| {
-        let mut notes = NoteIterator::<Header>::new(Little, alignment, &bytes).ok()?;
-        std::iter::from_fn(|| notes.next().ok()?)
-            .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(Little) == elf::NT_GNU_BUILD_ID)
-            .map(|note| note.desc())
-            .filter(|id| (2..=64).contains(&id.len()))
-            .map(Box::from)
-    })
+    [segment.p_align(Little), 4]
+        .into_iter()
+        .find_map(|alignment| {
+            let mut notes = NoteIterator::<Header>::new(Little, alignment, &bytes).ok()?;
+            std::iter::from_fn(|| notes.next().ok()?)
+                .find(|note| {
+                    note.name() == elf::ELF_NOTE_GNU && note.n_type(Little) == elf::NT_GNU_BUILD_ID
+                })
+                .map(|note| note.desc())
+                .filter(|id| (2..=64).contains(&id.len()))
+                .map(Box::from)
+        })
 }

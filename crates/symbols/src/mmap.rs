@@ -42,10 +42,17 @@ impl MappedFile {
 
 /// Gives the page size.
 fn catch_bus_errors() -> usize {
-    let action = SigAction::new(SigHandler::SigAction(supply_zeros), SaFlags::SA_ONSTACK, SigSet::empty());
+    let action = SigAction::new(
+        SigHandler::SigAction(supply_zeros),
+        SaFlags::SA_ONSTACK,
+        SigSet::empty(),
+    );
     // SAFETY: the handler makes only system calls that are safe in one.
     unsafe { sigaction(Signal::SIGBUS, &action) }.expect("SIGBUS can be caught");
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size") as usize
+    sysconf(SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .expect("Linux has a page size") as usize
 }
 
 /// Replaces a page that its file no longer backs. Any other bus error stays fatal.
@@ -78,7 +85,10 @@ mod tests {
         assert!(mapped.is_intact());
 
         file.set_len(1 << 16).unwrap();
-        assert_eq!(mapped.bytes().iter().filter(|&&byte| byte == 7).count(), 1 << 16);
+        assert_eq!(
+            mapped.bytes().iter().filter(|&&byte| byte == 7).count(),
+            1 << 16
+        );
         assert!(!mapped.is_intact());
     }
 }

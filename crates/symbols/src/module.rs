@@ -36,7 +36,8 @@ impl Module {
     ) -> Self {
         Self {
             linkage: layout.linkage(source, bias).unwrap_or_default(),
-            eh_frame: UnwindTable::indexed_eh_frame(&layout, source).or_else(|| UnwindTable::eh_frame(file.as_ref()?)),
+            eh_frame: UnwindTable::indexed_eh_frame(&layout, source)
+                .or_else(|| UnwindTable::eh_frame(file.as_ref()?)),
             finder,
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
@@ -49,7 +50,10 @@ impl Module {
 
     pub fn describe(&self) -> hangprobe_model::Module {
         let build_id = self.layout.build_id.as_deref().map(|id| hex(id).into());
-        hangprobe_model::Module { path: self.path.to_string_lossy().into(), build_id }
+        hangprobe_model::Module {
+            path: self.path.to_string_lossy().into(),
+            build_id,
+        }
     }
 
     /// The separate debug file on this machine, if the module needs one.
@@ -80,16 +84,32 @@ impl Module {
 
     /// The extent of the symbol at an address, unless that is a part that its function jumps to.
     pub fn symbol_extent(&self, address: u64) -> Option<Range<u64>> {
-        let mut wanted = [Wanted { address, function_start: None, symbol: None }];
-        let tables = self.symbols.get_or_init(|| Mutex::new(self.own_symbols().collect()));
-        tables.lock().unwrap().iter_mut().for_each(|table| table.improve(&mut wanted));
+        let mut wanted = [Wanted {
+            address,
+            function_start: None,
+            symbol: None,
+        }];
+        let tables = self
+            .symbols
+            .get_or_init(|| Mutex::new(self.own_symbols().collect()));
+        tables
+            .lock()
+            .unwrap()
+            .iter_mut()
+            .for_each(|table| table.improve(&mut wanted));
         let [Wanted { symbol, .. }] = wanted;
-        symbol.filter(|symbol| !symbol.extent.is_empty() && !symbol.name.contains(".cold")).map(|symbol| symbol.extent)
+        symbol
+            .filter(|symbol| !symbol.extent.is_empty() && !symbol.name.contains(".cold"))
+            .map(|symbol| symbol.extent)
     }
 
     fn own_symbols(&self) -> impl Iterator<Item = SymbolTable> {
         let full = std::iter::once_with(|| self.file.as_ref()?.symbols().ok()?);
-        self.linkage.exports.clone().into_iter().chain(full.flatten())
+        self.linkage
+            .exports
+            .clone()
+            .into_iter()
+            .chain(full.flatten())
     }
 
     pub fn symbol_address(&self, name: &str) -> Option<u64> {

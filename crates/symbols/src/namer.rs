@@ -47,8 +47,19 @@ impl Namer {
     /// The thread ends when the namer is dropped.
     pub fn start(module: Arc<Module>) -> io::Result<Self> {
         let ((requests, inbox), (outbox, replies)) = (unbounded(), unbounded());
-        let thread = std::thread::Builder::new().name("namer".into()).stack_size(STACK_SIZE);
-        thread.spawn(move || serve(&module, &inbox, &Outbox { replies: outbox, has_complained: false.into() }))?;
+        let thread = std::thread::Builder::new()
+            .name("namer".into())
+            .stack_size(STACK_SIZE);
+        thread.spawn(move || {
+            serve(
+                &module,
+                &inbox,
+                &Outbox {
+                    replies: outbox,
+                    has_complained: false.into(),
+                },
+            )
+        })?;
         Ok(Self { requests, replies })
     }
 }
@@ -72,12 +83,21 @@ impl Outbox {
     }
 
     fn accept(&self, found: Found) -> Option<ElfFile> {
-        self.complain(found.problem.map(|problem| format!("{problem}: some names or lines may be missing")));
+        self.complain(
+            found
+                .problem
+                .map(|problem| format!("{problem}: some names or lines may be missing")),
+        );
         found.file
     }
 
     fn check<T>(&self, file: &ElfFile, result: Result<T, Error>) -> Option<T> {
-        let lost = |error| self.complain(Some(format!("{} {error}: names or lines are missing", file.path.display())));
+        let lost = |error| {
+            self.complain(Some(format!(
+                "{} {error}: names or lines are missing",
+                file.path.display()
+            )))
+        };
         result.map_err(lost).ok()
     }
 }
@@ -96,13 +116,28 @@ fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
             outbox.send(Reply::Early(namings.clone()));
             let lines = lines.get_or_insert_with(|| {
                 let supplement = outbox.accept(module.finder.supplement(file));
-                outbox.check(file, Lines::new(file, supplement.as_ref(), SplitUnits::new(module, &arena), &arena))
+                outbox.check(
+                    file,
+                    Lines::new(
+                        file,
+                        supplement.as_ref(),
+                        SplitUnits::new(module, &arena),
+                        &arena,
+                    ),
+                )
             });
             if let Some(lines) = lines {
                 for (naming, &address) in namings.iter_mut().zip(&addresses) {
-                    naming.add(outbox.check(file, lines.frames(address)).unwrap_or_default());
+                    naming.add(
+                        outbox
+                            .check(file, lines.frames(address))
+                            .unwrap_or_default(),
+                    );
                 }
-                outbox.accept(Found { file: None, problem: lines.split.problem.take() });
+                outbox.accept(Found {
+                    file: None,
+                    problem: lines.split.problem.take(),
+                });
             }
         }
         if let Some(file) = files().find(|file| !file.bytes.is_intact()) {
@@ -115,11 +150,18 @@ fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
 
 fn debug_file(module: &Module) -> Found {
     let local = module.debug_file();
-    let has_dwarf = module.file.iter().chain(&local.file).any(ElfFile::has_dwarf);
+    let has_dwarf = module
+        .file
+        .iter()
+        .chain(&local.file)
+        .any(ElfFile::has_dwarf);
     match &module.layout.build_id {
         Some(id) if !has_dwarf && module.finder.may_download() => {
             let remote = module.finder.download(id);
-            Found { file: remote.file.or_else(|| local.file.clone()), problem: remote.problem }
+            Found {
+                file: remote.file.or_else(|| local.file.clone()),
+                problem: remote.problem,
+            }
         }
         _ => local.clone(),
     }
@@ -132,19 +174,41 @@ fn symbol_tables<'a>(
     outbox: &Outbox,
 ) -> Vec<SymbolTable> {
     let full = files.find_map(|file| outbox.check(file, file.symbols())?);
-    let packed = || module.file.iter().find_map(|file| outbox.check(file, file.packed_symbols())?);
-    full.or_else(packed).into_iter().chain(module.linkage.exports.clone()).collect()
+    let packed = || {
+        module
+            .file
+            .iter()
+            .find_map(|file| outbox.check(file, file.packed_symbols())?)
+    };
+    full.or_else(packed)
+        .into_iter()
+        .chain(module.linkage.exports.clone())
+        .collect()
 }
 
 fn by_symbols(module: &Module, tables: &mut [SymbolTable], addresses: &[u64]) -> Vec<Naming> {
-    let want = |&address| Wanted { address, function_start: module.function_start(address), symbol: None };
+    let want = |&address| Wanted {
+        address,
+        function_start: module.function_start(address),
+        symbol: None,
+    };
     let mut wanted: Vec<_> = addresses.iter().map(want).collect();
     for table in tables {
         table.improve(&mut wanted);
     }
-    let naming = |Wanted { function_start, symbol, .. }| Naming {
-        function_start: symbol.as_ref().map(|symbol| symbol.extent.start).or(function_start),
-        outer: SourceFrame { function: symbol.map(|symbol| demangle(&symbol.name).into()), ..SourceFrame::default() },
+    let naming = |Wanted {
+                      function_start,
+                      symbol,
+                      ..
+                  }| Naming {
+        function_start: symbol
+            .as_ref()
+            .map(|symbol| symbol.extent.start)
+            .or(function_start),
+        outer: SourceFrame {
+            function: symbol.map(|symbol| demangle(&symbol.name).into()),
+            ..SourceFrame::default()
+        },
         inlined: Vec::new(),
     };
     wanted.into_iter().map(naming).collect()
@@ -154,7 +218,9 @@ impl Naming {
     /// The symbol's name stands, so that it is the same with and without debug files. Fortran's symbols, such as
     /// `MAIN__`, are the exception.
     fn add(&mut self, mut frames: Vec<SourceFrame>) {
-        let Some(mut outer) = frames.pop() else { return };
+        let Some(mut outer) = frames.pop() else {
+            return;
+        };
         if let Some(symbol) = self.outer.function.take()
             && (!outer.is_fortran || symbol.contains("::"))
         {

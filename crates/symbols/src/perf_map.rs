@@ -35,12 +35,22 @@ impl PerfMap {
     pub fn refresh(&mut self, files: &dyn ProcessFiles) {
         if self.file.is_none() && self.last_try.is_none_or(|time| time.elapsed() > RETRY) {
             // Nothing removes a map, so it may be that of an earlier process with this pid.
-            let file = files.open_in_root(Path::new(&format!("/tmp/perf-{}.map", files.inner_pid()))).ok();
-            self.file = file.filter(|file| file.metadata().is_ok_and(|file| files.may_have_written(&file)));
+            let file = files
+                .open_in_root(Path::new(&format!("/tmp/perf-{}.map", files.inner_pid())))
+                .ok();
+            self.file = file.filter(|file| {
+                file.metadata()
+                    .is_ok_and(|file| files.may_have_written(&file))
+            });
             self.last_try = Some(Instant::now());
         }
-        let Some(mut file) = self.file.take() else { return };
-        let size = file.metadata().map_or(0, |metadata| metadata.len()).min(SIZE_LIMIT);
+        let Some(mut file) = self.file.take() else {
+            return;
+        };
+        let size = file
+            .metadata()
+            .map_or(0, |metadata| metadata.len())
+            .min(SIZE_LIMIT);
         if size < self.consumed {
             *self = Self::default();
         }
@@ -72,7 +82,8 @@ impl PerfMap {
         {
             self.functions.remove(&start);
         }
-        self.functions.insert(function.code.start, Arc::new(function));
+        self.functions
+            .insert(function.code.start, Arc::new(function));
     }
 
     pub fn find(&self, address: u64) -> Option<&Arc<JitFunction>> {
@@ -86,7 +97,10 @@ fn parse(line: &str) -> Option<JitFunction> {
     let (start, rest) = line.trim().split_once(char::is_whitespace)?;
     let (size, name) = rest.trim_start().split_once(char::is_whitespace)?;
     let (start, size) = (number(start)?, number(size).filter(|&size| size > 0)?);
-    Some(JitFunction { code: start..start.checked_add(size)?, name: name.trim_start().into() })
+    Some(JitFunction {
+        code: start..start.checked_add(size)?,
+        name: name.trim_start().into(),
+    })
 }
 
 #[cfg(test)]
@@ -96,10 +110,14 @@ mod tests {
     #[test]
     fn later_lines_win_and_half_a_line_waits() {
         let mut map = PerfMap::default();
-        let whole = "1000 40 old\nnonsense\n0x1020 0x10 py::step:/a b.py\r\nffffffffffffffff 2 wraps\n";
+        let whole =
+            "1000 40 old\nnonsense\n0x1020 0x10 py::step:/a b.py\r\nffffffffffffffff 2 wraps\n";
         map.consume(format!("{whole}2000 10 ha").as_bytes());
         let name = |address| map.find(address).map(|function| &*function.name);
-        assert_eq!([0x1000, 0x102f, 0x1030, 0x2000].map(name), [None, Some("py::step:/a b.py"), None, None]);
+        assert_eq!(
+            [0x1000, 0x102f, 0x1030, 0x2000].map(name),
+            [None, Some("py::step:/a b.py"), None, None]
+        );
         assert_eq!(map.consumed, whole.len() as u64);
     }
 }

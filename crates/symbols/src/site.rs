@@ -38,7 +38,12 @@ pub(crate) enum Role {
 impl Site {
     /// A frame that must be there, and of which nothing is known.
     pub fn unknown(found_by: FoundBy) -> Self {
-        Self { origin: Origin::Unknown, address: CodeAddress::Exact(0), role: Role::Ordinary, found_by }
+        Self {
+            origin: Origin::Unknown,
+            address: CodeAddress::Exact(0),
+            role: Role::Ordinary,
+            found_by,
+        }
     }
 
     pub fn found_by(&self) -> FoundBy {
@@ -46,23 +51,37 @@ impl Site {
     }
 
     pub fn with_found_by(&self, found_by: FoundBy) -> Self {
-        Self { found_by, ..self.clone() }
+        Self {
+            found_by,
+            ..self.clone()
+        }
     }
 
     /// The kernel's frame under a signal handler.
     pub fn into_signal_frame(self, signal: Option<i32>) -> Self {
-        Self { address: CodeAddress::Exact(self.address.value()), role: Role::Signal(signal), ..self }
+        Self {
+            address: CodeAddress::Exact(self.address.value()),
+            role: Role::Signal(signal),
+            ..self
+        }
     }
 
     /// For an address that is only known to be in the right function.
     pub fn without_line(self) -> Self {
-        Self { role: Role::Somewhere, ..self }
+        Self {
+            role: Role::Somewhere,
+            ..self
+        }
     }
 
     /// The function that starts here, which left no frame because it jumped to `callee`'s.
     pub fn jumped_to(&self, callee: &Site) -> Self {
         let target = (self.origin == callee.origin).then(|| callee.address.lookup());
-        Self { role: Role::Jumped(target), found_by: FoundBy::TailCall, ..self.clone() }
+        Self {
+            role: Role::Jumped(target),
+            found_by: FoundBy::TailCall,
+            ..self.clone()
+        }
     }
 }
 

@@ -26,20 +26,32 @@ pub(crate) struct SplitUnits<'a> {
 
 impl<'a> SplitUnits<'a> {
     pub fn new(module: &'a Module, arena: &'a Arena<Bytes>) -> Self {
-        Self { module, arena, package: None, problem: None }
+        Self {
+            module,
+            arena,
+            package: None,
+            problem: None,
+        }
     }
 
     pub fn load(&mut self, unit: &SplitDwarfLoad<Slice<'a>>) -> Option<Arc<Dwarf<Slice<'a>>>> {
         if self.package.is_none() {
             self.package = Some(self.find_package());
         }
-        let packaged = self.package.iter().flatten().find_map(|all| all.find_cu(unit.dwo_id, &unit.parent).ok()?);
+        let packaged = self
+            .package
+            .iter()
+            .flatten()
+            .find_map(|all| all.find_cu(unit.dwo_id, &unit.parent).ok()?);
         packaged.or_else(|| self.find_object(unit)).map(Arc::new)
     }
 
     fn find_package(&mut self) -> Option<DwarfPackage<Slice<'a>>> {
         let candidates = self.candidates(with_suffix(&*self.module.path, ".dwp").into());
-        let found = self.module.finder.first(candidates, |file| file.parse().map(|_| true));
+        let found = self
+            .module
+            .finder
+            .first(candidates, |file| file.parse().map(|_| true));
         self.problem = self.problem.take().or(found.problem);
         let file = found.file?;
         DwarfPackage::load(|id| section(&file, id, self.arena), Slice::default()).ok()
@@ -47,20 +59,36 @@ impl<'a> SplitUnits<'a> {
 
     fn find_object(&mut self, unit: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {
         let as_path = |name: Slice<'a>| Path::new(OsStr::from_bytes(name.slice()));
-        let path = unit.comp_dir.map_or(Path::new("/"), as_path).join(as_path(unit.path?));
+        let path = unit
+            .comp_dir
+            .map_or(Path::new("/"), as_path)
+            .join(as_path(unit.path?));
         let mut candidates = self.candidates(path.clone());
         // The build directory is often gone, and its contents beside the program.
-        candidates.extend(Finder::in_both_views(self.module.path.with_file_name(path.file_name()?)));
+        candidates.extend(Finder::in_both_views(
+            self.module.path.with_file_name(path.file_name()?),
+        ));
 
         let found = self.module.finder.first(candidates, |file| {
             let arena = Arena::new();
             let mut dwarf = Dwarf::load(|id| section(file, id, &arena))?;
             dwarf.file_type = gimli::DwarfFileType::Dwo;
-            let Some(header) = dwarf.units().next()? else { return Ok(false) };
+            let Some(header) = dwarf.units().next()? else {
+                return Ok(false);
+            };
             Ok(dwarf.unit(header)?.dwo_id == Some(unit.dwo_id))
         });
-        let missing = || found.file.is_none().then(|| format!("{} is gone", path.display()));
-        self.problem = self.problem.take().or_else(|| found.problem.clone()).or_else(missing);
+        let missing = || {
+            found
+                .file
+                .is_none()
+                .then(|| format!("{} is gone", path.display()))
+        };
+        self.problem = self
+            .problem
+            .take()
+            .or_else(|| found.problem.clone())
+            .or_else(missing);
         let file = found.file?;
         let mut dwarf = Dwarf::load(|id| section(&file, id, self.arena)).ok()?;
         dwarf.make_dwo(&unit.parent);
@@ -68,12 +96,18 @@ impl<'a> SplitUnits<'a> {
     }
 
     fn candidates(&self, path: PathBuf) -> Vec<Candidate> {
-        let named = path.file_name().into_iter().flat_map(|name| self.module.finder.in_directories(name.as_ref()));
+        let named = path
+            .file_name()
+            .into_iter()
+            .flat_map(|name| self.module.finder.in_directories(name.as_ref()));
         named.chain(Finder::in_both_views(path.clone())).collect()
     }
 }
 
 fn section<'a>(file: &ElfFile, id: SectionId, arena: &'a Arena<Bytes>) -> Result<Slice<'a>, Error> {
     let name = id.dwo_name();
-    Ok(keep(name.map(|name| file.section(name)).transpose()?.flatten(), arena))
+    Ok(keep(
+        name.map(|name| file.section(name)).transpose()?.flatten(),
+        arena,
+    ))
 }

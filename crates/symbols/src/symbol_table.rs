@@ -51,7 +51,13 @@ struct Merit {
 
 impl SymbolTable {
     pub fn new(symbols: Bytes, strings: Bytes) -> Self {
-        Self { symbols, strings, scans: 0, sorted: Vec::new(), longest: 0 }
+        Self {
+            symbols,
+            strings,
+            scans: 0,
+            sorted: Vec::new(),
+            longest: 0,
+        }
     }
 
     fn entries(&self) -> &[Sym64<Little>] {
@@ -60,14 +66,21 @@ impl SymbolTable {
     }
 
     fn name_and_rest(&self, entry: &Sym64<Little>) -> &[u8] {
-        self.strings.get(entry.st_name(Little) as usize..).unwrap_or_default()
+        self.strings
+            .get(entry.st_name(Little) as usize..)
+            .unwrap_or_default()
     }
 
     pub fn address_of(&self, name: &str) -> Option<u64> {
         let is_named = |entry| {
-            self.name_and_rest(entry).strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+            self.name_and_rest(entry)
+                .strip_prefix(name.as_bytes())
+                .is_some_and(|rest| rest.first() == Some(&0))
         };
-        let found = self.entries().iter().find(|entry| !entry.is_undefined(Little) && is_named(entry));
+        let found = self
+            .entries()
+            .iter()
+            .find(|entry| !entry.is_undefined(Little) && is_named(entry));
         found.map(|entry| entry.st_value(Little))
     }
 
@@ -75,18 +88,32 @@ impl SymbolTable {
     pub fn improve(&mut self, wanted: &mut [Wanted]) {
         self.scans = self.scans.saturating_add(1);
         if self.scans < SCANS_BEFORE_SORTING {
-            return self.entries().iter().filter(|entry| is_code(entry)).for_each(|entry| self.offer(entry, wanted));
+            return self
+                .entries()
+                .iter()
+                .filter(|entry| is_code(entry))
+                .for_each(|entry| self.offer(entry, wanted));
         }
         if self.scans == SCANS_BEFORE_SORTING {
             self.sort();
         }
         for one in wanted.chunks_mut(1) {
-            let Wanted { address, function_start, .. } = one[0];
-            let lowest = address.saturating_sub(self.longest).min(function_start.unwrap_or(address));
+            let Wanted {
+                address,
+                function_start,
+                ..
+            } = one[0];
+            let lowest = address
+                .saturating_sub(self.longest)
+                .min(function_start.unwrap_or(address));
             let from = self.sorted.partition_point(|&(start, _)| start < lowest);
             let to = self.sorted.partition_point(|&(start, _)| start <= address);
             for &(start, position) in self.sorted[from..to].iter().rev() {
-                if one[0].symbol.as_ref().is_some_and(|best| best.merit.has_size && best.extent.start > start) {
+                if one[0]
+                    .symbol
+                    .as_ref()
+                    .is_some_and(|best| best.merit.has_size && best.extent.start > start)
+                {
                     break;
                 }
                 self.offer(&self.entries()[position as usize], one);
@@ -95,10 +122,20 @@ impl SymbolTable {
     }
 
     fn sort(&mut self) {
-        let code = || self.entries().iter().zip(0..=u32::MAX).filter(|(entry, _)| is_code(entry));
-        let mut sorted: Vec<_> = code().map(|(entry, position)| (entry.st_value(Little), position)).collect();
+        let code = || {
+            self.entries()
+                .iter()
+                .zip(0..=u32::MAX)
+                .filter(|(entry, _)| is_code(entry))
+        };
+        let mut sorted: Vec<_> = code()
+            .map(|(entry, position)| (entry.st_value(Little), position))
+            .collect();
         sorted.sort_unstable();
-        let longest = code().map(|(entry, _)| entry.st_size(Little)).max().unwrap_or(0);
+        let longest = code()
+            .map(|(entry, _)| entry.st_size(Little))
+            .max()
+            .unwrap_or(0);
         (self.sorted, self.longest) = (sorted, longest);
     }
 
@@ -110,8 +147,11 @@ impl SymbolTable {
         };
         let first = wanted.partition_point(|one| one.address < start);
         for one in wanted[first..].iter_mut().take_while(covers) {
-            let Some(symbol) = self.describe(entry) else { return };
-            let is_better = |best: &Symbol| (&symbol.merit, &best.name) > (&best.merit, &symbol.name);
+            let Some(symbol) = self.describe(entry) else {
+                return;
+            };
+            let is_better =
+                |best: &Symbol| (&symbol.merit, &best.name) > (&best.merit, &symbol.name);
             if one.symbol.as_ref().is_none_or(is_better) {
                 one.symbol = Some(symbol);
             }
@@ -119,9 +159,14 @@ impl SymbolTable {
     }
 
     fn describe(&self, entry: &Sym64<Little>) -> Option<Symbol> {
-        let versioned = CStr::from_bytes_until_nul(self.name_and_rest(entry)).ok()?.to_string_lossy();
+        let versioned = CStr::from_bytes_until_nul(self.name_and_rest(entry))
+            .ok()?
+            .to_string_lossy();
         // Arm's `$x` and `$d` only mark where code and data begin.
-        let name = versioned.split('@').next().filter(|name| !name.is_empty() && !name.starts_with('$'))?;
+        let name = versioned
+            .split('@')
+            .next()
+            .filter(|name| !name.is_empty() && !name.starts_with('$'))?;
         let start = entry.st_value(Little);
         let merit = Merit {
             has_size: entry.st_size(Little) != 0,
@@ -132,13 +177,19 @@ impl SymbolTable {
             is_strong: entry.st_bind() == elf::STB_GLOBAL,
             length: Reverse(name.len()),
         };
-        Some(Symbol { name: name.to_owned(), extent: start..start.saturating_add(entry.st_size(Little)), merit })
+        Some(Symbol {
+            name: name.to_owned(),
+            extent: start..start.saturating_add(entry.st_size(Little)),
+            merit,
+        })
     }
 }
 
 fn is_code(entry: &Sym64<Little>) -> bool {
-    matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE)
-        && !entry.is_undefined(Little)
+    matches!(
+        entry.st_type(),
+        elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE
+    ) && !entry.is_undefined(Little)
         && !entry.is_absolute(Little)
 }
 
@@ -154,7 +205,12 @@ mod tests {
     fn table(entries: &[(&str, u8, u64, u64)]) -> SymbolTable {
         let (mut symbols, mut strings) = (Vec::new(), vec![0]);
         for (name, info, start, size) in entries {
-            symbols.extend((strings.len() as u32).to_le_bytes().into_iter().chain([*info, 0, 1, 0]));
+            symbols.extend(
+                (strings.len() as u32)
+                    .to_le_bytes()
+                    .into_iter()
+                    .chain([*info, 0, 1, 0]),
+            );
             symbols.extend(start.to_le_bytes().into_iter().chain(size.to_le_bytes()));
             strings.extend(name.bytes().chain([0]));
         }
@@ -183,9 +239,15 @@ mod tests {
             (0x504, None, None),
         ];
         for _ in 0..=SCANS_BEFORE_SORTING {
-            let mut wanted = cases.map(|(address, function_start, _)| Wanted { address, function_start, symbol: None });
+            let mut wanted = cases.map(|(address, function_start, _)| Wanted {
+                address,
+                function_start,
+                symbol: None,
+            });
             table.improve(&mut wanted);
-            let names = wanted.each_ref().map(|one| one.symbol.as_ref().map(|symbol| symbol.name.as_str()));
+            let names = wanted
+                .each_ref()
+                .map(|one| one.symbol.as_ref().map(|symbol| symbol.name.as_str()));
             assert_eq!(names, cases.map(|(.., name)| name));
         }
         assert_eq!(table.address_of("variable"), Some(0x500));

@@ -33,16 +33,25 @@ impl Symbolizer {
         #[expect(clippy::mutable_key_type, reason = "a module is hashed by its address")]
         let mut requests: FxHashMap<&Shared, Vec<u64>> = FxHashMap::default();
         for site in sites.iter().filter(|site| !self.frames.contains_key(site)) {
-            let Origin::Module(module) = &site.origin else { continue };
-            let callee = if let Role::Jumped(callee) = site.role { callee } else { None };
+            let Origin::Module(module) = &site.origin else {
+                continue;
+            };
+            let callee = if let Role::Jumped(callee) = site.role {
+                callee
+            } else {
+                None
+            };
             for address in callee.into_iter().chain([site.address.lookup()]) {
-                if !self.namings.contains_key(&(module.clone(), address)) && !self.given_up.contains(module) {
+                if !self.namings.contains_key(&(module.clone(), address))
+                    && !self.given_up.contains(module)
+                {
                     requests.entry(module).or_default().push(address);
                 }
             }
         }
         if self.namers.len() > NAMER_LIMIT {
-            self.namers.retain(|module, _| requests.contains_key(module));
+            self.namers
+                .retain(|module, _| requests.contains_key(module));
         }
 
         let start = Instant::now();
@@ -53,7 +62,12 @@ impl Symbolizer {
         }
         for (module, addresses) in requests {
             let namings = self.collect(module, start);
-            self.namings.extend(addresses.into_iter().map(|address| (module.clone(), address)).zip(namings));
+            self.namings.extend(
+                addresses
+                    .into_iter()
+                    .map(|address| (module.clone(), address))
+                    .zip(namings),
+            );
         }
     }
 
@@ -61,7 +75,11 @@ impl Symbolizer {
     pub fn frames(&mut self, site: &Site, catalog: &mut Catalog) -> &[FrameId] {
         if !self.frames.contains_key(site) {
             self.prepare(std::slice::from_ref(site));
-            let ids = self.build(site, catalog).into_iter().map(|frame| catalog.add_frame(frame)).collect();
+            let ids = self
+                .build(site, catalog)
+                .into_iter()
+                .map(|frame| catalog.add_frame(frame))
+                .collect();
             self.frames.insert(site.clone(), ids);
         }
         &self.frames[site]
@@ -79,7 +97,10 @@ impl Symbolizer {
     }
 
     fn give_up(&mut self, module: &Shared, why: &str) {
-        self.note(format!("{} {why}: names or lines are missing", module.0.path.display()));
+        self.note(format!(
+            "{} {why}: names or lines are missing",
+            module.0.path.display()
+        ));
         self.namers.remove(module);
         self.given_up.insert(module.clone());
     }
@@ -88,23 +109,34 @@ impl Symbolizer {
         if !self.namers.contains_key(module) {
             match Namer::start(module.0.clone()) {
                 Ok(namer) => self.namers.insert(module.clone(), namer),
-                Err(error) => return self.give_up(module, &format!("got no thread to read it ({error})")),
+                Err(error) => {
+                    return self.give_up(module, &format!("got no thread to read it ({error})"));
+                }
             };
         }
         self.namers[module].requests.send(addresses).ok();
     }
 
     fn collect(&mut self, module: &Shared, start: Instant) -> Vec<Naming> {
-        let patience = if module.0.finder.may_download() { DOWNLOAD_PATIENCE } else { PATIENCE };
+        let patience = if module.0.finder.may_download() {
+            DOWNLOAD_PATIENCE
+        } else {
+            PATIENCE
+        };
         let mut best = Vec::new();
         while let Some(namer) = self.namers.get(module) {
             match namer.replies.recv_deadline(start + patience) {
                 Ok(Reply::Early(namings)) => best = namings,
                 Ok(Reply::Final(namings)) => return namings,
                 Ok(Reply::Problem(text)) => self.note(text),
-                Err(RecvTimeoutError::Disconnected) => self.give_up(module, "could not be understood"),
+                Err(RecvTimeoutError::Disconnected) => {
+                    self.give_up(module, "could not be understood")
+                }
                 Err(RecvTimeoutError::Timeout) => {
-                    self.give_up(module, &format!("took more than {} s to read", patience.as_secs()));
+                    self.give_up(
+                        module,
+                        &format!("took more than {} s to read", patience.as_secs()),
+                    );
                 }
             }
         }
@@ -130,10 +162,14 @@ impl Symbolizer {
         };
 
         let naming_at = |address| self.namings.get(&(module.clone(), address));
-        let naming = naming_at(site.address.lookup()).cloned().unwrap_or_default();
+        let naming = naming_at(site.address.lookup())
+            .cloned()
+            .unwrap_or_default();
         if let Role::Jumped(callee) = site.role {
             // A jump to a cold or split-off part stays within the function.
-            let callee = callee.and_then(naming_at).map(|callee| &callee.outer.function);
+            let callee = callee
+                .and_then(naming_at)
+                .map(|callee| &callee.outer.function);
             if naming.outer.function.is_none() || callee == Some(&naming.outer.function) {
                 return Vec::new();
             }
@@ -141,11 +177,30 @@ impl Symbolizer {
         frame.module = Some(catalog.add_module(module.0.describe()));
         frame.function_offset = naming.function_start;
         if site.role != Role::Ordinary {
-            return vec![Frame { function: naming.outer.function, ..frame }];
+            return vec![Frame {
+                function: naming.outer.function,
+                ..frame
+            }];
         }
-        let complete =
-            |SourceFrame { function, file, line, .. }, kind| Frame { kind, function, file, line, ..frame.clone() };
-        let inlined = naming.inlined.into_iter().map(|source| complete(source, FrameKind::Inline));
-        inlined.chain([complete(naming.outer, FrameKind::Native)]).collect()
+        let complete = |SourceFrame {
+                            function,
+                            file,
+                            line,
+                            ..
+                        },
+                        kind| Frame {
+            kind,
+            function,
+            file,
+            line,
+            ..frame.clone()
+        };
+        let inlined = naming
+            .inlined
+            .into_iter()
+            .map(|source| complete(source, FrameKind::Inline));
+        inlined
+            .chain([complete(naming.outer, FrameKind::Native)])
+            .collect()
     }
 }

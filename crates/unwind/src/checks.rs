@@ -32,7 +32,8 @@ impl Walker<'_> {
     pub fn may_have_called(&mut self, caller: &Frame, callee: &Place) -> bool {
         match caller.place.call {
             Call::To { first, target } => {
-                let is_in_plt = first != target && callee.address.value().wrapping_sub(first) < PLT_ENTRY_SIZE;
+                let is_in_plt =
+                    first != target && callee.address.value().wrapping_sub(first) < PLT_ENTRY_SIZE;
                 is_in_plt
                     || first == callee.address.value()
                     || callee.holds(target)
@@ -50,11 +51,17 @@ impl Walker<'_> {
     pub fn trial(&mut self, start: &Frame, mut record: Option<u64>) -> Trial {
         let mut frame = start.clone();
         for steps in 0..TRIAL_LENGTH {
-            let stuck = if steps == 0 { Trial::Undecided } else { Trial::GoesOn { top: None } };
+            let stuck = if steps == 0 {
+                Trial::Undecided
+            } else {
+                Trial::GoesOn { top: None }
+            };
             let caller = match self.sure_step(&frame) {
                 Ok(caller) if self.fits_its_frame_pointer(&frame) => caller,
                 Err(Stop::End(StackEnd::Complete)) if record.is_none() => {
-                    return Trial::GoesOn { top: Some(frame.sp()) };
+                    return Trial::GoesOn {
+                        top: Some(frame.sp()),
+                    };
                 }
                 Ok(_) | Err(Stop::End(_)) => return Trial::Fails,
                 Err(Stop::NoTable) if !frame.place.is_code => return stuck,
@@ -87,19 +94,31 @@ impl Walker<'_> {
 
     /// A stale return address into a function with a frame pointer would borrow the real frame's.
     fn fits_its_frame_pointer(&mut self, frame: &Frame) -> bool {
-        let Some(value) = frame.registers.get(FRAME_POINTER).filter(|_| depends_on_frame_pointer(&frame.place)) else {
+        let Some(value) = frame
+            .registers
+            .get(FRAME_POINTER)
+            .filter(|_| depends_on_frame_pointer(&frame.place))
+        else {
             return true;
         };
-        self.frame_pointer_distance(&frame.place).is_none_or(|distance| frame.sp().wrapping_add(distance) == value)
+        self.frame_pointer_distance(&frame.place)
+            .is_none_or(|distance| frame.sp().wrapping_add(distance) == value)
     }
 
     fn keeps_a_frame_pointer(&mut self, place: &Place) -> bool {
-        place.rule.is_none() || depends_on_frame_pointer(place) || self.frame_pointer_distance(place).is_some()
+        place.rule.is_none()
+            || depends_on_frame_pointer(place)
+            || self.frame_pointer_distance(place).is_some()
     }
 
     /// The words of the stack from `start` that could be return addresses, with their slots, nearest first.
     pub fn return_addresses(&mut self, start: u64, size: u64) -> ReturnAddresses {
-        let end = self.code.space.maps().find(start).map_or(start, |mapping| mapping.end);
+        let end = self
+            .code
+            .space
+            .maps()
+            .find(start)
+            .map_or(start, |mapping| mapping.end);
         ReturnAddresses {
             slot: start.saturating_add(7) & !7,
             end: end.min(start.saturating_add(size)),
@@ -109,7 +128,10 @@ impl Walker<'_> {
 }
 
 fn depends_on_frame_pointer(place: &Place) -> bool {
-    place.rule.as_ref().is_some_and(|rule| matches!(rule.cfa, CfaRule::RegisterPlus(FRAME_POINTER, _)))
+    place
+        .rule
+        .as_ref()
+        .is_some_and(|rule| matches!(rule.cfa, CfaRule::RegisterPlus(FRAME_POINTER, _)))
 }
 
 pub(crate) struct ReturnAddresses {
@@ -141,8 +163,17 @@ impl ReturnAddresses {
 
     fn read_ahead(&mut self, stack: &dyn Memory) {
         let mut bytes = [0; 512];
-        let wanted = (self.end - self.slot).next_multiple_of(8).min(bytes.len() as u64) as usize;
+        let wanted = (self.end - self.slot)
+            .next_multiple_of(8)
+            .min(bytes.len() as u64) as usize;
         let length = stack.read(self.slot, &mut bytes[..wanted]);
-        self.words.extend(bytes[..length].as_chunks().0.iter().rev().map(|&word| u64::from_le_bytes(word)));
+        self.words.extend(
+            bytes[..length]
+                .as_chunks()
+                .0
+                .iter()
+                .rev()
+                .map(|&word| u64::from_le_bytes(word)),
+        );
     }
 }

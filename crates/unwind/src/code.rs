@@ -32,7 +32,9 @@ pub(crate) struct Place {
 impl Place {
     /// Whether the address is in the same function.
     pub fn holds(&self, address: u64) -> bool {
-        self.function.as_ref().is_some_and(|function| function.contains(&address))
+        self.function
+            .as_ref()
+            .is_some_and(|function| function.contains(&address))
     }
 }
 
@@ -75,11 +77,21 @@ pub(crate) struct Code<'a> {
 impl<'a> Code<'a> {
     pub fn new(space: &'a mut AddressSpace, knowledge: &'a mut Knowledge) -> Self {
         let Memo { places, studies } = &knowledge.memo;
-        if knowledge.generation != space.generation() || places.len() + studies.len() > PLACE_LIMIT {
-            *knowledge = Knowledge { memo: Memo::default(), generation: space.generation() };
+        if knowledge.generation != space.generation() || places.len() + studies.len() > PLACE_LIMIT
+        {
+            *knowledge = Knowledge {
+                memo: Memo::default(),
+                generation: space.generation(),
+            };
         }
         let (lasting, passing) = (&mut knowledge.memo, Memo::default());
-        Self { space, lasting, passing, has_fresh_jit_functions: false, effort_left: EFFORT_LIMIT }
+        Self {
+            space,
+            lasting,
+            passing,
+            has_fresh_jit_functions: false,
+            effort_left: EFFORT_LIMIT,
+        }
     }
 
     /// `None` once the walk has done too much.
@@ -90,11 +102,20 @@ impl<'a> Code<'a> {
 
     /// Where to keep what is learnt about the code at an address.
     pub fn memo(&mut self, address: u64) -> &mut Memo {
-        if self.space.is_in_module(address) { self.lasting } else { &mut self.passing }
+        if self.space.is_in_module(address) {
+            self.lasting
+        } else {
+            &mut self.passing
+        }
     }
 
     pub fn place(&mut self, address: CodeAddress) -> Arc<Place> {
-        if let Some(place) = self.lasting.places.get(&address).or_else(|| self.passing.places.get(&address)) {
+        if let Some(place) = self
+            .lasting
+            .places
+            .get(&address)
+            .or_else(|| self.passing.places.get(&address))
+        {
             return place.clone();
         }
         let (at, is_code) = (address.lookup(), self.space.is_code(address.lookup()));
@@ -111,9 +132,13 @@ impl<'a> Code<'a> {
         };
         let mut rule = self.space.rule(at);
         // Assembly may state what holds on entry only after the no-op that marks a branch target.
-        if let Some(function) =
-            rule.as_ref().map(|rule| &rule.function).filter(|function| function.start == address.value())
-            && let Some(next) = window.as_ref().and_then(|(_, code)| at.checked_add(arch::padding(code)?))
+        if let Some(function) = rule
+            .as_ref()
+            .map(|rule| &rule.function)
+            .filter(|function| function.start == address.value())
+            && let Some(next) = window
+                .as_ref()
+                .and_then(|(_, code)| at.checked_add(arch::padding(code)?))
             && function.contains(&next)
         {
             rule = self.space.rule(next);
@@ -122,15 +147,26 @@ impl<'a> Code<'a> {
             address,
             site: self.space.site(address, FoundBy::Cfi),
             is_code,
-            function: rule.as_ref().map(|rule| rule.function.clone()).or_else(|| self.space.untabled_function(at)),
+            function: rule
+                .as_ref()
+                .map(|rule| rule.function.clone())
+                .or_else(|| self.space.untabled_function(at)),
             rule,
-            is_trampoline: window.is_some_and(|(before, after)| arch::is_signal_return(&before, &after)),
+            is_trampoline: window
+                .is_some_and(|(before, after)| arch::is_signal_return(&before, &after)),
             call,
         });
         // Finding no call may mean that the library was unloaded just now.
         lasts &= place.is_trampoline
-            || !matches!((address, call), (_, Call::Unreadable) | (CodeAddress::Return(_), Call::Absent));
-        let memo = if lasts { &mut *self.lasting } else { &mut self.passing };
+            || !matches!(
+                (address, call),
+                (_, Call::Unreadable) | (CodeAddress::Return(_), Call::Absent)
+            );
+        let memo = if lasts {
+            &mut *self.lasting
+        } else {
+            &mut self.passing
+        };
         memo.places.insert(address, place.clone());
         place
     }
@@ -138,7 +174,10 @@ impl<'a> Code<'a> {
     /// The code just before an address, and from it on.
     pub fn window(&self, address: CodeAddress) -> Option<(Vec<u8>, Vec<u8>)> {
         let (middle, mapping) = (address.value(), self.space.maps().find(address.lookup())?);
-        let (start, end) = (middle.saturating_sub(WINDOW).max(mapping.start), middle.saturating_add(WINDOW));
+        let (start, end) = (
+            middle.saturating_sub(WINDOW).max(mapping.start),
+            middle.saturating_add(WINDOW),
+        );
         let mut before = vec![0; (end.min(mapping.end) - start) as usize];
         self.space.memory().read_exact(start, &mut before)?;
         let after = before.split_off((middle - start) as usize);
@@ -147,21 +186,41 @@ impl<'a> Code<'a> {
 
     /// Clears `lasts` if the answer may change.
     fn call(&mut self, before: &[u8], end: u64, lasts: &mut bool) -> Call {
-        let (first, slot) = match arch::call_before(before, end, |target| self.space.is_code(target)) {
-            None => return Call::Absent,
-            Some(CallOperand::Computed) => return Call::Computed,
-            Some(CallOperand::Slot(slot)) => (None, Some(slot)),
-            Some(CallOperand::Direct(first)) => {
-                let window = self.space.is_code(first).then(|| self.window(CodeAddress::Exact(first))).flatten();
-                (Some(first), window.and_then(|(_, entry)| arch::plt_slot(&entry, first)))
-            }
-        };
+        let (first, slot) =
+            match arch::call_before(before, end, |target| self.space.is_code(target)) {
+                None => return Call::Absent,
+                Some(CallOperand::Computed) => return Call::Computed,
+                Some(CallOperand::Slot(slot)) => (None, Some(slot)),
+                Some(CallOperand::Direct(first)) => {
+                    let window = self
+                        .space
+                        .is_code(first)
+                        .then(|| self.window(CodeAddress::Exact(first)))
+                        .flatten();
+                    (
+                        Some(first),
+                        window.and_then(|(_, entry)| arch::plt_slot(&entry, first)),
+                    )
+                }
+            };
         // Any other pointer may have been changed since the call.
-        let Some(slot) = slot.filter(|&slot| self.space.is_bound_once(slot, first.unwrap_or(end))) else {
-            return first.map_or(Call::Computed, |first| Call::To { first, target: first });
+        let Some(slot) = slot.filter(|&slot| self.space.is_bound_once(slot, first.unwrap_or(end)))
+        else {
+            return first.map_or(Call::Computed, |first| Call::To {
+                first,
+                target: first,
+            });
         };
-        match self.space.memory().read_u64(slot).filter(|&target| self.is_bound(target, first.unwrap_or(end))) {
-            Some(target) => Call::To { first: first.unwrap_or(target), target },
+        match self
+            .space
+            .memory()
+            .read_u64(slot)
+            .filter(|&target| self.is_bound(target, first.unwrap_or(end)))
+        {
+            Some(target) => Call::To {
+                first: first.unwrap_or(target),
+                target,
+            },
             None => {
                 *lasts = false;
                 Call::Computed
@@ -173,6 +232,10 @@ impl<'a> Code<'a> {
     fn is_bound(&mut self, target: u64, user: u64) -> bool {
         let is_elsewhere = self.space.maps().index_of(target) != self.space.maps().index_of(user);
         self.space.is_code(target)
-            && (is_elsewhere || self.space.rule(target).is_some_and(|rule| rule.function.start == target))
+            && (is_elsewhere
+                || self
+                    .space
+                    .rule(target)
+                    .is_some_and(|rule| rule.function.start == target))
     }
 }

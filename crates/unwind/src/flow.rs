@@ -80,12 +80,18 @@ impl Value {
     }
 
     fn plus(self, more: i64) -> Self {
-        if let Self::Sum(base, offset) = self { Self::Sum(base, offset.wrapping_add(more)) } else { Self::Unknown }
+        if let Self::Sum(base, offset) = self {
+            Self::Sum(base, offset.wrapping_add(more))
+        } else {
+            Self::Unknown
+        }
     }
 
     pub fn minus(self, other: Self) -> Option<i64> {
         match (self, other) {
-            (Self::Sum(base, one), Self::Sum(same, other)) if base == same => Some(one.wrapping_sub(other)),
+            (Self::Sum(base, one), Self::Sum(same, other)) if base == same => {
+                Some(one.wrapping_sub(other))
+            }
             _ => None,
         }
     }
@@ -100,7 +106,10 @@ pub(crate) struct State {
 
 impl State {
     pub fn unchanged() -> Self {
-        Self { values: [Tracked::Stack, Tracked::Frame, Tracked::Link].map(Value::initial), homes: [Value::Unknown; 3] }
+        Self {
+            values: [Tracked::Stack, Tracked::Frame, Tracked::Link].map(Value::initial),
+            homes: [Value::Unknown; 3],
+        }
     }
 
     pub fn at_entry() -> Self {
@@ -126,7 +135,10 @@ impl State {
 
     /// How far the frame pointer is above the stack pointer, if that is fixed.
     pub fn frame_pointer_distance(&self) -> Option<u64> {
-        self.value(Tracked::Frame).minus(self.value(Tracked::Stack))?.try_into().ok()
+        self.value(Tracked::Frame)
+            .minus(self.value(Tracked::Stack))?
+            .try_into()
+            .ok()
     }
 
     pub fn has_frame_record(&self) -> bool {
@@ -134,18 +146,27 @@ impl State {
     }
 
     pub fn may_be_frameless(&self) -> bool {
-        self.value(Tracked::Stack).minus(Value::initial(Tracked::Stack)).is_none_or(|depth| depth == 0)
+        self.value(Tracked::Stack)
+            .minus(Value::initial(Tracked::Stack))
+            .is_none_or(|depth| depth == 0)
     }
 
     fn apply(&mut self, effect: Effect, address: u64) {
         match effect {
-            Effect::Add { to, from, offset } => self.values[to as usize] = self.value(from).plus(offset),
+            Effect::Add { to, from, offset } => {
+                self.values[to as usize] = self.value(from).plus(offset)
+            }
             Effect::Restore { from, offset } => {
                 self.values[Tracked::Stack as usize] = Value::Sum(Base::Kept(from), offset)
             }
-            Effect::Load { to: Tracked::Stack, base, offset } => match self.value(base).plus(offset) {
+            Effect::Load {
+                to: Tracked::Stack,
+                base,
+                offset,
+            } => match self.value(base).plus(offset) {
                 Value::Sum(Base::Initial(base), offset) => {
-                    self.values[Tracked::Stack as usize] = Value::Sum(Base::Stored(base, offset), 0);
+                    self.values[Tracked::Stack as usize] =
+                        Value::Sum(Base::Stored(base, offset), 0);
                 }
                 _ => self.apply(Effect::Clobber(Tracked::Stack), address),
             },
@@ -169,15 +190,27 @@ impl State {
     }
 
     pub fn after(mut self, instruction: &Instruction, address: u64) -> Self {
-        instruction.effects.iter().for_each(|&effect| self.apply(effect, address));
+        instruction
+            .effects
+            .iter()
+            .for_each(|&effect| self.apply(effect, address));
         self
     }
 
     /// What holds on both paths.
     pub fn meet(self, other: Self) -> Self {
         let common = |ours: [Value; 3], theirs: [Value; 3]| {
-            std::array::from_fn(|index| if ours[index] == theirs[index] { ours[index] } else { Value::Unknown })
+            std::array::from_fn(|index| {
+                if ours[index] == theirs[index] {
+                    ours[index]
+                } else {
+                    Value::Unknown
+                }
+            })
         };
-        Self { values: common(self.values, other.values), homes: common(self.homes, other.homes) }
+        Self {
+            values: common(self.values, other.values),
+            homes: common(self.homes, other.homes),
+        }
     }
 }

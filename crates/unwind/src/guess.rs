@@ -22,19 +22,27 @@ enum Proof {
 
 impl Walker<'_> {
     pub fn guess(&mut self, frame: &Frame) -> Option<Frame> {
-        if let Some(caller) = self.by_following_code(frame).filter(|caller| self.trial(caller, None) != Trial::Fails) {
+        if let Some(caller) = self
+            .by_following_code(frame)
+            .filter(|caller| self.trial(caller, None) != Trial::Fails)
+        {
             return Some(caller);
         }
         self.missed_a_register = true;
 
-        let record = frame.likely_frame_pointer().filter(|&record| record >= frame.sp() && record % 8 == 0);
+        let record = frame
+            .likely_frame_pointer()
+            .filter(|&record| record >= frame.sp() && record % 8 == 0);
         let by_record = record.and_then(|record| self.by_record(record, FoundBy::FramePointer));
         let by_record = match by_record.as_ref().map(|caller| self.prove(frame, caller)) {
             Some(Proof::Proven(caller)) => return Some(*caller),
-            Some(Proof::Open) => by_record.filter(|caller| self.trial(caller, None) != Trial::Fails),
+            Some(Proof::Open) => {
+                by_record.filter(|caller| self.trial(caller, None) != Trial::Fails)
+            }
             _ => None,
         };
-        self.nearest_caller(frame, record.filter(|_| by_record.is_some())).or(by_record)
+        self.nearest_caller(frame, record.filter(|_| by_record.is_some()))
+            .or(by_record)
     }
 
     /// Tries the leaf rule and then the stack, up to the frame record if there is a sound one.
@@ -47,13 +55,17 @@ impl Walker<'_> {
                 Some(caller) => caller,
                 None => {
                     let (slot, address) = candidates.next(self)?;
-                    let Some(caller) = self.by_slot(frame, slot, address) else { continue };
+                    let Some(caller) = self.by_slot(frame, slot, address) else {
+                        continue;
+                    };
                     caller
                 }
             };
             match self.prove(frame, &caller) {
                 Proof::Refuted => {}
-                Proof::Proven(caller) if self.trial(&caller, None) != Trial::Fails => return Some(*caller),
+                Proof::Proven(caller) if self.trial(&caller, None) != Trial::Fails => {
+                    return Some(*caller);
+                }
                 Proof::Proven(_) => {}
                 Proof::Open => match self.trial(&caller, record) {
                     Trial::GoesOn { .. } => return Some(caller),
@@ -68,12 +80,26 @@ impl Walker<'_> {
 
     fn by_link_register(&mut self, frame: &Frame) -> Option<Frame> {
         let address = frame.registers.get(arch::LINK_REGISTER?)?;
-        let window = frame.place.is_code.then(|| self.code.window(frame.place.address)).flatten();
-        let sp = frame.sp().wrapping_add(window.map_or(0, |(before, _)| arch::pushed_by_plt(&before)));
-        let caller = self.returning(Registers::at(address, sp), FoundBy::Leaf).ok()?;
+        let window = frame
+            .place
+            .is_code
+            .then(|| self.code.window(frame.place.address))
+            .flatten();
+        let sp = frame
+            .sp()
+            .wrapping_add(window.map_or(0, |(before, _)| arch::pushed_by_plt(&before)));
+        let caller = self
+            .returning(Registers::at(address, sp), FoundBy::Leaf)
+            .ok()?;
         // After a function has made a call, the link register points into the function itself.
-        let is_own = matches!(self.code.reach(caller.place.address.value(), &frame.place), Reach::With(_));
-        (!is_own).then(|| Frame { doubted_frame_pointer: frame.likely_frame_pointer(), ..caller })
+        let is_own = matches!(
+            self.code.reach(caller.place.address.value(), &frame.place),
+            Reach::With(_)
+        );
+        (!is_own).then(|| Frame {
+            doubted_frame_pointer: frame.likely_frame_pointer(),
+            ..caller
+        })
     }
 
     fn by_slot(&mut self, frame: &Frame, slot: u64, address: u64) -> Option<Frame> {
@@ -81,9 +107,18 @@ impl Walker<'_> {
             return self.by_record(slot.checked_sub(8)?, FoundBy::Scan);
         }
         let is_leaf = slot == frame.sp() && matches!(frame.place.address, CodeAddress::Exact(_));
-        let found_by = if is_leaf { FoundBy::Leaf } else { FoundBy::Scan };
-        let caller = self.returning(Registers::at(address, slot + 8), found_by).ok()?;
-        Some(Frame { doubted_frame_pointer: frame.likely_frame_pointer(), ..caller })
+        let found_by = if is_leaf {
+            FoundBy::Leaf
+        } else {
+            FoundBy::Scan
+        };
+        let caller = self
+            .returning(Registers::at(address, slot + 8), found_by)
+            .ok()?;
+        Some(Frame {
+            doubted_frame_pointer: frame.likely_frame_pointer(),
+            ..caller
+        })
     }
 
     /// A frame record is the caller's frame pointer, and then the return address.
@@ -95,20 +130,32 @@ impl Walker<'_> {
         // On Arm the record may be anywhere in its frame, so the caller's own record has to show where the frame ends.
         if arch::LINK_REGISTER.is_some() {
             let distance = self.frame_pointer_distance(&caller.place);
-            let sp = distance.and_then(|distance| saved.checked_sub(distance)).filter(|&sp| sp >= end);
+            let sp = distance
+                .and_then(|distance| saved.checked_sub(distance))
+                .filter(|&sp| sp >= end);
             caller.registers.set(STACK_POINTER, Some(sp.unwrap_or(end)));
         }
-        Some(Frame { record: Some(record), ..caller })
+        Some(Frame {
+            record: Some(record),
+            ..caller
+        })
     }
 
     fn prove(&mut self, frame: &Frame, caller: &Frame) -> Proof {
         if !self.may_have_called(caller, &frame.place) {
             return Proof::Refuted;
         }
-        let Call::To { target, .. } = caller.place.call else { return Proof::Open };
-        let Reach::With(state) = self.code.reach(target, &frame.place) else { return Proof::Open };
-        let Some(restored) = self.undo(frame, &state) else { return Proof::Open };
-        let is_same_slot = arch::LINK_REGISTER.is_some() || restored.registers.sp() == caller.registers.sp();
+        let Call::To { target, .. } = caller.place.call else {
+            return Proof::Open;
+        };
+        let Reach::With(state) = self.code.reach(target, &frame.place) else {
+            return Proof::Open;
+        };
+        let Some(restored) = self.undo(frame, &state) else {
+            return Proof::Open;
+        };
+        let is_same_slot =
+            arch::LINK_REGISTER.is_some() || restored.registers.sp() == caller.registers.sp();
         match self.replayed_caller(frame, restored, state.has_frame_record()) {
             Some(proven) if proven.place.address == caller.place.address && is_same_slot => {
                 Proof::Proven(proven.into())

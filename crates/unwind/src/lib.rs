@@ -56,14 +56,23 @@ pub struct Unwinder(Knowledge);
 
 impl Unwinder {
     /// `stack` is a copy from the moment of `registers`. Code is read from the live process.
-    pub fn unwind(&mut self, space: &mut AddressSpace, registers: Registers, stack: &dyn Memory) -> Walk {
+    pub fn unwind(
+        &mut self,
+        space: &mut AddressSpace,
+        registers: Registers,
+        stack: &dyn Memory,
+    ) -> Walk {
         Walker::new(Code::new(space, &mut self.0), stack).walk(registers)
     }
 
     /// Where the call that returns to the address goes, past any PLT entry. `None` where that is not fixed.
     pub fn callee(&mut self, space: &mut AddressSpace, return_address: u64) -> Option<u64> {
         let place = Code::new(space, &mut self.0).place(CodeAddress::Return(return_address));
-        if let Call::To { target, .. } = place.call { Some(target) } else { None }
+        if let Call::To { target, .. } = place.call {
+            Some(target)
+        } else {
+            None
+        }
     }
 
     /// The function that a PLT entry at the address stands for, also before its first call.

@@ -25,9 +25,20 @@ pub(crate) struct Paths {
 
 impl Paths {
     /// Calls are taken to return. Given the function's extent, the cases of its switches are followed too.
-    pub fn explore(space: &AddressSpace, start: u64, state: State, within: Option<Range<u64>>) -> Self {
-        let mut paths = Self { visited: FxHashMap::default(), is_whole: true };
-        let mut reader = Reader { space, chunks: FxHashMap::default() };
+    pub fn explore(
+        space: &AddressSpace,
+        start: u64,
+        state: State,
+        within: Option<Range<u64>>,
+    ) -> Self {
+        let mut paths = Self {
+            visited: FxHashMap::default(),
+            is_whole: true,
+        };
+        let mut reader = Reader {
+            space,
+            chunks: FxHashMap::default(),
+        };
         let extent = within.clone().unwrap_or(0..u64::MAX);
         paths.follow(&mut reader, start, state, &extent);
         if within.is_some() {
@@ -46,14 +57,20 @@ impl Paths {
                 }
             } else if !extent.contains(&address) {
                 continue;
-            } else if let Some(instruction) = reader.decode(address).filter(|_| self.len() < INSTRUCTION_LIMIT) {
+            } else if let Some(instruction) = reader
+                .decode(address)
+                .filter(|_| self.len() < INSTRUCTION_LIMIT)
+            {
                 self.visited.insert(address, (instruction, state));
             } else {
                 self.is_whole = false;
                 continue;
             }
             let (instruction, before) = &self.visited[&address];
-            let (next, after) = (address.wrapping_add(instruction.length), before.after(instruction, address));
+            let (next, after) = (
+                address.wrapping_add(instruction.length),
+                before.after(instruction, address),
+            );
             match instruction.flow {
                 Flow::Next | Flow::Call => pending.push((next, after)),
                 Flow::Jump(target) => pending.push((target, after)),
@@ -70,10 +87,17 @@ impl Paths {
         loop {
             let is_tail_call = |state: &State| state.holds_initial(Tracked::Stack);
             let jumps = self.with_flow(Flow::ComputedJump).map(|(_, state)| *state);
-            let state = jumps.filter(|state| !is_tail_call(state)).chain(last).reduce(State::meet);
-            let Some(state) = state.filter(|&state| Some(state) != last) else { return };
+            let state = jumps
+                .filter(|state| !is_tail_call(state))
+                .chain(last)
+                .reduce(State::meet);
+            let Some(state) = state.filter(|&state| Some(state) != last) else {
+                return;
+            };
             last = Some(state);
-            cases.iter().for_each(|&case| self.follow(reader, case, state, extent));
+            cases
+                .iter()
+                .for_each(|&case| self.follow(reader, case, state, extent));
 
             let mut address = extent.start;
             while address < extent.end && self.is_whole {
@@ -95,8 +119,13 @@ impl Paths {
 
     /// The end of each instruction of a kind, and the state before it.
     pub fn with_flow(&self, flow: Flow) -> impl Iterator<Item = (u64, &State)> {
-        let matching = self.visited.iter().filter(move |(_, (instruction, _))| instruction.flow == flow);
-        matching.map(|(address, (instruction, state))| (address.wrapping_add(instruction.length), state))
+        let matching = self
+            .visited
+            .iter()
+            .filter(move |(_, (instruction, _))| instruction.flow == flow);
+        matching.map(|(address, (instruction, state))| {
+            (address.wrapping_add(instruction.length), state)
+        })
     }
 
     /// The stretches of code in which the state does not change, in address order.
@@ -117,18 +146,26 @@ impl Paths {
     pub fn state_at(&self, address: CodeAddress) -> Option<State> {
         match address {
             CodeAddress::Exact(address) => self.visited.get(&address).map(|&(_, state)| state),
-            CodeAddress::Return(address) => {
-                self.with_flow(Flow::Call).find(|&(end, _)| end == address).map(|(_, &state)| state)
-            }
+            CodeAddress::Return(address) => self
+                .with_flow(Flow::Call)
+                .find(|&(end, _)| end == address)
+                .map(|(_, &state)| state),
         }
     }
 
     /// One state for each place where a return expects its address.
     pub fn states_after_return(&self) -> Vec<State> {
         let mut states: Vec<State> = Vec::new();
-        for (&address, (instruction, before)) in self.visited.iter().filter(|(_, (it, _))| it.flow == Flow::Return) {
+        for (&address, (instruction, before)) in self
+            .visited
+            .iter()
+            .filter(|(_, (it, _))| it.flow == Flow::Return)
+        {
             let state = before.after(instruction, address);
-            match states.iter_mut().find(|other| other.value(Tracked::Link) == state.value(Tracked::Link)) {
+            match states
+                .iter_mut()
+                .find(|other| other.value(Tracked::Link) == state.value(Tracked::Link))
+            {
                 Some(other) => *other = other.meet(state),
                 None => states.push(state),
             }
@@ -146,8 +183,12 @@ impl Reader<'_> {
     fn bytes(&mut self, address: u64) -> Option<&[u8]> {
         let start = address - address % CHUNK;
         let chunk = self.chunks.entry(start).or_insert_with(|| {
-            let room =
-                self.space.maps().find(start).filter(|mapping| mapping.executable).map_or(0, |at| at.end - start);
+            let room = self
+                .space
+                .maps()
+                .find(start)
+                .filter(|mapping| mapping.executable)
+                .map_or(0, |at| at.end - start);
             let mut chunk = vec![0; room.min(CHUNK + arch::LONGEST_INSTRUCTION) as usize];
             let length = self.space.memory().read(start, &mut chunk);
             chunk.truncate(length);

@@ -14,7 +14,9 @@ impl Walker<'_> {
         }
         [Self::by_entry, Self::by_return, Self::by_prologue]
             .into_iter()
-            .find_map(|follow| follow(self, frame).filter(|caller| self.may_have_called(caller, &frame.place)))
+            .find_map(|follow| {
+                follow(self, frame).filter(|caller| self.may_have_called(caller, &frame.place))
+            })
     }
 
     fn by_entry(&mut self, frame: &Frame) -> Option<Frame> {
@@ -28,23 +30,43 @@ impl Walker<'_> {
         let states = self.code.until_return(&frame.place)?;
         let mut callers = states.iter().filter_map(|state| {
             let restored = self.finish(frame, state)?;
-            let has_record = restored.record.is_some() && restored.record == frame.likely_frame_pointer();
+            let has_record =
+                restored.record.is_some() && restored.record == frame.likely_frame_pointer();
             self.replayed_caller(frame, restored, has_record)
                 .filter(|caller| self.may_have_called(caller, &frame.place))
         });
         let first = callers.next()?;
-        callers.all(|other| other.sp() == first.sp() && other.place.address == first.place.address).then_some(first)
+        callers
+            .all(|other| other.sp() == first.sp() && other.place.address == first.place.address)
+            .then_some(first)
     }
 
     fn by_prologue(&mut self, frame: &Frame) -> Option<Frame> {
-        let distance = self.code.since_prologue(&frame.place)?.frame_pointer_distance();
+        let distance = self
+            .code
+            .since_prologue(&frame.place)?
+            .frame_pointer_distance();
         let expected = || Some(frame.sp().wrapping_add(distance?));
-        let record = frame.registers.get(FRAME_POINTER).or_else(expected).or(frame.doubted_frame_pointer)?;
-        self.by_record(record, FoundBy::FramePointer).filter(|_| record >= frame.sp())
+        let record = frame
+            .registers
+            .get(FRAME_POINTER)
+            .or_else(expected)
+            .or(frame.doubted_frame_pointer)?;
+        self.by_record(record, FoundBy::FramePointer)
+            .filter(|_| record >= frame.sp())
     }
 
-    pub fn replayed_caller(&mut self, frame: &Frame, restored: Restored, has_record: bool) -> Option<Frame> {
-        let frame_size = restored.registers.sp()?.checked_sub(frame.sp())?.checked_sub(PUSHED_BY_CALL)?;
+    pub fn replayed_caller(
+        &mut self,
+        frame: &Frame,
+        restored: Restored,
+        has_record: bool,
+    ) -> Option<Frame> {
+        let frame_size = restored
+            .registers
+            .sp()?
+            .checked_sub(frame.sp())?
+            .checked_sub(PUSHED_BY_CALL)?;
         let found_by = match frame.place.address {
             _ if has_record => FoundBy::FramePointer,
             CodeAddress::Exact(_) if frame_size == 0 => FoundBy::Leaf,
@@ -58,7 +80,9 @@ impl Walker<'_> {
         let sum = |base, offset| {
             let base = match base {
                 Base::Initial(register) => current(frame, register)?,
-                Base::Stored(register, at) => self.stack.read_u64(current(frame, register)?.wrapping_add_signed(at))?,
+                Base::Stored(register, at) => self
+                    .stack
+                    .read_u64(current(frame, register)?.wrapping_add_signed(at))?,
                 Base::Kept(register) => frame.registers.get(register)?,
                 Base::Moved(_) => return None,
             };
@@ -74,15 +98,29 @@ impl Walker<'_> {
         };
         let mut registers = Registers::at(value(Tracked::Link)?, value(Tracked::Stack)?);
         let is_kept = state.holds_initial(Tracked::Frame);
-        registers.set(FRAME_POINTER, if is_kept { frame.registers.get(FRAME_POINTER) } else { value(Tracked::Frame) });
-        Some(Restored { registers, record: slot(Tracked::Frame) })
+        registers.set(
+            FRAME_POINTER,
+            if is_kept {
+                frame.registers.get(FRAME_POINTER)
+            } else {
+                value(Tracked::Frame)
+            },
+        );
+        Some(Restored {
+            registers,
+            record: slot(Tracked::Frame),
+        })
     }
 
     /// The caller's registers, given what the code has done since its entry.
     pub fn undo(&self, frame: &Frame, state: &State) -> Option<Restored> {
         let locate = |value: Value| {
-            let from =
-                |register| Some(current(frame, register)?.wrapping_add_signed(value.minus(state.value(register))?));
+            let from = |register| {
+                Some(
+                    current(frame, register)?
+                        .wrapping_add_signed(value.minus(state.value(register))?),
+                )
+            };
             // JIT code may leave it to a callee to pop its arguments, which only the frame pointer is proof against.
             let by_frame_pointer = from(Tracked::Frame);
             by_frame_pointer

@@ -20,10 +20,17 @@ const SI_USER: i32 = 0;
 const SI_KERNEL: i32 = 0x80;
 
 /// `frame` is the stack pointer at the trampoline.
-pub(crate) fn number(code: &Code, stack: &dyn Memory, frame: u64, interrupted: &Registers) -> Option<i32> {
-    let number = arch::self_inflicted_signal(code, stack, frame, interrupted).or_else(|| recorded(stack, frame))?;
+pub(crate) fn number(
+    code: &Code,
+    stack: &dyn Memory,
+    frame: u64,
+    interrupted: &Registers,
+) -> Option<i32> {
+    let number = arch::self_inflicted_signal(code, stack, frame, interrupted)
+        .or_else(|| recorded(stack, frame))?;
     let blocked_before = stack.read_u64(frame.wrapping_add(arch::SIGNAL_MASK_OFFSET))?;
-    ((1..=LAST_SIGNAL).contains(&number) && blocked_before >> (number - 1) & 1 == 0).then_some(number)
+    ((1..=LAST_SIGNAL).contains(&number) && blocked_before >> (number - 1) & 1 == 0)
+        .then_some(number)
 }
 
 fn recorded(stack: &dyn Memory, frame: u64) -> Option<i32> {
@@ -37,7 +44,8 @@ fn recorded(stack: &dyn Memory, frame: u64) -> Option<i32> {
         1..=15 => SIGNALS_WITH_OWN_CODES.contains(&number),
         _ => false,
     };
-    (is_possible && error == 0 && padding == 0 && info[USED_BYTES..].iter().all(|&byte| byte == 0)).then_some(number)
+    (is_possible && error == 0 && padding == 0 && info[USED_BYTES..].iter().all(|&byte| byte == 0))
+        .then_some(number)
 }
 
 /// The signal for a page fault that the kernel could not mend: an access that the mapping allows found no file data.

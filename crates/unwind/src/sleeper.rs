@@ -17,14 +17,21 @@ const RECORD_SEARCH_SIZE: u64 = 16 << 20;
 impl Walker<'_> {
     /// For a frame whose size varies.
     pub fn without_frame_pointer(&mut self, frame: &Frame) -> Option<Frame> {
-        let doubted = self.by_doubted_frame_pointer(frame).filter(|caller| self.trial(caller, None) != Trial::Fails);
+        let doubted = self
+            .by_doubted_frame_pointer(frame)
+            .filter(|caller| self.trial(caller, None) != Trial::Fails);
         doubted.or_else(|| self.by_only_record(frame))
     }
 
     pub fn by_doubted_frame_pointer(&mut self, frame: &Frame) -> Option<Frame> {
-        let value = frame.doubted_frame_pointer.filter(|&value| value >= frame.sp())?;
-        let caller = self.with_frame_pointer(frame, value, FoundBy::FramePointer).ok()?;
-        self.may_have_called(&caller, &frame.place).then_some(caller)
+        let value = frame
+            .doubted_frame_pointer
+            .filter(|&value| value >= frame.sp())?;
+        let caller = self
+            .with_frame_pointer(frame, value, FoundBy::FramePointer)
+            .ok()?;
+        self.may_have_called(&caller, &frame.place)
+            .then_some(caller)
     }
 
     /// An uninitialized array may hold the record of an earlier call of the same function, and nothing tells that from
@@ -38,7 +45,9 @@ impl Walker<'_> {
             {
                 continue;
             }
-            let Ok(caller) = self.with_frame_pointer(frame, slot.wrapping_sub(8), FoundBy::FrameRecord) else {
+            let Ok(caller) =
+                self.with_frame_pointer(frame, slot.wrapping_sub(8), FoundBy::FrameRecord)
+            else {
                 continue;
             };
             if caller.place.address.value() != address || caller.sp() <= slot {
@@ -46,11 +55,16 @@ impl Walker<'_> {
             }
             match self.trial(&caller, None) {
                 Trial::Fails => continue,
-                Trial::GoesOn { top: Some(top) } if top > slot => candidates.end = candidates.end.min(top),
+                Trial::GoesOn { top: Some(top) } if top > slot => {
+                    candidates.end = candidates.end.min(top)
+                }
                 _ => {}
             }
             // A frame that realigns the stack holds a second copy of its return address.
-            if found.as_ref().is_some_and(|first: &Frame| first.sp() != caller.sp()) {
+            if found
+                .as_ref()
+                .is_some_and(|first: &Frame| first.sp() != caller.sp())
+            {
                 return None;
             }
             found.get_or_insert(caller);
@@ -69,18 +83,30 @@ impl Walker<'_> {
                 _ => Vec::new(),
             };
             if let Some(first) = sites.first()
-                && sites.iter().all(|site| site.place.function == first.place.function)
+                && sites
+                    .iter()
+                    .all(|site| site.place.function == first.place.function)
                 && self.trial(first, None) != Trial::Fails
             {
-                let precision = if sites.len() == 1 { Precision::Exact } else { Precision::FunctionOnly };
-                return Some(Frame { precision, ..first.clone() });
+                let precision = if sites.len() == 1 {
+                    Precision::Exact
+                } else {
+                    Precision::FunctionOnly
+                };
+                return Some(Frame {
+                    precision,
+                    ..first.clone()
+                });
             }
             // The caller was called through a pointer, or is one of several functions.
             if let Some(outer) = self.by_record(slot.wrapping_sub(8), FoundBy::Scan)
                 && (!sites.is_empty() || self.may_have_called(&outer, &frame.place))
                 && matches!(self.trial(&outer, None), Trial::GoesOn { .. })
             {
-                return Some(Frame { precision: Precision::AfterGap, ..outer });
+                return Some(Frame {
+                    precision: Precision::AfterGap,
+                    ..outer
+                });
             }
         }
         None
@@ -94,14 +120,27 @@ impl Walker<'_> {
         };
         // Within the function's extent its switches are followed, and without it its tail calls.
         let mut ends = BTreeSet::new();
-        for extent in [self.code.place(CodeAddress::Exact(entry)).function.clone(), None] {
-            let Some(paths) = self.code.paths(entry, State::at_entry(), extent) else { return Vec::new() };
-            ends.extend(paths.with_flow(Flow::Call).filter(|(_, state)| fits(state)).map(|(end, _)| end));
+        for extent in [
+            self.code.place(CodeAddress::Exact(entry)).function.clone(),
+            None,
+        ] {
+            let Some(paths) = self.code.paths(entry, State::at_entry(), extent) else {
+                return Vec::new();
+            };
+            ends.extend(
+                paths
+                    .with_flow(Flow::Call)
+                    .filter(|(_, state)| fits(state))
+                    .map(|(end, _)| end),
+            );
         }
 
         let site = |end| {
             let site = self.returning(Registers::at(end, sp), FoundBy::Scan).ok()?;
-            let site = Frame { doubted_frame_pointer: slot.checked_sub(8), ..site };
+            let site = Frame {
+                doubted_frame_pointer: slot.checked_sub(8),
+                ..site
+            };
             self.may_have_called(&site, &frame.place).then_some(site)
         };
         let mut sites: Vec<_> = ends.into_iter().filter_map(site).collect();

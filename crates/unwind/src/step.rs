@@ -44,7 +44,14 @@ pub(crate) enum Stop {
 
 impl Frame {
     pub fn new(place: Arc<Place>, registers: Registers, found_by: FoundBy) -> Self {
-        Self { place, registers, found_by, doubted_frame_pointer: None, record: None, precision: Precision::Exact }
+        Self {
+            place,
+            registers,
+            found_by,
+            doubted_frame_pointer: None,
+            record: None,
+            precision: Precision::Exact,
+        }
     }
 
     pub fn sp(&self) -> u64 {
@@ -52,7 +59,9 @@ impl Frame {
     }
 
     pub fn likely_frame_pointer(&self) -> Option<u64> {
-        self.registers.get(FRAME_POINTER).or(self.doubted_frame_pointer)
+        self.registers
+            .get(FRAME_POINTER)
+            .or(self.doubted_frame_pointer)
     }
 }
 
@@ -72,13 +81,21 @@ pub(crate) struct Walker<'a> {
 
 impl<'a> Walker<'a> {
     pub fn new(code: Code<'a>, stack: &'a dyn Memory) -> Self {
-        Self { code, stack, missed_a_register: false, outside_maps: false }
+        Self {
+            code,
+            stack,
+            missed_a_register: false,
+            outside_maps: false,
+        }
     }
 
     pub fn sure_step(&mut self, frame: &Frame) -> Result<Frame, Stop> {
         if frame.place.is_trampoline {
             let registers = arch::interrupted_registers(self.stack, frame.sp());
-            return Ok(self.interrupted(registers.ok_or(Stop::End(StackEnd::UnreadableStack))?, FoundBy::SignalContext));
+            return Ok(self.interrupted(
+                registers.ok_or(Stop::End(StackEnd::UnreadableStack))?,
+                FoundBy::SignalContext,
+            ));
         }
         if self.is_root(frame) {
             return Err(Stop::End(StackEnd::Complete));
@@ -86,11 +103,21 @@ impl<'a> Walker<'a> {
         let rule = frame.place.rule.as_ref().ok_or(Stop::NoTable)?;
         match self.by_table(frame, rule, &frame.registers, FoundBy::Cfi) {
             Err(Stop::Needs(FRAME_POINTER)) => {
-                let distance = self.frame_pointer_distance(&frame.place).ok_or(Stop::Needs(FRAME_POINTER))?;
-                let caller = self.with_frame_pointer(frame, frame.sp().wrapping_add(distance), FoundBy::Prologue);
+                let distance = self
+                    .frame_pointer_distance(&frame.place)
+                    .ok_or(Stop::Needs(FRAME_POINTER))?;
+                let caller = self.with_frame_pointer(
+                    frame,
+                    frame.sp().wrapping_add(distance),
+                    FoundBy::Prologue,
+                );
                 // The code may do something that was not understood, so a bad result only means that the guess failed.
                 caller.map_err(|stop| {
-                    if stop == Stop::End(StackEnd::UnreadableStack) { stop } else { Stop::Needs(FRAME_POINTER) }
+                    if stop == Stop::End(StackEnd::UnreadableStack) {
+                        stop
+                    } else {
+                        Stop::Needs(FRAME_POINTER)
+                    }
                 })
             }
             result => result,
@@ -101,10 +128,20 @@ impl<'a> Walker<'a> {
         self.code.since_entry(place)?.frame_pointer_distance()
     }
 
-    pub fn with_frame_pointer(&mut self, frame: &Frame, value: u64, found_by: FoundBy) -> Result<Frame, Stop> {
+    pub fn with_frame_pointer(
+        &mut self,
+        frame: &Frame,
+        value: u64,
+        found_by: FoundBy,
+    ) -> Result<Frame, Stop> {
         let mut registers = frame.registers;
         registers.set(FRAME_POINTER, Some(value));
-        self.by_table(frame, frame.place.rule.as_ref().ok_or(Stop::NoTable)?, &registers, found_by)
+        self.by_table(
+            frame,
+            frame.place.rule.as_ref().ok_or(Stop::NoTable)?,
+            &registers,
+            found_by,
+        )
     }
 
     fn by_table(
@@ -118,38 +155,66 @@ impl<'a> Walker<'a> {
         if rule.is_signal_frame {
             return Ok(self.interrupted(restored.registers, FoundBy::SignalContext));
         }
-        self.restored_caller(frame, restored, found_by).map_err(Stop::End)
+        self.restored_caller(frame, restored, found_by)
+            .map_err(Stop::End)
     }
 
-    pub fn restored_caller(&mut self, frame: &Frame, restored: Restored, found_by: FoundBy) -> Result<Frame, StackEnd> {
+    pub fn restored_caller(
+        &mut self,
+        frame: &Frame,
+        restored: Restored,
+        found_by: FoundBy,
+    ) -> Result<Frame, StackEnd> {
         let Restored { registers, record } = restored;
         let doubted_frame_pointer = frame.doubted_frame_pointer.filter(|_| record.is_none());
-        Ok(Frame { record, doubted_frame_pointer, ..self.returning(registers, found_by)? })
+        Ok(Frame {
+            record,
+            doubted_frame_pointer,
+            ..self.returning(registers, found_by)?
+        })
     }
 
     /// The frame of code that was about to run the instruction at the program counter.
     pub fn interrupted(&mut self, registers: Registers, found_by: FoundBy) -> Frame {
-        let place = self.code.place(CodeAddress::Exact(registers.pc().unwrap_or(0)));
+        let place = self
+            .code
+            .place(CodeAddress::Exact(registers.pc().unwrap_or(0)));
         self.outside_maps |= !place.is_code;
         Frame::new(place, registers, found_by)
     }
 
     /// The frame of code that waits for a call to return to the program counter, if it can be one.
-    pub fn returning(&mut self, mut registers: Registers, found_by: FoundBy) -> Result<Frame, StackEnd> {
+    pub fn returning(
+        &mut self,
+        mut registers: Registers,
+        found_by: FoundBy,
+    ) -> Result<Frame, StackEnd> {
         let address = arch::without_signature(registers.pc().unwrap_or(0), self.code.space.maps());
         registers.set(PROGRAM_COUNTER, Some(address));
         if address == 0 {
             let sp = registers.sp().unwrap_or(0);
-            let is_at_top =
-                self.code.space.maps().find(sp.wrapping_sub(1)).is_some_and(|at| at.end - sp <= TOP_OF_STACK);
-            return Err(if is_at_top { StackEnd::Complete } else { StackEnd::BadReturnAddress });
+            let is_at_top = self
+                .code
+                .space
+                .maps()
+                .find(sp.wrapping_sub(1))
+                .is_some_and(|at| at.end - sp <= TOP_OF_STACK);
+            return Err(if is_at_top {
+                StackEnd::Complete
+            } else {
+                StackEnd::BadReturnAddress
+            });
         }
         let place = self.code.place(CodeAddress::Return(address));
         if place.call != Call::Absent || place.is_trampoline {
             return Ok(Frame::new(place, registers, found_by));
         }
         // makecontext plants the start of a function as the return address of a coroutine.
-        let planted = Frame::new(self.code.place(CodeAddress::Exact(address)), registers, found_by);
+        let planted = Frame::new(
+            self.code.place(CodeAddress::Exact(address)),
+            registers,
+            found_by,
+        );
         if planted.place.is_trampoline || self.is_context_start(&planted.place) {
             return Ok(planted);
         }
@@ -160,16 +225,23 @@ impl<'a> Walker<'a> {
     fn is_context_start(&self, place: &Place) -> bool {
         place.is_code
             && (place.rule.as_ref().is_some_and(table::is_outermost)
-                || self.code.window(place.address).is_some_and(|(_, code)| arch::is_context_start(&code)))
+                || self
+                    .code
+                    .window(place.address)
+                    .is_some_and(|(_, code)| arch::is_context_start(&code)))
     }
 
     /// The outermost frames whose tables do not say so: a coroutine's, and the loader's while constructors run.
     fn is_root(&mut self, frame: &Frame) -> bool {
         match frame.place.address {
-            CodeAddress::Exact(_) => !matches!(frame.found_by, FoundBy::Registers | FoundBy::SignalContext),
-            CodeAddress::Return(address) if frame.place.rule.is_none() => {
-                self.code.space.entry_point(address).is_some_and(|entry| address.wrapping_sub(entry) <= START_CODE_SIZE)
+            CodeAddress::Exact(_) => {
+                !matches!(frame.found_by, FoundBy::Registers | FoundBy::SignalContext)
             }
+            CodeAddress::Return(address) if frame.place.rule.is_none() => self
+                .code
+                .space
+                .entry_point(address)
+                .is_some_and(|entry| address.wrapping_sub(entry) <= START_CODE_SIZE),
             CodeAddress::Return(_) => false,
         }
     }

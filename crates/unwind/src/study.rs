@@ -55,24 +55,47 @@ impl Code<'_> {
         let function = place.function.as_ref()?;
         if !self.studies(place).functions.contains_key(&function.start) {
             let paths = self.paths(function.start, State::at_entry(), Some(function.clone()))?;
-            self.studies(place)
-                .functions
-                .insert(function.start, if paths.is_whole { paths.runs() } else { Vec::new() });
+            self.studies(place).functions.insert(
+                function.start,
+                if paths.is_whole {
+                    paths.runs()
+                } else {
+                    Vec::new()
+                },
+            );
         }
-        let (runs, address) = (&self.studies(place).functions[&function.start], place.address.lookup());
+        let (runs, address) = (
+            &self.studies(place).functions[&function.start],
+            place.address.lookup(),
+        );
         let (run, state) = runs.get(runs.partition_point(|(run, _)| run.end <= address))?;
         run.contains(&address).then_some(*state)
     }
 
     /// What the code from the place on may have done once it has returned.
     pub fn until_return(&mut self, place: &Place) -> Option<Arc<[State]>> {
-        let state = self.since_entry(place).filter(|state| state.value(Tracked::Stack) != Value::Unknown);
-        let key = (state.and(place.function.as_ref()).map_or(place.address.value(), |function| function.start), state);
+        let state = self
+            .since_entry(place)
+            .filter(|state| state.value(Tracked::Stack) != Value::Unknown);
+        let key = (
+            state
+                .and(place.function.as_ref())
+                .map_or(place.address.value(), |function| function.start),
+            state,
+        );
         if let Some(states) = self.studies(place).returns.get(&key) {
             return Some(states.clone());
         }
-        let states = self.paths(place.address.value(), State::unchanged(), None)?.states_after_return();
-        Some(self.studies(place).returns.entry(key).or_insert(states.into()).clone())
+        let states = self
+            .paths(place.address.value(), State::unchanged(), None)?
+            .states_after_return();
+        Some(
+            self.studies(place)
+                .returns
+                .entry(key)
+                .or_insert(states.into())
+                .clone(),
+        )
     }
 
     /// The state since an earlier prologue that leads here, if its frame record is still the current one.
@@ -81,31 +104,48 @@ impl Code<'_> {
             return state;
         }
         let end = place.address.value();
-        let start = end.saturating_sub(PROLOGUE_SEARCH_SIZE).max(self.space.maps().find(place.address.lookup())?.start);
+        let start = end
+            .saturating_sub(PROLOGUE_SEARCH_SIZE)
+            .max(self.space.maps().find(place.address.lookup())?.start);
         let mut before = vec![0; (end - start) as usize];
         self.space.memory().read_exact(start, &mut before)?;
         self.spend(before.len() / 64)?;
         let state = arch::prologues(&before)
             .rev()
             .take(PROLOGUE_TRIES)
-            .find_map(|offset| self.paths(start + offset as u64, State::unchanged(), None)?.state_at(place.address));
-        *self.studies(place).prologues.entry(place.address).or_insert(state.filter(State::has_frame_record))
+            .find_map(|offset| {
+                self.paths(start + offset as u64, State::unchanged(), None)?
+                    .state_at(place.address)
+            });
+        *self
+            .studies(place)
+            .prologues
+            .entry(place.address)
+            .or_insert(state.filter(State::has_frame_record))
     }
 
     pub fn reach(&mut self, entry: u64, place: &Place) -> Reach {
         let key = (entry, place.address);
         // The answer lasts only if the code at both ends does.
-        let owner = if self.space.is_in_module(entry) { place.address.lookup() } else { entry };
+        let owner = if self.space.is_in_module(entry) {
+            place.address.lookup()
+        } else {
+            entry
+        };
         if let Some(&reach) = self.memo(owner).studies.reaches.get(&key) {
             return reach;
         }
-        let Some(paths) = self.paths(entry, State::at_entry(), None) else { return Reach::Never };
+        let Some(paths) = self.paths(entry, State::at_entry(), None) else {
+            return Reach::Never;
+        };
         // In compiled code, a jump that is made with a frame still in place belongs to a switch.
         let is_compiled = self.space.rule(entry).is_some();
         let may_leave = |(_, state): (_, &State)| !is_compiled || state.may_be_frameless();
         let reach = match paths.state_at(place.address) {
             Some(state) => Reach::With(state),
-            None if !paths.is_whole || paths.with_flow(Flow::ComputedJump).any(may_leave) => Reach::Perhaps,
+            None if !paths.is_whole || paths.with_flow(Flow::ComputedJump).any(may_leave) => {
+                Reach::Perhaps
+            }
             None => Reach::Never,
         };
         *self.memo(owner).studies.reaches.entry(key).or_insert(reach)

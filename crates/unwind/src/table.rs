@@ -10,24 +10,37 @@ use crate::step::{Restored, Stop};
 const OPERATION_LIMIT: u32 = 1000;
 
 pub(crate) fn is_outermost(rule: &UnwindRule) -> bool {
-    rule.registers
-        .iter()
-        .any(|(register, how)| *register == rule.return_address && matches!(how, RegisterRule::Undefined))
+    rule.registers.iter().any(|(register, how)| {
+        *register == rule.return_address && matches!(how, RegisterRule::Undefined)
+    })
 }
 
-pub(crate) fn cfa(rule: &UnwindRule, registers: &Registers, stack: &dyn Memory) -> Result<u64, Stop> {
+pub(crate) fn cfa(
+    rule: &UnwindRule,
+    registers: &Registers,
+    stack: &dyn Memory,
+) -> Result<u64, Stop> {
     match &rule.cfa {
-        CfaRule::RegisterPlus(register, offset) => Ok(known(registers, *register)?.wrapping_add_signed(*offset)),
+        CfaRule::RegisterPlus(register, offset) => {
+            Ok(known(registers, *register)?.wrapping_add_signed(*offset))
+        }
         CfaRule::Expression(code) => evaluate(code, None, registers, stack),
     }
 }
 
-pub(crate) fn apply(rule: &UnwindRule, registers: &Registers, stack: &dyn Memory) -> Result<Restored, Stop> {
+pub(crate) fn apply(
+    rule: &UnwindRule,
+    registers: &Registers,
+    stack: &dyn Memory,
+) -> Result<Restored, Stop> {
     if is_outermost(rule) {
         return Err(Stop::End(StackEnd::Complete));
     }
     let cfa = cfa(rule, registers, stack)?;
-    let mut caller = Restored { registers: Registers::UNKNOWN, record: None };
+    let mut caller = Restored {
+        registers: Registers::UNKNOWN,
+        record: None,
+    };
     for &register in CALLEE_SAVED {
         caller.registers.set(register, registers.get(register));
     }
@@ -42,7 +55,9 @@ pub(crate) fn apply(rule: &UnwindRule, registers: &Registers, stack: &dyn Memory
             if *register == FRAME_POINTER {
                 caller.record = Some(address);
             }
-            stack.read_u64(address).ok_or(Stop::End(StackEnd::UnreadableStack))
+            stack
+                .read_u64(address)
+                .ok_or(Stop::End(StackEnd::UnreadableStack))
         };
         let value = match how {
             RegisterRule::Undefined => Err(Stop::End(StackEnd::UnknownRegister)),
@@ -50,14 +65,19 @@ pub(crate) fn apply(rule: &UnwindRule, registers: &Registers, stack: &dyn Memory
             RegisterRule::Register(other) => known(registers, *other),
             RegisterRule::ValOffset(offset) => Ok(cfa.wrapping_add_signed(*offset)),
             RegisterRule::ValExpression(code) => evaluate(code, Some(cfa), registers, stack),
-            RegisterRule::Expression(code) => evaluate(code, Some(cfa), registers, stack).and_then(load),
+            RegisterRule::Expression(code) => {
+                evaluate(code, Some(cfa), registers, stack).and_then(load)
+            }
             RegisterRule::Offset(offset) => load(cfa.wrapping_add_signed(*offset)),
         };
         if *register == rule.return_address {
             return_address = value;
             // The table of glibc's lazy binder for Arm leaves out what the PLT pushed, which ends with the link.
             if let (&RegisterRule::Offset(offset @ 0..), false) = (how, rule.is_signal_frame) {
-                caller.registers.set(STACK_POINTER, Some(cfa.wrapping_add_signed(offset).wrapping_add(8)));
+                caller.registers.set(
+                    STACK_POINTER,
+                    Some(cfa.wrapping_add_signed(offset).wrapping_add(8)),
+                );
             }
         } else {
             caller.registers.set(*register, value.ok());
@@ -71,9 +91,18 @@ fn known(registers: &Registers, register: Register) -> Result<u64, Stop> {
     registers.get(register).ok_or(Stop::Needs(register))
 }
 
-fn evaluate(code: &[u8], cfa: Option<u64>, registers: &Registers, stack: &dyn Memory) -> Result<u64, Stop> {
+fn evaluate(
+    code: &[u8],
+    cfa: Option<u64>,
+    registers: &Registers,
+    stack: &dyn Memory,
+) -> Result<u64, Stop> {
     const BROKEN: Stop = Stop::End(StackEnd::NoUnwindInfo);
-    let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+    let encoding = gimli::Encoding {
+        address_size: 8,
+        format: gimli::Format::Dwarf32,
+        version: 4,
+    };
     let mut evaluation = Expression(EndianSlice::new(code, LittleEndian)).evaluation(encoding);
     evaluation.set_max_iterations(OPERATION_LIMIT);
     if let Some(cfa) = cfa {
@@ -83,17 +112,21 @@ fn evaluate(code: &[u8], cfa: Option<u64>, registers: &Registers, stack: &dyn Me
     loop {
         state = match state.map_err(|_| BROKEN)? {
             EvaluationResult::Complete => break,
-            EvaluationResult::RequiresRegister { register, .. } => {
-                evaluation.resume_with_register(Value::Generic(known(registers, Register(register.0))?))
-            }
+            EvaluationResult::RequiresRegister { register, .. } => evaluation
+                .resume_with_register(Value::Generic(known(registers, Register(register.0))?)),
             EvaluationResult::RequiresMemory { address, size, .. } => {
                 let mut bytes = [0; 8];
                 let wanted = bytes.get_mut(..usize::from(size)).ok_or(BROKEN)?;
-                stack.read_exact(address, wanted).ok_or(Stop::End(StackEnd::UnreadableStack))?;
+                stack
+                    .read_exact(address, wanted)
+                    .ok_or(Stop::End(StackEnd::UnreadableStack))?;
                 evaluation.resume_with_memory(Value::Generic(u64::from_le_bytes(bytes)))
             }
             _ => return Err(BROKEN),
         };
     }
-    evaluation.value_result().and_then(|value| value.to_u64(u64::MAX).ok()).ok_or(BROKEN)
+    evaluation
+        .value_result()
+        .and_then(|value| value.to_u64(u64::MAX).ok())
+        .ok_or(BROKEN)
 }

@@ -17,7 +17,12 @@ impl Walker<'_> {
             None => StackEnd::UnknownRegister,
         };
         let wants_registers = self.missed_a_register && registers.get(FRAME_POINTER).is_none();
-        Walk { frames, end, wants_registers, outside_maps: self.outside_maps }
+        Walk {
+            frames,
+            end,
+            wants_registers,
+            outside_maps: self.outside_maps,
+        }
     }
 
     fn collect(&mut self, registers: Registers, frames: &mut Vec<WalkedFrame>) -> StackEnd {
@@ -26,7 +31,8 @@ impl Walker<'_> {
         for _ in 0..DEPTH_LIMIT {
             let caller = self.step(&frame).and_then(|caller| {
                 let is_new = self.advances(&frame, &caller)
-                    && (caller.sp() > frame.sp() || switches.insert((caller.sp(), caller.place.address)));
+                    && (caller.sp() > frame.sp()
+                        || switches.insert((caller.sp(), caller.place.address)));
                 is_new.then_some(caller).ok_or(StackEnd::Cycle)
             });
             frames.push(self.describe(&frame, caller.as_ref().ok()));
@@ -63,39 +69,66 @@ impl Walker<'_> {
         let is_above = match frame.place.address {
             // A leaf may have no frame, and may save registers below the stack pointer.
             CodeAddress::Exact(_) => caller.sp() >= frame.sp(),
-            CodeAddress::Return(_) => caller.sp() > frame.sp() && caller.record.is_none_or(|at| at >= frame.sp()),
+            CodeAddress::Return(_) => {
+                caller.sp() > frame.sp() && caller.record.is_none_or(|at| at >= frame.sp())
+            }
         };
         let maps = self.code.space.maps();
         is_above
             || caller.found_by == FoundBy::SignalContext
-            || maps.index_of(caller.sp()).is_some_and(|index| Some(index) != maps.index_of(frame.sp()))
+            || maps
+                .index_of(caller.sp())
+                .is_some_and(|index| Some(index) != maps.index_of(frame.sp()))
     }
 
     fn describe(&self, frame: &Frame, caller: Option<&Frame>) -> WalkedFrame {
         let mut site = frame.place.site.with_found_by(frame.found_by);
         if frame.place.is_trampoline {
-            let number =
-                caller.and_then(|caller| signal::number(&self.code, self.stack, frame.sp(), &caller.registers));
+            let number = caller.and_then(|caller| {
+                signal::number(&self.code, self.stack, frame.sp(), &caller.registers)
+            });
             site = site.into_signal_frame(number);
         } else if frame.precision == Precision::FunctionOnly {
             site = site.without_line();
         }
-        WalkedFrame { site, address: frame.place.address, registers: frame.registers, cfa: caller.map(Frame::sp) }
+        WalkedFrame {
+            site,
+            address: frame.place.address,
+            registers: frame.registers,
+            cfa: caller.map(Frame::sp),
+        }
     }
 
     /// A function that was called between the two frames, and has none itself that could be found.
     fn between(&mut self, frame: &Frame, caller: &Frame) -> Option<WalkedFrame> {
-        let frameless = |site, address| WalkedFrame { site, address, registers: Registers::UNKNOWN, cfa: None };
+        let frameless = |site, address| WalkedFrame {
+            site,
+            address,
+            registers: Registers::UNKNOWN,
+            cfa: None,
+        };
         if caller.precision == Precision::AfterGap {
-            return Some(frameless(Site::unknown(caller.found_by), CodeAddress::Return(0)));
+            return Some(frameless(
+                Site::unknown(caller.found_by),
+                CodeAddress::Return(0),
+            ));
         }
-        let Call::To { first, target } = caller.place.call else { return None };
+        let Call::To { first, target } = caller.place.call else {
+            return None;
+        };
         let callee = &frame.place;
-        if callee.rule.is_none() || caller.found_by.is_guess() || callee.holds(first) || callee.holds(target) {
+        if callee.rule.is_none()
+            || caller.found_by.is_guess()
+            || callee.holds(first)
+            || callee.holds(target)
+        {
             return None;
         }
         let entered = self.code.place(CodeAddress::Exact(target));
-        let is_function = entered.function.as_ref().is_some_and(|function| function.start == target);
+        let is_function = entered
+            .function
+            .as_ref()
+            .is_some_and(|function| function.start == target);
         is_function.then(|| frameless(entered.site.jumped_to(&callee.site), entered.address))
     }
 }

@@ -43,23 +43,49 @@ impl Attach {
         let mut saver = self.save.open(&output)?.begin()?;
         let interrupt = Interrupt::catch()?;
 
-        let mut session = Session::start(&self.probing, &rules, self.timing.interval(), |event| saver.write(event));
+        let mut session = Session::start(&self.probing, &rules, self.timing.interval(), |event| {
+            saver.write(event)
+        });
         let found = self.selection.resolve()?.into_iter();
-        let refusals: Vec<_> = found.filter_map(|info| info.and_then(|info| session.add(info)).err()).collect();
+        let refusals: Vec<_> = found
+            .filter_map(|info| info.and_then(|info| session.add(info)).err())
+            .collect();
         if !session.has_live_process() {
-            bail!("{}", refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("\nhangprobe: "));
+            bail!(
+                "{}",
+                refusals
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join("\nhangprobe: ")
+            );
         }
-        for refusal in refusals.iter().filter(|refusal| self.selection.cares_about(refusal)) {
-            session.record(&Event::Note(Note { process: None, text: refusal.to_string() }));
+        for refusal in refusals
+            .iter()
+            .filter(|refusal| self.selection.cares_about(refusal))
+        {
+            session.record(&Event::Note(Note {
+                process: None,
+                text: refusal.to_string(),
+            }));
         }
         let is_in_doubt = |recording: &Recording| needs_longer_look(&analyze(recording, &rules));
         observe(&mut session, &self.timing, &interrupt, is_in_doubt);
         let recording = session.finish();
 
         let saved = saver.finish();
-        let is_sampled = recording.processes.iter().any(|process| process.samples > 0);
-        ensure!(is_sampled || interrupt.has_come(), "the process exited before it could be sampled");
-        ensure!(is_sampled, "interrupted before the first sample was complete");
+        let is_sampled = recording
+            .processes
+            .iter()
+            .any(|process| process.samples > 0);
+        ensure!(
+            is_sampled || interrupt.has_come(),
+            "the process exited before it could be sampled"
+        );
+        ensure!(
+            is_sampled,
+            "interrupted before the first sample was complete"
+        );
         let status = output.write(&recording, &analyze(&recording, &rules))?;
         saved.map(|()| status)
     }

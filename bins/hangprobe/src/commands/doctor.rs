@@ -33,7 +33,11 @@ impl Doctor {
         checks.extend(trial::checks(&machine)?);
         checks.extend(self.pid.map(|pid| process::check(pid, &machine)));
 
-        let worst = checks.iter().map(|check| check.grade).max().unwrap_or(Grade::Fine);
+        let worst = checks
+            .iter()
+            .map(|check| check.grade)
+            .max()
+            .unwrap_or(Grade::Fine);
         let summary = match (worst, self.pid) {
             (Grade::Fine, _) => "Everything works here.".to_owned(),
             (Grade::Limited, _) => "hangprobe works here, within the limits above.".to_owned(),
@@ -43,6 +47,10 @@ impl Doctor {
         let text: String = checks.iter().map(ToString::to_string).collect();
         // The reader, such as `head`, may have all that it wants.
         writeln!(anstream::stdout(), "{text}\n{summary}").ok();
-        Ok(if worst == Grade::Refused { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if worst == Grade::Refused {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, CommandFactory};
 use hangprobe_analyze::{PATIENCE, Rules, analyze, needs_longer_look};
-use hangprobe_cluster::{Fleet, Harvest, Launcher, Limits, Program, SlurmJob, Template, parse_hosts};
+use hangprobe_cluster::{
+    Fleet, Harvest, Launcher, Limits, Program, SlurmJob, Template, parse_hosts,
+};
 use hangprobe_formats::plain;
 use hangprobe_model::{Event, Report};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -90,7 +92,10 @@ pub struct Job {
 impl Job {
     pub fn run(mut self) -> Result<ExitCode> {
         let output = self.output.open()?;
-        let ((rules, rule_texts), save) = (self.rules.load_with_texts(&output)?, self.save.open(&output)?);
+        let ((rules, rule_texts), save) = (
+            self.rules.load_with_texts(&output)?,
+            self.save.open(&output)?,
+        );
         if let Some(job) = self.slurm.take() {
             let (job, nodes) = job.locate(self.timeout)?;
             (self.slurm, self.hosts) = (Some(job), Some(nodes));
@@ -109,7 +114,12 @@ impl Job {
 
         let harvest = self.harvest(&fleet);
         self.require_samples(&harvest)?;
-        deliver(&harvest, &analyze(&harvest.recording, &rules), &output, &save)
+        deliver(
+            &harvest,
+            &analyze(&harvest.recording, &rules),
+            &output,
+            &save,
+        )
     }
 
     fn fleet(&self, timing: &Timing, rule_texts: Vec<String>) -> Fleet {
@@ -120,19 +130,41 @@ impl Job {
         };
         // A watchdog must see the child that a rank waits for.
         let tree = self.tree || self.stall.is_some();
-        let target = Target { slurm: self.slurm.clone(), name: self.name.clone(), tree };
+        let target = Target {
+            slurm: self.slurm.clone(),
+            name: self.name.clone(),
+            tree,
+        };
         let version = super::Cli::command().render_version();
         let arguments = node::arguments(&target, timing, &self.probing);
-        let program = Program::this(version.trim(), self.node_binary.clone(), arguments, rule_texts);
-        let limits = Limits { parallel: self.parallel.into(), timeout: self.timeout };
-        Fleet::new(launcher, self.hosts.clone().unwrap_or_default(), program, limits)
+        let program = Program::this(
+            version.trim(),
+            self.node_binary.clone(),
+            arguments,
+            rule_texts,
+        );
+        let limits = Limits {
+            parallel: self.parallel.into(),
+            timeout: self.timeout,
+        };
+        Fleet::new(
+            launcher,
+            self.hosts.clone().unwrap_or_default(),
+            program,
+            limits,
+        )
     }
 
     /// Nodes keep to the timing flags themselves. With none, they go on until told that there is no doubt.
     fn observe(&self, fleet: &mut Fleet, rules: &Rules, interrupt: &Interrupt) {
         fleet.sample();
-        let mut next_look = self.timing.is_automatic().then(|| Instant::now() + FIRST_LOOK);
-        let deadline = self.window().map(|window| Instant::now() + window + SLOW_START * self.timeout);
+        let mut next_look = self
+            .timing
+            .is_automatic()
+            .then(|| Instant::now() + FIRST_LOOK);
+        let deadline = self
+            .window()
+            .map(|window| Instant::now() + window + SLOW_START * self.timeout);
         while fleet.busy() > 0 {
             fleet.receive(Instant::now() + REDRAW);
             if interrupt.has_come() || deadline.is_some_and(|deadline| deadline < Instant::now()) {
@@ -140,7 +172,9 @@ impl Job {
             }
             if next_look.is_some_and(|due| due <= Instant::now()) {
                 let (began, harvest) = (Instant::now(), fleet.harvest());
-                if harvest.shortest >= Some(FIRST_LOOK) && !needs_longer_look(&analyze(&harvest.recording, rules)) {
+                if harvest.shortest >= Some(FIRST_LOOK)
+                    && !needs_longer_look(&analyze(&harvest.recording, rules))
+                {
                     return fleet.stop(self.timeout);
                 }
                 next_look = Some(Instant::now() + RECONSIDER.max(began.elapsed()));
@@ -150,42 +184,67 @@ impl Job {
 
     /// The longest that the timing flags let a node sample.
     fn window(&self) -> Option<Duration> {
-        let Timing { samples, duration, .. } = self.timing;
+        let Timing {
+            samples, duration, ..
+        } = self.timing;
         let counted = samples.and_then(|samples| self.timing.interval().checked_mul(samples));
-        counted.or(duration).or(self.timing.is_automatic().then_some(PATIENCE))
+        counted
+            .or(duration)
+            .or(self.timing.is_automatic().then_some(PATIENCE))
     }
 
     fn harvest<'a>(&self, fleet: &'a Fleet) -> Harvest<'a> {
         let mut harvest = fleet.harvest();
         // A list of hosts may leave some out, and a pattern may miss some processes.
-        harvest.recording.whole_job = harvest.is_whole && self.slurm.is_some() && self.name.is_none();
+        harvest.recording.whole_job =
+            harvest.is_whole && self.slurm.is_some() && self.name.is_none();
         harvest
     }
 
     fn require_samples(&self, Harvest { recording, .. }: &Harvest) -> Result<()> {
-        if recording.processes.iter().any(|process| process.samples > 0) {
+        if recording
+            .processes
+            .iter()
+            .any(|process| process.samples > 0)
+        {
             return Ok(());
         }
-        let unreached =
-            recording.unreached.iter().take(8).map(|node| format!("\n  {}: {}", node.host, plain(&node.reason)));
+        let unreached = recording
+            .unreached
+            .iter()
+            .take(8)
+            .map(|node| format!("\n  {}: {}", node.host, plain(&node.reason)));
         let unreached: String = unreached.collect();
         match &self.name {
             _ if Some(recording.unreached.len()) == self.hosts.as_ref().map(Vec::len) => {
                 bail!("no node could be sampled{unreached}")
             }
-            Some(name) => bail!("no process has a command line that matches `{}`{unreached}", plain(name.as_str())),
+            Some(name) => bail!(
+                "no process has a command line that matches `{}`{unreached}",
+                plain(name.as_str())
+            ),
             None => bail!("the job has no process that could be sampled{unreached}"),
         }
     }
 }
 
-fn deliver(harvest: &Harvest, report: &Report, output: &Output, save: &SaveFile) -> Result<ExitCode> {
+fn deliver(
+    harvest: &Harvest,
+    report: &Report,
+    output: &Output,
+    save: &SaveFile,
+) -> Result<ExitCode> {
     let recording = &harvest.recording;
     let status = output.write(recording, report);
     let mut saver = save.begin()?;
-    harvest.parts.iter().for_each(|part| saver.add_recording(part));
+    harvest
+        .parts
+        .iter()
+        .for_each(|part| saver.add_recording(part));
     let events = recording.unreached.iter().cloned().map(Event::Unreached);
-    events.chain(recording.whole_job.then_some(Event::WholeJob)).for_each(|event| saver.write(&event));
+    events
+        .chain(recording.whole_job.then_some(Event::WholeJob))
+        .for_each(|event| saver.write(&event));
     saver.finish().and(status)
 }
 

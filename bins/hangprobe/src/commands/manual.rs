@@ -24,7 +24,9 @@ pub struct Manual {
 
 impl Manual {
     pub fn run(self) -> Result<ExitCode> {
-        self.write().with_context(|| format!("could not write the manual under {}", self.share.display()))?;
+        self.write().with_context(|| {
+            format!("could not write the manual under {}", self.share.display())
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -45,6 +47,11 @@ impl Manual {
 /// The completion generators would offer hidden commands too.
 fn public_commands() -> clap::Command {
     let all = Cli::command();
-    let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    clap::Command::new("hangprobe").version(env!("CARGO_PKG_VERSION")).subcommands(public)
+    let public = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned();
+    clap::Command::new("hangprobe")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommands(public)
 }

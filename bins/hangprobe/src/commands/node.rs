@@ -60,13 +60,33 @@ pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<Str
         ("interval", timing.interval.map(time)),
         ("samples", timing.samples.map(|samples| samples.to_string())),
         ("duration", timing.duration.map(time)),
-        ("stop", probing.stop.to_possible_value().map(|value| value.get_name().to_owned())),
+        (
+            "stop",
+            probing
+                .stop
+                .to_possible_value()
+                .map(|value| value.get_name().to_owned()),
+        ),
     ];
-    let directories = probing.debug_dirs.iter().map(|path| ("debug-dir", Some(path.display().to_string())));
-    let switches = [("--tree", target.tree), ("--debuginfod", probing.debuginfod)];
-    (values.into_iter().chain(directories).filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))))
-        .chain(switches.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag.to_owned()))
-        .collect()
+    let directories = probing
+        .debug_dirs
+        .iter()
+        .map(|path| ("debug-dir", Some(path.display().to_string())));
+    let switches = [
+        ("--tree", target.tree),
+        ("--debuginfod", probing.debuginfod),
+    ];
+    (values
+        .into_iter()
+        .chain(directories)
+        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))))
+    .chain(
+        switches
+            .into_iter()
+            .filter(|&(_, is_set)| is_set)
+            .map(|(flag, _)| flag.to_owned()),
+    )
+    .collect()
 }
 
 impl Node {
@@ -82,7 +102,10 @@ impl Node {
         for (order, stop) in listen()? {
             let (_working, done) = crossbeam_channel::bounded::<()>(0);
             let mut pulse = connect();
-            let is_due = move || done.recv_timeout(PULSE).is_err_and(|error| error.is_timeout());
+            let is_due = move || {
+                done.recv_timeout(PULSE)
+                    .is_err_and(|error| error.is_timeout())
+            };
             thread::Builder::new().spawn(move || while is_due() && pulse.alive().is_ok() {})?;
             let outcome = match order {
                 Order::Sample => self.sample(host, &rules, &stop, &mut uplink),
@@ -117,20 +140,40 @@ impl Node {
                 stop.raise();
             }
         };
-        let probing = Probing { stop: self.stop, debug_dirs: self.debug_dir.clone(), debuginfod: self.debuginfod };
+        let probing = Probing {
+            stop: self.stop,
+            debug_dirs: self.debug_dir.clone(),
+            debuginfod: self.debuginfod,
+        };
         let mut rules = Rules::builtin();
-        rule_texts.iter().try_for_each(|text| rules.add("--rules", text))?;
+        rule_texts
+            .iter()
+            .try_for_each(|text| rules.add("--rules", text))?;
         let mut session = Session::start(&probing, &rules.into(), self.timing.interval(), send);
-        let found = Selection { pids: self.target.pids(), ..Selection::default() }.resolve()?;
-        let mut add = |info: ProcessInfo| session.add(ProcessInfo { host: host.map(Into::into).or(info.host), ..info });
-        let refusals = found.into_iter().filter_map(|info| info.and_then(&mut add).err());
+        let found = Selection {
+            pids: self.target.pids(),
+            ..Selection::default()
+        }
+        .resolve()?;
+        let mut add = |info: ProcessInfo| {
+            session.add(ProcessInfo {
+                host: host.map(Into::into).or(info.host),
+                ..info
+            })
+        };
+        let refusals = found
+            .into_iter()
+            .filter_map(|info| info.and_then(&mut add).err());
         let refusals: Vec<_> = refusals.filter(|refusal| !refusal.is_gone()).collect();
         if let Some(refusal) = refusals.first().filter(|_| !session.has_live_process()) {
             bail!("{refusal}");
         }
         for refusal in &refusals {
             let text = format!("{}: {refusal}", host.unwrap_or("a node"));
-            session.record(&Event::Note(Note { process: None, text }));
+            session.record(&Event::Note(Note {
+                process: None,
+                text,
+            }));
         }
         // Only the whole job can tell whether there is any doubt left, so that is for `job` to say.
         observe(&mut session, &self.timing, stop, |_| true);
@@ -158,11 +201,21 @@ impl Node {
 
 impl Target {
     fn pids(&self) -> Vec<u32> {
-        let by_name = || Selection { pids: Vec::new(), tree: self.tree, name: self.name.clone() }.current_pids();
-        let Some(job) = &self.slurm else { return by_name() };
+        let by_name = || {
+            Selection {
+                pids: Vec::new(),
+                tree: self.tree,
+                name: self.name.clone(),
+            }
+            .current_pids()
+        };
+        let Some(job) = &self.slurm else {
+            return by_name();
+        };
         let tracked = job.tracked_pids(SLURM_PATIENCE).unwrap_or_default();
-        let mut pids =
-            select::with_variables(|pid, variables| job.started(variables).unwrap_or(tracked.contains(&pid)));
+        let mut pids = select::with_variables(|pid, variables| {
+            job.started(variables).unwrap_or(tracked.contains(&pid))
+        });
         if self.name.is_some() {
             let named = by_name();
             pids.retain(|pid| named.contains(pid));
@@ -176,7 +229,11 @@ fn listen() -> io::Result<crossbeam_channel::Receiver<(Order, Interrupt)>> {
     let (sender, orders) = crossbeam_channel::unbounded();
     thread::Builder::new().spawn(move || {
         let mut current = Interrupt::default();
-        for order in io::stdin().lines().map_while(Result::ok).filter_map(|line| Order::parse(&line)) {
+        for order in io::stdin()
+            .lines()
+            .map_while(Result::ok)
+            .filter_map(|line| Order::parse(&line))
+        {
             std::mem::take(&mut current).raise();
             sender.send((order, current.clone())).ok();
         }

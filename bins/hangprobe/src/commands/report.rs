@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Error, Result, bail, ensure};
 use hangprobe_analyze::analyze;
 use hangprobe_formats::{
-    DumpError, Dumps, MAX_DUMP_BYTES, MAX_RECORDING_BYTES, RecordingError, is_recording, plain, read_recording,
+    DumpError, Dumps, MAX_DUMP_BYTES, MAX_RECORDING_BYTES, RecordingError, is_recording, plain,
+    read_recording,
 };
 use hangprobe_model::{Note, Recording};
 
@@ -35,9 +36,13 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<ExitCode> {
         let output = self.output.open()?;
-        self.inputs
-            .iter()
-            .try_for_each(|path| output.spare(if is_stdin(path) { Path::new("/dev/stdin") } else { path }))?;
+        self.inputs.iter().try_for_each(|path| {
+            output.spare(if is_stdin(path) {
+                Path::new("/dev/stdin")
+            } else {
+                path
+            })
+        })?;
         let rules = self.rules.load(&output)?;
         let recording = self.read_job()?;
         output.write(&recording, &analyze(&recording, &rules))
@@ -47,27 +52,53 @@ impl Report {
     fn read_job(&self) -> Result<Recording> {
         let (mut recordings, mut dumps, mut failures) = (Vec::new(), Dumps::default(), Vec::new());
         for path in &self.inputs {
-            let name = if is_stdin(path) { "standard input".into() } else { path.to_string_lossy() };
+            let name = if is_stdin(path) {
+                "standard input".into()
+            } else {
+                path.to_string_lossy()
+            };
             let outcome = read_file(path).and_then(|bytes| {
                 if is_recording(&bytes) {
-                    ensure!(!self.series, "--series is for dumps, and a recording is a series already");
+                    ensure!(
+                        !self.series,
+                        "--series is for dumps, and a recording is a series already"
+                    );
                     recordings.push(read_recording(&bytes)?);
                 } else {
                     dumps.add(&name, &bytes)?;
                 }
                 Ok(())
             });
-            failures.extend(outcome.err().map(|error| format!("cannot read {name}: {error:#}")));
+            failures.extend(
+                outcome
+                    .err()
+                    .map(|error| format!("cannot read {name}: {error:#}")),
+            );
         }
         if failures.len() == self.inputs.len() {
-            bail!(failures.iter().map(|failure| plain(failure)).collect::<Vec<_>>().join("\nhangprobe: "));
+            bail!(
+                failures
+                    .iter()
+                    .map(|failure| plain(failure))
+                    .collect::<Vec<_>>()
+                    .join("\nhangprobe: ")
+            );
         }
-        recordings.push(if self.series { dumps.into_series()? } else { dumps.into_job() });
+        recordings.push(if self.series {
+            dumps.into_series()?
+        } else {
+            dumps.into_job()
+        });
         let mut job = recordings.remove(0);
-        recordings.into_iter().for_each(|recording| job.merge(recording));
+        recordings
+            .into_iter()
+            .for_each(|recording| job.merge(recording));
         for text in failures {
             eprintln!("hangprobe: {}", plain(&text));
-            job.add_note(Note { process: None, text });
+            job.add_note(Note {
+                process: None,
+                text,
+            });
         }
         Ok(job)
     }
@@ -79,7 +110,11 @@ fn is_stdin(path: &Path) -> bool {
 
 /// Reads one byte past the limit at most, which is enough for the readers to refuse it.
 fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let mut file = if is_stdin(path) { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
+    let mut file = if is_stdin(path) {
+        io::stdin().as_fd().try_clone_to_owned()?.into()
+    } else {
+        File::open(path)?
+    };
     if file.is_terminal() {
         eprintln!("hangprobe: paste the dump, then press Ctrl-D");
     }

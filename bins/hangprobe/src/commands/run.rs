@@ -35,16 +35,24 @@ impl Run {
             Role::Watcher(job) => job,
         };
         let owned = job.clone();
-        thread::Builder::new().name("watch".to_owned()).spawn(move || {
-            let mut host = Parent { job: owned, acting: None, has_killed: false };
-            if let Err(error) = watchdog.watch(Members::our_descendants(), &mut host) {
-                say(format_args!("the watchdog failed: {error:#}; the job goes on unwatched"));
-            }
-            // A process that is stuck in the kernel may never end.
-            if host.has_killed {
-                host.job.announce_end(ExitStatus::default());
-            }
-        })?;
+        thread::Builder::new()
+            .name("watch".to_owned())
+            .spawn(move || {
+                let mut host = Parent {
+                    job: owned,
+                    acting: None,
+                    has_killed: false,
+                };
+                if let Err(error) = watchdog.watch(Members::our_descendants(), &mut host) {
+                    say(format_args!(
+                        "the watchdog failed: {error:#}; the job goes on unwatched"
+                    ));
+                }
+                // A process that is stuck in the kernel may never end.
+                if host.has_killed {
+                    host.job.announce_end(ExitStatus::default());
+                }
+            })?;
         let status = job.wait()?;
         let _not_acting = ACTING.lock();
         job.announce_end(status);

@@ -27,7 +27,9 @@ impl Watch {
         let watchdog = self.watchdog.open()?;
         let found: Vec<_> = self.pids.iter().map(|&pid| identify(pid)).collect();
         let pids: Vec<_> = found.iter().flatten().filter_map(|info| info.pid).collect();
-        let mut host = Onlooker { roots: Members::of(&pids) };
+        let mut host = Onlooker {
+            roots: Members::of(&pids),
+        };
         for refusal in found.iter().filter_map(|found| found.as_ref().err()) {
             host.refused(refusal, pids.is_empty())?;
         }

@@ -22,9 +22,19 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// `sink` sees every event, in order.
-    pub fn start(probing: &Probing, rules: &Arc<Rules>, interval: Duration, sink: impl FnMut(&Event) + 'a) -> Self {
+    pub fn start(
+        probing: &Probing,
+        rules: &Arc<Rules>,
+        interval: Duration,
+        sink: impl FnMut(&Event) + 'a,
+    ) -> Self {
         let sampler = Sampler::new(probing.settings(rules.clone(), interval));
-        let mut session = Self { sampler, interval, recording: Recording::default(), sink: Box::new(sink) };
+        let mut session = Self {
+            sampler,
+            interval,
+            recording: Recording::default(),
+            sink: Box::new(sink),
+        };
         session.record_schedule();
         session
     }
@@ -36,7 +46,9 @@ impl<'a> Session<'a> {
 
     /// Takes in an event that does not come from sampling, such as a note.
     pub fn record(&mut self, event: &Event) {
-        self.recording.apply(event).expect("the sampler defines each id before it uses it");
+        self.recording
+            .apply(event)
+            .expect("the sampler defines each id before it uses it");
         (self.sink)(event);
     }
 
@@ -60,7 +72,9 @@ impl<'a> Session<'a> {
 
     /// Records what has come in. It waits for some until `deadline`, but for no more than a moment.
     pub fn receive(&mut self, deadline: Instant) {
-        self.sampler.events(deadline).for_each(|event| self.record(&event));
+        self.sampler
+            .events(deadline)
+            .for_each(|event| self.record(&event));
     }
 
     /// Waits for the samples that were begun, unless `give_up` says so.
@@ -94,6 +108,9 @@ impl<'a> Session<'a> {
     }
 
     fn record_schedule(&mut self) {
-        self.record(&Event::Schedule(Schedule { interval: self.interval, missed_ticks: self.sampler.missed_ticks() }));
+        self.record(&Event::Schedule(Schedule {
+            interval: self.interval,
+            missed_ticks: self.sampler.missed_ticks(),
+        }));
     }
 }

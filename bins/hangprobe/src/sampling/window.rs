@@ -26,7 +26,10 @@ impl Interrupt {
         signal_hook::flag::register_conditional_default(SIGINT, flag.clone())?;
         // Under nohup, a closed terminal must not end sampling.
         let ignored = procfs::process::Process::myself()?.status()?.sigign;
-        for signal in [SIGINT, SIGTERM].into_iter().chain((ignored >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP)) {
+        for signal in [SIGINT, SIGTERM]
+            .into_iter()
+            .chain((ignored >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP))
+        {
             signal_hook::flag::register(signal, flag.clone())?;
         }
         Ok(Self(flag))
@@ -79,8 +82,9 @@ struct Window<'a, 'b> {
 
 impl<'a, 'b> Window<'a, 'b> {
     fn new(session: &'a mut Session<'b>, timing: &Timing, interrupt: &'a Interrupt) -> Self {
-        let bar =
-            ProgressBar::no_length().with_finish(ProgressFinish::AndClear).with_style(style("sampling, {elapsed}"));
+        let bar = ProgressBar::no_length()
+            .with_finish(ProgressFinish::AndClear)
+            .with_style(style("sampling, {elapsed}"));
         Self {
             session,
             interrupt,
@@ -125,7 +129,11 @@ impl<'a, 'b> Window<'a, 'b> {
     /// The last sample is taken at `end`.
     fn sample_until(&mut self, end: Duration) {
         loop {
-            let overdue = self.start.elapsed().min(end).div_duration_f64(self.interval) as u64;
+            let overdue = self
+                .start
+                .elapsed()
+                .min(end)
+                .div_duration_f64(self.interval) as u64;
             let next = (self.tick + 1).max(overdue.saturating_sub(1));
             self.session.miss_ticks(next - self.tick - 1);
             self.tick = next;
@@ -137,7 +145,9 @@ impl<'a, 'b> Window<'a, 'b> {
                 let deadline = Instant::now() + RECONSIDER;
                 self.session.settle(|| Instant::now() > deadline);
                 self.session.tick();
-                return self.session.settle(|| Instant::now() > deadline + RECONSIDER);
+                return self
+                    .session
+                    .settle(|| Instant::now() > deadline + RECONSIDER);
             }
             self.session.tick();
         }
@@ -146,7 +156,11 @@ impl<'a, 'b> Window<'a, 'b> {
     /// Quick ticks move about within their slots, so that they cannot fall in step with a loop of the target's.
     fn time_of(&self, tick: u64) -> Duration {
         const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
-        let shift = if self.interval <= USUAL_INTERVAL { (tick as f64 * GOLDEN_RATIO).fract() } else { 0.0 };
+        let shift = if self.interval <= USUAL_INTERVAL {
+            (tick as f64 * GOLDEN_RATIO).fract()
+        } else {
+            0.0
+        };
         self.interval.mul_f64(tick as f64 + shift)
     }
 
@@ -170,7 +184,9 @@ impl<'a, 'b> Window<'a, 'b> {
 
     fn show_goal(&self, goal: Duration, activity: &str) {
         let goal_text = humantime::format_duration(goal);
-        self.bar.set_style(style(&format!("{activity} {{bar:20}} {{elapsed}} of {goal_text}")));
+        self.bar.set_style(style(&format!(
+            "{activity} {{bar:20}} {{elapsed}} of {goal_text}"
+        )));
         self.bar.set_length(goal.as_millis() as u64);
     }
 
@@ -184,5 +200,6 @@ impl<'a, 'b> Window<'a, 'b> {
 }
 
 fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(&format!("{template} (Ctrl-C reports now)")).expect("the template is ours")
+    ProgressStyle::with_template(&format!("{template} (Ctrl-C reports now)"))
+        .expect("the template is ours")
 }

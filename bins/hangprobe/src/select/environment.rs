@@ -27,26 +27,51 @@ pub struct Environment {
 
 pub fn read(pid: u32) -> Environment {
     let directory = live_directory(pid);
-    let Ok(path) = fs::read_link(format!("{directory}/exe")) else { return Environment::default() };
-    let program = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let Ok(path) = fs::read_link(format!("{directory}/exe")) else {
+        return Environment::default();
+    };
+    let program = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
     let file = |name| {
         let path = format!("{directory}/{name}");
         within(PATIENCE, || read_file(path)).flatten()
     };
-    let Some(at_start) = file("environ") else { return Environment { program, ..Environment::default() } };
-    let at_start = at_start.strip_suffix(b"\0").unwrap_or(&at_start).split(|&byte| byte == 0);
+    let Some(at_start) = file("environ") else {
+        return Environment {
+            program,
+            ..Environment::default()
+        };
+    };
+    let at_start = at_start
+        .strip_suffix(b"\0")
+        .unwrap_or(&at_start)
+        .split(|&byte| byte == 0);
 
     // Python programs set their rank after they start, and setproctitle overwrites what the kernel shows.
-    let is_stale = program.starts_with("python") || at_start.clone().any(|entry| !entry.contains(&b'='));
-    let live = is_stale.then(|| within(PATIENCE, move || live_entries(pid))).flatten().flatten().unwrap_or_default();
+    let is_stale =
+        program.starts_with("python") || at_start.clone().any(|entry| !entry.contains(&b'='));
+    let live = is_stale
+        .then(|| within(PATIENCE, move || live_entries(pid)))
+        .flatten()
+        .flatten()
+        .unwrap_or_default();
     let variables = Variables::from_entries(live.iter().map(Vec::as_slice).chain(at_start));
-    let communicates = variables.has_rank() && file("maps").is_some_and(|maps| COMMUNICATION.is_match(&maps));
-    Environment { program, variables: Some(variables), communicates }
+    let communicates =
+        variables.has_rank() && file("maps").is_some_and(|maps| COMMUNICATION.is_match(&maps));
+    Environment {
+        program,
+        variables: Some(variables),
+        communicates,
+    }
 }
 
 /// What the C library's `environ` points to now.
 fn live_entries(pid: u32) -> Option<Vec<Vec<u8>>> {
-    static MODULES: LazyLock<Arc<ModuleCache>> = LazyLock::new(|| ModuleCache::new(DebugSearch::default()));
+    static MODULES: LazyLock<Arc<ModuleCache>> =
+        LazyLock::new(|| ModuleCache::new(DebugSearch::default()));
     let Process { memory, files, .. } = Process::open(pid).ok()?;
     memory.refresh();
     let maps = memory.maps();
@@ -56,19 +81,35 @@ fn live_entries(pid: u32) -> Option<Vec<Vec<u8>>> {
     let program = fs::read_link(live_directory(pid) + "/exe").ok();
     let is_program = |mapping: &&Mapping| mapping.name.as_deref() == program.as_deref();
     let is_libc = |mapping: &&Mapping| {
-        let name = mapping.name.as_ref().and_then(|path| path.file_name()?.to_str());
-        name.is_some_and(|name| ["libc.so", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start)))
+        let name = mapping
+            .name
+            .as_ref()
+            .and_then(|path| path.file_name()?.to_str());
+        name.is_some_and(|name| {
+            ["libc.so", "libc-", "ld-musl"]
+                .iter()
+                .any(|start| name.starts_with(start))
+        })
     };
     // A program that uses the variable has a copy of its own, and then the library's is never set.
     let code = || maps.all().iter().filter(|mapping| mapping.executable);
-    let array = (code().filter(is_program).chain(code().filter(is_libc)))
-        .find_map(|mapping| memory.read_u64(space.symbol_address(mapping, "environ")?).filter(|&array| array != 0))?;
+    let array = (code().filter(is_program).chain(code().filter(is_libc))).find_map(|mapping| {
+        memory
+            .read_u64(space.symbol_address(mapping, "environ")?)
+            .filter(|&array| array != 0)
+    })?;
 
-    let pointers = (0..MAX_VARIABLES).map_while(|index| memory.read_u64(array.checked_add(8 * index)?));
+    let pointers =
+        (0..MAX_VARIABLES).map_while(|index| memory.read_u64(array.checked_add(8 * index)?));
     let entry = |address| {
         let mut bytes = vec![0; MAX_ENTRY_BYTES];
         let length = memory.read(address, &mut bytes);
         Some(bytes[..bytes[..length].iter().position(|&byte| byte == 0)?].to_vec())
     };
-    Some(pointers.take_while(|&pointer| pointer != 0).filter_map(entry).collect())
+    Some(
+        pointers
+            .take_while(|&pointer| pointer != 0)
+            .filter_map(entry)
+            .collect(),
+    )
 }

@@ -33,21 +33,45 @@ impl Members {
         let member = |&pid: &u32| {
             let line = std::iter::successors(Some(pid), |&child| Some(read_entry(child)?.parent));
             let root = line.filter(|ancestor| pids.contains(ancestor)).last()?;
-            Some((pid, Member { started: read_entry(pid)?.started, root }))
+            Some((
+                pid,
+                Member {
+                    started: read_entry(pid)?.started,
+                    root,
+                },
+            ))
         };
-        Self { by_pid: pids.iter().filter_map(member).collect(), adopts: false }
+        Self {
+            by_pid: pids.iter().filter_map(member).collect(),
+            adopts: false,
+        }
     }
 
     pub fn our_descendants() -> Self {
-        Self { by_pid: BTreeMap::new(), adopts: true }
+        Self {
+            by_pid: BTreeMap::new(),
+            adopts: true,
+        }
     }
 
     /// Takes out every tree that holds one of `pids`. Our descendants are one tree, since one command began them.
     pub fn split_off(&mut self, pids: &[u32]) -> Self {
-        let roots: Vec<_> = pids.iter().filter_map(|pid| Some(self.by_pid.get(pid)?.root)).collect();
-        let is_one_tree = self.adopts || self.by_pid.values().all(|it| Some(it.root) == self.first_root());
-        let taken = self.by_pid.extract_if(.., |_, member| is_one_tree || roots.contains(&member.root));
-        Self { by_pid: taken.collect(), adopts: false }
+        let roots: Vec<_> = pids
+            .iter()
+            .filter_map(|pid| Some(self.by_pid.get(pid)?.root))
+            .collect();
+        let is_one_tree = self.adopts
+            || self
+                .by_pid
+                .values()
+                .all(|it| Some(it.root) == self.first_root());
+        let taken = self
+            .by_pid
+            .extract_if(.., |_, member| is_one_tree || roots.contains(&member.root));
+        Self {
+            by_pid: taken.collect(),
+            adopts: false,
+        }
     }
 
     fn first_root(&self) -> Option<u32> {
@@ -59,7 +83,10 @@ impl Members {
     }
 
     pub fn selection(&self) -> Selection {
-        Selection { pids: self.by_pid.keys().copied().collect(), ..Selection::default() }
+        Selection {
+            pids: self.by_pid.keys().copied().collect(),
+            ..Selection::default()
+        }
     }
 
     /// Returns whether any came or went.
@@ -75,13 +102,18 @@ impl Members {
     }
 
     fn drop_gone(&mut self) {
-        self.by_pid.retain(|&pid, member| read_entry(pid).is_some_and(|entry| entry.started == member.started));
+        self.by_pid.retain(|&pid, member| {
+            read_entry(pid).is_some_and(|entry| entry.started == member.started)
+        });
     }
 
     fn follow(&mut self, adopts: bool) -> bool {
         let before = self.by_pid.clone();
         self.drop_gone();
-        let mut tree = Selection { tree: true, ..self.selection() };
+        let mut tree = Selection {
+            tree: true,
+            ..self.selection()
+        };
         let own = std::process::id();
         tree.pids.extend(adopts.then_some(own));
         for pid in tree.current_pids() {
@@ -89,8 +121,17 @@ impl Members {
                 && !self.by_pid.contains_key(&pid)
                 && let Some(entry) = read_entry(pid)
             {
-                let root = self.by_pid.get(&entry.parent).map_or(pid, |parent| parent.root);
-                self.by_pid.insert(pid, Member { started: entry.started, root });
+                let root = self
+                    .by_pid
+                    .get(&entry.parent)
+                    .map_or(pid, |parent| parent.root);
+                self.by_pid.insert(
+                    pid,
+                    Member {
+                        started: entry.started,
+                        root,
+                    },
+                );
             }
         }
         self.by_pid != before

@@ -46,7 +46,8 @@ const STREAM_PATIENCE: Duration = Duration::from_secs(10);
 const FILE_PATIENCE: Duration = Duration::from_secs(120);
 
 pub const NONE_STUCK: &str = "not ending anything: no one job is sure to be stuck";
-pub const OTHERS_SPARED: &str = "the other processes are not part of the stuck job, and are still watched";
+pub const OTHERS_SPARED: &str =
+    "the other processes are not part of the stuck job, and are still watched";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Watchdog")]
@@ -126,14 +127,22 @@ impl Watchdog {
     pub fn watch(mut self, mut members: Members, host: &mut impl Host) -> Result<ExitCode> {
         let suspensions = Suspensions::watch(self.flags.stall)?;
         loop {
-            let mut spell = Spell::begin(&self.flags.probing, &self.rules, self.interval, self.save.is_set());
+            let mut spell = Spell::begin(
+                &self.flags.probing,
+                &self.rules,
+                self.interval,
+                self.save.is_set(),
+            );
             let report = match self.keep_watch(&mut spell, &mut members, &suspensions, host)? {
                 Outcome::Over => return Ok(self.status),
                 Outcome::Stale => continue,
                 Outcome::Due(report) => report,
             };
             host.set_acting(true);
-            let victims: Vec<_> = victims(spell.recording(), &report).iter().filter_map(|info| info.pid).collect();
+            let victims: Vec<_> = victims(spell.recording(), &report)
+                .iter()
+                .filter_map(|info| info.pid)
+                .collect();
             if self.act(&mut spell, &report) {
                 let mut stuck = members.split_off(&victims);
                 if stuck.is_empty() {
@@ -180,7 +189,11 @@ impl Watchdog {
                 spell.enrol(members)?;
                 report = spell.judge(&self.rules, limit);
             }
-            if spell.looks >= LOOKS_TO_JUDGE && self.stall.is_due(&report, report.stuck_for.unwrap_or_default()) {
+            if spell.looks >= LOOKS_TO_JUDGE
+                && self
+                    .stall
+                    .is_due(&report, report.stuck_for.unwrap_or_default())
+            {
                 return Ok(Outcome::Due(Box::new(report)));
             }
             if self.is_stale(spell) {
@@ -192,14 +205,21 @@ impl Watchdog {
 
     /// A spell in which a hang is building up must go on, or the time would be lost.
     fn is_stale(&self, spell: &Spell) -> bool {
-        let is_building_up = || spell.judge(&self.rules, 2 * self.interval).verdict.is_stuck();
+        let is_building_up = || {
+            spell
+                .judge(&self.rules, 2 * self.interval)
+                .verdict
+                .is_stuck()
+        };
         let longest = LOOKS_PER_SPELL * self.interval + 2 * self.flags.stall;
         spell.looks >= LOOKS_PER_SPELL && (spell.age() > longest || !is_building_up())
     }
 
     fn tell_blind_spots(&mut self, spell: &Spell, host: &mut impl Host) -> Result<()> {
         if let Some(launcher) = spell.remote_launcher().filter(|_| !self.told_launcher) {
-            say(format_args!("what {launcher} starts is not watched from here; `hangprobe job --stall` reaches it"));
+            say(format_args!(
+                "what {launcher} starts is not watched from here; `hangprobe job --stall` reaches it"
+            ));
             self.told_launcher = true;
         }
         for refusal in &spell.refusals {
@@ -218,25 +238,35 @@ impl Watchdog {
             Ok(status) => self.status = status,
             Err(error) => say(format_args!("{error:#}")),
         }
-        self.flags.hook.run(spell.recording(), report, Whereabouts::Here);
+        self.flags
+            .hook
+            .run(spell.recording(), report, Whereabouts::Here);
         let before = spell.recording().clone();
 
         // The hook may have taken minutes, or have cured the hang.
         spell.look();
         let now = spell.judge(&self.rules, self.flags.stall);
-        let is_still_stuck =
-            now.stuck_for >= Some(self.flags.stall) || !has_moved((&before, report), (spell.recording(), &now));
-        let lives = spell.recording().processes.iter().any(|process| !process.exited);
+        let is_still_stuck = now.stuck_for >= Some(self.flags.stall)
+            || !has_moved((&before, report), (spell.recording(), &now));
+        let lives = spell
+            .recording()
+            .processes
+            .iter()
+            .any(|process| !process.exited);
         if !is_still_stuck {
             self.stall.rearm();
         }
-        match (self.flags.kill && lives, is_still_stuck, report.partial || now.partial) {
+        match (
+            self.flags.kill && lives,
+            is_still_stuck,
+            report.partial || now.partial,
+        ) {
             (false, ..) => {}
             (_, false, _) => say("not ending the job: it has moved since the report"),
-            (_, _, true) => {
-                say("not ending the job: it may only be waiting for ranks or processes that cannot be seen from here; \
-                 `hangprobe job --stall` watches every node")
-            }
+            (_, _, true) => say(
+                "not ending the job: it may only be waiting for ranks or processes that cannot be seen from here; \
+                 `hangprobe job --stall` watches every node",
+            ),
             (true, true, false) => return true,
         }
         false
@@ -245,10 +275,18 @@ impl Watchdog {
     fn write(&self, spell: &Spell, report: &Report) -> Result<ExitCode> {
         if let Some(path) = self.output.path() {
             let time = duration(report.stuck_for.unwrap_or_default());
-            say(format_args!("{} for {time}: the report is in {}", report.verdict.name(), path.display()));
+            say(format_args!(
+                "{} for {time}: the report is in {}",
+                report.verdict.name(),
+                path.display()
+            ));
         }
         let (output, save) = (self.output.clone(), self.save.clone());
-        let (recording, report, saved) = (spell.recording().clone(), report.clone(), spell.take_saved());
+        let (recording, report, saved) = (
+            spell.recording().clone(),
+            report.clone(),
+            spell.take_saved(),
+        );
         let has_files = output.path().is_some() || saved.is_some();
         let write = move || {
             let status = output.write(&recording, &report);
@@ -259,8 +297,15 @@ impl Watchdog {
             }
             status
         };
-        wait_at_most(if has_files { FILE_PATIENCE } else { STREAM_PATIENCE }, write)
-            .unwrap_or_else(|| Err(anyhow!("writing the report does not finish")))
+        wait_at_most(
+            if has_files {
+                FILE_PATIENCE
+            } else {
+                STREAM_PATIENCE
+            },
+            write,
+        )
+        .unwrap_or_else(|| Err(anyhow!("writing the report does not finish")))
     }
 }
 
@@ -275,18 +320,27 @@ fn kill(members: &mut Members) {
     say("ending the job");
     let left = members.end();
     if !left.is_empty() {
-        say(format_args!("SIGKILL did not end {left:?}: they are stuck in the kernel, or another user's"));
+        say(format_args!(
+            "SIGKILL did not end {left:?}: they are stuck in the kernel, or another user's"
+        ));
     }
 }
 
 pub fn say(message: impl Display) {
     let line = format!("hangprobe: {}\n", plain(&message.to_string()));
-    wait_at_most(MESSAGE_PATIENCE, move || io::stderr().write_all(line.as_bytes()));
+    wait_at_most(MESSAGE_PATIENCE, move || {
+        io::stderr().write_all(line.as_bytes())
+    });
 }
 
 /// Past the limit the work goes on, but is not waited for.
-fn wait_at_most<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+fn wait_at_most<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
     let (sender, outcome) = crossbeam_channel::bounded(1);
-    std::thread::Builder::new().spawn(move || drop(sender.send(work()))).ok()?;
+    std::thread::Builder::new()
+        .spawn(move || drop(sender.send(work())))
+        .ok()?;
     outcome.recv_timeout(limit).ok()
 }

@@ -16,7 +16,9 @@ use super::members::Members;
 use crate::sampling::{Probing, Session};
 
 /// What these start runs outside their process tree, and mostly on other nodes.
-const REMOTE_LAUNCHERS: [&str; 8] = ["srun", "aprun", "jsrun", "flux", "ssh", "pdsh", "docker", "kubectl"];
+const REMOTE_LAUNCHERS: [&str; 8] = [
+    "srun", "aprun", "jsrun", "flux", "ssh", "pdsh", "docker", "kubectl",
+];
 
 pub struct Spell {
     session: Session<'static>,
@@ -30,12 +32,22 @@ pub struct Spell {
 
 impl Spell {
     pub fn begin(probing: &Probing, rules: &Arc<Rules>, interval: Duration, saves: bool) -> Self {
-        let saved = Rc::new(RefCell::new(saves.then(|| RecordingWriter::new(Vec::new()).ok()).flatten()));
+        let saved = Rc::new(RefCell::new(
+            saves
+                .then(|| RecordingWriter::new(Vec::new()).ok())
+                .flatten(),
+        ));
         let sink = saved.clone();
         let session = Session::start(probing, rules, interval, move |event| {
             sink.borrow_mut().as_mut().map(|writer| writer.write(event));
         });
-        Self { session, saved, began: Instant::now(), looks: 0, refusals: Vec::new() }
+        Self {
+            session,
+            saved,
+            began: Instant::now(),
+            looks: 0,
+            refusals: Vec::new(),
+        }
     }
 
     pub fn age(&self) -> Duration {
@@ -48,10 +60,20 @@ impl Spell {
 
     /// Samples the new members from now on, and learns the ranks of all again.
     pub fn enrol(&mut self, members: &Members) -> Result<()> {
-        let outcomes = members.selection().resolve()?.into_iter().map(|found| self.session.add(found?));
-        self.refusals = outcomes.filter_map(Result::err).filter(|refusal| !refusal.is_gone()).collect();
+        let outcomes = members
+            .selection()
+            .resolve()?
+            .into_iter()
+            .map(|found| self.session.add(found?));
+        self.refusals = outcomes
+            .filter_map(Result::err)
+            .filter(|refusal| !refusal.is_gone())
+            .collect();
         for refusal in &self.refusals {
-            self.session.record(&Event::Note(Note { process: None, text: refusal.to_string() }));
+            self.session.record(&Event::Note(Note {
+                process: None,
+                text: refusal.to_string(),
+            }));
         }
         self.session.receive(Instant::now());
         Ok(())
@@ -66,14 +88,19 @@ impl Spell {
     pub fn judge(&self, rules: &Rules, window: Duration) -> Report {
         let mut report = analyze_last(self.recording(), rules, window);
         // A deadlock or a crash is proven here, whatever the rest of the job does.
-        report.partial |=
-            report.verdict == Verdict::Hung && (!self.refusals.is_empty() || self.remote_launcher().is_some());
+        report.partial |= report.verdict == Verdict::Hung
+            && (!self.refusals.is_empty() || self.remote_launcher().is_some());
         report
     }
 
     pub fn remote_launcher(&self) -> Option<&str> {
-        let live = self.recording().processes.iter().filter(|process| !process.exited);
-        live.filter_map(|process| process.info.program.as_deref()).find(|program| REMOTE_LAUNCHERS.contains(program))
+        let live = self
+            .recording()
+            .processes
+            .iter()
+            .filter(|process| !process.exited);
+        live.filter_map(|process| process.info.program.as_deref())
+            .find(|program| REMOTE_LAUNCHERS.contains(program))
     }
 
     pub fn take_saved(&self) -> Option<Vec<u8>> {

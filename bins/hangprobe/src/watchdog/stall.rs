@@ -31,7 +31,10 @@ enum State {
 
 impl Stall {
     pub fn new(limit: Duration) -> Self {
-        Self { limit, state: State::Armed }
+        Self {
+            limit,
+            state: State::Armed,
+        }
     }
 
     /// Whether to act now. `stuck_for` is how long the job has been seen stuck, with no progress in between.
@@ -48,10 +51,15 @@ impl Stall {
         if matches!(verdict, Verdict::Progressing | Verdict::Idle) {
             self.rearm();
         }
-        let is_news = self.state == State::Armed || self.state == State::ReportedDoubtful && !is_doubtful;
+        let is_news =
+            self.state == State::Armed || self.state == State::ReportedDoubtful && !is_doubtful;
         let is_due = is_news && verdict.is_stuck() && stuck_for >= self.limit;
         if is_due {
-            self.state = if is_doubtful { State::ReportedDoubtful } else { State::Reported };
+            self.state = if is_doubtful {
+                State::ReportedDoubtful
+            } else {
+                State::Reported
+            };
         }
         is_due
     }
@@ -92,19 +100,26 @@ fn pids(recording: &Recording, whereabouts: Whereabouts) -> String {
         length += name.len() + 1;
         length <= MAX_PIDS_BYTES
     };
-    live.filter_map(|process| name(&process.info)).take_while(fits).collect::<Vec<_>>().join(" ")
+    live.filter_map(|process| name(&process.info))
+        .take_while(fits)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn run_script(script: &str, recording: &Recording, report: &Report, pids: &str) -> io::Result<()> {
     let mut text = Vec::new();
     write_text(recording, report, &Options::default(), &mut text)?;
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", script]).stdin(Stdio::piped()).stdout(io::stderr()).envs([
-        ("HANGPROBE_VERDICT", report.verdict.name()),
-        ("HANGPROBE_SUSPECT_RANKS", &report.suspect_ranks.to_string()),
-        ("HANGPROBE_PARTIAL", if report.partial { "1" } else { "0" }),
-        ("HANGPROBE_PIDS", pids),
-    ]);
+    command
+        .args(["-c", script])
+        .stdin(Stdio::piped())
+        .stdout(io::stderr())
+        .envs([
+            ("HANGPROBE_VERDICT", report.verdict.name()),
+            ("HANGPROBE_SUSPECT_RANKS", &report.suspect_ranks.to_string()),
+            ("HANGPROBE_PARTIAL", if report.partial { "1" } else { "0" }),
+            ("HANGPROBE_PIDS", pids),
+        ]);
     let mut child = sys::with_mask(&mut command, SigSet::empty()).spawn()?;
 
     let outcome = wait_at_most(HOOK_PATIENCE, move || {
@@ -115,7 +130,10 @@ fn run_script(script: &str, recording: &Recording, report: &Report, pids: &str) 
     match outcome.transpose()? {
         Some(status) if status.success() => Ok(()),
         Some(status) => Err(io::Error::other(status.to_string())),
-        None => Err(io::Error::other(format!("it still runs after {}", humantime::format_duration(HOOK_PATIENCE)))),
+        None => Err(io::Error::other(format!(
+            "it still runs after {}",
+            humantime::format_duration(HOOK_PATIENCE)
+        ))),
     }
 }
 
@@ -131,24 +149,46 @@ mod tests {
         let is_due = |&(_, &(verdict, doubtful, seconds)): &(usize, &(Verdict, bool, u64))| {
             stall.advance(verdict, doubtful, Duration::from_secs(seconds))
         };
-        looks.iter().enumerate().filter(is_due).map(|(index, _)| index).collect()
+        looks
+            .iter()
+            .enumerate()
+            .filter(is_due)
+            .map(|(index, _)| index)
+            .collect()
     }
 
     #[test]
     fn a_hang_is_reported_once_and_only_progress_arms_again() {
         let hung = |seconds| (Hung, false, seconds);
-        let looks = [hung(9), hung(10), hung(20), (Unknown, false, 0), hung(10), (Progressing, false, 0), hung(10)];
+        let looks = [
+            hung(9),
+            hung(10),
+            hung(20),
+            (Unknown, false, 0),
+            hung(10),
+            (Progressing, false, 0),
+            hung(10),
+        ];
         assert_eq!(due(&looks), [1, 6]);
     }
 
     #[test]
     fn only_stuck_verdicts_count() {
-        let looks = [Idle, Stopped, Unknown, Progressing, Crashed].map(|verdict| (verdict, false, 99));
+        let looks =
+            [Idle, Stopped, Unknown, Progressing, Crashed].map(|verdict| (verdict, false, 99));
         assert_eq!(due(&looks), [4]);
     }
 
     #[test]
     fn a_doubtful_hang_is_reported_again_once_it_is_sure() {
-        assert_eq!(due(&[(Hung, true, 10), (Hung, true, 20), (Deadlock, false, 30), (Hung, true, 40)]), [0, 2]);
+        assert_eq!(
+            due(&[
+                (Hung, true, 10),
+                (Hung, true, 20),
+                (Deadlock, false, 30),
+                (Hung, true, 40)
+            ]),
+            [0, 2]
+        );
     }
 }

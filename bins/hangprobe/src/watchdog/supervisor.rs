@@ -82,7 +82,14 @@ pub struct Job {
 pub fn start(mut command: Command) -> Result<Role> {
     // The job gets the mask and the dispositions that we got, so signals are blocked here and never handled.
     let mut blocked = SigSet::all();
-    [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE].into_iter().for_each(|it| blocked.remove(it));
+    [
+        Signal::SIGSEGV,
+        Signal::SIGBUS,
+        Signal::SIGILL,
+        Signal::SIGFPE,
+    ]
+    .into_iter()
+    .for_each(|it| blocked.remove(it));
     let inherited = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     sys::with_mask(&mut command, inherited);
     sys::restore_default(libc::SIGCHLD);
@@ -104,17 +111,29 @@ pub fn start(mut command: Command) -> Result<Role> {
     let pid = match command.spawn() {
         Ok(child) => Pid::from_raw(child.id().cast_signed()),
         Err(error) => {
-            say(format_args!("cannot run {}: {error}", command.get_program().display()));
-            let code = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_STARTED };
+            say(format_args!(
+                "cannot run {}: {error}",
+                command.get_program().display()
+            ));
+            let code = if error.kind() == ErrorKind::NotFound {
+                NOT_FOUND
+            } else {
+                NOT_STARTED
+            };
             Message::Ended(ExitStatus::from_raw(code << 8)).send(&theirs);
             std::process::exit(code);
         }
     };
     Message::Started(pid).send(&theirs);
     let_go_of_streams();
-    let job = Job { pid, link: Arc::new(theirs) };
+    let job = Job {
+        pid,
+        link: Arc::new(theirs),
+    };
     let relay = job.clone();
-    thread::Builder::new().name("signals".to_owned()).spawn(move || relay.relay_signals(&signals))?;
+    thread::Builder::new()
+        .name("signals".to_owned())
+        .spawn(move || relay.relay_signals(&signals))?;
     Ok(Role::Watcher(job))
 }
 
@@ -169,7 +188,9 @@ impl Job {
                 thread::sleep(BROADCAST_SPREAD);
                 note_signals(&mut seen);
             }
-            let was_broadcast = seen[usize::from(signal)].take().is_some_and(|time| time.elapsed() < BROADCAST_MEMORY);
+            let was_broadcast = seen[usize::from(signal)]
+                .take()
+                .is_some_and(|time| time.elapsed() < BROADCAST_MEMORY);
             if !was_broadcast || getpgid(Some(self.pid)) != Ok(getpgrp()) {
                 sys::send(self.pid, signal.into());
             }
@@ -179,7 +200,8 @@ impl Job {
 
 /// True if it is the link that is ready.
 fn wait_for_either(link: &UnixStream, signals: &SignalFd) -> bool {
-    let mut files = [link.as_fd(), signals.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
+    let mut files =
+        [link.as_fd(), signals.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
     poll(&mut files, PollTimeout::NONE).is_ok() && files[0].any() == Some(true)
 }
 
@@ -198,10 +220,19 @@ fn supervise(watcher: Pid, link: UnixStream, signals: &SignalFd) -> Result<ExitC
                 None => link = None,
             },
             Some(_) => {}
-            None => drop(poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)),
+            None => drop(poll(
+                &mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)],
+                PollTimeout::NONE,
+            )),
         }
         while let Ok(Some(signal)) = signals.read_signal() {
-            pass_on(signal.ssi_signo.cast_signed(), signal.ssi_code, signal.ssi_pid, job, link.as_ref());
+            pass_on(
+                signal.ssi_signo.cast_signed(),
+                signal.ssi_code,
+                signal.ssi_pid,
+                job,
+                link.as_ref(),
+            );
         }
         // The watcher's last message comes before its death is acted on.
         while link.is_none()
@@ -210,11 +241,17 @@ fn supervise(watcher: Pid, link: UnixStream, signals: &SignalFd) -> Result<ExitC
             if pid == job {
                 break 'job status;
             } else if pid == watcher {
-                say(format_args!("the watchdog failed ({status}); the job goes on unwatched"));
+                say(format_args!(
+                    "the watchdog failed ({status}); the job goes on unwatched"
+                ));
             }
         }
     };
-    Ok(if killing { ExitCode::from(STUCK) } else { exit_like(status) })
+    Ok(if killing {
+        ExitCode::from(STUCK)
+    } else {
+        exit_like(status)
+    })
 }
 
 fn pass_on(signal: i32, origin: i32, sender: u32, job: Pid, link: Option<&UnixStream>) {
@@ -228,7 +265,9 @@ fn pass_on(signal: i32, origin: i32, sender: u32, job: Pid, link: Option<&UnixSt
             if !is_from_terminal {
                 sys::send(job, signal);
             }
-            Signal::try_from(signal).into_iter().for_each(take_default_action);
+            Signal::try_from(signal)
+                .into_iter()
+                .for_each(take_default_action);
         }
         _ if link.is_some_and(|mut link| link.write_all(&[signal as u8]).is_ok()) => {}
         _ if is_from_terminal && getpgid(Some(job)) == Ok(getpgrp()) => {}
@@ -238,15 +277,24 @@ fn pass_on(signal: i32, origin: i32, sender: u32, job: Pid, link: Option<&UnixSt
 
 fn take_default_action(signal: Signal) {
     let mask = SigSet::from(signal);
-    raise(signal).and(mask.thread_unblock()).and(mask.thread_block()).ok();
+    raise(signal)
+        .and(mask.thread_unblock())
+        .and(mask.thread_block())
+        .ok();
 }
 
 /// Dies of the signal that the job died of, so that the shell and the scheduler say so.
 fn exit_like(status: ExitStatus) -> ExitCode {
-    let Some(number) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+    let Some(number) = status.signal() else {
+        return ExitCode::from(status.code().unwrap_or(1) as u8);
+    };
     // Our core would overwrite the job's.
-    prctl::set_dumpable(false).and(setrlimit(Resource::RLIMIT_CORE, 0, 0)).ok();
+    prctl::set_dumpable(false)
+        .and(setrlimit(Resource::RLIMIT_CORE, 0, 0))
+        .ok();
     sys::restore_default(number);
-    Signal::try_from(number).into_iter().for_each(take_default_action);
+    Signal::try_from(number)
+        .into_iter()
+        .for_each(take_default_action);
     ExitCode::from(128 + number as u8)
 }

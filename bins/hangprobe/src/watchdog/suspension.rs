@@ -29,14 +29,20 @@ impl Beats {
 impl Suspensions {
     pub fn watch(stall: Duration) -> io::Result<Self> {
         let tolerance = (stall / 2).clamp(SHORTEST, LONGEST);
-        let beats = Arc::new(Mutex::new(Beats { last: Instant::now(), tolerance, has_gap: false }));
+        let beats = Arc::new(Mutex::new(Beats {
+            last: Instant::now(),
+            tolerance,
+            has_gap: false,
+        }));
         let shared = Arc::downgrade(&beats);
-        thread::Builder::new().name("beat".to_owned()).spawn(move || {
-            while let Some(beats) = shared.upgrade() {
-                beats.lock().unwrap_or_else(PoisonError::into_inner).beat();
-                thread::sleep(BEAT);
-            }
-        })?;
+        thread::Builder::new()
+            .name("beat".to_owned())
+            .spawn(move || {
+                while let Some(beats) = shared.upgrade() {
+                    beats.lock().unwrap_or_else(PoisonError::into_inner).beat();
+                    thread::sleep(BEAT);
+                }
+            })?;
         Ok(Self(beats))
     }
 

@@ -56,11 +56,18 @@ pub fn next_end() -> io::Result<(Pid, ExitStatus)> {
         let (outcome, code, pid, value) = unsafe {
             let outcome = Errno::result(libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), options));
             let info = info.assume_init();
-            (outcome, info.si_code, Pid::from_raw(info.si_pid()), info.si_status())
+            (
+                outcome,
+                info.si_code,
+                Pid::from_raw(info.si_pid()),
+                info.si_status(),
+            )
         };
         match (outcome, code) {
             (Ok(_), libc::CLD_EXITED) => return Ok((pid, ExitStatus::from_raw(value << 8))),
-            (Ok(_), libc::CLD_KILLED | libc::CLD_DUMPED) => return Ok((pid, ExitStatus::from_raw(value))),
+            (Ok(_), libc::CLD_KILLED | libc::CLD_DUMPED) => {
+                return Ok((pid, ExitStatus::from_raw(value)));
+            }
             (Ok(_) | Err(Errno::EINTR), _) => std::thread::sleep(HOLD_POLL),
             (Err(error), _) => return Err(error.into()),
         }

@@ -36,42 +36,72 @@ impl Job {
         let mut by_name = BTreeMap::<_, Vec<Member>>::new();
         for (index, process) in recording.processes.iter().enumerate() {
             if let Some(rank) = process.info.rank.as_ref().filter(|rank| !rank.helper) {
-                by_name.entry((&rank.job, rank.size)).or_default().push((rank, ProcessId::from_index(index)));
+                by_name
+                    .entry((&rank.job, rank.size))
+                    .or_default()
+                    .push((rank, ProcessId::from_index(index)));
             }
         }
         let is_live = |(_, process): &&Member| !recording[*process].exited;
-        let mut jobs: Vec<_> = by_name.into_values().filter(|members| members.iter().any(|it| is_live(&it))).collect();
+        let mut jobs: Vec<_> = by_name
+            .into_values()
+            .filter(|members| members.iter().any(|it| is_live(&it)))
+            .collect();
 
         // One job can have several names, as when mpiexec starts some ranks itself and the rest through srun.
         let mut numbers = FxHashSet::default();
-        let sizes: FxHashSet<_> = jobs.iter().filter_map(|members| members[0].0.size).collect();
+        let sizes: FxHashSet<_> = jobs
+            .iter()
+            .filter_map(|members| members[0].0.size)
+            .collect();
         if jobs.len() > 1
             && sizes.len() <= 1
-            && jobs.iter().filter(|members| members[0].0.job.is_some()).count() <= 1
-            && jobs.iter().flatten().filter(is_live).all(|(rank, _)| numbers.insert(rank.number))
+            && jobs
+                .iter()
+                .filter(|members| members[0].0.job.is_some())
+                .count()
+                <= 1
+            && jobs
+                .iter()
+                .flatten()
+                .filter(is_live)
+                .all(|(rank, _)| numbers.insert(rank.number))
         {
             jobs = vec![jobs.concat()];
         }
-        jobs.into_iter().map(|members| Self::new(recording, &members)).collect()
+        jobs.into_iter()
+            .map(|members| Self::new(recording, &members))
+            .collect()
     }
 
     fn new(recording: &Recording, members: &[Member]) -> Self {
         let mut job = Self {
             name: members.iter().find_map(|(rank, _)| rank.job.clone()),
             handle: members.iter().find_map(|(rank, _)| rank.handle.clone()),
-            size: members.iter().find_map(|(rank, _)| rank.size).filter(|&size| size <= MAX_SIZE),
+            size: members
+                .iter()
+                .find_map(|(rank, _)| rank.size)
+                .filter(|&size| size <= MAX_SIZE),
             ..Self::default()
         };
-        (job.exited, job.ranks) = (members.iter().map(|&(rank, process)| (rank.number, process)))
-            .partition(|&(_, process)| recording[process].exited);
+        (job.exited, job.ranks) = (members
+            .iter()
+            .map(|&(rank, process)| (rank.number, process)))
+        .partition(|&(_, process)| recording[process].exited);
         job.ranks.sort_unstable();
         job.has_repeats = job.ranks.windows(2).any(|pair| pair[0].0 == pair[1].0);
         // A launcher may start a failed rank again.
         let mut seen: FxHashSet<_> = job.ranks.iter().map(|&(number, _)| number).collect();
         job.exited.retain(|&(number, _)| seen.insert(number));
 
-        let highest = seen.iter().copied().max().filter(|&highest| highest < MAX_SIZE);
-        let missing: RankSet = (0..job.size.or(highest).unwrap_or(0)).filter(|number| !seen.contains(number)).collect();
+        let highest = seen
+            .iter()
+            .copied()
+            .max()
+            .filter(|&highest| highest < MAX_SIZE);
+        let missing: RankSet = (0..job.size.or(highest).unwrap_or(0))
+            .filter(|number| !seen.contains(number))
+            .collect();
         let lost = job.lost_by_host(recording);
         let lost_count: usize = lost.values().map(|&count| count as usize).sum();
         if recording.whole_job && recording.unreached.is_empty() || lost_count >= missing.len() {
@@ -91,9 +121,13 @@ impl Job {
             *count = (*count).min(info.rank.as_ref().map_or(0, |rank| rank.lost_neighbours));
         }
         for &(_, process) in &self.exited {
-            lost.entry(&recording[process].info.host).and_modify(|count| *count = count.saturating_sub(1));
+            lost.entry(&recording[process].info.host)
+                .and_modify(|count| *count = count.saturating_sub(1));
         }
-        lost.into_iter().filter(|&(_, count)| count > 0).map(|(host, count)| (host.clone(), count)).collect()
+        lost.into_iter()
+            .filter(|&(_, count)| count > 0)
+            .map(|(host, count)| (host.clone(), count))
+            .collect()
     }
 
     pub fn has_lost_ranks(&self) -> bool {

@@ -45,7 +45,11 @@ pub struct Site {
 #[derive(PartialEq, Eq, Hash)]
 enum StepKey<'a> {
     Call(Arc<str>),
-    Code { function: Option<&'a str>, file: Option<&'a str>, position: Option<u64> },
+    Code {
+        function: Option<&'a str>,
+        file: Option<&'a str>,
+        position: Option<u64>,
+    },
 }
 
 /// A thread's stack, with the frame at which it enters a known wait and the frame of the user's code.
@@ -67,7 +71,13 @@ pub struct Sites<'a> {
 impl<'a> Sites<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
         let (sites, by_spot, by_steps, steps) = Default::default();
-        Self { catalog, sites, by_spot, by_steps, steps }
+        Self {
+            catalog,
+            sites,
+            by_spot,
+            by_steps,
+            steps,
+        }
     }
 
     pub fn find(&mut self, spot: Spot) -> SiteId {
@@ -75,22 +85,45 @@ impl<'a> Sites<'a> {
             return known;
         }
         let site = self.site(&spot);
-        let id = *self.by_steps.entry(site.steps.iter().map(|&(step, _)| step).collect()).or_insert_with(|| {
-            self.sites.push(site);
-            SiteId(self.sites.len() - 1)
-        });
+        let id = *self
+            .by_steps
+            .entry(site.steps.iter().map(|&(step, _)| step).collect())
+            .or_insert_with(|| {
+                self.sites.push(site);
+                SiteId(self.sites.len() - 1)
+            });
         self.by_spot.insert(spot, id);
         id
     }
 
-    fn site(&mut self, Spot { stack: id, call, focus }: &Spot) -> Site {
+    fn site(
+        &mut self,
+        Spot {
+            stack: id,
+            call,
+            focus,
+        }: &Spot,
+    ) -> Site {
         let (catalog, stack) = (self.catalog, &self.catalog[*id]);
-        let first_caller = call.as_ref().map(|(_, frame)| frame + 1).or(*focus).unwrap_or(0);
-        let mut callers: Vec<_> =
-            stack.frames.iter().chain(&stack.unplaced_python).skip(first_caller).copied().collect();
+        let first_caller = call
+            .as_ref()
+            .map(|(_, frame)| frame + 1)
+            .or(*focus)
+            .unwrap_or(0);
+        let mut callers: Vec<_> = stack
+            .frames
+            .iter()
+            .chain(&stack.unplaced_python)
+            .skip(first_caller)
+            .copied()
+            .collect();
         // Any thread of a team may run a region's code, and only one of them has the region's callers.
         let in_openmp = |id: &FrameId| is_openmp(catalog, &catalog[*id]);
-        let inside = if call.is_some() { 0 } else { callers.iter().take_while(|id| in_openmp(id)).count() };
+        let inside = if call.is_some() {
+            0
+        } else {
+            callers.iter().take_while(|id| in_openmp(id)).count()
+        };
         if let Some(region) = callers[inside..].iter().position(in_openmp) {
             callers.truncate(inside + region);
         }
@@ -103,14 +136,26 @@ impl<'a> Sites<'a> {
         callers.retain(|&id| !catalog[id].plumbing && catalog[id].kind != FrameKind::Kernel);
         let is_start_up = |frame: &Frame| match frame.function.as_deref() {
             Some(function) => START_UP.contains(&function),
-            None => catalog.module_of(frame).is_some_and(|module| module.file_name().starts_with("libc.")),
+            None => catalog
+                .module_of(frame)
+                .is_some_and(|module| module.file_name().starts_with("libc.")),
         };
         while callers.pop_if(|id| is_start_up(&catalog[*id])).is_some() {}
         callers.truncate(MAX_CALLERS);
 
-        let user = focus.and_then(|focus| stack.frames.get(focus)).or(callers.first());
-        let entry = call.iter().filter_map(|(name, at)| Some((StepKey::Call(name.clone()), *stack.frames.get(*at)?)));
-        let keys: Vec<_> = entry.chain(callers.iter().map(|&id| (step_key(catalog, &catalog[id]), id))).collect();
+        let user = focus
+            .and_then(|focus| stack.frames.get(focus))
+            .or(callers.first());
+        let entry = call
+            .iter()
+            .filter_map(|(name, at)| Some((StepKey::Call(name.clone()), *stack.frames.get(*at)?)));
+        let keys: Vec<_> = entry
+            .chain(
+                callers
+                    .iter()
+                    .map(|&id| (step_key(catalog, &catalog[id]), id)),
+            )
+            .collect();
         let steps = keys.into_iter().map(|(key, frame)| {
             let next = Step(self.steps.len());
             (*self.steps.entry(key).or_insert(next), frame)
@@ -135,7 +180,11 @@ impl Index<SiteId> for Sites<'_> {
 impl Site {
     /// Whether this could be `whole`, seen through a stack that ends early.
     pub fn may_be(&self, whole: &Site) -> bool {
-        let agree = self.steps.iter().zip(&whole.steps).all(|(ours, theirs)| ours.0 == theirs.0);
+        let agree = self
+            .steps
+            .iter()
+            .zip(&whole.steps)
+            .all(|(ours, theirs)| ours.0 == theirs.0);
         self.is_cut && (agree || self.steps.len() <= 1) || whole.is_cut && agree
     }
 }
@@ -143,20 +192,36 @@ impl Site {
 fn step_key<'a>(catalog: &'a Catalog, frame: &'a Frame) -> StepKey<'a> {
     let function = frame.function.as_deref();
     if let Some((file, line)) = frame.file.as_deref().zip(frame.line) {
-        return StepKey::Code { function, file: Some(file_name(file)), position: Some(line.into()) };
+        return StepKey::Code {
+            function,
+            file: Some(file_name(file)),
+            position: Some(line.into()),
+        };
     }
     // A dump's addresses, and those of generated code, differ from process to process.
     let module = catalog.module_of(frame);
-    let position = frame.offset.filter(|_| module.is_some() && frame.found_by != FoundBy::Dump);
-    StepKey::Code { function, file: module.map(|module| module.file_name()), position }
+    let position = frame
+        .offset
+        .filter(|_| module.is_some() && frame.found_by != FoundBy::Dump);
+    StepKey::Code {
+        function,
+        file: module.map(|module| module.file_name()),
+        position,
+    }
 }
 
 fn place(catalog: &Catalog, frame: &Frame) -> Option<String> {
     if let Some((file, line)) = frame.file.as_deref().zip(frame.line) {
         return Some(format!("at {}:{line}", file_name(file)));
     }
-    match (frame.function.as_deref(), catalog.module_of(frame).zip(frame.offset)) {
-        (Some(function), _) => Some(format!("under {}", function.split('(').next().filter(|name| !name.is_empty())?)),
+    match (
+        frame.function.as_deref(),
+        catalog.module_of(frame).zip(frame.offset),
+    ) {
+        (Some(function), _) => Some(format!(
+            "under {}",
+            function.split('(').next().filter(|name| !name.is_empty())?
+        )),
         (None, Some((module, offset))) => Some(format!("at {}+{offset:#x}", module.file_name())),
         (None, None) => None,
     }

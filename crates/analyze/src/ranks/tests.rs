@@ -25,12 +25,19 @@ struct Simulation {
 
 impl Simulation {
     fn new(size: u32) -> Self {
-        Self { recording: Recording::default(), size }
+        Self {
+            recording: Recording::default(),
+            size,
+        }
     }
 
     fn ranks(mut self, numbers: impl IntoIterator<Item = u32>, stack: &str) -> Self {
         for number in numbers {
-            let rank = Rank { number, size: Some(self.size), ..Rank::default() };
+            let rank = Rank {
+                number,
+                size: Some(self.size),
+                ..Rank::default()
+            };
             self = self.process(Some(rank), stack, StackEnd::Complete);
         }
         self
@@ -48,12 +55,25 @@ impl Simulation {
             ..ProcessInfo::default()
         });
         let thread = recording
-            .add_thread(ThreadInfo { process, tid: pid, is_main: true, name: None, python_name: None })
+            .add_thread(ThreadInfo {
+                process,
+                tid: pid,
+                is_main: true,
+                name: None,
+                python_name: None,
+            })
             .unwrap();
         let stack = example_stack(&mut recording.catalog, text);
-        let stack = recording.catalog.add_stack(Stack::new(recording.catalog[stack].frames.clone(), end));
-        let futex =
-            Arc::new(SystemCall { name: "futex".into(), timed: Some(false), file: None, request: None, wchan: None });
+        let stack = recording
+            .catalog
+            .add_stack(Stack::new(recording.catalog[stack].frames.clone(), end));
+        let futex = Arc::new(SystemCall {
+            name: "futex".into(),
+            timed: Some(false),
+            file: None,
+            request: None,
+            wchan: None,
+        });
         for second in [0, 6, 12] {
             let mut sample = ThreadSample::new(thread, stack);
             let mut counters = Counters::default();
@@ -63,8 +83,17 @@ impl Simulation {
             } else {
                 (sample.scheduler, sample.call) = (SchedulerState::Sleeping, Some(futex.clone()));
             }
-            let threads = vec![ThreadSample { counters: Some(counters), ..sample }];
-            recording.add_sample(&Sample { process, time: Some(Duration::from_secs(second)), threads }).unwrap();
+            let threads = vec![ThreadSample {
+                counters: Some(counters),
+                ..sample
+            }];
+            recording
+                .add_sample(&Sample {
+                    process,
+                    time: Some(Duration::from_secs(second)),
+                    threads,
+                })
+                .unwrap();
         }
         self
     }
@@ -77,8 +106,17 @@ impl Simulation {
     #[track_caller]
     fn expect(self, verdict: Verdict, suspects: &str, summary: &str) -> Report {
         let report = analyze(&self.recording, &Rules::builtin());
-        assert_eq!((report.verdict, &*report.suspect_ranks.to_string()), (verdict, suspects), "{:#?}", report.findings);
-        assert!(report.findings[0].summary.contains(summary), "{:#?}", report.findings);
+        assert_eq!(
+            (report.verdict, &*report.suspect_ranks.to_string()),
+            (verdict, suspects),
+            "{:#?}",
+            report.findings
+        );
+        assert!(
+            report.findings[0].summary.contains(summary),
+            "{:#?}",
+            report.findings
+        );
         assert_eq!(report.stuck_for.is_some(), verdict.is_stuck());
         report
     }
@@ -90,19 +128,30 @@ fn rank(recording: &mut Recording, index: usize) -> &mut Rank {
 
 #[test]
 fn one_rank_of_512_is_named_and_the_tree_shows_where_it_left() {
-    let job = Simulation::new(512).ranks((0..512).filter(|&rank| rank != 137), REDUCE).ranks([137], LOCK);
-    let summary =
-        "511 ranks wait in MPI_Allreduce under residual. Rank 137 (n17, pid 1511) never got there: it is blocked";
+    let job = Simulation::new(512)
+        .ranks((0..512).filter(|&rank| rank != 137), REDUCE)
+        .ranks([137], LOCK);
+    let summary = "511 ranks wait in MPI_Allreduce under residual. Rank 137 (n17, pid 1511) never got there: it is blocked";
     let report = job.expect(Verdict::Hung, "137", summary);
-    let [main] = &report.rank_tree[..] else { panic!("{:?}", report.rank_tree) };
-    let branches: Vec<_> = main.children.iter().map(|node| node.ranks.to_string()).collect();
+    let [main] = &report.rank_tree[..] else {
+        panic!("{:?}", report.rank_tree)
+    };
+    let branches: Vec<_> = main
+        .children
+        .iter()
+        .map(|node| node.ranks.to_string())
+        .collect();
     assert_eq!(branches, ["0-136,138-511", "137"]);
     assert!(!report.partial);
 }
 
 #[test]
 fn a_rank_that_only_waits_for_the_guilty_one_is_no_suspect() {
-    Simulation::new(4).ranks([0, 1], REDUCE).ranks([2], RECEIVE).ranks([3], LOCK).expect(Verdict::Hung, "3", "Rank 3");
+    Simulation::new(4)
+        .ranks([0, 1], REDUCE)
+        .ranks([2], RECEIVE)
+        .ranks([3], LOCK)
+        .expect(Verdict::Hung, "3", "Rank 3");
 }
 
 #[test]
@@ -112,13 +161,19 @@ fn ranks_that_wait_for_their_gpus_wait_for_the_one_that_does_not() {
         "3",
         "3 ranks wait in cudaStreamSynchronize",
     );
-    Simulation::new(4).ranks(0..3, REDUCE).ranks([3], GPU).expect(Verdict::Hung, "3", "is in cudaStreamSynchronize");
+    Simulation::new(4)
+        .ranks(0..3, REDUCE)
+        .ranks([3], GPU)
+        .expect(Verdict::Hung, "3", "is in cudaStreamSynchronize");
 }
 
 #[test]
 fn the_same_call_by_another_path_is_another_place() {
     let detour = "libmpi.so.40!PMPI_Allreduce < solver!residual < solver!validate < solver!main";
-    Simulation::new(4).ranks(1..4, REDUCE).ranks([0], detour).expect(Verdict::Hung, "0", "by way of validate");
+    Simulation::new(4)
+        .ranks(1..4, REDUCE)
+        .ranks([0], detour)
+        .expect(Verdict::Hung, "0", "by way of validate");
 }
 
 #[test]
@@ -131,23 +186,48 @@ fn an_even_split_blames_a_side_only_for_a_reason() {
 
 #[test]
 fn a_stack_that_was_cut_short_is_no_difference() {
-    let last = Some(Rank { number: 3, size: Some(4), ..Rank::default() });
-    let job =
-        Simulation::new(4).ranks(0..3, REDUCE).process(last, "libmpi.so.40!PMPI_Allreduce", StackEnd::NoUnwindInfo);
-    job.expect(Verdict::Hung, "", "All 4 ranks wait in MPI_Allreduce under residual, and none stands out");
+    let last = Some(Rank {
+        number: 3,
+        size: Some(4),
+        ..Rank::default()
+    });
+    let job = Simulation::new(4).ranks(0..3, REDUCE).process(
+        last,
+        "libmpi.so.40!PMPI_Allreduce",
+        StackEnd::NoUnwindInfo,
+    );
+    job.expect(
+        Verdict::Hung,
+        "",
+        "All 4 ranks wait in MPI_Allreduce under residual, and none stands out",
+    );
 }
 
 #[test]
 fn workers_around_a_waiting_manager_are_not_late() {
-    Simulation::new(4).ranks([0], RECEIVE).ranks(1..4, WORK).expect(Verdict::Progressing, "", "working");
-    Simulation::new(4).ranks(0..3, REDUCE).ranks([3], WORK).expect(Verdict::Progressing, "3", "is the straggler");
+    Simulation::new(4)
+        .ranks([0], RECEIVE)
+        .ranks(1..4, WORK)
+        .expect(Verdict::Progressing, "", "working");
+    Simulation::new(4)
+        .ranks(0..3, REDUCE)
+        .ranks([3], WORK)
+        .expect(Verdict::Progressing, "3", "is the straggler");
 }
 
 #[test]
 fn a_rank_whose_helper_works_is_only_slow() {
     let job = |helped| {
-        let loader = Some(Rank { number: helped, size: Some(3), helper: true, ..Rank::default() });
-        Simulation::new(3).ranks(0..2, REDUCE).ranks([2], LOCK).process(loader, WORK, StackEnd::Complete)
+        let loader = Some(Rank {
+            number: helped,
+            size: Some(3),
+            helper: true,
+            ..Rank::default()
+        });
+        Simulation::new(3)
+            .ranks(0..2, REDUCE)
+            .ranks([2], LOCK)
+            .process(loader, WORK, StackEnd::Complete)
     };
     job(2).expect(Verdict::Progressing, "2", "is the straggler");
     job(0).expect(Verdict::Hung, "2", "never got there");
@@ -155,7 +235,12 @@ fn a_rank_whose_helper_works_is_only_slow() {
 
 #[test]
 fn a_busy_outsider_hides_no_mismatch_but_may_be_what_a_rank_waits_for() {
-    let job = |odd| Simulation::new(3).ranks(0..2, REDUCE).ranks([2], odd).process(None, WORK, StackEnd::Complete);
+    let job = |odd| {
+        Simulation::new(3)
+            .ranks(0..2, REDUCE)
+            .ranks([2], odd)
+            .process(None, WORK, StackEnd::Complete)
+    };
     job(BARRIER).expect(Verdict::Hung, "2", "is in MPI_Barrier");
     job(LOCK).expect(Verdict::Progressing, "2", "Rank 2");
 }
@@ -164,33 +249,66 @@ fn a_busy_outsider_hides_no_mismatch_but_may_be_what_a_rank_waits_for() {
 fn a_launcher_neither_hides_a_hang_nor_makes_one() {
     let adopt = |all: &mut Recording| all.processes[1].info.parent_pid = all.processes[0].info.pid;
     let launcher = |stack| Simulation::new(3).process(None, stack, StackEnd::Complete);
-    launcher(WORK).ranks(0..2, REDUCE).ranks([2], LOCK).change(adopt).expect(Verdict::Hung, "2", "never got there");
-    launcher(LOCK).ranks(0..3, SLEEP).change(adopt).expect(Verdict::Idle, "", "");
-    launcher(LOCK).ranks(0..3, SLEEP).expect(Verdict::Hung, "", "");
+    launcher(WORK)
+        .ranks(0..2, REDUCE)
+        .ranks([2], LOCK)
+        .change(adopt)
+        .expect(Verdict::Hung, "2", "never got there");
+    launcher(LOCK)
+        .ranks(0..3, SLEEP)
+        .change(adopt)
+        .expect(Verdict::Idle, "", "");
+    launcher(LOCK)
+        .ranks(0..3, SLEEP)
+        .expect(Verdict::Hung, "", "");
 }
 
 #[test]
 fn a_rank_that_was_not_sampled_is_not_gone() {
     let job = || Simulation::new(16).ranks(0..7, REDUCE).ranks(8..16, REDUCE);
-    let report = job().expect(Verdict::Hung, "", "Rank 7 was not sampled, and may only be slow");
+    let report = job().expect(
+        Verdict::Hung,
+        "",
+        "Rank 7 was not sampled, and may only be slow",
+    );
     assert!(report.partial);
     assert_eq!(
         report.findings[0].hint.as_deref(),
         Some("Include every rank: hangprobe job --hosts HOSTS --name=solver")
     );
 
-    assert!(!job().change(|all| all.whole_job = true).expect(Verdict::Hung, "7", "Rank 7 is gone").partial);
-    let lose_one = |all: &mut Recording| (0..7).for_each(|index| rank(all, index).lost_neighbours = 1);
-    job().change(lose_one).expect(Verdict::Hung, "7", "Rank 7 is gone");
-    Simulation::new(16).ranks(0..7, REDUCE).change(lose_one).expect(Verdict::Hung, "", "n0 has lost 1 rank");
+    assert!(
+        !job()
+            .change(|all| all.whole_job = true)
+            .expect(Verdict::Hung, "7", "Rank 7 is gone")
+            .partial
+    );
+    let lose_one =
+        |all: &mut Recording| (0..7).for_each(|index| rank(all, index).lost_neighbours = 1);
+    job()
+        .change(lose_one)
+        .expect(Verdict::Hung, "7", "Rank 7 is gone");
+    Simulation::new(16)
+        .ranks(0..7, REDUCE)
+        .change(lose_one)
+        .expect(Verdict::Hung, "", "n0 has lost 1 rank");
 }
 
 #[test]
 fn beside_an_unsampled_rank_only_different_collectives_make_a_suspect() {
     let job = |most, odd| Simulation::new(4).ranks(0..2, most).ranks([2], odd);
     let other_reduce = "libmpi.so.40!PMPI_Allreduce < solver!main";
-    for (most, odd) in [(RECEIVE, BARRIER), (RECEIVE, FINALIZE), (GPU, REDUCE), (REDUCE, other_reduce)] {
-        job(most, odd).expect(Verdict::Hung, "", "Rank 3 was not sampled, and may only be slow");
+    for (most, odd) in [
+        (RECEIVE, BARRIER),
+        (RECEIVE, FINALIZE),
+        (GPU, REDUCE),
+        (REDUCE, other_reduce),
+    ] {
+        job(most, odd).expect(
+            Verdict::Hung,
+            "",
+            "Rank 3 was not sampled, and may only be slow",
+        );
     }
     job(REDUCE, BARRIER).expect(Verdict::Hung, "2", "is in MPI_Barrier");
 }
@@ -207,40 +325,71 @@ fn it_is_no_difference_which_thread_of_an_openmp_team_makes_the_call() {
     ] {
         let region = "libmpi.so.40!PMPI_Recv < solver!main._omp_fn.0";
         let job = Simulation::new(3).ranks(0..2, &format!("{region} < {first} < solver!main"));
-        job.ranks([2], &format!("{region} < {worker} < libc.so.6!?")).expect(Verdict::Hung, "", "none stands out");
+        job.ranks([2], &format!("{region} < {worker} < libc.so.6!?"))
+            .expect(Verdict::Hung, "", "none stands out");
     }
 }
 
 #[test]
 fn ranks_on_a_silent_node_are_neither_gone_nor_suspects() {
-    let job = Simulation::new(16).ranks(0..7, REDUCE).ranks([7], RECEIVE).change(|all| {
-        all.whole_job = true;
-        all.unreached.push(UnreachedHost { host: "n1".into(), reason: "no answer".to_owned() });
-    });
+    let job = Simulation::new(16)
+        .ranks(0..7, REDUCE)
+        .ranks([7], RECEIVE)
+        .change(|all| {
+            all.whole_job = true;
+            all.unreached.push(UnreachedHost {
+                host: "n1".into(),
+                reason: "no answer".to_owned(),
+            });
+        });
     let report = job.expect(Verdict::Hung, "", "Ranks 8-15 were not sampled");
     assert!(report.partial);
-    assert_eq!(report.findings[1].summary, "Node n1 could not be sampled: no answer.");
+    assert_eq!(
+        report.findings[1].summary,
+        "Node n1 could not be sampled: no answer."
+    );
 }
 
 #[test]
 fn a_rank_that_exited_is_blamed_unless_it_was_started_again() {
-    let job = || Simulation::new(3).ranks(0..3, REDUCE).change(|all| all.processes[1].exited = true);
+    let job = || {
+        Simulation::new(3)
+            .ranks(0..3, REDUCE)
+            .change(|all| all.processes[1].exited = true)
+    };
     job().expect(Verdict::Hung, "1", "Rank 1 (n0, pid 1001) exited");
-    job().ranks([1], REDUCE).expect(Verdict::Hung, "", "none stands out");
+    job()
+        .ranks([1], REDUCE)
+        .expect(Verdict::Hung, "", "none stands out");
 }
 
 #[test]
 fn two_jobs_are_not_compared_with_each_other() {
-    let jobs = || Simulation::new(3).ranks(0..3, REDUCE).ranks(0..2, BARRIER).ranks([2], LOCK);
-    let name =
-        |all: &mut Recording| (0..6).for_each(|index| rank(all, index).job = Some((index / 3).to_string().into()));
-    let report = jobs().change(name).expect(Verdict::Hung, "2", "Job 1: 2 ranks wait in MPI_Barrier");
-    assert!(report.findings[1].summary.starts_with("Job 0: All 3 ranks wait"));
+    let jobs = || {
+        Simulation::new(3)
+            .ranks(0..3, REDUCE)
+            .ranks(0..2, BARRIER)
+            .ranks([2], LOCK)
+    };
+    let name = |all: &mut Recording| {
+        (0..6).for_each(|index| rank(all, index).job = Some((index / 3).to_string().into()))
+    };
+    let report =
+        jobs()
+            .change(name)
+            .expect(Verdict::Hung, "2", "Job 1: 2 ranks wait in MPI_Barrier");
+    assert!(
+        report.findings[1]
+            .summary
+            .starts_with("Job 0: All 3 ranks wait")
+    );
 
     jobs().expect(Verdict::Hung, "", "Several processes claim ranks 0-2");
 }
 
 #[test]
 fn an_absurd_size_costs_nothing() {
-    Simulation::new(u32::MAX).ranks([0, u32::MAX - 1], REDUCE).expect(Verdict::Hung, "", "may only be slow");
+    Simulation::new(u32::MAX)
+        .ranks([0, u32::MAX - 1], REDUCE)
+        .expect(Verdict::Hung, "", "may only be slow");
 }

@@ -14,7 +14,10 @@ pub fn merge(sites: &Sites, comparison: &Comparison) -> Vec<RankNode> {
     if comparison.job.ranks.len() < 2 || comparison.job.has_repeats {
         return Vec::new();
     }
-    let paths = comparison.groups.iter().filter_map(|group| Some((&sites[group.site?].steps[..], group)));
+    let paths = comparison
+        .groups
+        .iter()
+        .filter_map(|group| Some((&sites[group.site?].steps[..], group)));
     branches(paths.collect())
 }
 
@@ -23,12 +26,24 @@ fn branches(paths: Vec<Path>) -> Vec<RankNode> {
     let mut by_step = FxHashMap::<Step, (FrameId, Vec<Path>)>::default();
     for (steps, group) in paths {
         if let Some((&(step, frame), inner)) = steps.split_last() {
-            by_step.entry(step).or_insert((frame, Vec::new())).1.push((inner, group));
+            by_step
+                .entry(step)
+                .or_insert((frame, Vec::new()))
+                .1
+                .push((inner, group));
         }
     }
     let node = |(frame, paths): (FrameId, Vec<Path>)| {
-        let ranks = paths.iter().flat_map(|(_, group)| &group.members).map(|member| member.number).collect();
-        RankNode { frame, ranks, children: branches(paths) }
+        let ranks = paths
+            .iter()
+            .flat_map(|(_, group)| &group.members)
+            .map(|member| member.number)
+            .collect();
+        RankNode {
+            frame,
+            ranks,
+            children: branches(paths),
+        }
     };
     let mut nodes: Vec<_> = by_step.into_values().map(node).collect();
     nodes.sort_by_cached_key(|node| (Reverse(node.ranks.len()), node.ranks.iter().next()));

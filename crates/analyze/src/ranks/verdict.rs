@@ -18,7 +18,9 @@ pub fn revise(case: &Case, comparison: &Comparison, report: &mut Report) {
         (report.verdict, report.stuck_for) = (verdict, stuck_for);
         report.headline = crate::headline(case, verdict, stuck_for);
     }
-    let late = comparison.suspects().filter(|suspect| suspect.standing == Standing::Working);
+    let late = comparison
+        .suspects()
+        .filter(|suspect| suspect.standing == Standing::Working);
     let late: RankSet = late.map(|straggler| straggler.number).collect();
     if report.verdict == Verdict::Progressing && !late.is_empty() {
         report.headline = format!("the others wait for {}, still at work", label(&late));
@@ -26,13 +28,33 @@ pub fn revise(case: &Case, comparison: &Comparison, report: &mut Report) {
 }
 
 /// `None` where the ranks give no reason to doubt the verdict of all processes together.
-fn verdict(case: &Case, comparison: &Comparison, of_all: Verdict) -> Option<(Verdict, Option<Duration>)> {
-    let has = |standing| comparison.groups.iter().any(|group| group.standing == standing);
-    let ranks = || comparison.job.ranks.iter().map(|&(_, process)| &case.processes[process.index()]);
+fn verdict(
+    case: &Case,
+    comparison: &Comparison,
+    of_all: Verdict,
+) -> Option<(Verdict, Option<Duration>)> {
+    let has = |standing| {
+        comparison
+            .groups
+            .iter()
+            .any(|group| group.standing == standing)
+    };
+    let ranks = || {
+        comparison
+            .job
+            .ranks
+            .iter()
+            .map(|&(_, process)| &case.processes[process.index()])
+    };
     let any_rank = |verdict| ranks().any(|rank| rank.verdict == verdict);
     let launchers = launchers(case.recording);
     let any_but_launchers = |verdict, is_wanted: fn(&ProcessRecord) -> bool| {
-        let mut processes = case.recording.processes.iter().zip(&case.processes).zip(&launchers);
+        let mut processes = case
+            .recording
+            .processes
+            .iter()
+            .zip(&case.processes)
+            .zip(&launchers);
         processes.any(|((record, judged), &launches)| {
             !launches && !record.exited && judged.verdict == verdict && is_wanted(record)
         })
@@ -41,37 +63,66 @@ fn verdict(case: &Case, comparison: &Comparison, of_all: Verdict) -> Option<(Ver
     match of_all {
         Verdict::Crashed | Verdict::Deadlock => None,
         _ if has(Standing::Working) => Some((Verdict::Progressing, None)),
-        Verdict::Hung if all_suspects_wait_outside(case, comparison) => Some((Verdict::Unknown, None)),
+        Verdict::Hung if all_suspects_wait_outside(case, comparison) => {
+            Some((Verdict::Unknown, None))
+        }
         Verdict::Hung | Verdict::Unknown if !any_but_launchers(Verdict::Hung, |_| true) => {
-            let order = [Verdict::Progressing, Verdict::Stopped, Verdict::Unknown, Verdict::Idle];
-            order.into_iter().find(|&verdict| any_but_launchers(verdict, |_| true)).map(|verdict| (verdict, None))
+            let order = [
+                Verdict::Progressing,
+                Verdict::Stopped,
+                Verdict::Unknown,
+                Verdict::Idle,
+            ];
+            order
+                .into_iter()
+                .find(|&verdict| any_but_launchers(verdict, |_| true))
+                .map(|verdict| (verdict, None))
         }
         _ if any_rank(Verdict::Unknown) || any_rank(Verdict::Progressing) => None,
         // It may be a server that this rank waits for.
-        _ if has(Standing::Elsewhere) && any_but_launchers(Verdict::Progressing, |it| it.info.rank.is_none()) => None,
+        _ if has(Standing::Elsewhere)
+            && any_but_launchers(Verdict::Progressing, |it| it.info.rank.is_none()) =>
+        {
+            None
+        }
         _ => {
             let stuck_for = ranks().filter_map(|rank| rank.stuck_for).min()?;
-            Some((Verdict::Hung, Some(stuck_for.min(since_work(case, comparison).unwrap_or(stuck_for)))))
+            Some((
+                Verdict::Hung,
+                Some(stuck_for.min(since_work(case, comparison).unwrap_or(stuck_for))),
+            ))
         }
     }
 }
 
 /// Then every chain of waits ends in a process that was not sampled, and that may well be at work.
 fn all_suspects_wait_outside(case: &Case, comparison: &Comparison) -> bool {
-    let waits_outside = |thread| case.outlook(thread) == Outlook::Outside && last_wait(case, thread).is_some();
+    let waits_outside =
+        |thread| case.outlook(thread) == Outlook::Outside && last_wait(case, thread).is_some();
     !comparison.blames_lost
         && !comparison.suspects.is_empty()
-        && comparison.suspects().all(|suspect| suspect.thread.is_some_and(waits_outside))
+        && comparison
+            .suspects()
+            .all(|suspect| suspect.thread.is_some_and(waits_outside))
 }
 
 /// Whether a rank waits for a process that was not sampled, or for its output.
 pub fn any_awaits_stranger(case: &Case, comparison: &Comparison) -> bool {
     let awaits_stranger = |thread| {
         let end = (case.outlook(thread), last_wait(case, thread));
-        matches!(end, (Outlook::Outside, Some(_)) | (Outlook::Input, Some(WaitKind::PipeRead)))
+        matches!(
+            end,
+            (Outlook::Outside, Some(_)) | (Outlook::Input, Some(WaitKind::PipeRead))
+        )
     };
-    let absent = comparison.groups.iter().filter(|group| group.standing == Standing::Elsewhere);
-    absent.flat_map(|group| &group.members).filter_map(|rank| rank.thread).any(awaits_stranger)
+    let absent = comparison
+        .groups
+        .iter()
+        .filter(|group| group.standing == Standing::Elsewhere);
+    absent
+        .flat_map(|group| &group.members)
+        .filter_map(|rank| rank.thread)
+        .any(awaits_stranger)
 }
 
 /// The wait that ends the thread's chain, if its owner is known. A socket's may well be another stuck rank.
@@ -80,9 +131,21 @@ fn last_wait(case: &Case, thread: ThreadId) -> Option<WaitKind> {
 }
 
 fn since_work(case: &Case, comparison: &Comparison) -> Option<Duration> {
-    let records = || comparison.job.ranks.iter().map(|&(_, process)| &case.recording[process]);
-    let last_work = case.last_work(records().flat_map(|process| process.threads.iter().copied()))?;
-    Some(records().filter_map(|process| process.last_time).max()?.saturating_sub(last_work))
+    let records = || {
+        comparison
+            .job
+            .ranks
+            .iter()
+            .map(|&(_, process)| &case.recording[process])
+    };
+    let last_work =
+        case.last_work(records().flat_map(|process| process.threads.iter().copied()))?;
+    Some(
+        records()
+            .filter_map(|process| process.last_time)
+            .max()?
+            .saturating_sub(last_work),
+    )
 }
 
 /// For each process, whether it is without a rank and above one. srun's ranks are slurmd's children, not its own.
@@ -94,8 +157,14 @@ fn launchers(recording: &Recording) -> Vec<bool> {
         .map(|(index, info)| ((&info.host, info.pid), index))
         .collect();
     let mut launchers = vec![false; recording.processes.len()];
-    for info in infos().filter(|info| info.rank.is_some() || info.program.as_deref() == Some("srun")) {
-        let mut next = if info.rank.is_some() { info.parent_pid } else { info.pid };
+    for info in
+        infos().filter(|info| info.rank.is_some() || info.program.as_deref() == Some("srun"))
+    {
+        let mut next = if info.rank.is_some() {
+            info.parent_pid
+        } else {
+            info.pid
+        };
         while let Some(index) = next.and_then(|pid| unranked.remove(&(&info.host, Some(pid)))) {
             launchers[index] = true;
             next = recording.processes[index].info.parent_pid;

@@ -22,30 +22,61 @@ pub struct Narrator<'a> {
 impl Narrator<'_> {
     /// Most important first. Each takes over from `known` the findings about the threads that it speaks of.
     pub fn findings(&self, known: &mut Vec<Finding>) -> Vec<Finding> {
-        let Comparison { job, groups, suspects, blames_lost, .. } = self.comparison;
+        let Comparison {
+            job,
+            groups,
+            suspects,
+            blames_lost,
+            ..
+        } = self.comparison;
         if job.has_repeats {
             return vec![self.repeats()];
         }
-        let Some(crowd) = self.comparison.crowd.map(|crowd| &groups[crowd]) else { return Vec::new() };
+        let Some(crowd) = self.comparison.crowd.map(|crowd| &groups[crowd]) else {
+            return Vec::new();
+        };
         let mut findings: Vec<_> = blames_lost.then(|| self.lost()).into_iter().collect();
-        findings.extend(suspects.iter().take(MAX_LISTED).map(|&group| self.suspect(&groups[group], crowd, known)));
+        findings.extend(
+            suspects
+                .iter()
+                .take(MAX_LISTED)
+                .map(|&group| self.suspect(&groups[group], crowd, known)),
+        );
         if findings.is_empty() && self.comparison.count(Standing::Working) == 0 {
             findings.push(self.no_suspect(crowd));
         } else if let Some(first) = findings.first_mut() {
-            first.summary = format!("{}. {}", capitalize(&self.waits(crowd, false)), first.summary);
+            first.summary = format!(
+                "{}. {}",
+                capitalize(&self.waits(crowd, false)),
+                first.summary
+            );
         }
-        let Some(first) = findings.first_mut() else { return findings };
+        let Some(first) = findings.first_mut() else {
+            return findings;
+        };
 
-        if let Some(unlisted) = suspects.get(MAX_LISTED..).filter(|unlisted| !unlisted.is_empty()) {
-            let ranks = unlisted.iter().flat_map(|&group| &groups[group].members).map(|member| member.number);
-            first.evidence.push(format!("There are more suspects: {}.", label(&ranks.collect())));
+        if let Some(unlisted) = suspects
+            .get(MAX_LISTED..)
+            .filter(|unlisted| !unlisted.is_empty())
+        {
+            let ranks = unlisted
+                .iter()
+                .flat_map(|&group| &groups[group].members)
+                .map(|member| member.number);
+            first.evidence.push(format!(
+                "There are more suspects: {}.",
+                label(&ranks.collect())
+            ));
         }
         if job.ranks.len() > 1 {
             first.evidence.extend(self.bystanders());
             first.evidence.extend(self.proof(crowd));
             first.threads.extend(threads(crowd));
-            let waiting: FxHashSet<_> =
-                groups.iter().filter(|it| it.standing == Standing::Waiting).flat_map(threads).collect();
+            let waiting: FxHashSet<_> = groups
+                .iter()
+                .filter(|it| it.standing == Standing::Waiting)
+                .flat_map(threads)
+                .collect();
             let suspected: FxHashSet<_> = self.comparison.suspect_ranks().collect();
             // Launchers and helpers that merely wait are no news beside the ranks.
             let is_told = |&thread: &ThreadId| {
@@ -61,7 +92,11 @@ impl Narrator<'_> {
             known.retain(|finding| !finding.threads.first().is_some_and(is_told));
         }
         if !job.unsampled.is_empty() && (*blames_lost || !suspects.is_empty()) {
-            first.evidence.push(format!("{}. To include them: {}", capitalize(&self.unsampled()), self.command()));
+            first.evidence.push(format!(
+                "{}. To include them: {}",
+                capitalize(&self.unsampled()),
+                self.command()
+            ));
         }
         findings
     }
@@ -71,31 +106,56 @@ impl Narrator<'_> {
         let who = capitalize(&self.who(group));
         let is_one = group.members.len() == 1;
         let is = |one, many| if is_one { one } else { many };
-        let subject = if is_one { "it".to_owned() } else { format!("rank {}", first.number) };
+        let subject = if is_one {
+            "it".to_owned()
+        } else {
+            format!("rank {}", first.number)
+        };
         let doing = format!("{} is {}", self.actor(first, &subject), self.doing(first));
         let summary = match group.standing {
             Standing::Crashed => format!("{who} crashed: {doing}."),
             Standing::Deadlocked => format!("{who} {} deadlocked: {doing}.", is("is", "are")),
             Standing::Stopped => format!("{who} cannot run: {doing}."),
-            Standing::Working => format!("{who} {}: {doing}.", is("is the straggler", "are the stragglers")),
-            Standing::Waiting => format!("{who} {} {} instead.", is("is", "are"), self.call(group, Some(crowd))),
+            Standing::Working => format!(
+                "{who} {}: {doing}.",
+                is("is the straggler", "are the stragglers")
+            ),
+            Standing::Waiting => format!(
+                "{who} {} {} instead.",
+                is("is", "are"),
+                self.call(group, Some(crowd))
+            ),
             _ if self.is_timed() => format!("{who} never got there: {doing}."),
             _ => format!("{who} {} not there: {doing}.", is("is", "are")),
         };
         let mut finding = self.finding(summary, threads(group).collect());
-        let about_first =
-            |finding: &Finding| finding.threads.first().is_some_and(|&lead| threads(group).any(|it| it == lead));
+        let about_first = |finding: &Finding| {
+            finding
+                .threads
+                .first()
+                .is_some_and(|&lead| threads(group).any(|it| it == lead))
+        };
         // A cycle keeps its own finding, which says more than this one can.
         if group.standing != Standing::Deadlocked {
-            if let Some(own) = known.iter().position(about_first).map(|index| known.remove(index)) {
+            if let Some(own) = known
+                .iter()
+                .position(about_first)
+                .map(|index| known.remove(index))
+            {
                 (finding.evidence, finding.hint) = (own.evidence, own.hint);
             } else {
-                finding.evidence = first.thread.map(|thread| self.case.grounds(thread)).unwrap_or_default();
+                finding.evidence = first
+                    .thread
+                    .map(|thread| self.case.grounds(thread))
+                    .unwrap_or_default();
             }
         }
         if group.standing == Standing::Waiting {
-            let main = main_thread(self.case.recording, first.process).filter(|&main| Some(main) != first.thread);
-            finding.evidence.extend(main.map(|main| format!("Its main thread is {}.", self.case.doing(main))));
+            let main = main_thread(self.case.recording, first.process)
+                .filter(|&main| Some(main) != first.thread);
+            finding
+                .evidence
+                .extend(main.map(|main| format!("Its main thread is {}.", self.case.doing(main))));
             finding.hint = Some(self.mismatch_hint(group, crowd).to_owned());
         }
         finding
@@ -124,22 +184,36 @@ impl Narrator<'_> {
         let mut clauses = Vec::new();
         match job.exited[..] {
             [] => {}
-            [(number, process)] => clauses.push(format!("{} exited while observed", self.named(number, process))),
+            [(number, process)] => clauses.push(format!(
+                "{} exited while observed",
+                self.named(number, process)
+            )),
             _ => clauses.push(format!("{} exited while observed", label(&exited))),
         }
         if !job.gone.is_empty() {
-            let (is, has) = if job.gone.len() == 1 { ("is", "it has") } else { ("are", "they have") };
+            let (is, has) = if job.gone.len() == 1 {
+                ("is", "it has")
+            } else {
+                ("are", "they have")
+            };
             clauses.push(format!("{} {is} gone: {has} no process", label(&job.gone)));
         }
         for (host, &lost) in job.lost.iter().take(MAX_LISTED) {
-            let host = host.as_ref().map_or("this node".to_owned(), |host| format!("node {host}"));
-            clauses.push(format!("{host} has lost {} of those started there", count(lost as usize, "rank")));
+            let host = host
+                .as_ref()
+                .map_or("this node".to_owned(), |host| format!("node {host}"));
+            clauses.push(format!(
+                "{host} has lost {} of those started there",
+                count(lost as usize, "rank")
+            ));
         }
-        let hint =
-            "Look in the job's output for why: an exception, an early exit, or the kernel's out-of-memory killer.";
+        let hint = "Look in the job's output for why: an exception, an early exit, or the kernel's out-of-memory killer.";
         Finding {
             hint: Some(hint.to_owned()),
-            ..self.finding(format!("{}.", capitalize(&clauses.join(", and "))), Vec::new())
+            ..self.finding(
+                format!("{}.", capitalize(&clauses.join(", and "))),
+                Vec::new(),
+            )
         }
     }
 
@@ -147,30 +221,60 @@ impl Narrator<'_> {
         let Comparison { job, groups, .. } = self.comparison;
         let is_alike = crowd.members.len() == job.ranks.len();
         let waits = capitalize(&self.waits(crowd, is_alike));
-        let other_place = groups.iter().filter(|group| group.standing == Standing::Waiting).nth(1);
+        let other_place = groups
+            .iter()
+            .filter(|group| group.standing == Standing::Waiting)
+            .nth(1);
         let (summary, hint) = if !job.unsampled.is_empty() {
             let hint = match self.case.recording.unreached.is_empty() {
                 true => format!("Include every rank: {}", self.command()),
                 false => "Look first at the nodes that did not answer.".to_owned(),
             };
-            (format!("{waits}. {}, and may only be slow.", capitalize(&self.unsampled())), hint)
+            (
+                format!(
+                    "{waits}. {}, and may only be slow.",
+                    capitalize(&self.unsampled())
+                ),
+                hint,
+            )
         } else if self.is_timed() && self.comparison.may_wait_for_unsampled(self.case.recording) {
-            let summary = format!("{waits}. The job may have ranks that were not sampled, and those may only be slow.");
+            let summary = format!(
+                "{waits}. The job may have ranks that were not sampled, and those may only be slow."
+            );
             (summary, format!("Include every rank: {}", self.command()))
         } else if let Some(other) = other_place {
-            let summary = format!("{waits}, and {}: neither side stands out.", self.waits(other, false));
-            (summary, "Compare the paths to these calls: the ranks disagree on what comes next.".to_owned())
+            let summary = format!(
+                "{waits}, and {}: neither side stands out.",
+                self.waits(other, false)
+            );
+            (
+                summary,
+                "Compare the paths to these calls: the ranks disagree on what comes next."
+                    .to_owned(),
+            )
         } else if is_alike && job.ranks.len() > 1 {
-            (format!("{waits}, and none stands out."), self.alike_hint(crowd))
+            (
+                format!("{waits}, and none stands out."),
+                self.alike_hint(crowd),
+            )
         } else {
-            (format!("{waits}."), "Nothing shows what the other ranks do.".to_owned())
+            (
+                format!("{waits}."),
+                "Nothing shows what the other ranks do.".to_owned(),
+            )
         };
-        Finding { hint: Some(hint), ..self.finding(summary, Vec::new()) }
+        Finding {
+            hint: Some(hint),
+            ..self.finding(summary, Vec::new())
+        }
     }
 
     fn alike_hint(&self, crowd: &Group) -> String {
-        let transport = threads(crowd).find_map(|thread| self.case.conduct(thread)?.wait.as_ref()?.transport.clone());
-        let transport = transport.map(|name| format!(" ({name})")).unwrap_or_default();
+        let transport = threads(crowd)
+            .find_map(|thread| self.case.conduct(thread)?.wait.as_ref()?.transport.clone());
+        let transport = transport
+            .map(|name| format!(" ({name})"))
+            .unwrap_or_default();
         match self.reach(crowd) {
             Reach::Unclear => format!(
                 "Either each waits for another to go first, or the transport{transport} or a device has failed."
@@ -183,50 +287,100 @@ impl Narrator<'_> {
 
     fn repeats(&self) -> Finding {
         let ranks = &self.comparison.job.ranks;
-        let repeated = ranks.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[0].0).collect();
-        let summary = format!("Several processes claim {}, so the ranks were not compared.", label(&repeated));
+        let repeated = ranks
+            .windows(2)
+            .filter(|pair| pair[0].0 == pair[1].0)
+            .map(|pair| pair[0].0)
+            .collect();
+        let summary = format!(
+            "Several processes claim {}, so the ranks were not compared.",
+            label(&repeated)
+        );
         let hint = "They may belong to different jobs: give one launcher's pid with --tree, or one Slurm step.";
-        Finding { hint: Some(hint.to_owned()), ..self.finding(summary, Vec::new()) }
+        Finding {
+            hint: Some(hint.to_owned()),
+            ..self.finding(summary, Vec::new())
+        }
     }
 
     /// The ranks that are neither in the crowd nor suspects.
     fn bystanders(&self) -> impl Iterator<Item = String> {
-        let Comparison { groups, crowd, suspects, blames_lost, .. } = self.comparison;
-        let others =
-            (0..groups.len()).filter(move |index| Some(*index) != *crowd && suspects.binary_search(index).is_err());
-        let reason = if suspects.is_empty() && !blames_lost { "" } else { ", perhaps only for the same reason" };
-        others.take(MAX_LISTED).map(move |index| match &groups[index] {
-            group if group.standing == Standing::Waiting => {
-                format!("{}{reason}.", capitalize(&self.waits(group, false)))
-            }
-            group if group.standing == Standing::Unseen => {
-                format!("No stack could be read of {}.", label(&group.ranks()))
-            }
-            group => {
-                let is = if group.members.len() == 1 { "is" } else { "are" };
-                format!("{} {is} {}.", capitalize(&label(&group.ranks())), self.doing(&group.members[0]))
-            }
-        })
+        let Comparison {
+            groups,
+            crowd,
+            suspects,
+            blames_lost,
+            ..
+        } = self.comparison;
+        let others = (0..groups.len())
+            .filter(move |index| Some(*index) != *crowd && suspects.binary_search(index).is_err());
+        let reason = if suspects.is_empty() && !blames_lost {
+            ""
+        } else {
+            ", perhaps only for the same reason"
+        };
+        others
+            .take(MAX_LISTED)
+            .map(move |index| match &groups[index] {
+                group if group.standing == Standing::Waiting => {
+                    format!("{}{reason}.", capitalize(&self.waits(group, false)))
+                }
+                group if group.standing == Standing::Unseen => {
+                    format!("No stack could be read of {}.", label(&group.ranks()))
+                }
+                group => {
+                    let is = if group.members.len() == 1 {
+                        "is"
+                    } else {
+                        "are"
+                    };
+                    format!(
+                        "{} {is} {}.",
+                        capitalize(&label(&group.ranks())),
+                        self.doing(&group.members[0])
+                    )
+                }
+            })
     }
 
     fn proof(&self, crowd: &Group) -> Option<String> {
-        let first =
-            crowd.members.iter().find(|member| member.thread.is_some_and(|thread| self.case.is_timed(thread)))?;
+        let first = crowd.members.iter().find(|member| {
+            member
+                .thread
+                .is_some_and(|thread| self.case.is_timed(thread))
+        })?;
         let grounds = self.case.grounds(first.thread?);
         // Any other first word is a function's name.
-        let ground = ["It ", "Its ", "The "].iter().fold(grounds.first()?.clone(), |ground, word| {
-            ground.strip_prefix(word).map(|rest| word.to_lowercase() + rest).unwrap_or(ground)
-        });
-        Some(format!("Of the waiting ranks, rank {}: {ground}", first.number))
+        let ground =
+            ["It ", "Its ", "The "]
+                .iter()
+                .fold(grounds.first()?.clone(), |ground, word| {
+                    ground
+                        .strip_prefix(word)
+                        .map(|rest| word.to_lowercase() + rest)
+                        .unwrap_or(ground)
+                });
+        Some(format!(
+            "Of the waiting ranks, rank {}: {ground}",
+            first.number
+        ))
     }
 
     fn is_timed(&self) -> bool {
-        self.case.recording[self.comparison.job.ranks[0].1].observed().is_some_and(|time| !time.is_zero())
+        self.case.recording[self.comparison.job.ranks[0].1]
+            .observed()
+            .is_some_and(|time| !time.is_zero())
     }
 
     fn finding(&self, summary: String, threads: Vec<ThreadId>) -> Finding {
         let observed = self.case.recording[self.comparison.job.ranks[0].1].observed();
-        Finding { summary, evidence: Vec::new(), hint: None, observed, threads }
+        Finding {
+            summary,
+            evidence: Vec::new(),
+            hint: None,
+            observed,
+            threads,
+        }
     }
 }
 
@@ -237,10 +391,30 @@ fn threads(group: &Group) -> impl Iterator<Item = ThreadId> {
 pub fn unreached(recording: &Recording) -> Option<Finding> {
     let (summary, listed) = match &recording.unreached[..] {
         [] => return None,
-        [one] => (format!("Node {} could not be sampled: {}.", one.host, one.reason.trim_end_matches('.')), &[][..]),
-        all => (format!("{} nodes could not be sampled.", all.len()), &all[..all.len().min(MAX_LISTED)]),
+        [one] => (
+            format!(
+                "Node {} could not be sampled: {}.",
+                one.host,
+                one.reason.trim_end_matches('.')
+            ),
+            &[][..],
+        ),
+        all => (
+            format!("{} nodes could not be sampled.", all.len()),
+            &all[..all.len().min(MAX_LISTED)],
+        ),
     };
-    let evidence = listed.iter().map(|node| format!("{}: {}", node.host, node.reason)).collect();
-    let hint = "A node that is down hangs the whole job. For one that is only slow, raise --timeout.";
-    Some(Finding { summary, evidence, hint: Some(hint.to_owned()), observed: None, threads: Vec::new() })
+    let evidence = listed
+        .iter()
+        .map(|node| format!("{}: {}", node.host, node.reason))
+        .collect();
+    let hint =
+        "A node that is down hangs the whole job. For one that is only slow, raise --timeout.";
+    Some(Finding {
+        summary,
+        evidence,
+        hint: Some(hint.to_owned()),
+        observed: None,
+        threads: Vec::new(),
+    })
 }

@@ -22,7 +22,10 @@ pub(crate) use reading::{Reader, Reading};
 const BUILTIN: [(&str, &str); 4] = [
     ("idle.toml", include_str!("../../rules/idle.toml")),
     ("runtimes.toml", include_str!("../../rules/runtimes.toml")),
-    ("primitives.toml", include_str!("../../rules/primitives.toml")),
+    (
+        "primitives.toml",
+        include_str!("../../rules/primitives.toml"),
+    ),
     ("frames.toml", include_str!("../../rules/frames.toml")),
 ];
 
@@ -71,16 +74,25 @@ impl Kind {
 
     /// The wait is best known by the name of its call.
     pub fn is_runtime(self) -> bool {
-        matches!(self, Self::Ranks | Self::Gpu | Self::Kernel | Self::Threads | Self::Processes)
+        matches!(
+            self,
+            Self::Ranks | Self::Gpu | Self::Kernel | Self::Threads | Self::Processes
+        )
     }
 
     /// The rule is about single frames or calls, and decides nothing about a stack.
     fn only_marks(self) -> bool {
-        matches!(self, Self::System | Self::Library | Self::Harmless | Self::Wakes)
+        matches!(
+            self,
+            Self::System | Self::Library | Self::Harmless | Self::Wakes
+        )
     }
 
     fn is_primitive(self) -> bool {
-        matches!(self, Self::Lock | Self::Join | Self::Condition | Self::Input | Self::Sleep)
+        matches!(
+            self,
+            Self::Lock | Self::Join | Self::Condition | Self::Input | Self::Sleep
+        )
     }
 }
 
@@ -160,8 +172,13 @@ pub struct Rules {
 
 impl Rules {
     pub fn builtin() -> Self {
-        let parsed = BUILTIN.iter().flat_map(|(file, text)| parse(file, text).expect("the built-in rules are tested"));
-        Self { rules: parsed.map(Spanned::into_inner).collect(), marks: Mutex::default() }
+        let parsed = BUILTIN
+            .iter()
+            .flat_map(|(file, text)| parse(file, text).expect("the built-in rules are tested"));
+        Self {
+            rules: parsed.map(Spanned::into_inner).collect(),
+            marks: Mutex::default(),
+        }
     }
 
     /// Adds a site's rules, which come before all earlier ones. After an error the table is as it was.
@@ -169,12 +186,19 @@ impl Rules {
         let known = self.rules.len();
         let parsed = parse(file, text)?;
         let starts: Vec<_> = parsed.iter().map(|rule| rule.span().start).collect();
-        self.rules.extend(parsed.into_iter().map(|rule| Rule { priority: known, ..rule.into_inner() }));
+        self.rules.extend(parsed.into_iter().map(|rule| Rule {
+            priority: known,
+            ..rule.into_inner()
+        }));
         self.marks = Mutex::default();
-        let Some(index) = (known..self.rules.len()).find(|&index| !self.matches_its_example(index)) else {
+        let Some(index) = (known..self.rules.len()).find(|&index| !self.matches_its_example(index))
+        else {
             return Ok(());
         };
-        let message = format!("the rule {:?} does not decide its own example", self.rules[index].name);
+        let message = format!(
+            "the rule {:?} does not decide its own example",
+            self.rules[index].name
+        );
         self.rules.truncate(known);
         self.marks = Mutex::default();
         Err(error_at(file, text, starts[index - known], message))
@@ -187,9 +211,16 @@ impl Rules {
             (FrameKind::Kernel, _) => subject.place.map(Arc::from),
             (_, module) => module.map(|module| module.path.clone()),
         };
-        let key = Subject { function: frame.function.clone(), place, is_python: subject.is_python };
+        let key = Subject {
+            function: frame.function.clone(),
+            place,
+            is_python: subject.is_python,
+        };
         let mut cache = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
-        cache.entry(key).or_insert_with(|| Arc::new(self.mark(&subject))).clone()
+        cache
+            .entry(key)
+            .or_insert_with(|| Arc::new(self.mark(&subject)))
+            .clone()
     }
 
     fn mark(&self, subject: &Subject<&str>) -> Marks {
@@ -197,8 +228,11 @@ impl Rules {
         let subject = Endings::new(function.as_deref(), subject);
         let mut marks = Marks::default();
         for (index, rule) in self.rules.iter().enumerate() {
-            let matches =
-                |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(&subject, rule.whole_names));
+            let matches = |patterns: &[Pattern]| {
+                patterns
+                    .iter()
+                    .any(|pattern| pattern.matches(&subject, rule.whole_names))
+            };
             if matches(&rule.calls) {
                 marks.calls.push(index);
                 marks.is_system |= rule.kind == Kind::System;
@@ -214,8 +248,17 @@ impl Rules {
 
 impl KnownWaits for Rules {
     fn place(&self, catalog: &Catalog, stack: StackId) -> Place {
-        let marks: Vec<_> = catalog.frames_of(stack).map(|frame| self.marks_of(catalog, frame)).collect();
-        self.read(catalog.frames_of(stack).zip(marks.iter().map(Arc::as_ref)).collect()).place
+        let marks: Vec<_> = catalog
+            .frames_of(stack)
+            .map(|frame| self.marks_of(catalog, frame))
+            .collect();
+        self.read(
+            catalog
+                .frames_of(stack)
+                .zip(marks.iter().map(Arc::as_ref))
+                .collect(),
+        )
+        .place
     }
 
     fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize> {
@@ -223,17 +266,35 @@ impl KnownWaits for Rules {
             let marks = self.marks_of(catalog, frame);
             !marks.is_library && !reading::is_system(&(frame, &marks))
         };
-        catalog.frames_of(stack).enumerate().filter(|&(_, frame)| is_own(frame)).map(|(index, _)| index).collect()
+        catalog
+            .frames_of(stack)
+            .enumerate()
+            .filter(|&(_, frame)| is_own(frame))
+            .map(|(index, _)| index)
+            .collect()
     }
 
     fn callee(&self, function: &str) -> Callee {
-        let marks = self.mark(&Subject { function: Some(function), place: None, is_python: false });
-        let any = |wanted: fn(&Rule) -> bool| marks.calls.iter().any(|&index| wanted(&self.rules[index]));
+        let marks = self.mark(&Subject {
+            function: Some(function),
+            place: None,
+            is_python: false,
+        });
+        let any =
+            |wanted: fn(&Rule) -> bool| marks.calls.iter().any(|&index| wanted(&self.rules[index]));
         match () {
             () if function == "__errno_location" => Callee::Errno,
-            () if matches!(function, "exit" | "_exit" | "pthread_exit" | "thrd_exit" | "abort") => Callee::Exits,
+            () if matches!(
+                function,
+                "exit" | "_exit" | "pthread_exit" | "thrd_exit" | "abort"
+            ) =>
+            {
+                Callee::Exits
+            }
             () if prints(function) => Callee::Prints,
-            () if any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless)) => Callee::Harmless,
+            () if any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless)) => {
+                Callee::Harmless
+            }
             () if any(|rule| matches!(rule.kind, Kind::Ranks | Kind::Gpu)) => Callee::Wait,
             () if any(|rule| rule.kind == Kind::Wakes) => Callee::Wakes,
             () if marks.is_system => Callee::System,
@@ -244,31 +305,71 @@ impl KnownWaits for Rules {
 
 fn prints(function: &str) -> bool {
     let name = function.trim_start_matches("__").trim_end_matches("_chk");
-    matches!(name, "printf" | "fprintf" | "puts" | "fputs" | "putchar" | "fputc" | "putc" | "fwrite" | "fflush")
-        || function.contains("std::") && function.contains("ostream")
+    matches!(
+        name,
+        "printf"
+            | "fprintf"
+            | "puts"
+            | "fputs"
+            | "putchar"
+            | "fputc"
+            | "putc"
+            | "fwrite"
+            | "fflush"
+    ) || function.contains("std::") && function.contains("ostream")
 }
 
 fn parse(file: &str, text: &str) -> Result<Vec<Spanned<Rule>>, RuleError> {
-    let mut parsed: RuleFile = toml::from_str(text)
-        .map_err(|error| error_at(file, text, error.span().map_or(0, |span| span.start), error.message().to_owned()))?;
+    let mut parsed: RuleFile = toml::from_str(text).map_err(|error| {
+        error_at(
+            file,
+            text,
+            error.span().map_or(0, |span| span.start),
+            error.message().to_owned(),
+        )
+    })?;
     if parsed.rule.is_empty() {
-        return Err(error_at(file, text, 0, "the file has no [[rule]]".to_owned()));
+        return Err(error_at(
+            file,
+            text,
+            0,
+            "the file has no [[rule]]".to_owned(),
+        ));
     }
     for rule in &mut parsed.rule {
         rule.get_mut().whole_names = parsed.whole_names;
-        let Rule { name, kind, calls, polls, .. } = rule.get_ref();
+        let Rule {
+            name,
+            kind,
+            calls,
+            polls,
+            ..
+        } = rule.get_ref();
         let fault = match () {
             () if name.trim().is_empty() => "has an empty `name`",
             () if calls.is_empty() => "has no `calls`",
             () if *polls && !kind.is_wait() => "has `polls`, which only a wait can have",
             () => continue,
         };
-        return Err(error_at(file, text, rule.span().start, format!("the rule {name:?} {fault}")));
+        return Err(error_at(
+            file,
+            text,
+            rule.span().start,
+            format!("the rule {name:?} {fault}"),
+        ));
     }
     Ok(parsed.rule)
 }
 
 fn error_at(file: &str, text: &str, offset: usize, message: String) -> RuleError {
-    let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-    RuleError { file: file.to_owned(), line, message }
+    let line = 1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count();
+    RuleError {
+        file: file.to_owned(),
+        line,
+        message,
+    }
 }

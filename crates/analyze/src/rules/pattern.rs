@@ -19,12 +19,21 @@ impl<'a> Subject<&'a str> {
             FrameKind::Kernel => Some("kernel"),
             _ => catalog.module_of(frame).map(|module| &*module.path),
         };
-        Self { function: frame.function.as_deref(), place, is_python: frame.kind == FrameKind::Python }
+        Self {
+            function: frame.function.as_deref(),
+            place,
+            is_python: frame.kind == FrameKind::Python,
+        }
     }
 
     /// Only some dumps give a Python function's class, so it is left out.
     pub fn plain_function(&self) -> Option<String> {
-        let without_class = |name: &'a str| name.rsplit('.').next().filter(|_| self.is_python).unwrap_or(name);
+        let without_class = |name: &'a str| {
+            name.rsplit('.')
+                .next()
+                .filter(|_| self.is_python)
+                .unwrap_or(name)
+        };
         self.function.map(without_class).map(plain_name)
     }
 }
@@ -56,25 +65,43 @@ impl TryFrom<String> for Pattern {
             None => (None, text.trim()),
         };
         if function.is_empty() || place == Some("") {
-            return Err(format!("the pattern {text:?} is incomplete: write FUNCTION, MODULE!FUNCTION or MODULE!*"));
+            return Err(format!(
+                "the pattern {text:?} is incomplete: write FUNCTION, MODULE!FUNCTION or MODULE!*"
+            ));
         }
-        if function != "?" && function.contains(['[', '^', '$', '|', '\\', '?']) || function.contains(".*") {
-            return Err(format!("the pattern {text:?} looks like a regular expression: the only wildcard is *"));
+        if function != "?" && function.contains(['[', '^', '$', '|', '\\', '?'])
+            || function.contains(".*")
+        {
+            return Err(format!(
+                "the pattern {text:?} looks like a regular expression: the only wildcard is *"
+            ));
         }
         let function = match (function, place) {
             ("*" | "?", None) => {
-                return Err(format!("the pattern {text:?} would match in any module: write MODULE!{function}"));
+                return Err(format!(
+                    "the pattern {text:?} would match in any module: write MODULE!{function}"
+                ));
             }
             ("*", _) => Function::Any,
             ("?", _) => Function::Nameless,
             // Names are often copied from a stack, arguments and all.
             _ => Function::Named(Glob::new(&plain_name(function))),
         };
-        let file = place.and_then(|place| place.rsplit_once('/')).map(|(_, file)| file);
-        let file = file.filter(|file| matches!(function, Function::Named(_)) || !file.starts_with('*')).map(Glob::new);
+        let file = place
+            .and_then(|place| place.rsplit_once('/'))
+            .map(|(_, file)| file);
+        let file = file
+            .filter(|file| matches!(function, Function::Named(_)) || !file.starts_with('*'))
+            .map(Glob::new);
         let has_directory = place.is_some_and(|place| place.contains('/'));
         let is_for_python = place.is_some_and(|place| place.ends_with(".py"));
-        Ok(Self { place: place.map(Glob::new), file, function, has_directory, is_for_python })
+        Ok(Self {
+            place: place.map(Glob::new),
+            file,
+            function,
+            has_directory,
+            is_for_python,
+        })
     }
 }
 
@@ -90,10 +117,20 @@ pub(super) struct Endings<'a> {
 impl<'a> Endings<'a> {
     /// `function` is from [`Subject::plain_function`].
     pub fn new(function: Option<&'a str>, subject: &Subject<&'a str>) -> Self {
-        let inner = |name: &'a str| name.match_indices("::").map(|(at, _)| name[at + 2..].trim_start_matches('_'));
-        let ends = |path: &'a str| path.rmatch_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
+        let inner = |name: &'a str| {
+            name.match_indices("::")
+                .map(|(at, _)| name[at + 2..].trim_start_matches('_'))
+        };
+        let ends = |path: &'a str| {
+            path.rmatch_indices('/')
+                .map(|(at, _)| &path[at + 1..])
+                .chain([path])
+        };
         Self {
-            function: function.into_iter().flat_map(|name| [name].into_iter().chain(inner(name))).collect(),
+            function: function
+                .into_iter()
+                .flat_map(|name| [name].into_iter().chain(inner(name)))
+                .collect(),
             place: subject.place.into_iter().flat_map(ends).collect(),
             is_python: subject.is_python,
         }
@@ -105,7 +142,11 @@ impl Pattern {
         if self.is_for_python != subject.is_python {
             return false;
         }
-        let names = &subject.function[..subject.function.len().min(if whole_name { 1 } else { usize::MAX })];
+        let names = &subject.function[..subject.function.len().min(if whole_name {
+            1
+        } else {
+            usize::MAX
+        })];
         let is_named = match &self.function {
             Function::Any => true,
             Function::Nameless => names.is_empty(),
@@ -118,7 +159,9 @@ impl Pattern {
                 (Some(_), []) => matches!(self.function, Function::Named(_)),
                 // py-spy gives a file's name without its directory.
                 (Some(glob), [only]) => self.file.as_ref().unwrap_or(glob).matches(only),
-                (Some(glob), ends) if self.has_directory => ends.iter().any(|end| glob.matches(end)),
+                (Some(glob), ends) if self.has_directory => {
+                    ends.iter().any(|end| glob.matches(end))
+                }
                 (Some(glob), [file, ..]) => glob.matches(file),
             }
     }
@@ -135,11 +178,22 @@ impl Glob {
 
     fn matches(&self, text: &str) -> bool {
         match &self.0[..] {
-            [first, ..] if first.bytes().next().is_some_and(|start| text.bytes().next() != Some(start)) => false,
+            [first, ..]
+                if first
+                    .bytes()
+                    .next()
+                    .is_some_and(|start| text.bytes().next() != Some(start)) =>
+            {
+                false
+            }
             [first, middle @ .., last] => {
-                let inside = text.strip_prefix(first.as_str()).and_then(|rest| rest.strip_suffix(last.as_str()));
+                let inside = text
+                    .strip_prefix(first.as_str())
+                    .and_then(|rest| rest.strip_suffix(last.as_str()));
                 let after = |rest, piece: &String| Some(str::split_once(rest, piece.as_str())?.1);
-                inside.and_then(|inside| middle.iter().try_fold(inside, after)).is_some()
+                inside
+                    .and_then(|inside| middle.iter().try_fold(inside, after))
+                    .is_some()
             }
             whole => whole == [text],
         }
@@ -148,15 +202,38 @@ impl Glob {
 
 /// One spelling for each function: no arguments, templates, return type, symbol version, clone suffix or alias prefix.
 pub fn plain_name(function: &str) -> String {
-    let short = if function.contains(['(', '<', '[']) { short_name(function) } else { function.to_owned() };
+    let short = if function.contains(['(', '<', '[']) {
+        short_name(function)
+    } else {
+        function.to_owned()
+    };
     let mut name = short.split('@').next().unwrap_or(&short);
-    for suffix in [".isra", ".constprop", ".cold", ".part", ".lto_priv", ".llvm", ".localalias", "._omp_fn"] {
+    for suffix in [
+        ".isra",
+        ".constprop",
+        ".cold",
+        ".part",
+        ".lto_priv",
+        ".llvm",
+        ".localalias",
+        "._omp_fn",
+    ] {
         name = name.split(suffix).next().unwrap_or(name);
     }
-    for prefix in ["__GI_", "OPAL_MCA_PMIX2X_", "OPAL_MCA_PMIX3X_", "OPAL_MCA_PMIX4X_"] {
+    for prefix in [
+        "__GI_",
+        "OPAL_MCA_PMIX2X_",
+        "OPAL_MCA_PMIX3X_",
+        "OPAL_MCA_PMIX4X_",
+    ] {
         name = name.strip_prefix(prefix).unwrap_or(name);
     }
-    for (alias, prefix) in [("PMPI_", "MPI_"), ("MPI_", "MPI_"), ("pnccl", "nccl"), ("POcl", "cl")] {
+    for (alias, prefix) in [
+        ("PMPI_", "MPI_"),
+        ("MPI_", "MPI_"),
+        ("pnccl", "nccl"),
+        ("POcl", "cl"),
+    ] {
         if let Some(rest) = name.strip_prefix(alias) {
             return format!("{prefix}{}", rest.strip_suffix("_c").unwrap_or(rest));
         }
@@ -172,9 +249,15 @@ mod tests {
 
     fn matches(pattern: &str, place: Option<&str>, function: Option<&str>) -> bool {
         let is_python = place.is_some_and(|place| place.ends_with(".py"));
-        let subject = Subject { function, place, is_python };
+        let subject = Subject {
+            function,
+            place,
+            is_python,
+        };
         let function = subject.plain_function();
-        Pattern::try_from(pattern.to_owned()).unwrap().matches(&Endings::new(function.as_deref(), &subject), false)
+        Pattern::try_from(pattern.to_owned())
+            .unwrap()
+            .matches(&Endings::new(function.as_deref(), &subject), false)
     }
 
     #[test]
@@ -184,17 +267,26 @@ mod tests {
             ("__libc_read", "read"),
             ("pthread_cond_wait@@GLIBC_2.3.2", "pthread_cond_wait"),
             ("do_futex_wait.constprop.1", "do_futex_wait"),
-            ("amd::Program::load(std::vector<amd::Device*> const&) [clone .constprop.0]", "amd::Program::load"),
+            (
+                "amd::Program::load(std::vector<amd::Device*> const&) [clone .constprop.0]",
+                "amd::Program::load",
+            ),
             (
                 "void std::this_thread::sleep_for<long, std::ratio<1l, 1000l> >(long) const",
                 "std::this_thread::sleep_for",
             ),
-            ("rocr::(anonymous namespace)::RegionMemory::Freeze", "rocr::RegionMemory::Freeze"),
+            (
+                "rocr::(anonymous namespace)::RegionMemory::Freeze",
+                "rocr::RegionMemory::Freeze",
+            ),
             (
                 "<std::sys::sync::mutex::futex::Mutex>::lock_contended",
                 "std::sys::sync::mutex::futex::Mutex::lock_contended",
             ),
-            ("<alloc::boxed::Box<F> as core::ops::FnOnce<A>>::call_once", "alloc::boxed::Box::call_once"),
+            (
+                "<alloc::boxed::Box<F> as core::ops::FnOnce<A>>::call_once",
+                "alloc::boxed::Box::call_once",
+            ),
             ("PMPI_Bcast_c", "MPI_Bcast"),
             ("pncclCommAbort", "ncclCommAbort"),
             ("POclFinish", "clFinish"),
@@ -206,8 +298,16 @@ mod tests {
 
     #[test]
     fn a_name_matches_whole_in_any_namespace() {
-        assert!(matches("Signal::WaitAny", None, Some("rocr::core::Signal::WaitAny(int)")));
-        assert!(matches("*Signal::Wait*", None, Some("rocr::core::InterruptSignal::WaitRelaxed")));
+        assert!(matches(
+            "Signal::WaitAny",
+            None,
+            Some("rocr::core::Signal::WaitAny(int)")
+        ));
+        assert!(matches(
+            "*Signal::Wait*",
+            None,
+            Some("rocr::core::InterruptSignal::WaitRelaxed")
+        ));
         assert!(!matches("Signal::WaitAny", None, Some("MySignal::WaitAny")));
         assert!(!matches("MPI_*", None, Some("my_MPI_loop")));
         assert!(!matches("ab*ba", None, Some("aba")));
@@ -215,9 +315,21 @@ mod tests {
 
     #[test]
     fn a_module_matches_by_its_file_name() {
-        assert!(matches("libopenblas*!?", Some("/x/libopenblasp-r0-34a18dc3.3.7.so"), None));
-        assert!(!matches("libopenblas*!?", Some("/x/libopenblas.so"), Some("dgemm_")));
-        assert!(!matches("libmpi*!*", Some("/opt/libmpi-tests/solver"), Some("main")));
+        assert!(matches(
+            "libopenblas*!?",
+            Some("/x/libopenblasp-r0-34a18dc3.3.7.so"),
+            None
+        ));
+        assert!(!matches(
+            "libopenblas*!?",
+            Some("/x/libopenblas.so"),
+            Some("dgemm_")
+        ));
+        assert!(!matches(
+            "libmpi*!*",
+            Some("/opt/libmpi-tests/solver"),
+            Some("main")
+        ));
         assert!(!matches("libmpi*!*", None, Some("main")));
         assert!(matches("libmpi*!MPI_*", None, Some("PMPI_Wait")));
     }
@@ -229,9 +341,21 @@ mod tests {
             Some("/usr/lib/python3/multiprocessing/pool.py"),
             Some("worker")
         ));
-        assert!(matches("site-packages/*.py!*", Some("/x/site-packages/torch/nn/module.py"), Some("forward")));
-        assert!(matches("agent/server/api.py!_invoke_run", Some("api.py"), Some("SimpleElasticAgent._invoke_run")));
-        assert!(!matches("site-packages/*.py!*", Some("train.py"), Some("main")));
+        assert!(matches(
+            "site-packages/*.py!*",
+            Some("/x/site-packages/torch/nn/module.py"),
+            Some("forward")
+        ));
+        assert!(matches(
+            "agent/server/api.py!_invoke_run",
+            Some("api.py"),
+            Some("SimpleElasticAgent._invoke_run")
+        ));
+        assert!(!matches(
+            "site-packages/*.py!*",
+            Some("train.py"),
+            Some("main")
+        ));
         assert!(!matches("sleep", Some("app.py"), Some("sleep")));
         assert!(!matches("python*!*", Some("python_job.py"), Some("main")));
     }

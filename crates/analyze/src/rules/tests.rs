@@ -9,7 +9,9 @@ fn read(rules: &Rules, example: &str) -> Reading {
 }
 
 fn wait_of(example: &str) -> Option<(String, Kind)> {
-    read(&Rules::builtin(), example).wait.map(|wait| (wait.name.to_string(), wait.kind))
+    read(&Rules::builtin(), example)
+        .wait
+        .map(|wait| (wait.name.to_string(), wait.kind))
 }
 
 #[test]
@@ -20,7 +22,9 @@ fn every_builtin_rule_decides_its_example() {
         .iter()
         .enumerate()
         .filter(|(index, rule)| rule.example.is_none() || !rules.matches_its_example(*index));
-    let failing: Vec<_> = failing.map(|(_, rule)| (&rule.name, &rule.example)).collect();
+    let failing: Vec<_> = failing
+        .map(|(_, rule)| (&rule.name, &rule.example))
+        .collect();
     assert!(failing.is_empty(), "{failing:#?}");
 }
 
@@ -29,7 +33,10 @@ fn a_wait_is_named_by_the_outermost_call_into_the_runtime() {
     let stack = "sched_yield < mca_btl_vader.so!? < opal_progress < libmpi.so!PMPI_Allreduce < libmpi_mpifh.so!pmpi_allreduce_ < app!step";
     let reading = read(&Rules::builtin(), stack);
     let wait = reading.wait.unwrap();
-    assert_eq!((&*wait.name, wait.transport.as_deref()), ("MPI_Allreduce", Some("btl vader")));
+    assert_eq!(
+        (&*wait.name, wait.transport.as_deref()),
+        ("MPI_Allreduce", Some("btl vader"))
+    );
     assert_eq!((reading.place.wait, reading.place.user), (Some(3), Some(5)));
 }
 
@@ -66,7 +73,8 @@ fn code_that_only_resembles_a_wait_is_none() {
 
 #[test]
 fn pythons_condition_is_not_taken_for_the_lock_that_it_is_made_of() {
-    let stack = "sem_wait < lock_PyThread_acquire_lock < threading.py!wait < queue.py!get < job.py!consume";
+    let stack =
+        "sem_wait < lock_PyThread_acquire_lock < threading.py!wait < queue.py!get < job.py!consume";
     assert_eq!(wait_of(stack), Some(("get".into(), Kind::Condition)));
 }
 
@@ -83,7 +91,13 @@ fn a_sites_rule_comes_before_the_builtin_ones() {
 
 #[test]
 fn a_bad_rule_gives_its_file_and_line() {
-    assert_eq!(Rules::builtin().add("site.toml", "").unwrap_err().to_string(), "site.toml:1: the file has no [[rule]]");
+    assert_eq!(
+        Rules::builtin()
+            .add("site.toml", "")
+            .unwrap_err()
+            .to_string(),
+        "site.toml:1: the file has no [[rule]]"
+    );
     let start = "# site rules\n\n[[rule]]\nname = 'x'\n";
     for (rest, line, cause) in [
         ("kind = 'gpus'\ncalls = ['a']", 5, "unknown variant `gpus`"),
@@ -93,13 +107,27 @@ fn a_bad_rule_gives_its_file_and_line() {
         ("kind = 'gpu'\ncalls = ['^my_.*']", 6, "regular expression"),
         ("kind = 'gpu'\ncalls = ['libx.so!']", 6, "incomplete"),
         ("kind = 'gpu'\ncalls = ['*']", 6, "any module"),
-        ("kind = 'idle'\ncalls = ['a']\npolls = true", 3, "only a wait"),
-        ("kind = 'gpu'\ncalls = ['a']\nexample = 'b < main'", 3, "its own example"),
+        (
+            "kind = 'idle'\ncalls = ['a']\npolls = true",
+            3,
+            "only a wait",
+        ),
+        (
+            "kind = 'gpu'\ncalls = ['a']\nexample = 'b < main'",
+            3,
+            "its own example",
+        ),
         ("kind = gpu", 5, ""),
     ] {
         let mut rules = Rules::builtin();
-        let error = rules.add("site.toml", &format!("{start}{rest}")).unwrap_err().to_string();
-        assert!(error.starts_with(&format!("site.toml:{line}: ")) && error.contains(cause), "{error}");
+        let error = rules
+            .add("site.toml", &format!("{start}{rest}"))
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with(&format!("site.toml:{line}: ")) && error.contains(cause),
+            "{error}"
+        );
         assert_eq!(rules.rules.len(), Rules::builtin().rules.len());
     }
 }

@@ -17,23 +17,32 @@ const ERESTARTNOHAND: i64 = 514;
 
 pub fn registers(raw: &Raw) -> Registers {
     Registers::all([
-        raw.rax, raw.rdx, raw.rcx, raw.rbx, raw.rsi, raw.rdi, raw.rbp, raw.rsp, raw.r8, raw.r9, raw.r10, raw.r11,
-        raw.r12, raw.r13, raw.r14, raw.r15, raw.rip,
+        raw.rax, raw.rdx, raw.rcx, raw.rbx, raw.rsi, raw.rdi, raw.rbp, raw.rsp, raw.r8, raw.r9,
+        raw.r10, raw.r11, raw.r12, raw.r13, raw.r14, raw.r15, raw.rip,
     ])
 }
 
 pub fn perf_registers(values: [u64; REGISTER_COUNT]) -> Registers {
-    Registers::all([0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8].map(|index| values[index]))
+    Registers::all(
+        [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8].map(|index| values[index]),
+    )
 }
 
 /// The call that the thread was stopped in.
 pub fn interrupted_call(raw: &Raw) -> Option<Call> {
     let number = usize::try_from(raw.orig_rax.cast_signed()).ok()?;
-    Some(Call::new(number, [raw.rdi, raw.rsi, raw.rdx, raw.r10, raw.r8, raw.r9]))
+    Some(Call::new(
+        number,
+        [raw.rdi, raw.rsi, raw.rdx, raw.r10, raw.r8, raw.r9],
+    ))
 }
 
 /// The registers with which a call that the stop failed is made again.
 pub fn restarted(raw: &Raw) -> Option<Raw> {
-    let failed = raw.rax.cast_signed() == -i64::from(libc::EINTR) && interrupted_call(raw)?.is_repeatable();
-    failed.then_some(Raw { rax: (-ERESTARTNOHAND).cast_unsigned(), ..*raw })
+    let failed =
+        raw.rax.cast_signed() == -i64::from(libc::EINTR) && interrupted_call(raw)?.is_repeatable();
+    failed.then_some(Raw {
+        rax: (-ERESTARTNOHAND).cast_unsigned(),
+        ..*raw
+    })
 }

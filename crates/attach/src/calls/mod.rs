@@ -32,7 +32,11 @@ impl Call {
     pub fn name(&self) -> &'static str {
         match Sysno::new(self.number) {
             // Arm has no `pause` call, so libc polls nothing, for ever.
-            Some(Sysno::ppoll) if cfg!(target_arch = "aarch64") && self.arguments[1..3] == [0, 0] => "pause",
+            Some(Sysno::ppoll)
+                if cfg!(target_arch = "aarch64") && self.arguments[1..3] == [0, 0] =>
+            {
+                "pause"
+            }
             call => call.map_or("", |call| call.name()),
         }
     }
@@ -43,8 +47,24 @@ impl Call {
 
     /// After a stop it goes on as if nothing had happened, with the time that it had left.
     pub(crate) fn is_unharmed_by_stop(&self) -> bool {
-        let sleeps = ["nanosleep", "clock_nanosleep", "restart_syscall", "pause", "rt_sigsuspend"];
-        let waits = ["futex", "futex_wait", "futex_waitv", "poll", "ppoll", "select", "pselect6", "wait4", "waitid"];
+        let sleeps = [
+            "nanosleep",
+            "clock_nanosleep",
+            "restart_syscall",
+            "pause",
+            "rt_sigsuspend",
+        ];
+        let waits = [
+            "futex",
+            "futex_wait",
+            "futex_waitv",
+            "poll",
+            "ppoll",
+            "select",
+            "pselect6",
+            "wait4",
+            "waitid",
+        ];
         sleeps.contains(&self.name()) || waits.contains(&self.name())
     }
 
@@ -84,11 +104,16 @@ impl Call {
     }
 
     pub(crate) fn reads(&self) -> bool {
-        ["read", "readv", "pread64", "preadv", "preadv2", "recvfrom", "recvmsg", "recvmmsg"].contains(&self.name())
+        [
+            "read", "readv", "pread64", "preadv", "preadv2", "recvfrom", "recvmsg", "recvmmsg",
+        ]
+        .contains(&self.name())
     }
 
     pub(crate) fn writes(&self) -> bool {
-        let plain = ["write", "writev", "pwrite64", "pwritev", "pwritev2", "sendto", "sendmsg", "sendmmsg"];
+        let plain = [
+            "write", "writev", "pwrite64", "pwritev", "pwritev2", "sendto", "sendmsg", "sendmmsg",
+        ];
         plain.contains(&self.name())
             || ["sendfile", "splice", "vmsplice", "tee", "copy_file_range"].contains(&self.name())
     }
@@ -99,7 +124,8 @@ impl Call {
         let milliseconds = |index: usize| self.arguments[index] as i32 >= 0;
         Some(match self.name() {
             "nanosleep" | "clock_nanosleep" => true,
-            "pause" | "rt_sigsuspend" | "wait4" | "waitid" | "flock" | "fcntl" | "semop" | "msgrcv" | "msgsnd" => false,
+            "pause" | "rt_sigsuspend" | "wait4" | "waitid" | "flock" | "fcntl" | "semop"
+            | "msgrcv" | "msgsnd" => false,
             "poll" => milliseconds(2),
             "epoll_wait" | "epoll_pwait" => milliseconds(3),
             "ppoll" | "rt_sigtimedwait" => pointer(2),
@@ -131,7 +157,10 @@ impl Call {
             "getdents64",
             "lseek",
         ];
-        let on_path = ["open", "creat", "stat", "lstat", "access", "statfs", "readlink", "mkdir", "unlink", "rename"];
+        let on_path = [
+            "open", "creat", "stat", "lstat", "access", "statfs", "readlink", "mkdir", "unlink",
+            "rename",
+        ];
         let on_path_at = [
             "openat",
             "openat2",
@@ -149,8 +178,14 @@ impl Call {
         match self.name() {
             "poll" | "ppoll" => (second == 1).then_some(Subject::Polled(first)),
             "mmap" => Some(Subject::Descriptor(self.arguments[4] as i32)),
-            name if on_path.contains(&name) => Some(Subject::Path { directory: libc::AT_FDCWD, address: first }),
-            name if on_path_at.contains(&name) => Some(Subject::Path { directory: first as i32, address: second }),
+            name if on_path.contains(&name) => Some(Subject::Path {
+                directory: libc::AT_FDCWD,
+                address: first,
+            }),
+            name if on_path_at.contains(&name) => Some(Subject::Path {
+                directory: first as i32,
+                address: second,
+            }),
             name => (self.reads() || self.writes() || on_descriptor.contains(&name))
                 .then_some(Subject::Descriptor(first as i32)),
         }

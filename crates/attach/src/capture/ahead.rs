@@ -16,7 +16,9 @@ impl Capturer {
         if self.blind || threads.len() < 2 * THREADS_PER_HELPER {
             return;
         }
-        let cpus = available_parallelism().map_or(1, NonZero::get).min(MAX_HELPERS);
+        let cpus = available_parallelism()
+            .map_or(1, NonZero::get)
+            .min(MAX_HELPERS);
         let mut shares = threads.chunks_mut(THREADS_PER_HELPER.max(threads.len().div_ceil(cpus)));
         let (process, own) = (&*self.process, shares.next());
         let read = move |share: &mut [&mut Thread]| {
@@ -36,17 +38,32 @@ impl Capturer {
 fn read_if_asleep(process: &Process, thread: &mut Thread) -> Option<Capture<()>> {
     thread.begin_capture();
     let scheduling = thread.task.scheduling().ok()?;
-    let Whereabouts::Asleep(place) = thread.task.whereabouts().ok()? else { return None };
+    let Whereabouts::Asleep(place) = thread.task.whereabouts().ok()? else {
+        return None;
+    };
     capture_asleep(Some(process), thread, scheduling, place, &|_| ()).ok()?
 }
 
 /// Completes what was read ahead, unless the thread has woken since.
-pub(super) fn complete<T>(thread: &mut Thread, while_still: &impl Fn(&Thread) -> T) -> Option<Capture<T>> {
-    let Capture { scheduler, counters, call, snapshot } = *thread.ahead.take()?;
+pub(super) fn complete<T>(
+    thread: &mut Thread,
+    while_still: &impl Fn(&Thread) -> T,
+) -> Option<Capture<T>> {
+    let Capture {
+        scheduler,
+        counters,
+        call,
+        snapshot,
+    } = *thread.ahead.take()?;
     let snapshot = snapshot.map(|copy| Snapshot {
         registers: copy.registers,
         stack: copy.stack,
         while_still: Some(while_still(thread)),
     });
-    (thread.sleep.is_some() && !thread.has_woken()).then_some(Capture { scheduler, counters, call, snapshot })
+    (thread.sleep.is_some() && !thread.has_woken()).then_some(Capture {
+        scheduler,
+        counters,
+        call,
+        snapshot,
+    })
 }

@@ -33,7 +33,12 @@ struct Permit;
 
 impl Permit {
     fn take() -> Option<Self> {
-        SAMPLERS.fetch_update(Relaxed, Relaxed, |count| (count < MAX_SAMPLERS).then_some(count + 1)).ok().map(|_| Self)
+        SAMPLERS
+            .fetch_update(Relaxed, Relaxed, |count| {
+                (count < MAX_SAMPLERS).then_some(count + 1)
+            })
+            .ok()
+            .map(|_| Self)
     }
 }
 
@@ -56,24 +61,32 @@ impl Glimpses {
 
 /// Whether a sample is now on its way.
 pub(super) fn ask(thread: &mut Thread, totals: Totals) -> bool {
-    let known = thread.glimpses.suit.filter(|(_, time)| time.elapsed() < RETRY).map(|(suits, _)| suits);
+    let known = thread
+        .glimpses
+        .suit
+        .filter(|(_, time)| time.elapsed() < RETRY)
+        .map(|(suits, _)| suits);
     let earlier = thread.glimpses.sampler.take();
-    let is_possible = thread.plan.is_shallow() && thread.last_sp.is_some() && !thread.lies_below_device();
+    let is_possible =
+        thread.plan.is_shallow() && thread.last_sp.is_some() && !thread.lies_below_device();
     if known == Some(false) || !is_possible {
         return false;
     }
     thread.expect_perf_sample();
     let sampler = match earlier {
         Some((sampler, permit)) => sampler.again().ok().zip(Some(permit)),
-        None => Permit::take().and_then(|permit| Some((StackSampler::start(thread.tid()).ok()?, permit))),
+        None => Permit::take()
+            .and_then(|permit| Some((StackSampler::start(thread.tid()).ok()?, permit))),
     };
-    let sampler =
-        sampler.filter(|(sampler, _)| sampler.sees_kernel_time || known.is_some() || keeps_out_of_kernel(thread));
+    let sampler = sampler.filter(|(sampler, _)| {
+        sampler.sees_kernel_time || known.is_some() || keeps_out_of_kernel(thread)
+    });
     let suits = sampler.is_some();
     if known != Some(suits) {
         thread.glimpses.suit = Some((suits, Instant::now()));
     }
-    (thread.glimpses.sampler, thread.glimpses.awaited) = (sampler, suits.then(|| (totals, Instant::now())));
+    (thread.glimpses.sampler, thread.glimpses.awaited) =
+        (sampler, suits.then(|| (totals, Instant::now())));
     suits
 }
 
@@ -89,13 +102,26 @@ pub(super) fn collect<T>(thread: &mut Thread) -> Option<Capture<T>> {
     let (totals, _) = thread.glimpses.awaited?;
     let (registers, stack) = thread.glimpses.sampler.as_ref()?.0.sample()?;
     thread.glimpses.awaited = None;
-    Some(running::capture(thread, totals, Ok(Snapshot { registers, stack, while_still: None })))
+    Some(running::capture(
+        thread,
+        totals,
+        Ok(Snapshot {
+            registers,
+            stack,
+            while_still: None,
+        }),
+    ))
 }
 
 /// Since this was last asked.
 fn keeps_out_of_kernel(thread: &mut Thread) -> bool {
-    let Ok(stat) = thread.task.stat() else { return false };
+    let Ok(stat) = thread.task.stat() else {
+        return false;
+    };
     let (user, kernel) = std::mem::replace(&mut thread.glimpses.ticks, (stat.utime, stat.stime));
-    let (user, kernel) = (stat.utime.saturating_sub(user), stat.stime.saturating_sub(kernel));
+    let (user, kernel) = (
+        stat.utime.saturating_sub(user),
+        stat.stime.saturating_sub(kernel),
+    );
     user > 0 && kernel as f64 <= MAX_KERNEL_SHARE * (user + kernel) as f64
 }

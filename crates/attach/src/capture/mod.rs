@@ -73,7 +73,13 @@ pub struct Capturer {
 
 impl Capturer {
     pub fn new(process: Arc<Process>, mode: StopMode, blind: bool) -> Self {
-        Self { tracer: Tracer::new(process.directory.clone()), process, mode, blind, notes: Vec::new() }
+        Self {
+            tracer: Tracer::new(process.directory.clone()),
+            process,
+            mode,
+            blind,
+            notes: Vec::new(),
+        }
     }
 
     pub fn take_notes(&mut self) -> Vec<String> {
@@ -86,16 +92,20 @@ impl Capturer {
         patience: Patience,
         while_still: impl Fn(&Thread) -> T,
     ) -> Attempt<T> {
-        let outcome = ahead::complete(thread, &while_still).map(|capture| Ok(Some(capture))).unwrap_or_else(|| {
-            thread.begin_capture();
-            self.try_capture(thread, patience, &while_still)
-        });
+        let outcome = ahead::complete(thread, &while_still)
+            .map(|capture| Ok(Some(capture)))
+            .unwrap_or_else(|| {
+                thread.begin_capture();
+                self.try_capture(thread, patience, &while_still)
+            });
         let attempt = match outcome {
-            Ok(Some(capture)) if !matches!(thread.status.state, b'Z' | b'X') => Attempt::Taken(Box::new(capture)),
-            Ok(None) => return Attempt::Later,
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
-                self.unreadable(thread, &error).map_or(Attempt::Gone, |capture| Attempt::Taken(Box::new(capture)))
+            Ok(Some(capture)) if !matches!(thread.status.state, b'Z' | b'X') => {
+                Attempt::Taken(Box::new(capture))
             }
+            Ok(None) => return Attempt::Later,
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => self
+                .unreadable(thread, &error)
+                .map_or(Attempt::Gone, |capture| Attempt::Taken(Box::new(capture))),
             _ => Attempt::Gone,
         };
         thread.pursuit = None;
@@ -103,14 +113,24 @@ impl Capturer {
             thread.glimpses.give_up();
         }
         if let Attempt::Taken(capture) = &attempt {
-            thread.last_sp = capture.snapshot.as_ref().ok().and_then(|copy| copy.registers.sp()).or(thread.last_sp);
+            thread.last_sp = capture
+                .snapshot
+                .as_ref()
+                .ok()
+                .and_then(|copy| copy.registers.sp())
+                .or(thread.last_sp);
         }
         attempt
     }
 
     fn unreadable<T>(&mut self, thread: &mut Thread, error: &io::Error) -> Option<Capture<T>> {
-        let totals = observe(thread).ok().filter(|_| !matches!(thread.status.state, b'Z' | b'X'))?;
-        self.notes.push(format!("thread {} could not be read: {error}", thread.tid()));
+        let totals = observe(thread)
+            .ok()
+            .filter(|_| !matches!(thread.status.state, b'Z' | b'X'))?;
+        self.notes.push(format!(
+            "thread {} could not be read: {error}",
+            thread.tid()
+        ));
         Some(capture(thread, totals, None, Err(StackEnd::NoAnswer)))
     }
 
@@ -124,7 +144,8 @@ impl Capturer {
             return Ok(Some(capture));
         }
         if let Some(sample) = running::perf_sample(thread).filter(|_| !patience.needs_stillness) {
-            return observe(thread).map(|totals| Some(running::capture(thread, totals, Ok(sample))));
+            return observe(thread)
+                .map(|totals| Some(running::capture(thread, totals, Ok(sample))));
         }
         for _ in 0..TRIES_ASLEEP {
             let scheduling = thread.task.scheduling()?;
@@ -133,7 +154,9 @@ impl Capturer {
                 Whereabouts::Untold => return self.capture_untold(thread, while_still).map(Some),
                 Whereabouts::Asleep(place) => {
                     let process = Some(&*self.process).filter(|_| !self.blind);
-                    if let Some(capture) = capture_asleep(process, thread, scheduling, place, while_still)? {
+                    if let Some(capture) =
+                        capture_asleep(process, thread, scheduling, place, while_still)?
+                    {
                         return Ok(Some(capture));
                     }
                 }
@@ -152,22 +175,38 @@ fn capture_asleep<T>(
     while_still: &impl Fn(&Thread) -> T,
 ) -> io::Result<Option<Capture<T>>> {
     thread.status = thread.task.status()?;
-    thread.caution.saw_asleep_in(place.call, thread.status.state == b'D');
+    thread
+        .caution
+        .saw_asleep_in(place.call, thread.status.state == b'D');
     let mut registers = Registers::at(place.pc, place.sp);
-    for (register, value) in SYSTEM_CALL_ARGUMENTS.into_iter().zip(place.call.iter().flat_map(|call| call.arguments)) {
+    for (register, value) in SYSTEM_CALL_ARGUMENTS
+        .into_iter()
+        .zip(place.call.iter().flat_map(|call| call.arguments))
+    {
         registers.set(register, Some(value));
     }
     let has_user_stack = place.pc != 0 || place.sp != 0;
-    let snapshot = process.filter(|_| has_user_stack).map(|process| snapshot(process, thread, registers, while_still));
-    let has_woken =
-        thread.task.whereabouts()? != Whereabouts::Asleep(place) || thread.task.scheduling()?.runs != scheduling.runs;
+    let snapshot = process
+        .filter(|_| has_user_stack)
+        .map(|process| snapshot(process, thread, registers, while_still));
+    let has_woken = thread.task.whereabouts()? != Whereabouts::Asleep(place)
+        || thread.task.scheduling()?.runs != scheduling.runs;
     thread.caution.saw_sleep(place.call, has_woken);
     if has_woken {
         return Ok(None);
     }
     let totals = thread.task.totals(scheduling, &thread.status);
-    thread.sleep = Some(Sleep { place: Some(place), totals, disturbed: false });
-    Ok(Some(capture(thread, totals, place.call, snapshot.ok_or(StackEnd::NoAnswer))))
+    thread.sleep = Some(Sleep {
+        place: Some(place),
+        totals,
+        disturbed: false,
+    });
+    Ok(Some(capture(
+        thread,
+        totals,
+        place.call,
+        snapshot.ok_or(StackEnd::NoAnswer),
+    )))
 }
 
 fn observe(thread: &mut Thread) -> io::Result<Totals> {
@@ -177,7 +216,11 @@ fn observe(thread: &mut Thread) -> io::Result<Totals> {
 }
 
 fn is_kernel_worker(thread: &Thread) -> bool {
-    thread.name().starts_with("iou-") && thread.task.stat().is_ok_and(|stat| stat.flags & KERNEL_WORKER != 0)
+    thread.name().starts_with("iou-")
+        && thread
+            .task
+            .stat()
+            .is_ok_and(|stat| stat.flags & KERNEL_WORKER != 0)
 }
 
 fn snapshot<T>(
@@ -186,8 +229,15 @@ fn snapshot<T>(
     registers: Registers,
     while_still: &impl Fn(&Thread) -> T,
 ) -> Snapshot<T> {
-    let stack = registers.sp().map(|sp| thread.plan.copy(sp, &process.memory)).unwrap_or_default();
-    Snapshot { registers, stack, while_still: Some(while_still(thread)) }
+    let stack = registers
+        .sp()
+        .map(|sp| thread.plan.copy(sp, &process.memory))
+        .unwrap_or_default();
+    Snapshot {
+        registers,
+        stack,
+        while_still: Some(while_still(thread)),
+    }
 }
 
 fn capture<T>(
@@ -204,5 +254,10 @@ fn capture<T>(
         b't' => SchedulerState::Traced,
         _ => SchedulerState::Unknown,
     };
-    Capture { scheduler, counters: thread.counters(totals), call, snapshot }
+    Capture {
+        scheduler,
+        counters: thread.counters(totals),
+        call,
+        snapshot,
+    }
 }

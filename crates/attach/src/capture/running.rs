@@ -33,11 +33,19 @@ impl Capturer {
         let advice = if self.mode == StopMode::None || thread.status.tracer != 0 {
             Advice::Spare
         } else if let Some(pursuit) = &thread.pursuit {
-            if pursuit.sampler.is_none() && thread.caution.only_naps() { Advice::Stop } else { Advice::Spare }
+            if pursuit.sampler.is_none() && thread.caution.only_naps() {
+                Advice::Stop
+            } else {
+                Advice::Spare
+            }
         } else {
             let own = thread.own(totals);
             let may_sample = !patience.needs_stillness && !thread.lies_below_device();
-            let clues = LiveClues { process: &self.process, task: &thread.task, may_sample };
+            let clues = LiveClues {
+                process: &self.process,
+                task: &thread.task,
+                may_sample,
+            };
             thread.caution.advise(own, &clues, patience.last_call)
         };
         match advice {
@@ -48,9 +56,17 @@ impl Capturer {
             }
             Advice::Stop => match self.stop(&[thread], while_still).remove(0) {
                 Ok((stopped, snapshot)) => {
-                    stopped.call.inspect(|call| thread.caution.saw_stopped_in(call));
-                    thread.add_overhead(Totals { sleeps: 1, ..Totals::default() });
-                    let totals = Totals { sleeps: totals.sleeps + 1, ..totals };
+                    stopped
+                        .call
+                        .inspect(|call| thread.caution.saw_stopped_in(call));
+                    thread.add_overhead(Totals {
+                        sleeps: 1,
+                        ..Totals::default()
+                    });
+                    let totals = Totals {
+                        sleeps: totals.sleeps + 1,
+                        ..totals
+                    };
                     if snapshot.is_ok() || patience.last_call {
                         return Ok(Some(capture(thread, totals, snapshot)));
                     }
@@ -65,11 +81,21 @@ impl Capturer {
         Ok(self.pursue(thread, totals, patience))
     }
 
-    fn pursue<T>(&mut self, thread: &mut Thread, totals: Totals, patience: Patience) -> Option<Capture<T>> {
+    fn pursue<T>(
+        &mut self,
+        thread: &mut Thread,
+        totals: Totals,
+        patience: Patience,
+    ) -> Option<Capture<T>> {
         let pursuit = thread.pursuit.take().unwrap_or_else(|| {
             thread.expect_perf_sample();
-            let sampler = (!thread.lies_below_device()).then(|| StackSampler::start(thread.tid()).ok()).flatten();
-            Pursuit { sampler, cpu_nanos_at_start: totals.cpu_nanos }
+            let sampler = (!thread.lies_below_device())
+                .then(|| StackSampler::start(thread.tid()).ok())
+                .flatten();
+            Pursuit {
+                sampler,
+                cpu_nanos_at_start: totals.cpu_nanos,
+            }
         });
         let pursuit = thread.pursuit.insert(pursuit);
         let followed = totals.cpu_nanos.saturating_sub(pursuit.cpu_nanos_at_start);
@@ -79,7 +105,9 @@ impl Capturer {
         let sample = perf_sample(thread);
         if sample.is_none() && thread.status.tracer != 0 {
             let tracer = thread.status.tracer;
-            self.notes.push(format!("pid {tracer} is tracing the process, so threads could be read only while asleep"));
+            self.notes.push(format!(
+                "pid {tracer} is tracing the process, so threads could be read only while asleep"
+            ));
         }
         Some(capture(thread, totals, sample.ok_or(StackEnd::NotStopped)))
     }
@@ -97,7 +125,9 @@ impl Clues for LiveClues<'_> {
     }
 
     fn ticks(&self) -> (u64, u64) {
-        self.task.stat().map_or((0, 0), |stat| (stat.utime, stat.stime))
+        self.task
+            .stat()
+            .map_or((0, 0), |stat| (stat.utime, stat.stime))
     }
 
     fn can_be_sampled(&self) -> bool {
@@ -107,9 +137,20 @@ impl Clues for LiveClues<'_> {
 
 pub(super) fn perf_sample<T>(thread: &Thread) -> Option<Snapshot<T>> {
     let (registers, stack) = thread.pursuit.as_ref()?.sampler.as_ref()?.sample()?;
-    Some(Snapshot { registers, stack, while_still: None })
+    Some(Snapshot {
+        registers,
+        stack,
+        while_still: None,
+    })
 }
 
-pub(super) fn capture<T>(thread: &Thread, totals: Totals, snapshot: Result<Snapshot<T>, StackEnd>) -> Capture<T> {
-    Capture { scheduler: SchedulerState::Running, ..super::capture(thread, totals, None, snapshot) }
+pub(super) fn capture<T>(
+    thread: &Thread,
+    totals: Totals,
+    snapshot: Result<Snapshot<T>, StackEnd>,
+) -> Capture<T> {
+    Capture {
+        scheduler: SchedulerState::Running,
+        ..super::capture(thread, totals, None, snapshot)
+    }
 }

@@ -34,15 +34,23 @@ impl Capturer {
         thread: &mut Thread,
         while_still: impl Fn(&Thread) -> T,
     ) -> Option<Snapshot<T>> {
-        let sleep = thread.sleep.filter(|sleep| !sleep.disturbed && self.mode != StopMode::None)?;
+        let sleep = thread
+            .sleep
+            .filter(|sleep| !sleep.disturbed && self.mode != StopMode::None)?;
         let place = sleep.place?;
-        let unharmed = thread.status.state == b'S' && place.call.is_some_and(|call| call.is_unharmed_by_stop());
+        let unharmed = thread.status.state == b'S'
+            && place.call.is_some_and(|call| call.is_unharmed_by_stop());
         if !(unharmed || thread.status.state == b'T') || thread.has_woken() {
             return None;
         }
         let (stopped, snapshot) = self.stop(&[thread], &while_still).remove(0).ok()?;
-        thread.sleep = Some(Sleep { disturbed: true, ..sleep });
-        snapshot.ok().filter(|_| stopped.registers.sp() == Some(place.sp))
+        thread.sleep = Some(Sleep {
+            disturbed: true,
+            ..sleep
+        });
+        snapshot
+            .ok()
+            .filter(|_| stopped.registers.sp() == Some(place.sp))
     }
 
     /// Holds all of `threads` at once. Those that cannot be stopped give `None`.
@@ -54,26 +62,47 @@ impl Capturer {
         let look = |thread: &mut Thread| {
             thread.begin_capture();
             let (whereabouts, totals) = (thread.task.whereabouts().ok()?, observe(thread).ok()?);
-            let place = if let Whereabouts::Asleep(place) = whereabouts { Some(place) } else { None };
-            let stoppable = matches!(thread.status.state, b'R' | b'S' | b'T') && !is_kernel_worker(thread);
+            let place = if let Whereabouts::Asleep(place) = whereabouts {
+                Some(place)
+            } else {
+                None
+            };
+            let stoppable =
+                matches!(thread.status.state, b'R' | b'S' | b'T') && !is_kernel_worker(thread);
             (stoppable && !self.blind).then_some((totals, place))
         };
         let looks: Vec<_> = threads.iter_mut().map(|thread| look(thread)).collect();
-        let chosen: Vec<_> =
-            threads.iter().zip(&looks).filter(|(_, look)| look.is_some()).map(|(thread, _)| &**thread).collect();
+        let chosen: Vec<_> = threads
+            .iter()
+            .zip(&looks)
+            .filter(|(_, look)| look.is_some())
+            .map(|(thread, _)| &**thread)
+            .collect();
         let mut stops = self.stop(&chosen, &while_still).into_iter();
         let captures = threads.iter_mut().zip(looks).map(|(thread, look)| {
             let ((totals, place), stop) = (look?, stops.next()?);
-            stop.is_ok().then(|| after_stop(thread, totals, place, stop))
+            stop.is_ok()
+                .then(|| after_stop(thread, totals, place, stop))
         });
         captures.collect()
     }
 
-    pub(super) fn stop<T>(&mut self, threads: &[&Thread], while_still: &impl Fn(&Thread) -> T) -> Vec<Stop<T>> {
-        let (process, tids) = (&self.process, threads.iter().map(|thread| thread.tid()).collect::<Vec<_>>());
+    pub(super) fn stop<T>(
+        &mut self,
+        threads: &[&Thread],
+        while_still: &impl Fn(&Thread) -> T,
+    ) -> Vec<Stop<T>> {
+        let (process, tids) = (
+            &self.process,
+            threads
+                .iter()
+                .map(|thread| thread.tid())
+                .collect::<Vec<_>>(),
+        );
         let (stops, snapshots) = self.tracer.hold(&tids, |stops| {
             let copy = |(thread, stop): (&&Thread, &Result<Stopped, Errno>)| {
-                stop.ok().map(|stopped| snapshot(process, thread, stopped.registers, while_still))
+                stop.ok()
+                    .map(|stopped| snapshot(process, thread, stopped.registers, while_still))
             };
             threads.iter().zip(stops).map(copy).collect::<Vec<_>>()
         });
@@ -87,13 +116,32 @@ impl Capturer {
 }
 
 /// Books a stop of a thread that may have been asleep.
-fn after_stop<T>(thread: &mut Thread, totals: Totals, place: Option<Place>, stop: Stop<T>) -> Capture<T> {
-    let Ok((stopped, snapshot)) = stop else { return capture(thread, totals, None, Err(StackEnd::NotStopped)) };
+fn after_stop<T>(
+    thread: &mut Thread,
+    totals: Totals,
+    place: Option<Place>,
+    stop: Stop<T>,
+) -> Capture<T> {
+    let Ok((stopped, snapshot)) = stop else {
+        return capture(thread, totals, None, Err(StackEnd::NotStopped));
+    };
     if thread.status.state == b'R' {
         let capture = capture(thread, totals, None, snapshot);
-        thread.add_overhead(Totals { sleeps: 1, ..Totals::default() });
+        thread.add_overhead(Totals {
+            sleeps: 1,
+            ..Totals::default()
+        });
         return capture;
     }
-    thread.sleep = Some(Sleep { place, totals, disturbed: true });
-    capture(thread, totals, place.map_or(stopped.call, |place| place.call), snapshot)
+    thread.sleep = Some(Sleep {
+        place,
+        totals,
+        disturbed: true,
+    });
+    capture(
+        thread,
+        totals,
+        place.map_or(stopped.call, |place| place.call),
+        snapshot,
+    )
 }

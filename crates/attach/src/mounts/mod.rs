@@ -50,7 +50,8 @@ const MAX_LINKS: u32 = 40;
 /// By device number, which is the same in every namespace.
 static ANSWERS: LazyLock<Mutex<FxHashMap<String, (bool, Instant)>>> = LazyLock::new(Mutex::default);
 
-pub(crate) static OWN: LazyLock<LiveMounts> = LazyLock::new(|| LiveMounts::new(ProcDir::own().ok().map(Arc::new)));
+pub(crate) static OWN: LazyLock<LiveMounts> =
+    LazyLock::new(|| LiveMounts::new(ProcDir::own().ok().map(Arc::new)));
 
 pub(crate) fn own_mounts() -> Arc<Mounts> {
     OWN.recent()
@@ -69,7 +70,9 @@ pub(crate) fn path_answers(mounts: &LiveMounts, root: &Path, path: &Path) -> boo
     let mut table = mounts.recent();
     loop {
         let mut steps = rest.components();
-        let Some(step) = steps.next() else { return true };
+        let Some(step) = steps.next() else {
+            return true;
+        };
         match step {
             Component::ParentDir => _ = reached.pop(),
             step => reached.push(step),
@@ -112,10 +115,20 @@ pub(crate) fn unlisted_answers(device: u64, witness: impl FnOnce() -> PathBuf) -
 
 fn tried(key: &str, witness: impl FnOnce() -> PathBuf) -> bool {
     let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(&(answer, _)) = answers.get(key).filter(|(_, expiry)| Instant::now() < *expiry) {
+    if let Some(&(answer, _)) = answers
+        .get(key)
+        .filter(|(_, expiry)| Instant::now() < *expiry)
+    {
         return answer;
     }
-    let answer = CString::new(witness().into_os_string().into_vec()).is_ok_and(|path| probe::returns(&path));
-    answers.insert(key.to_owned(), (answer, Instant::now() + if answer { RETRY_LIVE } else { RETRY_DEAD }));
+    let answer =
+        CString::new(witness().into_os_string().into_vec()).is_ok_and(|path| probe::returns(&path));
+    answers.insert(
+        key.to_owned(),
+        (
+            answer,
+            Instant::now() + if answer { RETRY_LIVE } else { RETRY_DEAD },
+        ),
+    );
     answer
 }

@@ -39,7 +39,11 @@ pub(super) fn returns(path: &CStr) -> bool {
             kill(child, Signal::SIGKILL).ok();
             return false;
         }
-        std::thread::sleep((started.elapsed() / 4).max(Duration::from_micros(200)).min(PATIENCE / 20));
+        std::thread::sleep(
+            (started.elapsed() / 4)
+                .max(Duration::from_micros(200))
+                .min(PATIENCE / 20),
+        );
     }
     true
 }
@@ -53,7 +57,10 @@ fn try_and_exit(path: &CStr) -> ! {
         }
         // Unlike a read, statfs is never answered from a cache.
         libc::statfs(path.as_ptr(), MaybeUninit::uninit().as_mut_ptr());
-        let file = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY);
+        let file = libc::open(
+            path.as_ptr(),
+            libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY,
+        );
         libc::pread(file, [0u8].as_mut_ptr().cast(), 1, 0);
         libc::_exit(0)
     }

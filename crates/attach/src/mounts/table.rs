@@ -43,7 +43,10 @@ struct Known {
 
 impl LiveMounts {
     pub fn new(process: Option<Arc<ProcDir>>) -> Self {
-        Self { process, known: Mutex::default() }
+        Self {
+            process,
+            known: Mutex::default(),
+        }
     }
 
     pub fn recent(&self) -> Arc<Mounts> {
@@ -77,7 +80,10 @@ impl LiveMounts {
     }
 
     fn read_into(&self, known: &mut Known) {
-        let text = self.process.as_ref().and_then(|process| process.text(&process.shared("mountinfo")).ok());
+        let text = self
+            .process
+            .as_ref()
+            .and_then(|process| process.text(&process.shared("mountinfo")).ok());
         if let Some(text) = text.filter(|text| *text != known.mounts.text) {
             known.mounts = Arc::new(Mounts::parse(text));
             known.found.clear();
@@ -90,10 +96,17 @@ impl Mounts {
     fn parse(text: String) -> Self {
         let mount = |line| {
             let mut mount = MountInfo::from_line(line).ok()?;
-            mount.mount_point = mount.mount_point.to_string_lossy().replace("\\040", " ").into();
+            mount.mount_point = mount
+                .mount_point
+                .to_string_lossy()
+                .replace("\\040", " ")
+                .into();
             Some(Arc::new(mount))
         };
-        Self { all: text.lines().filter_map(mount).collect(), text }
+        Self {
+            all: text.lines().filter_map(mount).collect(),
+            text,
+        }
     }
 
     pub fn all(&self) -> &[Arc<MountInfo>] {
@@ -113,8 +126,13 @@ impl Mounts {
 
     /// By the path's spelling alone: looking it up is what could block.
     pub fn by_path(&self, path: &Path) -> Option<&MountInfo> {
-        let above = self.all.iter().filter(|mount| path.starts_with(&mount.mount_point));
-        above.max_by_key(|mount| mount.mount_point.as_os_str().len()).map(Arc::as_ref)
+        let above = self
+            .all
+            .iter()
+            .filter(|mount| path.starts_with(&mount.mount_point));
+        above
+            .max_by_key(|mount| mount.mount_point.as_os_str().len())
+            .map(Arc::as_ref)
     }
 }
 

@@ -22,7 +22,15 @@ fn open(tid: u32, mut attributes: bindings::perf_event_attr) -> io::Result<File>
     attributes.set_exclude_hv(1);
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attributes` is valid and gives its own size, and the new descriptor has no other owner.
-    unsafe { Ok(File::from_raw_fd(Errno::result(perf_event_open(&mut attributes, tid.cast_signed(), -1, -1, flags))?)) }
+    unsafe {
+        Ok(File::from_raw_fd(Errno::result(perf_event_open(
+            &mut attributes,
+            tid.cast_signed(),
+            -1,
+            -1,
+            flags,
+        ))?))
+    }
 }
 
 /// Switches an event on until it has fired `times` more times.

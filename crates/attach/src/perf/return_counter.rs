@@ -11,7 +11,10 @@ pub struct ReturnCounter(File);
 impl ReturnCounter {
     /// Each pass costs the thread microseconds, so counting ends by itself at `limit`.
     pub fn new(tid: u32, address: u64, limit: u16) -> io::Result<Self> {
-        let mut attributes = perf_event_attr { type_: PERF_TYPE_BREAKPOINT, ..Default::default() };
+        let mut attributes = perf_event_attr {
+            type_: PERF_TYPE_BREAKPOINT,
+            ..Default::default()
+        };
         attributes.bp_type = HW_BREAKPOINT_X;
         attributes.bp_addr = address;
         attributes.bp_len = BREAKPOINT_LENGTH;

@@ -16,7 +16,8 @@ use crate::{StackCopy, arch};
 const RING_BYTES: u64 = 64 << 10;
 const PERIOD_NANOS: u64 = 20_000;
 
-static IS_SAFE: LazyLock<bool> = LazyLock::new(|| KernelVersion::current().is_ok_and(survives_timer));
+static IS_SAFE: LazyLock<bool> =
+    LazyLock::new(|| KernelVersion::current().is_ok_and(survives_timer));
 
 /// In Linux 6.16 and 6.17, a timer event that switches itself off waits for its own handler, and the machine freezes.
 fn survives_timer(kernel: KernelVersion) -> bool {
@@ -39,19 +40,29 @@ impl StackSampler {
         if !*IS_SAFE {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        let mut attributes = perf_event_attr { type_: bindings::PERF_TYPE_SOFTWARE, ..Default::default() };
+        let mut attributes = perf_event_attr {
+            type_: bindings::PERF_TYPE_SOFTWARE,
+            ..Default::default()
+        };
         attributes.config = bindings::PERF_COUNT_SW_CPU_CLOCK.into();
         attributes.sample_period = PERIOD_NANOS;
-        attributes.sample_type = (bindings::PERF_SAMPLE_REGS_USER | bindings::PERF_SAMPLE_STACK_USER).into();
+        attributes.sample_type =
+            (bindings::PERF_SAMPLE_REGS_USER | bindings::PERF_SAMPLE_STACK_USER).into();
         attributes.sample_regs_user = arch::PERF_REGISTERS;
         attributes.sample_stack_user = Self::STACK_BYTES;
         let event = super::open(tid, attributes).or_else(|_| {
             attributes.set_exclude_kernel(1);
             super::open(tid, attributes)
         })?;
-        let ring = MmapOptions::new().len((procfs::page_size() + RING_BYTES) as usize).map_raw(&event)?;
+        let ring = MmapOptions::new()
+            .len((procfs::page_size() + RING_BYTES) as usize)
+            .map_raw(&event)?;
         super::arm(&event, 1)?;
-        Ok(Self { ring, event, sees_kernel_time: attributes.exclude_kernel() == 0 })
+        Ok(Self {
+            ring,
+            event,
+            sees_kernel_time: attributes.exclude_kernel() == 0,
+        })
     }
 
     /// Takes another. The last one must have come.
@@ -70,11 +81,19 @@ impl StackSampler {
         }
         word(record + 8).filter(|&abi| abi == u64::from(bindings::PERF_SAMPLE_REGS_ABI_64))?;
         let saved = self.bytes(record + 16, 8 * REGISTER_COUNT as u64)?;
-        let registers =
-            arch::perf_registers(saved.as_chunks().0.first_chunk::<REGISTER_COUNT>()?.map(u64::from_ne_bytes));
+        let registers = arch::perf_registers(
+            saved
+                .as_chunks()
+                .0
+                .first_chunk::<REGISTER_COUNT>()?
+                .map(u64::from_ne_bytes),
+        );
         let stack = record + 24 + saved.len() as u64;
         let filled = word(stack + word(stack - 8)?)?;
-        Some((registers, StackCopy(vec![(registers.sp()?, self.bytes(stack, filled)?)])))
+        Some((
+            registers,
+            StackCopy(vec![(registers.sp()?, self.bytes(stack, filled)?)]),
+        ))
     }
 
     /// How much the kernel has written, and how much of that we have given back.
@@ -82,7 +101,10 @@ impl StackSampler {
         let header = self.ring.as_mut_ptr().cast::<perf_event_mmap_page>();
         // SAFETY: the mapping starts with the header page, and the kernel accesses these two fields atomically.
         unsafe {
-            (AtomicU64::from_ptr(&raw mut (*header).data_head), AtomicU64::from_ptr(&raw mut (*header).data_tail))
+            (
+                AtomicU64::from_ptr(&raw mut (*header).data_head),
+                AtomicU64::from_ptr(&raw mut (*header).data_tail),
+            )
         }
     }
 
@@ -94,7 +116,12 @@ impl StackSampler {
         let first = length.min(RING_BYTES - at % RING_BYTES);
         // SAFETY: both parts lie in the ring, and between its tail and its head, where the kernel does not write.
         let part = |start: u64, length: u64| unsafe {
-            std::slice::from_raw_parts(self.ring.as_ptr().add((procfs::page_size() + start) as usize), length as usize)
+            std::slice::from_raw_parts(
+                self.ring
+                    .as_ptr()
+                    .add((procfs::page_size() + start) as usize),
+                length as usize,
+            )
         };
         Some([part(at % RING_BYTES, first), part(0, length - first)].concat())
     }
@@ -113,7 +140,11 @@ mod tests {
             ("6.18.1", true),
             ("5.17.0", true),
         ] {
-            assert_eq!(survives_timer(release.parse().unwrap()), survives, "{release}");
+            assert_eq!(
+                survives_timer(release.parse().unwrap()),
+                survives,
+                "{release}"
+            );
         }
     }
 }

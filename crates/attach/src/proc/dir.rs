@@ -21,7 +21,11 @@ impl ProcDir {
     pub fn open(pid: u32) -> io::Result<Self> {
         let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let directory = fcntl::open(format!("/proc/{pid}").as_str(), flags, Mode::empty())?;
-        Ok(Self { pid, directory, live_tid: AtomicU32::new(pid) })
+        Ok(Self {
+            pid,
+            directory,
+            live_tid: AtomicU32::new(pid),
+        })
     }
 
     pub fn own() -> io::Result<Self> {
@@ -44,12 +48,19 @@ impl ProcDir {
     /// Whether any thread is left. If so, one such is used from here on.
     pub fn find_live_thread(&self) -> bool {
         let found = Some(self.live_tid()).filter(|&tid| self.is_alive(tid));
-        let found = found.or_else(|| self.thread_ids().into_iter().find(|&tid| self.is_alive(tid)));
-        found.inspect(|&tid| self.live_tid.store(tid, Ordering::Relaxed)).is_some()
+        let found = found.or_else(|| {
+            self.thread_ids()
+                .into_iter()
+                .find(|&tid| self.is_alive(tid))
+        });
+        found
+            .inspect(|&tid| self.live_tid.store(tid, Ordering::Relaxed))
+            .is_some()
     }
 
     pub fn is_alive(&self, tid: u32) -> bool {
-        self.stat(&format!("task/{tid}/stat")).is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
+        self.stat(&format!("task/{tid}/stat"))
+            .is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
     }
 
     /// The relative path of something that all threads share, such as `maps`.
@@ -58,7 +69,13 @@ impl ProcDir {
     }
 
     pub fn open_with(&self, name: &str, flags: OFlag) -> io::Result<File> {
-        Ok(fcntl::openat(&self.directory, name, flags | OFlag::O_CLOEXEC, Mode::empty())?.into())
+        Ok(fcntl::openat(
+            &self.directory,
+            name,
+            flags | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?
+        .into())
     }
 
     pub fn file(&self, name: &str) -> io::Result<File> {
@@ -87,10 +104,19 @@ impl ProcDir {
 
 pub(crate) fn numbered_entries(directory: impl AsRef<Path>) -> Vec<u32> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// The value on the line `name: value`.
 pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim_start().strip_prefix(':')?.trim()))
+    text.lines().find_map(|line| {
+        Some(
+            line.strip_prefix(name)?
+                .trim_start()
+                .strip_prefix(':')?
+                .trim(),
+        )
+    })
 }

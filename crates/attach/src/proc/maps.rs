@@ -10,7 +10,12 @@ use hangprobe_model::{FileIdentity, Mapping, Maps};
 
 pub(crate) fn parse_maps(bytes: &[u8]) -> Maps {
     let mut last_name = None;
-    Maps::new(bytes.split(|&byte| byte == b'\n').filter_map(|line| parse_line(line, &mut last_name)).collect())
+    Maps::new(
+        bytes
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| parse_line(line, &mut last_name))
+            .collect(),
+    )
 }
 
 fn parse_line(line: &[u8], last_name: &mut Option<Arc<Path>>) -> Option<Mapping> {
@@ -50,7 +55,11 @@ fn with_newlines(mut escaped: &[u8]) -> Cow<'_, [u8]> {
         return escaped.into();
     }
     let next = || {
-        let byte = if escaped.starts_with(b"\\012") { (b'\n', 4) } else { (*escaped.first()?, 1) };
+        let byte = if escaped.starts_with(b"\\012") {
+            (b'\n', 4)
+        } else {
+            (*escaped.first()?, 1)
+        };
         escaped = &escaped[byte.1..];
         Some(byte.0)
     };
@@ -68,10 +77,18 @@ mod tests {
               2000-3000 rw-p 00000000 00:00 0 \n\
               4000-5000 r-xp 00000000 00:00 0      [vdso]\n",
         );
-        let [library, anonymous, vdso] = maps.all() else { panic!("{maps:?}") };
-        assert_eq!(library.name.as_deref().unwrap().as_os_str().as_bytes(), b"/opt/my lib\xff.so");
+        let [library, anonymous, vdso] = maps.all() else {
+            panic!("{maps:?}")
+        };
+        assert_eq!(
+            library.name.as_deref().unwrap().as_os_str().as_bytes(),
+            b"/opt/my lib\xff.so"
+        );
         assert!(library.deleted && library.executable && !library.writable);
-        assert_eq!((library.file_offset, library.file.unwrap().inode), (0x3000, 77));
+        assert_eq!(
+            (library.file_offset, library.file.unwrap().inode),
+            (0x3000, 77)
+        );
         assert_eq!((&anonymous.name, anonymous.file), (&None, None));
         assert_eq!(vdso.name.as_deref(), Some(Path::new("[vdso]")));
     }

@@ -23,7 +23,8 @@ const MAX_KEPT_FILES: u64 = 8192;
 pub fn reserve_files() {
     static RESERVE: Once = Once::new();
     RESERVE.call_once(|| {
-        let count = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| MAX_KEPT_FILES.min(soft / 2));
+        let count =
+            getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| MAX_KEPT_FILES.min(soft / 2));
         if let Ok(highest) = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(count as i32)) {
             nix::unistd::close(highest).ok();
         }
@@ -98,7 +99,12 @@ impl Totals {
 
 impl Task {
     pub fn new(process: Arc<ProcDir>, tid: u32) -> Self {
-        Self { process, tid, schedstat: KeptFile::default(), syscall: KeptFile::default() }
+        Self {
+            process,
+            tid,
+            schedstat: KeptFile::default(),
+            syscall: KeptFile::default(),
+        }
     }
 
     pub fn tid(&self) -> u32 {
@@ -120,9 +126,17 @@ impl Task {
     /// Fills in `runs`, `cpu_nanos` and `queued_nanos`. The first grows before the thread executes anything.
     pub fn scheduling(&self) -> io::Result<Totals> {
         let told = self.schedstat.read(self, "schedstat", |line| {
-            let mut numbers = line.split_ascii_whitespace().map(|number| number.parse().ok());
-            let (cpu_nanos, queued_nanos, runs) = (numbers.next()??, numbers.next()??, numbers.next()??);
-            (runs > 0).then_some(Totals { runs, cpu_nanos, queued_nanos, ..Totals::default() })
+            let mut numbers = line
+                .split_ascii_whitespace()
+                .map(|number| number.parse().ok());
+            let (cpu_nanos, queued_nanos, runs) =
+                (numbers.next()??, numbers.next()??, numbers.next()??);
+            (runs > 0).then_some(Totals {
+                runs,
+                cpu_nanos,
+                queued_nanos,
+                ..Totals::default()
+            })
         });
         if let Ok(Some(totals)) = told {
             return Ok(totals);
@@ -130,13 +144,21 @@ impl Task {
         // A kernel without scheduler statistics has no such file, or zeros in it.
         let (stat, status) = (self.stat()?, self.status()?);
         let cpu_nanos = (stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second());
-        Ok(Totals { runs: status.switches, cpu_nanos, ..Totals::default() })
+        Ok(Totals {
+            runs: status.switches,
+            cpu_nanos,
+            ..Totals::default()
+        })
     }
 
     /// Completes what [`Self::scheduling`] gave.
     pub fn totals(&self, scheduling: Totals, status: &Status) -> Totals {
         let io = self.text("io").unwrap_or_default();
-        let count = |name| field(&io, name).and_then(|number| number.parse().ok()).unwrap_or(0);
+        let count = |name| {
+            field(&io, name)
+                .and_then(|number| number.parse().ok())
+                .unwrap_or(0)
+        };
         Totals {
             sleeps: status.sleeps,
             bytes_read: count("rchar"),
@@ -150,15 +172,27 @@ impl Task {
     pub fn whereabouts(&self) -> io::Result<Whereabouts> {
         match self.syscall.read(self, "syscall", parse_place) {
             Ok(place) => Ok(place.map_or(Whereabouts::Running, Whereabouts::Asleep)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => self.status().map(|_| Whereabouts::Untold),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.status().map(|_| Whereabouts::Untold)
+            }
             Err(error) => Err(error),
         }
     }
 
     pub fn status(&self) -> io::Result<Status> {
-        let mut status = Status { inner_tid: self.tid, ..Status::default() };
-        for line in self.process.bytes(&self.path("status"))?.split(|&byte| byte == b'\n') {
-            let value = |name: &str| line.strip_prefix(name.as_bytes()).map(String::from_utf8_lossy);
+        let mut status = Status {
+            inner_tid: self.tid,
+            ..Status::default()
+        };
+        for line in self
+            .process
+            .bytes(&self.path("status"))?
+            .split(|&byte| byte == b'\n')
+        {
+            let value = |name: &str| {
+                line.strip_prefix(name.as_bytes())
+                    .map(String::from_utf8_lossy)
+            };
             let number = |name| value(name)?.rsplit('\t').next()?.parse::<u64>().ok();
             if let Some(name) = value("Name:\t") {
                 status.name = name.replace("\\\\", "\\");
@@ -182,9 +216,18 @@ impl Task {
     /// When the thread last ran, on a clock that differs a little between CPUs.
     pub fn last_ran(&self) -> Option<Duration> {
         let mut top = [0; 256];
-        let length = self.process.file(&self.path("sched")).ok()?.read_at(&mut top, 0).ok()?;
-        let milliseconds: f64 = field(&String::from_utf8_lossy(&top[..length]), "se.exec_start")?.parse().ok()?;
-        Duration::try_from_secs_f64(milliseconds / 1e3).ok().filter(|time| !time.is_zero())
+        let length = self
+            .process
+            .file(&self.path("sched"))
+            .ok()?
+            .read_at(&mut top, 0)
+            .ok()?;
+        let milliseconds: f64 = field(&String::from_utf8_lossy(&top[..length]), "se.exec_start")?
+            .parse()
+            .ok()?;
+        Duration::try_from_secs_f64(milliseconds / 1e3)
+            .ok()
+            .filter(|time| !time.is_zero())
     }
 }
 
@@ -194,10 +237,17 @@ fn parse_place(line: &str) -> Option<Place> {
     let number: i64 = words.next()?.parse().ok()?;
     let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
     let call = match usize::try_from(number) {
-        Ok(number) => Some(Call::new(number, [next()?, next()?, next()?, next()?, next()?, next()?])),
+        Ok(number) => Some(Call::new(
+            number,
+            [next()?, next()?, next()?, next()?, next()?, next()?],
+        )),
         Err(_) => None,
     };
-    Some(Place { call, sp: next()?, pc: next()? })
+    Some(Place {
+        call,
+        sp: next()?,
+        pc: next()?,
+    })
 }
 
 /// A one-line file that is read over and over.
@@ -212,7 +262,11 @@ impl KeptFile {
             None => {
                 let file = task.process.file(&task.path(name))?;
                 let length = file.read_at(&mut line, 0)?;
-                if SPARE_FILES.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |spare| spare.checked_sub(1)).is_ok()
+                if SPARE_FILES
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |spare| {
+                        spare.checked_sub(1)
+                    })
+                    .is_ok()
                 {
                     self.0.set(file).ok();
                 }

@@ -22,10 +22,23 @@ static SUSPENSIONS: AtomicUsize = AtomicUsize::new(0);
 pub(super) fn prepare_thread() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        set(WAKE, &SigAction::new(SigHandler::Handler(do_nothing), SaFlags::empty(), SigSet::empty()));
-        let action = SigAction::new(SigHandler::Handler(suspend), SaFlags::SA_RESTART, SigSet::from_iter(SUSPEND));
+        set(
+            WAKE,
+            &SigAction::new(
+                SigHandler::Handler(do_nothing),
+                SaFlags::empty(),
+                SigSet::empty(),
+            ),
+        );
+        let action = SigAction::new(
+            SigHandler::Handler(suspend),
+            SaFlags::SA_RESTART,
+            SigSet::from_iter(SUSPEND),
+        );
         for signal in SUSPEND {
-            if let Some(chosen) = set(signal, &action).filter(|old| !matches!(old.handler(), SigHandler::SigDfl)) {
+            if let Some(chosen) =
+                set(signal, &action).filter(|old| !matches!(old.handler(), SigHandler::SigDfl))
+            {
                 set(signal, &chosen);
             }
         }
@@ -49,13 +62,18 @@ extern "C" fn do_nothing(_: libc::c_int) {}
 
 /// Does what the signal does by default, once no thread is held.
 extern "C" fn suspend(number: libc::c_int) {
-    let Ok(signal) = Signal::try_from(number) else { return };
+    let Ok(signal) = Signal::try_from(number) else {
+        return;
+    };
     let errno = nix::errno::Errno::last_raw();
     if SUSPENSIONS.fetch_add(1, SeqCst) == 0 {
         while HOLDS.load(SeqCst) > 0 {
             std::thread::sleep(POLL);
         }
-        let ours = set(signal, &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()));
+        let ours = set(
+            signal,
+            &SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty()),
+        );
         signal::raise(signal).ok();
         SigSet::from(signal).thread_unblock().ok();
         ours.map(|ours| set(signal, &ours));

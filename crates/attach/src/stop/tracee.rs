@@ -37,12 +37,20 @@ impl Tracee {
     /// Fails with EAGAIN if it has not stopped yet and `block` is off, and with EINTR if a signal ends the wait.
     pub fn wait(&mut self, block: bool) -> Result<Stopped, Errno> {
         // WNOWAIT leaves an intercepted signal with the thread, which then takes it even if we are killed.
-        let flags =
-            libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT | libc::__WALL | if block { 0 } else { libc::WNOHANG };
+        let flags = libc::WSTOPPED
+            | libc::WEXITED
+            | libc::WNOWAIT
+            | libc::__WALL
+            | if block { 0 } else { libc::WNOHANG };
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
         // SAFETY: `info` is valid for writing, and zeros are a valid `siginfo_t` whose child fields may be read.
         let (code, pid, status) = unsafe {
-            Errno::result(libc::waitid(libc::P_PID, self.tid.as_raw().cast_unsigned(), info.as_mut_ptr(), flags))?;
+            Errno::result(libc::waitid(
+                libc::P_PID,
+                self.tid.as_raw().cast_unsigned(),
+                info.as_mut_ptr(),
+                flags,
+            ))?;
             let info = info.assume_init();
             (info.si_code, info.si_pid(), info.si_status())
         };
@@ -59,18 +67,32 @@ impl Tracee {
         if let Some(restarted) = arch::restarted(&raw) {
             ptrace::setregs(self.tid, restarted)?;
         }
-        Ok(Stopped { registers: arch::registers(&raw), call: arch::interrupted_call(&raw) })
+        Ok(Stopped {
+            registers: arch::registers(&raw),
+            call: arch::interrupted_call(&raw),
+        })
     }
 
     /// Fails unless the thread is in a stop.
     pub fn release(self) -> Result<(), Errno> {
         // SAFETY: this request takes no pointer; its data is a signal number.
-        let result = unsafe { libc::ptrace(libc::PTRACE_DETACH, self.tid.as_raw(), 0usize, self.signal as usize) };
+        let result = unsafe {
+            libc::ptrace(
+                libc::PTRACE_DETACH,
+                self.tid.as_raw(),
+                0usize,
+                self.signal as usize,
+            )
+        };
         Errno::result(result).map(drop)
     }
 }
 
 /// Collects a seized thread that has died. Any thread of ours may do this.
 pub(super) fn collect(tid: u32) {
-    waitpid(Pid::from_raw(tid.cast_signed()), Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)).ok();
+    waitpid(
+        Pid::from_raw(tid.cast_signed()),
+        Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL),
+    )
+    .ok();
 }

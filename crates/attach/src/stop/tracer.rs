@@ -58,21 +58,32 @@ struct Order {
 
 impl Tracer {
     pub fn new(process: Arc<ProcDir>) -> Self {
-        Self { process, thread: None }
+        Self {
+            process,
+            thread: None,
+        }
     }
 
     /// Runs `copy` while the threads are stopped. Its result is withheld if they had to be let go before it ended.
     pub fn hold<T>(&mut self, tids: &[u32], copy: impl FnOnce(&Stops) -> T) -> (Stops, Option<T>) {
         let unstopped = || vec![Err(Errno::EAGAIN); tids.len()];
-        let Some(tracer) = self.thread.take().or_else(TracerThread::spawn) else { return (unstopped(), None) };
+        let Some(tracer) = self.thread.take().or_else(TracerThread::spawn) else {
+            return (unstopped(), None);
+        };
         let (stops_sender, stops) = mpsc::sync_channel(1);
         let (copied, copied_receiver) = mpsc::sync_channel(1);
         let (released_sender, released) = mpsc::sync_channel(1);
-        let order =
-            Order { tids: tids.to_vec(), stops: stops_sender, copied: copied_receiver, released: released_sender };
+        let order = Order {
+            tids: tids.to_vec(),
+            stops: stops_sender,
+            copied: copied_receiver,
+            released: released_sender,
+        };
         tracer.orders.send(order).ok();
 
-        let stops = tracer.await_stops(&stops, tids, &self.process).unwrap_or_else(unstopped);
+        let stops = tracer
+            .await_stops(&stops, tids, &self.process)
+            .unwrap_or_else(unstopped);
         let result = Some(copy(&stops)).filter(|_| copied.send(()).is_ok());
         if released.recv() == Ok(true) && !tracer.progress.dismissed.load(SeqCst) {
             self.thread = Some(tracer);
@@ -94,11 +105,23 @@ impl TracerThread {
             ask_for_short_turns();
             inbox.iter().all(|order| carry_out(order, &theirs))
         };
-        let handle = thread::Builder::new().name("tracer".into()).spawn(move || _ = serve()).ok()?;
-        Some(Self { orders, progress, handle })
+        let handle = thread::Builder::new()
+            .name("tracer".into())
+            .spawn(move || _ = serve())
+            .ok()?;
+        Some(Self {
+            orders,
+            progress,
+            handle,
+        })
     }
 
-    fn await_stops(&self, stops: &Receiver<Stops>, tids: &[u32], process: &ProcDir) -> Option<Stops> {
+    fn await_stops(
+        &self,
+        stops: &Receiver<Stops>,
+        tids: &[u32],
+        process: &ProcDir,
+    ) -> Option<Stops> {
         let (mut awaited, mut since, mut runnable_at) = (0, Instant::now(), Instant::now());
         loop {
             match stops.recv_timeout(POLL) {
@@ -109,7 +132,11 @@ impl TracerThread {
             if tid != awaited {
                 (awaited, since, runnable_at) = (tid, Instant::now(), Instant::now());
             }
-            let state = |tid| process.stat(&format!("task/{tid}/stat")).map_or('X', |stat| stat.state);
+            let state = |tid| {
+                process
+                    .stat(&format!("task/{tid}/stat"))
+                    .map_or('X', |stat| stat.state)
+            };
             let awaited_state = if tid == 0 { 'R' } else { state(tid) };
             if matches!(awaited_state, 'R' | 't') {
                 runnable_at = Instant::now();
@@ -157,7 +184,10 @@ fn carry_out(order: Order, progress: &Progress) -> bool {
     progress.awaited_tid.store(0, SeqCst);
 
     order.stops.send(stops).ok();
-    order.copied.recv_timeout(HOLD_LIMIT + HOLD_LIMIT_PER_THREAD * order.tids.len() as u32).ok();
+    order
+        .copied
+        .recv_timeout(HOLD_LIMIT + HOLD_LIMIT_PER_THREAD * order.tids.len() as u32)
+        .ok();
     drop(order.copied);
 
     let mut clean = true;

@@ -19,14 +19,26 @@ impl Children {
         let list = |tid| process.text(&format!("task/{tid}/children")).ok();
         let lists: String = process.thread_ids().into_iter().filter_map(list).collect();
         let (mut all, mut by_pid) = (Vec::new(), FxHashMap::<_, Vec<_>>::default());
-        for child in lists.split_ascii_whitespace().filter_map(|child| child.parse().ok()) {
-            let Some(owner) = process_owner(child) else { continue };
-            for pid in inner_pid(child).filter(|&inner| inner != child).into_iter().chain([child]) {
+        for child in lists
+            .split_ascii_whitespace()
+            .filter_map(|child| child.parse().ok())
+        {
+            let Some(owner) = process_owner(child) else {
+                continue;
+            };
+            for pid in inner_pid(child)
+                .filter(|&inner| inner != child)
+                .into_iter()
+                .chain([child])
+            {
                 by_pid.entry(pid).or_default().push(owner.clone());
             }
             all.push(owner);
         }
-        Self { any: wait_for(all), by_pid }
+        Self {
+            any: wait_for(all),
+            by_pid,
+        }
     }
 
     /// Its owners are the children whose exit would end a `wait4` or `waitid`.
@@ -35,14 +47,26 @@ impl Children {
             ("wait4", [pid, ..]) => u32::try_from(pid as i32).ok().filter(|&pid| pid > 0),
             (_, [kind, pid, ..]) => (kind as u32 == libc::P_PID).then_some(pid as u32),
         };
-        wanted.map_or_else(|| self.any.clone(), |pid| wait_for(self.by_pid.get(&pid).cloned().unwrap_or_default()))
+        wanted.map_or_else(
+            || self.any.clone(),
+            |pid| wait_for(self.by_pid.get(&pid).cloned().unwrap_or_default()),
+        )
     }
 }
 
 fn inner_pid(pid: u32) -> Option<u32> {
-    Some(Task::new(Arc::new(ProcDir::open(pid).ok()?), pid).status().ok()?.inner_tid)
+    Some(
+        Task::new(Arc::new(ProcDir::open(pid).ok()?), pid)
+            .status()
+            .ok()?
+            .inner_tid,
+    )
 }
 
 fn wait_for(owners: Vec<Owner>) -> Arc<Wait> {
-    Arc::new(Wait { kind: WaitKind::Child, object: None, owners })
+    Arc::new(Wait {
+        kind: WaitKind::Child,
+        object: None,
+        owners,
+    })
 }

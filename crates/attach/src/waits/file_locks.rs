@@ -10,7 +10,8 @@ use crate::Call;
 use crate::proc::{ProcDir, field, numbered_entries};
 
 pub(super) fn is_awaited_by(call: &Call) -> bool {
-    call.name() == "flock" || [libc::F_SETLKW, libc::F_OFD_SETLKW].contains(&(call.arguments[1] as i32))
+    call.name() == "flock"
+        || [libc::F_SETLKW, libc::F_OFD_SETLKW].contains(&(call.arguments[1] as i32))
 }
 
 /// One reading of the table.
@@ -21,23 +22,42 @@ pub(super) struct FileLocks {
 
 impl FileLocks {
     pub fn read() -> Self {
-        Self { table: fs::read_to_string("/proc/locks").unwrap_or_default(), owners_by_inode: FxHashMap::default() }
+        Self {
+            table: fs::read_to_string("/proc/locks").unwrap_or_default(),
+            owners_by_inode: FxHashMap::default(),
+        }
     }
 
     pub fn wait(&mut self, process: &ProcDir, descriptor: i32, file: &OpenFile) -> Option<Wait> {
-        let info = process.text(&process.shared(&format!("fdinfo/{descriptor}"))).ok()?;
+        let info = process
+            .text(&process.shared(&format!("fdinfo/{descriptor}")))
+            .ok()?;
         let inode = field(&info, "ino");
         let locks = || self.table.lines().filter_map(Lock::parse);
         let is_ours = |lock: &Lock| {
             let same_file = inode.map(|inode| lock.file.rsplit(':').next() == Some(inode));
-            lock.waits && same_file.unwrap_or(lock.pid.is_some()) && lock.pid.is_none_or(|pid| pid == process.pid())
+            lock.waits
+                && same_file.unwrap_or(lock.pid.is_some())
+                && lock.pid.is_none_or(|pid| pid == process.pid())
         };
-        let owners = self.owners_by_inode.entry(inode.map(str::to_owned)).or_insert_with(|| {
-            let ours = locks().find(is_ours);
-            let held = ours.and_then(|ours| locks().find(|lock| lock.number == ours.number && !lock.waits));
-            held.iter().flat_map(holders).filter_map(process_owner).collect()
-        });
-        Some(Wait { kind: WaitKind::FileLock, object: Some(file.name.clone()), owners: owners.clone() })
+        let owners = self
+            .owners_by_inode
+            .entry(inode.map(str::to_owned))
+            .or_insert_with(|| {
+                let ours = locks().find(is_ours);
+                let held = ours.and_then(|ours| {
+                    locks().find(|lock| lock.number == ours.number && !lock.waits)
+                });
+                held.iter()
+                    .flat_map(holders)
+                    .filter_map(process_owner)
+                    .collect()
+            });
+        Some(Wait {
+            kind: WaitKind::FileLock,
+            object: Some(file.name.clone()),
+            owners: owners.clone(),
+        })
     }
 }
 
@@ -45,22 +65,40 @@ impl FileLocks {
 /// have passed on and closed.
 fn holders(lock: &Lock) -> Vec<u32> {
     let taker = lock.pid.filter(|&pid| process_owner(pid).is_some());
-    let taker_has_it = taker.and_then(|pid| if lock.kind == "POSIX" { Some(true) } else { has(pid, lock) });
+    let taker_has_it = taker.and_then(|pid| {
+        if lock.kind == "POSIX" {
+            Some(true)
+        } else {
+            has(pid, lock)
+        }
+    });
     if taker_has_it == Some(true) {
         return Vec::from_iter(taker);
     }
-    let heirs: Vec<_> = numbered_entries("/proc").into_iter().filter(|&pid| has(pid, lock) == Some(true)).collect();
-    if heirs.is_empty() && taker_has_it.is_none() { Vec::from_iter(taker) } else { heirs }
+    let heirs: Vec<_> = numbered_entries("/proc")
+        .into_iter()
+        .filter(|&pid| has(pid, lock) == Some(true))
+        .collect();
+    if heirs.is_empty() && taker_has_it.is_none() {
+        Vec::from_iter(taker)
+    } else {
+        heirs
+    }
 }
 
 /// `None` for a process whose files we may not see.
 fn has(pid: u32, lock: &Lock) -> Option<bool> {
     let process = ProcDir::open(pid).ok().filter(ProcDir::find_live_thread)?;
     process.link(&process.shared("root")).ok()?;
-    let mut descriptors = numbered_entries(format!("/proc/{pid}/{}", process.shared("fdinfo"))).into_iter();
+    let mut descriptors =
+        numbered_entries(format!("/proc/{pid}/{}", process.shared("fdinfo"))).into_iter();
     Some(descriptors.any(|descriptor| {
-        let info = process.text(&process.shared(&format!("fdinfo/{descriptor}"))).unwrap_or_default();
-        let mut held = info.lines().filter_map(|line| Lock::parse(line.strip_prefix("lock:")?));
+        let info = process
+            .text(&process.shared(&format!("fdinfo/{descriptor}")))
+            .unwrap_or_default();
+        let mut held = info
+            .lines()
+            .filter_map(|line| Lock::parse(line.strip_prefix("lock:")?));
         held.any(|held| (held.kind, held.file, held.pid) == (lock.kind, lock.file, lock.pid))
     }))
 }

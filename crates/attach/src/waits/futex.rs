@@ -15,21 +15,34 @@ const ROBUST_WAITERS: u32 = 1 << 31;
 const ROBUST_TID: u32 = (1 << 30) - 1;
 
 pub(super) fn wait(call: &Call, memory: &LiveMemory, roster: &Roster) -> Option<Suspected> {
-    let (address, operation, value) = (call.arguments[0], call.arguments[1] as i32, call.arguments[2] as u32);
+    let (address, operation, value) = (
+        call.arguments[0],
+        call.arguments[1] as i32,
+        call.arguments[2] as u32,
+    );
     let is_restarted = call.name() == "restart_syscall";
-    let futex = Futex { address, value, is_restarted, memory, roster };
+    let futex = Futex {
+        address,
+        value,
+        is_restarted,
+        memory,
+        roster,
+    };
     let is_private = operation & libc::FUTEX_PRIVATE_FLAG != 0;
     let command = operation & libc::FUTEX_CMD_MASK;
     match command {
         libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 if !is_restarted => futex.owned_by_word(&[]),
-        libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => {
-            (!is_private).then(|| futex.join()).flatten().or_else(|| match value {
+        libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => (!is_private)
+            .then(|| futex.join())
+            .flatten()
+            .or_else(|| match value {
                 LOCKED_WITH_WAITERS => futex.mutex(command == libc::FUTEX_WAIT),
                 3 => futex.rwlock(),
-                _ if value & ROBUST_WAITERS != 0 && !is_private => futex.owned_by_word(&["pthread_mutex"]),
+                _ if value & ROBUST_WAITERS != 0 && !is_private => {
+                    futex.owned_by_word(&["pthread_mutex"])
+                }
                 _ => None,
-            })
-        }
+            }),
         _ => None,
     }
 }
@@ -52,47 +65,86 @@ impl Futex<'_> {
     }
 
     fn is_in_shared_memory(&self) -> bool {
-        self.memory.maps().find(self.address).is_some_and(|mapping| mapping.shared)
+        self.memory
+            .maps()
+            .find(self.address)
+            .is_some_and(|mapping| mapping.shared)
     }
 
     /// A joiner waits for the kernel to clear the id in the other thread's descriptor, which tops that thread's stack.
     fn join(&self) -> Option<Suspected> {
         let owner = self.roster.live_thread(self.value)?;
         let is_join = !self.is_in_shared_memory() && self.words(self.address)? == [self.value];
-        let wait = Arc::new(Wait { kind: WaitKind::Join, object: None, owners: vec![owner] });
+        let wait = Arc::new(Wait {
+            kind: WaitKind::Join,
+            object: None,
+            owners: vec![owner],
+        });
         let is_sure = !self.is_restarted && self.value >= DISTINCTIVE_TID;
-        is_join.then_some(Suspected { wait, proof: if is_sure { &[] } else { &["join"] } })
+        is_join.then_some(Suspected {
+            wait,
+            proof: if is_sure { &[] } else { &["join"] },
+        })
     }
 
     /// `pthread_mutex_t` starts with the lock word, a recursion count, the owner, a user count and the kind.
     fn mutex(&self, is_plain_wait: bool) -> Option<Suspected> {
         let [lock, count, tid, users, kind] = self.words(self.address)?;
         let (recursive, type_and_flags) = (kind & 3 == 1, 0x383);
-        if lock == 0 || lock > LOCKED_WITH_WAITERS || (count != 0 && !recursive) || kind & !type_and_flags != 0 {
+        if lock == 0
+            || lock > LOCKED_WITH_WAITERS
+            || (count != 0 && !recursive)
+            || kind & !type_and_flags != 0
+        {
             return None;
         }
-        let is_sure = is_plain_wait && users > 0 && tid >= DISTINCTIVE_TID && self.roster.live_thread(tid).is_some();
+        let is_sure = is_plain_wait
+            && users > 0
+            && tid >= DISTINCTIVE_TID
+            && self.roster.live_thread(tid).is_some();
         let proof: &[_] = match (is_sure && !self.is_restarted, is_plain_wait) {
             (true, _) => &[],
             (false, true) => &["pthread_mutex", "pthread_cond"],
             (false, false) => &["pthread_mutex"],
         };
-        Some(self.lock(WaitKind::Mutex, self.address, (self.address + 8, tid), proof))
+        Some(self.lock(
+            WaitKind::Mutex,
+            self.address,
+            (self.address + 8, tid),
+            proof,
+        ))
     }
 
     /// A robust or priority-inheriting mutex has its owner in the lock word.
     fn owned_by_word(&self, proof: &'static [&'static str]) -> Option<Suspected> {
         let [word] = self.words(self.address)?;
-        Some(self.lock(WaitKind::Mutex, self.address, (self.address, word & ROBUST_TID), proof))
+        Some(self.lock(
+            WaitKind::Mutex,
+            self.address,
+            (self.address, word & ROBUST_TID),
+            proof,
+        ))
     }
 
     /// Readers sleep on the third word of `pthread_rwlock_t` and writers on the fourth. Only a writer is recorded.
     fn rwlock(&self) -> Option<Suspected> {
         [8, 12].into_iter().find_map(|offset| {
-            let base = self.address.checked_sub(offset).filter(|base| base % 8 == 0)?;
-            let [readers, _, write_phase, writers, 0, 0, tid] = self.words(base)? else { return None };
+            let base = self
+                .address
+                .checked_sub(offset)
+                .filter(|base| base % 8 == 0)?;
+            let [readers, _, write_phase, writers, 0, 0, tid] = self.words(base)? else {
+                return None;
+            };
             let write_locked = readers & 3 == 3 && write_phase & !2 == 1 && writers & !2 == 1;
-            write_locked.then(|| self.lock(WaitKind::RwLock, base, (base + 24, tid), &["pthread_rwlock"]))
+            write_locked.then(|| {
+                self.lock(
+                    WaitKind::RwLock,
+                    base,
+                    (base + 24, tid),
+                    &["pthread_rwlock"],
+                )
+            })
         })
     }
 
@@ -104,12 +156,28 @@ impl Futex<'_> {
         proof: &'static [&'static str],
     ) -> Suspected {
         let owner = (1..MAX_TID).contains(&tid).then(|| {
-            if self.is_in_shared_memory() { self.roster.shared_owner(tid) } else { Some(self.roster.owner(tid)) }
+            if self.is_in_shared_memory() {
+                self.roster.shared_owner(tid)
+            } else {
+                Some(self.roster.owner(tid))
+            }
         });
         // An owner that is gone may have unlocked in good order since the lock was read.
-        let still_named = || self.words(field).is_some_and(|[word]| word & ROBUST_TID == tid);
-        let owner = owner.flatten().filter(|owner| matches!(owner, Owner::Thread { .. }) || still_named());
-        let wait = Wait { kind, object: Some(format!("{address:#x}").into()), owners: owner.into_iter().collect() };
-        Suspected { wait: Arc::new(wait), proof }
+        let still_named = || {
+            self.words(field)
+                .is_some_and(|[word]| word & ROBUST_TID == tid)
+        };
+        let owner = owner
+            .flatten()
+            .filter(|owner| matches!(owner, Owner::Thread { .. }) || still_named());
+        let wait = Wait {
+            kind,
+            object: Some(format!("{address:#x}").into()),
+            owners: owner.into_iter().collect(),
+        };
+        Suspected {
+            wait: Arc::new(wait),
+            proof,
+        }
     }
 }

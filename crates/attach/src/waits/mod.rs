@@ -19,7 +19,13 @@ use file_locks::FileLocks;
 use open_files::OpenFiles;
 pub use roster::Roster;
 
-const FIFO_WAITS: &[&str] = &["wait_for_partner", "fifo_open", "pipe_read", "pipe_write", "pipe_wait"];
+const FIFO_WAITS: &[&str] = &[
+    "wait_for_partner",
+    "fifo_open",
+    "pipe_read",
+    "pipe_write",
+    "pipe_wait",
+];
 
 /// A function that a thread is in inside the kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +55,10 @@ pub struct Suspected {
 
 impl Suspected {
     fn certain(wait: impl Into<Arc<Wait>>) -> Self {
-        Self { wait: wait.into(), proof: &[] }
+        Self {
+            wait: wait.into(),
+            proof: &[],
+        }
     }
 }
 
@@ -71,35 +80,67 @@ struct Round {
 impl Inspector {
     /// A `blind` one stays out of the process's memory.
     pub fn new(process: Arc<Process>, blind: bool) -> Self {
-        Self { open_files: OpenFiles::new(process.clone(), blind), process, blind, round: Round::default() }
+        Self {
+            open_files: OpenFiles::new(process.clone(), blind),
+            process,
+            blind,
+            round: Round::default(),
+        }
     }
 
     /// Describes a thread that was just captured in `call`. Gives nothing unless it was asleep.
-    pub fn describe(&mut self, thread: &Thread, scheduler: SchedulerState, call: Option<Call>) -> Option<Sleeper> {
+    pub fn describe(
+        &mut self,
+        thread: &Thread,
+        scheduler: SchedulerState,
+        call: Option<Call>,
+    ) -> Option<Sleeper> {
         self.round = Round::default();
-        if !matches!(scheduler, SchedulerState::Sleeping | SchedulerState::Uninterruptible) {
+        if !matches!(
+            scheduler,
+            SchedulerState::Sleeping | SchedulerState::Uninterruptible
+        ) {
             return None;
         }
         let is_routine = scheduler == SchedulerState::Sleeping
-            && call.is_some_and(|call| call.is_unharmed_by_stop() || call.name().starts_with("epoll"));
-        let (descriptor, mut file) = call.and_then(|call| self.open_files.of(&call)).unwrap_or_default();
+            && call
+                .is_some_and(|call| call.is_unharmed_by_stop() || call.name().starts_with("epoll"));
+        let (descriptor, mut file) = call
+            .and_then(|call| self.open_files.of(&call))
+            .unwrap_or_default();
         let request = call.filter(|call| call.name() == "ioctl").map(|call| {
-            let device = file.as_ref().filter(|file| file.kind != FileKind::File && &*file.name != "/dev/null");
+            let device = file
+                .as_ref()
+                .filter(|file| file.kind != FileKind::File && &*file.name != "/dev/null");
             request_name(call.arguments[1] as u32, device.map(|file| &*file.name)).into()
         });
-        let wchan = (!is_routine).then(|| thread.task.text("wchan").ok()).flatten();
-        let mut wchan = wchan.filter(|name| !matches!(name.as_str(), "" | "0")).map(Arc::<str>::from);
+        let wchan = (!is_routine)
+            .then(|| thread.task.text("wchan").ok())
+            .flatten();
+        let mut wchan = wchan
+            .filter(|name| !matches!(name.as_str(), "" | "0"))
+            .map(Arc::<str>::from);
         // A FIFO that is being opened, or is on a remote mount, shows itself only here.
-        let is_at_fifo = wchan.as_deref().is_some_and(|name| FIFO_WAITS.iter().any(|part| name.contains(part)));
-        if let Some(file) = file.as_mut().filter(|file| is_at_fifo && file.kind == FileKind::File) {
+        let is_at_fifo = wchan
+            .as_deref()
+            .is_some_and(|name| FIFO_WAITS.iter().any(|part| name.contains(part)));
+        if let Some(file) = file
+            .as_mut()
+            .filter(|file| is_at_fifo && file.kind == FileKind::File)
+        {
             (file.kind, file.file_system) = (FileKind::Pipe, None);
         }
         let is_in_driver_or_file_system = scheduler == SchedulerState::Uninterruptible
             || call.is_none()
             || request.is_some()
-            || file.as_ref().is_some_and(|file| matches!(file.kind, FileKind::File | FileKind::Device));
-        let mut kernel_frames =
-            if is_in_driver_or_file_system && !is_routine { read_kernel_frames(thread) } else { Vec::new() };
+            || file
+                .as_ref()
+                .is_some_and(|file| matches!(file.kind, FileKind::File | FileKind::Device));
+        let mut kernel_frames = if is_in_driver_or_file_system && !is_routine {
+            read_kernel_frames(thread)
+        } else {
+            Vec::new()
+        };
         // What was read of a thread that has moved on may be about another call.
         if (!is_routine || file.is_some()) && thread.has_woken() {
             (file, wchan, kernel_frames) = (None, None, Vec::new());
@@ -109,9 +150,20 @@ impl Inspector {
             Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
             Some(call) => call.name().into(),
         };
-        let description =
-            Arc::new(SystemCall { name, timed: call.and_then(|call| call.is_timed()), file, request, wchan });
-        Some(Sleeper { description, kernel_frames, tid: thread.tid(), call, descriptor })
+        let description = Arc::new(SystemCall {
+            name,
+            timed: call.and_then(|call| call.is_timed()),
+            file,
+            request,
+            wchan,
+        });
+        Some(Sleeper {
+            description,
+            kernel_frames,
+            tid: thread.tid(),
+            call,
+            descriptor,
+        })
     }
 
     /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.
@@ -123,16 +175,24 @@ impl Inspector {
         let (call, file) = (sleeper.call?, sleeper.description.file.as_ref());
         let directory = &self.process.directory;
         match call.name() {
-            "futex" | "restart_syscall" if !self.blind => futex::wait(&call, &self.process.memory, roster),
-            "wait4" | "waitid" => {
-                Some(Suspected::certain(self.round.children.get_or_insert_with(|| Children::of(directory)).wait(&call)))
+            "futex" | "restart_syscall" if !self.blind => {
+                futex::wait(&call, &self.process.memory, roster)
             }
+            "wait4" | "waitid" => Some(Suspected::certain(
+                self.round
+                    .children
+                    .get_or_insert_with(|| Children::of(directory))
+                    .wait(&call),
+            )),
             "flock" | "fcntl" if file_locks::is_awaited_by(&call) => {
                 let locks = self.round.file_locks.get_or_insert_with(FileLocks::read);
-                locks.wait(directory, sleeper.descriptor?, file?).map(Suspected::certain)
+                locks
+                    .wait(directory, sleeper.descriptor?, file?)
+                    .map(Suspected::certain)
             }
             _ if file?.kind == FileKind::Pipe && (call.reads() || call.writes()) => {
-                pipes::wait(directory, sleeper.descriptor?, file?, call.reads()).map(Suspected::certain)
+                pipes::wait(directory, sleeper.descriptor?, file?, call.reads())
+                    .map(Suspected::certain)
             }
             _ => None,
         }
@@ -144,14 +204,28 @@ fn read_kernel_frames(thread: &Thread) -> Vec<KernelFrame> {
     let frame = |line: &str| {
         let mut words = line.split(' ').skip(1);
         let (function, _) = words.next()?.split_once('+')?;
-        let module = words.next().map(|module| module.trim_matches(['[', ']']).into());
-        Some(KernelFrame { function: function.into(), module })
+        let module = words
+            .next()
+            .map(|module| module.trim_matches(['[', ']']).into());
+        Some(KernelFrame {
+            function: function.into(),
+            module,
+        })
     };
-    thread.task.text("stack").unwrap_or_default().lines().filter_map(frame).collect()
+    thread
+        .task
+        .text("stack")
+        .unwrap_or_default()
+        .lines()
+        .filter_map(frame)
+        .collect()
 }
 
 /// Gives nothing for a process that has exited.
 fn process_owner(pid: u32) -> Option<Owner> {
     let process = ProcDir::open(pid).ok().filter(ProcDir::find_live_thread)?;
-    Some(Owner::Process { pid, program: process.text("comm").ok()?.trim_end_matches('\n').into() })
+    Some(Owner::Process {
+        pid,
+        program: process.text("comm").ok()?.trim_end_matches('\n').into(),
+    })
 }

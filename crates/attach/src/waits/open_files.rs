@@ -17,7 +17,9 @@ use crate::proc::field;
 use crate::{Call, Process};
 
 /// To sleep on one of their files is to wait for an event, and not for storage.
-const EVENT_SOURCES: &[&str] = &["proc", "sysfs", "tracefs", "debugfs", "cgroup", "cgroup2", "mqueue"];
+const EVENT_SOURCES: &[&str] = &[
+    "proc", "sysfs", "tracefs", "debugfs", "cgroup", "cgroup2", "mqueue",
+];
 const MAX_UNLISTED_SOCKETS: usize = 4096;
 /// Listing sockets may take a tenth of the time, and this much more in a burst.
 const LISTING_BURST: Duration = Duration::from_millis(250);
@@ -50,7 +52,9 @@ impl OpenFiles {
             Subject::Descriptor(descriptor) => descriptor,
             _ if self.blind => return None,
             Subject::Polled(address) => self.process.memory.read_u32(address)?.cast_signed(),
-            Subject::Path { directory, address } => return Some((None, self.at_path(directory, address))),
+            Subject::Path { directory, address } => {
+                return Some((None, self.at_path(directory, address)));
+            }
         };
         Some((Some(descriptor), self.by_descriptor(descriptor)))
     }
@@ -58,15 +62,37 @@ impl OpenFiles {
     fn at_path(&self, directory: i32, address: u64) -> Option<OpenFile> {
         let mut bytes = [0; libc::PATH_MAX as usize];
         let length = self.process.memory.read(address, &mut bytes);
-        let path = OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes[..length]).ok()?.to_bytes());
-        let base = if directory == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{directory}") };
-        let base = self.process.directory.link(&self.process.directory.shared(&base)).unwrap_or_default();
-        let path = if path.is_empty() { base } else { base.join(path) };
+        let path = OsStr::from_bytes(
+            CStr::from_bytes_until_nul(&bytes[..length])
+                .ok()?
+                .to_bytes(),
+        );
+        let base = if directory == libc::AT_FDCWD {
+            "cwd".to_owned()
+        } else {
+            format!("fd/{directory}")
+        };
+        let base = self
+            .process
+            .directory
+            .link(&self.process.directory.shared(&base))
+            .unwrap_or_default();
+        let path = if path.is_empty() {
+            base
+        } else {
+            base.join(path)
+        };
         // A path that looks local may lead anywhere by a symbolic link.
         let mounts = self.process.files.mounts.recent();
-        let file_system =
-            mounts.by_path(&path).filter(|mount| !is_local(mount)).map(|mount| mount.fs_type.as_str().into());
-        Some(OpenFile { kind: kind_of_path(&path), name: path.to_string_lossy().into(), file_system })
+        let file_system = mounts
+            .by_path(&path)
+            .filter(|mount| !is_local(mount))
+            .map(|mount| mount.fs_type.as_str().into());
+        Some(OpenFile {
+            kind: kind_of_path(&path),
+            name: path.to_string_lossy().into(),
+            file_system,
+        })
     }
 
     fn by_descriptor(&mut self, descriptor: i32) -> Option<OpenFile> {
@@ -74,16 +100,34 @@ impl OpenFiles {
         let link = directory.shared(&format!("fd/{descriptor}"));
         let path = directory.link(&link).ok()?;
         let name = path.to_string_lossy();
-        let unnamed = |kind, name: Arc<str>| Some(OpenFile { kind, name, file_system: None });
-        if let Some(inode) = name.strip_prefix("socket:[").and_then(|rest| rest.strip_suffix(']')?.parse().ok()) {
+        let unnamed = |kind, name: Arc<str>| {
+            Some(OpenFile {
+                kind,
+                name,
+                file_system: None,
+            })
+        };
+        if let Some(inode) = name
+            .strip_prefix("socket:[")
+            .and_then(|rest| rest.strip_suffix(']')?.parse().ok())
+        {
             return unnamed(FileKind::Socket, self.socket(inode));
         } else if !path.is_absolute() {
-            return unnamed(if name.starts_with("pipe:") { FileKind::Pipe } else { FileKind::Other }, name.into());
+            return unnamed(
+                if name.starts_with("pipe:") {
+                    FileKind::Pipe
+                } else {
+                    FileKind::Other
+                },
+                name.into(),
+            );
         } else if kind_of_path(&path) != FileKind::File {
             return unnamed(kind_of_path(&path), name.into());
         }
 
-        let info = directory.text(&directory.shared(&format!("fdinfo/{descriptor}"))).unwrap_or_default();
+        let info = directory
+            .text(&directory.shared(&format!("fdinfo/{descriptor}")))
+            .unwrap_or_default();
         let mount_id = field(&info, "mnt_id").and_then(|id| id.parse().ok());
         let mount = mount_id.and_then(|id| self.process.files.mounts.find(Key::Id(id)));
         let mount = mount.as_deref();
@@ -98,7 +142,11 @@ impl OpenFiles {
         } else {
             FileKind::File
         };
-        Some(OpenFile { kind, name: name.into(), file_system: file_system.map(Arc::from) })
+        Some(OpenFile {
+            kind,
+            name: name.into(),
+            file_system: file_system.map(Arc::from),
+        })
     }
 
     fn socket(&mut self, inode: u64) -> Arc<str> {
@@ -106,14 +154,22 @@ impl OpenFiles {
         let is_new = !self.sockets.contains_key(&inode) && !self.unlisted_sockets.contains(&inode);
         if is_new && self.listings_paid_at < start + LISTING_BURST * LISTING_SHARE {
             let listed = list_sockets(self.process.directory.live_tid());
-            self.sockets = listed.into_iter().map(|(inode, name)| (inode, name.into())).collect();
-            self.listings_paid_at = self.listings_paid_at.max(start) + start.elapsed() * LISTING_SHARE;
+            self.sockets = listed
+                .into_iter()
+                .map(|(inode, name)| (inode, name.into()))
+                .collect();
+            self.listings_paid_at =
+                self.listings_paid_at.max(start) + start.elapsed() * LISTING_SHARE;
             if self.unlisted_sockets.len() > MAX_UNLISTED_SOCKETS {
                 self.unlisted_sockets.clear();
             }
-            self.unlisted_sockets.extend((!self.sockets.contains_key(&inode)).then_some(inode));
+            self.unlisted_sockets
+                .extend((!self.sockets.contains_key(&inode)).then_some(inode));
         }
-        self.sockets.get(&inode).cloned().unwrap_or_else(|| format!("socket:[{inode}]").into())
+        self.sockets
+            .get(&inode)
+            .cloned()
+            .unwrap_or_else(|| format!("socket:[{inode}]").into())
     }
 }
 
@@ -131,16 +187,35 @@ fn kind_of_path(path: &Path) -> FileKind {
 
 /// The sockets of the thread's network namespace.
 fn list_sockets(tid: u32) -> Vec<(u64, String)> {
-    let Ok(thread) = procfs::process::Process::new(tid.cast_signed()) else { return Vec::new() };
-    let tcp = [thread.tcp(), thread.tcp6()].into_iter().flatten().flatten().map(|socket| match socket.state {
-        TcpState::Listen => (socket.inode, format!("tcp {} (listening)", socket.local_address)),
-        _ => (socket.inode, format!("tcp {} -> {}", socket.local_address, socket.remote_address)),
-    });
-    let udp = [thread.udp(), thread.udp6()].into_iter().flatten().flatten();
+    let Ok(thread) = procfs::process::Process::new(tid.cast_signed()) else {
+        return Vec::new();
+    };
+    let tcp = [thread.tcp(), thread.tcp6()]
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|socket| match socket.state {
+            TcpState::Listen => (
+                socket.inode,
+                format!("tcp {} (listening)", socket.local_address),
+            ),
+            _ => (
+                socket.inode,
+                format!("tcp {} -> {}", socket.local_address, socket.remote_address),
+            ),
+        });
+    let udp = [thread.udp(), thread.udp6()]
+        .into_iter()
+        .flatten()
+        .flatten();
     let udp = udp.map(|socket| (socket.inode, format!("udp {}", socket.local_address)));
-    let unix = thread.unix().into_iter().flatten().map(|socket| match socket.path {
-        Some(path) => (socket.inode, format!("unix {}", path.display())),
-        None => (socket.inode, format!("unix socket:[{}]", socket.inode)),
-    });
+    let unix = thread
+        .unix()
+        .into_iter()
+        .flatten()
+        .map(|socket| match socket.path {
+            Some(path) => (socket.inode, format!("unix {}", path.display())),
+            None => (socket.inode, format!("unix socket:[{}]", socket.inode)),
+        });
     tcp.chain(udp).chain(unix).collect()
 }

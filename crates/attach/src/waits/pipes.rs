@@ -26,19 +26,32 @@ struct Survey {
 impl Survey {
     fn take() -> Self {
         let (start, mut holders) = (Instant::now(), FxHashMap::<_, Vec<_>>::default());
-        for pid in numbered_entries("/proc").into_iter().filter(|&pid| pid != std::process::id()) {
+        for pid in numbered_entries("/proc")
+            .into_iter()
+            .filter(|&pid| pid != std::process::id())
+        {
             for descriptor in numbered_entries(format!("/proc/{pid}/fd")) {
                 if let Ok(name) = fs::read_link(format!("/proc/{pid}/fd/{descriptor}")) {
                     holders.entry(name).or_default().push((pid, descriptor));
                 }
             }
         }
-        Self { holders, expiry: Instant::now() + MIN_AGE.max(start.elapsed().min(MIN_AGE / 10) * AGE_PER_COST) }
+        Self {
+            holders,
+            expiry: Instant::now() + MIN_AGE.max(start.elapsed().min(MIN_AGE / 10) * AGE_PER_COST),
+        }
     }
 }
 
-pub(super) fn wait(process: &ProcDir, descriptor: i32, file: &OpenFile, reads: bool) -> Option<Wait> {
-    let name = process.link(&process.shared(&format!("fd/{descriptor}"))).ok()?;
+pub(super) fn wait(
+    process: &ProcDir,
+    descriptor: i32,
+    file: &OpenFile,
+    reads: bool,
+) -> Option<Wait> {
+    let name = process
+        .link(&process.shared(&format!("fd/{descriptor}")))
+        .ok()?;
     let mut survey = SURVEY.lock().unwrap_or_else(PoisonError::into_inner);
     survey.take_if(|survey| survey.expiry < Instant::now());
     let holders = survey.get_or_insert_with(Survey::take).holders.get(&name);
@@ -47,13 +60,22 @@ pub(super) fn wait(process: &ProcDir, descriptor: i32, file: &OpenFile, reads: b
     let other_way = if reads { 0o200 } else { 0o400 };
     let has_other_end = |&(pid, descriptor): &(u32, u32)| {
         let link = format!("/proc/{pid}/fd/{descriptor}");
-        let is_open = fs::symlink_metadata(&link).is_ok_and(|link| link.permissions().mode() & other_way != 0);
+        let is_open = fs::symlink_metadata(&link)
+            .is_ok_and(|link| link.permissions().mode() & other_way != 0);
         (is_open && fs::read_link(link).is_ok_and(|now| now == name)).then_some(pid)
     };
-    let mut pids: Vec<_> = holders.into_iter().flatten().filter_map(has_other_end).collect();
+    let mut pids: Vec<_> = holders
+        .into_iter()
+        .flatten()
+        .filter_map(has_other_end)
+        .collect();
     pids.dedup();
     Some(Wait {
-        kind: if reads { WaitKind::PipeRead } else { WaitKind::PipeWrite },
+        kind: if reads {
+            WaitKind::PipeRead
+        } else {
+            WaitKind::PipeWrite
+        },
         object: Some(file.name.clone()),
         owners: pids.into_iter().filter_map(process_owner).collect(),
     })

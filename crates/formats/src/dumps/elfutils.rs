@@ -15,21 +15,36 @@ const LOWEST_RELOCATED_ADDRESS: u64 = 1 << 32;
 
 pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(found) = PROCESS.captures(text) {
-        return Some(Line::Begin(Facts { is_core: &found[2] == "core", ..Facts::of_pid(found[1].parse().ok()) }));
+        return Some(Line::Begin(Facts {
+            is_core: &found[2] == "core",
+            ..Facts::of_pid(found[1].parse().ok())
+        }));
     }
     if let Some(found) = THREAD.captures(text) {
-        return Some(Line::Thread(Tool::EuStack, Header { tid: found[1].parse().ok(), ..Header::default() }));
+        return Some(Line::Thread(
+            Tool::EuStack,
+            Header {
+                tid: found[1].parse().ok(),
+                ..Header::default()
+            },
+        ));
     }
     if context != Some(Tool::EuStack) {
         return None;
     }
     if let Some(found) = BUILD.captures(text) {
         let (start, offset) = (hexadecimal(&found[2])?, hexadecimal(&found[3])?);
-        let address = if start < LOWEST_RELOCATED_ADDRESS { start.checked_add(offset)? } else { offset };
+        let address = if start < LOWEST_RELOCATED_ADDRESS {
+            start.checked_add(offset)?
+        } else {
+            offset
+        };
         return Some(Line::Build(found[1].into(), address));
     }
     if text.starts_with("eu-stack: ") {
-        return text.contains("shown max number of frames").then_some(Line::Cut(StackEnd::DepthLimit));
+        return text
+            .contains("shown max number of frames")
+            .then_some(Line::Cut(StackEnd::DepthLimit));
     }
     let found = PLACE.captures(text)?;
     Some(Line::Place(found[1].into(), found[2].parse().ok()?))
@@ -48,8 +63,18 @@ pub fn frame(text: &str) -> Option<Entry> {
         Some((name, place.split_once(" + 0x")?.0))
     };
     let nameless = rest.strip_prefix("- ").map(|module| ("", module));
-    let (name, module) = nameless.or_else(|| rest.rsplit_once(" - ")).or_else(systemd).unwrap_or((rest, ""));
+    let (name, module) = nameless
+        .or_else(|| rest.rsplit_once(" - "))
+        .or_else(systemd)
+        .unwrap_or((rest, ""));
     // Each process's is called `[vdso: PID]`.
-    let module = if module.starts_with("[vdso") { "[vdso]" } else { module };
-    Some(Entry { address: Some(address), ..Entry::native(name).in_module(module) })
+    let module = if module.starts_with("[vdso") {
+        "[vdso]"
+    } else {
+        module
+    };
+    Some(Entry {
+        address: Some(address),
+        ..Entry::native(name).in_module(module)
+    })
 }

@@ -82,7 +82,10 @@ pub struct Facts {
 
 impl Facts {
     pub fn of_pid(pid: Option<u32>) -> Self {
-        Self { pid, ..Self::default() }
+        Self {
+            pid,
+            ..Self::default()
+        }
     }
 
     /// Keeps the program and its script. Arguments may be secret.
@@ -90,9 +93,17 @@ impl Facts {
         let file_name = |path: &str| Arc::from(path.rsplit('/').next().unwrap_or(path));
         let mut words = command.split_whitespace();
         let program: Option<Arc<str>> = words.next().map(file_name);
-        let is_python = program.as_ref().is_some_and(|program| program.starts_with("python"));
-        let script = words.find(|word| !word.starts_with('-')).filter(|word| is_python && word.ends_with(".py"));
-        Self { program, script: script.map(file_name), ..Self::default() }
+        let is_python = program
+            .as_ref()
+            .is_some_and(|program| program.starts_with("python"));
+        let script = words
+            .find(|word| !word.starts_with('-'))
+            .filter(|word| is_python && word.ends_with(".py"));
+        Self {
+            program,
+            script: script.map(file_name),
+            ..Self::default()
+        }
     }
 
     pub fn learn(&mut self, other: Self) {
@@ -129,7 +140,9 @@ impl Header {
         fn equal<T: PartialEq>(ours: Option<T>, theirs: Option<T>) -> Option<bool> {
             Some(ours? == theirs?)
         }
-        equal(self.tid, other.tid).or(equal(self.handle, other.handle)).or(equal(self.number, other.number))
+        equal(self.tid, other.tid)
+            .or(equal(self.handle, other.handle))
+            .or(equal(self.number, other.number))
     }
 }
 
@@ -154,17 +167,36 @@ pub enum Argument {
 
 impl Entry {
     pub fn new(kind: FrameKind) -> Self {
-        Self { frame: Frame::new(kind, FoundBy::Dump), module: None, number: None, address: None, argument: None }
+        Self {
+            frame: Frame::new(kind, FoundBy::Dump),
+            module: None,
+            number: None,
+            address: None,
+            argument: None,
+        }
     }
 
     /// Takes each tool's spelling of "unknown" for what it is, and leaves out the symbol's version.
     pub fn native(function: &str) -> Self {
         let function = function.trim();
-        let is_version = |version: &str| version.trim_start_matches('@').starts_with(char::is_uppercase);
-        let name =
-            function.split_once('@').filter(|(_, version)| is_version(version)).map_or(function, |split| split.0);
-        let is_trampoline = matches!(name, "<signal handler called>" | "__restore_rt" | "__kernel_rt_sigreturn");
-        let mut entry = Self::new(if is_trampoline { FrameKind::Signal } else { FrameKind::Native });
+        let is_version = |version: &str| {
+            version
+                .trim_start_matches('@')
+                .starts_with(char::is_uppercase)
+        };
+        let name = function
+            .split_once('@')
+            .filter(|(_, version)| is_version(version))
+            .map_or(function, |split| split.0);
+        let is_trampoline = matches!(
+            name,
+            "<signal handler called>" | "__restore_rt" | "__kernel_rt_sigreturn"
+        );
+        let mut entry = Self::new(if is_trampoline {
+            FrameKind::Signal
+        } else {
+            FrameKind::Native
+        });
         if !matches!(name, "" | "??" | "???" | "n/a" | "<signal handler called>") {
             entry.frame.function = Some(name.into());
         }
@@ -186,19 +218,34 @@ impl Entry {
 
     pub fn in_module(self, path: &str) -> Self {
         let is_known = !matches!(path, "" | "?" | "???" | "n/a");
-        Self { module: is_known.then(|| Module { path: path.into(), build_id: None }), ..self }
+        Self {
+            module: is_known.then(|| Module {
+                path: path.into(),
+                build_id: None,
+            }),
+            ..self
+        }
     }
 
     pub fn is_bare_address(&self) -> bool {
-        let Frame { kind, function, file, .. } = &self.frame;
+        let Frame {
+            kind,
+            function,
+            file,
+            ..
+        } = &self.frame;
         *kind == FrameKind::Native && function.is_none() && file.is_none() && self.module.is_none()
     }
 }
 
 /// Reads a line that can stand alone. Frames that start with `#` may run over several, and go through [`numbered`].
 pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
-    let known = valgrind::parse(text).or_else(|| python::parse(text, context)).or_else(|| gdb::parse(text));
-    let known = known.or_else(|| elfutils::parse(text, context)).or_else(|| py_spy::parse(text, context));
+    let known = valgrind::parse(text)
+        .or_else(|| python::parse(text, context))
+        .or_else(|| gdb::parse(text));
+    let known = known
+        .or_else(|| elfutils::parse(text, context))
+        .or_else(|| py_spy::parse(text, context));
     known.or_else(|| looks_like_frame(text).then_some(Line::Unread))
 }
 
@@ -223,7 +270,8 @@ pub fn starts_something(text: &str) -> bool {
 
 /// Whether a line is worth a stream for its source. Most of a job's log is not.
 pub fn may_matter(text: &str) -> bool {
-    let is_known = numbered(text).is_some() || parse(text, None).is_some() || valgrind::thread(text).is_some();
+    let is_known =
+        numbered(text).is_some() || parse(text, None).is_some() || valgrind::thread(text).is_some();
     is_known || late_start(text).is_some()
 }
 
@@ -235,7 +283,8 @@ static START: Pattern = Pattern::new(concat!(
 /// Where a tool's line starts behind words that are not known, unless they are the start of a variable's value.
 pub fn late_start(text: &str) -> Option<usize> {
     let start = START.find(text)?.start();
-    (start > 0 && !text[..start].contains(['"', '\'']) && !text[..start].contains(" = ")).then_some(start)
+    (start > 0 && !text[..start].contains(['"', '\'']) && !text[..start].contains(" = "))
+        .then_some(start)
 }
 
 pub fn hexadecimal(text: &str) -> Option<u64> {
@@ -251,6 +300,11 @@ pub fn fatal_signal(text: &str) -> Option<i32> {
         (8, "SIGFPE", "Floating"),
         (11, "SIGSEGV", "Segmentation fault"),
     ];
-    let is_named = |(_, name, description): &(i32, &str, &str)| text.contains(name) || text.contains(description);
-    signals.into_iter().find(is_named).map(|(number, ..)| number)
+    let is_named = |(_, name, description): &(i32, &str, &str)| {
+        text.contains(name) || text.contains(description)
+    };
+    signals
+        .into_iter()
+        .find(is_named)
+        .map(|(number, ..)| number)
 }

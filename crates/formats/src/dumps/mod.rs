@@ -44,7 +44,9 @@ pub enum DumpError {
         .unread.map_or_else(String::new, |line| format!(", though line {line} looks like a frame"))
     )]
     NoStack { unread: Option<usize> },
-    #[error("it is empty, where the output of gdb, eu-stack, valgrind, py-spy, pystack or faulthandler was expected")]
+    #[error(
+        "it is empty, where the output of gdb, eu-stack, valgrind, py-spy, pystack or faulthandler was expected"
+    )]
     Empty,
     #[error("it is larger than {} MiB, the limit for one dump", MAX_DUMP_BYTES >> 20)]
     TooLarge,
@@ -82,21 +84,34 @@ impl Dumps {
             valgrind_thread: None,
         };
         let streams = read_streams(&paste::unpadded(&html::unescape(&text)), &mut shared)?;
-        let snapshots: Vec<_> = streams.into_iter().flat_map(|stream| stream.finish(&mut shared)).collect();
+        let snapshots: Vec<_> = streams
+            .into_iter()
+            .flat_map(|stream| stream.finish(&mut shared))
+            .collect();
         let unread = shared.unread;
         if snapshots.is_empty() {
-            return Err(DumpError::NoStack { unread: unread.map(|(_, first)| first) });
+            return Err(DumpError::NoStack {
+                unread: unread.map(|(_, first)| first),
+            });
         }
         if let Some((count, first)) = unread {
             let text = match count {
                 1 => format!("{name}: line {first} looks like a frame, but could not be read"),
                 _ => {
-                    format!("{name}: {count} lines look like frames, but could not be read; the first is line {first}")
+                    format!(
+                        "{name}: {count} lines look like frames, but could not be read; the first is line {first}"
+                    )
                 }
             };
-            self.recording.add_note(Note { process: None, text });
+            self.recording.add_note(Note {
+                process: None,
+                text,
+            });
         }
-        self.files.push(File { name: name.to_owned(), snapshots });
+        self.files.push(File {
+            name: name.to_owned(),
+            snapshots,
+        });
         Ok(())
     }
 
@@ -104,13 +119,21 @@ impl Dumps {
     pub fn into_job(self) -> Recording {
         let (processes, note) = processes::of_job(self.files);
         let mut recording = self.recording;
-        note.into_iter().for_each(|text| recording.add_note(Note { process: None, text }));
+        note.into_iter().for_each(|text| {
+            recording.add_note(Note {
+                process: None,
+                text,
+            })
+        });
         record::all(recording, processes)
     }
 
     /// Takes the files as successive samples of the same process or ranks.
     pub fn into_series(self) -> Result<Recording, DumpError> {
-        Ok(record::all(self.recording, processes::of_series(self.files)?))
+        Ok(record::all(
+            self.recording,
+            processes::of_series(self.files)?,
+        ))
     }
 }
 
@@ -123,7 +146,8 @@ fn read_streams(text: &str, shared: &mut Shared) -> Result<Vec<Stream>, DumpErro
         shared.line = number;
         if let Some(stream) = streams.get_mut(&peeled.source) {
             Stream::read(stream, &whole, &peeled, shared);
-        } else if peeled.by_valgrind || peeled.after_prompt || line::may_matter(peeled.body.trim()) {
+        } else if peeled.by_valgrind || peeled.after_prompt || line::may_matter(peeled.body.trim())
+        {
             let mut stream = Stream::new(peeled.source.clone());
             stream.read(&whole, &peeled, shared);
             streams.insert(peeled.source, stream);

@@ -26,16 +26,23 @@ static FRAME_END: Pattern = Pattern::new(r"(?:[,()]|\) at \S+:[0-9]+| from \S+) 
 
 /// Takes off the spaces that end every line, as Markdown's line breaks do. They would land inside wrapped words.
 pub fn unpadded(text: &str) -> Cow<'_, str> {
-    let paddings = || rows(text).map(|(_, row)| row.len() - row.trim_end_matches([' ', '\t']).len());
+    let paddings =
+        || rows(text).map(|(_, row)| row.len() - row.trim_end_matches([' ', '\t']).len());
     if paddings().any(|padding| padding == 0) {
         return text.into();
     }
     let padding = paddings().min().unwrap_or(0);
     let parts = |row| {
         let body = str::trim_end_matches(row, ['\r', '\n']);
-        [&body[..body.len().saturating_sub(padding)], &row[body.len()..]]
+        [
+            &body[..body.len().saturating_sub(padding)],
+            &row[body.len()..],
+        ]
     };
-    text.split_inclusive(['\r', '\n']).flat_map(parts).collect::<String>().into()
+    text.split_inclusive(['\r', '\n'])
+        .flat_map(parts)
+        .collect::<String>()
+        .into()
 }
 
 /// The lines of `text` that are not empty, as the tool wrote them, each with its number in the file.
@@ -45,7 +52,9 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, Cow<'_, str>)> {
     std::iter::from_fn(move || {
         let (number, mut last) = rows.next()?;
         let mut line = Cow::Borrowed(last);
-        while let Some((_, rest)) = rows.next_if(|(_, next)| width.is_some_and(|width| wraps(last, next, width))) {
+        while let Some((_, rest)) =
+            rows.next_if(|(_, next)| width.is_some_and(|width| wraps(last, next, width)))
+        {
             line.to_mut().push_str(rest);
             last = rest;
         }
@@ -84,10 +93,14 @@ fn clean(line: Cow<'_, str>) -> Cow<'_, str> {
 /// Far quicker than the pattern.
 fn may_have_noise(line: &[u8]) -> bool {
     let is_code = |place: usize| {
-        let mut rest = line[place + 1..].iter().skip_while(|byte| matches!(byte, b'0'..=b'9' | b';' | b'?'));
+        let mut rest = line[place + 1..]
+            .iter()
+            .skip_while(|byte| matches!(byte, b'0'..=b'9' | b';' | b'?'));
         line[place] != b'[' || rest.next().is_some_and(u8::is_ascii_alphabetic)
     };
-    !line.is_ascii() || line.ends_with(b"^M") || memchr::memchr3_iter(b'[', 0x1b, 0, line).any(is_code)
+    !line.is_ascii()
+        || line.ends_with(b"^M")
+        || memchr::memchr3_iter(b'[', 0x1b, 0, line).any(is_code)
 }
 
 /// The width of the terminal whose screen was copied, if it broke lines.
@@ -96,7 +109,9 @@ fn wrap_width(text: &str) -> Option<usize> {
 }
 
 fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    rows(text).zip(rows(text).skip(1)).map(|((_, row), (_, next))| (row, next))
+    rows(text)
+        .zip(rows(text).skip(1))
+        .map(|((_, row), (_, next))| (row, next))
 }
 
 /// The width at which the most frames break off. The prose around them may have rows of any length.
@@ -107,20 +122,29 @@ fn width_of_broken_frames(text: &str) -> Option<usize> {
     }
     let counts = broken.into_iter().map(|(width, rows)| (rows.len(), width));
     let (count, width) = counts.max().filter(|&(count, _)| count >= FEWEST_WRAPS)?;
-    let is_longer_frame = |&(_, row): &(_, &str)| row.len() > width && line::starts_something(body(row));
-    rows(text).filter(is_longer_frame).nth(count / WRAPS_PER_LONGER_FRAME).is_none().then_some(width)
+    let is_longer_frame =
+        |&(_, row): &(_, &str)| row.len() > width && line::starts_something(body(row));
+    rows(text)
+        .filter(is_longer_frame)
+        .nth(count / WRAPS_PER_LONGER_FRAME)
+        .is_none()
+        .then_some(width)
 }
 
 fn breaks_frame(row: &str, next: &str) -> bool {
     // This spares nearly every row of a large dump or log the patterns.
-    let is_alike = |(one, other): (u8, u8)| one == other || one.is_ascii_digit() && other.is_ascii_digit();
+    let is_alike =
+        |(one, other): (u8, u8)| one == other || one.is_ascii_digit() && other.is_ascii_digit();
     let start_alike = next.len() > 1 && row.bytes().zip(next.bytes()).take(2).all(is_alike);
     if row.len() < NARROWEST_TERMINAL || start_alike || !wraps(row, next, row.len()) {
         return false;
     }
     match line::numbered(body(row)) {
         Some((_, frame)) => frame.contains(['(', ' ']) && !FRAME_END.is_match(frame),
-        None => !line::starts_something(body(row)) && line::starts_something(body(&[row, next].concat())),
+        None => {
+            !line::starts_something(body(row))
+                && line::starts_something(body(&[row, next].concat()))
+        }
     }
 }
 
@@ -130,18 +154,28 @@ fn body(row: &str) -> &str {
 
 /// For text that is all from the screen: no row is longer, and several run on.
 fn width_of_screen(text: &str) -> Option<usize> {
-    let width = rows(text).map(|(_, row)| row.len()).max().filter(|&width| width >= NARROWEST_TERMINAL)?;
+    let width = rows(text)
+        .map(|(_, row)| row.len())
+        .max()
+        .filter(|&width| width >= NARROWEST_TERMINAL)?;
     // Many threads may share the longest frame and the line after it.
     let (mut starts, mut ends) = (FxHashSet::default(), FxHashSet::default());
-    let is_new = |&(row, next): &(_, _)| wraps(row, next, width) && starts.insert(row) && ends.insert(next);
-    pairs(text).filter(is_new).nth(FEWEST_WRAPS - 1).map(|_| width)
+    let is_new =
+        |&(row, next): &(_, _)| wraps(row, next, width) && starts.insert(row) && ends.insert(next);
+    pairs(text)
+        .filter(is_new)
+        .nth(FEWEST_WRAPS - 1)
+        .map(|_| width)
 }
 
 fn wraps(row: &str, next: &str, width: usize) -> bool {
     if row.len() != width || next.starts_with("  ") || next.contains('\x1b') {
         return false;
     }
-    let (row_body, next_body) = (prefix::peel(row, false).body, prefix::peel(next, false).body);
+    let (row_body, next_body) = (
+        prefix::peel(row, false).body,
+        prefix::peel(next, false).body,
+    );
     let both_have_prefixes = row_body.len() < row.len() && next_body.len() < next.len();
     !both_have_prefixes && !line::starts_something(next_body.trim())
 }

@@ -11,7 +11,10 @@ pub struct Pattern {
 
 impl Pattern {
     pub const fn new(text: &'static str) -> Self {
-        Self { text, compiled: OnceLock::new() }
+        Self {
+            text,
+            compiled: OnceLock::new(),
+        }
     }
 
     /// Allocates only for a match.
@@ -24,6 +27,7 @@ impl Deref for Pattern {
     type Target = Regex;
 
     fn deref(&self) -> &Regex {
-        self.compiled.get_or_init(|| Regex::new(self.text).expect("the pattern is valid"))
+        self.compiled
+            .get_or_init(|| Regex::new(self.text).expect("the pattern is valid"))
     }
 }

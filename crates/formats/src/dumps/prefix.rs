@@ -77,33 +77,52 @@ type Candidates = Vec<(Layer, Arc<Regex>)>;
 static PATTERNS: LazyLock<Vec<Candidates>> = LazyLock::new(|| {
     let mut table = vec![Vec::new(); 256];
     for &(layer, starts, text) in LAYERS {
-        let ascii = text.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]").replace(r"\s", "[ \t]");
+        let ascii = text
+            .replace(r"\d", "[0-9]")
+            .replace(r"\w", "[0-9A-Za-z_]")
+            .replace(r"\s", "[ \t]");
         let pattern = Arc::new(Regex::new(&format!("^(?:{ascii})")).expect("the pattern is valid"));
-        starts.bytes().for_each(|start| table[usize::from(start)].push((layer, pattern.clone())));
+        starts
+            .bytes()
+            .for_each(|start| table[usize::from(start)].push((layer, pattern.clone())));
     }
     table
 });
 
 /// A rank's mark behind a logger's own words.
-static LATE_RANK: Pattern = Pattern::new(r#"^[^"=]+?(?:\[rank[0-9]+\]:|\[[0-9]+,[0-9]+\]<std(?:out|err)>:)"#);
+static LATE_RANK: Pattern =
+    Pattern::new(r#"^[^"=]+?(?:\[rank[0-9]+\]:|\[[0-9]+,[0-9]+\]<std(?:out|err)>:)"#);
 
 /// Whether `3:` numbers the lines of `text`, as `grep -n` does, and not its ranks: no rank writes only one line.
 pub fn numbers_lines(text: &str) -> bool {
     let number = |(_, row): (usize, &str)| {
         let row = row.trim_start();
         let digits = row.bytes().take_while(u8::is_ascii_digit).count();
-        row[digits..].starts_with(':').then(|| row[..digits].parse::<u64>().ok())?
+        row[digits..]
+            .starts_with(':')
+            .then(|| row[..digits].parse::<u64>().ok())?
     };
     let mut numbers = paste::rows(text).filter_map(number).peekable();
     numbers.peek().is_some() && numbers.is_sorted_by(|earlier, later| earlier < later)
 }
 
 pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
-    let mut peeled = Peeled { source: Source::default(), body: line, after_prompt: false, by_valgrind: false };
+    let mut peeled = Peeled {
+        source: Source::default(),
+        body: line,
+        after_prompt: false,
+        by_valgrind: false,
+    };
     for depth in 0..MAX_LAYERS {
-        let Some((layer, text)) = next_layer(peeled.body) else { break };
+        let Some((layer, text)) = next_layer(peeled.body) else {
+            break;
+        };
         let rest = &peeled.body[text.len()..];
-        peeled.body = if text.ends_with([' ', '\t']) { rest } else { rest.strip_prefix(' ').unwrap_or(rest) };
+        peeled.body = if text.ends_with([' ', '\t']) {
+            rest
+        } else {
+            rest.strip_prefix(' ').unwrap_or(rest)
+        };
         let source = &mut peeled.source;
         match layer {
             Layer::Plain => {}
@@ -125,7 +144,10 @@ pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
     }
     let body = peeled.body;
     let closers = ["`", "</pre>", "</code>", "<br>"];
-    if let Some(closer) = closers.into_iter().find(|closer| body.trim_end().ends_with(closer)) {
+    if let Some(closer) = closers
+        .into_iter()
+        .find(|closer| body.trim_end().ends_with(closer))
+    {
         peeled.body = body.trim_end().trim_end_matches(closer);
     }
     peeled
@@ -141,8 +163,15 @@ fn next_layer(text: &str) -> Option<(Layer, &str)> {
     let mut patterns = PATTERNS[usize::from(bare.as_bytes()[0])].iter();
     let known = patterns.find_map(|(layer, pattern)| Some((*layer, pattern.find(bare)?.end())));
     let known = known.filter(|&(layer, end)| layer != Layer::Host || !is_exception(&bare[..end]));
-    let late = || Some((Layer::Rank, bare.contains(']').then(|| LATE_RANK.find(bare))??.end()));
-    known.or_else(late).map(|(layer, end)| (layer, &text[..text.len() - bare.len() + end]))
+    let late = || {
+        Some((
+            Layer::Rank,
+            bare.contains(']').then(|| LATE_RANK.find(bare))??.end(),
+        ))
+    };
+    known
+        .or_else(late)
+        .map(|(layer, end)| (layer, &text[..text.len() - bare.len() + end]))
 }
 
 /// `subprocess.CalledProcessError:` has the form of a host's prefix.
@@ -152,16 +181,28 @@ fn is_exception(prefix: &str) -> bool {
 
 fn without_closing_bars(text: &str) -> &str {
     let bare = text.trim_end_matches([' ', '\t', '|', '│']);
-    if text[bare.len()..].trim().is_empty() { text } else { bare }
+    if text[bare.len()..].trim().is_empty() {
+        text
+    } else {
+        bare
+    }
 }
 
 fn last_number(text: &str) -> Option<u32> {
-    text.rsplit(|letter: char| !letter.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+    text.rsplit(|letter: char| !letter.is_ascii_digit())
+        .find(|digits| !digits.is_empty())?
+        .parse()
+        .ok()
 }
 
 fn host(text: &str) -> Arc<str> {
-    let name = text.trim_start_matches([' ', '\t', '[']).trim_start_matches("pod/");
-    name.split([':', ' ', '/', ']']).next().unwrap_or(name).into()
+    let name = text
+        .trim_start_matches([' ', '\t', '['])
+        .trim_start_matches("pod/");
+    name.split([':', ' ', '/', ']'])
+        .next()
+        .unwrap_or(name)
+        .into()
 }
 
 /// `line` without a prefix that differs from `model` only in its numbers.
@@ -170,7 +211,10 @@ pub fn strip_like<'a>(model: &str, line: &'a str) -> Option<&'a str> {
     let (mut model, mut line) = (model.trim(), line.trim_start());
     while let Some(letter) = model.chars().next() {
         if is_digit(letter) && line.starts_with(is_digit) {
-            (model, line) = (model.trim_start_matches(is_digit), line.trim_start_matches(is_digit));
+            (model, line) = (
+                model.trim_start_matches(is_digit),
+                line.trim_start_matches(is_digit),
+            );
         } else {
             (model, line) = (&model[letter.len_utf8()..], line.strip_prefix(letter)?);
         }

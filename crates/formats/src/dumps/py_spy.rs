@@ -6,22 +6,34 @@ use super::line::{Entry, Facts, Header, Line, Tool, hexadecimal};
 use super::pattern::Pattern;
 
 static PROCESS: Pattern = Pattern::new(r"^(Parent )?Process ([0-9]+): (.*)");
-static THREAD: Pattern = Pattern::new(r#"^Thread (0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)(\+gil)?\)(?:: "(.*)")?$"#);
-static NATIVE_SOURCE: Pattern = Pattern::new(r"\.(?i:c|cc|cpp|cxx|h|hh|hpp|tcc|inl|cu|cuh|rs|s|f|f90|pyx)$");
+static THREAD: Pattern =
+    Pattern::new(r#"^Thread (0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)(\+gil)?\)(?:: "(.*)")?$"#);
+static NATIVE_SOURCE: Pattern =
+    Pattern::new(r"\.(?i:c|cc|cpp|cxx|h|hh|hpp|tcc|inl|cu|cuh|rs|s|f|f90|pyx)$");
 
 pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(found) = PROCESS.captures(text) {
         let pid = found[2].parse().ok();
         return Some(match found.get(1) {
-            Some(_) => Line::About(Facts { parent_pid: pid, ..Facts::default() }),
-            None => Line::Begin(Facts { pid, ..Facts::of_command(&found[3]) }),
+            Some(_) => Line::About(Facts {
+                parent_pid: pid,
+                ..Facts::default()
+            }),
+            None => Line::Begin(Facts {
+                pid,
+                ..Facts::of_command(&found[3])
+            }),
         });
     }
     if let Some(found) = THREAD.captures(text) {
         let header = Header {
             tid: found[1].parse().ok(),
             handle: hexadecimal(&found[1]),
-            scheduler: Some(if &found[2] == "idle" { SchedulerState::Sleeping } else { SchedulerState::Running }),
+            scheduler: Some(if &found[2] == "idle" {
+                SchedulerState::Sleeping
+            } else {
+                SchedulerState::Running
+            }),
             gil: found.get(3).map(|_| Gil::Holds),
             python_name: found.get(4).map(|name| name.as_str().into()),
             ..Header::default()
@@ -39,7 +51,10 @@ fn frame(text: &str, context: Option<Tool>) -> Option<Entry> {
     if !(is_word || is_cpp) || name.ends_with(':') {
         return None;
     }
-    let (file, line) = match place.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?))) {
+    let (file, line) = match place
+        .rsplit_once(':')
+        .and_then(|(file, line)| Some((file, line.parse().ok()?)))
+    {
         Some((file, line)) => (file, Some(line)),
         None => (place, None),
     };
@@ -50,7 +65,10 @@ fn frame(text: &str, context: Option<Tool>) -> Option<Entry> {
         _ => return None,
     }
     let address = hexadecimal(name);
-    let native = || Entry { address, ..Entry::native(if address.is_some() { "" } else { name }) };
+    let native = || Entry {
+        address,
+        ..Entry::native(if address.is_some() { "" } else { name })
+    };
     if is_python {
         Some(Entry::python(name).at(file, line))
     } else if NATIVE_SOURCE.is_match(file) || line.is_some() && name.contains("::") {
@@ -59,7 +77,8 @@ fn frame(text: &str, context: Option<Tool>) -> Option<Entry> {
         // A script need not end in `.py`.
         Some(Entry::python(name).at(file, line))
     } else {
-        let is_module = address.is_some() || file.contains(".so") || file.contains("python") || file == "?";
+        let is_module =
+            address.is_some() || file.contains(".so") || file.contains("python") || file == "?";
         is_module.then(|| native().in_module(file))
     }
 }

@@ -5,11 +5,14 @@ use hangprobe_model::{FrameKind, Gil, StackEnd};
 use super::line::{Entry, Facts, Header, Line, Order, Tool, fatal_signal, hexadecimal};
 use super::pattern::Pattern;
 
-static FAULTHANDLER_THREAD: Pattern =
-    Pattern::new(r"^(?:(Current t|T)hread (0x[0-9a-f]+)(?: \[(.*)\])?|Stack) \(most recent call first\):");
-static PYSTACK_THREAD: Pattern =
-    Pattern::new(r"^Traceback for thread ([0-9]+)(?: \((.*)\))?(?: \[([^\[\]]*)\])? \(most recent call last\):");
-static BINARY_FRAME: Pattern = Pattern::new(r#"^Binary file "(.*)", at (\S*)[+-]0x[0-9a-f]+ \[(0x[0-9a-f]+)\]$"#);
+static FAULTHANDLER_THREAD: Pattern = Pattern::new(
+    r"^(?:(Current t|T)hread (0x[0-9a-f]+)(?: \[(.*)\])?|Stack) \(most recent call first\):",
+);
+static PYSTACK_THREAD: Pattern = Pattern::new(
+    r"^Traceback for thread ([0-9]+)(?: \((.*)\))?(?: \[([^\[\]]*)\])? \(most recent call last\):",
+);
+static BINARY_FRAME: Pattern =
+    Pattern::new(r#"^Binary file "(.*)", at (\S*)[+-]0x[0-9a-f]+ \[(0x[0-9a-f]+)\]$"#);
 static REPEATED: Pattern = Pattern::new(r"^\[Previous line repeated ([0-9]+) more times?\]");
 /// Other output may follow on the same line.
 const CHAIN_LINKS: [&str; 2] = [
@@ -48,11 +51,25 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
             status if status.contains("Waiting for the GIL") => Some(Gil::Waits),
             _ => None,
         };
-        let (tid, name) = (found[1].parse().ok().filter(|&tid| tid > 0), found.get(2).map(|name| name.as_str().into()));
-        return Some(Line::Thread(Tool::Pystack, Header { tid, name, gil, ..Header::default() }));
+        let (tid, name) = (
+            found[1].parse().ok().filter(|&tid| tid > 0),
+            found.get(2).map(|name| name.as_str().into()),
+        );
+        return Some(Line::Thread(
+            Tool::Pystack,
+            Header {
+                tid,
+                name,
+                gil,
+                ..Header::default()
+            },
+        ));
     }
     if let Some(found) = BINARY_FRAME.captures(text) {
-        let entry = Entry { address: hexadecimal(&found[3]), ..Entry::native(&found[2]).in_module(&found[1]) };
+        let entry = Entry {
+            address: hexadecimal(&found[3]),
+            ..Entry::native(&found[2]).in_module(&found[1])
+        };
         return Some(Line::Frame(Tool::Faulthandler, entry));
     }
     if let Some(found) = REPEATED.captures(text) {
@@ -72,7 +89,9 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
         "..." | "<truncated rest of calls>" if context == Some(Tool::Faulthandler) => {
             Some(Line::Cut(StackEnd::DepthLimit))
         }
-        _ if text.starts_with("Timeout (") && text.ends_with(")!") => Some(Line::Begin(Facts::default())),
+        _ if text.starts_with("Timeout (") && text.ends_with(")!") => {
+            Some(Line::Begin(Facts::default()))
+        }
         _ => None,
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use hangprobe_model::{
-    Note, Owner, ProcessId, ProcessInfo, Recording, Sample, SchedulerState, Stack, SystemCall, ThreadId, ThreadInfo,
-    ThreadSample, Wait, WaitKind, request_name,
+    Note, Owner, ProcessId, ProcessInfo, Recording, Sample, SchedulerState, Stack, SystemCall,
+    ThreadId, ThreadInfo, ThreadSample, Wait, WaitKind, request_name,
 };
 use rustc_hash::FxHashMap;
 
@@ -26,8 +26,14 @@ enum Key {
 }
 
 pub fn all(mut recording: Recording, processes: Vec<Process>) -> Recording {
-    for note in processes.chunk_by(|one, other| one.file == other.file).flat_map(notes) {
-        recording.add_note(Note { process: None, text: note });
+    for note in processes
+        .chunk_by(|one, other| one.file == other.file)
+        .flat_map(notes)
+    {
+        recording.add_note(Note {
+            process: None,
+            text: note,
+        });
     }
     for process in processes {
         let Snapshot { source, facts, .. } = process.first();
@@ -53,12 +59,21 @@ fn add_sample(
     known: &mut FxHashMap<ThreadKey, ThreadId>,
     snapshot: Snapshot,
 ) {
-    let tids_by_handle: FxHashMap<_, _> =
-        snapshot.traces.iter().filter_map(|trace| trace.header.handle.zip(trace.header.tid)).collect();
+    let tids_by_handle: FxHashMap<_, _> = snapshot
+        .traces
+        .iter()
+        .filter_map(|trace| trace.header.handle.zip(trace.header.tid))
+        .collect();
     let pid = recording[process].info.pid;
-    let (mut threads, mut seen) = (Vec::with_capacity(snapshot.traces.len()), FxHashMap::default());
+    let (mut threads, mut seen) = (
+        Vec::with_capacity(snapshot.traces.len()),
+        FxHashMap::default(),
+    );
     for trace in snapshot.traces {
-        let occurrence = *seen.entry(key(&trace)).and_modify(|count| *count += 1).or_insert(0);
+        let occurrence = *seen
+            .entry(key(&trace))
+            .and_modify(|count| *count += 1)
+            .or_insert(0);
         let thread = *known.entry((key(&trace), occurrence)).or_insert_with(|| {
             let info = ThreadInfo {
                 process,
@@ -67,10 +82,18 @@ fn add_sample(
                 name: trace.header.name.clone(),
                 python_name: trace.header.python_name.clone(),
             };
-            recording.add_thread(info).expect("the process was just added")
+            recording
+                .add_thread(info)
+                .expect("the process was just added")
         });
-        let joined = trace.joined_handle.and_then(|handle| pid.zip(tids_by_handle.get(&handle).copied()));
-        let stack = Stack { frames: trace.frames, end: trace.end, unplaced_python: trace.unplaced_python };
+        let joined = trace
+            .joined_handle
+            .and_then(|handle| pid.zip(tids_by_handle.get(&handle).copied()));
+        let stack = Stack {
+            frames: trace.frames,
+            end: trace.end,
+            unplaced_python: trace.unplaced_python,
+        };
         threads.push(ThreadSample {
             scheduler: trace.header.scheduler.unwrap_or(SchedulerState::Unknown),
             gil: trace.header.gil,
@@ -80,22 +103,46 @@ fn add_sample(
             ..ThreadSample::new(thread, recording.catalog.add_stack(stack))
         });
     }
-    recording.add_sample(&Sample { process, time: None, threads }).expect("its threads and stacks were just added");
+    recording
+        .add_sample(&Sample {
+            process,
+            time: None,
+            threads,
+        })
+        .expect("its threads and stacks were just added");
 }
 
 fn key(trace: &Trace) -> Key {
     let header = &trace.header;
-    let own = header.tid.map(Key::Tid).or(header.handle.map(Key::Handle)).or(header.number.map(Key::Number));
-    if trace.is_main { Key::Main } else { own.unwrap_or(Key::Nameless) }
+    let own = header
+        .tid
+        .map(Key::Tid)
+        .or(header.handle.map(Key::Handle))
+        .or(header.number.map(Key::Number));
+    if trace.is_main {
+        Key::Main
+    } else {
+        own.unwrap_or(Key::Nameless)
+    }
 }
 
 fn ioctl(request: u64) -> Arc<SystemCall> {
     let request = Some(request_name(request as u32, None).into());
-    Arc::new(SystemCall { name: "ioctl".into(), timed: None, file: None, request, wchan: None })
+    Arc::new(SystemCall {
+        name: "ioctl".into(),
+        timed: None,
+        file: None,
+        request,
+        wchan: None,
+    })
 }
 
 fn join((pid, tid): (u32, u32)) -> Arc<Wait> {
-    Arc::new(Wait { kind: WaitKind::Join, object: None, owners: vec![Owner::Thread { pid, tid }] })
+    Arc::new(Wait {
+        kind: WaitKind::Join,
+        object: None,
+        owners: vec![Owner::Thread { pid, tid }],
+    })
 }
 
 /// For the processes of one file.
@@ -103,11 +150,20 @@ fn notes(processes: &[Process]) -> Vec<String> {
     let file = &processes[0].file;
     let snapshots = || processes.iter().flat_map(|process| &process.samples);
     let total = |count: fn(&Trace) -> usize| {
-        snapshots().flat_map(|snapshot| &snapshot.traces).map(count).fold(0, usize::saturating_add)
+        snapshots()
+            .flat_map(|snapshot| &snapshot.traces)
+            .map(count)
+            .fold(0, usize::saturating_add)
     };
     let counted = [
-        (total(|trace| trace.missing), "frames missing from the middle or the inner end of a stack"),
-        (total(|trace| trace.junk), "junk addresses, which are in no module, left off the outer end of a stack"),
+        (
+            total(|trace| trace.missing),
+            "frames missing from the middle or the inner end of a stack",
+        ),
+        (
+            total(|trace| trace.junk),
+            "junk addresses, which are in no module, left off the outer end of a stack",
+        ),
         (
             total(|trace| usize::from(trace.tool == Tool::Valgrind && !trace.listed)),
             "stacks from valgrind's reports, which were taken at different times and are each shown as a thread",
@@ -118,9 +174,19 @@ fn notes(processes: &[Process]) -> Vec<String> {
         ),
     ];
     let counted = counted.into_iter().filter(|&(count, _)| count > 0);
-    let mut notes: Vec<_> = counted.map(|(count, what)| format!("{file}: {what}: {count}")).collect();
-    if snapshots().any(|snapshot| snapshot.traces.iter().all(|trace| trace.tool == Tool::Gdb && !trace.listed)) {
-        notes.push("gdb's `bt` shows one thread, so any others are missing: ask for `thread apply all bt`".to_owned());
+    let mut notes: Vec<_> = counted
+        .map(|(count, what)| format!("{file}: {what}: {count}"))
+        .collect();
+    if snapshots().any(|snapshot| {
+        snapshot
+            .traces
+            .iter()
+            .all(|trace| trace.tool == Tool::Gdb && !trace.listed)
+    }) {
+        notes.push(
+            "gdb's `bt` shows one thread, so any others are missing: ask for `thread apply all bt`"
+                .to_owned(),
+        );
     }
     notes
 }

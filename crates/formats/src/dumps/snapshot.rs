@@ -27,7 +27,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn new(facts: Facts) -> Self {
-        Self { facts, ..Self::default() }
+        Self {
+            facts,
+            ..Self::default()
+        }
     }
 
     pub fn tool(&self) -> Option<Tool> {
@@ -39,27 +42,47 @@ impl Snapshot {
         if self.tool().is_some_and(|tool| tool != next.tool) {
             return true;
         }
-        let last_listed = next.listed.then(|| self.traces.iter().rfind(|trace| trace.listed));
-        let Some(last) = last_listed.flatten() else { return false };
-        let Header { tid, handle, number, inferior, .. } = next.header;
+        let last_listed = next
+            .listed
+            .then(|| self.traces.iter().rfind(|trace| trace.listed));
+        let Some(last) = last_listed.flatten() else {
+            return false;
+        };
+        let Header {
+            tid,
+            handle,
+            number,
+            inferior,
+            ..
+        } = next.header;
         // These list the newest thread first.
         let ends_listing = match next.tool {
-            Tool::Gdb => last.header.inferior != inferior || last.header.number == Some(1) && self.listed.len() > 1,
+            Tool::Gdb => {
+                last.header.inferior != inferior
+                    || last.header.number == Some(1) && self.listed.len() > 1
+            }
             Tool::Faulthandler | Tool::Pystack => last.is_main,
             _ => false,
         };
-        ends_listing || next.is_main && self.has_listed_main || self.listed.contains(&(tid, handle, number))
+        ends_listing
+            || next.is_main && self.has_listed_main
+            || self.listed.contains(&(tid, handle, number))
     }
 
     pub fn push(&mut self, mut trace: Trace) {
         // The first exception of a chain stands for the thread, though its traceback stops where it was caught.
-        match self.traces.get_mut(self.first_cause).filter(|_| trace.is_chained) {
+        match self
+            .traces
+            .get_mut(self.first_cause)
+            .filter(|_| trace.is_chained)
+        {
             Some(cause) => cause.is_main |= std::mem::take(&mut trace.is_main),
             None => self.first_cause = self.traces.len(),
         }
         if trace.listed {
             self.has_listed_main |= trace.is_main;
-            self.listed.insert((trace.header.tid, trace.header.handle, trace.header.number));
+            self.listed
+                .insert((trace.header.tid, trace.header.handle, trace.header.number));
         }
         self.traces.push(trace);
     }
@@ -73,29 +96,47 @@ impl Snapshot {
         if self.tool() == Some(Tool::Gdb) {
             self.drop_repeats(catalog);
         }
-        let has_many_mains = self.traces.iter().filter(|trace| trace.is_main).nth(1).is_some();
+        let has_many_mains = self
+            .traces
+            .iter()
+            .filter(|trace| trace.is_main)
+            .nth(1)
+            .is_some();
         if !has_many_mains || self.facts.has_messages || self.tool() == Some(Tool::Valgrind) {
             return snapshots.push(self.settled());
         }
         // gstack prints no heading for a process of one thread, and nor does a traceback.
         let stands_alone = |trace: &Trace| trace.is_main && !trace.listed;
         let traces = std::mem::take(&mut self.traces);
-        for part in traces.chunk_by(|earlier, later| later.is_chained || !stands_alone(earlier) && !stands_alone(later))
-        {
-            snapshots.push(Self { traces: part.to_vec(), ..self.clone() }.settled());
-            self = Self { source: self.source, ..Self::default() };
+        for part in traces.chunk_by(|earlier, later| {
+            later.is_chained || !stands_alone(earlier) && !stands_alone(later)
+        }) {
+            snapshots.push(
+                Self {
+                    traces: part.to_vec(),
+                    ..self.clone()
+                }
+                .settled(),
+            );
+            self = Self {
+                source: self.source,
+                ..Self::default()
+            };
         }
     }
 
     /// Takes out the plain backtraces and single frames that another stack shows again.
     fn drop_repeats(&mut self, catalog: &Catalog) {
-        let plain: Vec<_> = (0..self.traces.len()).filter(|&index| !self.traces[index].listed).collect();
+        let plain: Vec<_> = (0..self.traces.len())
+            .filter(|&index| !self.traces[index].listed)
+            .collect();
         for &index in plain.iter().rev().take(MAX_COMPARED) {
             let trace = &self.traces[index];
             let shows_it = |(place, other): (usize, &Trace)| {
                 let may_be_same = trace.header.is_same_thread(&other.header) != Some(false);
                 // With no word from gdb, two equal whole stacks are two processes, and half of one is a cut paste.
-                let is_own = !self.facts.has_messages && (trace.is_main && !other.listed || trace.missing > 0);
+                let is_own = !self.facts.has_messages
+                    && (trace.is_main && !other.listed || trace.missing > 0);
                 place != index && may_be_same && !is_own && is_part_of(trace, other, catalog)
             };
             if self.traces.iter().enumerate().any(shows_it) {
@@ -116,7 +157,11 @@ impl Snapshot {
             ..Facts::default()
         });
         if let Some((signal, thread)) = &self.fatal {
-            let took_it = |trace: &&mut Trace| thread.is_same_thread(&trace.header).unwrap_or(trace.header.is_current);
+            let took_it = |trace: &&mut Trace| {
+                thread
+                    .is_same_thread(&trace.header)
+                    .unwrap_or(trace.header.is_current)
+            };
             if let Some(trace) = self.traces.iter_mut().find(took_it) {
                 trace.fatal_signal = Some(*signal);
             }
@@ -139,7 +184,17 @@ impl Snapshot {
 fn is_part_of(part: &Trace, whole: &Trace, catalog: &Catalog) -> bool {
     let gap = Entry::new(FrameKind::Native).frame;
     // Whether a frame is inlined shows only in its caller, which `part` may lack.
-    let place = |id: &FrameId| (&catalog[*id].function, catalog[*id].line, catalog[*id].module, catalog[*id].offset);
+    let place = |id: &FrameId| {
+        (
+            &catalog[*id].function,
+            catalog[*id].line,
+            catalog[*id].module,
+            catalog[*id].offset,
+        )
+    };
     let mut rest = whole.frames.iter().map(place);
-    part.frames.iter().filter(|&&id| catalog[id] != gap).all(|id| rest.any(|other| other == place(id)))
+    part.frames
+        .iter()
+        .filter(|&&id| catalog[id] != gap)
+        .all(|id| rest.any(|other| other == place(id)))
 }

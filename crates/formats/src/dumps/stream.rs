@@ -58,7 +58,10 @@ struct WrappedFrame {
 
 impl Stream {
     pub fn new(source: Source) -> Self {
-        Self { source, ..Self::default() }
+        Self {
+            source,
+            ..Self::default()
+        }
     }
 
     pub fn read(&mut self, whole: &str, peeled: &Peeled, shared: &mut Shared) {
@@ -68,7 +71,8 @@ impl Stream {
         }
         let joined;
         if let Some((start, was_bare)) = self.fragment.take_if(|_| !whole.trim().is_empty()) {
-            let is_whole = body.trim() == "Quit" || peeled.after_prompt || line::starts_something(body.trim());
+            let is_whole =
+                body.trim() == "Quit" || peeled.after_prompt || line::starts_something(body.trim());
             if is_whole {
                 self.read_text(start.trim(), shared);
             } else {
@@ -85,7 +89,9 @@ impl Stream {
         }
         match gdb::around_pager(body) {
             Some(("", "")) => {}
-            Some((before, "")) => self.fragment = Some((before.to_owned(), whole.len() == peeled.body.len())),
+            Some((before, "")) => {
+                self.fragment = Some((before.to_owned(), whole.len() == peeled.body.len()))
+            }
             Some((before, after)) => self.read_text([before, after].concat().trim(), shared),
             None => self.read_text(body.trim(), shared),
         }
@@ -115,7 +121,10 @@ impl Stream {
     }
 
     fn read_text(&mut self, text: &str, shared: &mut Shared) {
-        let bare = self.unknown_prefix.as_ref().and_then(|model| prefix::strip_like(model, text));
+        let bare = self
+            .unknown_prefix
+            .as_ref()
+            .and_then(|model| prefix::strip_like(model, text));
         let text = bare.map_or(text, str::trim_start);
         if text.is_empty() || self.read_start(text, shared) {
             return;
@@ -135,10 +144,15 @@ impl Stream {
                 frame.text.extend([" ", text]);
                 frame.lines += 1;
             }
-        } else if self.trace.as_ref().is_some_and(|trace| trace.tool == Tool::Traceback)
+        } else if self
+            .trace
+            .as_ref()
+            .is_some_and(|trace| trace.tool == Tool::Traceback)
             && let Some(exception) = python::exception(text)
         {
-            self.trace.iter_mut().for_each(|trace| trace.header.python_name = Some(exception.into()));
+            self.trace
+                .iter_mut()
+                .for_each(|trace| trace.header.python_name = Some(exception.into()));
             // A name alone may also be a line of source, with more frames to come.
             if exception != text || !exception.contains('.') {
                 self.close_trace(shared);
@@ -152,10 +166,22 @@ impl Stream {
         if let Some((number, rest)) = line::numbered(text) {
             self.close_frame(shared);
             match elfutils::frame(rest).filter(|_| context != Some(Tool::Gdb) || number == 0) {
-                Some(entry) => self.push(Tool::EuStack, Entry { number: Some(number), ..entry }, shared),
+                Some(entry) => self.push(
+                    Tool::EuStack,
+                    Entry {
+                        number: Some(number),
+                        ..entry
+                    },
+                    shared,
+                ),
                 None => {
                     let text = rest.to_owned();
-                    self.wrapped = Some(WrappedFrame { number, text, first_line: shared.line, lines: 1 });
+                    self.wrapped = Some(WrappedFrame {
+                        number,
+                        text,
+                        first_line: shared.line,
+                        lines: 1,
+                    });
                 }
             }
             return true;
@@ -164,12 +190,17 @@ impl Stream {
             shared.valgrind_thread = Some(header);
             return true;
         }
-        line::parse(text, context).map(|line| self.apply(line, shared)).is_some()
+        line::parse(text, context)
+            .map(|line| self.apply(line, shared))
+            .is_some()
     }
 
     fn apply(&mut self, line: Line, shared: &mut Shared) {
         self.close_frame(shared);
-        let last = self.trace.as_mut().and_then(|trace| trace.entries.last_mut());
+        let last = self
+            .trace
+            .as_mut()
+            .and_then(|trace| trace.entries.last_mut());
         match line {
             Line::Begin(facts) => {
                 self.close_snapshot(shared);
@@ -193,7 +224,9 @@ impl Stream {
             }
             Line::Selected(thread) => {
                 self.close_trace(shared);
-                if let Some((_, faulted)) = self.snapshot.fatal.as_mut().filter(|_| thread.is_current) {
+                if let Some((_, faulted)) =
+                    self.snapshot.fatal.as_mut().filter(|_| thread.is_current)
+                {
                     *faulted = thread.clone();
                 }
                 self.selected = thread;
@@ -201,10 +234,16 @@ impl Stream {
             Line::Thread(tool, header) => self.open(OpenTrace::new(tool, header, true), shared),
             Line::Traceback(order) => {
                 // gdb's `thread apply all py-bt` puts one under each thread's heading.
-                if self.trace.as_ref().is_none_or(|trace| !trace.entries.is_empty()) {
+                if self
+                    .trace
+                    .as_ref()
+                    .is_none_or(|trace| !trace.entries.is_empty())
+                {
                     self.open_plain(Tool::Traceback, shared);
                 }
-                self.trace.iter_mut().for_each(|trace| trace.order = Some(order));
+                self.trace
+                    .iter_mut()
+                    .for_each(|trace| trace.order = Some(order));
             }
             Line::Chained => {
                 self.close_trace(shared);
@@ -212,23 +251,36 @@ impl Stream {
             }
             Line::NativeOfCurrent => {
                 self.open_plain(Tool::Faulthandler, shared);
-                self.trace.iter_mut().for_each(|trace| trace.completes_current = true);
+                self.trace
+                    .iter_mut()
+                    .for_each(|trace| trace.completes_current = true);
             }
             Line::Frame(tool, entry) => self.push(tool, entry, shared),
             Line::Place(file, line) => {
                 if let Some(entry) = last {
-                    (entry.frame.file, entry.frame.line) = (Some(file), Some(line).filter(|&line| line > 0));
+                    (entry.frame.file, entry.frame.line) =
+                        (Some(file), Some(line).filter(|&line| line > 0));
                 }
             }
             Line::Build(build_id, offset) => {
-                if let Some(Entry { module: Some(module), frame, .. }) = last {
+                if let Some(Entry {
+                    module: Some(module),
+                    frame,
+                    ..
+                }) = last
+                {
                     (module.build_id, frame.offset) = (Some(build_id), Some(offset));
                 }
             }
             Line::Repeated(times) => {
-                self.trace.iter_mut().for_each(|trace| trace.repeat_last(times, &mut shared.repeats_left));
+                self.trace
+                    .iter_mut()
+                    .for_each(|trace| trace.repeat_last(times, &mut shared.repeats_left));
             }
-            Line::Cut(end) => self.trace.iter_mut().for_each(|trace| trace.cut = Some(end)),
+            Line::Cut(end) => self
+                .trace
+                .iter_mut()
+                .for_each(|trace| trace.cut = Some(end)),
             Line::Unread => shared.count_unread(shared.line),
         }
     }
@@ -238,7 +290,13 @@ impl Stream {
             None => false,
             Some(trace) if trace.entries.is_empty() => true,
             Some(trace) if trace.tool != tool || entry.number == Some(0) => false,
-            Some(trace) if entry.number.is_none_or(|number| number >= trace.next_number()) => true,
+            Some(trace)
+                if entry
+                    .number
+                    .is_none_or(|number| number >= trace.next_number()) =>
+            {
+                true
+            }
             Some(trace) if trace.repeats(&entry) => return,
             Some(_) => false,
         };
@@ -253,7 +311,10 @@ impl Stream {
 
     fn open_plain(&mut self, tool: Tool, shared: &mut Shared) {
         let header = match tool {
-            Tool::Valgrind => Header { name: self.message.take(), ..mem::take(&mut self.selected) },
+            Tool::Valgrind => Header {
+                name: self.message.take(),
+                ..mem::take(&mut self.selected)
+            },
             _ => self.selected.clone(),
         };
         self.open(OpenTrace::new(tool, header, false), shared);
@@ -265,8 +326,19 @@ impl Stream {
     }
 
     fn close_frame(&mut self, shared: &mut Shared) {
-        let Some(WrappedFrame { number, text, first_line, .. }) = self.wrapped.take() else { return };
-        let numbered = |entry| Entry { number: Some(number), ..entry };
+        let Some(WrappedFrame {
+            number,
+            text,
+            first_line,
+            ..
+        }) = self.wrapped.take()
+        else {
+            return;
+        };
+        let numbered = |entry| Entry {
+            number: Some(number),
+            ..entry
+        };
         match (gdb::frame(&text), &mut self.trace) {
             (Some(entry), _) => self.push(Tool::Gdb, numbered(entry), shared),
             (None, Some(trace)) if trace.tool == Tool::Gdb && trace.next_number() == number => {
@@ -280,19 +352,41 @@ impl Stream {
 
     fn close_trace(&mut self, shared: &mut Shared) {
         self.close_frame(shared);
-        let Some(open) = self.trace.take().filter(|open| open.listed || !open.entries.is_empty()) else { return };
+        let Some(open) = self
+            .trace
+            .take()
+            .filter(|open| open.listed || !open.entries.is_empty())
+        else {
+            return;
+        };
         let completes_current = open.completes_current;
         let mut trace = open.close(shared.catalog);
         trace.is_chained = mem::take(&mut self.is_chained) && trace.tool == Tool::Traceback;
-        let mut listed = self.snapshot.traces.iter_mut().rev().take(MAX_FAULTHANDLER_THREADS);
+        let mut listed = self
+            .snapshot
+            .traces
+            .iter_mut()
+            .rev()
+            .take(MAX_FAULTHANDLER_THREADS);
         if completes_current && let Some(current) = listed.find(|trace| trace.header.is_current) {
             current.unplaced_python = mem::replace(&mut current.frames, trace.frames);
             current.end = trace.end;
             return;
         }
         if self.snapshot.ends_before(&trace) {
-            let Facts { is_core, has_messages, .. } = self.snapshot.facts;
-            self.replace_snapshot(Facts { is_core, has_messages, ..Facts::default() }, shared);
+            let Facts {
+                is_core,
+                has_messages,
+                ..
+            } = self.snapshot.facts;
+            self.replace_snapshot(
+                Facts {
+                    is_core,
+                    has_messages,
+                    ..Facts::default()
+                },
+                shared,
+            );
         }
         shared.stacks += 1;
         self.snapshot.push(trace);
@@ -310,7 +404,14 @@ impl Stream {
         self.close_trace(shared);
         if let Some(tool) = self.snapshot.tool() {
             let is_session = tool == Tool::Gdb && self.snapshot.facts.has_messages;
-            self.replace_snapshot(if is_session { self.snapshot.facts.clone() } else { Facts::default() }, shared);
+            self.replace_snapshot(
+                if is_session {
+                    self.snapshot.facts.clone()
+                } else {
+                    Facts::default()
+                },
+                shared,
+            );
             self.snapshot.continues = is_session;
         }
         self.snapshot.fatal = None;

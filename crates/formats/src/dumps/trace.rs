@@ -11,10 +11,24 @@ const MAX_DEPTH: usize = 100_000;
 /// Linux maps nothing below this.
 const LOWEST_CODE_ADDRESS: u64 = 0x1_0000;
 
-const MAIN_ROOTS: [&str; 7] =
-    ["main", "_start", "__libc_start_main", "(below main)", "MAIN__", "<module>", "_run_module_as_main"];
-const THREAD_ROOTS: [&str; 7] =
-    ["start_thread", "clone", "clone3", "__clone", "__clone3", "_bootstrap", "Thread._bootstrap"];
+const MAIN_ROOTS: [&str; 7] = [
+    "main",
+    "_start",
+    "__libc_start_main",
+    "(below main)",
+    "MAIN__",
+    "<module>",
+    "_run_module_as_main",
+];
+const THREAD_ROOTS: [&str; 7] = [
+    "start_thread",
+    "clone",
+    "clone3",
+    "__clone",
+    "__clone3",
+    "_bootstrap",
+    "Thread._bootstrap",
+];
 /// Only launchers and their ranks' helpers run these functions, or any in these files.
 const BYSTANDERS: [&str; 7] = [
     "launch_agent",
@@ -65,21 +79,37 @@ pub struct Trace {
 
 impl OpenTrace {
     pub fn new(tool: Tool, header: Header, listed: bool) -> Self {
-        Self { tool, header, listed, order: None, cut: None, entries: Vec::new(), completes_current: false, missing: 0 }
+        Self {
+            tool,
+            header,
+            listed,
+            order: None,
+            cut: None,
+            entries: Vec::new(),
+            completes_current: false,
+            missing: 0,
+        }
     }
 
     pub fn next_number(&self) -> u32 {
-        self.entries.last().and_then(|entry| entry.number).map_or(0, |number| number.saturating_add(1))
+        self.entries
+            .last()
+            .and_then(|entry| entry.number)
+            .map_or(0, |number| number.saturating_add(1))
     }
 
     /// gdb prints a frame again when the user moves to it.
     pub fn repeats(&self, entry: &Entry) -> bool {
-        let earlier = self.entries.binary_search_by_key(&entry.number, |earlier| earlier.number);
+        let earlier = self
+            .entries
+            .binary_search_by_key(&entry.number, |earlier| earlier.number);
         earlier.is_ok_and(|index| self.entries[index].frame == entry.frame)
     }
 
     pub fn push(&mut self, entry: Entry) {
-        let skipped = entry.number.map_or(0, |number| number.saturating_sub(self.next_number()));
+        let skipped = entry
+            .number
+            .map_or(0, |number| number.saturating_sub(self.next_number()));
         if self.entries.len() >= MAX_DEPTH {
             self.missing += 1;
             self.cut = Some(StackEnd::DepthLimit);
@@ -88,14 +118,19 @@ impl OpenTrace {
         if skipped > 0 {
             // Without this, two frames would seem to be caller and callee.
             self.missing += skipped as usize;
-            self.entries.push(Entry { number: Some(self.next_number()), ..Entry::new(FrameKind::Native) });
+            self.entries.push(Entry {
+                number: Some(self.next_number()),
+                ..Entry::new(FrameKind::Native)
+            });
         }
         self.entries.push(entry);
     }
 
     /// Python's `[Previous line repeated N more times]`. A short line may claim any number, hence the allowance.
     pub fn repeat_last(&mut self, times: usize, allowance: &mut usize) {
-        let Some(last) = self.entries.last().cloned() else { return };
+        let Some(last) = self.entries.last().cloned() else {
+            return;
+        };
         let allowed = times.min(*allowance);
         *allowance -= allowed;
         self.missing = self.missing.saturating_add(times - allowed);
@@ -104,7 +139,9 @@ impl OpenTrace {
 
     pub fn close(mut self, catalog: &mut Catalog) -> Trace {
         let printed_outermost_first = matches!(self.tool, Tool::Traceback | Tool::Pystack);
-        if self.order.map_or(printed_outermost_first, |order| order == Order::OutermostFirst) {
+        if self.order.map_or(printed_outermost_first, |order| {
+            order == Order::OutermostFirst
+        }) {
             self.entries.reverse();
         }
         let junk = self.cut_junk();
@@ -112,7 +149,13 @@ impl OpenTrace {
         self.number_signals();
 
         // A stripped program's `_start` has no name, but its callee in libc does.
-        let outer_names = || self.entries.iter().rev().take(2).filter_map(|entry| entry.frame.function.as_deref());
+        let outer_names = || {
+            self.entries
+                .iter()
+                .rev()
+                .take(2)
+                .filter_map(|entry| entry.frame.function.as_deref())
+        };
         let is_thread = outer_names().any(|name| THREAD_ROOTS.contains(&name));
         let is_main = !is_thread && outer_names().any(|name| MAIN_ROOTS.contains(&name));
         let end = self.cut.unwrap_or(match junk {
@@ -122,16 +165,27 @@ impl OpenTrace {
         });
         let (mut ioctl_request, mut joined_handle) = (None, None);
         // Further out than a signal frame, a call has been interrupted.
-        for entry in self.entries.iter().take_while(|entry| entry.frame.kind != FrameKind::Signal).take(8) {
+        for entry in self
+            .entries
+            .iter()
+            .take_while(|entry| entry.frame.kind != FrameKind::Signal)
+            .take(8)
+        {
             match entry.argument {
-                Some(Argument::IoctlRequest(request)) if entry.number == Some(0) => ioctl_request = Some(request),
+                Some(Argument::IoctlRequest(request)) if entry.number == Some(0) => {
+                    ioctl_request = Some(request)
+                }
                 Some(Argument::JoinedHandle(handle)) => joined_handle = Some(handle),
                 _ => {}
             }
         }
         Trace {
             is_bystander: is_main && self.is_bystander(),
-            frames: self.entries.into_iter().map(|entry| intern(entry, catalog)).collect(),
+            frames: self
+                .entries
+                .into_iter()
+                .map(|entry| intern(entry, catalog))
+                .collect(),
             unplaced_python: Vec::new(),
             tool: self.tool,
             header: self.header,
@@ -150,20 +204,44 @@ impl OpenTrace {
     /// A forked child still has its parent's frames, so only those inside the fork count.
     fn is_bystander(&self) -> bool {
         let names = self.entries.iter().map(|Entry { frame, .. }| {
-            let function = frame.function.as_deref().and_then(|name| name.rsplit('.').next());
-            [function, frame.file.as_deref().and_then(|path| path.rsplit('/').next())].map(Option::unwrap_or_default)
+            let function = frame
+                .function
+                .as_deref()
+                .and_then(|name| name.rsplit('.').next());
+            [
+                function,
+                frame
+                    .file
+                    .as_deref()
+                    .and_then(|path| path.rsplit('/').next()),
+            ]
+            .map(Option::unwrap_or_default)
         });
-        names.take_while(|[function, _]| *function != "_bootstrap").flatten().any(|name| BYSTANDERS.contains(&name))
+        names
+            .take_while(|[function, _]| *function != "_bootstrap")
+            .flatten()
+            .any(|name| BYSTANDERS.contains(&name))
     }
 
     /// An unwinder that has lost its way prints whatever is on the stack. valgrind says of each address whether it
     /// is in a module. gdb does not for a stripped program, so there only impossible addresses count.
     fn cut_junk(&mut self) -> usize {
         let is_bare = |entry: &&Entry| entry.is_bare_address() && entry.address.is_some();
-        let bare = self.entries.iter().skip(1).rev().take_while(is_bare).count();
-        let is_junk = |entry: &Entry| self.tool == Tool::Valgrind || entry.address < Some(LOWEST_CODE_ADDRESS);
+        let bare = self
+            .entries
+            .iter()
+            .skip(1)
+            .rev()
+            .take_while(is_bare)
+            .count();
+        let is_junk = |entry: &Entry| {
+            self.tool == Tool::Valgrind || entry.address < Some(LOWEST_CODE_ADDRESS)
+        };
         let first_bare = self.entries.len() - bare;
-        let junk = self.entries[first_bare..].iter().position(is_junk).map_or(0, |index| bare - index);
+        let junk = self.entries[first_bare..]
+            .iter()
+            .position(is_junk)
+            .map_or(0, |index| bare - index);
         self.entries.truncate(self.entries.len() - junk);
         junk
     }
@@ -186,9 +264,14 @@ impl OpenTrace {
             }
             // These repeat the address, as recursion does too.
             Tool::EuStack | Tool::Valgrind => {
-                for run in self.entries.chunk_by_mut(|inner, outer| inner.address == outer.address) {
+                for run in self
+                    .entries
+                    .chunk_by_mut(|inner, outer| inner.address == outer.address)
+                {
                     let real: Option<Arc<str>> = run[run.len() - 1].frame.function.clone();
-                    run.iter_mut().filter(|entry| entry.frame.function != real).for_each(mark);
+                    run.iter_mut()
+                        .filter(|entry| entry.frame.function != real)
+                        .for_each(mark);
                 }
             }
             _ => {}
@@ -198,9 +281,10 @@ impl OpenTrace {
     /// A handler's first argument is the signal.
     fn number_signals(&mut self) {
         for index in 1..self.entries.len() {
-            if let (Some(Argument::Signal(number)), FrameKind::Signal) =
-                (self.entries[index - 1].argument, self.entries[index].frame.kind)
-            {
+            if let (Some(Argument::Signal(number)), FrameKind::Signal) = (
+                self.entries[index - 1].argument,
+                self.entries[index].frame.kind,
+            ) {
                 self.entries[index].frame.signal = Some(number);
             }
         }
@@ -209,7 +293,15 @@ impl OpenTrace {
 
 /// Addresses differ between ranks, so one is kept only where nothing else tells of the frame.
 fn intern(entry: Entry, catalog: &mut Catalog) -> FrameId {
-    let offset = if entry.is_bare_address() { entry.address } else { entry.frame.offset };
+    let offset = if entry.is_bare_address() {
+        entry.address
+    } else {
+        entry.frame.offset
+    };
     let module = entry.module.map(|module| catalog.add_module(module));
-    catalog.add_frame(Frame { module, offset, ..entry.frame })
+    catalog.add_frame(Frame {
+        module,
+        offset,
+        ..entry.frame
+    })
 }

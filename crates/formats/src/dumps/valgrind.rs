@@ -3,7 +3,8 @@
 use super::line::{Entry, Facts, Header, Line, Tool, fatal_signal, hexadecimal};
 use super::pattern::Pattern;
 
-static THREAD: Pattern = Pattern::new(r"^Thread ([0-9]+): status = VgTs_\S+(?:.*\(lwpid ([0-9]+)\))?");
+static THREAD: Pattern =
+    Pattern::new(r"^Thread ([0-9]+): status = VgTs_\S+(?:.*\(lwpid ([0-9]+)\))?");
 
 /// The number of a stack's first frame is 0, and the others have none.
 pub fn parse(text: &str) -> Option<Line> {
@@ -14,11 +15,20 @@ pub fn parse(text: &str) -> Option<Line> {
     };
     let (address, call) = rest.split_once(": ")?;
     let address = Some(hexadecimal(address)?);
-    Some(Line::Frame(Tool::Valgrind, Entry { address, number, ..frame(call) }))
+    Some(Line::Frame(
+        Tool::Valgrind,
+        Entry {
+            address,
+            number,
+            ..frame(call)
+        },
+    ))
 }
 
 fn frame(call: &str) -> Entry {
-    let Some(open) = call.strip_suffix(')') else { return Entry::native(call) };
+    let Some(open) = call.strip_suffix(')') else {
+        return Entry::native(call);
+    };
     if let Some((name, module)) = open.rsplit_once(" (in ") {
         return Entry::native(name).in_module(module);
     }
@@ -34,7 +44,11 @@ fn frame(call: &str) -> Entry {
 pub fn thread(text: &str) -> Option<Header> {
     let found = THREAD.captures(text)?;
     let tid = found.get(2).and_then(|tid| tid.as_str().parse().ok());
-    Some(Header { number: found[1].parse().ok(), tid, ..Header::default() })
+    Some(Header {
+        number: found[1].parse().ok(),
+        tid,
+        ..Header::default()
+    })
 }
 
 /// What one of valgrind's own lines, other than a frame, says about the process.
@@ -42,6 +56,7 @@ pub fn message(text: &str) -> Option<Line> {
     if let Some(command) = text.strip_prefix("Command: ") {
         return Some(Line::About(Facts::of_command(command)));
     }
-    let signal = fatal_signal(text.strip_prefix("Process terminating with default action of signal ")?)?;
+    let signal =
+        fatal_signal(text.strip_prefix("Process terminating with default action of signal ")?)?;
     Some(Line::Signalled(Some(signal), Header::default()))
 }

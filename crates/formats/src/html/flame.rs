@@ -28,20 +28,38 @@ pub fn flame(recording: &Recording, report: &Report, options: &Options) -> Flame
     let profile = Profile::new(recording, report, options);
     let mut functions = Numbering::default();
     let mut number = |site: &Site| {
-        let name =
-            site.kind.map_or_else(|| site.label(), |_| Site { name: short_name(&site.name), ..site.clone() }.label());
-        functions.number(Function { name, whole: site.label(), kind: site.kind })
+        let name = site.kind.map_or_else(
+            || site.label(),
+            |_| {
+                Site {
+                    name: short_name(&site.name),
+                    ..site.clone()
+                }
+                .label()
+            },
+        );
+        functions.number(Function {
+            name,
+            whole: site.label(),
+            kind: site.kind,
+        })
     };
     let mut nodes = vec![Node(0, number(&Site::remark("all")), [0; 3])];
     let by_site: Vec<_> = profile.sites.iter().map(&mut number).collect();
 
     let mut children = Numbering::default();
     for lane in &profile.lanes {
-        let roots: Vec<_> = lane.roots().map(|root| number(&Site::remark(root))).collect();
+        let roots: Vec<_> = lane
+            .roots()
+            .map(|root| number(&Site::remark(root)))
+            .collect();
         for (&path, tally) in &lane.tallies {
             let mut parent = 0;
             nodes[0].add(tally);
-            for &function in roots.iter().chain(profile.paths[path].iter().map(|&site| &by_site[site])) {
+            for &function in roots
+                .iter()
+                .chain(profile.paths[path].iter().map(|&site| &by_site[site]))
+            {
                 let child = 1 + children.number((parent, function));
                 if child == nodes.len() {
                     nodes.push(Node(parent, function, [0; 3]));
@@ -51,12 +69,19 @@ pub fn flame(recording: &Recording, report: &Report, options: &Options) -> Flame
             }
         }
     }
-    Flame { functions: functions.into_items(), nodes }
+    Flame {
+        functions: functions.into_items(),
+        nodes,
+    }
 }
 
 impl Node {
     fn add(&mut self, tally: &Tally) {
-        for (total, samples) in self.2.iter_mut().zip([tally.weight.samples, tally.busy, tally.on_cpu]) {
+        for (total, samples) in
+            self.2
+                .iter_mut()
+                .zip([tally.weight.samples, tally.busy, tally.on_cpu])
+        {
             *total += samples;
         }
     }

@@ -55,7 +55,12 @@ struct Branch {
     suspect: bool,
 }
 
-pub fn write_html(recording: &Recording, report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_html(
+    recording: &Recording,
+    report: &Report,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let labels = Labels::new(recording);
     let data = Data {
         waits: waits::clusters(&labels, report),
@@ -73,7 +78,11 @@ pub fn write_html(recording: &Recording, report: &Report, options: &Options, out
         caveats: labels.caveats(),
         data: serde_json::to_string(&data)?.replace('<', r"\u003c"),
         style: include_str!("page.css"),
-        scripts: [include_str!("page.js"), include_str!("waits.js"), include_str!("flame.js")],
+        scripts: [
+            include_str!("page.js"),
+            include_str!("waits.js"),
+            include_str!("flame.js"),
+        ],
     };
     page.write_into(out)
 }
@@ -84,28 +93,42 @@ fn owned(text: &str) -> String {
 
 fn facts(recording: &Recording, report: &Report) -> Vec<String> {
     let suspects = &report.suspect_ranks;
-    let samples = recording.processes.iter().map(|process| process.samples).max().unwrap_or(0);
+    let samples = recording
+        .processes
+        .iter()
+        .map(|process| process.samples)
+        .max()
+        .unwrap_or(0);
     let facts = [
         (!suspects.is_empty()).then(|| format!("suspect {}", labels::ranks(suspects, 12))),
         Some(count(recording.threads.len(), "thread")),
         Some(count(samples as usize, "sample")),
-        report.observed.filter(|time| !time.is_zero()).map(|time| format!("observed for {:.1} s", time.as_secs_f64())),
+        report
+            .observed
+            .filter(|time| !time.is_zero())
+            .map(|time| format!("observed for {:.1} s", time.as_secs_f64())),
     ];
     facts.into_iter().flatten().collect()
 }
 
 fn rank_tree(recording: &Recording, report: &Report) -> Vec<Branch> {
     let call = |frame| {
-        let place =
-            labels::source(frame).filter(|_| !is_in_system_library(&recording.catalog, frame)).unwrap_or_default();
-        (owned(&short_name(&labels::function(&recording.catalog, frame))), owned(labels::file_name(&place)))
+        let place = labels::source(frame)
+            .filter(|_| !is_in_system_library(&recording.catalog, frame))
+            .unwrap_or_default();
+        (
+            owned(&short_name(&labels::function(&recording.catalog, frame))),
+            owned(labels::file_name(&place)),
+        )
     };
-    let branches = branches(recording, report).into_iter().map(|branch| Branch {
-        depth: branch.depth,
-        ranks: labels::ranks(branch.ranks, usize::MAX),
-        count: branch.ranks.len(),
-        calls: branch.calls.into_iter().map(call).collect(),
-        suspect: branch.is_suspect,
-    });
+    let branches = branches(recording, report)
+        .into_iter()
+        .map(|branch| Branch {
+            depth: branch.depth,
+            ranks: labels::ranks(branch.ranks, usize::MAX),
+            count: branch.ranks.len(),
+            calls: branch.calls.into_iter().map(call).collect(),
+            suspect: branch.is_suspect,
+        });
     branches.collect()
 }

@@ -1,7 +1,8 @@
 //! The groups of threads, with their stacks.
 
 use hangprobe_model::{
-    Catalog, FrameId, FrameKind, RankSet, Recording, Report, StackEnd, ThreadGroup, ThreadState, short_name,
+    Catalog, FrameId, FrameKind, RankSet, Recording, Report, StackEnd, ThreadGroup, ThreadState,
+    short_name,
 };
 use serde::Serialize;
 
@@ -45,7 +46,10 @@ pub fn stacks(labels: &Labels, recording: &Recording, report: &Report) -> Stacks
     let mut used = Numbering::default();
     let groups = report.groups.iter().map(|group| {
         let stack = &recording.catalog[group.stack];
-        let ranks = group.threads.iter().filter_map(|&id| Some(recording.process_of(id).info.rank.as_ref()?.number));
+        let ranks = group
+            .threads
+            .iter()
+            .filter_map(|&id| Some(recording.process_of(id).info.rank.as_ref()?.number));
         let mut number = |frames: &[FrameId]| frames.iter().map(|&id| used.number(id)).collect();
         Group {
             who: owned(&labels.threads(&group.threads, 6)),
@@ -61,15 +65,28 @@ pub fn stacks(labels: &Labels, recording: &Recording, report: &Report) -> Stacks
         }
     });
     let groups = groups.collect();
-    Stacks { frames: used.into_items().into_iter().map(|id| frame(&recording.catalog, id)).collect(), groups }
+    Stacks {
+        frames: used
+            .into_items()
+            .into_iter()
+            .map(|id| frame(&recording.catalog, id))
+            .collect(),
+        groups,
+    }
 }
 
 fn members(recording: &Recording, group: &ThreadGroup) -> String {
     let mut words = Numbering::default();
     for &id in &group.threads {
         let (thread, process) = (&recording[id].info, &recording.process_of(id).info);
-        let ids = [thread.tid, process.pid].into_iter().flatten().map(|id| id.to_string());
-        let names = [&thread.name, &thread.python_name, &process.host].into_iter().flatten().map(|name| owned(name));
+        let ids = [thread.tid, process.pid]
+            .into_iter()
+            .flatten()
+            .map(|id| id.to_string());
+        let names = [&thread.name, &thread.python_name, &process.host]
+            .into_iter()
+            .flatten()
+            .map(|name| owned(name));
         for word in ids.chain(names) {
             words.number(word);
         }

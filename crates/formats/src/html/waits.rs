@@ -37,8 +37,12 @@ enum Party<'a> {
 /// Those with a cycle come first.
 pub fn clusters(labels: &Labels, report: &Report) -> Vec<Cluster> {
     let owners: FxHashSet<_> = report.waits.iter().filter_map(|edge| edge.owner).collect();
-    let edge_counts: FxHashMap<_, _> = gather(report.waits.iter().map(|edge| (edge.waiter, ()))).collect();
-    let activities = report.groups.iter().flat_map(|group| group.threads.iter().map(|id| (*id, &group.activity)));
+    let edge_counts: FxHashMap<_, _> =
+        gather(report.waits.iter().map(|edge| (edge.waiter, ()))).collect();
+    let activities = report
+        .groups
+        .iter()
+        .flat_map(|group| group.threads.iter().map(|id| (*id, &group.activity)));
     let activities: FxHashMap<_, _> = activities.filter(|(id, _)| owners.contains(id)).collect();
 
     let mut parties = Numbering::default();
@@ -46,8 +50,15 @@ pub fn clusters(labels: &Labels, report: &Report) -> Vec<Cluster> {
     for edge in &report.waits {
         let stands_alone = owners.contains(&edge.waiter) || edge_counts[&edge.waiter].len() > 1;
         let queue = Party::Queue(&edge.object, edge.owner, &edge.owner_label);
-        let from = parties.number(if stands_alone { Party::Thread(edge.waiter) } else { queue });
-        let to = parties.number(edge.owner.map_or(Party::Unsampled(&edge.owner_label), Party::Thread));
+        let from = parties.number(if stands_alone {
+            Party::Thread(edge.waiter)
+        } else {
+            queue
+        });
+        let to = parties.number(
+            edge.owner
+                .map_or(Party::Unsampled(&edge.owner_label), Party::Thread),
+        );
         arrows.entry((from, to)).or_default().push(edge);
     }
     let parties = parties.into_items();
@@ -57,11 +68,16 @@ pub fn clusters(labels: &Labels, report: &Report) -> Vec<Cluster> {
         let edges: Vec<_> = leaving(party).flat_map(|(_, edges)| edges).collect();
         let (who, activity) = match parties[party] {
             Party::Thread(id) => (labels.thread_in_job(id), activities.get(&id)),
-            Party::Queue(..) => (labels.threads(&edges.iter().map(|edge| edge.waiter).collect::<Vec<_>>(), 2), None),
+            Party::Queue(..) => (
+                labels.threads(&edges.iter().map(|edge| edge.waiter).collect::<Vec<_>>(), 2),
+                None,
+            ),
             Party::Unsampled(label) => (label.to_owned(), None),
         };
-        let detail =
-            edges.first().map(|edge| format!("waits for {}", edge.object)).or(activity.map(|text| (*text).clone()));
+        let detail = edges
+            .first()
+            .map(|edge| format!("waits for {}", edge.object))
+            .or(activity.map(|text| (*text).clone()));
         Node {
             who: owned(&who),
             detail: owned(&detail.unwrap_or_default()),
@@ -70,13 +86,18 @@ pub fn clusters(labels: &Labels, report: &Report) -> Vec<Cluster> {
     };
 
     let mut clusters = Vec::new();
-    for members in arrange(parties.len(), |party| leaving(party).next().map(|(&(_, to), _)| to), arrows.keys().copied())
-    {
+    for members in arrange(
+        parties.len(),
+        |party| leaving(party).next().map(|(&(_, to), _)| to),
+        arrows.keys().copied(),
+    ) {
         let positions: FxHashMap<_, _> = members.iter().copied().zip(0..).collect();
         let arrows = members.iter().flat_map(|&party| leaving(party));
         clusters.push(Cluster {
             nodes: members.iter().copied().map(node).collect(),
-            arrows: arrows.map(|((from, to), edges)| (positions[from], positions[to], edges[0].in_cycle)).collect(),
+            arrows: arrows
+                .map(|((from, to), edges)| (positions[from], positions[to], edges[0].in_cycle))
+                .collect(),
         });
     }
     clusters.sort_by_key(|cluster| !cluster.nodes.iter().any(|node| node.in_cycle));
@@ -109,7 +130,9 @@ fn arrange(
         members.sort_by_key(|&party| (is_awaited[party], party));
         let chain = |first| {
             let chain = std::iter::successors(Some(first), |&party| owner(party));
-            chain.take_while(|&party| !std::mem::replace(&mut placed[party], true)).collect::<Vec<_>>()
+            chain
+                .take_while(|&party| !std::mem::replace(&mut placed[party], true))
+                .collect::<Vec<_>>()
         };
         // A later chain ends in an earlier one, so it goes above it.
         let chains: Vec<_> = members.into_iter().map(chain).collect();

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use hangprobe_model::{
-    Gil, ProcessRecord, RankNode, Recording, Report, SchedulerState, StackId, SystemCall, ThreadId, ThreadState,
-    UnreachedHost, Verdict, Wait,
+    Gil, ProcessRecord, RankNode, Recording, Report, SchedulerState, StackId, SystemCall, ThreadId,
+    ThreadState, UnreachedHost, Verdict, Wait,
 };
 use serde::Serialize;
 
@@ -132,10 +132,17 @@ struct StackShare {
     on_cpu: u64,
 }
 
-pub fn write_json(recording: &Recording, report: &Report, _: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_json(
+    recording: &Recording,
+    report: &Report,
+    _: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut buffered = io::BufWriter::new(Inert(out));
     serde_json::to_writer_pretty(&mut buffered, &document(recording, report))?;
-    let Inert(out) = buffered.into_inner().map_err(io::IntoInnerError::into_error)?;
+    let Inert(out) = buffered
+        .into_inner()
+        .map_err(io::IntoInnerError::into_error)?;
     writeln!(out)
 }
 
@@ -150,7 +157,11 @@ impl Write for Inert<'_> {
         }
         let text = str::from_utf8(bytes).map_err(io::Error::other)?;
         let escape = |character| format!("\\u{:04x}", u32::from(character));
-        let text = replace_where(text, |character| character > '~' && is_active(character), escape);
+        let text = replace_where(
+            text,
+            |character| character > '~' && is_active(character),
+            escape,
+        );
         self.0.write_all(text.as_bytes()).map(|()| bytes.len())
     }
 
@@ -168,7 +179,12 @@ fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
     let key = |id: ThreadId| {
         let process = &recording.process_of(id).info;
         let rank = process.rank.as_ref().map(|rank| rank.number);
-        ThreadKey { host: process.host.as_deref(), pid: process.pid, rank, tid: recording[id].info.tid }
+        ThreadKey {
+            host: process.host.as_deref(),
+            pid: process.pid,
+            rank,
+            tid: recording[id].info.tid,
+        }
     };
     let keys = |ids: &[ThreadId]| ids.iter().copied().map(key).collect();
 
@@ -182,7 +198,11 @@ fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
     let notes = recording.notes.iter().map(|note| {
         let process = note.process.map(|id| &recording[id].info);
         let host = process.and_then(|process| process.host.as_deref());
-        Note { host, pid: process.and_then(|process| process.pid), text: &note.text }
+        Note {
+            host,
+            pid: process.and_then(|process| process.pid),
+            text: &note.text,
+        }
     });
     let waits = report.waits.iter().map(|edge| WaitEdge {
         waiter: key(edge.waiter),
@@ -229,7 +249,10 @@ fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
 fn processes<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Process<'a>> {
     let mut groups = vec![None; recording.threads.len()];
     for group in &report.groups {
-        group.threads.iter().for_each(|id| groups[id.index()] = Some(group));
+        group
+            .threads
+            .iter()
+            .for_each(|id| groups[id.index()] = Some(group));
     }
     let thread = |&id: &ThreadId| {
         let (record, group) = (&recording[id], groups[id.index()]);
@@ -249,7 +272,13 @@ fn processes<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Process<'a
             wait: latest.and_then(|sample| sample.wait.as_deref()),
             gil: latest.and_then(|sample| sample.gil),
             stack: record.most_frequent_stack(),
-            stacks: shares.map(|(&stack, n)| StackShare { stack, samples: n.samples, on_cpu: n.on_cpu }).collect(),
+            stacks: shares
+                .map(|(&stack, n)| StackShare {
+                    stack,
+                    samples: n.samples,
+                    on_cpu: n.on_cpu,
+                })
+                .collect(),
         }
     };
     let process = |(record, &verdict): (&'a ProcessRecord, &Verdict)| {
@@ -270,5 +299,10 @@ fn processes<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Process<'a
             threads: record.threads.iter().map(thread).collect(),
         }
     };
-    recording.processes.iter().zip(&report.process_verdicts).map(process).collect()
+    recording
+        .processes
+        .iter()
+        .zip(&report.process_verdicts)
+        .map(process)
+        .collect()
 }

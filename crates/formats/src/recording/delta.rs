@@ -47,17 +47,30 @@ impl Baseline {
         }
         let ids = || sample.threads.iter().map(|thread| thread.thread);
         let members = self.members.entry(sample.process).or_default();
-        let threads = ids().ne(members.iter().copied()).then(|| ids().collect::<Vec<_>>());
+        let threads = ids()
+            .ne(members.iter().copied())
+            .then(|| ids().collect::<Vec<_>>());
         if let Some(threads) = &threads {
             members.clone_from(threads);
         }
         let nanos = sample.time.and_then(|time| time.as_nanos().try_into().ok());
-        Delta { process: sample.process, nanos, threads, ran, changed }
+        Delta {
+            process: sample.process,
+            nanos,
+            threads,
+            ran,
+            changed,
+        }
     }
 
     /// `None` where the delta builds on something that no earlier sample gave.
     pub fn decode(&mut self, delta: Delta) -> Option<Sample> {
-        self.latest.extend(delta.changed.into_iter().map(|thread| (thread.thread, thread)));
+        self.latest.extend(
+            delta
+                .changed
+                .into_iter()
+                .map(|thread| (thread.thread, thread)),
+        );
         for (id, stack, gains) in delta.ran {
             let thread = self.latest.get_mut(&id)?;
             *thread = advanced(thread, stack, gains)?;
@@ -66,8 +79,15 @@ impl Baseline {
         if let Some(threads) = delta.threads {
             *members = threads;
         }
-        let threads = members.iter().map(|id| self.latest.get(id).cloned()).collect::<Option<_>>()?;
-        Some(Sample { process: delta.process, time: delta.nanos.map(Duration::from_nanos), threads })
+        let threads = members
+            .iter()
+            .map(|id| self.latest.get(id).cloned())
+            .collect::<Option<_>>()?;
+        Some(Sample {
+            process: delta.process,
+            time: delta.nanos.map(Duration::from_nanos),
+            threads,
+        })
     }
 }
 
@@ -81,10 +101,24 @@ fn gains(before: &ThreadSample, now: &ThreadSample) -> Option<Totals> {
 }
 
 fn totals(sample: &ThreadSample) -> Totals {
-    let Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written } =
-        sample.counters.unwrap_or_default();
+    let Counters {
+        runs,
+        sleeps,
+        cpu_nanos,
+        queued_nanos,
+        bytes_read,
+        bytes_written,
+    } = sample.counters.unwrap_or_default();
     let looks = sample.evidence.map_or(0, |evidence| evidence.looks.into());
-    [cpu_nanos, queued_nanos, runs, sleeps, looks, bytes_read, bytes_written]
+    [
+        cpu_nanos,
+        queued_nanos,
+        runs,
+        sleeps,
+        looks,
+        bytes_read,
+        bytes_written,
+    ]
 }
 
 fn advanced(before: &ThreadSample, stack: StackId, gains: Totals) -> Option<ThreadSample> {
@@ -92,9 +126,31 @@ fn advanced(before: &ThreadSample, stack: StackId, gains: Totals) -> Option<Thre
     for (total, gain) in totals.iter_mut().zip(gains) {
         *total = total.checked_add(gain)?;
     }
-    let [cpu_nanos, queued_nanos, runs, sleeps, looks, bytes_read, bytes_written] = totals;
-    let counters = Counters { runs, sleeps, cpu_nanos, queued_nanos, bytes_read, bytes_written };
+    let [
+        cpu_nanos,
+        queued_nanos,
+        runs,
+        sleeps,
+        looks,
+        bytes_read,
+        bytes_written,
+    ] = totals;
+    let counters = Counters {
+        runs,
+        sleeps,
+        cpu_nanos,
+        queued_nanos,
+        bytes_read,
+        bytes_written,
+    };
     let looks = looks.try_into().ok()?;
-    let evidence = before.evidence.map(|evidence| Evidence { looks, ..evidence });
-    Some(ThreadSample { stack, counters: before.counters.and(Some(counters)), evidence, ..before.clone() })
+    let evidence = before
+        .evidence
+        .map(|evidence| Evidence { looks, ..evidence });
+    Some(ThreadSample {
+        stack,
+        counters: before.counters.and(Some(counters)),
+        evidence,
+        ..before.clone()
+    })
 }

@@ -10,9 +10,13 @@ use crate::plain;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordingError {
-    #[error("this is not a hangprobe recording (if it is a compressed dump, pipe it in through zcat)")]
+    #[error(
+        "this is not a hangprobe recording (if it is a compressed dump, pipe it in through zcat)"
+    )]
     NotARecording,
-    #[error("this recording is of version {0}, and this hangprobe reads version {VERSION}: use a newer hangprobe")]
+    #[error(
+        "this recording is of version {0}, and this hangprobe reads version {VERSION}: use a newer hangprobe"
+    )]
     NewerVersion(u64),
     #[error("the recording is over the limit of {} GiB, as stored or after decompression", MAX_RECORDING_BYTES >> 30)]
     TooLarge,
@@ -44,7 +48,9 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
     let (mut ended, mut any_cut_off) = (false, false);
     loop {
         match entries.next().transpose()? {
-            Some(Entry::Event(event)) => part.apply(&event).map_err(|error| entries.bad_line(error))?,
+            Some(Entry::Event(event)) => part
+                .apply(&event)
+                .map_err(|error| entries.bad_line(error))?,
             Some(Entry::End) => ended = true,
             boundary @ (Some(Entry::Begin) | None) => {
                 let mut part = mem::take(&mut part);
@@ -63,14 +69,23 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
         }
     }
     let has_samples = |whole: &Recording| whole.processes.iter().any(|process| process.samples > 0);
-    whole.filter(|whole| !any_cut_off || has_samples(whole)).ok_or(RecordingError::CutOffEarly)
+    whole
+        .filter(|whole| !any_cut_off || has_samples(whole))
+        .ok_or(RecordingError::CutOffEarly)
 }
 
 /// After a crash of the machine, a file system may give zeros for the end of a file that was being written.
 pub(super) fn without_padding(bytes: &[u8]) -> &[u8] {
-    let written = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    let written = bytes
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1);
     // Whole gzip ends in a length, which has zeros of its own.
-    if bytes.len() - written > 8 { &bytes[..written] } else { bytes }
+    if bytes.len() - written > 8 {
+        &bytes[..written]
+    } else {
+        bytes
+    }
 }
 
 /// Decompressing is many times quicker than parsing, so a bomb or a bad checksum is refused before any of that.
@@ -78,10 +93,13 @@ fn check_size(bytes: &[u8]) -> Result<(), RecordingError> {
     if bytes.len() as u64 > MAX_RECORDING_BYTES {
         return Err(RecordingError::TooLarge);
     }
-    let mut expanded = BufReader::with_capacity(1 << 20, MultiGzDecoder::new(bytes)).take(MAX_RECORDING_BYTES + 1);
+    let mut expanded =
+        BufReader::with_capacity(1 << 20, MultiGzDecoder::new(bytes)).take(MAX_RECORDING_BYTES + 1);
     match io::copy(&mut expanded, &mut io::sink()) {
         Ok(size) if size > MAX_RECORDING_BYTES => Err(RecordingError::TooLarge),
-        Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(RecordingError::Corrupt(error)),
+        Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
+            Err(RecordingError::Corrupt(error))
+        }
         _ => Ok(()),
     }
 }
@@ -89,10 +107,19 @@ fn check_size(bytes: &[u8]) -> Result<(), RecordingError> {
 /// The note goes first, where no number of others can crowd it out.
 fn note_cut(part: &mut Recording) {
     let text = match part.observed() {
-        Some(time) => format!("the recording was cut off: its last whole sample is at {:.1} s", time.as_secs_f64()),
+        Some(time) => format!(
+            "the recording was cut off: its last whole sample is at {:.1} s",
+            time.as_secs_f64()
+        ),
         None => "the recording was cut off".to_owned(),
     };
-    part.notes.insert(0, Note { process: (part.processes.len() == 1).then_some(ProcessId(0)), text });
+    part.notes.insert(
+        0,
+        Note {
+            process: (part.processes.len() == 1).then_some(ProcessId(0)),
+            text,
+        },
+    );
 }
 
 /// The whole lines of a recording. The first is [`Entry::Begin`].
@@ -107,47 +134,82 @@ pub(super) struct Entries<'a> {
 impl<'a> Entries<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let input = BufReader::with_capacity(1 << 16, MultiGzDecoder::new(bytes));
-        Self { input, buffer: Vec::new(), line: 0, baseline: Baseline::default(), thread_samples: 0 }
+        Self {
+            input,
+            buffer: Vec::new(),
+            line: 0,
+            baseline: Baseline::default(),
+            thread_samples: 0,
+        }
     }
 
     fn bad_line(&self, reason: impl ToString) -> RecordingError {
         // The parser sees one line at a time, and may quote a string of any length.
-        let reason = reason.to_string().replace(" at line 1 column ", " at column ");
-        RecordingError::BadLine { line: self.line, reason: reason.chars().take(200).collect() }
+        let reason = reason
+            .to_string()
+            .replace(" at line 1 column ", " at column ");
+        RecordingError::BadLine {
+            line: self.line,
+            reason: reason.chars().take(200).collect(),
+        }
     }
 
     fn read(&mut self) -> Result<Option<Entry>, RecordingError> {
         self.buffer.clear();
         self.line += 1;
-        let outcome = self.input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.buffer);
+        let outcome = self
+            .input
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut self.buffer);
         let header = br#"{"hangprobe_recording":"#;
-        if self.line == 1 && self.buffer.iter().zip(header).any(|(found, expected)| found != expected) {
+        if self.line == 1
+            && self
+                .buffer
+                .iter()
+                .zip(header)
+                .any(|(found, expected)| found != expected)
+        {
             return Err(RecordingError::NotARecording);
         }
         match outcome {
             Ok(_) if self.buffer.ends_with(b"\n") => self.parse().map(Some),
-            Ok(length) if length as u64 == MAX_LINE_BYTES => Err(RecordingError::LineTooLong(self.line)),
+            Ok(length) if length as u64 == MAX_LINE_BYTES => {
+                Err(RecordingError::LineTooLong(self.line))
+            }
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
-            Err(_) if self.line == 1 && self.buffer.is_empty() => Err(RecordingError::NotARecording),
+            Err(_) if self.line == 1 && self.buffer.is_empty() => {
+                Err(RecordingError::NotARecording)
+            }
             Err(error) => Err(RecordingError::Corrupt(error)),
             Ok(_) => Ok(None),
         }
     }
 
     fn parse(&mut self) -> Result<Entry, RecordingError> {
-        let key = self.buffer.split(|&byte| byte == b'"').nth(1).unwrap_or_default();
+        let key = self
+            .buffer
+            .split(|&byte| byte == b'"')
+            .nth(1)
+            .unwrap_or_default();
         if !matches!(key, b"hangprobe_recording" | b"sample" | b"end") {
-            return serde_json::from_slice(&self.buffer).map(Entry::Event).map_err(|error| self.bad_line(error));
+            return serde_json::from_slice(&self.buffer)
+                .map(Entry::Event)
+                .map_err(|error| self.bad_line(error));
         }
         match serde_json::from_slice(&self.buffer).map_err(|error| self.bad_line(error))? {
-            Line::HangprobeRecording { version } if version > VERSION => Err(RecordingError::NewerVersion(version)),
+            Line::HangprobeRecording { version } if version > VERSION => {
+                Err(RecordingError::NewerVersion(version))
+            }
             Line::HangprobeRecording { .. } => {
                 self.baseline = Baseline::default();
                 Ok(Entry::Begin)
             }
             Line::Sample(delta) => {
                 let sample = self.baseline.decode(delta);
-                let sample = sample.ok_or_else(|| self.bad_line("a sample does not follow from those before it"))?;
+                let sample = sample.ok_or_else(|| {
+                    self.bad_line("a sample does not follow from those before it")
+                })?;
                 self.thread_samples += sample.threads.len() as u64;
                 if self.thread_samples > MAX_THREAD_SAMPLES {
                     return Err(RecordingError::TooManySamples);

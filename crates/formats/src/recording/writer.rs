@@ -23,7 +23,12 @@ pub struct RecordingWriter<W: Write> {
 impl<W: Write> RecordingWriter<W> {
     pub fn new(out: W) -> io::Result<Self> {
         let out = GzEncoder::new(out, Compression::default());
-        let mut writer = Self { out, baseline: None, bytes: 0, thread_samples: 0 };
+        let mut writer = Self {
+            out,
+            baseline: None,
+            bytes: 0,
+            thread_samples: 0,
+        };
         writer.begin()?;
         writer.out.flush()?;
         Ok(writer)
@@ -68,14 +73,18 @@ impl<W: Write> RecordingWriter<W> {
     }
 
     fn end(&mut self) -> io::Result<()> {
-        self.baseline.take().map_or(Ok(()), |_| self.line(&Line::End {}))
+        self.baseline
+            .take()
+            .map_or(Ok(()), |_| self.line(&Line::End {}))
     }
 
     fn event(&mut self, event: &Event) -> io::Result<()> {
         if self.baseline.is_none() {
             self.begin()?;
         }
-        let Event::Sample(sample) = event else { return self.line(event) };
+        let Event::Sample(sample) = event else {
+            return self.line(event);
+        };
         self.thread_samples += sample.threads.len() as u64;
         let delta = self.baseline.get_or_insert_default().encode(sample);
         self.line(&Line::Sample(delta))
@@ -89,7 +98,10 @@ impl<W: Write> RecordingWriter<W> {
             || self.bytes > MAX_RECORDING_BYTES
             || self.thread_samples > MAX_THREAD_SAMPLES
         {
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "the recording has reached its size limit"));
+            return Err(io::Error::new(
+                io::ErrorKind::FileTooLarge,
+                "the recording has reached its size limit",
+            ));
         }
         self.out.write_all(&line)
     }

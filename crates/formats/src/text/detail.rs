@@ -20,8 +20,14 @@ pub struct Detail {
 impl Detail {
     pub const ALL: Self = Self::each(usize::MAX);
     /// Shown even where it does not fit.
-    const LEAST: Self =
-        Self { explained: 0, hints: false, branches: 0, first_frames: 4, later_frames: 3, ..Self::each(1) };
+    const LEAST: Self = Self {
+        explained: 0,
+        hints: false,
+        branches: 0,
+        first_frames: 4,
+        later_frames: 3,
+        ..Self::each(1)
+    };
 
     /// What to add while there is room, most telling first.
     const STEPS: [fn(&mut Self); 30] = [
@@ -81,6 +87,10 @@ impl Detail {
     }
 
     pub fn frames(self, stack: usize) -> usize {
-        if stack == 0 { self.first_frames } else { self.later_frames }
+        if stack == 0 {
+            self.first_frames
+        } else {
+            self.later_frames
+        }
     }
 }

@@ -30,15 +30,29 @@ pub struct Screen {
 impl Default for Screen {
     /// For a file or a pipe.
     fn default() -> Self {
-        Self { columns: 100, rows: 60, colour: false }
+        Self {
+            columns: 100,
+            rows: 60,
+            colour: false,
+        }
     }
 }
 
-pub fn write_text(recording: &Recording, report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_text(
+    recording: &Recording,
+    report: &Report,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let text = Text::new(recording, report, options);
     // The command and the next prompt take a row each.
     let fits = |detail| text.page(detail).height() + 2 <= options.screen.rows;
-    text.page(if options.all { Detail::ALL } else { Detail::most_that(fits) }).write(out)
+    text.page(if options.all {
+        Detail::ALL
+    } else {
+        Detail::most_that(fits)
+    })
+    .write(out)
 }
 
 struct Text<'a> {
@@ -67,13 +81,28 @@ impl<'a> Text<'a> {
         let only_idle = report.verdict == Verdict::Idle;
         let is_counted = |group: &&ThreadGroup| {
             let has_main = || group.threads.iter().any(|&id| recording[id].info.is_main);
-            !options.all && (group.pool.is_some() || (group.state == ThreadState::Idle && !only_idle && !has_main()))
+            !options.all
+                && (group.pool.is_some()
+                    || (group.state == ThreadState::Idle && !only_idle && !has_main()))
         };
         let (idle, listed): (Vec<_>, Vec<_>) = report.groups.iter().partition(is_counted);
-        let idle = idle.iter().map(|group| (group.pool.as_deref().unwrap_or("other thread"), group.threads.len()));
-        let listed = listed.into_iter().map(|group| Listed { group, who: OnceCell::new(), table: OnceCell::new() });
+        let idle = idle.iter().map(|group| {
+            (
+                group.pool.as_deref().unwrap_or("other thread"),
+                group.threads.len(),
+            )
+        });
+        let listed = listed.into_iter().map(|group| Listed {
+            group,
+            who: OnceCell::new(),
+            table: OnceCell::new(),
+        });
         let labels = Labels::new(recording);
-        let (job, caveats, branches) = (labels.job(report), labels.caveats(), branches(recording, report));
+        let (job, caveats, branches) = (
+            labels.job(report),
+            labels.caveats(),
+            branches(recording, report),
+        );
         Self {
             recording,
             report,
@@ -92,16 +121,31 @@ impl<'a> Text<'a> {
         let mut page = Page::new(self.options.screen);
         let separator = if report.headline.is_empty() { "" } else { ": " };
         let headline = format!("{}{separator}{}", self.job, report.headline);
-        page.titled(&report.verdict.name().to_uppercase(), verdict_style(report.verdict), &headline, BOLD);
+        page.titled(
+            &report.verdict.name().to_uppercase(),
+            verdict_style(report.verdict),
+            &headline,
+            BOLD,
+        );
         self.findings(&mut page, detail);
         page.gap();
-        ranks::write(&mut page, &self.recording.catalog, &self.branches, detail.branches, self.options.all);
+        ranks::write(
+            &mut page,
+            &self.recording.catalog,
+            &self.branches,
+            detail.branches,
+            self.options.all,
+        );
         self.groups(&mut page, detail);
 
         page.gap();
         let left_out = self.left_out(detail);
         if !self.idle.is_empty() {
-            let pointer = if left_out.is_empty() { "  (--all shows them)" } else { "" };
+            let pointer = if left_out.is_empty() {
+                "  (--all shows them)"
+            } else {
+                ""
+            };
             page.titled("idle:", DIM, &(some_of(&self.idle, 6) + pointer), DIM);
         }
         if !left_out.is_empty() {
@@ -115,7 +159,13 @@ impl<'a> Text<'a> {
 
     fn findings(&self, page: &mut Page, detail: Detail) {
         let mut last_hint = None;
-        for (index, finding) in self.report.findings.iter().take(detail.findings).enumerate() {
+        for (index, finding) in self
+            .report
+            .findings
+            .iter()
+            .take(detail.findings)
+            .enumerate()
+        {
             if index <= detail.explained {
                 page.gap();
             }
@@ -138,20 +188,41 @@ impl<'a> Text<'a> {
         let (catalog, all) = (&self.recording.catalog, self.options.all);
         let shown = &self.listed[..self.listed.len().min(detail.groups)];
         let tables = shown.iter().take(if all { 0 } else { detail.stacks });
-        let tables: Vec<_> =
-            tables.map(|listed| listed.table.get_or_init(|| Table::new(catalog, listed.group))).collect();
-        let columns =
-            Columns::fit(tables.iter().enumerate().map(|(index, &table)| (table, detail.frames(index))), page);
+        let tables: Vec<_> = tables
+            .map(|listed| {
+                listed
+                    .table
+                    .get_or_init(|| Table::new(catalog, listed.group))
+            })
+            .collect();
+        let columns = Columns::fit(
+            tables
+                .iter()
+                .enumerate()
+                .map(|(index, &table)| (table, detail.frames(index))),
+            page,
+        );
 
         for (index, Listed { group, who, .. }) in shown.iter().enumerate() {
             if index <= detail.stacks {
                 page.gap();
             }
-            let who = who.get_or_init(|| self.labels.threads(&group.threads, if all { usize::MAX } else { 3 }));
-            let holds_gil =
-                |&id: &ThreadId| self.recording[id].latest().is_some_and(|sample| sample.gil == Some(Gil::Holds));
-            let keeps_gil = group.state != ThreadState::Progressing && group.threads.iter().all(holds_gil);
-            let activity = format!("{}{}", group.activity, if keeps_gil { ", holding the GIL" } else { "" });
+            let who = who.get_or_init(|| {
+                self.labels
+                    .threads(&group.threads, if all { usize::MAX } else { 3 })
+            });
+            let holds_gil = |&id: &ThreadId| {
+                self.recording[id]
+                    .latest()
+                    .is_some_and(|sample| sample.gil == Some(Gil::Holds))
+            };
+            let keeps_gil =
+                group.state != ThreadState::Progressing && group.threads.iter().all(holds_gil);
+            let activity = format!(
+                "{}{}",
+                group.activity,
+                if keeps_gil { ", holding the GIL" } else { "" }
+            );
             page.titled(who, BOLD, &activity, state_style(group.state));
             match tables.get(index) {
                 Some(table) => table.write(page, columns, detail.frames(index)),
@@ -162,25 +233,43 @@ impl<'a> Text<'a> {
     }
 
     fn left_out(&self, detail: Detail) -> Vec<String> {
-        let more = |total: usize, shown: usize, noun| (total > shown).then(|| count(total - shown, noun));
+        let more =
+            |total: usize, shown: usize, noun| (total > shown).then(|| count(total - shown, noun));
         let threads = self.listed.iter().skip(detail.groups);
         let threads = threads.map(|listed| (listed.group.state.name(), listed.group.threads.len()));
         let mut explained = self.report.findings.iter().take(detail.explained);
         let rest = [
             more(self.report.findings.len(), detail.findings, "finding"),
-            explained.any(|finding| finding.evidence.len() > detail.evidence).then(|| "more evidence".to_owned()),
+            explained
+                .any(|finding| finding.evidence.len() > detail.evidence)
+                .then(|| "more evidence".to_owned()),
             more(self.caveats.len(), detail.caveats, "note"),
-            (self.branches.len() > detail.branches.max(1)).then(|| "the whole rank tree".to_owned()),
+            (self.branches.len() > detail.branches.max(1))
+                .then(|| "the whole rank tree".to_owned()),
         ];
-        let threads =
-            tally(threads, |number, state| count(number, &format!("{} thread", state.replace("unknown", "other"))));
-        threads.into_iter().chain(rest.into_iter().flatten()).collect()
+        let threads = tally(threads, |number, state| {
+            count(
+                number,
+                &format!("{} thread", state.replace("unknown", "other")),
+            )
+        });
+        threads
+            .into_iter()
+            .chain(rest.into_iter().flatten())
+            .collect()
     }
 }
 
 /// Sums by name, largest first.
-fn tally<'a>(amounts: impl Iterator<Item = (&'a str, usize)>, phrase: fn(usize, &str) -> String) -> Vec<String> {
-    let mut sums: Vec<(_, usize)> = gather(amounts).map(|(name, amounts)| (name, amounts.iter().sum())).collect();
+fn tally<'a>(
+    amounts: impl Iterator<Item = (&'a str, usize)>,
+    phrase: fn(usize, &str) -> String,
+) -> Vec<String> {
+    let mut sums: Vec<(_, usize)> = gather(amounts)
+        .map(|(name, amounts)| (name, amounts.iter().sum()))
+        .collect();
     sums.sort_by_key(|&(_, sum)| Reverse(sum));
-    sums.into_iter().map(|(name, sum)| phrase(sum, name)).collect()
+    sums.into_iter()
+        .map(|(name, sum)| phrase(sum, name))
+        .collect()
 }

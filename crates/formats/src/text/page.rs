@@ -50,7 +50,11 @@ pub fn cut_middle(text: &str, columns: usize) -> String {
     }
     let start: String = fitting(text.chars(), columns.div_ceil(2)).collect();
     let end: Vec<_> = fitting(text.chars().rev(), columns - start.width()).collect();
-    start.chars().chain(['…']).chain(end.into_iter().rev()).collect()
+    start
+        .chars()
+        .chain(['…'])
+        .chain(end.into_iter().rev())
+        .collect()
 }
 
 /// A function's name in at most `columns`. Its outer scopes say the least, and go first.
@@ -59,13 +63,19 @@ pub fn cut_name(name: &str, columns: usize) -> String {
         return name.to_owned();
     }
     let mut inner = name.match_indices("::").map(|(at, _)| &name[at..]);
-    inner.find(|rest| width(rest) < columns).map_or_else(|| cut_middle(name, columns), |rest| format!("…{rest}"))
+    inner
+        .find(|rest| width(rest) < columns)
+        .map_or_else(|| cut_middle(name, columns), |rest| format!("…{rest}"))
 }
 
 /// The text in at most `columns`, with `…` for what is missing at its end.
 pub fn cut_end(text: &str, columns: usize) -> String {
     let text = plain(text);
-    if text.width() <= columns { text.into_owned() } else { fitting(text.chars(), columns).chain(['…']).collect() }
+    if text.width() <= columns {
+        text.into_owned()
+    } else {
+        fitting(text.chars(), columns).chain(['…']).collect()
+    }
 }
 
 /// As many characters as leave one column free.
@@ -90,7 +100,12 @@ pub struct Page {
 
 impl Page {
     pub fn new(screen: Screen) -> Self {
-        Self { columns: screen.columns.max(MIN_COLUMNS), colour: screen.colour, lines: Vec::new(), gap_due: false }
+        Self {
+            columns: screen.columns.max(MIN_COLUMNS),
+            colour: screen.colour,
+            lines: Vec::new(),
+            gap_due: false,
+        }
     }
 
     pub fn height(&self) -> usize {
@@ -98,7 +113,9 @@ impl Page {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.lines.iter().try_for_each(|line| writeln!(out, "{line}"))
+        self.lines
+            .iter()
+            .try_for_each(|line| writeln!(out, "{line}"))
     }
 
     /// One empty line, if anything follows.
@@ -111,7 +128,10 @@ impl Page {
         if std::mem::take(&mut self.gap_due) {
             self.lines.push(String::new());
         }
-        let end = spans.iter().rposition(|(text, _)| !text.trim().is_empty()).map_or(0, |last| last + 1);
+        let end = spans
+            .iter()
+            .rposition(|(text, _)| !text.trim().is_empty())
+            .map_or(0, |last| last + 1);
         let painted = spans[..end].iter().map(|&(text, style)| match plain(text) {
             text if self.colour && !text.trim().is_empty() => format!("{style}{text}{style:#}"),
             text => text.into_owned(),
@@ -122,15 +142,28 @@ impl Page {
     /// A paragraph whose later lines are indented as far as `lead` reaches.
     pub fn wrapped(&mut self, lead: &str, text: &str, style: Style) {
         let indent = padding("", width(lead));
-        for (index, line) in wrap(text, self.columns - indent.len(), 0, 0).iter().enumerate() {
-            self.line(&[(if index == 0 { lead } else { &indent }, style), (line, style)]);
+        for (index, line) in wrap(text, self.columns - indent.len(), 0, 0)
+            .iter()
+            .enumerate()
+        {
+            self.line(&[
+                (if index == 0 { lead } else { &indent }, style),
+                (line, style),
+            ]);
         }
     }
 
     /// A paragraph whose later lines are indented further, so that the next one stands out without a gap.
     pub fn hanging(&mut self, lead: &str, text: &str, style: Style) {
-        for (index, line) in wrap(text, self.columns - lead.len(), 0, INDENT.len()).iter().enumerate() {
-            self.line(&[(lead, style), (if index == 0 { "" } else { INDENT }, style), (line, style)]);
+        for (index, line) in wrap(text, self.columns - lead.len(), 0, INDENT.len())
+            .iter()
+            .enumerate()
+        {
+            self.line(&[
+                (lead, style),
+                (if index == 0 { "" } else { INDENT }, style),
+                (line, style),
+            ]);
         }
     }
 
@@ -143,7 +176,10 @@ impl Page {
             self.wrapped("", title, title_style);
             return self.wrapped(INDENT, text, style);
         }
-        for (index, line) in wrap(text, self.columns, taken, INDENT.len()).iter().enumerate() {
+        for (index, line) in wrap(text, self.columns, taken, INDENT.len())
+            .iter()
+            .enumerate()
+        {
             match index {
                 0 => self.line(&[(title, title_style), (space, Style::new()), (line, style)]),
                 _ => self.line(&[(INDENT, style), (line, style)]),
@@ -156,6 +192,12 @@ impl Page {
 fn wrap(text: &str, columns: usize, first: usize, later: usize) -> Vec<String> {
     let (text, first, later) = (plain(text), " ".repeat(first), " ".repeat(later));
     let options = textwrap::Options::new(columns).word_splitter(WordSplitter::NoHyphenation);
-    let lines = textwrap::wrap(&text, options.initial_indent(&first).subsequent_indent(&later));
-    lines.iter().map(|line| line.trim_start().to_owned()).collect()
+    let lines = textwrap::wrap(
+        &text,
+        options.initial_indent(&first).subsequent_indent(&later),
+    );
+    lines
+        .iter()
+        .map(|line| line.trim_start().to_owned())
+        .collect()
 }

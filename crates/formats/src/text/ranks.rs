@@ -16,14 +16,37 @@ pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usi
         return;
     }
     let shown = &branches[..branches.len().min(limit)];
-    let (leads, columns) = if all { (leads(shown, usize::MAX), usize::MAX) } else { (leads(shown, 4), page.columns) };
-    let lead_columns = leads.iter().map(|lead| width(lead)).max().unwrap_or(0).min(page.columns * 2 / 5);
+    let (leads, columns) = if all {
+        (leads(shown, usize::MAX), usize::MAX)
+    } else {
+        (leads(shown, 4), page.columns)
+    };
+    let lead_columns = leads
+        .iter()
+        .map(|lead| width(lead))
+        .max()
+        .unwrap_or(0)
+        .min(page.columns * 2 / 5);
     for (branch, lead) in shown.iter().zip(&leads) {
-        let lead = if all { lead.clone() } else { cut_end(lead, lead_columns) };
+        let lead = if all {
+            lead.clone()
+        } else {
+            cut_end(lead, lead_columns)
+        };
         page.line(&[
-            (&lead, if branch.is_suspect { ALARM.bold() } else { BOLD }),
+            (
+                &lead,
+                if branch.is_suspect {
+                    ALARM.bold()
+                } else {
+                    BOLD
+                },
+            ),
             (&(padding(&lead, lead_columns) + "  "), Style::new()),
-            (&chain(catalog, &branch.calls, columns - lead_columns - 2), Style::new()),
+            (
+                &chain(catalog, &branch.calls, columns - lead_columns - 2),
+                Style::new(),
+            ),
         ]);
     }
 }
@@ -38,7 +61,11 @@ fn leads(branches: &[Branch], ranges: usize) -> Vec<String> {
             Branch { is_last: true, .. } => ("└ ", "  "),
             _ => ("├ ", "│ "),
         };
-        let lead = format!("{}{joint}{}", trunks.concat(), labels::ranks(branch.ranks, ranges));
+        let lead = format!(
+            "{}{joint}{}",
+            trunks.concat(),
+            labels::ranks(branch.ranks, ranges)
+        );
         trunks.push(trunk);
         lead
     };
@@ -58,12 +85,20 @@ fn chain(catalog: &Catalog, calls: &[&Frame], columns: usize) -> String {
             _ => None,
         };
         let name = short_name(&labels::function(catalog, frame));
-        place.map_or_else(|| name.clone(), |place| format!("{name} ({})", file_name(&place)))
+        place.map_or_else(
+            || name.clone(),
+            |place| format!("{name} ({})", file_name(&place)),
+        )
     };
     let join = |kept: &BTreeSet<usize>| {
         let follows = |index: usize| index == 0 || kept.contains(&(index - 1));
-        let steps =
-            kept.iter().map(|&index| if follows(index) { label(index) } else { format!("… > {}", label(index)) });
+        let steps = kept.iter().map(|&index| {
+            if follows(index) {
+                label(index)
+            } else {
+                format!("… > {}", label(index))
+            }
+        });
         steps.collect::<Vec<_>>().join(" > ")
     };
     let whole = join(&(0..=last).collect());

@@ -19,17 +19,36 @@ pub fn write_whole(page: &mut Page, catalog: &Catalog, group: &ThreadGroup) {
         });
         page.line(&[
             (lead(call), BOLD),
-            (&labels::function(catalog, frame), emphasis(call, Style::new())),
-            (&labels::source(frame).map(|source| format!("  {source}")).unwrap_or_default(), PLACE),
+            (
+                &labels::function(catalog, frame),
+                emphasis(call, Style::new()),
+            ),
+            (
+                &labels::source(frame)
+                    .map(|source| format!("  {source}"))
+                    .unwrap_or_default(),
+                PLACE,
+            ),
             (&module.unwrap_or_default(), DIM),
-            (if frame.kind == FrameKind::Inline { "  inlined" } else { "" }, DIM),
+            (
+                if frame.kind == FrameKind::Inline {
+                    "  inlined"
+                } else {
+                    ""
+                },
+                DIM,
+            ),
             (&marks(call), WARNING),
         ]);
     };
     let stack = &catalog[group.stack];
-    calls(catalog, &stack.frames, Some(group)).iter().for_each(|call| write(page, call));
+    calls(catalog, &stack.frames, Some(group))
+        .iter()
+        .for_each(|call| write(page, call));
     write_end(page, stack);
-    calls(catalog, &stack.unplaced_python, None).iter().for_each(|call| write(page, call));
+    calls(catalog, &stack.unplaced_python, None)
+        .iter()
+        .for_each(|call| write(page, call));
 }
 
 fn write_end(page: &mut Page, stack: &Stack) {
@@ -37,7 +56,11 @@ fn write_end(page: &mut Page, stack: &Stack) {
         page.wrapped(INDENT, &format!("({})", stack.end.explanation()), WARNING);
     }
     if !stack.unplaced_python.is_empty() {
-        page.wrapped(INDENT, "Python frames, whose place among the native ones is not known:", DIM);
+        page.wrapped(
+            INDENT,
+            "Python frames, whose place among the native ones is not known:",
+            DIM,
+        );
     }
 }
 
@@ -51,8 +74,16 @@ fn emphasis(call: &Call, style: Style) -> Style {
 
 fn marks(call: &Call) -> String {
     let times = (call.times > 1).then(|| format!("×{}", call.times));
-    let marks = [times.as_deref(), labels::doubt(call.frame), call.varies.then_some("varies")];
-    marks.into_iter().flatten().flat_map(|mark| ["  ", mark]).collect()
+    let marks = [
+        times.as_deref(),
+        labels::doubt(call.frame),
+        call.varies.then_some("varies"),
+    ];
+    marks
+        .into_iter()
+        .flatten()
+        .flat_map(|mark| ["  ", mark])
+        .collect()
 }
 
 /// A group's stack, ready to be shown at any length.
@@ -89,7 +120,11 @@ impl Columns {
 impl<'a> Table<'a> {
     pub fn new(catalog: &'a Catalog, group: &ThreadGroup) -> Self {
         let stack = &catalog[group.stack];
-        let frames = Brief::new(catalog, calls(catalog, &stack.frames, Some(group)), !stack.end.is_cut());
+        let frames = Brief::new(
+            catalog,
+            calls(catalog, &stack.frames, Some(group)),
+            !stack.end.is_cut(),
+        );
         Self {
             catalog,
             stack,
@@ -105,11 +140,18 @@ impl<'a> Table<'a> {
         self.write_rows(page, &self.unplaced, columns, limit);
     }
 
-    fn write_rows(&self, page: &mut Page, brief: &Brief, Columns([names, places, _]): Columns, limit: usize) {
+    fn write_rows(
+        &self,
+        page: &mut Page,
+        brief: &Brief,
+        Columns([names, places, _]): Columns,
+        limit: usize,
+    ) {
         for row in brief.rows(limit) {
             match row {
                 Row::Shown(index) => {
-                    let (call, [name, place, marks]) = (&brief.calls[index], self.cells(brief, index));
+                    let (call, [name, place, marks]) =
+                        (&brief.calls[index], self.cells(brief, index));
                     let (name, place) = (cut_name(&name, names), cut_middle(&place, places));
                     page.line(&[
                         (lead(call), BOLD),
@@ -117,7 +159,14 @@ impl<'a> Table<'a> {
                         (&padding(&name, names + 2), Style::new()),
                         (&place, emphasis(call, PLACE)),
                         (&padding(&place, places), Style::new()),
-                        (&marks, if call.frame.found_by.is_guess() { WARNING } else { DIM }),
+                        (
+                            &marks,
+                            if call.frame.found_by.is_guess() {
+                                WARNING
+                            } else {
+                                DIM
+                            },
+                        ),
                     ]);
                 }
                 Row::Folded(range) => {
@@ -130,15 +179,24 @@ impl<'a> Table<'a> {
 
     fn cells(&self, brief: &Brief, index: usize) -> [String; 3] {
         let call = &brief.calls[index];
-        let focus = brief.calls[index + 1..].iter().find(|caller| caller.is_focus);
+        let focus = brief.calls[index + 1..]
+            .iter()
+            .find(|caller| caller.is_focus);
         let in_library = focus.is_some_and(|focus| focus.frame.module != call.frame.module);
-        [short_name(&labels::function(self.catalog, call.frame)), self.place(call.frame, in_library), marks(call)]
+        [
+            short_name(&labels::function(self.catalog, call.frame)),
+            self.place(call.frame, in_library),
+            marks(call),
+        ]
     }
 
     /// Inside a library, its name says more than a line of source that the user has never seen.
     fn place(&self, frame: &Frame, in_library: bool) -> String {
         let source = labels::source(frame).map(|source| file_name(&source).to_owned());
-        let module = self.catalog.module_of(frame).map(|module| module.file_name().to_owned());
+        let module = self
+            .catalog
+            .module_of(frame)
+            .map(|module| module.file_name().to_owned());
         match frame.kind {
             FrameKind::Kernel => "kernel".to_owned(),
             FrameKind::Signal => String::new(),
@@ -152,14 +210,21 @@ impl<'a> Table<'a> {
     /// `… 4 frames in libopen-pal, libmpi`. A guess among them casts doubt on their callers, so it is not hidden.
     fn summary(&self, calls: &[Call], columns: usize) -> String {
         let frames = count(calls.iter().map(|call| call.times).sum(), "frame");
-        let guessed = match calls.iter().filter(|call| call.frame.found_by.is_guess()).count() {
+        let guessed = match calls
+            .iter()
+            .filter(|call| call.frame.found_by.is_guess())
+            .count()
+        {
             0 => String::new(),
             guesses => format!(" ({guesses} guessed)"),
         };
-        let homes = calls.iter().filter_map(|call| Some((home(self.catalog, call.frame)?, ())));
+        let homes = calls
+            .iter()
+            .filter_map(|call| Some((home(self.catalog, call.frame)?, ())));
         let homes: Vec<_> = gather(homes).map(|(home, _)| home).collect();
-        let mut summaries =
-            (1..=homes.len().min(3)).rev().map(|named| format!("… {frames}{guessed} in {}", some_of(&homes, named)));
+        let mut summaries = (1..=homes.len().min(3))
+            .rev()
+            .map(|named| format!("… {frames}{guessed} in {}", some_of(&homes, named)));
         summaries
             .find(|summary| width(summary) <= columns)
             .unwrap_or_else(|| cut_end(&format!("… {frames}{guessed}"), columns))

@@ -25,8 +25,14 @@ pub const CALLEE_SAVED: &[Register] = &[
 ];
 
 /// x0 to x5.
-pub const SYSTEM_CALL_ARGUMENTS: [Register; 6] =
-    [Register(0), Register(1), Register(2), Register(3), Register(4), Register(5)];
+pub const SYSTEM_CALL_ARGUMENTS: [Register; 6] = [
+    Register(0),
+    Register(1),
+    Register(2),
+    Register(3),
+    Register(4),
+    Register(5),
+];
 
 /// Bytes below the stack pointer that a function may use without reserving them.
 pub const RED_ZONE: u64 = 0;

@@ -4,14 +4,35 @@ use super::*;
 
 pub const PYTHON_3_8: Layout = Layout {
     first_interpreter: 32,
-    interpreter: InterpreterLayout { next: 0, first_thread: 8, modules: 56 },
-    gil: GilLayout { place: GilPlace::InRuntime(1152), last_holder: 8, locked: 16 },
-    thread: ThreadLayout { next: 8, interpreter: 16, pthread: 176, native_id: None, cframes: None, free_frames: None },
-    chain: Chain::OnePerCall { current_frame: 24, running: (116, 1) },
+    interpreter: InterpreterLayout {
+        next: 0,
+        first_thread: 8,
+        modules: 56,
+    },
+    gil: GilLayout {
+        place: GilPlace::InRuntime(1152),
+        last_holder: 8,
+        locked: 16,
+    },
+    thread: ThreadLayout {
+        next: 8,
+        interpreter: 16,
+        pthread: 176,
+        native_id: None,
+        cframes: None,
+        free_frames: None,
+    },
+    chain: Chain::OnePerCall {
+        current_frame: 24,
+        running: (116, 1),
+    },
     frame: FrameLayout {
         previous: 24,
         code: 32,
-        instruction: Instruction::Index { field: 104, unit: 1 },
+        instruction: Instruction::Index {
+            field: 104,
+            unit: 1,
+        },
         owner: None,
         globals: 48,
         locals: 360,
@@ -34,38 +55,77 @@ pub const PYTHON_3_8: Layout = Layout {
         bytes_data: 32,
         tagged_integers: false,
     },
-    string: StringLayout { state: 32, kind_bit: 2, ascii_size: 48, compact_size: 72 },
+    string: StringLayout {
+        state: 32,
+        kind_bit: 2,
+        ascii_size: 48,
+        compact_size: 72,
+    },
     dict: DictLayout {
         keys: 32,
         values: 40,
         compact_keys: false,
         first_value: 0,
-        attributes: Attributes::Dict { type_dict_offset: 288 },
+        attributes: Attributes::Dict {
+            type_dict_offset: 288,
+        },
     },
 };
 
 pub const PYTHON_3_9: Layout = Layout {
-    interpreter: InterpreterLayout { modules: 856, ..PYTHON_3_8.interpreter },
-    gil: GilLayout { place: GilPlace::InRuntime(352), ..PYTHON_3_8.gil },
+    interpreter: InterpreterLayout {
+        modules: 856,
+        ..PYTHON_3_8.interpreter
+    },
+    gil: GilLayout {
+        place: GilPlace::InRuntime(352),
+        ..PYTHON_3_8.gil
+    },
     ..PYTHON_3_8
 };
 
 pub const PYTHON_3_10: Layout = Layout {
-    thread: ThreadLayout { cframes: Some(CFrames { innermost: 48, previous: 8 }), ..PYTHON_3_9.thread },
-    chain: Chain::OnePerCall { current_frame: 24, running: (80, 0xff) },
-    frame: FrameLayout { instruction: Instruction::Index { field: 96, unit: 2 }, locals: 352, ..PYTHON_3_9.frame },
-    code: CodeLayout { line_format: LineFormat::Ranges, ..PYTHON_3_9.code },
+    thread: ThreadLayout {
+        cframes: Some(CFrames {
+            innermost: 48,
+            previous: 8,
+        }),
+        ..PYTHON_3_9.thread
+    },
+    chain: Chain::OnePerCall {
+        current_frame: 24,
+        running: (80, 0xff),
+    },
+    frame: FrameLayout {
+        instruction: Instruction::Index { field: 96, unit: 2 },
+        locals: 352,
+        ..PYTHON_3_9.frame
+    },
+    code: CodeLayout {
+        line_format: LineFormat::Ranges,
+        ..PYTHON_3_9.code
+    },
     ..PYTHON_3_9
 };
 
 pub const PYTHON_3_11: Layout = Layout {
     first_interpreter: 40,
-    interpreter: InterpreterLayout { next: 0, first_thread: 16, modules: 888 },
-    gil: GilLayout { place: GilPlace::InRuntime(360), ..PYTHON_3_10.gil },
+    interpreter: InterpreterLayout {
+        next: 0,
+        first_thread: 16,
+        modules: 888,
+    },
+    gil: GilLayout {
+        place: GilPlace::InRuntime(360),
+        ..PYTHON_3_10.gil
+    },
     thread: ThreadLayout {
         pthread: 152,
         native_id: Some(160),
-        cframes: Some(CFrames { innermost: 56, previous: 16 }),
+        cframes: Some(CFrames {
+            innermost: 56,
+            previous: 16,
+        }),
         free_frames: Some(304),
         ..PYTHON_3_10.thread
     },
@@ -73,7 +133,11 @@ pub const PYTHON_3_11: Layout = Layout {
     frame: FrameLayout {
         previous: 48,
         code: 32,
-        instruction: Instruction::Pointer { field: 56, bytecode: 184, copies: None },
+        instruction: Instruction::Pointer {
+            field: 56,
+            bytecode: 184,
+            copies: None,
+        },
         owner: Some(69),
         globals: 8,
         locals: 72,
@@ -97,12 +161,22 @@ pub const PYTHON_3_11: Layout = Layout {
 };
 
 pub const PYTHON_3_12: Layout = Layout {
-    interpreter: InterpreterLayout { next: 0, first_thread: 72, modules: 944 },
-    gil: GilLayout { place: GilPlace::ViaInterpreter(384), ..PYTHON_3_11.gil },
+    interpreter: InterpreterLayout {
+        next: 0,
+        first_thread: 72,
+        modules: 944,
+    },
+    gil: GilLayout {
+        place: GilPlace::ViaInterpreter(384),
+        ..PYTHON_3_11.gil
+    },
     thread: ThreadLayout {
         pthread: 136,
         native_id: Some(144),
-        cframes: Some(CFrames { innermost: 56, previous: 8 }),
+        cframes: Some(CFrames {
+            innermost: 56,
+            previous: 8,
+        }),
         free_frames: Some(240),
         ..PYTHON_3_11.thread
     },
@@ -110,7 +184,11 @@ pub const PYTHON_3_12: Layout = Layout {
     frame: FrameLayout {
         previous: 8,
         code: 0,
-        instruction: Instruction::Pointer { field: 56, bytecode: 192, copies: None },
+        instruction: Instruction::Pointer {
+            field: 56,
+            bytecode: 192,
+            copies: None,
+        },
         owner: Some(70),
         globals: 24,
         locals: 72,
@@ -122,8 +200,18 @@ pub const PYTHON_3_12: Layout = Layout {
         version: Some(92),
         ..PYTHON_3_11.code
     },
-    object: ObjectLayout { tagged_integers: true, ..PYTHON_3_11.object },
-    string: StringLayout { ascii_size: 40, compact_size: 56, ..PYTHON_3_11.string },
-    dict: DictLayout { attributes: Attributes::TaggedPointer { shared_keys: 880 }, ..PYTHON_3_11.dict },
+    object: ObjectLayout {
+        tagged_integers: true,
+        ..PYTHON_3_11.object
+    },
+    string: StringLayout {
+        ascii_size: 40,
+        compact_size: 56,
+        ..PYTHON_3_11.string
+    },
+    dict: DictLayout {
+        attributes: Attributes::TaggedPointer { shared_keys: 880 },
+        ..PYTHON_3_11.dict
+    },
     ..PYTHON_3_11
 };

@@ -89,7 +89,10 @@ pub struct CFrames {
 pub enum Chain {
     /// The thread state points to the innermost frame, and each call runs one frame, whose byte at `running.0` is
     /// then `running.1`.
-    OnePerCall { current_frame: u64, running: (u64, u8) },
+    OnePerCall {
+        current_frame: u64,
+        running: (u64, u8),
+    },
     /// Each `_PyCFrame` points to the innermost frame of its call.
     FromCFrames { current_frame: u64 },
     /// Each call's frames end at an entry frame on the native stack. `current_frame` is in the innermost
@@ -113,7 +116,11 @@ pub enum Instruction {
     /// `f_lasti`, which counts in steps of `unit` bytes.
     Index { field: u64, unit: i64 },
     /// `prev_instr` or `instr_ptr`, which points into the code object's `co_code_adaptive`.
-    Pointer { field: u64, bytecode: u64, copies: Option<BytecodeCopies> },
+    Pointer {
+        field: u64,
+        bytecode: u64,
+        copies: Option<BytecodeCopies>,
+    },
 }
 
 /// Without the GIL, each thread runs its own copy of the bytecode.

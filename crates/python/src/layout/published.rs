@@ -21,8 +21,14 @@ pub const PYTHON_3_13: Table = Table {
             "size id next threads_head gc imports_modules sysdict builtins ceval_gil gil gil_enabled gil_locked \
              gil_holder",
         ),
-        ("thread", "size prev next interp current_frame thread_id native_thread_id datastack_chunk status"),
-        ("frame", "size previous executable instr_ptr localsplus owner"),
+        (
+            "thread",
+            "size prev next interp current_frame thread_id native_thread_id datastack_chunk status",
+        ),
+        (
+            "frame",
+            "size previous executable instr_ptr localsplus owner",
+        ),
         (
             "code",
             "size filename name qualname linetable firstlineno argcount localsplusnames localspluskinds \
@@ -50,8 +56,14 @@ pub const PYTHON_3_14: Table = Table {
             "size id next threads_head threads_main gc imports_modules sysdict builtins ceval_gil gil gil_enabled \
              gil_locked gil_holder code_object_generation tlbc_generation",
         ),
-        ("thread", "size prev next interp current_frame thread_id native_thread_id datastack_chunk status"),
-        ("frame", "size previous executable instr_ptr localsplus owner stackpointer tlbc_index"),
+        (
+            "thread",
+            "size prev next interp current_frame thread_id native_thread_id datastack_chunk status",
+        ),
+        (
+            "frame",
+            "size previous executable instr_ptr localsplus owner stackpointer tlbc_index",
+        ),
         (
             "code",
             "size filename name qualname linetable firstlineno argcount localsplusnames localspluskinds \
@@ -79,8 +91,15 @@ const MAX_OFFSET: u64 = 1 << 24;
 impl Table {
     pub fn read(&self, runtime: u64, memory: &dyn Memory) -> Result<Layout, Unsupported> {
         let mut bytes = vec![0; self.names().count() * 8];
-        memory.read_exact(runtime, &mut bytes).ok_or(Unsupported::Corrupt)?;
-        let values: Vec<_> = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
+        memory
+            .read_exact(runtime, &mut bytes)
+            .ok_or(Unsupported::Corrupt)?;
+        let values: Vec<_> = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&word| u64::from_le_bytes(word))
+            .collect();
         if !bytes.starts_with(COOKIE) || values[2..].iter().any(|&value| value > MAX_OFFSET) {
             return Err(Unsupported::Corrupt);
         }
@@ -88,15 +107,23 @@ impl Table {
     }
 
     fn names(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.sections.iter().flat_map(|&(section, fields)| fields.split(' ').map(move |field| (section, field)))
+        self.sections
+            .iter()
+            .flat_map(|&(section, fields)| fields.split(' ').map(move |field| (section, field)))
     }
 
     fn layout(&self, values: &[u64]) -> Option<Layout> {
-        let at = |section, field| self.names().position(|name| name == (section, field)).map(|index| values[index]);
+        let at = |section, field| {
+            self.names()
+                .position(|name| name == (section, field))
+                .map(|index| values[index])
+        };
         let free_threaded = at("head", "free_threaded")? != 0;
         let (header, gil) = (at("object", "size")?, at("interpreter", "gil")?);
         let bytecode = at("code", "co_code_adaptive")?;
-        let copies = at("frame", "tlbc_index").zip(at("code", "co_tlbc")).filter(|_| free_threaded);
+        let copies = at("frame", "tlbc_index")
+            .zip(at("code", "co_tlbc"))
+            .filter(|_| free_threaded);
         Some(Layout {
             first_interpreter: at("runtime", "interpreters_head")?,
             interpreter: InterpreterLayout {
@@ -117,7 +144,9 @@ impl Table {
                 cframes: None,
                 free_frames: None,
             },
-            chain: Chain::EntryFrames { current_frame: at("thread", "current_frame")? },
+            chain: Chain::EntryFrames {
+                current_frame: at("thread", "current_frame")?,
+            },
             frame: FrameLayout {
                 previous: at("frame", "previous")?,
                 code: at("frame", "executable")?,
@@ -137,7 +166,11 @@ impl Table {
                 line_table: at("code", "linetable")?,
                 line_format: LineFormat::Locations,
                 local_count: at("code", "firstlineno")? + 4,
-                first_traceable: Some(copies.map_or(bytecode, |(_, array)| array).checked_sub(16)?),
+                first_traceable: Some(
+                    copies
+                        .map_or(bytecode, |(_, array)| array)
+                        .checked_sub(16)?,
+                ),
                 version: Some(at("code", "localsplusnames")?.checked_sub(4)?),
             },
             object: ObjectLayout {
@@ -150,7 +183,11 @@ impl Table {
             },
             string: StringLayout {
                 state: at("unicode", "state")?,
-                kind_bit: if free_threaded { self.free_threaded_kind_bit } else { 2 },
+                kind_bit: if free_threaded {
+                    self.free_threaded_kind_bit
+                } else {
+                    2
+                },
                 ascii_size: at("unicode", "asciiobject_size")?,
                 compact_size: at("unicode", "asciiobject_size")? + 16,
             },

@@ -36,9 +36,18 @@ pub(super) struct CallStay {
 }
 
 impl CallStay {
-    pub fn follow(stay: Option<Self>, look: &Look, observer: &mut Observer, shared: &Shared) -> Option<Self> {
+    pub fn follow(
+        stay: Option<Self>,
+        look: &Look,
+        observer: &mut Observer,
+        shared: &Shared,
+    ) -> Option<Self> {
         let end = look.sighting.walk.end;
-        let frames = look.place.wait.map(|wait| look.callers(Some(wait))).unwrap_or_default();
+        let frames = look
+            .place
+            .wait
+            .map(|wait| look.callers(Some(wait)))
+            .unwrap_or_default();
         let Some(&caller) = frames.first() else {
             // A walk that broke off says nothing about the frames that it did not reach.
             return stay
@@ -46,13 +55,16 @@ impl CallStay {
                 .map(Self::check_breakpoint(look.time));
         };
         let callers = FrameState::of_all(&frames, &look.sighting.stack);
-        let python = look.sighting.python.as_ref().and_then(|stack| stack.fingerprint());
+        let python = look
+            .sighting
+            .python
+            .as_ref()
+            .and_then(|stack| stack.fingerprint());
         let is_same_call = |stay: &Self| {
             all_agree(&stay.callers, &callers, FrameState::is_same_call)
-                && stay
-                    .python
-                    .zip(python)
-                    .is_none_or(|(one, other)| (one.frames, one.instructions) == (other.frames, other.instructions))
+                && stay.python.zip(python).is_none_or(|(one, other)| {
+                    (one.frames, one.instructions) == (other.frames, other.instructions)
+                })
         };
         let Some(stay) = stay.filter(is_same_call) else {
             let (since, breakpoint, armed_at) = (look.time, None, None);
@@ -72,25 +84,36 @@ impl CallStay {
 
         let mut stay = Self::check_breakpoint(look.time)(stay);
         let has_changed = !all_agree(&stay.callers, &callers, FrameState::holds_the_same)
-            || stay.python.zip(python).is_some_and(|(one, other)| one != other);
+            || stay
+                .python
+                .zip(python)
+                .is_some_and(|(one, other)| one != other);
         // Other threads and the call itself may write to the callers' frames, which only a breakpoint can tell.
         if stay.breakpoint.is_none() && (has_changed || stay.returns) {
             (stay.since, stay.looks) = (look.time, 0);
         }
         (stay.callers, stay.python, stay.looks) = (callers, python, stay.looks.saturating_add(1));
-        let is_due = stay.breakpoint.is_none() && stay.armed_at.is_none_or(|time| look.time >= time + ARMING_PERIOD);
+        let is_due = stay.breakpoint.is_none()
+            && stay
+                .armed_at
+                .is_none_or(|time| look.time >= time + ARMING_PERIOD);
         if let CodeAddress::Return(address) = caller.address
             && is_due
             && look.may_arm
             && !caller.site.found_by().is_guess()
         {
-            (stay.breakpoint, stay.armed_at) = (observer.means.breakpoints.set(look.tid, address), Some(look.time));
+            (stay.breakpoint, stay.armed_at) = (
+                observer.means.breakpoints.set(look.tid, address),
+                Some(look.time),
+            );
             stay.returns = false;
         }
         // A sleeper's wake-ups tell what its callers do not.
         if stay.breakpoint.is_none() && look.is_running() {
             stay.is_blind = match look.is_called_from_python() {
-                true => python_loop(look, observer).is_some_and(|found| found.kind == LoopKind::Blind),
+                true => {
+                    python_loop(look, observer).is_some_and(|found| found.kind == LoopKind::Blind)
+                }
                 false => native_loop(&frames, false, Question::Blind, observer, shared).is_some(),
             };
         }
@@ -99,7 +122,11 @@ impl CallStay {
 
     fn check_breakpoint(time: Duration) -> impl Fn(Self) -> Self {
         move |mut stay| {
-            if stay.breakpoint.take_if(|breakpoint| breakpoint.was_hit()).is_some() {
+            if stay
+                .breakpoint
+                .take_if(|breakpoint| breakpoint.was_hit())
+                .is_some()
+            {
                 (stay.since, stay.looks, stay.returns) = (time, 0, true);
             }
             stay.has_held = stay.breakpoint.is_some() && stay.armed_at < Some(time);
@@ -117,6 +144,10 @@ impl CallStay {
             FROZEN_LOOKS.. if !self.is_blind => Proof::FrozenCallers,
             _ => Proof::Pending,
         };
-        Evidence { proof, since: self.since, looks: self.looks }
+        Evidence {
+            proof,
+            since: self.since,
+            looks: self.looks,
+        }
     }
 }

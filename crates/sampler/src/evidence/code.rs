@@ -89,22 +89,36 @@ impl Region {
 
     /// Whether the first instruction can be reached again by a way that passes none of `avoided`.
     pub fn loops_without(&self, avoided: &FxHashSet<u64>) -> bool {
-        self.visited.first().is_some_and(|&first| self.leading_to([first], avoided).contains(&first))
+        self.visited
+            .first()
+            .is_some_and(|&first| self.leading_to([first], avoided).contains(&first))
     }
 
     /// The branches by which `cycle` is left, other than to sleep again after a signal.
     pub fn ways_out_of(&self, cycle: &FxHashSet<u64>) -> FxHashSet<u64> {
         let to_retry = self.leading_to(self.retries.iter().copied(), cycle);
-        let is_outside = |at: &&u64| !cycle.contains(at) && !to_retry.contains(at) && !self.retries.contains(at);
-        let before = self.visited.iter().filter(is_outside).filter_map(|at| self.predecessors.get(at)).flatten();
+        let is_outside =
+            |at: &&u64| !cycle.contains(at) && !to_retry.contains(at) && !self.retries.contains(at);
+        let before = self
+            .visited
+            .iter()
+            .filter(is_outside)
+            .filter_map(|at| self.predecessors.get(at))
+            .flatten();
         before.copied().filter(|at| cycle.contains(at)).collect()
     }
 
-    fn leading_to(&self, goals: impl IntoIterator<Item = u64>, avoided: &FxHashSet<u64>) -> FxHashSet<u64> {
+    fn leading_to(
+        &self,
+        goals: impl IntoIterator<Item = u64>,
+        avoided: &FxHashSet<u64>,
+    ) -> FxHashSet<u64> {
         let (mut found, mut pending) = (FxHashSet::default(), Vec::from_iter(goals));
         while let Some(at) = pending.pop() {
             let before = self.predecessors.get(&at).into_iter().flatten().copied();
-            pending.extend(before.filter(|&before| !avoided.contains(&before) && found.insert(before)));
+            pending.extend(
+                before.filter(|&before| !avoided.contains(&before) && found.insert(before)),
+            );
         }
         found
     }
@@ -116,27 +130,46 @@ impl Region {
 
 impl<'a> Code<'a> {
     pub fn new(program: &'a mut dyn Program, pause: Option<u64>) -> Self {
-        Self { program, chunks: FxHashMap::default(), effort_left: EFFORT, pause }
+        Self {
+            program,
+            chunks: FxHashMap::default(),
+            effort_left: EFFORT,
+            pause,
+        }
     }
 
     pub fn shape(&mut self, address: u64, question: Question) -> Shape {
-        let Some(function) = self.program.function(address) else { return Shape::Returns };
+        let Some(function) = self.program.function(address) else {
+            return Shape::Returns;
+        };
         let region = self.explore(address, &function, question, CALL_DEPTH);
         let Some(&last) = region.came_from.get(&address) else {
             let returns = !region.returns.is_empty() || self.is_on_the_way(&region, &function);
             return if returns { Shape::Returns } else { Shape::Acts };
         };
-        let back = std::iter::successors(Some(last), |at| region.came_from.get(at).copied().filter(|_| *at != address));
+        let back = std::iter::successors(Some(last), |at| {
+            region.came_from.get(at).copied().filter(|_| *at != address)
+        });
         let cycle: Vec<_> = back.collect();
-        let body = cycle.iter().min().copied().unwrap_or(address)..=cycle.iter().max().copied().unwrap_or(address);
+        let body = cycle.iter().min().copied().unwrap_or(address)
+            ..=cycle.iter().max().copied().unwrap_or(address);
         if matches!(question, Question::Poll | Question::TalkativePoll)
             && (region.edge.iter().any(|at| body.contains(at))
                 || cycle.iter().any(|&at| self.effect(at) == Effect::Counts))
         {
             return Shape::Acts;
         }
-        let variables = if question == Question::Blind { Vec::new() } else { watched::variables(self, &region) };
-        Shape::Loops { function: function.start, body, exits: [region.edge, region.returns].concat(), variables }
+        let variables = if question == Question::Blind {
+            Vec::new()
+        } else {
+            watched::variables(self, &region)
+        };
+        Shape::Loops {
+            function: function.start,
+            body,
+            exits: [region.edge, region.returns].concat(),
+            variables,
+        }
     }
 
     /// All that can follow the address in its function.
@@ -147,18 +180,28 @@ impl<'a> Code<'a> {
 
     /// In a PLT entry or a harmless function. Whether the call was allowed is asked of the loop that made it.
     fn is_on_the_way(&mut self, region: &Region, function: &Range<u64>) -> bool {
-        let jumps_on = region.edge.iter().any(|&at| self.decode(at).is_some_and(|found| found.flow == Flow::Unknown));
+        let jumps_on = region.edge.iter().any(|&at| {
+            self.decode(at)
+                .is_some_and(|found| found.flow == Flow::Unknown)
+        });
         jumps_on && region.came_from.len() < PLT_INSTRUCTIONS
             || self.program.kind_of(function.start) == Callee::Harmless
     }
 
-    fn explore(&mut self, start: u64, function: &Range<u64>, question: Question, depth: usize) -> Region {
+    fn explore(
+        &mut self,
+        start: u64,
+        function: &Range<u64>,
+        question: Question,
+        depth: usize,
+    ) -> Region {
         let mut region = Region::default();
         let mut queue = VecDeque::from([start]);
         while let Some(at) = queue.pop_front() {
             region.visited.push(at);
-            let Some(Instruction { length, flow, .. }) =
-                self.decode(at).filter(|found| self.allows(question, at, found))
+            let Some(Instruction { length, flow, .. }) = self
+                .decode(at)
+                .filter(|found| self.allows(question, at, found))
             else {
                 region.edge.push(at);
                 continue;
@@ -173,7 +216,8 @@ impl<'a> Code<'a> {
                     continue;
                 }
                 Flow::Call(Some(target))
-                    if question == Question::Any && self.program.kind_of(target) == Callee::Exits =>
+                    if question == Question::Any
+                        && self.program.kind_of(target) == Callee::Exits =>
                 {
                     continue;
                 }
@@ -193,7 +237,11 @@ impl<'a> Code<'a> {
                     continue;
                 }
             };
-            for successor in successors.into_iter().flatten().filter(|successor| function.contains(successor)) {
+            for successor in successors
+                .into_iter()
+                .flatten()
+                .filter(|successor| function.contains(successor))
+            {
                 region.predecessors.entry(successor).or_default().push(at);
                 if let Entry::Vacant(entry) = region.came_from.entry(successor) {
                     entry.insert(at);
@@ -206,22 +254,40 @@ impl<'a> Code<'a> {
 
     /// `sleep_for` sleeps again after a signal. That loop is never gone round, and would hide the one that is.
     fn retries_pause(&mut self, region: &Region, call: u64, target: u64) -> bool {
-        let Some(pause) = self.pause.filter(|pause| region.visited.first() == Some(pause)) else { return false };
-        let way = std::iter::successors(Some(call), |at| region.came_from.get(at).copied().filter(|_| *at != pause));
+        let Some(pause) = self
+            .pause
+            .filter(|pause| region.visited.first() == Some(pause))
+        else {
+            return false;
+        };
+        let way = std::iter::successors(Some(call), |at| {
+            region.came_from.get(at).copied().filter(|_| *at != pause)
+        });
         self.program.kind_of(target) == Callee::Errno
-            && !way.skip(1).any(|at| self.decode(at).is_some_and(|found| matches!(found.flow, Flow::Call(_))))
+            && !way.skip(1).any(|at| {
+                self.decode(at)
+                    .is_some_and(|found| matches!(found.flow, Flow::Call(_)))
+            })
     }
 
     fn allows(&mut self, question: Question, address: u64, instruction: &Instruction) -> bool {
         match (question, instruction.effect) {
             (Question::Blind, Effect::Counts) => false,
-            (Question::Blind, Effect::Adds) => self.effect(address + instruction.length) != Effect::Spills,
+            (Question::Blind, Effect::Adds) => {
+                self.effect(address + instruction.length) != Effect::Spills
+            }
             (Question::Spin | Question::Poll | Question::TalkativePoll, Effect::Acts) => false,
             _ => true,
         }
     }
 
-    fn allows_call(&mut self, question: Question, target: Option<u64>, return_address: u64, depth: usize) -> bool {
+    fn allows_call(
+        &mut self,
+        question: Question,
+        target: Option<u64>,
+        return_address: u64,
+        depth: usize,
+    ) -> bool {
         let Some(entry) = self.program.callee(return_address).or(target) else {
             return self.pause == Some(return_address);
         };
@@ -231,13 +297,16 @@ impl<'a> Code<'a> {
                 || kind == Callee::Prints && question == Question::TalkativePoll
                 || kind == Callee::Wait && question == Question::Blind;
         }
-        let Some(function) = self.program.function(entry).filter(|_| depth > 0) else { return false };
+        let Some(function) = self.program.function(entry).filter(|_| depth > 0) else {
+            return false;
+        };
         let region = self.explore(entry, &function, question, depth - 1);
         !region.returns.is_empty() && (question == Question::Spin || region.edge.is_empty())
     }
 
     fn effect(&mut self, address: u64) -> Effect {
-        self.decode(address).map_or(Effect::Acts, |instruction| instruction.effect)
+        self.decode(address)
+            .map_or(Effect::Acts, |instruction| instruction.effect)
     }
 
     pub fn decode(&mut self, address: u64) -> Option<Instruction> {
@@ -275,7 +344,11 @@ mod tests {
         }
 
         fn kind_of(&mut self, address: u64) -> Callee {
-            if address == 0x1000 { Callee::Harmless } else { Callee::Other }
+            if address == 0x1000 {
+                Callee::Harmless
+            } else {
+                Callee::Other
+            }
         }
 
         fn is_same_module(&self, _: u64, _: u64) -> bool {
@@ -296,7 +369,9 @@ mod tests {
 
     #[test]
     fn a_loop_on_a_flag_only_watches() {
-        assert!(matches!(shape_of_loop(&[TEST_FLAG], Question::Spin), Shape::Loops { exits, .. } if exits == [5]));
+        assert!(
+            matches!(shape_of_loop(&[TEST_FLAG], Question::Spin), Shape::Loops { exits, .. } if exits == [5])
+        );
         assert!(
             matches!(shape_of_loop(&[CALL, TEST_FLAG], Question::Poll), Shape::Loops { exits, .. } if exits == [10])
         );
@@ -306,30 +381,58 @@ mod tests {
     fn a_jump_to_itself_has_no_way_out() {
         assert_eq!(
             Code::new(&mut Assembled(vec![0xeb, 0xfe]), None).shape(0, Question::Spin),
-            Shape::Loops { function: 0, body: 0..=0, exits: vec![], variables: vec![] }
+            Shape::Loops {
+                function: 0,
+                body: 0..=0,
+                exits: vec![],
+                variables: vec![]
+            }
         );
     }
 
     #[test]
     fn work_that_no_register_shows_is_seen_in_the_code() {
-        let (add_to_memory, multiply_doubles): (&[u8], &[u8]) = (&[0x83, 0x06, 1], &[0xf2, 0x0f, 0x59, 0xc1]);
-        assert_eq!(shape_of_loop(&[add_to_memory, TEST_FLAG], Question::Spin), Shape::Acts);
-        assert_eq!(shape_of_loop(&[multiply_doubles, TEST_FLAG], Question::Spin), Shape::Acts);
+        let (add_to_memory, multiply_doubles): (&[u8], &[u8]) =
+            (&[0x83, 0x06, 1], &[0xf2, 0x0f, 0x59, 0xc1]);
+        assert_eq!(
+            shape_of_loop(&[add_to_memory, TEST_FLAG], Question::Spin),
+            Shape::Acts
+        );
+        assert_eq!(
+            shape_of_loop(&[multiply_doubles, TEST_FLAG], Question::Spin),
+            Shape::Acts
+        );
     }
 
     #[test]
     fn a_sleeping_loop_may_neither_count_nor_have_work_on_a_side_path() {
-        let (count_in_ebx, perhaps_store): (&[u8], &[u8]) = (&[0x83, 0xeb, 1], &[0x74, 3, 0x83, 0x06, 1]);
-        assert_eq!(shape_of_loop(&[CALL, count_in_ebx], Question::Poll), Shape::Acts);
-        assert_eq!(shape_of_loop(&[CALL, perhaps_store, TEST_FLAG], Question::Poll), Shape::Acts);
+        let (count_in_ebx, perhaps_store): (&[u8], &[u8]) =
+            (&[0x83, 0xeb, 1], &[0x74, 3, 0x83, 0x06, 1]);
+        assert_eq!(
+            shape_of_loop(&[CALL, count_in_ebx], Question::Poll),
+            Shape::Acts
+        );
+        assert_eq!(
+            shape_of_loop(&[CALL, perhaps_store, TEST_FLAG], Question::Poll),
+            Shape::Acts
+        );
     }
 
     #[test]
     fn only_a_counter_in_the_frame_makes_frozen_callers_telling() {
         let (count_in_ebx, count_in_memory): (&[u8], &[u8]) = (&[0x83, 0xeb, 1], &[0x83, 0x06, 1]);
         let add_and_spill: &[u8] = &[0x83, 0xc0, 1, 0x89, 0x45, 0xf4];
-        assert!(matches!(shape_of_loop(&[CALL, count_in_memory], Question::Blind), Shape::Loops { .. }));
-        assert_eq!(shape_of_loop(&[CALL, count_in_ebx], Question::Blind), Shape::Acts);
-        assert_eq!(shape_of_loop(&[CALL, add_and_spill], Question::Blind), Shape::Acts);
+        assert!(matches!(
+            shape_of_loop(&[CALL, count_in_memory], Question::Blind),
+            Shape::Loops { .. }
+        ));
+        assert_eq!(
+            shape_of_loop(&[CALL, count_in_ebx], Question::Blind),
+            Shape::Acts
+        );
+        assert_eq!(
+            shape_of_loop(&[CALL, add_and_spill], Question::Blind),
+            Shape::Acts
+        );
     }
 }

@@ -60,19 +60,30 @@ pub(super) fn native_loop(
     shared: &Shared,
 ) -> Option<NativeLoop> {
     let (loops, generation) = (&mut observer.means.loops, observer.space.generation());
-    if std::mem::replace(&mut loops.generation, generation) != generation || loops.native.len() > MAX_CACHED {
+    if std::mem::replace(&mut loops.generation, generation) != generation
+        || loops.native.len() > MAX_CACHED
+    {
         loops.native.clear();
     }
     for (depth, frame) in frames.iter().enumerate().take(NATIVE_DEPTH) {
         let key = (frame.address.value(), question, is_paused && depth == 0);
         if !observer.means.loops.native.contains_key(&key) {
-            let shape = Code::new(&mut LiveProgram { observer, shared }, key.2.then_some(key.0)).shape(key.0, question);
+            let shape = Code::new(
+                &mut LiveProgram { observer, shared },
+                key.2.then_some(key.0),
+            )
+            .shape(key.0, question);
             observer.means.loops.native.insert(key, shape);
         }
         match &observer.means.loops.native[&key] {
             Shape::Returns => {}
             Shape::Acts => return None,
-            Shape::Loops { function, body, exits, variables } => {
+            Shape::Loops {
+                function,
+                body,
+                exits,
+                variables,
+            } => {
                 return Some(NativeLoop {
                     depth,
                     function: *function,
@@ -101,23 +112,43 @@ impl Program for LiveProgram<'_> {
     }
 
     fn callee(&mut self, return_address: u64) -> Option<u64> {
-        self.observer.unwinder.callee(&mut self.observer.space, return_address)
+        self.observer
+            .unwinder
+            .callee(&mut self.observer.space, return_address)
     }
 
     fn kind_of(&mut self, address: u64) -> Callee {
-        if let Some(name) = self.observer.unwinder.import(&mut self.observer.space, address) {
+        if let Some(name) = self
+            .observer
+            .unwinder
+            .import(&mut self.observer.space, address)
+        {
             return self.shared.waits.callee(&name);
         }
-        let site = self.observer.space.site(CodeAddress::Exact(address), FoundBy::Cfi).without_line();
+        let site = self
+            .observer
+            .space
+            .site(CodeAddress::Exact(address), FoundBy::Cfi)
+            .without_line();
         let book = &mut *self.shared.book();
-        let frame = book.symbolizer.frames(&site, &mut book.catalog).last().copied();
+        let frame = book
+            .symbolizer
+            .frames(&site, &mut book.catalog)
+            .last()
+            .copied();
         frame
             .and_then(|frame| book.catalog[frame].function.as_deref())
             .map_or(Callee::Other, |name| self.shared.waits.callee(name))
     }
 
     fn is_same_module(&self, one: u64, other: u64) -> bool {
-        let file = |address| self.observer.space.maps().find(address).map(|mapping| &mapping.file);
+        let file = |address| {
+            self.observer
+                .space
+                .maps()
+                .find(address)
+                .map(|mapping| &mapping.file)
+        };
         file(one) == file(other)
     }
 }
@@ -127,19 +158,28 @@ pub(super) fn python_loop(look: &Look, observer: &mut Observer) -> Option<Python
     if cache.len() > MAX_CACHED {
         cache.clear();
     }
-    let frames = (look.place.user?..look.frames.len()).filter(|&frame| look.frames[frame].kind == FrameKind::Python);
+    let frames = (look.place.user?..look.frames.len())
+        .filter(|&frame| look.frames[frame].kind == FrameKind::Python);
     frames.take(PYTHON_DEPTH).find_map(|frame| {
         let (file, line) = (look.frames[frame].file.clone()?, look.frames[frame].line?);
         let read = || {
             let source = Source::new(&read_source(&observer.process, &file)?);
             let found = enclosing_loop(&source, line)?;
             if let (header_line, LoopKind::Watches(_)) = found {
-                observer.means.prospects.watched_names.extend(tested_names(&source, header_line).map(str::to_owned));
+                observer
+                    .means
+                    .prospects
+                    .watched_names
+                    .extend(tested_names(&source, header_line).map(str::to_owned));
             }
             Some(found)
         };
         let (header_line, kind) = (*cache.entry((file.clone(), line)).or_insert_with(read))?;
-        Some(PythonLoop { frame, header_line, kind })
+        Some(PythonLoop {
+            frame,
+            header_line,
+            kind,
+        })
     })
 }
 
@@ -155,9 +195,17 @@ pub(super) fn read_source(process: &Process, file: &str) -> Option<String> {
         _ => process.files.open_local(&directory.join("cwd").join(file)),
     };
     let mut text = String::new();
-    opened.ok()?.take(MAX_SOURCE_BYTES).read_to_string(&mut text).ok()?;
+    opened
+        .ok()?
+        .take(MAX_SOURCE_BYTES)
+        .read_to_string(&mut text)
+        .ok()?;
     match file {
-        "<string>" => text.split('\0').skip_while(|&argument| argument != "-c").nth(1).map(str::to_owned),
+        "<string>" => text
+            .split('\0')
+            .skip_while(|&argument| argument != "-c")
+            .nth(1)
+            .map(str::to_owned),
         _ => Some(text),
     }
 }

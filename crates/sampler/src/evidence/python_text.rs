@@ -5,11 +5,18 @@ pub(super) struct Source(Vec<String>);
 
 impl Source {
     pub fn new(text: &str) -> Self {
-        Self(text.trim_start_matches('\u{feff}').lines().map(without_literals).collect())
+        Self(
+            text.trim_start_matches('\u{feff}')
+                .lines()
+                .map(without_literals)
+                .collect(),
+        )
     }
 
     pub fn index(&self, line: u32) -> Option<usize> {
-        (line as usize).checked_sub(1).filter(|&at| at < self.0.len())
+        (line as usize)
+            .checked_sub(1)
+            .filter(|&at| at < self.0.len())
     }
 
     pub fn mentions(&self, word: &str) -> bool {
@@ -21,17 +28,26 @@ impl Source {
     }
 
     pub fn function(&self, name: &str) -> Option<usize> {
-        self.0.iter().position(|line| names(line).take(2).eq(["def", name]))
+        self.0
+            .iter()
+            .position(|line| names(line).take(2).eq(["def", name]))
     }
 
     /// The loops around the line, innermost first, and then its function or class.
     pub fn headers(&self, at: usize) -> impl Iterator<Item = usize> {
         let (mut inside, mut has_left) = (self.indent(at) + 1, false);
-        let outer = (0..=at).rev().filter(|&above| !self.0[above].trim().is_empty()).filter(move |&above| {
-            let is_outer = self.indent(above) < inside;
-            inside = inside.min(self.indent(above));
-            is_outer && matches!(first_word(&self.0[above]), "while" | "for" | "def" | "class" | "async")
-        });
+        let outer = (0..=at)
+            .rev()
+            .filter(|&above| !self.0[above].trim().is_empty())
+            .filter(move |&above| {
+                let is_outer = self.indent(above) < inside;
+                inside = inside.min(self.indent(above));
+                is_outer
+                    && matches!(
+                        first_word(&self.0[above]),
+                        "while" | "for" | "def" | "class" | "async"
+                    )
+            });
         outer.take_while(move |&header| !std::mem::replace(&mut has_left, !self.is_loop(header)))
     }
 
@@ -47,7 +63,9 @@ impl Source {
 
     fn statements_from(&self, first: usize, least_indent: usize) -> impl Iterator<Item = &str> {
         let rest = (first + 1..self.0.len()).filter(|&at| !self.0[at].trim().is_empty());
-        let lines = [first].into_iter().chain(rest.take_while(move |&at| self.indent(at) >= least_indent));
+        let lines = [first]
+            .into_iter()
+            .chain(rest.take_while(move |&at| self.indent(at) >= least_indent));
         lines.flat_map(|at| statements(&self.0[at]))
     }
 
@@ -57,11 +75,14 @@ impl Source {
 }
 
 pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|character| !is_name(character)).filter(|name| !name.is_empty())
+    text.split(|character| !is_name(character))
+        .filter(|name| !name.is_empty())
 }
 
 pub(super) fn assignment(statement: &str) -> Option<(&str, &str)> {
-    statement.split_once('=').filter(|(target, _)| !target.contains('('))
+    statement
+        .split_once('=')
+        .filter(|(target, _)| !target.contains('('))
 }
 
 /// Drops a comment, and what is between quotes.
@@ -84,10 +105,18 @@ fn without_literals(line: &str) -> String {
 
 /// Splits `while x: a; b`.
 fn statements(line: &str) -> impl Iterator<Item = &str> {
-    let is_compound =
-        matches!(first_word(line), "while" | "for" | "if" | "elif" | "else" | "with" | "try" | "except" | "finally");
-    let (head, rest) = line.rsplit_once(':').filter(|_| is_compound && !line.contains(":=")).unwrap_or((line, ""));
-    head.split(';').chain(rest.split(';')).map(str::trim).filter(|statement| !statement.is_empty())
+    let is_compound = matches!(
+        first_word(line),
+        "while" | "for" | "if" | "elif" | "else" | "with" | "try" | "except" | "finally"
+    );
+    let (head, rest) = line
+        .rsplit_once(':')
+        .filter(|_| is_compound && !line.contains(":="))
+        .unwrap_or((line, ""));
+    head.split(';')
+        .chain(rest.split(';'))
+        .map(str::trim)
+        .filter(|statement| !statement.is_empty())
 }
 
 pub(super) fn is_name(character: char) -> bool {
@@ -95,13 +124,18 @@ pub(super) fn is_name(character: char) -> bool {
 }
 
 pub(super) fn first_word(text: &str) -> &str {
-    text.trim_start().split(|character| !is_name(character)).next().unwrap_or_default()
+    text.trim_start()
+        .split(|character| !is_name(character))
+        .next()
+        .unwrap_or_default()
 }
 
 /// The names of the functions that a statement calls.
 pub(super) fn calls(statement: &str) -> impl Iterator<Item = &str> {
-    let names = statement
-        .match_indices('(')
-        .filter_map(|(at, _)| statement[..at].rsplit(|character| !is_name(character)).next());
+    let names = statement.match_indices('(').filter_map(|(at, _)| {
+        statement[..at]
+            .rsplit(|character| !is_name(character))
+            .next()
+    });
     names.filter(|name| !matches!(*name, "" | "while" | "not" | "if"))
 }

@@ -53,7 +53,10 @@ pub(super) fn enclosing_loop(source: &Source, line: u32) -> Option<(u32, LoopKin
     let statements: Vec<_> = source.block(header).collect();
     let kind = match first_word(statements[0]) {
         "while" => while_loop(&statements),
-        "for" if calls(statements[0]).any(|name| matches!(name, "count" | "repeat" | "cycle" | "iter")) => {
+        "for"
+            if calls(statements[0])
+                .any(|name| matches!(name, "count" | "repeat" | "cycle" | "iter")) =>
+        {
             LoopKind::Acts
         }
         "for" => LoopKind::Counted,
@@ -65,26 +68,42 @@ pub(super) fn enclosing_loop(source: &Source, line: u32) -> Option<(u32, LoopKin
 /// The variables on which the loop's end depends.
 pub(super) fn tested_names(source: &Source, header_line: u32) -> impl Iterator<Item = &str> {
     let statements = source.block(header_line as usize - 1);
-    statements.filter(|statement| matches!(first_word(statement), "while" | "if" | "elif")).flat_map(names)
+    statements
+        .filter(|statement| matches!(first_word(statement), "while" | "if" | "elif"))
+        .flat_map(names)
 }
 
 fn while_loop(statements: &[&str]) -> LoopKind {
     let all_calls = || statements.iter().flat_map(|statement| calls(statement));
     let pauses = all_calls().any(|name| PAUSES.contains(&name));
-    let is_endless = matches!(statements[0]["while".len()..].trim_matches([' ', '(', ')']), "True" | "1");
-    let asks = |method: &str| statements.iter().any(|statement| statement.contains(&format!(".{method}()")));
+    let is_endless = matches!(
+        statements[0]["while".len()..].trim_matches([' ', '(', ')']),
+        "True" | "1"
+    );
+    let asks = |method: &str| {
+        statements
+            .iter()
+            .any(|statement| statement.contains(&format!(".{method}()")))
+    };
     let leaves = |statement: &&str| matches!(first_word(statement), "break" | "return" | "raise");
     let ends = !is_endless || statements.iter().any(leaves);
     let only_watches = |statement: &&str| match first_word(statement) {
-        "return" | "raise" | "break" | "continue" | "pass" | "else" | "try" | "except" | "finally" => true,
+        "return" | "raise" | "break" | "continue" | "pass" | "else" | "try" | "except"
+        | "finally" => true,
         "while" | "if" | "elif" | "with" => {
-            !statement.contains(":=") && (pauses || calls(statement).all(|name| TESTS.contains(&name)))
+            !statement.contains(":=")
+                && (pauses || calls(statement).all(|name| TESTS.contains(&name)))
         }
         _ => match assignment(statement) {
             Some((target, value)) => {
-                let is_plain = target.trim().chars().all(|character| is_name(character) || ", ".contains(character));
+                let is_plain = target
+                    .trim()
+                    .chars()
+                    .all(|character| is_name(character) || ", ".contains(character));
                 let reads_itself = names(value).any(|word| word == target.trim());
-                ends && is_plain && !reads_itself && (pauses || calls(value).all(|name| TESTS.contains(&name)))
+                ends && is_plain
+                    && !reads_itself
+                    && (pauses || calls(value).all(|name| TESTS.contains(&name)))
             }
             None => match calls(statement).collect::<Vec<_>>()[..] {
                 [name] => PAUSES.contains(&name) || ends && MESSAGES.contains(&name),
@@ -93,17 +112,26 @@ fn while_loop(statements: &[&str]) -> LoopKind {
         },
     };
     match () {
-        () if statements.iter().all(only_watches) && !all_calls().any(|name| CLOCKS.contains(&name)) => {
+        () if statements.iter().all(only_watches)
+            && !all_calls().any(|name| CLOCKS.contains(&name)) =>
+        {
             LoopKind::Watches(match () {
                 () if !ends => Proof::EndlessLoop,
                 () if asks("poll") => Proof::ChildLoop,
-                () if ["is_alive", "done", "ready", "running"].into_iter().any(asks) => Proof::TaskLoop,
+                () if ["is_alive", "done", "ready", "running"]
+                    .into_iter()
+                    .any(asks) =>
+                {
+                    Proof::TaskLoop
+                }
                 () => Proof::WatchingLoop,
             })
         }
         () if !pauses
             && statements.len() <= 3
-            && statements[1..].iter().all(|statement| assignment(statement).is_none()) =>
+            && statements[1..]
+                .iter()
+                .all(|statement| assignment(statement).is_none()) =>
         {
             LoopKind::Blind
         }
@@ -117,7 +145,11 @@ mod tests {
 
     /// The kind of the loop around the line that is marked.
     fn kind(source: &str) -> Option<LoopKind> {
-        let line = source.lines().position(|line| line.ends_with("# here")).unwrap() as u32 + 1;
+        let line = source
+            .lines()
+            .position(|line| line.ends_with("# here"))
+            .unwrap() as u32
+            + 1;
         enclosing_loop(&Source::new(source), line).map(|(_, kind)| kind)
     }
 
@@ -129,9 +161,16 @@ mod tests {
             "while True:\n    state = job.status()\n\n    if state == 'done':\n        break\n    print('waiting')\n    sleep(5)  # here\nfinish()",
             "while not stop.is_set():  # here\r\n    pass\r\n",
         ] {
-            assert_eq!(kind(source), Some(LoopKind::Watches(Proof::WatchingLoop)), "{source}");
+            assert_eq!(
+                kind(source),
+                Some(LoopKind::Watches(Proof::WatchingLoop)),
+                "{source}"
+            );
         }
-        assert_eq!(kind("while True:\n    time.sleep(60)  # here"), Some(LoopKind::Watches(Proof::EndlessLoop)));
+        assert_eq!(
+            kind("while True:\n    time.sleep(60)  # here"),
+            Some(LoopKind::Watches(Proof::EndlessLoop))
+        );
         assert_eq!(
             kind("while child.poll() is None:\n    time.sleep(1)  # here"),
             Some(LoopKind::Watches(Proof::ChildLoop))
@@ -155,9 +194,18 @@ mod tests {
 
     #[test]
     fn a_loop_of_bare_calls_shows_no_progress() {
-        assert_eq!(kind("while True:\n    comm.Barrier()  # here"), Some(LoopKind::Blind));
-        assert_eq!(kind("while solver.step():  # here\n    pass"), Some(LoopKind::Blind));
-        assert_eq!(kind("while True:\n    task = comm.recv()  # here\n    run(task)"), Some(LoopKind::Acts));
+        assert_eq!(
+            kind("while True:\n    comm.Barrier()  # here"),
+            Some(LoopKind::Blind)
+        );
+        assert_eq!(
+            kind("while solver.step():  # here\n    pass"),
+            Some(LoopKind::Blind)
+        );
+        assert_eq!(
+            kind("while True:\n    task = comm.recv()  # here\n    run(task)"),
+            Some(LoopKind::Acts)
+        );
     }
 
     #[test]
@@ -166,8 +214,14 @@ mod tests {
             kind("while not done:\n    for item in items:\n        time.sleep(1)  # here"),
             Some(LoopKind::Counted)
         );
-        assert_eq!(kind("while not done:\n    def nap():\n        time.sleep(1)  # here"), None);
-        assert_eq!(kind("while not done:\n    pass\ntime.sleep(1)  # here"), None);
+        assert_eq!(
+            kind("while not done:\n    def nap():\n        time.sleep(1)  # here"),
+            None
+        );
+        assert_eq!(
+            kind("while not done:\n    pass\ntime.sleep(1)  # here"),
+            None
+        );
         assert_eq!(enclosing_loop(&Source::new("pass"), 7), None);
     }
 }

@@ -40,9 +40,9 @@ impl FrameState {
     pub fn holds_the_same(&self, other: &Self) -> bool {
         let registers_agree = match self.address {
             CodeAddress::Exact(_) => self.registers == other.registers,
-            CodeAddress::Return(_) => {
-                CALLEE_SAVED.iter().all(|&register| agree(self.registers.get(register), other.registers.get(register)))
-            }
+            CodeAddress::Return(_) => CALLEE_SAVED.iter().all(|&register| {
+                agree(self.registers.get(register), other.registers.get(register))
+            }),
         };
         self.is_same_call(other) && registers_agree && agree(self.bytes, other.bytes)
     }
@@ -57,8 +57,15 @@ pub(super) struct Blanked<'a> {
 impl Memory for Blanked<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let length = self.stack.read(address, buffer);
-        if let Some(offset) = self.timespec.and_then(|timespec| timespec.checked_sub(address)) {
-            buffer.iter_mut().skip(offset as usize).take(16).for_each(|byte| *byte = 0);
+        if let Some(offset) = self
+            .timespec
+            .and_then(|timespec| timespec.checked_sub(address))
+        {
+            buffer
+                .iter_mut()
+                .skip(offset as usize)
+                .take(16)
+                .for_each(|byte| *byte = 0);
         }
         length
     }
@@ -68,14 +75,22 @@ pub(super) fn agree(one: Option<u64>, other: Option<u64>) -> bool {
     one.zip(other).is_none_or(|(one, other)| one == other)
 }
 
-pub(super) fn all_agree(one: &[FrameState], other: &[FrameState], agree: fn(&FrameState, &FrameState) -> bool) -> bool {
+pub(super) fn all_agree(
+    one: &[FrameState],
+    other: &[FrameState],
+    agree: fn(&FrameState, &FrameState) -> bool,
+) -> bool {
     one.iter().zip(other).all(|(one, other)| agree(one, other))
 }
 
 fn digest(frame: &WalkedFrame, stack: &dyn Memory) -> Option<u64> {
     // A function that reserves nothing may keep its variables below the stack pointer. Under any other lies litter.
     let reserves_nothing = frame.cfa?.wrapping_sub(frame.registers.sp()?) <= 16;
-    let unreserved = if matches!(frame.address, CodeAddress::Exact(_)) && reserves_nothing { RED_ZONE } else { 0 };
+    let unreserved = if matches!(frame.address, CodeAddress::Exact(_)) && reserves_nothing {
+        RED_ZONE
+    } else {
+        0
+    };
     let (start, end) = (frame.registers.sp()?.saturating_sub(unreserved), frame.cfa?);
     let length = end.checked_sub(start)?.min(FRAME_BYTES);
     let (mut hasher, mut bytes) = (FxHasher::default(), vec![0; length as usize]);
@@ -104,9 +119,12 @@ pub(super) struct Breakpoint {
 impl Breakpoints {
     /// `None` where perf events are forbidden, or the thread has no debug register left.
     pub fn set(&self, tid: u32, address: u64) -> Option<Breakpoint> {
-        let counter =
-            (Arc::strong_count(&self.in_use) <= MAX_BREAKPOINTS).then(|| ReturnCounter::new(tid, address, 1))?;
-        Some(Breakpoint { counter: counter.ok()?, _use: self.in_use.clone() })
+        let counter = (Arc::strong_count(&self.in_use) <= MAX_BREAKPOINTS)
+            .then(|| ReturnCounter::new(tid, address, 1))?;
+        Some(Breakpoint {
+            counter: counter.ok()?,
+            _use: self.in_use.clone(),
+        })
     }
 }
 

@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 
 use hangprobe_attach::{Process, Roster, Thread};
 use hangprobe_model::{
-    Catalog, FrameId, Gil, Mapping, Maps, ProcessFiles, SchedulerState, Stack, ThreadInfo, ThreadSample, Wait, WaitKind,
+    Catalog, FrameId, Gil, Mapping, Maps, ProcessFiles, SchedulerState, Stack, ThreadInfo,
+    ThreadSample, Wait, WaitKind,
 };
 use hangprobe_python::{
-    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, ThreadStack, Torn, Unsupported, Weaver, is_interpreter_file,
+    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, ThreadStack, Torn, Unsupported, Weaver,
+    is_interpreter_file,
 };
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
@@ -49,7 +51,14 @@ struct Found {
 
 impl Python {
     pub fn new(process: Arc<Process>) -> Self {
-        Self { process, found: None, searched: Arc::default(), lead: None, followed: None, notes: Vec::new() }
+        Self {
+            process,
+            found: None,
+            searched: Arc::default(),
+            lead: None,
+            followed: None,
+            notes: Vec::new(),
+        }
     }
 
     pub fn is_present(&self) -> bool {
@@ -64,8 +73,15 @@ impl Python {
     pub fn prepare(&mut self, space: &mut AddressSpace) {
         let maps = self.process.memory.maps();
         if !Arc::ptr_eq(&maps, &self.searched) {
-            self.found.take_if(|found| maps.find(found.code.start).is_none_or(|now| now.file != found.code.file));
-            for code in maps.all().iter().filter(|mapping| mapping.executable && has_pythons_name(mapping)) {
+            self.found.take_if(|found| {
+                maps.find(found.code.start)
+                    .is_none_or(|now| now.file != found.code.file)
+            });
+            for code in maps
+                .all()
+                .iter()
+                .filter(|mapping| mapping.executable && has_pythons_name(mapping))
+            {
                 if self.found.is_none() && space.symbol_address(code, EVAL_FUNCTION).is_some() {
                     // It may be half loaded. If it is ever seen to run, `follow_lead` gives the reason.
                     self.open(code, space).ok();
@@ -83,9 +99,16 @@ impl Python {
     /// Opens an interpreter that only a stack has revealed, as when it is linked into another program. Returns
     /// whether there is one, in which case every thread must be read again.
     pub fn follow_lead(&mut self, space: &mut AddressSpace) -> bool {
-        let Some(code) = self.lead.take().filter(|code| self.followed.as_ref() != Some(code)) else { return false };
+        let Some(code) = self
+            .lead
+            .take()
+            .filter(|code| self.followed.as_ref() != Some(code))
+        else {
+            return false;
+        };
         if let Err(reason) = self.open(&code, space) {
-            self.notes.push(format!("Python frames are missing: {reason}"));
+            self.notes
+                .push(format!("Python frames are missing: {reason}"));
             self.followed = Some(code);
         }
         self.is_present()
@@ -93,7 +116,11 @@ impl Python {
 
     fn open(&mut self, code: &Mapping, space: &mut AddressSpace) -> Result<(), Unsupported> {
         let Process { memory, files, .. } = &*self.process;
-        let interpreter = Interpreter::open(|name| space.symbol_address(code, name), files.inner_pid(), &**memory)?;
+        let interpreter = Interpreter::open(
+            |name| space.symbol_address(code, name),
+            files.inner_pid(),
+            &**memory,
+        )?;
         self.found = Some(Found {
             code: code.clone(),
             interpreter: RefCell::new(interpreter),
@@ -109,9 +136,14 @@ impl Python {
 
     /// Called while the thread is still.
     pub fn read(&self, thread: &Thread) -> Result<Option<ThreadStack>, Torn> {
-        let Some(found) = &self.found else { return Ok(None) };
+        let Some(found) = &self.found else {
+            return Ok(None);
+        };
         let (tid, mut failures) = (thread.inner_tid(), found.failures.borrow_mut());
-        let stack = found.interpreter.borrow_mut().read_thread(tid, &*self.process.memory);
+        let stack = found
+            .interpreter
+            .borrow_mut()
+            .read_thread(tid, &*self.process.memory);
         match stack {
             Ok(_) => drop(failures.remove(&tid)),
             Err(Torn) => *failures.entry(tid).or_default() += 1,
@@ -120,20 +152,39 @@ impl Python {
     }
 
     /// `named` has the frames of each frame of the sighting's walk.
-    pub fn weave(&mut self, sighting: &Sighting, named: &[Vec<FrameId>], catalog: &mut Catalog) -> Stack {
+    pub fn weave(
+        &mut self,
+        sighting: &Sighting,
+        named: &[Vec<FrameId>],
+        catalog: &mut Catalog,
+    ) -> Stack {
         let walk = &sighting.walk;
-        let native = walk.frames.iter().zip(named).map(|(frame, frames)| NativeFrame {
-            frames,
-            extent: frame.registers.sp().zip(frame.cfa).map(|(sp, cfa)| sp..cfa),
-        });
+        let native = walk
+            .frames
+            .iter()
+            .zip(named)
+            .map(|(frame, frames)| NativeFrame {
+                frames,
+                extent: frame.registers.sp().zip(frame.cfa).map(|(sp, cfa)| sp..cfa),
+            });
         match (&mut self.found, &sighting.python) {
             (Some(found), Some(python)) => {
-                return found.weaver.weave(&native.collect::<Vec<_>>(), walk.end, python, catalog);
+                return found
+                    .weaver
+                    .weave(&native.collect::<Vec<_>>(), walk.end, python, catalog);
             }
             (Some(_), None) => {}
             (None, _) => {
-                if let Some((_, frame)) = native.zip(&walk.frames).find(|(frame, _)| frame.is_eval(catalog)) {
-                    self.lead = self.process.memory.maps().find(frame.address.lookup()).cloned();
+                if let Some((_, frame)) = native
+                    .zip(&walk.frames)
+                    .find(|(frame, _)| frame.is_eval(catalog))
+                {
+                    self.lead = self
+                        .process
+                        .memory
+                        .maps()
+                        .find(frame.address.lookup())
+                        .cloned();
                 }
             }
         }
@@ -150,23 +201,40 @@ impl Python {
         sample: &mut ThreadSample,
     ) {
         let Some(found) = &mut self.found else { return };
-        let (tid, asleep) = (thread.inner_tid(), sighting.scheduler != SchedulerState::Running);
+        let (tid, asleep) = (
+            thread.inner_tid(),
+            sighting.scheduler != SchedulerState::Running,
+        );
         info.python_name = found.name(tid, &self.process);
 
         let Some(python) = &sighting.python else {
-            let is_lasting = |&count: &u32| asleep || found.samples == 1 || count >= TORN_READS_THAT_MEAN_CORRUPTION;
+            let is_lasting = |&count: &u32| {
+                asleep || found.samples == 1 || count >= TORN_READS_THAT_MEAN_CORRUPTION
+            };
             if found.failures.get_mut().get(&tid).is_some_and(is_lasting) {
                 let version = found.interpreter.get_mut().version();
-                self.notes.push(format!("some Python frames are missing: {version}'s records of them look corrupt"));
+                self.notes.push(format!(
+                    "some Python frames are missing: {version}'s records of them look corrupt"
+                ));
             }
             return;
         };
-        match python.gil_role(asleep, sighting.walk.frames.iter().map(|frame| &frame.registers)) {
+        match python.gil_role(
+            asleep,
+            sighting.walk.frames.iter().map(|frame| &frame.registers),
+        ) {
             Some(GilRole::Holds) => sample.gil = Some(Gil::Holds),
             Some(GilRole::Waits(holder)) => {
-                let owners = holder.map(|holder| roster.owner(holder)).into_iter().collect();
+                let owners = holder
+                    .map(|holder| roster.owner(holder))
+                    .into_iter()
+                    .collect();
                 sample.gil = Some(Gil::Waits);
-                sample.wait = Some(Arc::new(Wait { kind: WaitKind::Gil, object: None, owners }));
+                sample.wait = Some(Arc::new(Wait {
+                    kind: WaitKind::Gil,
+                    object: None,
+                    owners,
+                }));
             }
             None => {}
         }
@@ -185,5 +253,9 @@ impl Found {
 }
 
 fn has_pythons_name(mapping: &Mapping) -> bool {
-    mapping.name.as_deref().and_then(|path| path.file_name()?.to_str()).is_some_and(is_interpreter_file)
+    mapping
+        .name
+        .as_deref()
+        .and_then(|path| path.file_name()?.to_str())
+        .is_some_and(is_interpreter_file)
 }

@@ -48,7 +48,9 @@ impl Word {
 
     /// The register field at `lowest`, where 31 means the stack pointer.
     fn register(self, lowest: u32) -> Option<Tracked> {
-        [Frame, Link, Stack].get((self.bits(lowest, 5) as usize).checked_sub(29)?).copied()
+        [Frame, Link, Stack]
+            .get((self.bits(lowest, 5) as usize).checked_sub(29)?)
+            .copied()
     }
 
     /// The same, where 31 means zero.
@@ -63,7 +65,10 @@ impl Word {
 
 /// Pointer authentication signs a return address in the bits above those that any mapping needs.
 pub fn without_signature(address: u64, maps: &Maps) -> u64 {
-    let highest = maps.all().last().map_or(u64::MAX, |mapping| mapping.end - 1);
+    let highest = maps
+        .all()
+        .last()
+        .map_or(u64::MAX, |mapping| mapping.end - 1);
     address & u64::MAX >> highest.leading_zeros()
 }
 
@@ -80,7 +85,11 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         _ if word.is_load_or_store() => transfer(word).unwrap_or_default(),
         _ => arithmetic(word).into_iter().collect(),
     };
-    Some(Instruction { length: 4, effects, flow })
+    Some(Instruction {
+        length: 4,
+        effects,
+        flow,
+    })
 }
 
 fn flow(word: Word, address: u64) -> Flow {
@@ -89,7 +98,9 @@ fn flow(word: Word, address: u64) -> Flow {
         () if word.is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(0, 26)),
         () if word.is(0xfc00_0000, 0x9400_0000) => Flow::Call,
         // b.cond; cbz and cbnz; tbz and tbnz.
-        () if word.is(0xff00_0000, 0x5400_0000) || word.is(0x7e00_0000, 0x3400_0000) => Flow::Branch(target(5, 19)),
+        () if word.is(0xff00_0000, 0x5400_0000) || word.is(0x7e00_0000, 0x3400_0000) => {
+            Flow::Branch(target(5, 19))
+        }
         () if word.is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
         // br, blr and ret, with or without authentication.
         () if word.is(0xfe00_0000, 0xd600_0000) => match word.bits(21, 3) {
@@ -98,7 +109,12 @@ fn flow(word: Word, address: u64) -> Flow {
             _ => Flow::ComputedJump,
         },
         // brk, hlt and udf.
-        () if word.is(0xffe0_0000, 0xd420_0000) || word.is(0xffe0_0000, 0xd440_0000) || word.0 >> 16 == 0 => Flow::Trap,
+        () if word.is(0xffe0_0000, 0xd420_0000)
+            || word.is(0xffe0_0000, 0xd440_0000)
+            || word.0 >> 16 == 0 =>
+        {
+            Flow::Trap
+        }
         () => Flow::Next,
     }
 }
@@ -106,10 +122,17 @@ fn flow(word: Word, address: u64) -> Flow {
 fn arithmetic(word: Word) -> Option<Effect> {
     if word.is(0xbf80_0000, 0x9100_0000) {
         let amount = i64::from(word.bits(10, 12)) << (12 * word.bits(22, 1));
-        let offset = if word.bits(30, 1) == 0 { amount } else { -amount };
+        let offset = if word.bits(30, 1) == 0 {
+            amount
+        } else {
+            -amount
+        };
         return Some(match (word.register(0)?, word.register(5)) {
             (to, Some(from)) => Effect::Add { to, from, offset },
-            (Stack, None) => Effect::Restore { from: Register(word.bits(5, 5) as u16), offset },
+            (Stack, None) => Effect::Restore {
+                from: Register(word.bits(5, 5) as u16),
+                offset,
+            },
             (to, None) => Effect::Clobber(to),
         });
     }
@@ -121,7 +144,9 @@ fn arithmetic(word: Word) -> Option<Effect> {
     if is_add_extended || is_logical_immediate || is_add_vector_length {
         word.register(0).map(Effect::Clobber)
     } else {
-        word.general(0).filter(|_| is_data_processing && !is_authentication).map(Effect::Clobber)
+        word.general(0)
+            .filter(|_| is_data_processing && !is_authentication)
+            .map(Effect::Clobber)
     }
 }
 
@@ -130,41 +155,77 @@ fn transfer(word: Word) -> Option<Vec<Effect>> {
     const POST_INDEX: u32 = 1;
     const PRE_INDEX: u32 = 3;
     let (size, is_vector) = (word.bits(30, 2), word.bits(26, 1) == 1);
-    let (fields, is_load, is_whole, offset, mode): (&[u32], _, _, _, _) = if word.is(0x3a00_0000, 0x2800_0000) {
-        let scale = 4 << if is_vector { size } else { size / 2 };
-        (&[0, 10], word.bits(22, 1) == 1, size == 2, word.signed(15, 7) * scale, word.bits(23, 2))
-    } else if word.is(0x3b00_0000, 0x3900_0000) {
-        (&[0], word.bits(22, 2) != 0, size == 3, i64::from(word.bits(10, 12)) << size, 0)
-    } else if word.is(0x3b20_0000, 0x3800_0000) {
-        (&[0], word.bits(22, 2) != 0, size == 3, word.signed(12, 9), word.bits(10, 2))
-    } else if word.is(0x3b20_0000, 0x3820_0000) {
-        (&[0], word.bits(22, 2) != 0, false, 0, 0)
-    } else if word.is(0xbe80_0000, 0x0c80_0000) {
-        // ld1, st1 and their like, which move their base afterwards.
-        return Some(word.register(5).map(Effect::Clobber).into_iter().collect());
-    } else {
-        return None;
-    };
+    let (fields, is_load, is_whole, offset, mode): (&[u32], _, _, _, _) =
+        if word.is(0x3a00_0000, 0x2800_0000) {
+            let scale = 4 << if is_vector { size } else { size / 2 };
+            (
+                &[0, 10],
+                word.bits(22, 1) == 1,
+                size == 2,
+                word.signed(15, 7) * scale,
+                word.bits(23, 2),
+            )
+        } else if word.is(0x3b00_0000, 0x3900_0000) {
+            (
+                &[0],
+                word.bits(22, 2) != 0,
+                size == 3,
+                i64::from(word.bits(10, 12)) << size,
+                0,
+            )
+        } else if word.is(0x3b20_0000, 0x3800_0000) {
+            (
+                &[0],
+                word.bits(22, 2) != 0,
+                size == 3,
+                word.signed(12, 9),
+                word.bits(10, 2),
+            )
+        } else if word.is(0x3b20_0000, 0x3820_0000) {
+            (&[0], word.bits(22, 2) != 0, false, 0, 0)
+        } else if word.is(0xbe80_0000, 0x0c80_0000) {
+            // ld1, st1 and their like, which move their base afterwards.
+            return Some(word.register(5).map(Effect::Clobber).into_iter().collect());
+        } else {
+            return None;
+        };
 
     let mut effects = Vec::new();
     let first = if mode == POST_INDEX { 0 } else { offset };
     for (&field, offset) in fields.iter().zip([first, first + 8]).filter(|_| !is_vector) {
-        effects.extend(word.general(field).and_then(|register| match word.register(5).filter(|_| is_whole) {
-            Some(base) if is_load => Some(Effect::Load { to: register, base, offset }),
-            Some(base) => Some(Effect::Store { from: register, base, offset }),
-            None => is_load.then_some(Effect::Clobber(register)),
+        effects.extend(word.general(field).and_then(|register| {
+            match word.register(5).filter(|_| is_whole) {
+                Some(base) if is_load => Some(Effect::Load {
+                    to: register,
+                    base,
+                    offset,
+                }),
+                Some(base) => Some(Effect::Store {
+                    from: register,
+                    base,
+                    offset,
+                }),
+                None => is_load.then_some(Effect::Clobber(register)),
+            }
         }));
     }
     // `ldp x29, x30, [x29]` reads both before it changes its base.
     effects.reverse();
     if let (Some(base), POST_INDEX | PRE_INDEX) = (word.register(5), mode) {
-        effects.push(Effect::Add { to: base, from: base, offset });
+        effects.push(Effect::Add {
+            to: base,
+            from: base,
+            offset,
+        });
     }
     Some(effects)
 }
 
 pub fn call_before(before: &[u8], end: u64, _: impl Fn(u64) -> bool) -> Option<CallOperand> {
-    let (word, address) = (Word::last(before).filter(|_| end.is_multiple_of(4))?, end.wrapping_sub(4));
+    let (word, address) = (
+        Word::last(before).filter(|_| end.is_multiple_of(4))?,
+        end.wrapping_sub(4),
+    );
     (flow(word, address) == Flow::Call).then(|| match word.is(0xfc00_0000, 0x9400_0000) {
         true => CallOperand::Direct(address.wrapping_add_signed(word.signed(0, 26) * 4)),
         false => CallOperand::Computed,
@@ -173,14 +234,24 @@ pub fn call_before(before: &[u8], end: u64, _: impl Fn(u64) -> bool) -> Option<C
 
 /// Where `stp x29, x30, [sp, offset]` is, with or without writeback.
 pub fn prologues(code: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
-    let words = code.as_chunks().0.iter().map(|&bytes| Word(u32::from_le_bytes(bytes)));
-    words.enumerate().filter(|(_, word)| word.is(0xff40_7fff, 0xa900_7bfd)).map(|(index, _)| index * 4)
+    let words = code
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| Word(u32::from_le_bytes(bytes)));
+    words
+        .enumerate()
+        .filter(|(_, word)| word.is(0xff40_7fff, 0xa900_7bfd))
+        .map(|(index, _)| index * 4)
 }
 
 /// The slot that a PLT entry jumps through: it starts with `adrp x16, page; ldr x17, [x16, offset]`.
 pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
     let skipped = if Word::first(entry)?.0 == BTI_C { 4 } else { 0 };
-    let (adrp, load) = (Word::first(entry.get(skipped..)?)?, Word::first(entry.get(skipped + 4..)?)?);
+    let (adrp, load) = (
+        Word::first(entry.get(skipped..)?)?,
+        Word::first(entry.get(skipped + 4..)?)?,
+    );
     (adrp.is(0x9f00_001f, 0x9000_0010) && load.is(0xffc0_03ff, 0xf940_0211)).then(|| {
         let pages = adrp.signed(5, 19) << 2 | i64::from(adrp.bits(29, 2));
         let page = (address.wrapping_add(skipped as u64) & !0xfff).wrapping_add_signed(pages << 12);
@@ -190,20 +261,41 @@ pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
 
 /// The PLT's header has no unwind table, and starts with `stp x16, x30, [sp, -16]!`.
 pub fn pushed_by_plt(before: &[u8]) -> u64 {
-    if before.rchunks(4).take(4).any(|bytes| Word::first(bytes) == Some(Word(0xa9bf_7bf0))) { 16 } else { 0 }
+    if before
+        .rchunks(4)
+        .take(4)
+        .any(|bytes| Word::first(bytes) == Some(Word(0xa9bf_7bf0)))
+    {
+        16
+    } else {
+        0
+    }
 }
 
 /// Whether the address is at either instruction of `mov x8, SYS_rt_sigreturn; svc 0`.
 pub fn is_signal_return(before: &[u8], after: &[u8]) -> bool {
-    let words = [Word::last(before), Word::first(after), after.get(4..).and_then(Word::first)];
-    words.windows(2).any(|pair| pair == [Some(Word(0xd280_1168)), Some(Word(SVC))])
+    let words = [
+        Word::last(before),
+        Word::first(after),
+        after.get(4..).and_then(Word::first),
+    ];
+    words
+        .windows(2)
+        .any(|pair| pair == [Some(Word(0xd280_1168)), Some(Word(SVC))])
 }
 
 /// glibc's `__startcontext`, which begins with `mov x0, x19; cbnz x0, setcontext`.
 pub fn is_context_start(code: &[u8]) -> bool {
-    let words = code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
+    let words = code
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| u32::from_le_bytes(bytes));
     let mut words = words.skip_while(|&word| matches!(word, NOP | BTI_C));
-    words.next() == Some(0xaa13_03e0) && words.next().is_some_and(|word| Word(word).is(0xff00_001f, 0xb500_0000))
+    words.next() == Some(0xaa13_03e0)
+        && words
+            .next()
+            .is_some_and(|word| Word(word).is(0xff00_001f, 0xb500_0000))
 }
 
 pub fn interrupted_registers(stack: &dyn Memory, frame: u64) -> Option<Registers> {
@@ -211,13 +303,20 @@ pub fn interrupted_registers(stack: &dyn Memory, frame: u64) -> Option<Registers
 }
 
 /// The signal of a fault, or the one that the thread had just sent with `tgkill`, as `abort` and `raise` do.
-pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interrupted: &Registers) -> Option<i32> {
+pub fn self_inflicted_signal(
+    code: &Code,
+    stack: &dyn Memory,
+    frame: u64,
+    interrupted: &Registers,
+) -> Option<i32> {
     const SYS_TGKILL: u64 = 131;
     const SIGILL: i32 = 4;
     const SIGTRAP: i32 = 5;
     /// How far an access may be from its base register.
     const REACH: u64 = 1 << 16;
-    let (pc, register) = (interrupted.pc()?, |number| interrupted.get(Register(number)));
+    let (pc, register) = (interrupted.pc()?, |number| {
+        interrupted.get(Register(number))
+    });
     if !code.space.is_code(pc) {
         return Some(signal::SIGSEGV);
     }
@@ -227,19 +326,41 @@ pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interr
     }
     let word = Word::first(&after)?;
     if flow(word, pc) == Flow::Trap {
-        return Some(if word.is(0xffe0_0000, 0xd420_0000) { SIGTRAP } else { SIGILL });
+        return Some(if word.is(0xffe0_0000, 0xd420_0000) {
+            SIGTRAP
+        } else {
+            SIGILL
+        });
     }
     // The address is that of the thread's last fault, however old, so the instruction must be an access to it.
     let address = stack.read_u64(frame.wrapping_add(FAULT_ADDRESS_OFFSET))?;
-    let (is_literal, is_indexed) = (word.is(0x3b00_0000, 0x1800_0000), word.is(0x3b20_0c00, 0x3820_0800));
-    let base = register(word.bits(5, 5) as u16).filter(|_| word.is_load_or_store() && !is_literal)?;
+    let (is_literal, is_indexed) = (
+        word.is(0x3b00_0000, 0x1800_0000),
+        word.is(0x3b20_0c00, 0x3820_0800),
+    );
+    let base =
+        register(word.bits(5, 5) as u16).filter(|_| word.is_load_or_store() && !is_literal)?;
     // With no fault so far the address is 0, and a small "base" may be the index, added to a good pointer.
-    let is_good_pointer = |number| register(number).is_some_and(|value| code.space.maps().find(value).is_some());
-    let is_access = base.abs_diff(address) < REACH && !(is_indexed && is_good_pointer(word.bits(16, 5) as u16));
+    let is_good_pointer =
+        |number| register(number).is_some_and(|value| code.space.maps().find(value).is_some());
+    let is_access =
+        base.abs_diff(address) < REACH && !(is_indexed && is_good_pointer(word.bits(16, 5) as u16));
     // Of one integer register, a second bit tells a store from the loads that extend a sign.
-    let is_write = word.bits(22, if word.is(0x3c00_0000, 0x3800_0000) { 2 } else { 1 }) == 0;
-    let may_fault = code.space.maps().find(address).is_none_or(|at| at.file.is_some() || !at.writable);
-    (is_access && may_fault).then(|| signal::of_page_fault(code.space.maps(), address, is_write, false))
+    let is_write = word.bits(
+        22,
+        if word.is(0x3c00_0000, 0x3800_0000) {
+            2
+        } else {
+            1
+        },
+    ) == 0;
+    let may_fault = code
+        .space
+        .maps()
+        .find(address)
+        .is_none_or(|at| at.file.is_some() || !at.writable);
+    (is_access && may_fault)
+        .then(|| signal::of_page_fault(code.space.maps(), address, is_write, false))
 }
 
 #[cfg(test)]
@@ -253,25 +374,57 @@ mod tests {
     #[test]
     fn effects_on_the_stack() {
         let add = |to, from, offset| Effect::Add { to, from, offset };
-        let load = |to, offset| Effect::Load { to, base: Stack, offset };
-        let store = |from, offset| Effect::Store { from, base: Stack, offset };
+        let load = |to, offset| Effect::Load {
+            to,
+            base: Stack,
+            offset,
+        };
+        let store = |from, offset| Effect::Store {
+            from,
+            base: Stack,
+            offset,
+        };
         for (text, word, effects) in [
             (
                 "stp x29, x30, [sp, -48]!",
                 0xa9bd_7bfd,
                 vec![store(Link, -40), store(Frame, -48), add(Stack, Stack, -48)],
             ),
-            ("ldp x29, x30, [sp], 48", 0xa8c3_7bfd, vec![load(Link, 8), load(Frame, 0), add(Stack, Stack, 48)]),
-            ("str x30, [sp, -16]!", 0xf81f_0ffe, vec![store(Link, -16), add(Stack, Stack, -16)]),
+            (
+                "ldp x29, x30, [sp], 48",
+                0xa8c3_7bfd,
+                vec![load(Link, 8), load(Frame, 0), add(Stack, Stack, 48)],
+            ),
+            (
+                "str x30, [sp, -16]!",
+                0xf81f_0ffe,
+                vec![store(Link, -16), add(Stack, Stack, -16)],
+            ),
             ("ldr x30, [sp, 24]", 0xf940_0ffe, vec![load(Link, 24)]),
-            ("stp q8, q9, [sp, -64]!", 0xadbe_27e8, vec![add(Stack, Stack, -64)]),
+            (
+                "stp q8, q9, [sp, -64]!",
+                0xadbe_27e8,
+                vec![add(Stack, Stack, -64)],
+            ),
             ("stp xzr, xzr, [sp, 16]", 0xa901_7fff, vec![]),
-            ("ld1 {v8.1d-v11.1d}, [sp], 32", 0x0cdf_2fe8, vec![Effect::Clobber(Stack)]),
+            (
+                "ld1 {v8.1d-v11.1d}, [sp], 32",
+                0x0cdf_2fe8,
+                vec![Effect::Clobber(Stack)],
+            ),
             ("mov x29, sp", 0x9100_03fd, vec![add(Frame, Stack, 0)]),
-            ("sub sp, sp, 2, lsl 12", 0xd140_0bff, vec![add(Stack, Stack, -8192)]),
+            (
+                "sub sp, sp, 2, lsl 12",
+                0xd140_0bff,
+                vec![add(Stack, Stack, -8192)],
+            ),
             ("sub sp, sp, x12", 0xcb2c_63ff, vec![Effect::Clobber(Stack)]),
             ("and sp, x9, -64", 0x927a_e53f, vec![Effect::Clobber(Stack)]),
-            ("addvl sp, sp, -2", 0x043f_57df, vec![Effect::Clobber(Stack)]),
+            (
+                "addvl sp, sp, -2",
+                0x043f_57df,
+                vec![Effect::Clobber(Stack)],
+            ),
             ("cmp x0, 1", 0xf100_041f, vec![]),
             ("mov x30, x1", 0xaa01_03fe, vec![Effect::Clobber(Link)]),
             ("paciasp", 0xd503_233f, vec![]),

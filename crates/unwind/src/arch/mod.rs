@@ -14,7 +14,10 @@ pub(crate) use x86_64::*;
 pub(crate) enum CallOperand {
     Direct(u64),
     /// The pointer at this address.
-    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "Arm has no call through memory"))]
+    #[cfg_attr(
+        target_arch = "aarch64",
+        expect(dead_code, reason = "Arm has no call through memory")
+    )]
     Slot(u64),
     Computed,
 }

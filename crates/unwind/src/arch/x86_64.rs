@@ -31,17 +31,29 @@ fn parse(bytes: &[u8]) -> Option<(amd64::Instruction, u64)> {
 
 /// The length of the no-op that `bytes` start with.
 pub fn padding(bytes: &[u8]) -> Option<u64> {
-    parse(bytes).filter(|(instruction, _)| instruction.opcode() == Opcode::NOP).map(|(_, length)| length)
+    parse(bytes)
+        .filter(|(instruction, _)| instruction.opcode() == Opcode::NOP)
+        .map(|(_, length)| length)
 }
 
 pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     let Some((instruction, length)) = parse(bytes) else {
-        return vector_length(bytes).map(|length| Instruction { length, effects: Vec::new(), flow: Flow::Next });
+        return vector_length(bytes).map(|length| Instruction {
+            length,
+            effects: Vec::new(),
+            flow: Flow::Next,
+        });
     };
-    let operand =
-        |index| if index < instruction.operand_count() { instruction.operand(index) } else { Operand::Nothing };
+    let operand = |index| {
+        if index < instruction.operand_count() {
+            instruction.operand(index)
+        } else {
+            Operand::Nothing
+        }
+    };
     let (first, second) = (operand(0), operand(1));
-    let target = immediate(&first).map(|distance| address.wrapping_add(length).wrapping_add_signed(distance));
+    let target = immediate(&first)
+        .map(|distance| address.wrapping_add(length).wrapping_add_signed(distance));
     let flow = match instruction.opcode() {
         Opcode::CALL => Flow::Call,
         Opcode::RETURN => Flow::Return,
@@ -51,7 +63,11 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         opcode if opcode.is_jcc() => Flow::Branch(target?),
         _ => Flow::Next,
     };
-    Some(Instruction { length, effects: effects(instruction.opcode(), &first, &second), flow })
+    Some(Instruction {
+        length,
+        effects: effects(instruction.opcode(), &first, &second),
+        flow,
+    })
 }
 
 /// The decoder lacks some of the vector instructions that matrix kernels are full of, such as those for masks and for
@@ -65,8 +81,16 @@ fn vector_length(bytes: &[u8]) -> Option<u64> {
     };
     let (opcode, modrm) = (*bytes.get(prefix)?, *bytes.get(prefix + 1)?);
     let (mode, has_sib) = (modrm >> 6, modrm >> 6 != 3 && modrm & 7 == 4);
-    let base = if has_sib { *bytes.get(prefix + 2)? } else { modrm } & 7;
-    let displacement = if mode == 0 && base == 5 { 4 } else { [0, 1, 4, 0][usize::from(mode)] };
+    let base = if has_sib {
+        *bytes.get(prefix + 2)?
+    } else {
+        modrm
+    } & 7;
+    let displacement = if mode == 0 && base == 5 {
+        4
+    } else {
+        [0, 1, 4, 0][usize::from(mode)]
+    };
     let has_immediate = match map {
         1 => matches!(opcode, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6),
         2 | 5 | 6 => false,
@@ -77,29 +101,64 @@ fn vector_length(bytes: &[u8]) -> Option<u64> {
 }
 
 fn effects(opcode: Opcode, first: &Operand, second: &Operand) -> Vec<Effect> {
-    let grow = |offset| Effect::Add { to: Stack, from: Stack, offset };
-    let top = |to| Effect::Load { to, base: Stack, offset: 0 };
+    let grow = |offset| Effect::Add {
+        to: Stack,
+        from: Stack,
+        offset,
+    };
+    let top = |to| Effect::Load {
+        to,
+        base: Stack,
+        offset: 0,
+    };
     let precise = || match opcode {
-        Opcode::PUSH if whole(first) == Some(Frame) => {
-            Some(vec![grow(-8), Effect::Store { from: Frame, base: Stack, offset: 0 }])
-        }
+        Opcode::PUSH if whole(first) == Some(Frame) => Some(vec![
+            grow(-8),
+            Effect::Store {
+                from: Frame,
+                base: Stack,
+                offset: 0,
+            },
+        ]),
         Opcode::PUSH | Opcode::PUSHF => Some(vec![grow(-8)]),
         Opcode::POP if whole(first) == Some(Frame) => Some(vec![top(Frame), grow(8)]),
         Opcode::POP | Opcode::POPF => whole(first).is_none().then(|| vec![grow(8)]),
-        Opcode::LEAVE => Some(vec![Effect::Add { to: Stack, from: Frame, offset: 0 }, top(Frame), grow(8)]),
+        Opcode::LEAVE => Some(vec![
+            Effect::Add {
+                to: Stack,
+                from: Frame,
+                offset: 0,
+            },
+            top(Frame),
+            grow(8),
+        ]),
         Opcode::ENTER => Some(vec![Effect::Clobber(Stack), Effect::Clobber(Frame)]),
         Opcode::RETURN => Some(vec![top(Link), grow(8)]),
         Opcode::ADD | Opcode::SUB => {
             let (register, amount) = (whole(first)?, immediate(second)?);
-            let offset = if opcode == Opcode::ADD { amount } else { amount.wrapping_neg() };
-            Some(vec![Effect::Add { to: register, from: register, offset }])
+            let offset = if opcode == Opcode::ADD {
+                amount
+            } else {
+                amount.wrapping_neg()
+            };
+            Some(vec![Effect::Add {
+                to: register,
+                from: register,
+                offset,
+            }])
         }
         Opcode::LEA => Some(vec![sum(whole(first)?, memory(second)?)?]),
         Opcode::MOV => Some(vec![match (whole(first), second) {
             (Some(to), &Operand::Register { reg }) => sum(to, (reg, 0))?,
-            (Some(to), _) => slot(second).map(|(base, offset)| Effect::Load { to, base, offset })?,
+            (Some(to), _) => {
+                slot(second).map(|(base, offset)| Effect::Load { to, base, offset })?
+            }
             (None, _) if whole(second) == Some(Frame) => {
-                slot(first).map(|(base, offset)| Effect::Store { from: Frame, base, offset })?
+                slot(first).map(|(base, offset)| Effect::Store {
+                    from: Frame,
+                    base,
+                    offset,
+                })?
             }
             (None, _) => return None,
         }]),
@@ -107,23 +166,40 @@ fn effects(opcode: Opcode, first: &Operand, second: &Operand) -> Vec<Effect> {
         _ => None,
     };
     precise().unwrap_or_else(|| {
-        let also_written = matches!(opcode, Opcode::XCHG | Opcode::XADD | Opcode::MULX).then_some(second);
-        also_written.into_iter().chain([first]).filter_map(any_part).map(Effect::Clobber).collect()
+        let also_written =
+            matches!(opcode, Opcode::XCHG | Opcode::XADD | Opcode::MULX).then_some(second);
+        also_written
+            .into_iter()
+            .chain([first])
+            .filter_map(any_part)
+            .map(Effect::Clobber)
+            .collect()
     })
 }
 
 fn tracked(register: RegSpec) -> Option<Tracked> {
-    [(RegSpec::rsp(), Stack), (RegSpec::rbp(), Frame)].into_iter().find(|pair| pair.0 == register).map(|pair| pair.1)
+    [(RegSpec::rsp(), Stack), (RegSpec::rbp(), Frame)]
+        .into_iter()
+        .find(|pair| pair.0 == register)
+        .map(|pair| pair.1)
 }
 
 fn whole(operand: &Operand) -> Option<Tracked> {
-    if let Operand::Register { reg } = *operand { tracked(reg) } else { None }
+    if let Operand::Register { reg } = *operand {
+        tracked(reg)
+    } else {
+        None
+    }
 }
 
 fn any_part(operand: &Operand) -> Option<Tracked> {
     use register_class::{D, Q, RB, W};
-    let Operand::Register { reg } = *operand else { return None };
-    [Q, D, W, RB].contains(&reg.class()).then(|| tracked(RegSpec::q(reg.num())))?
+    let Operand::Register { reg } = *operand else {
+        return None;
+    };
+    [Q, D, W, RB]
+        .contains(&reg.class())
+        .then(|| tracked(RegSpec::q(reg.num())))?
 }
 
 fn memory(operand: &Operand) -> Option<(RegSpec, i64)> {
@@ -142,9 +218,10 @@ fn sum(to: Tracked, (from, offset): (RegSpec, i64)) -> Option<Effect> {
     const DWARF_NUMBERS: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
     match tracked(from) {
         Some(from) => Some(Effect::Add { to, from, offset }),
-        None if to == Stack && from.class() == register_class::Q => {
-            Some(Effect::Restore { from: Register(*DWARF_NUMBERS.get(usize::from(from.num()))?), offset })
-        }
+        None if to == Stack && from.class() == register_class::Q => Some(Effect::Restore {
+            from: Register(*DWARF_NUMBERS.get(usize::from(from.num()))?),
+            offset,
+        }),
         None => None,
     }
 }
@@ -163,17 +240,22 @@ pub fn call_before(before: &[u8], end: u64, is_code: impl Fn(u64) -> bool) -> Op
     let (direct, slot) = match before.split_last_chunk() {
         Some((opcode, &distance)) => {
             let target = end.wrapping_add_signed(i32::from_le_bytes(distance).into());
-            (opcode.ends_with(&[0xe8]).then_some(target), opcode.ends_with(&[0xff, 0x15]).then_some(target))
+            (
+                opcode.ends_with(&[0xe8]).then_some(target),
+                opcode.ends_with(&[0xff, 0x15]).then_some(target),
+            )
         }
         None => (None, None),
     };
     let is_computed = || {
-        (2..=before.len().min(7)).map(|length| &before[before.len() - length..]).any(|bytes| {
-            let is_call = |(call, length): (amd64::Instruction, u64)| {
-                call.opcode() == Opcode::CALL && length == bytes.len() as u64
-            };
-            bytes[0] == 0xff && parse(bytes).is_some_and(is_call)
-        })
+        (2..=before.len().min(7))
+            .map(|length| &before[before.len() - length..])
+            .any(|bytes| {
+                let is_call = |(call, length): (amd64::Instruction, u64)| {
+                    call.opcode() == Opcode::CALL && length == bytes.len() as u64
+                };
+                bytes[0] == 0xff && parse(bytes).is_some_and(is_call)
+            })
     };
     match (direct, slot) {
         (Some(target), _) if is_code(target) || !is_computed() => Some(CallOperand::Direct(target)),
@@ -184,17 +266,28 @@ pub fn call_before(before: &[u8], end: u64, is_code: impl Fn(u64) -> bool) -> Op
 
 /// Where `push %rbp; mov %rsp, %rbp` may be, in either of its encodings.
 pub fn prologues(code: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
-    let is_prologue = |bytes: &[u8]| matches!(bytes, [0x55, 0x48, 0x89, 0xe5] | [0x55, 0x48, 0x8b, 0xec]);
-    code.windows(4).enumerate().filter(move |(_, bytes)| is_prologue(bytes)).map(|(offset, _)| offset)
+    let is_prologue =
+        |bytes: &[u8]| matches!(bytes, [0x55, 0x48, 0x89, 0xe5] | [0x55, 0x48, 0x8b, 0xec]);
+    code.windows(4)
+        .enumerate()
+        .filter(move |(_, bytes)| is_prologue(bytes))
+        .map(|(offset, _)| offset)
 }
 
 /// The slot that a PLT entry jumps through.
 pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
     let rest = entry.strip_prefix(ENDBR64).unwrap_or(entry);
     // mold's entries first load their index into r11d.
-    let rest = if rest.starts_with(&[0x41, 0xbb]) { rest.get(6..)? } else { rest };
-    let (distance, rest) =
-        rest.strip_prefix(&[0xf2]).unwrap_or(rest).strip_prefix(&[0xff, 0x25])?.split_first_chunk()?;
+    let rest = if rest.starts_with(&[0x41, 0xbb]) {
+        rest.get(6..)?
+    } else {
+        rest
+    };
+    let (distance, rest) = rest
+        .strip_prefix(&[0xf2])
+        .unwrap_or(rest)
+        .strip_prefix(&[0xff, 0x25])?
+        .split_first_chunk()?;
     let end = address.wrapping_add((entry.len() - rest.len()) as u64);
     Some(end.wrapping_add_signed(i32::from_le_bytes(*distance).into()))
 }
@@ -217,37 +310,79 @@ pub fn is_signal_return(before: &[u8], after: &[u8]) -> bool {
 
 /// glibc's `__start_context`, which begins with `mov %rbx, %rsp`.
 pub fn is_context_start(code: &[u8]) -> bool {
-    code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(&[0x48, 0x89, 0xdc])
+    code.strip_prefix(ENDBR64)
+        .unwrap_or(code)
+        .starts_with(&[0x48, 0x89, 0xdc])
 }
 
 pub fn interrupted_registers(stack: &dyn Memory, frame: u64) -> Option<Registers> {
-    let [r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rip] =
-        read_words(stack, frame.wrapping_add(SIGNAL_CONTEXT_OFFSET))?;
-    Some(Registers::all([rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]))
+    let [
+        r8,
+        r9,
+        r10,
+        r11,
+        r12,
+        r13,
+        r14,
+        r15,
+        rdi,
+        rsi,
+        rbp,
+        rbx,
+        rdx,
+        rax,
+        rcx,
+        rsp,
+        rip,
+    ] = read_words(stack, frame.wrapping_add(SIGNAL_CONTEXT_OFFSET))?;
+    Some(Registers::all([
+        rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip,
+    ]))
 }
 
 /// The signal of a fault, or the one that the thread had just sent with `tgkill`, as `abort` and `raise` do.
-pub fn self_inflicted_signal(code: &Code, stack: &dyn Memory, frame: u64, interrupted: &Registers) -> Option<i32> {
+pub fn self_inflicted_signal(
+    code: &Code,
+    stack: &dyn Memory,
+    frame: u64,
+    interrupted: &Registers,
+) -> Option<i32> {
     const RESUME_FLAG: u64 = 1 << 16;
     const LOAD_TGKILL: &[u8] = &[0xb8, 234, 0, 0, 0];
     const SIGILL: i32 = 4;
     const SIGFPE: i32 = 8;
-    let [flags, _, error, trap, _, address] = read_words(stack, frame.wrapping_add(SIGNAL_CONTEXT_OFFSET + 17 * 8))?;
+    let [flags, _, error, trap, _, address] =
+        read_words(stack, frame.wrapping_add(SIGNAL_CONTEXT_OFFSET + 17 * 8))?;
     let pc = CodeAddress::Exact(interrupted.pc()?);
-    let (before, after) = code.space.is_code(pc.value()).then(|| code.window(pc)).flatten().unwrap_or_default();
+    let (before, after) = code
+        .space
+        .is_code(pc.value())
+        .then(|| code.window(pc))
+        .flatten()
+        .unwrap_or_default();
 
     // The trap number is that of the thread's last fault, however old. Only a fault of just now sets the resume flag.
     if flags & RESUME_FLAG == 0 {
-        let has_sent = before.ends_with(SYSCALL) && before.windows(LOAD_TGKILL.len()).any(|bytes| bytes == LOAD_TGKILL);
+        let has_sent = before.ends_with(SYSCALL)
+            && before
+                .windows(LOAD_TGKILL.len())
+                .any(|bytes| bytes == LOAD_TGKILL);
         let (result, signal) = (interrupted.get(Register(0))?, interrupted.get(Register(1))?);
         return (has_sent && result == 0).then_some(signal as i32);
     }
     match trap {
-        0 => parse(&after).filter(|(it, _)| matches!(it.opcode(), Opcode::DIV | Opcode::IDIV)).map(|_| SIGFPE),
+        0 => parse(&after)
+            .filter(|(it, _)| matches!(it.opcode(), Opcode::DIV | Opcode::IDIV))
+            .map(|_| SIGFPE),
         6 => Some(SIGILL),
         12 | 17 => Some(signal::SIGBUS),
         13 => Some(signal::SIGSEGV),
-        14 => Some(signal::of_page_fault(code.space.maps(), address, error & 2 != 0, error & 16 != 0)),
+        14 => Some(signal::of_page_fault(
+            code.space.maps(),
+            address,
+            error & 2 != 0,
+            error & 16 != 0,
+        )),
         16 | 19 => Some(SIGFPE),
         _ => None,
     }
@@ -261,13 +396,26 @@ mod tests {
     fn vector_instructions_have_their_length() {
         for (text, bytes) in [
             ("kmovw %eax,%k4", &[0xc5, 0xf8, 0x92, 0xe0][..]),
-            ("kmovw 0x100(%rip),%k1", &[0xc5, 0xf8, 0x90, 0x0d, 0, 1, 0, 0]),
+            (
+                "kmovw 0x100(%rip),%k1",
+                &[0xc5, 0xf8, 0x90, 0x0d, 0, 1, 0, 0],
+            ),
             ("kshiftlw $1,%k4,%k4", &[0xc4, 0xe3, 0xf9, 0x32, 0xe4, 0x01]),
-            ("vgatherqpd -0x400(%rcx,%zmm4),%zmm0{%k4}", &[0x62, 0xf2, 0xfd, 0x4c, 0x93, 0x44, 0x21, 0x80]),
-            ("vmulph %zmm0,%zmm1,%zmm2", &[0x62, 0xf5, 0x74, 0x48, 0x59, 0xd0]),
+            (
+                "vgatherqpd -0x400(%rcx,%zmm4),%zmm0{%k4}",
+                &[0x62, 0xf2, 0xfd, 0x4c, 0x93, 0x44, 0x21, 0x80],
+            ),
+            (
+                "vmulph %zmm0,%zmm1,%zmm2",
+                &[0x62, 0xf5, 0x74, 0x48, 0x59, 0xd0],
+            ),
         ] {
             let code = [bytes, &[0xc3; 8]].concat();
-            assert_eq!(decode(&code, 0).map(|instruction| instruction.length), Some(bytes.len() as u64), "{text}");
+            assert_eq!(
+                decode(&code, 0).map(|instruction| instruction.length),
+                Some(bytes.len() as u64),
+                "{text}"
+            );
         }
     }
 }

@@ -24,20 +24,36 @@ pub struct Machine {
 
 impl Machine {
     pub fn read() -> Self {
-        let setting = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok();
+        let setting = |name| {
+            fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
         let status = Status::from_file("/proc/self/status").ok();
         Self {
             yama: setting("yama/ptrace_scope"),
             perf_paranoia: setting("perf_event_paranoid"),
-            may_trace_all: status.as_ref().is_some_and(|status| status.capeff >> CAP_SYS_PTRACE & 1 == 1),
-            has_seccomp_filter: status.as_ref().is_some_and(|status| status.seccomp > Some(0)),
-            is_in_pid_namespace: namespace("self", "pid").is_some_and(|inode| inode != FIRST_PID_NAMESPACE),
-            has_own_proc: status.is_some_and(|status| status.pid.cast_unsigned() == std::process::id()),
+            may_trace_all: status
+                .as_ref()
+                .is_some_and(|status| status.capeff >> CAP_SYS_PTRACE & 1 == 1),
+            has_seccomp_filter: status
+                .as_ref()
+                .is_some_and(|status| status.seccomp > Some(0)),
+            is_in_pid_namespace: namespace("self", "pid")
+                .is_some_and(|inode| inode != FIRST_PID_NAMESPACE),
+            has_own_proc: status
+                .is_some_and(|status| status.pid.cast_unsigned() == std::process::id()),
         }
     }
 
     pub fn checks(&self) -> Vec<Check> {
-        vec![self.check_yama(), self.check_capabilities(), self.check_namespace()]
+        vec![
+            self.check_yama(),
+            self.check_capabilities(),
+            self.check_namespace(),
+        ]
     }
 
     /// The fixes for Yama, where it stands in our way.
@@ -51,26 +67,41 @@ impl Machine {
     }
 
     fn check_yama(&self) -> Check {
-        let Some(scope) = self.yama else { return Check::fine("Yama", "not active in this kernel") };
+        let Some(scope) = self.yama else {
+            return Check::fine("Yama", "not active in this kernel");
+        };
         let finding = |meaning| format!("ptrace_scope is {scope}: {meaning}");
         match (scope, self.yama_fixes()) {
             (0, _) => Check::fine("Yama", finding("it adds no limit")),
             (_, None) => Check::fine("Yama", finding("CAP_SYS_PTRACE lifts its limit")),
-            (1, Some(fixes)) => {
-                Check::limited("Yama", finding("only hangprobe's own descendants can be sampled"), fixes)
+            (1, Some(fixes)) => Check::limited(
+                "Yama",
+                finding("only hangprobe's own descendants can be sampled"),
+                fixes,
+            ),
+            (2, Some(fixes)) => {
+                Check::refused("Yama", finding("sampling takes CAP_SYS_PTRACE"), fixes)
             }
-            (2, Some(fixes)) => Check::refused("Yama", finding("sampling takes CAP_SYS_PTRACE"), fixes),
-            (_, Some(fixes)) => Check::refused("Yama", finding("nobody may look at another process"), fixes),
+            (_, Some(fixes)) => {
+                Check::refused("Yama", finding("nobody may look at another process"), fixes)
+            }
         }
     }
 
     fn check_capabilities(&self) -> Check {
         let user = nix::unistd::geteuid();
         match (self.may_trace_all, user.is_root()) {
-            (true, _) => Check::fine("capabilities", "CAP_SYS_PTRACE: every user's processes can be sampled"),
-            (false, false) => Check::fine("capabilities", format!("none needed for the processes of uid {user}")),
+            (true, _) => Check::fine(
+                "capabilities",
+                "CAP_SYS_PTRACE: every user's processes can be sampled",
+            ),
+            (false, false) => Check::fine(
+                "capabilities",
+                format!("none needed for the processes of uid {user}"),
+            ),
             (false, true) => {
-                let finding = "root without CAP_SYS_PTRACE: other users' processes cannot be sampled";
+                let finding =
+                    "root without CAP_SYS_PTRACE: other users' processes cannot be sampled";
                 Check::limited("capabilities", finding, check::CAPABILITY)
             }
         }
@@ -83,14 +114,22 @@ impl Machine {
                 "/proc is missing, or belongs to another pid namespace",
                 check::FOREIGN_PROC,
             ),
-            (true, true) => Check::fine("namespace", "a container's: only the processes inside it are visible"),
-            (true, false) => Check::fine("namespace", "the host's: processes in containers are visible too"),
+            (true, true) => Check::fine(
+                "namespace",
+                "a container's: only the processes inside it are visible",
+            ),
+            (true, false) => Check::fine(
+                "namespace",
+                "the host's: processes in containers are visible too",
+            ),
         }
     }
 }
 
 pub fn namespace(process: &str, kind: &str) -> Option<u64> {
-    fs::metadata(format!("/proc/{process}/ns/{kind}")).ok().map(|file| file.ino())
+    fs::metadata(format!("/proc/{process}/ns/{kind}"))
+        .ok()
+        .map(|file| file.ino())
 }
 
 #[cfg(test)]
@@ -105,13 +144,26 @@ mod tests {
             (Some(0), false, Grade::Fine, "no limit"),
             (Some(1), false, Grade::Limited, "hangprobe run -- COMMAND"),
             (Some(1), true, Grade::Fine, "lifts"),
-            (Some(2), false, Grade::Refused, "sysctl kernel.yama.ptrace_scope=0"),
+            (
+                Some(2),
+                false,
+                Grade::Refused,
+                "sysctl kernel.yama.ptrace_scope=0",
+            ),
             (Some(2), true, Grade::Fine, "lifts"),
             (Some(3), true, Grade::Refused, "reboot"),
         ];
         for (yama, may_trace_all, grade, words) in cases {
-            let check = Machine { yama, may_trace_all, ..Machine::read() }.check_yama();
-            assert!(check.grade == grade && check.to_string().contains(words), "{check}");
+            let check = Machine {
+                yama,
+                may_trace_all,
+                ..Machine::read()
+            }
+            .check_yama();
+            assert!(
+                check.grade == grade && check.to_string().contains(words),
+                "{check}"
+            );
         }
     }
 }

@@ -41,12 +41,26 @@ pub fn checks(machine: &Machine) -> Result<Vec<Check>> {
         return Ok(Vec::new());
     }
     let mut command = Command::new("/proc/self/exe");
-    command.args(["doctor", "--subject"]).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let mut child = command.spawn().context("cannot start a child to try the checks on")?;
-    let line = child.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
-    let address = line.and_then(|line| line.parse().ok()).context("the child for the checks did not start")?;
+    command
+        .args(["doctor", "--subject"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = command
+        .spawn()
+        .context("cannot start a child to try the checks on")?;
+    let line = child
+        .stdout
+        .take()
+        .and_then(|output| BufReader::new(output).lines().next()?.ok());
+    let address = line
+        .and_then(|line| line.parse().ok())
+        .context("the child for the checks did not start")?;
     let pid = child.id();
-    let checks = vec![check_perf(pid, address, machine), check_sample(pid, machine), check_ptrace(pid, machine)];
+    let checks = vec![
+        check_perf(pid, address, machine),
+        check_sample(pid, machine),
+        check_ptrace(pid, machine),
+    ];
     child.kill()?;
     child.wait()?;
     Ok(checks)
@@ -54,51 +68,91 @@ pub fn checks(machine: &Machine) -> Result<Vec<Check>> {
 
 fn check_perf(pid: u32, address: u64, machine: &Machine) -> Check {
     let limited = |cause: String, fixes| {
-        Check::limited("perf events", format!("{cause}, so a spinning wait is judged on weaker evidence"), fixes)
+        Check::limited(
+            "perf events",
+            format!("{cause}, so a spinning wait is judged on weaker evidence"),
+            fixes,
+        )
     };
     let counter = match ReturnCounter::new(pid, address, 1) {
         Ok(counter) => counter,
         Err(error) if error.kind() != ErrorKind::PermissionDenied => {
-            return limited(format!("this kernel has no hardware breakpoints to give ({error})"), &[]);
+            return limited(
+                format!("this kernel has no hardware breakpoints to give ({error})"),
+                &[],
+            );
         }
         Err(_) => {
             return match machine.perf_paranoia {
-                Some(level @ 3..) => limited(format!("perf_event_paranoid is {level}"), check::PERF),
-                _ if machine.has_seccomp_filter => {
-                    limited("a seccomp filter forbids them".to_owned(), &check::PERF[1..])
+                Some(level @ 3..) => {
+                    limited(format!("perf_event_paranoid is {level}"), check::PERF)
                 }
-                _ => limited("a security module forbids them".to_owned(), check::SECURITY_MODULE),
+                _ if machine.has_seccomp_filter => limited(
+                    "a seccomp filter forbids them".to_owned(),
+                    &check::PERF[1..],
+                ),
+                _ => limited(
+                    "a security module forbids them".to_owned(),
+                    check::SECURITY_MODULE,
+                ),
             };
         }
     };
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         if counter.count().is_ok_and(|count| count > 0) {
-            return Check::fine("perf events", "a hardware breakpoint counted a child's calls");
+            return Check::fine(
+                "perf events",
+                "a hardware breakpoint counted a child's calls",
+            );
         }
         thread::sleep(Duration::from_millis(1));
     }
-    limited("hardware breakpoints never fire on this machine".to_owned(), &[])
+    limited(
+        "hardware breakpoints never fire on this machine".to_owned(),
+        &[],
+    )
 }
 
 fn check_sample(pid: u32, machine: &Machine) -> Check {
     match sample(pid).map(|recording| stacks_read(&recording)) {
-        Ok(SUBJECT_THREADS) => Check::fine("attach", "read the stacks of a child's sleeping and running threads"),
-        Ok(0) => Check::refused("attach", "no stack of a child could be read", check::SECURITY_MODULE),
-        Ok(_) => Check::limited("attach", "a child's sleeping thread was read, but not its running one", &[]),
+        Ok(SUBJECT_THREADS) => Check::fine(
+            "attach",
+            "read the stacks of a child's sleeping and running threads",
+        ),
+        Ok(0) => Check::refused(
+            "attach",
+            "no stack of a child could be read",
+            check::SECURITY_MODULE,
+        ),
+        Ok(_) => Check::limited(
+            "attach",
+            "a child's sleeping thread was read, but not its running one",
+            &[],
+        ),
         Err(refusal) => Check::refused("attach", refusal.to_string(), fixes_for(&refusal, machine)),
     }
 }
 
 /// The child stays seized until it is killed.
 fn check_ptrace(pid: u32, machine: &Machine) -> Check {
-    let Err(error) = ptrace::seize(Pid::from_raw(pid.cast_signed()), ptrace::Options::empty()) else {
+    let Err(error) = ptrace::seize(Pid::from_raw(pid.cast_signed()), ptrace::Options::empty())
+    else {
         return Check::fine("ptrace", "running threads can be stopped for a moment");
     };
     let (cause, fixes) = match machine.yama_fixes() {
-        _ if machine.has_seccomp_filter => ("a seccomp filter forbids it".to_owned(), check::SECCOMP),
+        _ if machine.has_seccomp_filter => {
+            ("a seccomp filter forbids it".to_owned(), check::SECCOMP)
+        }
         Some(fixes) => ("Yama forbids it".to_owned(), fixes),
-        None => (format!("it fails ({})", error.desc()), check::SECURITY_MODULE),
+        None => (
+            format!("it fails ({})", error.desc()),
+            check::SECURITY_MODULE,
+        ),
     };
-    Check::limited("ptrace", format!("{cause}, so running threads are read only through perf events"), fixes)
+    Check::limited(
+        "ptrace",
+        format!("{cause}, so running threads are read only through perf events"),
+        fixes,
+    )
 }

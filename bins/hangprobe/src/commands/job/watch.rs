@@ -39,10 +39,22 @@ pub fn watch(
     output: &Output,
     save: &SaveFile,
 ) -> Result<ExitCode> {
-    let usual = (limit / SAMPLES_PER_STALL).clamp(Duration::from_millis(100), Duration::from_secs(1));
+    let usual =
+        (limit / SAMPLES_PER_STALL).clamp(Duration::from_millis(100), Duration::from_secs(1));
     let interval = job.timing.interval.unwrap_or(usual);
-    let fleet = job.fleet(&Timing { interval: Some(interval), ..Timing::default() }, rule_texts);
-    let mut watcher = Watcher { job, rules, interval, fleet };
+    let fleet = job.fleet(
+        &Timing {
+            interval: Some(interval),
+            ..Timing::default()
+        },
+        rule_texts,
+    );
+    let mut watcher = Watcher {
+        job,
+        rules,
+        interval,
+        fleet,
+    };
     let (mut stall, mut status, mut silent) = (Stall::new(limit), ExitCode::SUCCESS, Vec::new());
 
     for look in 0_u64.. {
@@ -66,7 +78,8 @@ pub fn watch(
                 Ok(checked) => status = checked,
                 Err(error) => say(format_args!("{error:#}")),
             }
-            job.hook.run(&harvest.recording, &report, Whereabouts::OnNodes);
+            job.hook
+                .run(&harvest.recording, &report, Whereabouts::OnNodes);
             let reported = stuck_pids(&harvest.recording, &report);
             if job.kill && watcher.end_job(&report, &reported, &mut stall)? {
                 break;
@@ -80,7 +93,9 @@ pub fn watch(
 fn has_ended(job: &Job, recording: &Recording) -> bool {
     let is_empty = recording.processes.iter().all(|process| process.exited);
     match &job.slurm {
-        Some(slurm) => (is_empty || !recording.unreached.is_empty()) && slurm.has_ended(job.timeout),
+        Some(slurm) => {
+            (is_empty || !recording.unreached.is_empty()) && slurm.has_ended(job.timeout)
+        }
         None => is_empty && recording.unreached.is_empty(),
     }
 }
@@ -129,7 +144,9 @@ impl Watcher<'_> {
             return Ok(false);
         }
         if report.partial || now.partial {
-            say("not ending the job: it may only be waiting for ranks or processes that were not sampled");
+            say(
+                "not ending the job: it may only be waiting for ranks or processes that were not sampled",
+            );
             return Ok(false);
         }
         if let Some(slurm) = &self.job.slurm {
@@ -142,17 +159,37 @@ impl Watcher<'_> {
             say(NONE_STUCK);
             return Ok(false);
         }
-        let has_ranks = harvest.recording.processes.iter().any(|process| process.info.rank.is_some());
-        let spares_others = harvest.recording.processes.iter().zip(&now.process_verdicts).any(|(process, verdict)| {
-            let is_of_a_job = process.info.rank.as_ref().map_or(!has_ranks && verdict.is_stuck(), |rank| !rank.helper);
-            is_of_a_job && !process.exited && place(&process.info).is_some_and(|place| !stuck.contains(&place))
-        });
+        let has_ranks = harvest
+            .recording
+            .processes
+            .iter()
+            .any(|process| process.info.rank.is_some());
+        let spares_others = harvest
+            .recording
+            .processes
+            .iter()
+            .zip(&now.process_verdicts)
+            .any(|(process, verdict)| {
+                let is_of_a_job = process
+                    .info
+                    .rank
+                    .as_ref()
+                    .map_or(!has_ranks && verdict.is_stuck(), |rank| !rank.helper);
+                is_of_a_job
+                    && !process.exited
+                    && place(&process.info).is_some_and(|place| !stuck.contains(&place))
+            });
         say("ending the job");
         let mut by_host = BTreeMap::<_, Vec<_>>::new();
-        stuck.into_iter().for_each(|(host, pid)| by_host.entry(host).or_default().push(pid));
+        stuck
+            .into_iter()
+            .for_each(|(host, pid)| by_host.entry(host).or_default().push(pid));
         let failures = self.fleet.kill(&by_host, KILL_TIME + self.job.timeout);
         for node in &failures {
-            say(format_args!("could not end the job on {}: {}", node.host, node.reason));
+            say(format_args!(
+                "could not end the job on {}: {}",
+                node.host, node.reason
+            ));
         }
         if spares_others {
             say(OTHERS_SPARED);
@@ -168,7 +205,10 @@ impl Watcher<'_> {
 type Pids = BTreeSet<(Arc<str>, u32)>;
 
 fn stuck_pids(recording: &Recording, report: &Report) -> Pids {
-    victims(recording, report).into_iter().filter_map(place).collect()
+    victims(recording, report)
+        .into_iter()
+        .filter_map(place)
+        .collect()
 }
 
 fn place(info: &ProcessInfo) -> Option<(Arc<str>, u32)> {

@@ -18,7 +18,13 @@ type Threads = Vec<Vec<Call>>;
 type Printer = fn(u32, &Threads) -> Vec<String>;
 
 const PRINTERS: [Printer; 6] = [gdb, eu_stack, valgrind, py_spy, faulthandler, pystack];
-const RANK_PREFIXES: [&str; 5] = ["{}: ", "[{}] ", "[1,{}]<stdout>:", "[rank{}]: ", " 0: [rank{}]:"];
+const RANK_PREFIXES: [&str; 5] = [
+    "{}: ",
+    "[{}] ",
+    "[1,{}]<stdout>:",
+    "[rank{}]: ",
+    " 0: [rank{}]:",
+];
 /// `{}` is the line, and `{n}` its number.
 const WRAPPERS: [&str; 12] = [
     "{}",
@@ -37,72 +43,169 @@ const WRAPPERS: [&str; 12] = [
 
 fn threads() -> impl Strategy<Value = Threads> {
     let call = ("f[a-z_]{1,12}", "[a-z]{1,6}/[a-z]{1,6}\\.py", 1..10_000_u32);
-    let call = call.prop_map(|(function, file, line)| Call { function, file, line });
+    let call = call.prop_map(|(function, file, line)| Call {
+        function,
+        file,
+        line,
+    });
     prop::collection::vec(prop::collection::vec(call, 1..6), 1..4)
 }
 
 /// A heading for each thread, then the lines of each frame.
-fn print(threads: &Threads, heading: impl Fn(u32) -> String, frame: impl Fn(usize, &Call) -> String) -> Vec<String> {
+fn print(
+    threads: &Threads,
+    heading: impl Fn(u32) -> String,
+    frame: impl Fn(usize, &Call) -> String,
+) -> Vec<String> {
     let thread = |(index, calls): (u32, &Vec<Call>)| {
-        let frames: Vec<_> = calls.iter().enumerate().map(|(depth, call)| frame(depth, call)).collect();
-        format!("{}\n{}", heading(index), frames.join("\n")).lines().map(str::to_owned).collect::<Vec<_>>()
+        let frames: Vec<_> = calls
+            .iter()
+            .enumerate()
+            .map(|(depth, call)| frame(depth, call))
+            .collect();
+        format!("{}\n{}", heading(index), frames.join("\n"))
+            .lines()
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     };
     (0..).zip(threads).flat_map(thread).collect()
 }
 
 fn gdb(pid: u32, threads: &Threads) -> Vec<String> {
-    let heading = |index| format!("Thread {} (Thread 0x7f{index} (LWP {}) \"a (b)\"):", index + 1, pid + index);
-    print(threads, heading, |depth, Call { function, file, line }| {
-        let gap = |bit: u32| if line & bit == 0 { " " } else { "\n    " };
-        let locals = if line & 4 == 0 { "" } else { "\n        count = 3" };
-        format!("#{depth}  0x40{depth} in {function} (a=1,{}b=\")\"){}at {file}:{line}{locals}", gap(1), gap(2))
-    })
+    let heading = |index| {
+        format!(
+            "Thread {} (Thread 0x7f{index} (LWP {}) \"a (b)\"):",
+            index + 1,
+            pid + index
+        )
+    };
+    print(
+        threads,
+        heading,
+        |depth,
+         Call {
+             function,
+             file,
+             line,
+         }| {
+            let gap = |bit: u32| if line & bit == 0 { " " } else { "\n    " };
+            let locals = if line & 4 == 0 {
+                ""
+            } else {
+                "\n        count = 3"
+            };
+            format!(
+                "#{depth}  0x40{depth} in {function} (a=1,{}b=\")\"){}at {file}:{line}{locals}",
+                gap(1),
+                gap(2)
+            )
+        },
+    )
 }
 
 fn eu_stack(pid: u32, threads: &Threads) -> Vec<String> {
-    let frame =
-        |depth, call: &Call| format!("#{depth}  0x40{depth} - 1 {}\n    {}:{}:5", call.function, call.file, call.line);
+    let frame = |depth, call: &Call| {
+        format!(
+            "#{depth}  0x40{depth} - 1 {}\n    {}:{}:5",
+            call.function, call.file, call.line
+        )
+    };
     print(threads, |index| format!("TID {}:", pid + index), frame)
 }
 
 fn valgrind(pid: u32, threads: &Threads) -> Vec<String> {
-    let frame = |depth, Call { function, file, line }: &Call| {
-        format!("=={pid}==    {} 0x40{depth}: {function} ({file}:{line})", if depth == 0 { "at" } else { "by" })
+    let frame = |depth,
+                 Call {
+                     function,
+                     file,
+                     line,
+                 }: &Call| {
+        format!(
+            "=={pid}==    {} 0x40{depth}: {function} ({file}:{line})",
+            if depth == 0 { "at" } else { "by" }
+        )
     };
-    print(threads, |_| format!("=={pid}== Invalid read of size 8"), frame)
+    print(
+        threads,
+        |_| format!("=={pid}== Invalid read of size 8"),
+        frame,
+    )
 }
 
 fn py_spy(pid: u32, threads: &Threads) -> Vec<String> {
-    let frame = |_, Call { function, file, line }: &Call| format!("    {function} ({file}:{line})");
-    print(threads, |index| format!("Thread {} (idle)", pid + index), frame)
+    let frame = |_,
+                 Call {
+                     function,
+                     file,
+                     line,
+                 }: &Call| format!("    {function} ({file}:{line})");
+    print(
+        threads,
+        |index| format!("Thread {} (idle)", pid + index),
+        frame,
+    )
 }
 
 fn faulthandler(pid: u32, threads: &Threads) -> Vec<String> {
-    let frame = |_, Call { function, file, line }: &Call| format!("  File \"{file}\", line {line} in {function}");
-    print(threads, |index| format!("Thread {:#x} (most recent call first):", pid + index), frame)
+    let frame = |_,
+                 Call {
+                     function,
+                     file,
+                     line,
+                 }: &Call| format!("  File \"{file}\", line {line} in {function}");
+    print(
+        threads,
+        |index| format!("Thread {:#x} (most recent call first):", pid + index),
+        frame,
+    )
 }
 
 fn pystack(pid: u32, threads: &Threads) -> Vec<String> {
-    let reversed = threads.iter().map(|calls| calls.iter().rev().cloned().collect()).collect();
-    let frame = |_, Call { function, file, line }: &Call| {
+    let reversed = threads
+        .iter()
+        .map(|calls| calls.iter().rev().cloned().collect())
+        .collect();
+    let frame = |_,
+                 Call {
+                     function,
+                     file,
+                     line,
+                 }: &Call| {
         format!("    (Python) File \"{file}\", line {line}, in {function}\n        call(1)")
     };
     print(
         &reversed,
-        |index| format!("Traceback for thread {} (python) [] (most recent call last):", pid + index),
+        |index| {
+            format!(
+                "Traceback for thread {} (python) [] (most recent call last):",
+                pid + index
+            )
+        },
         frame,
     )
 }
 
 fn expected(threads: &[Vec<Call>]) -> Vec<Vec<String>> {
-    let show = |Call { function, file, line }: &Call| format!("{function} {file}:{line}");
-    threads.iter().map(|calls| calls.iter().map(show).collect()).collect()
+    let show = |Call {
+                    function,
+                    file,
+                    line,
+                }: &Call| format!("{function} {file}:{line}");
+    threads
+        .iter()
+        .map(|calls| calls.iter().map(show).collect())
+        .collect()
 }
 
 fn wrapped(wrapper: &str, lines: &[String]) -> String {
     (1..)
         .zip(lines)
-        .map(|(number, line)| wrapper.replace("{n}", &format!("{number}")).replace("{}", line) + "\n")
+        .map(|(number, line)| {
+            wrapper
+                .replace("{n}", &format!("{number}"))
+                .replace("{}", line)
+                + "\n"
+        })
         .collect()
 }
 

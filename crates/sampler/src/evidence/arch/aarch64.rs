@@ -17,11 +17,18 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         () if is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(0, 26)),
         () if is(0xfc00_0000, 0x9400_0000) => Flow::Call(Some(target(0, 26))),
         () if is(0xfeff_0000, 0xd63f_0000) => Flow::Call(None),
-        () if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => Flow::Branch(target(5, 19)),
+        () if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => {
+            Flow::Branch(target(5, 19))
+        }
         () if is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
         () if is(0xffff_0000, 0xd65f_0000) => Flow::Return,
         // The other branches to a register, exceptions, and the undefined instructions.
-        () if is(0xfe00_0000, 0xd600_0000) || is(0xff00_0000, 0xd400_0000) || is(0x1e00_0000, 0) => Flow::Unknown,
+        () if is(0xfe00_0000, 0xd600_0000)
+            || is(0xff00_0000, 0xd400_0000)
+            || is(0x1e00_0000, 0) =>
+        {
+            Flow::Unknown
+        }
         () => Flow::Next,
     };
 
@@ -47,31 +54,45 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         () => Effect::None,
     };
 
-    let from = |low, offset: u64| Sum { base: Some(Register(field(low, 5) as u16)), offset };
+    let from = |low, offset: u64| Sum {
+        base: Some(Register(field(low, 5) as u16)),
+        offset,
+    };
     let size = 1 << field(30, 2);
     let place = match () {
         // ldr and str with an unsigned offset, ldur and stur, then ldar and ldaxr, then ldapr.
-        () if is(0x3f00_0000, 0x3900_0000) => Some(from(5, u64::from(field(10, 12)) * u64::from(size))),
-        () if is(0x3f20_0c00, 0x3800_0000) => {
-            Some(from(5, i64::from((field(12, 9) << 23).cast_signed() >> 23).cast_unsigned()))
+        () if is(0x3f00_0000, 0x3900_0000) => {
+            Some(from(5, u64::from(field(10, 12)) * u64::from(size)))
         }
+        () if is(0x3f20_0c00, 0x3800_0000) => Some(from(
+            5,
+            i64::from((field(12, 9) << 23).cast_signed() >> 23).cast_unsigned(),
+        )),
         () if is(0x3f60_0000, 0x0840_0000) || is(0x3fff_fc00, 0x38bf_c000) => Some(from(5, 0)),
         () => None,
     };
-    let (reads, spills) = (place.filter(|_| !stores).zip(Some(size)), place.filter(|_| stores && is_on_stack));
+    let (reads, spills) = (
+        place.filter(|_| !stores).zip(Some(size)),
+        place.filter(|_| stores && is_on_stack),
+    );
     let value = match () {
         () if reads.is_some() => Some(Value::Loaded),
         // adrp, add and mov.
         () if is(0x9f00_0000, 0x9000_0000) => {
             let pages = (field(5, 19) << 13 | field(29, 2) << 11).cast_signed() >> 11;
-            Some(Value::Sum(Sum { base: None, offset: (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12) }))
+            Some(Value::Sum(Sum {
+                base: None,
+                offset: (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12),
+            }))
         }
         () if is(0xffc0_0000, 0x9100_0000) => Some(Value::Sum(from(5, field(10, 12).into()))),
         () if is(0xffe0_ffe0, 0xaa00_03e0) => Some(Value::Sum(from(16, 0))),
         () => (is_integer_arithmetic || is_access && !stores).then_some(Value::Other),
     };
     // As a target, number 31 is mostly the zero register.
-    let writes = value.filter(|_| field(0, 5) != STACK_POINTER).map(|value| (Register(field(0, 5) as u16), value));
+    let writes = value
+        .filter(|_| field(0, 5) != STACK_POINTER)
+        .map(|value| (Register(field(0, 5) as u16), value));
     let swaps = is_atomic && field(12, 4) == 0b1000 || is_exclusive && field(22, 1) == 0;
     let stores = is_access && (stores || swaps) && !is_on_stack;
     let register = |low| Some(Register(field(low, 5) as u16));
@@ -84,10 +105,25 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         // ccmn and ccmp, whose outcome rests on an earlier test too.
         () if is(0x3fe0_0000, 0x3a40_0000) => Some([None; 2]),
         // b.cond, and arithmetic that leaves the flags alone.
-        () if is_access || is(0xff00_0000, 0x5400_0000) || writes.is_some() && field(29, 2) != 0b11 => None,
+        () if is_access
+            || is(0xff00_0000, 0x5400_0000)
+            || writes.is_some() && field(29, 2) != 0b11 =>
+        {
+            None
+        }
         () => Some([None; 2]),
     };
-    Some(Instruction { length: 4, flow, effect, stores, reads, writes, spills, steps, tests })
+    Some(Instruction {
+        length: 4,
+        flow,
+        effect,
+        stores,
+        reads,
+        writes,
+        spills,
+        steps,
+        tests,
+    })
 }
 
 #[cfg(test)]
@@ -132,7 +168,11 @@ mod tests {
         ] {
             assert_eq!(decoded(word).effect == Effect::Acts, acts, "{name}");
         }
-        assert_eq!(decoded(0x1100_0673).effect, Effect::Counts, "add w19, w19, #1");
+        assert_eq!(
+            decoded(0x1100_0673).effect,
+            Effect::Counts,
+            "add w19, w19, #1"
+        );
     }
 
     #[test]
@@ -147,20 +187,57 @@ mod tests {
             ("ccmn w0, #1, #0, lt", 0x3a41_b800, false, Some([None; 2])),
             ("bl", 0x9400_0010, false, Some([None; 2])),
         ] {
-            assert_eq!((decoded(word).steps, decoded(word).tests), (steps, tests), "{name}");
+            assert_eq!(
+                (decoded(word).steps, decoded(word).tests),
+                (steps, tests),
+                "{name}"
+            );
         }
-        let below_frame = Sum { base: Some(Register(29)), offset: 8u64.wrapping_neg() };
-        assert_eq!(decoded(0xb81f_83a8).spills, Some(below_frame), "stur w8, [x29, #-8]");
+        let below_frame = Sum {
+            base: Some(Register(29)),
+            offset: 8u64.wrapping_neg(),
+        };
+        assert_eq!(
+            decoded(0xb81f_83a8).spills,
+            Some(below_frame),
+            "stur w8, [x29, #-8]"
+        );
     }
 
     #[test]
     fn addresses_are_followed() {
-        let sum = |base: Option<u16>, offset| Sum { base: base.map(Register), offset };
-        assert_eq!(decoded(0xb000_0100).writes, Some((Register(0), Value::Sum(sum(None, 0x22000)))), "adrp x0");
-        assert_eq!(decoded(0x9100_4020).writes, Some((Register(0), Value::Sum(sum(Some(1), 16)))), "add x0, x1, #16");
-        assert_eq!(decoded(0xaa13_03e0).writes, Some((Register(0), Value::Sum(sum(Some(19), 0)))), "mov x0, x19");
-        assert_eq!(decoded(0xb940_0a60).reads, Some((sum(Some(19), 8), 4)), "ldr w0, [x19, #8]");
-        assert_eq!(decoded(0x08df_fc20).reads, Some((sum(Some(1), 0), 1)), "ldarb w0, [x1]");
-        assert!(decoded(0xb8a0_8020).stores && !decoded(0x88df_fc20).stores, "swpa, ldar");
+        let sum = |base: Option<u16>, offset| Sum {
+            base: base.map(Register),
+            offset,
+        };
+        assert_eq!(
+            decoded(0xb000_0100).writes,
+            Some((Register(0), Value::Sum(sum(None, 0x22000)))),
+            "adrp x0"
+        );
+        assert_eq!(
+            decoded(0x9100_4020).writes,
+            Some((Register(0), Value::Sum(sum(Some(1), 16)))),
+            "add x0, x1, #16"
+        );
+        assert_eq!(
+            decoded(0xaa13_03e0).writes,
+            Some((Register(0), Value::Sum(sum(Some(19), 0)))),
+            "mov x0, x19"
+        );
+        assert_eq!(
+            decoded(0xb940_0a60).reads,
+            Some((sum(Some(19), 8), 4)),
+            "ldr w0, [x19, #8]"
+        );
+        assert_eq!(
+            decoded(0x08df_fc20).reads,
+            Some((sum(Some(1), 0), 1)),
+            "ldarb w0, [x1]"
+        );
+        assert!(
+            decoded(0xb8a0_8020).stores && !decoded(0x88df_fc20).stores,
+            "swpa, ldar"
+        );
     }
 }

@@ -12,11 +12,17 @@ const CALL_DEPTH: usize = 3;
 /// `frames` are the return addresses in the program's own code, innermost first. `are_all` says that every loop around
 /// the sleep is in one of them.
 pub(super) fn prospect(code: &mut Code, frames: &[u64], are_all: bool) -> Option<Prospect> {
-    let regions: Vec<_> = frames.iter().map_while(|&address| code.reach(address)).collect();
+    let regions: Vec<_> = frames
+        .iter()
+        .map_while(|&address| code.reach(address))
+        .collect();
     if are_all && regions.len() == frames.len() && are_counted(code, &regions) {
         return Some(Prospect::Counts);
     }
-    let mut search = Search { code, entered: FxHashSet::default() };
+    let mut search = Search {
+        code,
+        entered: FxHashSet::default(),
+    };
     let (mut repeated, mut afterwards) = (Vec::new(), Vec::new());
     for region in &regions {
         let cycle = region.leading_back();
@@ -24,7 +30,11 @@ pub(super) fn prospect(code: &mut Code, frames: &[u64], are_all: bool) -> Option
             repeated.append(&mut afterwards);
         }
         for &at in &region.visited {
-            if cycle.contains(&at) { repeated.push(at) } else { afterwards.push(at) }
+            if cycle.contains(&at) {
+                repeated.push(at)
+            } else {
+                afterwards.push(at)
+            }
         }
         if !region.can_leave() {
             break;
@@ -32,7 +42,10 @@ pub(super) fn prospect(code: &mut Code, frames: &[u64], are_all: bool) -> Option
     }
     // A heartbeat stores its count or the time as it goes. What is stored once the loop is over says that it is.
     let last = search.deeds(afterwards);
-    search.deeds(repeated).filter(|&deed| deed == Prospect::Wakes).or(last)
+    search
+        .deeds(repeated)
+        .filter(|&deed| deed == Prospect::Wakes)
+        .or(last)
 }
 
 struct Search<'a, 'b> {
@@ -47,24 +60,40 @@ impl Search<'_, '_> {
         for _ in 0..=CALL_DEPTH {
             let mut entries = Vec::new();
             for at in instructions {
-                let Some(instruction) = self.code.decode(at) else { return most };
+                let Some(instruction) = self.code.decode(at) else {
+                    return most;
+                };
                 most = most.or(instruction.stores.then_some(Prospect::SetsFlag));
                 let entry = match instruction.flow {
                     Flow::Call(None) => self.code.program.callee(at + instruction.length),
                     Flow::Call(Some(target)) => Some(target),
-                    Flow::Jump(target) => Some(target)
-                        .filter(|target| self.code.program.function(at).is_some_and(|own| !own.contains(target))),
+                    Flow::Jump(target) => Some(target).filter(|target| {
+                        self.code
+                            .program
+                            .function(at)
+                            .is_some_and(|own| !own.contains(target))
+                    }),
                     _ => None,
                 };
-                let Some(entry) = entry.filter(|&entry| self.entered.insert(entry)) else { continue };
+                let Some(entry) = entry.filter(|&entry| self.entered.insert(entry)) else {
+                    continue;
+                };
                 match self.code.program.kind_of(entry) {
                     Callee::Wakes => return Some(Prospect::Wakes),
-                    Callee::Other if self.code.program.is_same_module(at, entry) => entries.push(entry),
+                    Callee::Other if self.code.program.is_same_module(at, entry) => {
+                        entries.push(entry)
+                    }
                     _ => {}
                 }
             }
-            let regions: Vec<Region> = entries.into_iter().filter_map(|entry| self.code.reach(entry)).collect();
-            instructions = regions.into_iter().flat_map(|region| region.visited).collect();
+            let regions: Vec<Region> = entries
+                .into_iter()
+                .filter_map(|entry| self.code.reach(entry))
+                .collect();
+            instructions = regions
+                .into_iter()
+                .flat_map(|region| region.visited)
+                .collect();
         }
         most
     }
