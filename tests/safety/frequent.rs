@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hangprobe_attach::{Capturer, Change, Lull, Patience, Process, StopMode, Thread};
+use hangprobe_attach::{
+    CaptureOptions, Capturer, Change, IdleThreadFilter, Process, StopMode, Thread,
+};
 
 use super::program;
 use crate::support::{Target, attach, status_field, thread_named, wait_all_asleep};
@@ -63,17 +65,18 @@ fn one_of_many_sleepers_does_not_wake_unnoticed() {
     for thread in &mut threads {
         capturer.capture(
             thread,
-            Patience {
+            CaptureOptions {
                 last_call: true,
                 needs_stillness: false,
-                prefers_glimpse: false,
+                prefers_perf: false,
             },
             |_| (),
         );
     }
-    let mut lull = Lull::default();
+    let mut idle_thread_filter = IdleThreadFilter::default();
     let mut woken = || {
-        let changes = lull.changes(&process, &mut threads.iter_mut().collect::<Vec<_>>());
+        let changes =
+            idle_thread_filter.changes(&process, &mut threads.iter_mut().collect::<Vec<_>>());
         (0..changes.len())
             .filter(|&thread| changes[thread] != Change::None)
             .collect::<Vec<_>>()

@@ -9,7 +9,7 @@ use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use hangprobe_formats::{self as formats, Options, ProfileOptions, Screen, Split, Writer};
-use hangprobe_model::{Recording, Report};
+use hangprobe_model::{Diagnosis, Recording};
 
 use crate::destination::{Destination, is_same_file, is_stream};
 
@@ -172,7 +172,7 @@ impl Output {
         Ok(())
     }
 
-    pub fn write(&self, recording: &Recording, report: &Report) -> Result<ExitCode> {
+    pub fn write(&self, recording: &Recording, report: &Diagnosis) -> Result<ExitCode> {
         let write = |options: &Options, out: &mut dyn Write| {
             let mut out = BufWriter::new(out);
             match self.format.writer()(recording, report, options, &mut out)

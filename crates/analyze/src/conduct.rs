@@ -44,7 +44,7 @@ pub(crate) enum Situation {
     Waits(Kind),
 }
 
-pub(crate) struct Conduct<'a> {
+pub(crate) struct ThreadSummary<'a> {
     pub situation: Situation,
     /// The sample that is most typical of the window.
     pub sample: &'a ThreadSample,
@@ -72,7 +72,7 @@ pub(crate) fn conduct<'a>(
     steps: &[Step],
     start: Option<Duration>,
     reader: &Reader,
-) -> Option<Conduct<'a>> {
+) -> Option<ThreadSummary<'a>> {
     let history = readable(thread, reader);
     let latest = history.last()?;
     let start = start.map(|start| {
@@ -111,7 +111,7 @@ pub(crate) fn conduct<'a>(
     let used = start.and(difference(&baseline.sample, &latest.sample));
     // MPI libraries and trainers handle SIGTERM too, and a rank is no daemon.
     let is_rank = recording[thread.info.process].info.rank.is_some();
-    let mut conduct = Conduct {
+    let mut conduct = ThreadSummary {
         situation: Situation::Unsure,
         sample,
         stack: sample.stack,
@@ -224,7 +224,7 @@ fn typical<'a>(window: &'a [Observation], reader: &Reader) -> &'a ThreadSample {
         .sample
 }
 
-impl Conduct<'_> {
+impl ThreadSummary<'_> {
     /// It waits as a daemon does for the handler of SIGTERM.
     pub fn may_await_shutdown(&self) -> bool {
         self.prospect == Some(Prospect::AwaitsSignal)

@@ -2,7 +2,7 @@
 
 use hangprobe_model::{Catalog, FoundBy, Frame, FrameKind, fatal_signal_name};
 
-use crate::conduct::{Conduct, Situation};
+use crate::conduct::{Situation, ThreadSummary};
 use crate::rules::{Reader, plain_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +22,11 @@ pub(crate) enum Cause {
     WildJump,
 }
 
-pub(crate) fn find_crash(catalog: &Catalog, conduct: &Conduct, reader: &Reader) -> Option<Crash> {
+pub(crate) fn find_crash(
+    catalog: &Catalog,
+    conduct: &ThreadSummary,
+    reader: &Reader,
+) -> Option<Crash> {
     if let Some(name) = conduct.sample.fatal_signal.and_then(fatal_signal_name) {
         return Some(Crash {
             cause: Cause::Signal(name),

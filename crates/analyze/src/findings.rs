@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use crate::ThreadAssessment;
 use crate::conduct::Situation;
 use crate::crash::Cause;
-use crate::graph::Outlook;
+use crate::graph::Liveness;
 use crate::grounds::SEEN_ONCE;
-use crate::judge::Case;
+use crate::judge::Analysis;
 use crate::rules::Kind;
 use crate::words::{capitalize, count, duration, object_label};
 
@@ -30,7 +30,7 @@ pub(crate) struct Lead {
 }
 
 /// Most important first.
-pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict) -> Vec<Lead> {
+pub(crate) fn leads(case: &Analysis, threads: &[ThreadAssessment], verdict: Verdict) -> Vec<Lead> {
     let mut by_key = FxHashMap::default();
     let mut leads: Vec<Lead> = Vec::new();
     let mut is_listed = vec![false; threads.len()];
@@ -128,7 +128,7 @@ pub(crate) fn leads(case: &Case, threads: &[ThreadAssessment], verdict: Verdict)
 }
 
 /// Stacks of no thread in particular, such as valgrind's, are told by the outermost function that has a name.
-fn umbrella<'a>(case: &Case<'a>, thread: ThreadId) -> Option<&'a Frame> {
+fn umbrella<'a>(case: &Analysis<'a>, thread: ThreadId) -> Option<&'a Frame> {
     let conduct = case
         .conduct(thread)
         .filter(|conduct| conduct.situation == Situation::Unsure && conduct.wait.is_none())?;
@@ -141,7 +141,7 @@ fn umbrella<'a>(case: &Case<'a>, thread: ThreadId) -> Option<&'a Frame> {
         .filter(|_| is_anonymous)
 }
 
-fn is_notable(case: &Case, thread: ThreadId) -> bool {
+fn is_notable(case: &Analysis, thread: ThreadId) -> bool {
     let record = &case.recording[thread];
     let process = &case.processes[record.info.process.index()];
     if case.recording[record.info.process].exited
@@ -165,13 +165,13 @@ fn is_notable(case: &Case, thread: ThreadId) -> bool {
         Situation::Waits(Kind::Lock) | Situation::FullPipe | Situation::Unsure => true,
         _ => {
             is_lead
-                || case.outlook(thread) == Outlook::Outside
+                || case.outlook(thread) == Liveness::Outside
                 || record.info.is_main && case.root(thread) != thread
         }
     }
 }
 
-pub(crate) fn findings(case: &Case, leads: &[Lead]) -> Vec<Finding> {
+pub(crate) fn findings(case: &Analysis, leads: &[Lead]) -> Vec<Finding> {
     let mut findings: Vec<_> = leads.iter().map(|lead| finding(case, lead)).collect();
     for finding in findings.iter_mut().skip(1) {
         finding.evidence.retain(|sentence| sentence != SEEN_ONCE);
@@ -179,17 +179,16 @@ pub(crate) fn findings(case: &Case, leads: &[Lead]) -> Vec<Finding> {
     findings
 }
 
-fn finding(case: &Case, lead: &Lead) -> Finding {
+fn finding(case: &Analysis, lead: &Lead) -> Finding {
     let first = lead
         .threads
         .iter()
         .copied()
         .max_by_key(|&thread| (case.importance(thread), Reverse(thread)))
         .unwrap_or(lead.threads[0]);
-    let cycle =
-        case.graph.cycles.get(&first).filter(|_| {
-            case.outlook(first) <= Outlook::Stuck && case.crashes[first.index()].is_none()
-        });
+    let cycle = case.graph.cycles.get(&first).filter(|_| {
+        case.outlook(first) <= Liveness::Stuck && case.crashes[first.index()].is_none()
+    });
     let members = cycle.map_or(&[][..], Vec::as_slice);
     let waiters: Vec<_> = lead
         .waiters
@@ -266,7 +265,7 @@ fn finding(case: &Case, lead: &Lead) -> Finding {
 }
 
 /// Follows the thread's name: `waits in transfer (bank.c:20) for mutex 0x4040, held by thread 7`.
-fn wait_sentence(case: &Case, thread: ThreadId) -> String {
+fn wait_sentence(case: &Analysis, thread: ThreadId) -> String {
     match case.conduct(thread).and_then(|conduct| conduct.owned) {
         Some(wait) => {
             let site = case
@@ -279,7 +278,7 @@ fn wait_sentence(case: &Case, thread: ThreadId) -> String {
     }
 }
 
-fn describe_cycle(case: &Case, cycle: &[ThreadId]) -> (String, Vec<String>, Option<String>) {
+fn describe_cycle(case: &Analysis, cycle: &[ThreadId]) -> (String, Vec<String>, Option<String>) {
     let listed = &cycle[..cycle.len().min(MAX_LISTED)];
     let names: Vec<_> = listed.iter().map(|&thread| case.who(thread)).collect();
     let summary = match &names[..] {
@@ -338,7 +337,7 @@ fn describe_cycle(case: &Case, cycle: &[ThreadId]) -> (String, Vec<String>, Opti
     (summary, evidence, Some(hint.to_owned()))
 }
 
-fn summary(case: &Case, thread: ThreadId, lead: &Lead) -> String {
+fn summary(case: &Analysis, thread: ThreadId, lead: &Lead) -> String {
     let who = capitalize(&case.who(thread));
     let others = lead.threads.len() - 1;
     let likewise = match others {
@@ -404,7 +403,7 @@ fn summary(case: &Case, thread: ThreadId, lead: &Lead) -> String {
     }
 }
 
-fn hint(case: &Case, thread: ThreadId) -> Option<String> {
+fn hint(case: &Analysis, thread: ThreadId) -> Option<String> {
     let conduct = case.conduct(thread)?;
     let owners = conduct.owned.map_or(&[][..], |wait| &wait.owners);
     let own_pid = case.recording.process_of(thread).info.pid;
@@ -416,7 +415,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
     });
     if let Some((own, other)) = own_pid
         .zip(unsampled)
-        .filter(|_| case.outlook(thread) == Outlook::Outside)
+        .filter(|_| case.outlook(thread) == Liveness::Outside)
     {
         return Some(format!(
             "That process may only be slow. To see: hangprobe attach {own} {other}"
@@ -426,7 +425,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
         && conduct.quiet_since.is_none()
         && case.recording.threads.len() == 1;
     let is_awaited =
-        case.outlook(thread) <= Outlook::Stuck || case.graph.next.contains(&Some(thread));
+        case.outlook(thread) <= Liveness::Stuck || case.graph.next.contains(&Some(thread));
     let is_progressing = || {
         case.processes
             .iter()
@@ -451,7 +450,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
         (Situation::Unsure, _) if case.is_timed(thread) && conduct.wait.is_some() => {
             "A hardware breakpoint would tell whether the call returns: `hangprobe doctor` says how to allow one."
         }
-        (Situation::Waits(_), _) if case.outlook(thread) == Outlook::Outside && case.root(thread) == thread => {
+        (Situation::Waits(_), _) if case.outlook(thread) == Liveness::Outside && case.root(thread) == thread => {
             "What it waits for may only be slow. With --tree its child processes are sampled too."
         }
         (Situation::Parked, _) if is_awaited => {
@@ -478,7 +477,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
                 .wait
                 .as_ref()
                 .and_then(|wait| wait.hint.as_deref())
-                .filter(|_| case.outlook(thread) <= Outlook::Stuck || !case.is_timed(thread));
+                .filter(|_| case.outlook(thread) <= Liveness::Stuck || !case.is_timed(thread));
             let in_kernel = matches!(conduct.situation, Situation::Waits(Kind::Kernel | Kind::Gpu));
             known
                 .or(in_kernel.then_some("Check dmesg, and whether the file system or device answers other programs."))?
@@ -487,7 +486,7 @@ fn hint(case: &Case, thread: ThreadId) -> Option<String> {
     Some(text.to_owned())
 }
 
-pub(crate) fn wait_edges(case: &Case) -> Vec<WaitEdge> {
+pub(crate) fn wait_edges(case: &Analysis) -> Vec<WaitEdge> {
     let mut in_cycle = vec![false; case.conducts.len()];
     case.graph
         .cycles

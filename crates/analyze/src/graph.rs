@@ -5,13 +5,13 @@ use std::sync::Arc;
 use hangprobe_model::{Owner, ProcessId, Proof, Prospect, Recording, ThreadId, Wait, WaitKind};
 use rustc_hash::FxHashMap;
 
-use crate::conduct::{Conduct, Situation};
+use crate::conduct::{Situation, ThreadSummary};
 use crate::rules::Kind;
 use crate::teams::{is_of_future, is_openmp};
 
 /// Worst first. A wait that any of several can end has the best outlook among theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Outlook {
+pub(crate) enum Liveness {
     Deadlocked,
     Stuck,
     Timer,
@@ -33,10 +33,10 @@ enum Link {
 }
 
 impl Link {
-    fn pass(self, outlook: Outlook) -> Outlook {
+    fn pass(self, outlook: Liveness) -> Liveness {
         match (self, outlook) {
-            (Self::Held, Outlook::Timer | Outlook::Input) | (Self::Maybe, Outlook::Timer) => {
-                Outlook::Stuck
+            (Self::Held, Liveness::Timer | Liveness::Input) | (Self::Maybe, Liveness::Timer) => {
+                Liveness::Stuck
             }
             _ => outlook,
         }
@@ -45,7 +45,7 @@ impl Link {
 
 pub(crate) struct WaitGraph {
     /// These three have an entry for each thread.
-    pub outlooks: Vec<Outlook>,
+    pub outlooks: Vec<Liveness>,
     /// The thread that it waits for.
     pub next: Vec<Option<ThreadId>>,
     /// Where its chain of waits ends, or the first thread of the cycle that it runs into.
@@ -76,17 +76,17 @@ const SETS: usize = 6;
 
 struct Builder<'a> {
     recording: &'a Recording,
-    conducts: &'a [Option<Conduct<'a>>],
+    conducts: &'a [Option<ThreadSummary<'a>>],
     processes: FxHashMap<(&'a Host, u32), ProcessId>,
     children: FxHashMap<(&'a Host, u32), Vec<ProcessId>>,
     threads: FxHashMap<(ProcessId, u32), ThreadId>,
-    outlooks: Vec<Outlook>,
+    outlooks: Vec<Liveness>,
     /// For each node, those that wait for it.
     waiters: Vec<Vec<(usize, Link)>>,
     via: Vec<Option<usize>>,
 }
 
-pub(crate) fn follow_waits(recording: &Recording, conducts: &[Option<Conduct>]) -> WaitGraph {
+pub(crate) fn follow_waits(recording: &Recording, conducts: &[Option<ThreadSummary>]) -> WaitGraph {
     let nodes = recording.threads.len() + SETS * recording.processes.len();
     let mut builder = Builder {
         recording,
@@ -94,7 +94,7 @@ pub(crate) fn follow_waits(recording: &Recording, conducts: &[Option<Conduct>]) 
         processes: FxHashMap::default(),
         children: FxHashMap::default(),
         threads: FxHashMap::default(),
-        outlooks: vec![Outlook::Deadlocked; nodes],
+        outlooks: vec![Liveness::Deadlocked; nodes],
         waiters: vec![Vec::new(); nodes],
         via: vec![None; nodes],
     };
@@ -168,7 +168,7 @@ impl Builder<'_> {
         let live: Vec<_> = live
             .filter_map(|id| Some((id.index(), conducts[id.index()].as_ref()?)))
             .collect();
-        let is_blocked = |conduct: &Conduct| {
+        let is_blocked = |conduct: &ThreadSummary| {
             matches!(
                 conduct.situation,
                 Situation::Waits(Kind::Condition | Kind::Lock) | Situation::FullPipe
@@ -225,15 +225,15 @@ impl Builder<'_> {
                 conduct.situation
             };
             self.outlooks[node] = match situation {
-                _ if conduct.may_await_shutdown() => Outlook::Input,
-                Works | Trickles | Paced => Outlook::Moving,
-                Unsure | Exited => Outlook::Unsure,
-                Timer => Outlook::Timer,
-                Input => Outlook::Input,
-                Paused if self.recording.threads[node].info.is_main => Outlook::Input,
-                Listens => Outlook::Listens,
-                Outside => Outlook::Outside,
-                Stopped | Parked | Paused | FullPipe | Watches { .. } | Waits(_) => Outlook::Stuck,
+                _ if conduct.may_await_shutdown() => Liveness::Input,
+                Works | Trickles | Paced => Liveness::Moving,
+                Unsure | Exited => Liveness::Unsure,
+                Timer => Liveness::Timer,
+                Input => Liveness::Input,
+                Paused if self.recording.threads[node].info.is_main => Liveness::Input,
+                Listens => Liveness::Listens,
+                Outside => Liveness::Outside,
+                Stopped | Parked | Paused | FullPipe | Watches { .. } | Waits(_) => Liveness::Stuck,
             };
             let called = conduct
                 .wait
@@ -276,7 +276,7 @@ impl Builder<'_> {
                 && (situation == Waits(Kind::Processes)
                     || proof == Some(Proof::TaskLoop) && unparked == 1)
             {
-                self.outlooks[node] = Outlook::Outside;
+                self.outlooks[node] = Liveness::Outside;
             }
         }
     }
@@ -300,7 +300,7 @@ impl Builder<'_> {
         &mut self,
         node: usize,
         process: ProcessId,
-        conduct: &Conduct,
+        conduct: &ThreadSummary,
         wait: &Wait,
     ) -> bool {
         let recording = self.recording;
@@ -333,9 +333,9 @@ impl Builder<'_> {
                 .find(|&thread| recording[thread].info.is_main)
         };
         let mut outlook = if ends_by_itself {
-            Outlook::Stuck
+            Liveness::Stuck
         } else {
-            Outlook::Deadlocked
+            Liveness::Deadlocked
         };
         for owner in wait.owners.iter().filter(|owner| !is_self(owner)) {
             // The thread that forked goes on as the child's main thread, and may yet unlock what it held.
@@ -353,9 +353,9 @@ impl Builder<'_> {
             // A dump knows its threads' ids, and perhaps not its own.
             let Some(other) = sampled.or(info.pid.is_none().then_some(process)) else {
                 outlook = outlook.max(if wait.kind == WaitKind::PipeRead {
-                    Outlook::Input
+                    Liveness::Input
                 } else {
-                    Outlook::Outside
+                    Liveness::Outside
                 });
                 continue;
             };
@@ -379,10 +379,10 @@ impl Builder<'_> {
                     self.link(node, thread.index(), link);
                     self.via[node].get_or_insert(thread.index());
                 }
-                None => outlook = outlook.max(Outlook::Unsure),
+                None => outlook = outlook.max(Liveness::Unsure),
             }
         }
-        if outlook > Outlook::Stuck {
+        if outlook > Liveness::Stuck {
             self.via[node] = None;
         }
         self.outlooks[node] = outlook;
@@ -398,7 +398,7 @@ impl Builder<'_> {
                 if outlook > self.outlooks[waiter] {
                     self.outlooks[waiter] = outlook;
                     // Between equally bad outlooks, the known owner is a better lead than any thread of its process.
-                    if outlook > Outlook::Stuck || self.via[waiter].is_none() {
+                    if outlook > Liveness::Stuck || self.via[waiter].is_none() {
                         self.via[waiter] = Some(owner);
                     }
                     pending.push(waiter);

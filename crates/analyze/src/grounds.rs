@@ -2,16 +2,16 @@
 
 use hangprobe_model::{Proof, Prospect, SchedulerState, ThreadId};
 
-use crate::conduct::{Conduct, Situation};
+use crate::conduct::{Situation, ThreadSummary};
 use crate::crash::Cause;
-use crate::judge::Case;
+use crate::judge::Analysis;
 use crate::pace::Pace;
 use crate::rules::{Kind, NamedWait};
 use crate::words::{count, duration, in_call};
 
 pub(crate) const SEEN_ONCE: &str = "It was seen only once, which does not show whether it moves.";
 
-impl Case<'_> {
+impl Analysis<'_> {
     pub fn grounds(&self, thread: ThreadId) -> Vec<String> {
         let Some(conduct) = self.conduct(thread) else {
             return Vec::new();
@@ -32,7 +32,7 @@ impl Case<'_> {
         grounds
     }
 
-    fn crash_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
+    fn crash_ground(&self, thread: ThreadId, conduct: &ThreadSummary) -> Option<String> {
         let crash =
             self.crashes[thread.index()].filter(|_| !self.reader.is_empty(conduct.stack))?;
         let label = |index| self.frame_label(self.reader.frame(conduct.stack, index));
@@ -49,7 +49,7 @@ impl Case<'_> {
         })
     }
 
-    fn prospect_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
+    fn prospect_ground(&self, thread: ThreadId, conduct: &ThreadSummary) -> Option<String> {
         let keeps_time = matches!(conduct.situation, Situation::Timer | Situation::Paced);
         let is_awaited = || keeps_time && self.graph.next.contains(&Some(thread));
         let text = match conduct.prospect? {
@@ -70,7 +70,7 @@ impl Case<'_> {
         Some(text.to_owned())
     }
 
-    fn progress_ground(&self, thread: ThreadId, conduct: &Conduct) -> Option<String> {
+    fn progress_ground(&self, thread: ThreadId, conduct: &ThreadSummary) -> Option<String> {
         let process = self.recording.process_of(thread);
         let (Some(since), Some(end)) = (conduct.quiet_since, process.last_time) else {
             let record = &self.recording[thread];
@@ -145,7 +145,7 @@ impl Case<'_> {
     }
 }
 
-fn usage_ground(conduct: &Conduct) -> Option<String> {
+fn usage_ground(conduct: &ThreadSummary) -> Option<String> {
     let used = conduct
         .used
         .filter(|used| used.cpu_nanos > 0 && !conduct.measured.is_zero())?;
@@ -181,7 +181,7 @@ fn usage_ground(conduct: &Conduct) -> Option<String> {
     })
 }
 
-fn kernel_ground(conduct: &Conduct) -> Option<String> {
+fn kernel_ground(conduct: &ThreadSummary) -> Option<String> {
     let Some(call) = conduct.sample.call.as_deref() else {
         return match conduct.wait.as_ref()? {
             NamedWait {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ThreadAssessment;
 use crate::conduct::Situation;
-use crate::judge::Case;
+use crate::judge::Analysis;
 use crate::words::duration;
 
 /// A frame without the address inside its function, which in a running thread is never twice the same.
@@ -29,7 +29,7 @@ impl<'a> Function<'a> {
 
 /// Most important first. `is_cause` marks the threads that findings blame.
 pub(crate) fn groups(
-    case: &Case,
+    case: &Analysis,
     threads: &[ThreadAssessment],
     is_cause: &[bool],
 ) -> Vec<ThreadGroup> {

@@ -6,23 +6,23 @@ use hangprobe_model::{
     ProcessId, ProcessRecord, Recording, ThreadId, ThreadState, Verdict, WaitKind,
 };
 
-use crate::conduct::{Conduct, Situation, conduct};
+use crate::conduct::{Situation, ThreadSummary, conduct};
 use crate::crash::{Crash, find_crash};
-use crate::graph::{Outlook, WaitGraph, follow_waits};
+use crate::graph::{Liveness, WaitGraph, follow_waits};
 use crate::pace::{Pace, Step, steps};
 use crate::rules::{Kind, Reader, Rules};
-use crate::{PATIENCE, ProcessAssessment};
+use crate::{DEFAULT_WINDOW, ProcessAssessment};
 
 /// A thread may still be on its way into a wait when sampling begins, so the first tenth is not judged.
 const JUDGED_TENTHS: u32 = 9;
 
 /// All that analysis knows before it puts any of it in words.
-pub(crate) struct Case<'a> {
+pub(crate) struct Analysis<'a> {
     pub recording: &'a Recording,
     pub reader: Reader<'a>,
     /// These have an entry for each thread.
     pub steps: Vec<Vec<Step>>,
-    pub conducts: Vec<Option<Conduct<'a>>>,
+    pub conducts: Vec<Option<ThreadSummary<'a>>>,
     pub crashes: Vec<Option<Crash>>,
     /// The thread is stuck in a wait that matters.
     pub is_hung: Vec<bool>,
@@ -32,7 +32,7 @@ pub(crate) struct Case<'a> {
     pub processes: Vec<ProcessAssessment>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> Analysis<'a> {
     pub fn new(recording: &'a Recording, rules: &'a Rules, window: Option<Duration>) -> Self {
         let reader = Reader::new(rules, &recording.catalog);
         let steps: Vec<_> = (recording.threads.iter())
@@ -87,7 +87,7 @@ impl<'a> Case<'a> {
         case
     }
 
-    pub fn conduct(&self, thread: ThreadId) -> Option<&Conduct<'a>> {
+    pub fn conduct(&self, thread: ThreadId) -> Option<&ThreadSummary<'a>> {
         self.conducts[thread.index()].as_ref()
     }
 
@@ -96,7 +96,7 @@ impl<'a> Case<'a> {
             .map_or(Situation::Exited, |conduct| conduct.situation)
     }
 
-    pub fn outlook(&self, thread: ThreadId) -> Outlook {
+    pub fn outlook(&self, thread: ThreadId) -> Liveness {
         self.graph.outlooks[thread.index()]
     }
 
@@ -111,7 +111,7 @@ impl<'a> Case<'a> {
     }
 
     pub fn is_deadlocked(&self, thread: ThreadId) -> bool {
-        self.outlook(thread) == Outlook::Deadlocked
+        self.outlook(thread) == Liveness::Deadlocked
             && self
                 .conduct(thread)
                 .is_some_and(|conduct| conduct.owned.is_some())
@@ -150,13 +150,15 @@ impl<'a> Case<'a> {
             .copied()
             .find(|&thread| self.recording[thread].info.is_main);
         let serves = main.is_some_and(|main| {
-            matches!(self.outlook(main), Outlook::Input | Outlook::Listens)
+            matches!(self.outlook(main), Liveness::Input | Liveness::Listens)
                 && self.situation(main) != Situation::Paused
-                && !self.conduct(main).is_some_and(Conduct::may_await_shutdown)
+                && !self
+                    .conduct(main)
+                    .is_some_and(ThreadSummary::may_await_shutdown)
         });
         for &thread in live {
             self.is_hung[thread.index()] = self.is_timed(thread)
-                && self.outlook(thread) <= Outlook::Stuck
+                && self.outlook(thread) <= Liveness::Stuck
                 && self.matters(thread, serves);
             self.is_cause[self.graph.roots[thread.index()].index()] |= self.is_hung[thread.index()];
         }
@@ -180,10 +182,10 @@ impl<'a> Case<'a> {
             .filter(|&thread| self.situation(thread) == Situation::Works)
             .max_by_key(cpu_time);
         let is_moved = |thread| {
-            self.outlook(thread) == Outlook::Moving && self.situation(thread) != Situation::Paced
+            self.outlook(thread) == Liveness::Moving && self.situation(thread) != Situation::Paced
         };
         let is_open = |thread| {
-            matches!(self.outlook(thread), Outlook::Unsure | Outlook::Outside)
+            matches!(self.outlook(thread), Liveness::Unsure | Liveness::Outside)
                 || !self.is_timed(thread)
         };
         let is_stopped = !live.is_empty()
@@ -239,7 +241,8 @@ impl<'a> Case<'a> {
         };
         // A wait that ended with the process was a hang only if it had lasted.
         if process.exited
-            && (verdict == Verdict::Idle || verdict == Verdict::Hung && stuck_for < Some(PATIENCE))
+            && (verdict == Verdict::Idle
+                || verdict == Verdict::Hung && stuck_for < Some(DEFAULT_WINDOW))
         {
             return ProcessAssessment {
                 verdict: Verdict::Unknown,
@@ -482,5 +485,5 @@ fn usual_window(steps: &[Vec<Step>]) -> Duration {
         .windows(2)
         .map(|pair| pair[1].from.saturating_sub(pair[0].until))
         .max();
-    PATIENCE.max(longest_pause.unwrap_or_default().saturating_mul(2))
+    DEFAULT_WINDOW.max(longest_pause.unwrap_or_default().saturating_mul(2))
 }

@@ -23,12 +23,12 @@ mod words;
 use std::time::Duration;
 
 use hangprobe_model::{
-    RankSet, Recording, Report, StackId, ThreadId, ThreadReport, ThreadState, Verdict,
+    Diagnosis, RankSet, Recording, StackId, ThreadId, ThreadReport, ThreadState, Verdict,
 };
 
-use conduct::{Conduct, Situation};
-use graph::Outlook;
-use judge::Case;
+use conduct::{Situation, ThreadSummary};
+use graph::Liveness;
+use judge::Analysis;
 use pace::Pace;
 pub use ranks::jobs;
 use rules::NamedWait;
@@ -36,7 +36,7 @@ pub use rules::{RuleError, Rules};
 pub use words::duration;
 
 /// How long nothing must progress before `hung` is more than a long GPU kernel or a slow rank.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 
 pub struct ThreadAssessment {
     pub state: ThreadState,
@@ -61,21 +61,21 @@ pub struct ProcessAssessment {
 }
 
 /// Judges the end of the recording: its last 10 s, or longer if the job has come out of longer pauses.
-pub fn analyze(recording: &Recording, rules: &Rules) -> Report {
-    report(&Case::new(recording, rules, None))
+pub fn analyze(recording: &Recording, rules: &Rules) -> Diagnosis {
+    report(&Analysis::new(recording, rules, None))
 }
 
 /// Judges the last `window` of the recording.
-pub fn analyze_last(recording: &Recording, rules: &Rules, window: Duration) -> Report {
-    report(&Case::new(recording, rules, Some(window)))
+pub fn analyze_last(recording: &Recording, rules: &Rules, window: Duration) -> Diagnosis {
+    report(&Analysis::new(recording, rules, Some(window)))
 }
 
 /// Whether the report rests on a wait that may yet end.
-pub fn needs_longer_look(report: &Report) -> bool {
-    report.verdict == Verdict::Hung && report.stuck_for < Some(PATIENCE)
+pub fn needs_longer_look(report: &Diagnosis) -> bool {
+    report.verdict == Verdict::Hung && report.stuck_for < Some(DEFAULT_WINDOW)
 }
 
-fn report(case: &Case) -> Report {
+fn report(case: &Analysis) -> Diagnosis {
     let recording = case.recording;
     let ids = || (0..recording.threads.len()).map(ThreadId::from_index);
     let threads: Vec<_> = ids().map(|thread| assess(case, thread)).collect();
@@ -92,7 +92,7 @@ fn report(case: &Case) -> Report {
             .chain([&thread])
             .for_each(|thread| is_cause[thread.index()] = true);
     }
-    let mut report = Report {
+    let mut report = Diagnosis {
         verdict,
         headline: headline(case, verdict, stuck_for),
         observed: recording.observed(),
@@ -117,7 +117,7 @@ fn report(case: &Case) -> Report {
     report
 }
 
-fn assess(case: &Case, thread: ThreadId) -> ThreadAssessment {
+fn assess(case: &Analysis, thread: ThreadId) -> ThreadAssessment {
     let conduct = case.conduct(thread);
     let keeps_time = matches!(case.situation(thread), Situation::Paced | Situation::Timer)
         && !case.recording[thread].info.is_main;
@@ -135,7 +135,7 @@ fn assess(case: &Case, thread: ThreadId) -> ThreadAssessment {
     }
 }
 
-fn headline(case: &Case, verdict: Verdict, stuck_for: Option<Duration>) -> String {
+fn headline(case: &Analysis, verdict: Verdict, stuck_for: Option<Duration>) -> String {
     let recording = case.recording;
     let observed = recording
         .observed()
@@ -148,9 +148,10 @@ fn headline(case: &Case, verdict: Verdict, stuck_for: Option<Duration>) -> Strin
         .outlooks
         .iter()
         .zip(&case.conducts)
-        .filter(|(outlook, _)| **outlook == Outlook::Outside);
-    let is_socket =
-        |conduct: &Conduct| conduct.situation == Situation::Outside && conduct.owned.is_none();
+        .filter(|(outlook, _)| **outlook == Liveness::Outside);
+    let is_socket = |conduct: &ThreadSummary| {
+        conduct.situation == Situation::Outside && conduct.owned.is_none()
+    };
     let awaits_socket = outside
         .map(|(_, conduct)| conduct.as_ref().is_some_and(is_socket))
         .max();
@@ -186,7 +187,7 @@ fn headline(case: &Case, verdict: Verdict, stuck_for: Option<Duration>) -> Strin
     }
 }
 
-fn thread_report(case: &Case, thread: ThreadId, state: ThreadState) -> ThreadReport {
+fn thread_report(case: &Analysis, thread: ThreadId, state: ThreadState) -> ThreadReport {
     let began = case.recording[thread]
         .history
         .first()

@@ -16,11 +16,11 @@ mod wording;
 
 use std::cmp::Reverse;
 
-use hangprobe_model::{Finding, ProcessId, Recording, Report, Verdict};
+use hangprobe_model::{Diagnosis, Finding, ProcessId, Recording, Verdict};
 use rustc_hash::FxHashSet;
 
 use crate::ThreadAssessment;
-use crate::judge::Case;
+use crate::judge::Analysis;
 use crate::rules::Kind;
 use blame::Comparison;
 use job::Job;
@@ -40,7 +40,7 @@ pub fn jobs(recording: &Recording) -> Vec<Vec<ProcessId>> {
 }
 
 /// Adds what the ranks show together to a report of what each process shows alone.
-pub(crate) fn compare(case: &Case, threads: &[ThreadAssessment], report: &mut Report) {
+pub(crate) fn compare(case: &Analysis, threads: &[ThreadAssessment], report: &mut Diagnosis) {
     let recording = case.recording;
     let jobs = Job::all(recording);
     let mut locator = Locator::new(case, threads);
@@ -119,7 +119,7 @@ pub(crate) fn compare(case: &Case, threads: &[ThreadAssessment], report: &mut Re
 
 /// The thread that carries out a waiting rank's collective, as gloo's worker does, only says the same again.
 fn drop_helpers_of_waiting_ranks(
-    case: &Case,
+    case: &Analysis,
     threads: &[ThreadAssessment],
     comparison: &Comparison,
     findings: &mut Vec<Finding>,

@@ -119,7 +119,7 @@ fn look(
     sample
 }
 
-fn judged(recording: &Recording) -> Report {
+fn judged(recording: &Recording) -> Diagnosis {
     analyze(recording, &Rules::builtin())
 }
 

@@ -7,9 +7,9 @@ use hangprobe_model::{
     Wait, WaitKind, short_name,
 };
 
-use crate::conduct::{Conduct, Situation};
+use crate::conduct::{Situation, ThreadSummary};
 use crate::crash::Cause;
-use crate::judge::Case;
+use crate::judge::Analysis;
 use crate::rules::{Kind, plain_name};
 
 /// The kernel's clock for when a thread last ran differs between CPUs, so a shorter time would be noise.
@@ -40,7 +40,7 @@ pub fn capitalize(text: &str) -> String {
         .collect()
 }
 
-impl Case<'_> {
+impl Analysis<'_> {
     /// Such as `thread 24453`, or `the main thread of rank 3 (pid 24438)`.
     pub fn who(&self, thread: ThreadId) -> String {
         let (info, process) = (
@@ -204,7 +204,7 @@ impl Case<'_> {
         }
     }
 
-    fn plain_activity(&self, conduct: &Conduct, verb: &str) -> String {
+    fn plain_activity(&self, conduct: &ThreadSummary, verb: &str) -> String {
         let call = conduct.sample.call.as_deref();
         let has_no_exit = conduct
             .evidence

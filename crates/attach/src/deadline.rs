@@ -7,9 +7,9 @@ use crossbeam_channel::RecvTimeoutError;
 use crate::proc::{ProcDir, Task};
 
 /// How long a thread of ours may sleep inside the kernel before it is taken for stuck.
-const KERNEL_PATIENCE: Duration = Duration::from_millis(500);
+const KERNEL_TIMEOUT: Duration = Duration::from_millis(500);
 /// The same for other sleeps, in which it may only be waiting for another thread of ours.
-const SLEEP_PATIENCE: Duration = Duration::from_secs(10);
+const SLEEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Gives the result of `work`, unless it takes longer than `limit` or is plainly stuck in the kernel before that.
 pub fn within<T: Send + 'static>(
@@ -18,24 +18,24 @@ pub fn within<T: Send + 'static>(
 ) -> Option<T> {
     let deadline = Instant::now() + limit;
     let (sender, result) = crossbeam_channel::bounded(1);
-    let mut pulse = Pulse::spawn("errand", move || drop(sender.send(work())))?;
+    let mut thread = SupervisedThread::spawn("deadline", move || drop(sender.send(work())))?;
     loop {
-        match result.recv_deadline(deadline.min(Instant::now() + Pulse::PERIOD)) {
+        match result.recv_deadline(deadline.min(Instant::now() + SupervisedThread::PERIOD)) {
             Ok(result) => return Some(result),
-            Err(RecvTimeoutError::Timeout) if Instant::now() < deadline && !pulse.is_stuck() => {}
+            Err(RecvTimeoutError::Timeout) if Instant::now() < deadline && !thread.is_stuck() => {}
             Err(_) => return None,
         }
     }
 }
 
 /// Tells a thread of ours that is stuck from one that is slow, or short of CPU time.
-pub struct Pulse {
+pub struct SupervisedThread {
     tid: crossbeam_channel::Receiver<u32>,
     task: Option<Task>,
     last_run: Option<(u64, Instant)>,
 }
 
-impl Pulse {
+impl SupervisedThread {
     /// How often it is worth asking.
     pub const PERIOD: Duration = Duration::from_millis(50);
 
@@ -71,9 +71,9 @@ impl Pulse {
             Some((switches, since)) if switches == status.switches && status.state != b'R' => {
                 since.elapsed()
                     > if status.state == b'D' {
-                        KERNEL_PATIENCE
+                        KERNEL_TIMEOUT
                     } else {
-                        SLEEP_PATIENCE
+                        SLEEP_TIMEOUT
                     }
             }
             _ => {

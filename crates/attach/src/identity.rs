@@ -74,7 +74,9 @@ fn script<'a>(executable: &str, arguments: &[&'a str]) -> Option<&'a str> {
             Some(("m", "")) if is_python => return arguments.next(),
             Some(("m", module)) if is_python => return Some(module),
             Some(("W" | "X", value)) if is_python => {
-                drop(value.is_empty().then(|| arguments.next()))
+                if value.is_empty() {
+                    arguments.next();
+                }
             }
             _ if family.ends_with("sh")
                 && letters.chars().all(|letter| "eluvx".contains(letter)) => {}

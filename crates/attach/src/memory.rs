@@ -20,19 +20,19 @@ const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;
 pub struct LiveMemory {
     process: Arc<ProcDir>,
     files: Arc<LiveFiles>,
-    layout: RwLock<Arc<Layout>>,
+    layout: RwLock<Arc<MapSnapshot>>,
     reloads_left: AtomicU32,
 }
 
 /// One reading of the map.
 #[derive(Default)]
-pub struct Layout {
+pub struct MapSnapshot {
     pub maps: Arc<Maps>,
     /// The process's page faults before `maps` was read. Using a new mapping takes at least one more.
     faults: Option<u64>,
 }
 
-impl Layout {
+impl MapSnapshot {
     /// Whether all that the process had touched when it had made `faults` is sure to be as `maps` says.
     pub fn holds_at(&self, faults: Option<u64>) -> bool {
         faults.is_some() && faults == self.faults
@@ -49,7 +49,7 @@ impl LiveMemory {
         }
     }
 
-    pub fn layout(&self) -> Arc<Layout> {
+    pub fn layout(&self) -> Arc<MapSnapshot> {
         self.layout
             .read()
             .unwrap_or_else(PoisonError::into_inner)
@@ -89,7 +89,7 @@ impl LiveMemory {
                 .filter(|maps| *maps != *old.maps)
                 .map_or(old.maps.clone(), Arc::new);
             *self.layout.write().unwrap_or_else(PoisonError::into_inner) =
-                Arc::new(Layout { maps, faults });
+                Arc::new(MapSnapshot { maps, faults });
         }
     }
 

@@ -18,7 +18,7 @@ pub struct Process {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Vitals {
+pub struct ProcessSummary {
     pub threads: usize,
     /// Changes when the process starts another program.
     pub image: Option<(u64, u64)>,
@@ -39,7 +39,7 @@ impl Process {
         let refuse = |error| Refusal::from_error(pid, &error);
         // This file takes the same permission as ptrace.
         Task::new(directory.clone(), directory.live_tid())
-            .whereabouts()
+            .syscall_status()
             .map_err(refuse)?;
         if is_32_bit(
             &directory
@@ -75,7 +75,7 @@ impl Process {
     }
 
     /// `None` once the process has exited.
-    pub fn vitals(&self) -> Option<Vitals> {
+    pub fn summary(&self) -> Option<ProcessSummary> {
         let read = || {
             self.directory
                 .stat(&self.directory.shared("stat"))
@@ -87,7 +87,7 @@ impl Process {
             .find_map(|_| read().or_else(|| self.directory.find_live_thread().then(read)?))?;
         let image =
             Some((stat.startcode, stat.startstack)).filter(|&(code, stack)| code > 1 && stack != 0);
-        Some(Vitals {
+        Some(ProcessSummary {
             threads: stat.num_threads as usize,
             image,
         })

@@ -4,7 +4,7 @@ const SHORTEST_TURN_NANOS: u64 = 100_000;
 
 /// From Linux 6.12 on, a thread that asks for short turns on a CPU gets them sooner, though no more time in all. That
 /// keeps a stop from lasting a busy neighbour's whole turn, and samples from crowding into the target's idle moments.
-pub fn ask_for_short_turns() {
+pub fn set_short_timeslice() {
     let size = size_of::<libc::sched_attr>();
     // SAFETY: zeros are a valid `sched_attr`, and the kernel is told its size.
     unsafe {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use hangprobe_model::Counters;
 use nix::sys::signal::Signal;
 
-use crate::capture::Glimpses;
-use crate::caution::Caution;
+use crate::capture::PerfSampler;
 use crate::perf::StackSampler;
-use crate::proc::{Place, Status, Task, Totals, Whereabouts};
+use crate::proc::{SleepPoint, Status, SyscallStatus, Task, Totals};
 use crate::stack_copy::StackPlan;
-use crate::{Capture, Layout, Process, StackReader};
+use crate::stop_policy::StopPolicy;
+use crate::{Capture, MapSnapshot, Process, StackReader};
 
 /// A thread that was stopped in its sleep and has used less CPU time than this is still on its way back.
 const RESETTLE_NANOS: u64 = 1_000_000;
@@ -21,11 +21,11 @@ pub struct Thread {
     pub(crate) task: Task,
     pub(crate) status: Status,
     pub(crate) sleep: Option<Sleep>,
-    pub(crate) caution: Caution,
+    pub(crate) stop_policy: StopPolicy,
     pub(crate) plan: StackPlan,
-    pub(crate) pursuit: Option<Pursuit>,
-    pub(crate) glimpses: Glimpses,
-    layout_before_sample: Arc<Layout>,
+    pub(crate) pending_sample: Option<PendingSample>,
+    pub(crate) perf_sampler: PerfSampler,
+    layout_before_sample: Arc<MapSnapshot>,
     pub(crate) last_sp: Option<u64>,
     pub(crate) ahead: Option<Box<Capture<()>>>,
     overhead: Totals,
@@ -40,14 +40,14 @@ pub struct Thread {
 #[derive(Clone, Copy)]
 pub(crate) struct Sleep {
     /// `None` where the kernel does not tell.
-    pub place: Option<Place>,
+    pub place: Option<SleepPoint>,
     pub totals: Totals,
     /// We woke it with a stop, and have not yet seen it asleep again.
     pub disturbed: bool,
 }
 
 /// The wait for a way to read a running thread without stopping it.
-pub(crate) struct Pursuit {
+pub(crate) struct PendingSample {
     pub sampler: Option<StackSampler>,
     pub cpu_nanos_at_start: u64,
 }
@@ -73,10 +73,10 @@ impl Thread {
             process,
             status: Status::default(),
             sleep: None,
-            caution: Caution::default(),
+            stop_policy: StopPolicy::default(),
             plan: StackPlan::default(),
-            pursuit: None,
-            glimpses: Glimpses::default(),
+            pending_sample: None,
+            perf_sampler: PerfSampler::default(),
             layout_before_sample: Arc::default(),
             last_sp: None,
             has_run: false,
@@ -167,7 +167,7 @@ impl Thread {
     }
 
     /// The map as it was known before its last perf sample, which may have been taken at any time since.
-    pub fn layout_before_sample(&self) -> &Layout {
+    pub fn layout_before_sample(&self) -> &MapSnapshot {
         &self.layout_before_sample
     }
 
@@ -193,9 +193,9 @@ impl Thread {
 
     /// Our stop accounts for two sleeps: the stop itself, and the return to the call.
     fn has_resettled(&mut self, sleep: Sleep) -> std::io::Result<bool> {
-        let (scheduling, whereabouts, status) = (
+        let (scheduling, syscall_status, status) = (
             self.task.scheduling()?,
-            self.task.whereabouts()?,
+            self.task.syscall_status()?,
             self.task.status()?,
         );
         let totals = Totals {
@@ -203,13 +203,13 @@ impl Thread {
             ..scheduling
         };
         let extra = totals.since(sleep.totals);
-        let asleep = match whereabouts {
-            Whereabouts::Asleep(place)
+        let asleep = match syscall_status {
+            SyscallStatus::Asleep(place)
                 if sleep.place.is_some_and(|before| before.sp != place.sp) =>
             {
                 return Ok(false);
             }
-            Whereabouts::Running => false,
+            SyscallStatus::Running => false,
             _ => status.state != b'R',
         };
         if !asleep || self.task.scheduling()?.runs != totals.runs {

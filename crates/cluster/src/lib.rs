@@ -1,25 +1,25 @@
 //! Rank identity, and sampling across nodes through Slurm, ssh or a launcher.
 //!
-//! [`assign_ranks`] tells which processes of a host are ranks. A [`Fleet`] has a [`Launcher`] start a shell on each
+//! [`assign_ranks`] tells which processes of a host are ranks. [`Nodes`] has a [`Launcher`] start a shell on each
 //! node, which starts `hangprobe node`. That takes [`Order`]s, and sends recordings back through its [`Uplink`].
 
 #![forbid(unsafe_code)]
 
 mod child;
-mod fleet;
 mod hosts;
 mod identity;
 mod launcher;
 mod link;
+mod nodes;
 mod slurm;
 mod variables;
 mod wire;
 
-pub use fleet::{Fleet, Harvest, Limits};
 pub use hosts::{BadHosts, parse_hosts};
 pub use identity::{LocalProcess, assign_ranks};
 pub use launcher::{BadTemplate, Launcher, Template};
 pub use link::Program;
+pub use nodes::{Limits, NodeResults, Nodes};
 pub use slurm::{SlurmError, SlurmJob};
 pub use variables::{OWN_LAUNCHER, Variables};
 pub use wire::{Order, Uplink};

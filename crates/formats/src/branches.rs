@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use hangprobe_model::{Frame, RankNode, RankSet, Recording, Report};
+use hangprobe_model::{Diagnosis, Frame, RankNode, RankSet, Recording};
 
 pub struct Branch<'a> {
     pub depth: usize,
@@ -16,7 +16,7 @@ pub struct Branch<'a> {
 }
 
 /// Each comes before those that grow from it.
-pub fn branches<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Branch<'a>> {
+pub fn branches<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Vec<Branch<'a>> {
     let suspects: Vec<_> = report.suspect_ranks.iter().collect();
     let siblings = |nodes: &'a [RankNode], depth| {
         nodes

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use hangprobe_model::{FrameKind, Recording, Report};
+use hangprobe_model::{Diagnosis, FrameKind, Recording};
 use inferno::flamegraph::{self, TextTruncateDirection};
 
 use crate::Options;
-use crate::profile::{Profile, Site};
+use crate::profile::{Profile, ProfileNode};
 
 pub fn write_folded(
     recording: &Recording,
-    report: &Report,
+    report: &Diagnosis,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -20,7 +20,7 @@ pub fn write_folded(
 
 pub fn write_flame_graph(
     recording: &Recording,
-    report: &Report,
+    report: &Diagnosis,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -58,7 +58,7 @@ fn lines(profile: &Profile) -> impl Iterator<Item = String> + use<> {
         .map(|(stack, count)| format!("{stack} {count}"))
 }
 
-fn name(site: &Site) -> String {
+fn name(site: &ProfileNode) -> String {
     let name = field(&site.label());
     match name.rsplit_once(' ') {
         _ if site.kind == Some(FrameKind::Kernel) => name + "_[k]",

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord, RankSet,
-    Recording, Report, ThreadId, ThreadRecord, fatal_signal_name,
+    Catalog, Diagnosis, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord,
+    RankSet, Recording, ThreadId, ThreadRecord, fatal_signal_name,
 };
 use rustc_hash::FxHashMap;
 
@@ -127,7 +127,7 @@ impl<'a> Labels<'a> {
     }
 
     /// `python train.py (pid 24438, rank 3 of 16)`, `solver (64 ranks on 4 hosts)`.
-    pub fn job(&self, report: &Report) -> String {
+    pub fn job(&self, report: &Diagnosis) -> String {
         let recording = self.recording;
         let members: Vec<_> = recording
             .processes

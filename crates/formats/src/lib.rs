@@ -19,7 +19,7 @@ mod weights;
 
 use std::io::{self, Write};
 
-use hangprobe_model::{Recording, Report};
+use hangprobe_model::{Diagnosis, Recording};
 
 pub use dumps::{DumpError, Dumps, MAX_DUMP_BYTES};
 pub use folded::{write_flame_graph, write_folded};
@@ -35,7 +35,7 @@ pub use speedscope::write_speedscope;
 pub use text::{Screen, write_text};
 
 /// What every output format provides.
-pub type Writer = fn(&Recording, &Report, &Options, &mut dyn Write) -> io::Result<()>;
+pub type Writer = fn(&Recording, &Diagnosis, &Options, &mut dyn Write) -> io::Result<()>;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {

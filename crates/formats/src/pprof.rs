@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hangprobe_model::{Recording, Report};
+use hangprobe_model::{Diagnosis, Recording};
 use prost::Message;
 
-use crate::profile::{Numbering, Profile, Site, Tally};
+use crate::profile::{Numbering, Profile, ProfileNode, Tally};
 use crate::{Options, ProfileOptions, plain};
 
 /// The parts of pprof's `profile.proto` that are written. Text is an index into `string_table`, and ids count from 1.
@@ -106,7 +106,7 @@ mod proto {
 
 pub fn write_pprof(
     recording: &Recording,
-    report: &Report,
+    report: &Diagnosis,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -168,7 +168,11 @@ fn message(recording: &Recording, profile: &Profile) -> proto::Profile {
         }));
     }
 
-    let roots: Vec<_> = roots.into_items().into_iter().map(Site::remark).collect();
+    let roots: Vec<_> = roots
+        .into_items()
+        .into_iter()
+        .map(ProfileNode::remark)
+        .collect();
     let mut functions = Numbering::default();
     let location = profile
         .sites

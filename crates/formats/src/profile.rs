@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use hangprobe_model::{
-    Catalog, Frame, FrameId, FrameKind, ModuleId, ProcessId, Recording, Report, StackId, ThreadId,
-    ThreadState,
+    Catalog, Diagnosis, Frame, FrameId, FrameKind, ModuleId, ProcessId, Recording, StackId,
+    ThreadId, ThreadState,
 };
 use rustc_hash::FxHashMap;
 
@@ -32,7 +32,7 @@ pub enum Split {
 
 /// A function, or a line of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Site {
+pub struct ProfileNode {
     pub name: String,
     pub module: Option<ModuleId>,
     pub file: Option<String>,
@@ -63,13 +63,13 @@ pub struct Lane {
 #[derive(Debug)]
 pub struct Profile {
     pub title: String,
-    pub sites: Vec<Site>,
+    pub sites: Vec<ProfileNode>,
     /// Indexes into `sites`, outermost first. Never empty.
     pub paths: Vec<Vec<usize>>,
     pub lanes: Vec<Lane>,
 }
 
-impl Site {
+impl ProfileNode {
     pub fn remark(text: &str) -> Self {
         Self {
             name: text.to_owned(),
@@ -96,7 +96,7 @@ impl Lane {
 }
 
 impl Profile {
-    pub fn new(recording: &Recording, report: &Report, options: &Options) -> Self {
+    pub fn new(recording: &Recording, report: &Diagnosis, options: &Options) -> Self {
         let ProfileOptions {
             on_cpu,
             without_idle,
@@ -169,7 +169,7 @@ impl Profile {
 struct Paths<'a> {
     catalog: &'a Catalog,
     options: &'a Options,
-    sites: Numbering<Site>,
+    sites: Numbering<ProfileNode>,
     paths: Numbering<Vec<usize>>,
     by_frame: Vec<Option<usize>>,
     by_stack: Vec<Option<usize>>,
@@ -211,7 +211,7 @@ impl<'a> Paths<'a> {
             .rev()
             .map(|&frame| self.site_of(frame))
             .collect();
-        path.extend(remark.map(|name| self.sites.number(Site::remark(name))));
+        path.extend(remark.map(|name| self.sites.number(ProfileNode::remark(name))));
         for &frame in stack.frames.iter().rev() {
             if !(hide_plumbing
                 && catalog[frame].plumbing
@@ -229,8 +229,8 @@ impl<'a> Paths<'a> {
     }
 }
 
-fn site(catalog: &Catalog, frame: &Frame, lines: bool) -> Site {
-    Site {
+fn site(catalog: &Catalog, frame: &Frame, lines: bool) -> ProfileNode {
+    ProfileNode {
         name: plain(&labels::function(catalog, frame)).into_owned(),
         module: frame.module,
         file: frame.file.as_deref().map(|file| plain(file).into_owned()),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use hangprobe_model::{Recording, Report};
+use hangprobe_model::{Diagnosis, Recording};
 use serde::Serialize;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ struct Frame<'a> {
 
 pub fn write_speedscope(
     recording: &Recording,
-    report: &Report,
+    report: &Diagnosis,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {

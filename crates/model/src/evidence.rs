@@ -63,7 +63,7 @@ pub enum Prospect {
 
 /// What the rules say of one stack. Frames are given by their index in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct KnownFrames {
     /// The outermost native call that is a wait, so that its return would be progress.
     pub wait: Option<usize>,
     /// The outermost call that only sleeps or tests, so that a loop around it may be a wait.
@@ -76,7 +76,7 @@ pub struct Place {
 
 /// Tells the sampler where to look for evidence.
 pub trait KnownWaits: Send + Sync {
-    fn place(&self, catalog: &Catalog, stack: StackId) -> Place;
+    fn place(&self, catalog: &Catalog, stack: StackId) -> KnownFrames;
 
     /// The indexes of the frames that are neither the system's nor a known library's.
     fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize>;

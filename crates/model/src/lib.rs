@@ -7,6 +7,7 @@
 
 pub mod arch;
 mod catalog;
+mod diagnosis;
 mod event;
 mod evidence;
 mod frame;
@@ -19,14 +20,16 @@ mod process;
 mod rank_set;
 mod recording;
 mod registers;
-mod report;
 mod sample;
 mod short_name;
 mod wait;
 
 pub use catalog::{Catalog, CatalogMark};
+pub use diagnosis::{
+    Diagnosis, Finding, RankNode, ThreadGroup, ThreadReport, ThreadState, Verdict, WaitEdge,
+};
 pub use event::{Event, Note, Schedule, UnreachedHost};
-pub use evidence::{Callee, Evidence, KnownWaits, Place, Proof, Prospect};
+pub use evidence::{Callee, Evidence, KnownFrames, KnownWaits, Proof, Prospect};
 pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd, fatal_signal_name, file_name};
 pub use history::{Observation, StackCount, ThreadRecord};
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
@@ -37,9 +40,6 @@ pub use process::{JobHandle, ProcessInfo, Rank, ThreadInfo};
 pub use rank_set::RankSet;
 pub use recording::{DanglingId, ProcessRecord, Recording};
 pub use registers::{CodeAddress, Register, Registers};
-pub use report::{
-    Finding, RankNode, Report, ThreadGroup, ThreadReport, ThreadState, Verdict, WaitEdge,
-};
 pub use sample::{Counters, Gil, Sample, SchedulerState, ThreadSample};
 pub use short_name::short_name;
 pub use wait::{FileKind, OpenFile, Owner, SystemCall, Wait, WaitKind};

@@ -1,8 +1,8 @@
 //! Follows a thread state's list of frames, and tells which call of the eval function runs each.
 
-use crate::excerpt::Torn;
 use crate::layout::Chain;
 use crate::objects::Heap;
+use crate::read_cache::Torn;
 
 /// The outer frames of a deeper stack are left out.
 const MAX_DEPTH: usize = 50_000;

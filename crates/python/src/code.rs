@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::excerpt::Torn;
 use crate::lines::LineFormat;
 use crate::objects::Heap;
+use crate::read_cache::Torn;
 
 /// Instructions that the first so many bytes of a line table do not cover have no line.
 const MAX_LINE_TABLE: u64 = 1 << 20;

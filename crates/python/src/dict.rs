@@ -1,8 +1,8 @@
 //! Dicts, and the attributes of instances.
 
-use crate::excerpt::Torn;
 use crate::layout::Attributes;
 use crate::objects::{Family, Heap};
+use crate::read_cache::Torn;
 
 const MAX_ENTRIES: u64 = 1 << 17;
 

@@ -7,9 +7,9 @@ use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::chain::{self, Link};
 use crate::code::{Code, CodeCache};
-use crate::excerpt::Torn;
 use crate::layout::Instruction;
 use crate::objects::Heap;
+use crate::read_cache::Torn;
 
 const MAX_HASHED_LOCALS: i32 = 256;
 const MAX_HASHED_GLOBALS: u64 = 512;

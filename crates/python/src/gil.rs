@@ -5,9 +5,9 @@ use std::ops::Range;
 use hangprobe_model::Registers;
 use hangprobe_model::arch::{CALLEE_SAVED, SYSTEM_CALL_ARGUMENTS};
 
-use crate::excerpt::Torn;
 use crate::layout::GilPlace;
 use crate::objects::Heap;
+use crate::read_cache::Torn;
 use crate::threads::{Runtime, ThreadState};
 
 /// `locked` is followed by a counter, the condition variable that waiters sleep on, and its mutex.

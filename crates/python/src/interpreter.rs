@@ -4,11 +4,11 @@ use hangprobe_model::{Memory, Registers};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code::CodeCache;
-use crate::excerpt::{Excerpt, Plan, Torn};
 use crate::frames::{Fingerprint, Frames};
 use crate::gil::{GilRole, GilState};
-use crate::layout::Layout;
+use crate::layout::StructLayouts;
 use crate::objects::Heap;
+use crate::read_cache::{Plan, ReadCache, Torn};
 use crate::threads::{Runtime, ThreadState};
 use crate::{Unsupported, Version, names};
 
@@ -18,7 +18,7 @@ const MAX_SPARE_PLANS: usize = 1 << 14;
 /// The CPython of one process. Thread ids are those of the process's own namespace.
 pub struct Interpreter {
     version: Version,
-    layout: Layout,
+    layout: StructLayouts,
     runtime: Runtime,
     states: States,
     codes: CodeCache,
@@ -58,7 +58,7 @@ impl Interpreter {
         let address = symbol("_PyRuntime").ok_or(Unsupported::Corrupt)?;
         Ok(Self {
             version,
-            layout: Layout::of(version, address, memory)?,
+            layout: StructLayouts::of(version, address, memory)?,
             runtime: Runtime { address, pid },
             states: States::default(),
             codes: CodeCache::default(),
@@ -111,7 +111,7 @@ impl Interpreter {
         } = self;
         let plan = thread_plans.entry(tid).or_default();
         let mut heap = Heap {
-            memory: Excerpt::new(memory, plan),
+            memory: ReadCache::new(memory, plan),
             layout,
         };
         let mut stack = ThreadStack::read(&mut heap, codes, *runtime, &states.all, tid);
@@ -154,7 +154,7 @@ impl Interpreter {
 
     fn names_by_pthread(&mut self, memory: &dyn Memory) -> FxHashMap<u64, String> {
         let mut heap = Heap {
-            memory: Excerpt::new(memory, &self.names_plan),
+            memory: ReadCache::new(memory, &self.names_plan),
             layout: &self.layout,
         };
         let mut names = FxHashMap::default();
@@ -177,9 +177,14 @@ impl Interpreter {
 }
 
 impl States {
-    fn list(&mut self, runtime: Runtime, layout: &Layout, memory: &dyn Memory) -> Result<(), Torn> {
+    fn list(
+        &mut self,
+        runtime: Runtime,
+        layout: &StructLayouts,
+        memory: &dyn Memory,
+    ) -> Result<(), Torn> {
         let mut heap = Heap {
-            memory: Excerpt::new(memory, &self.plan),
+            memory: ReadCache::new(memory, &self.plan),
             layout,
         };
         self.heads = None;

@@ -1,7 +1,7 @@
 //! The names that the `threading` module gives to threads.
 
-use crate::excerpt::Torn;
 use crate::objects::Heap;
+use crate::read_cache::Torn;
 
 /// The address of `threading._active`, which maps each `pthread_t` to its `Thread`.
 pub fn registry(heap: &mut Heap, interpreter: u64) -> Result<u64, Torn> {

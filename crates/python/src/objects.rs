@@ -1,7 +1,7 @@
 //! Python's strings, bytes and integers. Each read first checks the object's type.
 
-use crate::excerpt::{Excerpt, Torn};
-use crate::layout::Layout;
+use crate::layout::StructLayouts;
+use crate::read_cache::{ReadCache, Torn};
 
 /// Longer names and paths are cut.
 const MAX_CHARACTERS: u64 = 4096;
@@ -19,8 +19,8 @@ pub enum Family {
 
 /// One walk through the objects of an interpreter.
 pub struct Heap<'a> {
-    pub memory: Excerpt<'a>,
-    pub layout: &'a Layout,
+    pub memory: ReadCache<'a>,
+    pub layout: &'a StructLayouts,
 }
 
 impl Heap<'_> {

@@ -1,7 +1,7 @@
 //! The runtime's lists of interpreters and thread states, and which thread of the process each state belongs to.
 
-use crate::excerpt::Torn;
 use crate::objects::Heap;
+use crate::read_cache::Torn;
 
 const MAX_INTERPRETERS: usize = 1 << 10;
 const MAX_THREADS: usize = 1 << 15;

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use hangprobe_attach::{Layout, LiveMemory};
+use hangprobe_attach::{LiveMemory, MapSnapshot};
 use hangprobe_model::{Mapping, Maps};
 use hangprobe_unwind::Walk;
 use rustc_hash::FxHashMap;
@@ -18,7 +18,7 @@ const CALM_CHECKS_AFTER_UNLOADING: u32 = 128;
 
 /// What to do while a thread is still.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Care {
+pub(crate) enum LibraryCheck {
     #[default]
     None,
     CheckLibraries,
@@ -31,28 +31,28 @@ pub(crate) struct Libraries(Vec<Mapping>);
 
 /// The map that applies to a capture, and what was done for it.
 pub(crate) struct Checked {
-    pub layout: Arc<Layout>,
-    care: Care,
+    pub layout: Arc<MapSnapshot>,
+    care: LibraryCheck,
 }
 
 impl Checked {
     pub fn not_at_all(memory: &LiveMemory) -> Self {
         Self {
             layout: memory.layout(),
-            care: Care::None,
+            care: LibraryCheck::None,
         }
     }
 }
 
 impl Libraries {
     /// To be called while the thread is still.
-    pub fn check(&self, mut care: Care, memory: &LiveMemory) -> Checked {
-        if care == Care::CheckLibraries
+    pub fn check(&self, mut care: LibraryCheck, memory: &LiveMemory) -> Checked {
+        if care == LibraryCheck::CheckLibraries
             && !self.0.iter().all(|library| memory.is_still_mapped(library))
         {
-            care = Care::ReadMap;
+            care = LibraryCheck::ReadMap;
         }
-        if care == Care::ReadMap {
+        if care == LibraryCheck::ReadMap {
             memory.refresh();
         }
         Checked {
@@ -74,9 +74,9 @@ impl Libraries {
             }
         }
         match checked.care {
-            Care::None => false,
-            Care::CheckLibraries => self.0.len() == known && !walk.outside_maps,
-            Care::ReadMap => true,
+            LibraryCheck::None => false,
+            LibraryCheck::CheckLibraries => self.0.len() == known && !walk.outside_maps,
+            LibraryCheck::ReadMap => true,
         }
     }
 }
@@ -89,7 +89,7 @@ fn libraries_of<'a>(walk: &'a Walk, maps: &'a Maps) -> impl Iterator<Item = &'a 
 }
 
 /// Whether the process unloads libraries. A perf sample has nothing else to go by, since its thread is never still.
-pub(crate) struct Turnover {
+pub(crate) struct UnloadHistory {
     /// The address space's count of unloadings.
     generation: u64,
     /// Time would not do, since a sampler that is starved sees nothing of it.
@@ -97,7 +97,7 @@ pub(crate) struct Turnover {
     has_unloaded: bool,
 }
 
-impl Turnover {
+impl UnloadHistory {
     pub fn new() -> Self {
         Self {
             generation: 0,
@@ -124,13 +124,13 @@ impl Turnover {
 }
 
 /// Checks walks after the fact, asking the kernel about each library once.
-pub(crate) struct Audit<'a> {
+pub(crate) struct LateLibraryCheck<'a> {
     memory: &'a LiveMemory,
     faults: Option<u64>,
     in_place: FxHashMap<(u64, u64), bool>,
 }
 
-impl<'a> Audit<'a> {
+impl<'a> LateLibraryCheck<'a> {
     pub fn new(memory: &'a LiveMemory) -> Self {
         Self {
             memory,
@@ -139,7 +139,7 @@ impl<'a> Audit<'a> {
         }
     }
 
-    pub fn nothing_changed(&self, layout: &Layout) -> bool {
+    pub fn nothing_changed(&self, layout: &MapSnapshot) -> bool {
         layout.holds_at(self.faults)
     }
 

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use hangprobe_attach::Thread;
 use hangprobe_model::{
-    Evidence, FoundBy, Frame, FrameKind, Place, Proof, SchedulerState, StackId, ThreadSample,
+    Evidence, FoundBy, Frame, FrameKind, KnownFrames, Proof, SchedulerState, StackId, ThreadSample,
 };
 use hangprobe_unwind::WalkedFrame;
 use rustc_hash::FxHashMap;
@@ -31,7 +31,7 @@ pub(crate) use self::prospect::prospect;
 use self::state::Breakpoints;
 use crate::observer::Observer;
 use crate::sampler::Shared;
-use crate::sighting::Sighting;
+use crate::unwound_sample::UnwoundSample;
 
 /// Evidence that is inferred gets a burst of further looks this often. They are not recorded as samples.
 const BURST_PERIOD: Duration = Duration::from_millis(400);
@@ -43,16 +43,16 @@ const MAX_PLACES: usize = 256;
 
 /// What the threads of a process share.
 #[derive(Default)]
-pub(crate) struct Means {
+pub(crate) struct ProbeCaches {
     loops: Loops,
     prospects: Prospects,
     breakpoints: Breakpoints,
-    places: FxHashMap<StackId, (Place, Rc<[Frame]>)>,
+    places: FxHashMap<StackId, (KnownFrames, Rc<[Frame]>)>,
 }
 
 /// Follows one thread.
 #[derive(Default)]
-pub(crate) struct Witness {
+pub(crate) struct ProgressProbe {
     call: Option<CallStay>,
     looping: Option<LoopStay>,
     first: Option<FirstLook>,
@@ -61,13 +61,13 @@ pub(crate) struct Witness {
     last_burst: Option<Duration>,
 }
 
-/// A sighting, along with what the rules make of it.
+/// A sample, along with what the rules make of it.
 struct Look<'a> {
     tid: u32,
     time: Duration,
     stack: StackId,
-    sighting: &'a Sighting,
-    place: Place,
+    unwound: &'a UnwoundSample,
+    place: KnownFrames,
     /// The named frames, which `place` refers to.
     frames: Rc<[Frame]>,
     /// Breakpoints are slow to set up, and a single snapshot needs none.
@@ -76,7 +76,7 @@ struct Look<'a> {
 
 /// The frames of the walk outside the named frame at `index`; all of them for `None`.
 fn callers<'a>(
-    sighting: &'a Sighting,
+    unwound: &'a UnwoundSample,
     named: &[Frame],
     index: Option<usize>,
 ) -> Vec<&'a WalkedFrame> {
@@ -88,7 +88,7 @@ fn callers<'a>(
         .iter()
         .filter(is_real)
         .count();
-    let mut walked: Vec<_> = sighting
+    let mut walked: Vec<_> = unwound
         .walk
         .frames
         .iter()
@@ -98,13 +98,17 @@ fn callers<'a>(
     walked
 }
 
-fn place_of(stack: StackId, observer: &mut Observer, shared: &Shared) -> (Place, Rc<[Frame]>) {
-    let places = &mut observer.means.places;
+fn place_of(
+    stack: StackId,
+    observer: &mut Observer,
+    shared: &Shared,
+) -> (KnownFrames, Rc<[Frame]>) {
+    let places = &mut observer.caches.places;
     if places.len() > MAX_PLACES {
         places.clear();
     }
     let read = || {
-        let catalog = &shared.book().catalog;
+        let catalog = &shared.event_writer().catalog;
         (
             shared.waits.place(catalog, stack),
             catalog.frames_of(stack).cloned().collect(),
@@ -115,7 +119,7 @@ fn place_of(stack: StackId, observer: &mut Observer, shared: &Shared) -> (Place,
 
 impl Look<'_> {
     fn callers(&self, index: Option<usize>) -> Vec<&WalkedFrame> {
-        callers(self.sighting, &self.frames, index)
+        callers(self.unwound, &self.frames, index)
     }
 
     fn is_called_from_python(&self) -> bool {
@@ -125,29 +129,29 @@ impl Look<'_> {
     }
 
     fn is_running(&self) -> bool {
-        self.sighting.scheduler == SchedulerState::Running
+        self.unwound.scheduler == SchedulerState::Running
     }
 }
 
-impl Witness {
+impl ProgressProbe {
     /// Called for each sample in which the thread has run. `observer` takes further looks.
     pub fn examine(
         &mut self,
         thread: &mut Thread,
-        sighting: &Sighting,
+        unwound: &UnwoundSample,
         sample: &mut ThreadSample,
         time: Duration,
         observer: &mut Observer,
         shared: &Shared,
     ) {
         let is_first = !self.has_looked;
-        self.look(thread.tid(), sighting, sample.stack, time, observer, shared);
+        self.look(thread.tid(), unwound, sample.stack, time, observer, shared);
         let is_due = self
             .last_burst
             .is_none_or(|last| time >= last + BURST_PERIOD);
         if !is_first
             && is_due
-            && sighting.scheduler == SchedulerState::Running
+            && unwound.scheduler == SchedulerState::Running
             && self.is_inferred(time)
         {
             self.last_burst = Some(time);
@@ -189,12 +193,12 @@ impl Witness {
         for _ in 0..BURST_LOOKS {
             std::thread::sleep(BURST_GAP);
             thread.change();
-            let sightings = observer.observe(&mut [&mut *thread], Duration::ZERO);
-            let stacks = observer.name(&sightings, &mut shared.book());
-            let ([Some(sighting)], [Some(stack)]) = (&sightings[..], &stacks[..]) else {
+            let unwound_samples = observer.observe(&mut [&mut *thread], Duration::ZERO);
+            let stacks = observer.name(&unwound_samples, &mut shared.event_writer());
+            let ([Some(unwound)], [Some(stack)]) = (&unwound_samples[..], &stacks[..]) else {
                 return;
             };
-            self.look(thread.tid(), sighting, *stack, time, observer, shared);
+            self.look(thread.tid(), unwound, *stack, time, observer, shared);
             let has_enough = self
                 .evidence()
                 .is_some_and(|evidence| evidence.proof != Proof::Pending);
@@ -209,13 +213,13 @@ impl Witness {
     fn look(
         &mut self,
         tid: u32,
-        sighting: &Sighting,
+        unwound: &UnwoundSample,
         stack: StackId,
         time: Duration,
         observer: &mut Observer,
         shared: &Shared,
     ) {
-        if sighting.walk.frames.is_empty() {
+        if unwound.walk.frames.is_empty() {
             return;
         }
         let (place, frames) = place_of(stack, observer, shared);
@@ -228,7 +232,7 @@ impl Witness {
             tid,
             time,
             stack,
-            sighting,
+            unwound,
             place,
             frames,
             may_arm,
@@ -250,7 +254,7 @@ impl Witness {
         });
         if !may_arm && self.looping.is_none() {
             let running_in = if look.is_running() {
-                sighting.walk.frames.clone()
+                unwound.walk.frames.clone()
             } else {
                 Vec::new()
             };

@@ -5,14 +5,14 @@
 
 #![forbid(unsafe_code)]
 
-mod book;
+mod affinity;
 mod code_check;
-mod crowding;
+mod event_writer;
 mod evidence;
 mod observer;
 mod python;
 mod sampler;
-mod sighting;
+mod unwound_sample;
 mod worker;
 
 pub use hangprobe_attach::StopMode;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
-    Attempt, Capture, Capturer, Change, Inspector, Patience, Process, Snapshot, StackCopy,
+    Attempt, Capture, CaptureOptions, Capturer, Change, Inspector, Process, Snapshot, StackCopy,
     StackReader, StopMode, Thread,
 };
 use hangprobe_model::{Maps, StackEnd};
@@ -13,11 +13,11 @@ use hangprobe_symbols::AddressSpace;
 use hangprobe_unwind::{Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
-use crate::code_check::{Audit, Care, Checked, Libraries, Turnover};
-use crate::evidence::Means;
+use crate::code_check::{Checked, LateLibraryCheck, Libraries, LibraryCheck, UnloadHistory};
+use crate::evidence::ProbeCaches;
 use crate::python::Python;
 use crate::sampler::Shared;
-use crate::sighting::Sighting;
+use crate::unwound_sample::UnwoundSample;
 
 /// The last of these reads the map while the thread is still, and makes do with what it gets.
 const TRIES: u32 = 4;
@@ -27,28 +27,28 @@ const POLL: Duration = Duration::from_micros(100);
 pub(crate) struct Observer {
     pub process: Arc<Process>,
     mode: StopMode,
-    blind: bool,
+    proc_only: bool,
     is_frequent: bool,
     capturer: Capturer,
     pub inspector: Inspector,
     pub space: AddressSpace,
     pub unwinder: Unwinder,
     pub python: Python,
-    pub means: Means,
+    pub caches: ProbeCaches,
     maps: Arc<Maps>,
     map_read_at: Option<Instant>,
     /// What a first try needs.
-    care: Care,
+    care: LibraryCheck,
     libraries: FxHashMap<u32, Libraries>,
-    turnover: Turnover,
+    unload_history: UnloadHistory,
 }
 
 /// What is read while a thread is still, besides its stack.
 type Extra = (Checked, Result<Option<ThreadStack>, Torn>);
 
-/// A sighting that has yet to be accepted.
+/// A sample that has yet to be accepted.
 struct Draft {
-    sighting: Sighting,
+    unwound: UnwoundSample,
     checked: Checked,
     vouched_for: bool,
     /// It is a perf sample.
@@ -60,15 +60,15 @@ struct Draft {
 enum Slot {
     Wanted { tries: u32 },
     Drafted { tries: u32, draft: Draft },
-    Done(Option<Sighting>),
+    Done(Option<UnwoundSample>),
 }
 
 impl Observer {
-    pub fn new(process: Arc<Process>, shared: &Shared, blind: bool) -> Self {
+    pub fn new(process: Arc<Process>, shared: &Shared, proc_only: bool) -> Self {
         let mode = shared.stop;
         Self {
-            capturer: Capturer::new(process.clone(), mode, blind),
-            inspector: Inspector::new(process.clone(), blind),
+            capturer: Capturer::new(process.clone(), mode, proc_only),
+            inspector: Inspector::new(process.clone(), proc_only),
             space: AddressSpace::new(
                 shared.modules.clone(),
                 process.files.clone(),
@@ -76,16 +76,16 @@ impl Observer {
             ),
             unwinder: Unwinder::default(),
             python: Python::new(process.clone()),
-            means: Means::default(),
+            caches: ProbeCaches::default(),
             process,
             mode,
-            blind,
+            proc_only,
             is_frequent: shared.is_frequent(),
             maps: Arc::default(),
             map_read_at: None,
-            care: Care::None,
+            care: LibraryCheck::None,
             libraries: FxHashMap::default(),
-            turnover: Turnover::new(),
+            unload_history: UnloadHistory::new(),
         }
     }
 
@@ -105,7 +105,7 @@ impl Observer {
 
     /// To be called ahead of a sample in which any thread is to be observed.
     pub fn prepare(&mut self) {
-        if self.blind {
+        if self.proc_only {
             return;
         }
         let memory = self.process.memory.clone();
@@ -114,9 +114,9 @@ impl Observer {
             .map_read_at
             .is_none_or(|time| time.elapsed() > MAP_LIFETIME);
         self.care = if memory.layout().holds_at(memory.faults()) {
-            Care::None
+            LibraryCheck::None
         } else {
-            Care::CheckLibraries
+            LibraryCheck::CheckLibraries
         };
         if is_due {
             memory.refresh();
@@ -133,12 +133,12 @@ impl Observer {
         }
     }
 
-    /// Gives a sighting for each thread, or `None` if it is gone. Those that are hard to catch get `patience` in all.
+    /// Gives a sample for each thread, or `None` if it is gone. Those that are hard to catch get `timeout` in all.
     pub fn observe(
         &mut self,
         threads: &mut [&mut Thread],
-        patience: Duration,
-    ) -> Vec<Option<Sighting>> {
+        timeout: Duration,
+    ) -> Vec<Option<UnwoundSample>> {
         let mut slots: Vec<_> = threads.iter().map(|_| Slot::Wanted { tries: 0 }).collect();
         if self.mode == StopMode::All {
             self.observe_together(threads, &mut slots);
@@ -153,7 +153,7 @@ impl Observer {
         }
         let mut since: Option<Instant> = None;
         loop {
-            let last_call = since.is_some_and(|since| since.elapsed() >= patience);
+            let last_call = since.is_some_and(|since| since.elapsed() >= timeout);
             let mut waits = false;
             for (thread, slot) in threads.iter_mut().zip(&mut slots) {
                 if let Slot::Wanted { tries } = *slot {
@@ -166,8 +166,8 @@ impl Observer {
                 return slots
                     .into_iter()
                     .map(|slot| {
-                        if let Slot::Done(sighting) = slot {
-                            sighting
+                        if let Slot::Done(unwound) = slot {
+                            unwound
                         } else {
                             None
                         }
@@ -205,15 +205,15 @@ impl Observer {
         }
     }
 
-    fn care_for(&self, tries: u32) -> Care {
+    fn care_for(&self, tries: u32) -> LibraryCheck {
         match tries {
             0 => self.care,
-            1 => Care::CheckLibraries,
-            _ => Care::ReadMap,
+            1 => LibraryCheck::CheckLibraries,
+            _ => LibraryCheck::ReadMap,
         }
     }
 
-    fn prefers_glimpse(&self, tries: u32) -> bool {
+    fn prefers_perf(&self, tries: u32) -> bool {
         self.is_frequent
             && tries == 0
             && self.mode == StopMode::Running
@@ -222,10 +222,10 @@ impl Observer {
 
     fn attempt(&mut self, thread: &mut Thread, tries: u32, last_call: bool) -> Slot {
         let needs_stillness = self.python.is_present() && self.mode != StopMode::None;
-        let patience = Patience {
+        let timeout = CaptureOptions {
             last_call,
             needs_stillness,
-            prefers_glimpse: self.prefers_glimpse(tries),
+            prefers_perf: self.prefers_perf(tries),
         };
         let read = reader(
             &self.process,
@@ -233,7 +233,7 @@ impl Observer {
             &self.python,
             self.care_for(tries),
         );
-        match self.capturer.capture(thread, patience, read) {
+        match self.capturer.capture(thread, timeout, read) {
             Attempt::Taken(capture) => self.draft(thread, *capture, tries),
             Attempt::Later => Slot::Wanted { tries },
             Attempt::Gone => Slot::Done(None),
@@ -248,7 +248,7 @@ impl Observer {
             snapshot,
         } = capture;
         let sleeper = self.inspector.describe(thread, scheduler, call);
-        let sighting = |walk, stack, python| Sighting {
+        let unwound = |walk, stack, python| UnwoundSample {
             scheduler,
             counters,
             sleeper,
@@ -259,7 +259,7 @@ impl Observer {
         let mut walked = match snapshot {
             Ok(snapshot) => self.walk(thread, snapshot),
             Err(end) => {
-                return Slot::Done(Some(sighting(no_walk(end), StackCopy::default(), None)));
+                return Slot::Done(Some(unwound(no_walk(end), StackCopy::default(), None)));
             }
         };
         if walked.walk.wants_registers {
@@ -291,12 +291,12 @@ impl Observer {
             .entry(thread.tid())
             .or_default()
             .vouch_for(&walk, &checked);
-        let incomplete = (cut_short && (!moving || self.prefers_glimpse(tries))) || python.is_err();
-        let sighting = sighting(walk, stack, python.ok().flatten());
+        let incomplete = (cut_short && (!moving || self.prefers_perf(tries))) || python.is_err();
+        let unwound = unwound(walk, stack, python.ok().flatten());
         Slot::Drafted {
             tries,
             draft: Draft {
-                sighting,
+                unwound,
                 checked,
                 vouched_for,
                 moving,
@@ -352,7 +352,7 @@ impl Observer {
             *slot = match std::mem::replace(slot, Slot::Done(None)) {
                 Slot::Drafted { tries, mut draft } => {
                     let is_sound = draft.vouched_for || {
-                        let audit = audit.get_or_insert_with(|| Audit::new(memory));
+                        let audit = audit.get_or_insert_with(|| LateLibraryCheck::new(memory));
                         let layout = if draft.moving {
                             thread.layout_before_sample()
                         } else {
@@ -360,9 +360,9 @@ impl Observer {
                         };
                         audit.nothing_changed(layout) || {
                             let in_place =
-                                audit.libraries_are_in_place(&draft.sighting.walk, &draft.checked);
+                                audit.libraries_are_in_place(&draft.unwound.walk, &draft.checked);
                             match draft.moving {
-                                true => self.turnover.vouches(
+                                true => self.unload_history.vouches(
                                     in_place,
                                     self.space.generation(),
                                     tries + 1 == TRIES,
@@ -378,10 +378,10 @@ impl Observer {
                         Slot::Wanted { tries: tries + 1 }
                     } else {
                         if !is_sound {
-                            (draft.sighting.walk, draft.sighting.python) =
+                            (draft.unwound.walk, draft.unwound.python) =
                                 (no_walk(StackEnd::NoAnswer), None);
                         }
-                        Slot::Done(Some(draft.sighting))
+                        Slot::Done(Some(draft.unwound))
                     }
                 }
                 other => other,
@@ -402,7 +402,7 @@ fn reader<'a>(
     process: &'a Process,
     libraries: &'a FxHashMap<u32, Libraries>,
     python: &'a Python,
-    care: Care,
+    care: LibraryCheck,
 ) -> impl Fn(&Thread) -> Extra + 'a {
     move |thread| {
         let none = Libraries::default();

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, Sender};
-use hangprobe_attach::{Process, Pulse, Refusal, StopMode, ask_for_short_turns};
+use hangprobe_attach::{Process, Refusal, StopMode, SupervisedThread, set_short_timeslice};
 use hangprobe_model::{Event, KnownWaits, ProcessId, ProcessInfo};
 use hangprobe_symbols::{DebugSearch, ModuleCache};
 
-use crate::book::Book;
-use crate::crowding::Crowding;
+use crate::affinity::CpuAffinity;
+use crate::event_writer::EventWriter;
 use crate::worker::Worker;
 
 pub struct Settings {
@@ -28,8 +28,8 @@ pub(crate) struct Shared {
     pub start: Instant,
     pub waits: Arc<dyn KnownWaits>,
     pub modules: Arc<ModuleCache>,
-    pub crowding: Crowding,
-    book: Mutex<Book>,
+    pub affinity: CpuAffinity,
+    event_writer: Mutex<EventWriter>,
 }
 
 impl Shared {
@@ -38,8 +38,10 @@ impl Shared {
         self.interval < Duration::from_millis(50)
     }
 
-    pub fn book(&self) -> MutexGuard<'_, Book> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn event_writer(&self) -> MutexGuard<'_, EventWriter> {
+        self.event_writer
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -59,13 +61,13 @@ struct Target {
     process: Arc<Process>,
     worker: Handle,
     /// Samples without touching memory or files, for as long as `worker` is stuck in them.
-    stand_in: Option<Handle>,
+    fallback: Option<Handle>,
 }
 
 struct Handle {
     ticks: Sender<()>,
     flags: Arc<Flags>,
-    pulse: Pulse,
+    thread: SupervisedThread,
 }
 
 #[derive(Default)]
@@ -78,7 +80,7 @@ struct Flags {
 impl Sampler {
     pub fn new(settings: Settings) -> Self {
         hangprobe_attach::reserve_files();
-        ask_for_short_turns();
+        set_short_timeslice();
         let (sender, events) = crossbeam_channel::unbounded();
         let shared = Arc::new(Shared {
             stop: settings.stop,
@@ -86,8 +88,8 @@ impl Sampler {
             start: Instant::now(),
             waits: settings.waits,
             modules: ModuleCache::new(settings.debug_search),
-            crowding: Crowding::new(),
-            book: Mutex::new(Book::new(sender.clone())),
+            affinity: CpuAffinity::new(),
+            event_writer: Mutex::new(EventWriter::new(sender.clone())),
         });
         Self {
             shared,
@@ -105,7 +107,7 @@ impl Sampler {
     pub fn add(&mut self, info: ProcessInfo) -> Result<ProcessId, Refusal> {
         let pid = info.pid.unwrap_or_default();
         let is_it =
-            |target: &&Target| target.process.pid() == pid && target.process.vitals().is_some();
+            |target: &&Target| target.process.pid() == pid && target.process.summary().is_some();
         let id = match self.targets.iter().find(is_it) {
             Some(target) => target.id,
             None => {
@@ -122,13 +124,13 @@ impl Sampler {
                     id,
                     process,
                     worker,
-                    stand_in: None,
+                    fallback: None,
                 });
                 self.next_id += 1;
                 id
             }
         };
-        self.shared.book().set_process(id, info);
+        self.shared.event_writer().set_process(id, info);
         Ok(id)
     }
 
@@ -141,10 +143,10 @@ impl Sampler {
     }
 
     /// Keeps the calling thread off the CPUs that the targets work on. A child that it then starts would inherit that.
-    pub fn make_way(&mut self) {
-        if self.shared.is_frequent() && self.last_moved.elapsed() >= Crowding::PERIOD {
+    pub fn avoid_busy_cpus(&mut self) {
+        if self.shared.is_frequent() && self.last_moved.elapsed() >= CpuAffinity::PERIOD {
             self.last_moved = Instant::now();
-            self.shared.crowding.make_way();
+            self.shared.affinity.avoid_busy_cpus();
         }
     }
 
@@ -170,12 +172,12 @@ impl Sampler {
     /// Waits for events, until `deadline` at the latest. It may come back early with none.
     pub fn events(&mut self, deadline: Instant) -> impl Iterator<Item = Event> + use<> {
         let limit = if self.is_idle() {
-            4 * Pulse::PERIOD
+            4 * SupervisedThread::PERIOD
         } else {
-            Pulse::PERIOD
+            SupervisedThread::PERIOD
         };
         let first = receive(&self.events, Some(deadline.min(Instant::now() + limit)));
-        if self.last_supervised.elapsed() >= Pulse::PERIOD {
+        if self.last_supervised.elapsed() >= SupervisedThread::PERIOD {
             self.supervise();
         }
         first
@@ -192,9 +194,9 @@ impl Sampler {
             .retain(|target| !target.active().flags.ended.load(SeqCst));
         for target in &mut self.targets {
             if !target.worker.is_busy() {
-                target.stand_in = None;
-            } else if target.stand_in.is_none() && target.worker.pulse.is_stuck() {
-                target.stand_in =
+                target.fallback = None;
+            } else if target.fallback.is_none() && target.worker.thread.is_stuck() {
+                target.fallback =
                     Handle::spawn(&self.shared, &self.sender, target.id, &target.process, true);
                 target.active().tick();
             }
@@ -215,7 +217,7 @@ fn receive<T>(channel: &Receiver<T>, deadline: Option<Instant>) -> Option<T> {
 
 impl Target {
     fn active(&self) -> &Handle {
-        self.stand_in.as_ref().unwrap_or(&self.worker)
+        self.fallback.as_ref().unwrap_or(&self.worker)
     }
 }
 
@@ -225,29 +227,29 @@ impl Handle {
         events: &Sender<Vec<Event>>,
         id: ProcessId,
         process: &Arc<Process>,
-        blind: bool,
+        proc_only: bool,
     ) -> Option<Self> {
         let (ticks, inbox) = crossbeam_channel::unbounded();
         let flags = Arc::new(Flags::default());
-        let (shared, process, shift) = (
+        let (shared, process, guard) = (
             shared.clone(),
             process.clone(),
-            Shift {
+            WorkerGuard {
                 flags: flags.clone(),
                 events: events.clone(),
             },
         );
-        let pulse = Pulse::spawn("worker", move || {
-            ask_for_short_turns();
-            let mut worker = Worker::new(shared, id, process, blind);
+        let thread = SupervisedThread::spawn("worker", move || {
+            set_short_timeslice();
+            let mut worker = Worker::new(shared, id, process, proc_only);
             while receive(&inbox, None).is_some() && worker.sample() {
-                shift.rest();
+                guard.rest();
             }
         })?;
         Some(Self {
             ticks,
             flags,
-            pulse,
+            thread,
         })
     }
 
@@ -266,12 +268,12 @@ impl Handle {
 }
 
 /// A worker's side of its flags. Even a worker that panics is not waited for.
-struct Shift {
+struct WorkerGuard {
     flags: Arc<Flags>,
     events: Sender<Vec<Event>>,
 }
 
-impl Shift {
+impl WorkerGuard {
     fn rest(&self) {
         self.flags.owed.fetch_sub(1, SeqCst);
         self.wake_sampler();
@@ -283,7 +285,7 @@ impl Shift {
     }
 }
 
-impl Drop for Shift {
+impl Drop for WorkerGuard {
     fn drop(&mut self) {
         self.flags.ended.store(true, SeqCst);
         self.wake_sampler();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
-    Change, Lull, Process, Roster, SchedulerClock, StackCopy, StopMode, Suspected, Thread, Vitals,
-    identify,
+    Change, IdleThreadFilter, Process, ProcessSummary, SchedulerClock, StackCopy, StopMode,
+    Suspected, Thread, TidMap, identify,
 };
 use hangprobe_model::{
     Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo,
@@ -14,17 +14,17 @@ use hangprobe_model::{
 use hangprobe_symbols::Site;
 use rustc_hash::FxHashMap;
 
-use crate::crowding::Crowding;
-use crate::evidence::{Witness, prospect};
+use crate::affinity::CpuAffinity;
+use crate::evidence::{ProgressProbe, prospect};
 use crate::observer::Observer;
 use crate::sampler::Shared;
-use crate::sighting::Sighting;
+use crate::unwound_sample::UnwoundSample;
 
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
-const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
 /// A thread may have to wait for a CPU, and a late stack is better than none.
-const MIN_PATIENCE: Duration = Duration::from_millis(25);
-const MAX_PATIENCE: Duration = Duration::from_millis(250);
+const MIN_TIMEOUT: Duration = Duration::from_millis(25);
+const MAX_TIMEOUT: Duration = Duration::from_millis(250);
 const MANY_THREADS: usize = 256;
 const FREEZER_CHECK: Duration = Duration::from_millis(250);
 /// How many of the innermost frames may show that a wait is for a lock.
@@ -34,13 +34,13 @@ pub(crate) struct Worker {
     shared: Arc<Shared>,
     id: ProcessId,
     process: Arc<Process>,
-    blind: bool,
+    proc_only: bool,
     observer: Observer,
     threads: Vec<Tracked>,
-    roster: Roster,
-    lull: Lull,
+    tid_map: TidMap,
+    idle_thread_filter: IdleThreadFilter,
     /// As of the last listing of the threads. `None` when they must be listed again.
-    listed: Option<Vitals>,
+    listed: Option<ProcessSummary>,
     image: Option<(u64, u64)>,
     frozen: Option<(bool, Instant)>,
     last_moved: Option<Instant>,
@@ -51,7 +51,7 @@ struct Tracked {
     thread: Thread,
     change: Change,
     last: Option<Last>,
-    witness: Witness,
+    progress: ProgressProbe,
 }
 
 impl Tracked {
@@ -66,22 +66,22 @@ impl Tracked {
 struct Last {
     info: ThreadInfo,
     sample: ThreadSample,
-    sighting: Sighting,
+    unwound: UnwoundSample,
     capture: u64,
 }
 
 impl Worker {
-    /// A `blind` worker reads nothing but /proc.
-    pub fn new(shared: Arc<Shared>, id: ProcessId, process: Arc<Process>, blind: bool) -> Self {
+    /// A `proc_only` worker reads nothing but /proc.
+    pub fn new(shared: Arc<Shared>, id: ProcessId, process: Arc<Process>, proc_only: bool) -> Self {
         Self {
-            observer: Observer::new(process.clone(), &shared, blind),
-            roster: Roster::new(process.clone(), []),
+            observer: Observer::new(process.clone(), &shared, proc_only),
+            tid_map: TidMap::new(process.clone(), []),
             shared,
             id,
             process,
-            blind,
+            proc_only,
             threads: Vec::new(),
-            lull: Lull::default(),
+            idle_thread_filter: IdleThreadFilter::default(),
             listed: None,
             image: None,
             frozen: None,
@@ -93,40 +93,40 @@ impl Worker {
     /// Returns whether the process is still there.
     pub fn sample(&mut self) -> bool {
         let time = self.shared.start.elapsed();
-        let is_alive = self.process.vitals().is_some_and(|vitals| {
-            self.follow(vitals);
+        let is_alive = self.process.summary().is_some_and(|summary| {
+            self.follow(summary);
             self.look_at_threads(time);
             // What was read of a process on its way out is not a sample of it.
-            self.listed.is_some() || self.process.vitals().is_some()
+            self.listed.is_some() || self.process.summary().is_some()
         });
         if is_alive {
             self.publish(time);
-            self.make_way();
+            self.avoid_busy_cpus();
         } else {
-            self.shared.crowding.set_busy(self.id, Vec::new());
-            self.shared.book().exit(self.id);
+            self.shared.affinity.set_busy(self.id, Vec::new());
+            self.shared.event_writer().exit(self.id);
         }
         self.is_first = false;
         is_alive
     }
 
     /// Keeps up with new threads, and with a new program.
-    fn follow(&mut self, vitals: Vitals) {
-        if vitals.image.is_some()
-            && std::mem::replace(&mut self.image, vitals.image)
-                .is_some_and(|old| Some(old) != vitals.image)
+    fn follow(&mut self, summary: ProcessSummary) {
+        if summary.image.is_some()
+            && std::mem::replace(&mut self.image, summary.image)
+                .is_some_and(|old| Some(old) != summary.image)
         {
-            self.observer = Observer::new(self.process.clone(), &self.shared, self.blind);
+            self.observer = Observer::new(self.process.clone(), &self.shared, self.proc_only);
             self.threads.clear();
             if let Ok(info) = identify(self.process.pid()) {
-                let mut book = self.shared.book();
-                let rank = book
+                let mut event_writer = self.shared.event_writer();
+                let rank = event_writer
                     .process_info(self.id)
                     .and_then(|info| info.rank.clone());
-                book.set_process(self.id, ProcessInfo { rank, ..info });
+                event_writer.set_process(self.id, ProcessInfo { rank, ..info });
             }
         }
-        if self.listed.replace(vitals) == Some(vitals) {
+        if self.listed.replace(summary) == Some(summary) {
             return;
         }
         let mut known: FxHashMap<_, _> = self
@@ -138,7 +138,7 @@ impl Worker {
             thread: Thread::new(self.process.clone(), tid),
             change: Change::Ran,
             last: None,
-            witness: Witness::default(),
+            progress: ProgressProbe::default(),
         };
         self.threads = self
             .process
@@ -157,7 +157,7 @@ impl Worker {
             .map(|tracked| &mut tracked.thread)
             .collect();
         let changes = match self.shared.is_frequent() {
-            true => self.lull.changes(&self.process, &mut threads),
+            true => self.idle_thread_filter.changes(&self.process, &mut threads),
             false => threads.into_iter().map(Thread::change).collect(),
         };
         for (tracked, change) in self.threads.iter_mut().zip(changes) {
@@ -176,42 +176,44 @@ impl Worker {
             .iter()
             .any(|tracked| tracked.change == Change::Ran)
         {
-            let (sightings, stacks) = self.observe_and_name();
-            self.take_in(sightings, stacks, time);
+            let (unwound_samples, stacks) = self.observe_and_name();
+            self.take_in(unwound_samples, stacks, time);
         }
-        let mut is_roster_stale = false;
+        let mut is_tid_map_stale = false;
         for gone in self
             .threads
             .extract_if(.., |tracked| tracked.change == Change::Gone)
         {
             self.observer.forget(gone.thread.tid());
             gone.thread.forget();
-            (self.listed, is_roster_stale) = (None, true);
+            (self.listed, is_tid_map_stale) = (None, true);
         }
-        if is_roster_stale || self.roster.thread_count() != self.threads.len() {
+        if is_tid_map_stale || self.tid_map.thread_count() != self.threads.len() {
             let ids = self
                 .threads
                 .iter()
                 .map(|tracked| (tracked.thread.inner_tid(), tracked.thread.tid()));
-            self.roster = Roster::new(self.process.clone(), ids);
+            self.tid_map = TidMap::new(self.process.clone(), ids);
         }
     }
 
-    fn observe_and_name(&mut self) -> (Vec<Option<Sighting>>, Vec<Option<StackId>>) {
+    fn observe_and_name(&mut self) -> (Vec<Option<UnwoundSample>>, Vec<Option<StackId>>) {
         loop {
             self.observer.prepare();
             let (shared, early) = (self.shared.clone(), self.early_sites());
-            let sightings = std::thread::scope(|scope| {
+            let unwound_samples = std::thread::scope(|scope| {
                 if !early.is_empty() {
                     std::thread::Builder::new()
-                        .spawn_scoped(scope, || shared.book().symbolizer.prepare(&early))
+                        .spawn_scoped(scope, || shared.event_writer().symbolizer.prepare(&early))
                         .ok();
                 }
                 self.observe()
             });
-            let stacks = self.observer.name(&sightings, &mut self.shared.book());
+            let stacks = self
+                .observer
+                .name(&unwound_samples, &mut self.shared.event_writer());
             if !self.observer.python.follow_lead(&mut self.observer.space) {
-                return (sightings, stacks);
+                return (unwound_samples, stacks);
             }
             for tracked in self
                 .threads
@@ -236,23 +238,23 @@ impl Worker {
             .take(8)
             .map(|tracked| &mut tracked.thread)
             .collect();
-        let sightings = self
+        let unwound_samples = self
             .observer
             .observe(&mut few, Duration::ZERO)
             .into_iter()
             .flatten();
-        sightings
-            .flat_map(|sighting| sighting.walk.frames)
+        unwound_samples
+            .flat_map(|unwound| unwound.walk.frames)
             .map(|frame| frame.site)
             .collect()
     }
 
     /// One result for each thread that ran.
-    fn observe(&mut self) -> Vec<Option<Sighting>> {
-        let patience = if self.is_first {
-            FIRST_PATIENCE
+    fn observe(&mut self) -> Vec<Option<UnwoundSample>> {
+        let timeout = if self.is_first {
+            FIRST_TIMEOUT
         } else {
-            (self.shared.interval / 2).clamp(MIN_PATIENCE, MAX_PATIENCE)
+            (self.shared.interval / 2).clamp(MIN_TIMEOUT, MAX_TIMEOUT)
         };
         let mut tries_left = if self.shared.stop == StopMode::All {
             2
@@ -264,9 +266,9 @@ impl Worker {
                 .threads
                 .iter_mut()
                 .filter(|tracked| tracked.change == Change::Ran);
-            let sightings = self.observer.observe(
+            let unwound_samples = self.observer.observe(
                 &mut ran.map(|tracked| &mut tracked.thread).collect::<Vec<_>>(),
-                patience,
+                timeout,
             );
             // A sleeper belongs to the instant at which the others were held only if it has slept through it.
             let mut any_woke = false;
@@ -279,7 +281,7 @@ impl Worker {
                 any_woke |= tracked.change == Change::Ran;
             }
             if !any_woke {
-                return sightings;
+                return unwound_samples;
             }
             tries_left -= 1;
         }
@@ -287,7 +289,7 @@ impl Worker {
 
     fn take_in(
         &mut self,
-        sightings: Vec<Option<Sighting>>,
+        unwound_samples: Vec<Option<UnwoundSample>>,
         stacks: Vec<Option<StackId>>,
         time: Duration,
     ) {
@@ -297,22 +299,22 @@ impl Worker {
             .threads
             .iter_mut()
             .filter(|tracked| tracked.change == Change::Ran);
-        for ((tracked, sighting), stack) in ran.zip(sightings).zip(stacks) {
-            let Some((sighting, stack)) = sighting.zip(stack) else {
+        for ((tracked, unwound), stack) in ran.zip(unwound_samples).zip(stacks) {
+            let Some((unwound, stack)) = unwound.zip(stack) else {
                 tracked.change = Change::Gone;
                 continue;
             };
             let thread = &mut tracked.thread;
-            let is_asleep = sighting.scheduler != SchedulerState::Running;
+            let is_asleep = unwound.scheduler != SchedulerState::Running;
             let asleep_for = clock
                 .as_ref()
                 .filter(|_| is_asleep)
                 .and_then(|clock| clock.time_asleep(thread));
             let sample = ThreadSample {
-                scheduler: sighting.scheduler,
-                counters: Some(sighting.counters),
+                scheduler: unwound.scheduler,
+                counters: Some(unwound.counters),
                 asleep_before: asleep_for.and_then(|asleep| asleep.checked_sub(now)),
-                call: sighting
+                call: unwound
                     .sleeper
                     .as_ref()
                     .map(|sleeper| sleeper.description.clone()),
@@ -328,36 +330,36 @@ impl Worker {
             let last = tracked.last.insert(Last {
                 info,
                 sample,
-                sighting,
+                unwound,
                 capture: thread.capture_count(),
             });
-            if !self.blind {
-                tracked.witness.examine(
+            if !self.proc_only {
+                tracked.progress.examine(
                     thread,
-                    &last.sighting,
+                    &last.unwound,
                     &mut last.sample,
                     time,
                     &mut self.observer,
                     &self.shared,
                 );
             }
-            last.sighting.stack = StackCopy::default();
+            last.unwound.stack = StackCopy::default();
         }
     }
 
-    fn make_way(&mut self) {
+    fn avoid_busy_cpus(&mut self) {
         if self.shared.is_frequent()
             && self
                 .last_moved
-                .is_none_or(|time| time.elapsed() >= Crowding::PERIOD)
+                .is_none_or(|time| time.elapsed() >= CpuAffinity::PERIOD)
         {
             self.last_moved = Some(Instant::now());
             let running = self.threads.iter().filter(|tracked| tracked.is_running());
-            self.shared.crowding.set_busy(
+            self.shared.affinity.set_busy(
                 self.id,
                 running.filter_map(|tracked| tracked.thread.cpu()).collect(),
             );
-            self.shared.crowding.make_way();
+            self.shared.affinity.avoid_busy_cpus();
         }
     }
 
@@ -388,10 +390,10 @@ impl Worker {
         {
             let (mut info, mut sample) = (last.info.clone(), last.sample.clone());
             // Reading code takes time, and a snapshot gives no verdict that would need it.
-            if !self.is_first && !self.blind {
+            if !self.is_first && !self.proc_only {
                 sample.prospect = prospect(
                     thread,
-                    &last.sighting,
+                    &last.unwound,
                     sample.stack,
                     &mut self.observer,
                     &self.shared,
@@ -399,8 +401,8 @@ impl Worker {
             }
             self.observer.python.annotate(
                 thread,
-                &last.sighting,
-                &self.roster,
+                &last.unwound,
+                &self.tid_map,
                 &mut info,
                 &mut sample,
             );
@@ -412,7 +414,7 @@ impl Worker {
                     ..sample
                 };
             } else if let Some(sleeper) = last
-                .sighting
+                .unwound
                 .sleeper
                 .as_ref()
                 .filter(|_| sample.wait.is_none())
@@ -420,23 +422,23 @@ impl Worker {
                 suspicions.extend(
                     self.observer
                         .inspector
-                        .wait_of(sleeper, &self.roster)
+                        .wait_of(sleeper, &self.tid_map)
                         .map(|wait| (threads.len(), wait)),
                 );
             }
             threads.push((info, sample));
         }
 
-        let mut book = self.shared.book();
+        let mut event_writer = self.shared.event_writer();
         for (index, suspected) in suspicions {
             let (_, sample) = &mut threads[index];
-            sample.wait =
-                is_borne_out(&suspected, sample.stack, &book.catalog).then_some(suspected.wait);
+            sample.wait = is_borne_out(&suspected, sample.stack, &event_writer.catalog)
+                .then_some(suspected.wait);
         }
-        if self.blind {
-            book.note(self.id, BLIND.to_owned());
+        if self.proc_only {
+            event_writer.note(self.id, PROC_ONLY_NOTE.to_owned());
             for (info, sample) in &mut threads {
-                let earlier = book.last_sample(self.id, info.tid.unwrap_or_default());
+                let earlier = event_writer.last_sample(self.id, info.tid.unwrap_or_default());
                 let has_not_run = |earlier: &ThreadSample| {
                     earlier.scheduler != SchedulerState::Running
                         && earlier.counters == sample.counters
@@ -448,12 +450,12 @@ impl Worker {
         }
         self.observer
             .take_notes()
-            .for_each(|note| book.note(self.id, note));
-        book.publish(self.id, time, threads);
+            .for_each(|note| event_writer.note(self.id, note));
+        event_writer.publish(self.id, time, threads);
     }
 }
 
-const BLIND: &str = "the process's memory did not answer, so stacks are missing: a thread holds its mmap lock, or a \
+const PROC_ONLY_NOTE: &str = "the process's memory did not answer, so stacks are missing: a thread holds its mmap lock, or a \
                      page is on a file system or device that does not answer";
 
 fn is_borne_out(suspected: &Suspected, stack: StackId, catalog: &Catalog) -> bool {

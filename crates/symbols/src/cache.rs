@@ -15,7 +15,7 @@ use crate::debug_files::{Finder, with_suffix};
 use crate::elf::ElfFile;
 use crate::error::Error;
 use crate::image::Image;
-use crate::layout::{Layout, Source};
+use crate::layout::{ElfLayout, ModuleBytes};
 use crate::module::Module;
 use crate::{Bytes, DebugSearch};
 
@@ -26,7 +26,7 @@ pub struct ModuleCache {
 }
 
 /// patchelf moves a build's segments and keeps its id, so the whole layout is the key. Without an id, so is the file.
-type Key = (Layout, Option<FileIdentity>);
+type Key = (ElfLayout, Option<FileIdentity>);
 
 impl ModuleCache {
     pub fn new(search: DebugSearch) -> Arc<Self> {
@@ -50,7 +50,7 @@ impl ModuleCache {
             None if *path == *Path::new("[vdso]") => {
                 let bytes = image.read(0, mapping.end - mapping.start)?;
                 Ok((
-                    Layout::read(&bytes)?,
+                    ElfLayout::read(&bytes)?,
                     ElfFile {
                         path: path.clone(),
                         bytes,
@@ -61,7 +61,7 @@ impl ModuleCache {
         };
         let (layout, file) = match opened {
             Ok((layout, file)) => (layout, Ok(file)),
-            Err(error) => (Layout::read(image)?, Err(error)),
+            Err(error) => (ElfLayout::read(image)?, Err(error)),
         };
 
         let key = (
@@ -104,14 +104,19 @@ impl ModuleCache {
 ///
 /// The kernel gives a path as we would see it if we can, and else from the top of the process's mount namespace,
 /// which may be above its root directory. So the path is also tried without its first directories.
-fn open(image: &Image, path: &Path, files: &dyn ProcessFiles) -> Result<(Layout, ElfFile), Error> {
-    let in_memory = LazyCell::new(|| Layout::read(image));
+fn open(
+    image: &Image,
+    path: &Path,
+    files: &dyn ProcessFiles,
+) -> Result<(ElfLayout, ElfFile), Error> {
+    let in_memory = LazyCell::new(|| ElfLayout::read(image));
     let check = |file: io::Result<File>, path: &Path, is_mapped: &dyn Fn(FileIdentity) -> bool| {
         let file = file?;
         let (metadata, bytes) = (file.metadata()?, Bytes::map(&file)?);
-        let layout = Layout::read(&bytes).ok_or(Error::OtherBuild)?;
-        let is_same_build =
-            |mapped: &Layout| mapped.build_id == layout.build_id && mapped.loaded == layout.loaded;
+        let layout = ElfLayout::read(&bytes).ok_or(Error::OtherBuild)?;
+        let is_same_build = |mapped: &ElfLayout| {
+            mapped.build_id == layout.build_id && mapped.loaded == layout.loaded
+        };
         let is_right = is_mapped(FileIdentity {
             device: metadata.dev(),
             inode: metadata.ino(),

@@ -12,7 +12,7 @@ use hangprobe_model::arch::REGISTER_COUNT;
 
 use crate::Bytes;
 use crate::elf::ElfFile;
-use crate::layout::{Layout, Source};
+use crate::layout::{ElfLayout, ModuleBytes};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -67,7 +67,7 @@ enum Format {
 }
 
 impl UnwindTable {
-    pub fn indexed_eh_frame(layout: &Layout, source: &dyn Source) -> Option<Self> {
+    pub fn indexed_eh_frame(layout: &ElfLayout, source: &dyn ModuleBytes) -> Option<Self> {
         let segment = layout.eh_frame_header?;
         let header = source.read(segment.offset, segment.size)?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(segment.address);

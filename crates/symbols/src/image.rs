@@ -3,7 +3,7 @@
 use hangprobe_model::{Mapping, Maps, Memory};
 
 use crate::Bytes;
-use crate::layout::{Layout, Segment, Source};
+use crate::layout::{ElfLayout, ModuleBytes, Segment};
 
 const COPY_LIMIT: u64 = 256 << 20;
 
@@ -35,7 +35,7 @@ impl<'a> Image<'a> {
     ///
     /// lld and mold pack several segments into one page of the file, so the mapping's offset alone does not say which
     /// segment it is. The right bias is the one that also puts the other segments where they are.
-    pub fn bias(&self, layout: &Layout) -> Option<u64> {
+    pub fn bias(&self, layout: &ElfLayout) -> Option<u64> {
         let mapping = self.mapping;
         let mapped_end = mapping
             .file_offset
@@ -67,7 +67,7 @@ impl<'a> Image<'a> {
     }
 }
 
-impl Source for Image<'_> {
+impl ModuleBytes for Image<'_> {
     fn read(&self, offset: u64, size: u64) -> Option<Bytes> {
         let mut copy = vec![0; Some(size).filter(|&size| size <= COPY_LIMIT)? as usize];
         let mut done = 0;

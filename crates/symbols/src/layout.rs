@@ -17,11 +17,11 @@ const SMALL_TABLE_LIMIT: u64 = 1 << 16;
 const HASH_TABLE_LIMIT: u64 = 1 << 24;
 
 /// A module's bytes by file offset.
-pub(crate) trait Source {
+pub(crate) trait ModuleBytes {
     fn read(&self, offset: u64, size: u64) -> Option<Bytes>;
 }
 
-impl Source for Bytes {
+impl ModuleBytes for Bytes {
     fn read(&self, offset: u64, size: u64) -> Option<Bytes> {
         self.part(offset, size)
     }
@@ -37,7 +37,7 @@ pub(crate) struct Segment {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Layout {
+pub(crate) struct ElfLayout {
     pub build_id: Option<Box<[u8]>>,
     pub entry: u64,
     pub is_program: bool,
@@ -56,9 +56,9 @@ pub(crate) struct Linkage {
     pub jump_slots: Range<u64>,
 }
 
-impl Layout {
+impl ElfLayout {
     /// `None` for anything but 64-bit little-endian ELF.
-    pub fn read(source: &dyn Source) -> Option<Self> {
+    pub fn read(source: &dyn ModuleBytes) -> Option<Self> {
         let header = source.read(0, size_of::<Header>() as u64)?;
         let header = Header::parse(&*header)
             .ok()
@@ -99,7 +99,7 @@ impl Layout {
     }
 
     /// At most `limit` bytes from an ELF address, and no further than its segment goes.
-    pub fn read_from(&self, source: &dyn Source, address: u64, limit: u64) -> Option<Bytes> {
+    pub fn read_from(&self, source: &dyn ModuleBytes, address: u64, limit: u64) -> Option<Bytes> {
         let segment = self.segment_at(address)?;
         let skipped = address.wrapping_sub(segment.address);
         source.read(
@@ -109,7 +109,7 @@ impl Layout {
     }
 
     /// `bias` is what the loader may have added to the addresses in the dynamic section, if `source` is memory.
-    pub fn linkage(&self, source: &dyn Source, bias: u64) -> Option<Linkage> {
+    pub fn linkage(&self, source: &dyn ModuleBytes, bias: u64) -> Option<Linkage> {
         let dynamic = self.dynamic?;
         let entries = source.read(dynamic.offset, dynamic.size.min(SMALL_TABLE_LIMIT))?;
         let entries: &[Dyn64<Little>] = slice_from_all_bytes(&entries).ok()?;
@@ -164,7 +164,7 @@ impl Layout {
     }
 }
 
-fn build_id(source: &dyn Source, segment: &ProgramHeader64<Little>) -> Option<Box<[u8]>> {
+fn build_id(source: &dyn ModuleBytes, segment: &ProgramHeader64<Little>) -> Option<Box<[u8]>> {
     let bytes = source.read(
         segment.p_offset(Little),
         segment.p_filesz(Little).min(SMALL_TABLE_LIMIT),

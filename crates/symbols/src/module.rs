@@ -6,13 +6,13 @@ use crate::bytes::hex;
 use crate::cfi::{UnwindRule, UnwindTable};
 use crate::debug_files::{Finder, Found};
 use crate::elf::ElfFile;
-use crate::layout::{Layout, Linkage, Source};
+use crate::layout::{ElfLayout, Linkage, ModuleBytes};
 use crate::symbol_table::{SymbolTable, Wanted};
 
 /// One build of a program or library. Its addresses are ELF addresses.
 pub(crate) struct Module {
     pub path: Arc<Path>,
-    pub layout: Layout,
+    pub layout: ElfLayout,
     pub linkage: Linkage,
     /// `None` where only the process's memory could be read.
     pub file: Option<ElfFile>,
@@ -28,8 +28,8 @@ impl Module {
     /// Takes all that it needs from `source` at once, because a process's memory may not last.
     pub fn new(
         path: Arc<Path>,
-        layout: Layout,
-        source: &dyn Source,
+        layout: ElfLayout,
+        source: &dyn ModuleBytes,
         bias: u64,
         file: Option<ElfFile>,
         finder: Finder,

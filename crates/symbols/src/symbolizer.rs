@@ -10,8 +10,8 @@ use crate::namer::{Namer, Naming, Reply};
 use crate::site::{Origin, Role, Shared};
 
 /// How long a module's files may take. After that the report goes on without them.
-const PATIENCE: Duration = Duration::from_secs(20);
-const DOWNLOAD_PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(20);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Past this many, the idle namers are dropped, along with the debug information that they hold.
 const NAMER_LIMIT: usize = 128;
@@ -119,9 +119,9 @@ impl Symbolizer {
 
     fn collect(&mut self, module: &Shared, start: Instant) -> Vec<Naming> {
         let patience = if module.0.finder.may_download() {
-            DOWNLOAD_PATIENCE
+            DOWNLOAD_TIMEOUT
         } else {
-            PATIENCE
+            TIMEOUT
         };
         let mut best = Vec::new();
         while let Some(namer) = self.namers.get(module) {

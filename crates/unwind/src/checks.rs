@@ -5,9 +5,9 @@ use hangprobe_model::{CodeAddress, FoundBy, Memory, StackEnd};
 use hangprobe_symbols::CfaRule;
 
 use crate::arch;
-use crate::code::{Call, Place};
+use crate::code::{AddressInfo, Call};
+use crate::code_analysis::Reach;
 use crate::step::{Frame, Stop, Walker};
-use crate::study::Reach;
 
 /// A stale chain this long that fits together at every link has not been seen.
 const TRIAL_LENGTH: usize = 64;
@@ -29,7 +29,7 @@ pub(crate) enum Trial {
 
 impl Walker<'_> {
     /// Whether the call before `caller`'s return address can have led to `callee`.
-    pub fn may_have_called(&mut self, caller: &Frame, callee: &Place) -> bool {
+    pub fn may_have_called(&mut self, caller: &Frame, callee: &AddressInfo) -> bool {
         match caller.place.call {
             Call::To { first, target } => {
                 let is_in_plt =
@@ -105,7 +105,7 @@ impl Walker<'_> {
             .is_none_or(|distance| frame.sp().wrapping_add(distance) == value)
     }
 
-    fn keeps_a_frame_pointer(&mut self, place: &Place) -> bool {
+    fn keeps_a_frame_pointer(&mut self, place: &AddressInfo) -> bool {
         place.rule.is_none()
             || depends_on_frame_pointer(place)
             || self.frame_pointer_distance(place).is_some()
@@ -127,7 +127,7 @@ impl Walker<'_> {
     }
 }
 
-fn depends_on_frame_pointer(place: &Place) -> bool {
+fn depends_on_frame_pointer(place: &AddressInfo) -> bool {
     place
         .rule
         .as_ref()

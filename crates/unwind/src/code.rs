@@ -8,7 +8,7 @@ use hangprobe_symbols::{AddressSpace, Site, UnwindRule};
 use rustc_hash::FxHashMap;
 
 use crate::arch::{self, CallOperand};
-use crate::study::Studies;
+use crate::code_analysis::CodeAnalyses;
 
 /// Keeps memory flat over a long run.
 const PLACE_LIMIT: usize = 1 << 17;
@@ -17,7 +17,7 @@ const EFFORT_LIMIT: usize = 1 << 20;
 /// Enough for any call instruction, PLT entry or signal trampoline.
 const WINDOW: u64 = 20;
 
-pub(crate) struct Place {
+pub(crate) struct AddressInfo {
     pub address: CodeAddress,
     pub site: Site,
     pub is_code: bool,
@@ -29,7 +29,7 @@ pub(crate) struct Place {
     pub call: Call,
 }
 
-impl Place {
+impl AddressInfo {
     /// Whether the address is in the same function.
     pub fn holds(&self, address: u64) -> bool {
         self.function
@@ -53,8 +53,8 @@ pub(crate) enum Call {
 
 #[derive(Default)]
 pub(crate) struct Memo {
-    places: FxHashMap<CodeAddress, Arc<Place>>,
-    pub studies: Studies,
+    places: FxHashMap<CodeAddress, Arc<AddressInfo>>,
+    pub analyses: CodeAnalyses,
 }
 
 /// What holds for as long as the process keeps its modules.
@@ -76,8 +76,8 @@ pub(crate) struct Code<'a> {
 
 impl<'a> Code<'a> {
     pub fn new(space: &'a mut AddressSpace, knowledge: &'a mut Knowledge) -> Self {
-        let Memo { places, studies } = &knowledge.memo;
-        if knowledge.generation != space.generation() || places.len() + studies.len() > PLACE_LIMIT
+        let Memo { places, analyses } = &knowledge.memo;
+        if knowledge.generation != space.generation() || places.len() + analyses.len() > PLACE_LIMIT
         {
             *knowledge = Knowledge {
                 memo: Memo::default(),
@@ -109,7 +109,7 @@ impl<'a> Code<'a> {
         }
     }
 
-    pub fn place(&mut self, address: CodeAddress) -> Arc<Place> {
+    pub fn place(&mut self, address: CodeAddress) -> Arc<AddressInfo> {
         if let Some(place) = self
             .lasting
             .places
@@ -143,7 +143,7 @@ impl<'a> Code<'a> {
         {
             rule = self.space.rule(next);
         }
-        let place = Arc::new(Place {
+        let place = Arc::new(AddressInfo {
             address,
             site: self.space.site(address, FoundBy::Cfi),
             is_code,

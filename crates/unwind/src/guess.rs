@@ -6,8 +6,8 @@ use hangprobe_model::{CodeAddress, FoundBy, Registers};
 use crate::arch;
 use crate::checks::Trial;
 use crate::code::Call;
+use crate::code_analysis::Reach;
 use crate::step::{Frame, Walker};
-use crate::study::Reach;
 
 /// The largest frame that a search will cross.
 pub(crate) const SCAN_SIZE: u64 = 64 << 10;

@@ -9,6 +9,7 @@
 mod arch;
 mod checks;
 mod code;
+mod code_analysis;
 mod flow;
 mod guess;
 mod paths;
@@ -16,7 +17,6 @@ mod replay;
 mod signal;
 mod sleeper;
 mod step;
-mod study;
 mod table;
 mod walk;
 

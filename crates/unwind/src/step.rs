@@ -6,7 +6,7 @@ use hangprobe_model::arch::{FRAME_POINTER, PROGRAM_COUNTER};
 use hangprobe_model::{CodeAddress, FoundBy, Memory, Register, Registers, StackEnd};
 use hangprobe_symbols::UnwindRule;
 
-use crate::code::{Call, Code, Place};
+use crate::code::{AddressInfo, Call, Code};
 use crate::{arch, table};
 
 /// How far past a module's entry point its start-up code may reach.
@@ -16,7 +16,7 @@ const TOP_OF_STACK: u64 = 256;
 
 #[derive(Clone)]
 pub(crate) struct Frame {
-    pub place: Arc<Place>,
+    pub place: Arc<AddressInfo>,
     pub registers: Registers,
     pub found_by: FoundBy,
     /// The frame pointer as it was before a guess, which may have passed over code that changed it.
@@ -43,7 +43,7 @@ pub(crate) enum Stop {
 }
 
 impl Frame {
-    pub fn new(place: Arc<Place>, registers: Registers, found_by: FoundBy) -> Self {
+    pub fn new(place: Arc<AddressInfo>, registers: Registers, found_by: FoundBy) -> Self {
         Self {
             place,
             registers,
@@ -124,7 +124,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    pub fn frame_pointer_distance(&mut self, place: &Place) -> Option<u64> {
+    pub fn frame_pointer_distance(&mut self, place: &AddressInfo) -> Option<u64> {
         self.code.since_entry(place)?.frame_pointer_distance()
     }
 
@@ -222,7 +222,7 @@ impl<'a> Walker<'a> {
         Err(StackEnd::BadReturnAddress)
     }
 
-    fn is_context_start(&self, place: &Place) -> bool {
+    fn is_context_start(&self, place: &AddressInfo) -> bool {
         place.is_code
             && (place.rule.as_ref().is_some_and(table::is_outermost)
                 || self

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, CommandFactory};
-use hangprobe_analyze::{PATIENCE, Rules, analyze, needs_longer_look};
+use hangprobe_analyze::{DEFAULT_WINDOW, Rules, analyze, needs_longer_look};
 use hangprobe_cluster::{
-    Fleet, Harvest, Launcher, Limits, Program, SlurmJob, Template, parse_hosts,
+    Launcher, Limits, NodeResults, Nodes, Program, SlurmJob, Template, parse_hosts,
 };
 use hangprobe_formats::plain;
-use hangprobe_model::{Event, Report};
+use hangprobe_model::{Diagnosis, Event};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
@@ -104,25 +104,25 @@ impl Job {
             return watch::watch(&self, stall, &rules, rule_texts, &output, &save);
         }
 
-        let mut fleet = self.fleet(&self.timing, rule_texts);
+        let mut nodes = self.nodes(&self.timing, rule_texts);
         let bar = progress_bar(self.hosts.as_ref().map_or(0, Vec::len));
-        fleet.connect(&|nodes| bar.inc(nodes as u64));
+        nodes.connect(&|nodes| bar.inc(nodes as u64));
         bar.set_style(style("sampling, {elapsed} (Ctrl-C reports now)"));
         bar.reset_elapsed();
-        self.observe(&mut fleet, &rules, &Interrupt::catch()?);
+        self.observe(&mut nodes, &rules, &Interrupt::catch()?);
         drop(bar);
 
-        let harvest = self.harvest(&fleet);
-        self.require_samples(&harvest)?;
+        let results = self.results(&nodes);
+        self.require_samples(&results)?;
         deliver(
-            &harvest,
-            &analyze(&harvest.recording, &rules),
+            &results,
+            &analyze(&results.recording, &rules),
             &output,
             &save,
         )
     }
 
-    fn fleet(&self, timing: &Timing, rule_texts: Vec<String>) -> Fleet {
+    fn nodes(&self, timing: &Timing, rule_texts: Vec<String>) -> Nodes {
         let launcher = match (&self.slurm, &self.launcher) {
             (Some(job), _) => Launcher::Slurm(job.clone()),
             (None, Some(template)) => Launcher::Template(template.clone()),
@@ -147,7 +147,7 @@ impl Job {
             parallel: self.parallel.into(),
             timeout: self.timeout,
         };
-        Fleet::new(
+        Nodes::new(
             launcher,
             self.hosts.clone().unwrap_or_default(),
             program,
@@ -156,8 +156,8 @@ impl Job {
     }
 
     /// Nodes keep to the timing flags themselves. With none, they go on until told that there is no doubt.
-    fn observe(&self, fleet: &mut Fleet, rules: &Rules, interrupt: &Interrupt) {
-        fleet.sample();
+    fn observe(&self, nodes: &mut Nodes, rules: &Rules, interrupt: &Interrupt) {
+        nodes.sample();
         let mut next_look = self
             .timing
             .is_automatic()
@@ -165,17 +165,17 @@ impl Job {
         let deadline = self
             .window()
             .map(|window| Instant::now() + window + SLOW_START * self.timeout);
-        while fleet.busy() > 0 {
-            fleet.receive(Instant::now() + REDRAW);
+        while nodes.busy() > 0 {
+            nodes.receive(Instant::now() + REDRAW);
             if interrupt.has_come() || deadline.is_some_and(|deadline| deadline < Instant::now()) {
-                return fleet.stop(self.timeout.min(HURRY));
+                return nodes.stop(self.timeout.min(HURRY));
             }
             if next_look.is_some_and(|due| due <= Instant::now()) {
-                let (began, harvest) = (Instant::now(), fleet.harvest());
-                if harvest.shortest >= Some(FIRST_LOOK)
-                    && !needs_longer_look(&analyze(&harvest.recording, rules))
+                let (began, results) = (Instant::now(), nodes.results());
+                if results.shortest >= Some(FIRST_LOOK)
+                    && !needs_longer_look(&analyze(&results.recording, rules))
                 {
-                    return fleet.stop(self.timeout);
+                    return nodes.stop(self.timeout);
                 }
                 next_look = Some(Instant::now() + RECONSIDER.max(began.elapsed()));
             }
@@ -190,18 +190,18 @@ impl Job {
         let counted = samples.and_then(|samples| self.timing.interval().checked_mul(samples));
         counted
             .or(duration)
-            .or(self.timing.is_automatic().then_some(PATIENCE))
+            .or(self.timing.is_automatic().then_some(DEFAULT_WINDOW))
     }
 
-    fn harvest<'a>(&self, fleet: &'a Fleet) -> Harvest<'a> {
-        let mut harvest = fleet.harvest();
+    fn results<'a>(&self, nodes: &'a Nodes) -> NodeResults<'a> {
+        let mut results = nodes.results();
         // A list of hosts may leave some out, and a pattern may miss some processes.
-        harvest.recording.whole_job =
-            harvest.is_whole && self.slurm.is_some() && self.name.is_none();
-        harvest
+        results.recording.whole_job =
+            results.is_whole && self.slurm.is_some() && self.name.is_none();
+        results
     }
 
-    fn require_samples(&self, Harvest { recording, .. }: &Harvest) -> Result<()> {
+    fn require_samples(&self, NodeResults { recording, .. }: &NodeResults) -> Result<()> {
         if recording
             .processes
             .iter()
@@ -229,15 +229,15 @@ impl Job {
 }
 
 fn deliver(
-    harvest: &Harvest,
-    report: &Report,
+    results: &NodeResults,
+    report: &Diagnosis,
     output: &Output,
     save: &SaveFile,
 ) -> Result<ExitCode> {
-    let recording = &harvest.recording;
+    let recording = &results.recording;
     let status = output.write(recording, report);
     let mut saver = save.begin()?;
-    harvest
+    results
         .parts
         .iter()
         .for_each(|part| saver.add_recording(part));

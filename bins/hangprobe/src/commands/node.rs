@@ -20,7 +20,7 @@ use crate::watchdog::Members;
 
 /// How often a node at work shows that it is alive.
 const PULSE: Duration = Duration::from_millis(500);
-const SLURM_PATIENCE: Duration = Duration::from_secs(3);
+const SLURM_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Node {
@@ -101,12 +101,12 @@ impl Node {
         let mut rules = Vec::new();
         for (order, stop) in listen()? {
             let (_working, done) = crossbeam_channel::bounded::<()>(0);
-            let mut pulse = connect();
+            let mut thread = connect();
             let is_due = move || {
                 done.recv_timeout(PULSE)
                     .is_err_and(|error| error.is_timeout())
             };
-            thread::Builder::new().spawn(move || while is_due() && pulse.alive().is_ok() {})?;
+            thread::Builder::new().spawn(move || while is_due() && thread.alive().is_ok() {})?;
             let outcome = match order {
                 Order::Sample => self.sample(host, &rules, &stop, &mut uplink),
                 Order::Kill(pids) => self.kill(&pids),
@@ -212,7 +212,7 @@ impl Target {
         let Some(job) = &self.slurm else {
             return by_name();
         };
-        let tracked = job.tracked_pids(SLURM_PATIENCE).unwrap_or_default();
+        let tracked = job.tracked_pids(SLURM_TIMEOUT).unwrap_or_default();
         let mut pids = select::with_variables(|pid, variables| {
             job.started(variables).unwrap_or(tracked.contains(&pid))
         });

@@ -27,7 +27,7 @@ impl Watch {
         let watchdog = self.watchdog.open()?;
         let found: Vec<_> = self.pids.iter().map(|&pid| identify(pid)).collect();
         let pids: Vec<_> = found.iter().flatten().filter_map(|info| info.pid).collect();
-        let mut host = Onlooker {
+        let mut host = Unrelated {
             roots: Members::of(&pids),
         };
         for refusal in found.iter().filter_map(|found| found.as_ref().err()) {
@@ -37,11 +37,11 @@ impl Watch {
     }
 }
 
-struct Onlooker {
+struct Unrelated {
     roots: Members,
 }
 
-impl Host for Onlooker {
+impl Host for Unrelated {
     fn wait(&mut self, time: Duration) {
         let deadline = Instant::now() + time;
         while Instant::now() < deadline && !self.roots.has_just_emptied() {

@@ -92,8 +92,8 @@ impl<'a> Session<'a> {
     }
 
     /// Counts ticks that fell due while hangprobe itself had no CPU.
-    pub fn make_way(&mut self) {
-        self.sampler.make_way();
+    pub fn avoid_busy_cpus(&mut self) {
+        self.sampler.avoid_busy_cpus();
     }
 
     pub fn miss_ticks(&mut self, count: u64) {

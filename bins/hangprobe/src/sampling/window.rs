@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hangprobe_analyze::PATIENCE;
+use hangprobe_analyze::DEFAULT_WINDOW;
 use hangprobe_model::Recording;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -60,8 +60,11 @@ pub fn observe(
         (None, None) => {
             window.sample_for(FIRST_LOOK);
             let mut end = FIRST_LOOK;
-            while end < PATIENCE && window.goes_on() && is_in_doubt(window.session.recording()) {
-                window.show_goal(PATIENCE, "no progress yet, making sure");
+            while end < DEFAULT_WINDOW
+                && window.goes_on()
+                && is_in_doubt(window.session.recording())
+            {
+                window.show_goal(DEFAULT_WINDOW, "no progress yet, making sure");
                 end += RECONSIDER;
                 window.sample_until(end);
             }
@@ -166,7 +169,7 @@ impl<'a, 'b> Window<'a, 'b> {
 
     /// Returns whether sampling goes on.
     fn wait_until(&mut self, time: Duration) -> bool {
-        self.session.make_way();
+        self.session.avoid_busy_cpus();
         while self.goes_on() && self.start.elapsed() < time {
             self.session.receive(Instant::now());
             std::thread::sleep(time.saturating_sub(self.start.elapsed()).min(REDRAW / 2));

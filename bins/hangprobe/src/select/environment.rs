@@ -9,7 +9,7 @@ use hangprobe_model::{Mapping, Memory};
 use hangprobe_symbols::{AddressSpace, DebugSearch, ModuleCache};
 use regex::bytes::Regex;
 
-use super::table::{PATIENCE, live_directory, read_file};
+use super::table::{TIMEOUT, live_directory, read_file};
 
 const MAX_VARIABLES: u64 = 16_384;
 /// Enough for any variable of a launcher's. A longer entry is passed over.
@@ -37,7 +37,7 @@ pub fn read(pid: u32) -> Environment {
         .into_owned();
     let file = |name| {
         let path = format!("{directory}/{name}");
-        within(PATIENCE, || read_file(path)).flatten()
+        within(TIMEOUT, || read_file(path)).flatten()
     };
     let Some(at_start) = file("environ") else {
         return Environment {
@@ -54,7 +54,7 @@ pub fn read(pid: u32) -> Environment {
     let is_stale =
         program.starts_with("python") || at_start.clone().any(|entry| !entry.contains(&b'='));
     let live = is_stale
-        .then(|| within(PATIENCE, move || live_entries(pid)))
+        .then(|| within(TIMEOUT, move || live_entries(pid)))
         .flatten()
         .flatten()
         .unwrap_or_default();

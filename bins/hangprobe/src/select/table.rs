@@ -11,7 +11,7 @@ use procfs::FromRead;
 use procfs::process::{Stat, StatFlags};
 
 /// For reads that wait while the process holds the lock on its address space.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 const THREADS: usize = 64;
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -161,9 +161,7 @@ pub fn read_file(path: String) -> Option<Vec<u8>> {
 
 /// With spaces between the arguments.
 pub fn command_line(pid: u32) -> Option<String> {
-    let bytes = within(PATIENCE, move || {
-        read_file(live_directory(pid) + "/cmdline")
-    })??;
+    let bytes = within(TIMEOUT, move || read_file(live_directory(pid) + "/cmdline"))??;
     Some(
         String::from_utf8_lossy(&bytes)
             .trim_end_matches('\0')

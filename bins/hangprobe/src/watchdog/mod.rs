@@ -1,13 +1,13 @@
 //! The watchdog of `run` and `watch`: looks rarely, and acts once a hang has lasted.
 
+mod kill_list;
 mod members;
 mod movement;
-mod spell;
+mod segment;
 mod stall;
 pub mod supervisor;
 mod suspension;
 mod sys;
-mod victims;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -19,14 +19,14 @@ use anyhow::{Result, anyhow};
 use hangprobe_analyze::{Rules, duration};
 use hangprobe_attach::Refusal;
 use hangprobe_formats::plain;
-use hangprobe_model::Report;
+use hangprobe_model::Diagnosis;
 
+pub use kill_list::kill_list;
 pub use members::Members;
 use movement::has_moved;
-use spell::Spell;
-pub use stall::{Hook, Stall, Whereabouts};
+use segment::RecordingSegment;
+pub use stall::{Hook, JobLocation, Stall};
 use suspension::Suspensions;
-pub use victims::victims;
 
 use crate::output::{Output, OutputFlags};
 use crate::rules::RuleFiles;
@@ -39,11 +39,11 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 /// With fewer, the evidence is still being gathered, and an old hang could pass for progress.
 const LOOKS_TO_JUDGE: u32 = 4;
 /// As many as a thread's history holds in full.
-const LOOKS_PER_SPELL: u32 = 64;
+const SAMPLES_PER_SEGMENT: u32 = 64;
 /// The job may hang on the very pipe or file system that our messages go to.
-const MESSAGE_PATIENCE: Duration = Duration::from_secs(2);
-const STREAM_PATIENCE: Duration = Duration::from_secs(10);
-const FILE_PATIENCE: Duration = Duration::from_secs(120);
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(2);
+const STREAM_TIMEOUT: Duration = Duration::from_secs(10);
+const FILE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub const NONE_STUCK: &str = "not ending anything: no one job is sure to be stuck";
 pub const OTHERS_SPARED: &str =
@@ -127,24 +127,24 @@ impl Watchdog {
     pub fn watch(mut self, mut members: Members, host: &mut impl Host) -> Result<ExitCode> {
         let suspensions = Suspensions::watch(self.flags.stall)?;
         loop {
-            let mut spell = Spell::begin(
+            let mut segment = RecordingSegment::begin(
                 &self.flags.probing,
                 &self.rules,
                 self.interval,
                 self.save.is_set(),
             );
-            let report = match self.keep_watch(&mut spell, &mut members, &suspensions, host)? {
+            let report = match self.keep_watch(&mut segment, &mut members, &suspensions, host)? {
                 Outcome::Over => return Ok(self.status),
                 Outcome::Stale => continue,
                 Outcome::Due(report) => report,
             };
             host.set_acting(true);
-            let victims: Vec<_> = victims(spell.recording(), &report)
+            let kill_list: Vec<_> = kill_list(segment.recording(), &report)
                 .iter()
                 .filter_map(|info| info.pid)
                 .collect();
-            if self.act(&mut spell, &report) {
-                let mut stuck = members.split_off(&victims);
+            if self.act(&mut segment, &report) {
+                let mut stuck = members.split_off(&kill_list);
                 if stuck.is_empty() {
                     say(NONE_STUCK);
                 } else {
@@ -163,7 +163,7 @@ impl Watchdog {
 
     fn keep_watch(
         &mut self,
-        spell: &mut Spell,
+        segment: &mut RecordingSegment,
         members: &mut Members,
         suspensions: &Suspensions,
         host: &mut impl Host,
@@ -172,83 +172,83 @@ impl Watchdog {
         let mut are_ranks_fresh = false;
         loop {
             let began = Instant::now();
-            if members.refresh() || spell.looks == 0 {
-                spell.enrol(members)?;
-                self.tell_blind_spots(spell, host)?;
+            if members.refresh() || segment.looks == 0 {
+                segment.add_members(members)?;
+                self.tell_blind_spots(segment, host)?;
             }
             if members.is_empty() {
                 return Ok(Outcome::Over);
             }
-            spell.look();
+            segment.look();
             if suspensions.take() {
                 return Ok(Outcome::Stale);
             }
-            let mut report = spell.judge(&self.rules, limit);
+            let mut report = segment.judge(&self.rules, limit);
             // A process may have become a rank, or lost its peers, since it was enrolled.
             if report.stuck_for >= Some(limit) && !std::mem::replace(&mut are_ranks_fresh, true) {
-                spell.enrol(members)?;
-                report = spell.judge(&self.rules, limit);
+                segment.add_members(members)?;
+                report = segment.judge(&self.rules, limit);
             }
-            if spell.looks >= LOOKS_TO_JUDGE
+            if segment.looks >= LOOKS_TO_JUDGE
                 && self
                     .stall
                     .is_due(&report, report.stuck_for.unwrap_or_default())
             {
                 return Ok(Outcome::Due(Box::new(report)));
             }
-            if self.is_stale(spell) {
+            if self.is_stale(segment) {
                 return Ok(Outcome::Stale);
             }
             host.wait(self.interval.saturating_sub(began.elapsed()));
         }
     }
 
-    /// A spell in which a hang is building up must go on, or the time would be lost.
-    fn is_stale(&self, spell: &Spell) -> bool {
+    /// A segment in which a hang is building up must go on, or the time would be lost.
+    fn is_stale(&self, segment: &RecordingSegment) -> bool {
         let is_building_up = || {
-            spell
+            segment
                 .judge(&self.rules, 2 * self.interval)
                 .verdict
                 .is_stuck()
         };
-        let longest = LOOKS_PER_SPELL * self.interval + 2 * self.flags.stall;
-        spell.looks >= LOOKS_PER_SPELL && (spell.age() > longest || !is_building_up())
+        let longest = SAMPLES_PER_SEGMENT * self.interval + 2 * self.flags.stall;
+        segment.looks >= SAMPLES_PER_SEGMENT && (segment.age() > longest || !is_building_up())
     }
 
-    fn tell_blind_spots(&mut self, spell: &Spell, host: &mut impl Host) -> Result<()> {
-        if let Some(launcher) = spell.remote_launcher().filter(|_| !self.told_launcher) {
+    fn tell_blind_spots(&mut self, segment: &RecordingSegment, host: &mut impl Host) -> Result<()> {
+        if let Some(launcher) = segment.remote_launcher().filter(|_| !self.told_launcher) {
             say(format_args!(
                 "what {launcher} starts is not watched from here; `hangprobe job --stall` reaches it"
             ));
             self.told_launcher = true;
         }
-        for refusal in &spell.refusals {
+        for refusal in &segment.refusals {
             let reason = std::mem::discriminant(refusal);
             if !self.told_refusals.contains(&reason) {
                 self.told_refusals.push(reason);
-                host.refused(refusal, spell.recording().processes.is_empty())?;
+                host.refused(refusal, segment.recording().processes.is_empty())?;
             }
         }
         Ok(())
     }
 
     /// Reports and runs the hook. Returns whether the job is to be killed.
-    fn act(&mut self, spell: &mut Spell, report: &Report) -> bool {
-        match self.write(spell, report) {
+    fn act(&mut self, segment: &mut RecordingSegment, report: &Diagnosis) -> bool {
+        match self.write(segment, report) {
             Ok(status) => self.status = status,
             Err(error) => say(format_args!("{error:#}")),
         }
         self.flags
             .hook
-            .run(spell.recording(), report, Whereabouts::Here);
-        let before = spell.recording().clone();
+            .run(segment.recording(), report, JobLocation::Here);
+        let before = segment.recording().clone();
 
         // The hook may have taken minutes, or have cured the hang.
-        spell.look();
-        let now = spell.judge(&self.rules, self.flags.stall);
+        segment.look();
+        let now = segment.judge(&self.rules, self.flags.stall);
         let is_still_stuck = now.stuck_for >= Some(self.flags.stall)
-            || !has_moved((&before, report), (spell.recording(), &now));
-        let lives = spell
+            || !has_moved((&before, report), (segment.recording(), &now));
+        let lives = segment
             .recording()
             .processes
             .iter()
@@ -272,7 +272,7 @@ impl Watchdog {
         false
     }
 
-    fn write(&self, spell: &Spell, report: &Report) -> Result<ExitCode> {
+    fn write(&self, segment: &RecordingSegment, report: &Diagnosis) -> Result<ExitCode> {
         if let Some(path) = self.output.path() {
             let time = duration(report.stuck_for.unwrap_or_default());
             say(format_args!(
@@ -283,9 +283,9 @@ impl Watchdog {
         }
         let (output, save) = (self.output.clone(), self.save.clone());
         let (recording, report, saved) = (
-            spell.recording().clone(),
+            segment.recording().clone(),
             report.clone(),
-            spell.take_saved(),
+            segment.take_saved(),
         );
         let has_files = output.path().is_some() || saved.is_some();
         let write = move || {
@@ -299,9 +299,9 @@ impl Watchdog {
         };
         wait_at_most(
             if has_files {
-                FILE_PATIENCE
+                FILE_TIMEOUT
             } else {
-                STREAM_PATIENCE
+                STREAM_TIMEOUT
             },
             write,
         )
@@ -311,9 +311,9 @@ impl Watchdog {
 
 enum Outcome {
     Over,
-    /// It is time for a new spell.
+    /// It is time for a new segment.
     Stale,
-    Due(Box<Report>),
+    Due(Box<Diagnosis>),
 }
 
 fn kill(members: &mut Members) {
@@ -328,7 +328,7 @@ fn kill(members: &mut Members) {
 
 pub fn say(message: impl Display) {
     let line = format!("hangprobe: {}\n", plain(&message.to_string()));
-    wait_at_most(MESSAGE_PATIENCE, move || {
+    wait_at_most(MESSAGE_TIMEOUT, move || {
         io::stderr().write_all(line.as_bytes())
     });
 }

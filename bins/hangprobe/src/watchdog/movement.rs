@@ -4,14 +4,19 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{FrameKind, Recording, Report, ThreadId, ThreadRecord, ThreadState, Verdict};
+use hangprobe_model::{
+    Diagnosis, FrameKind, Recording, ThreadId, ThreadRecord, ThreadState, Verdict,
+};
 
 /// A debugger's visit costs a thread less than this, and a heartbeat less than [`LEAST_SHARE`] of a processor.
 const LEAST_WORK: Duration = Duration::from_millis(10);
 const LEAST_SHARE: f64 = 0.01;
 
 /// `after` continues the recording of `before`.
-pub fn has_moved((before, was): (&Recording, &Report), (after, is): (&Recording, &Report)) -> bool {
+pub fn has_moved(
+    (before, was): (&Recording, &Diagnosis),
+    (after, is): (&Recording, &Diagnosis),
+) -> bool {
     let elapsed = after
         .observed()
         .unwrap_or_default()

@@ -5,13 +5,13 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use hangprobe_formats::{Options, write_text};
-use hangprobe_model::{ProcessInfo, Recording, Report, Verdict};
+use hangprobe_model::{Diagnosis, ProcessInfo, Recording, Verdict};
 use nix::sys::signal::SigSet;
 
 use super::{say, sys, wait_at_most};
 
 /// A hook that hangs too must not keep the job from being ended.
-const HOOK_PATIENCE: Duration = Duration::from_secs(600);
+const HOOK_TIMEOUT: Duration = Duration::from_secs(600);
 /// The kernel refuses a variable of over 128 KiB.
 const MAX_PIDS_BYTES: usize = 120 << 10;
 
@@ -38,7 +38,7 @@ impl Stall {
     }
 
     /// Whether to act now. `stuck_for` is how long the job has been seen stuck, with no progress in between.
-    pub fn is_due(&mut self, report: &Report, stuck_for: Duration) -> bool {
+    pub fn is_due(&mut self, report: &Diagnosis, stuck_for: Duration) -> bool {
         self.advance(report.verdict, report.partial, stuck_for)
     }
 
@@ -74,25 +74,25 @@ pub struct Hook {
 
 /// Where the job's processes are, and so what a pid alone would mean to the hook.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Whereabouts {
+pub enum JobLocation {
     Here,
     OnNodes,
 }
 
 impl Hook {
     /// Waits for the command. Its failure is told, and changes nothing.
-    pub fn run(&self, recording: &Recording, report: &Report, whereabouts: Whereabouts) {
+    pub fn run(&self, recording: &Recording, report: &Diagnosis, location: JobLocation) {
         let Some(script) = &self.on_hang else { return };
-        if let Err(error) = run_script(script, recording, report, &pids(recording, whereabouts)) {
+        if let Err(error) = run_script(script, recording, report, &pids(recording, location)) {
             say(format_args!("the --on-hang command failed: {error}"));
         }
     }
 }
 
-fn pids(recording: &Recording, whereabouts: Whereabouts) -> String {
-    let name = |info: &ProcessInfo| match whereabouts {
-        Whereabouts::Here => Some(info.pid?.to_string()),
-        Whereabouts::OnNodes => Some(format!("{}:{}", info.host.as_ref()?, info.pid?)),
+fn pids(recording: &Recording, location: JobLocation) -> String {
+    let name = |info: &ProcessInfo| match location {
+        JobLocation::Here => Some(info.pid?.to_string()),
+        JobLocation::OnNodes => Some(format!("{}:{}", info.host.as_ref()?, info.pid?)),
     };
     let live = recording.processes.iter().filter(|process| !process.exited);
     let mut length = 0;
@@ -106,7 +106,12 @@ fn pids(recording: &Recording, whereabouts: Whereabouts) -> String {
         .join(" ")
 }
 
-fn run_script(script: &str, recording: &Recording, report: &Report, pids: &str) -> io::Result<()> {
+fn run_script(
+    script: &str,
+    recording: &Recording,
+    report: &Diagnosis,
+    pids: &str,
+) -> io::Result<()> {
     let mut text = Vec::new();
     write_text(recording, report, &Options::default(), &mut text)?;
     let mut command = Command::new("/bin/sh");
@@ -122,7 +127,7 @@ fn run_script(script: &str, recording: &Recording, report: &Report, pids: &str) 
         ]);
     let mut child = sys::with_mask(&mut command, SigSet::empty()).spawn()?;
 
-    let outcome = wait_at_most(HOOK_PATIENCE, move || {
+    let outcome = wait_at_most(HOOK_TIMEOUT, move || {
         // The command need not read the report.
         child.stdin.take().map(|mut stdin| stdin.write_all(&text));
         child.wait()
@@ -132,7 +137,7 @@ fn run_script(script: &str, recording: &Recording, report: &Report, pids: &str) 
         Some(status) => Err(io::Error::other(status.to_string())),
         None => Err(io::Error::other(format!(
             "it still runs after {}",
-            humantime::format_duration(HOOK_PATIENCE)
+            humantime::format_duration(HOOK_TIMEOUT)
         ))),
     }
 }

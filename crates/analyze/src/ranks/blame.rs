@@ -7,12 +7,12 @@ use hangprobe_model::{RankSet, Recording};
 
 use super::job::Job;
 use super::position::{Locator, Position, Standing};
-use super::site::{Site, SiteId, Sites};
+use super::site::{CallSite, CallSiteId, CallSites};
 
 /// Ranks that do the same thing at the same place.
 pub struct Group {
     pub standing: Standing,
-    pub site: Option<SiteId>,
+    pub site: Option<CallSiteId>,
     /// By number.
     pub members: Vec<Position>,
 }
@@ -34,7 +34,7 @@ pub enum Reach {
 }
 
 impl Reach {
-    pub fn of(site: &Site) -> Self {
+    pub fn of(site: &CallSite) -> Self {
         let call = site.call.as_deref().unwrap_or_default().to_lowercase();
         let has = |words: &[&str]| words.iter().any(|word| call.contains(word));
         if has(&["backward"]) {
@@ -117,7 +117,7 @@ impl<'a> Comparison<'a> {
         comparison
     }
 
-    fn blame(&mut self, sites: &Sites) {
+    fn blame(&mut self, sites: &CallSites) {
         let those = |is_one: &dyn Fn(&Group) -> bool| -> Vec<usize> {
             (0..self.groups.len())
                 .filter(|&index| is_one(&self.groups[index]))
@@ -212,7 +212,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn weight(group: &Group, sites: &Sites) -> (usize, Reach) {
+fn weight(group: &Group, sites: &CallSites) -> (usize, Reach) {
     (
         group.members.len(),
         group
@@ -222,7 +222,7 @@ fn weight(group: &Group, sites: &Sites) -> (usize, Reach) {
 }
 
 /// A stack that could not be walked to its end is no evidence that its rank is somewhere else.
-fn join_cut_stacks(groups: &mut Vec<Group>, crowd: usize, sites: &Sites) {
+fn join_cut_stacks(groups: &mut Vec<Group>, crowd: usize, sites: &CallSites) {
     let Some(theirs) = groups[crowd].site else {
         return;
     };

@@ -3,10 +3,10 @@
 use hangprobe_model::{ProcessId, Recording, ThreadId, ThreadState, Verdict};
 use rustc_hash::FxHashMap;
 
-use super::site::{SiteId, Sites, Spot};
+use super::site::{CallSiteId, CallSites, Spot};
 use crate::ThreadAssessment;
 use crate::conduct::Situation;
-use crate::judge::Case;
+use crate::judge::Analysis;
 use crate::rules::Kind;
 
 /// In the order in which a reader wants to hear of them.
@@ -39,19 +39,19 @@ pub struct Position {
     /// The thread that shows it. It is a helper's where the rank waits while its helper works.
     pub thread: Option<ThreadId>,
     pub standing: Standing,
-    pub site: Option<SiteId>,
+    pub site: Option<CallSiteId>,
 }
 
 pub struct Locator<'a> {
     recording: &'a Recording,
-    case: &'a Case<'a>,
+    case: &'a Analysis<'a>,
     threads: &'a [ThreadAssessment],
     working_helpers: FxHashMap<(Option<&'a str>, u32), ProcessId>,
-    pub sites: Sites<'a>,
+    pub sites: CallSites<'a>,
 }
 
 impl<'a> Locator<'a> {
-    pub fn new(case: &'a Case<'a>, threads: &'a [ThreadAssessment]) -> Self {
+    pub fn new(case: &'a Analysis<'a>, threads: &'a [ThreadAssessment]) -> Self {
         let recording = case.recording;
         let mut working_helpers = FxHashMap::default();
         for (index, (process, assessed)) in
@@ -74,7 +74,7 @@ impl<'a> Locator<'a> {
             case,
             threads,
             working_helpers,
-            sites: Sites::new(&recording.catalog),
+            sites: CallSites::new(&recording.catalog),
         }
     }
 

@@ -25,13 +25,13 @@ const START_UP: [&str; 9] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SiteId(usize);
+pub struct CallSiteId(usize);
 
 /// Stands for all frames at the same line of the same function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Step(usize);
 
-pub struct Site {
+pub struct CallSite {
     /// The name of the wait that is called here, if any.
     pub call: Option<Arc<str>>,
     /// Innermost first: the call's own frame if there is a call, and then the program's.
@@ -60,15 +60,15 @@ pub struct Spot {
     pub focus: Option<usize>,
 }
 
-pub struct Sites<'a> {
+pub struct CallSites<'a> {
     catalog: &'a Catalog,
-    sites: Vec<Site>,
-    by_spot: FxHashMap<Spot, SiteId>,
-    by_steps: FxHashMap<Vec<Step>, SiteId>,
+    sites: Vec<CallSite>,
+    by_spot: FxHashMap<Spot, CallSiteId>,
+    by_steps: FxHashMap<Vec<Step>, CallSiteId>,
     steps: FxHashMap<StepKey<'a>, Step>,
 }
 
-impl<'a> Sites<'a> {
+impl<'a> CallSites<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
         let (sites, by_spot, by_steps, steps) = Default::default();
         Self {
@@ -80,7 +80,7 @@ impl<'a> Sites<'a> {
         }
     }
 
-    pub fn find(&mut self, spot: Spot) -> SiteId {
+    pub fn find(&mut self, spot: Spot) -> CallSiteId {
         if let Some(&known) = self.by_spot.get(&spot) {
             return known;
         }
@@ -90,7 +90,7 @@ impl<'a> Sites<'a> {
             .entry(site.steps.iter().map(|&(step, _)| step).collect())
             .or_insert_with(|| {
                 self.sites.push(site);
-                SiteId(self.sites.len() - 1)
+                CallSiteId(self.sites.len() - 1)
             });
         self.by_spot.insert(spot, id);
         id
@@ -103,7 +103,7 @@ impl<'a> Sites<'a> {
             call,
             focus,
         }: &Spot,
-    ) -> Site {
+    ) -> CallSite {
         let (catalog, stack) = (self.catalog, &self.catalog[*id]);
         let first_caller = call
             .as_ref()
@@ -160,7 +160,7 @@ impl<'a> Sites<'a> {
             let next = Step(self.steps.len());
             (*self.steps.entry(key).or_insert(next), frame)
         });
-        Site {
+        CallSite {
             call: call.as_ref().map(|(name, _)| name.clone()),
             steps: steps.collect(),
             is_cut: stack.end != StackEnd::Complete,
@@ -169,17 +169,17 @@ impl<'a> Sites<'a> {
     }
 }
 
-impl Index<SiteId> for Sites<'_> {
-    type Output = Site;
+impl Index<CallSiteId> for CallSites<'_> {
+    type Output = CallSite;
 
-    fn index(&self, id: SiteId) -> &Site {
+    fn index(&self, id: CallSiteId) -> &CallSite {
         &self.sites[id.0]
     }
 }
 
-impl Site {
+impl CallSite {
     /// Whether this could be `whole`, seen through a stack that ends early.
-    pub fn may_be(&self, whole: &Site) -> bool {
+    pub fn may_be(&self, whole: &CallSite) -> bool {
         let agree = self
             .steps
             .iter()

@@ -104,7 +104,7 @@ impl Simulation {
     }
 
     #[track_caller]
-    fn expect(self, verdict: Verdict, suspects: &str, summary: &str) -> Report {
+    fn expect(self, verdict: Verdict, suspects: &str, summary: &str) -> Diagnosis {
         let report = analyze(&self.recording, &Rules::builtin());
         assert_eq!(
             (report.verdict, &*report.suspect_ranks.to_string()),

@@ -6,11 +6,11 @@ use hangprobe_model::{FrameId, RankNode};
 use rustc_hash::FxHashMap;
 
 use super::blame::{Comparison, Group};
-use super::site::{Sites, Step};
+use super::site::{CallSites, Step};
 
 type Path<'a> = (&'a [(Step, FrameId)], &'a Group);
 
-pub fn merge(sites: &Sites, comparison: &Comparison) -> Vec<RankNode> {
+pub fn merge(sites: &CallSites, comparison: &Comparison) -> Vec<RankNode> {
     if comparison.job.ranks.len() < 2 || comparison.job.has_repeats {
         return Vec::new();
     }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{ProcessRecord, RankSet, Recording, Report, ThreadId, Verdict, WaitKind};
+use hangprobe_model::{Diagnosis, ProcessRecord, RankSet, Recording, ThreadId, Verdict, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::blame::Comparison;
 use super::phrases::label;
 use super::position::Standing;
-use crate::graph::Outlook;
-use crate::judge::Case;
+use crate::graph::Liveness;
+use crate::judge::Analysis;
 
-pub fn revise(case: &Case, comparison: &Comparison, report: &mut Report) {
+pub fn revise(case: &Analysis, comparison: &Comparison, report: &mut Diagnosis) {
     if let Some((verdict, stuck_for)) = verdict(case, comparison, report.verdict)
         && verdict != report.verdict
     {
@@ -29,7 +29,7 @@ pub fn revise(case: &Case, comparison: &Comparison, report: &mut Report) {
 
 /// `None` where the ranks give no reason to doubt the verdict of all processes together.
 fn verdict(
-    case: &Case,
+    case: &Analysis,
     comparison: &Comparison,
     of_all: Verdict,
 ) -> Option<(Verdict, Option<Duration>)> {
@@ -96,9 +96,9 @@ fn verdict(
 }
 
 /// Then every chain of waits ends in a process that was not sampled, and that may well be at work.
-fn all_suspects_wait_outside(case: &Case, comparison: &Comparison) -> bool {
+fn all_suspects_wait_outside(case: &Analysis, comparison: &Comparison) -> bool {
     let waits_outside =
-        |thread| case.outlook(thread) == Outlook::Outside && last_wait(case, thread).is_some();
+        |thread| case.outlook(thread) == Liveness::Outside && last_wait(case, thread).is_some();
     !comparison.blames_lost
         && !comparison.suspects.is_empty()
         && comparison
@@ -107,12 +107,12 @@ fn all_suspects_wait_outside(case: &Case, comparison: &Comparison) -> bool {
 }
 
 /// Whether a rank waits for a process that was not sampled, or for its output.
-pub fn any_awaits_stranger(case: &Case, comparison: &Comparison) -> bool {
+pub fn any_awaits_stranger(case: &Analysis, comparison: &Comparison) -> bool {
     let awaits_stranger = |thread| {
         let end = (case.outlook(thread), last_wait(case, thread));
         matches!(
             end,
-            (Outlook::Outside, Some(_)) | (Outlook::Input, Some(WaitKind::PipeRead))
+            (Liveness::Outside, Some(_)) | (Liveness::Input, Some(WaitKind::PipeRead))
         )
     };
     let absent = comparison
@@ -126,11 +126,11 @@ pub fn any_awaits_stranger(case: &Case, comparison: &Comparison) -> bool {
 }
 
 /// The wait that ends the thread's chain, if its owner is known. A socket's may well be another stuck rank.
-fn last_wait(case: &Case, thread: ThreadId) -> Option<WaitKind> {
+fn last_wait(case: &Analysis, thread: ThreadId) -> Option<WaitKind> {
     Some(case.conduct(case.root(thread))?.owned?.kind)
 }
 
-fn since_work(case: &Case, comparison: &Comparison) -> Option<Duration> {
+fn since_work(case: &Analysis, comparison: &Comparison) -> Option<Duration> {
     let records = || {
         comparison
             .job

@@ -6,16 +6,16 @@ use rustc_hash::FxHashSet;
 use super::blame::{Comparison, Group, Reach};
 use super::phrases::label;
 use super::position::{Standing, main_thread};
-use super::site::Sites;
-use crate::judge::Case;
+use super::site::CallSites;
+use crate::judge::Analysis;
 use crate::words::{capitalize, count};
 
 /// Of suspects, of other places where ranks wait, and of hosts. The tree and the JSON have them all.
 const MAX_LISTED: usize = 6;
 
 pub struct Narrator<'a> {
-    pub case: &'a Case<'a>,
-    pub sites: &'a Sites<'a>,
+    pub case: &'a Analysis<'a>,
+    pub sites: &'a CallSites<'a>,
     pub comparison: &'a Comparison<'a>,
 }
 

@@ -7,7 +7,7 @@ mod tests;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hangprobe_model::{Callee, Catalog, Frame, FrameKind, KnownWaits, Place, StackId};
+use hangprobe_model::{Callee, Catalog, Frame, FrameKind, KnownFrames, KnownWaits, StackId};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use toml::Spanned;
@@ -247,7 +247,7 @@ impl Rules {
 }
 
 impl KnownWaits for Rules {
-    fn place(&self, catalog: &Catalog, stack: StackId) -> Place {
+    fn place(&self, catalog: &Catalog, stack: StackId) -> KnownFrames {
         let marks: Vec<_> = catalog
             .frames_of(stack)
             .map(|frame| self.marks_of(catalog, frame))

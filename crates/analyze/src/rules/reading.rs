@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use hangprobe_model::{
-    Catalog, FoundBy, Frame, FrameId, FrameKind, Module, Place, Stack, StackEnd, StackId,
+    Catalog, FoundBy, Frame, FrameId, FrameKind, KnownFrames, Module, Stack, StackEnd, StackId,
 };
 
 use super::{Kind, Marks, Position, Rule, Rules, plain_name};
@@ -38,7 +38,7 @@ pub(crate) struct Reading {
     pub works: bool,
     /// The innermost call is one that sleeps.
     pub sleeps: bool,
-    pub place: Place,
+    pub place: KnownFrames,
     /// The rules that decided the above.
     applied: Vec<usize>,
 }
@@ -173,7 +173,7 @@ impl Rules {
                 Kind::Condition | Kind::Join | Kind::Processes
             )
         };
-        let place = Place {
+        let place = KnownFrames {
             wait: native
                 .filter(|found| !returns_anyway(found) && found.rule.kind != Kind::Input)
                 .map(|found| found.frame),

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::thread::{Builder, available_parallelism, scope};
 
 use super::{Capture, Capturer, Snapshot, capture_asleep};
-use crate::proc::Whereabouts;
+use crate::proc::SyscallStatus;
 use crate::{Process, Thread};
 
 const THREADS_PER_HELPER: usize = 48;
@@ -13,7 +13,7 @@ const MAX_HELPERS: usize = 8;
 impl Capturer {
     /// Copies those of `threads` that are asleep, for their next capture.
     pub fn read_ahead(&self, threads: &mut [&mut Thread]) {
-        if self.blind || threads.len() < 2 * THREADS_PER_HELPER {
+        if self.proc_only || threads.len() < 2 * THREADS_PER_HELPER {
             return;
         }
         let cpus = available_parallelism()
@@ -38,7 +38,7 @@ impl Capturer {
 fn read_if_asleep(process: &Process, thread: &mut Thread) -> Option<Capture<()>> {
     thread.begin_capture();
     let scheduling = thread.task.scheduling().ok()?;
-    let Whereabouts::Asleep(place) = thread.task.whereabouts().ok()? else {
+    let SyscallStatus::Asleep(place) = thread.task.syscall_status().ok()? else {
         return None;
     };
     capture_asleep(Some(process), thread, scheduling, place, &|_| ()).ok()?

@@ -1,7 +1,7 @@
 //! Gets a thread's registers and stack in the least intrusive way that works.
 
 mod ahead;
-mod glimpse;
+mod perf_sampling;
 mod running;
 mod stopping;
 
@@ -11,12 +11,12 @@ use std::sync::Arc;
 use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
 use hangprobe_model::{Counters, Registers, SchedulerState, StackEnd};
 
-use crate::proc::{Place, Totals, Whereabouts};
+use crate::proc::{SleepPoint, SyscallStatus, Totals};
 use crate::stop::Tracer;
 use crate::thread::Sleep;
 use crate::{Call, Process, StackCopy, Thread};
 
-pub(crate) use glimpse::Glimpses;
+pub(crate) use perf_sampling::PerfSampler;
 
 const TRIES_ASLEEP: usize = 3;
 /// `PF_IO_WORKER`: a thread that the kernel runs for the process.
@@ -31,13 +31,13 @@ pub enum StopMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Patience {
+pub struct CaptureOptions {
     /// There is no time for another attempt.
     pub last_call: bool,
     /// The caller has more to read than a perf sample holds, so one is taken only for want of better.
     pub needs_stillness: bool,
     /// Samples are so frequent that a perf sample is to be preferred to a stop.
-    pub prefers_glimpse: bool,
+    pub prefers_perf: bool,
 }
 
 pub enum Attempt<T> {
@@ -66,18 +66,18 @@ pub struct Capturer {
     process: Arc<Process>,
     mode: StopMode,
     /// The process's memory does not answer, so only /proc is read.
-    blind: bool,
+    proc_only: bool,
     tracer: Tracer,
     notes: Vec<String>,
 }
 
 impl Capturer {
-    pub fn new(process: Arc<Process>, mode: StopMode, blind: bool) -> Self {
+    pub fn new(process: Arc<Process>, mode: StopMode, proc_only: bool) -> Self {
         Self {
             tracer: Tracer::new(process.directory.clone()),
             process,
             mode,
-            blind,
+            proc_only,
             notes: Vec::new(),
         }
     }
@@ -89,14 +89,14 @@ impl Capturer {
     pub fn capture<T>(
         &mut self,
         thread: &mut Thread,
-        patience: Patience,
+        options: CaptureOptions,
         while_still: impl Fn(&Thread) -> T,
     ) -> Attempt<T> {
         let outcome = ahead::complete(thread, &while_still)
             .map(|capture| Ok(Some(capture)))
             .unwrap_or_else(|| {
                 thread.begin_capture();
-                self.try_capture(thread, patience, &while_still)
+                self.try_capture(thread, options, &while_still)
             });
         let attempt = match outcome {
             Ok(Some(capture)) if !matches!(thread.status.state, b'Z' | b'X') => {
@@ -108,9 +108,9 @@ impl Capturer {
                 .map_or(Attempt::Gone, |capture| Attempt::Taken(Box::new(capture))),
             _ => Attempt::Gone,
         };
-        thread.pursuit = None;
-        if thread.glimpses.is_awaited() || thread.sleep.is_some() {
-            thread.glimpses.give_up();
+        thread.pending_sample = None;
+        if thread.perf_sampler.is_awaited() || thread.sleep.is_some() {
+            thread.perf_sampler.give_up();
         }
         if let Attempt::Taken(capture) = &attempt {
             thread.last_sp = capture
@@ -137,23 +137,25 @@ impl Capturer {
     fn try_capture<T>(
         &mut self,
         thread: &mut Thread,
-        patience: Patience,
+        options: CaptureOptions,
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
-        if let Some(capture) = glimpse::collect(thread) {
+        if let Some(capture) = perf_sampling::collect(thread) {
             return Ok(Some(capture));
         }
-        if let Some(sample) = running::perf_sample(thread).filter(|_| !patience.needs_stillness) {
+        if let Some(sample) = running::perf_sample(thread).filter(|_| !options.needs_stillness) {
             return observe(thread)
                 .map(|totals| Some(running::capture(thread, totals, Ok(sample))));
         }
         for _ in 0..TRIES_ASLEEP {
             let scheduling = thread.task.scheduling()?;
-            match thread.task.whereabouts()? {
-                Whereabouts::Running => break,
-                Whereabouts::Untold => return self.capture_untold(thread, while_still).map(Some),
-                Whereabouts::Asleep(place) => {
-                    let process = Some(&*self.process).filter(|_| !self.blind);
+            match thread.task.syscall_status()? {
+                SyscallStatus::Running => break,
+                SyscallStatus::Unavailable => {
+                    return self.capture_untold(thread, while_still).map(Some);
+                }
+                SyscallStatus::Asleep(place) => {
+                    let process = Some(&*self.process).filter(|_| !self.proc_only);
                     if let Some(capture) =
                         capture_asleep(process, thread, scheduling, place, while_still)?
                     {
@@ -162,7 +164,7 @@ impl Capturer {
                 }
             }
         }
-        self.capture_running(thread, patience, while_still)
+        self.capture_running(thread, options, while_still)
     }
 }
 
@@ -171,12 +173,12 @@ fn capture_asleep<T>(
     process: Option<&Process>,
     thread: &mut Thread,
     scheduling: Totals,
-    place: Place,
+    place: SleepPoint,
     while_still: &impl Fn(&Thread) -> T,
 ) -> io::Result<Option<Capture<T>>> {
     thread.status = thread.task.status()?;
     thread
-        .caution
+        .stop_policy
         .saw_asleep_in(place.call, thread.status.state == b'D');
     let mut registers = Registers::at(place.pc, place.sp);
     for (register, value) in SYSTEM_CALL_ARGUMENTS
@@ -189,9 +191,9 @@ fn capture_asleep<T>(
     let snapshot = process
         .filter(|_| has_user_stack)
         .map(|process| snapshot(process, thread, registers, while_still));
-    let has_woken = thread.task.whereabouts()? != Whereabouts::Asleep(place)
+    let has_woken = thread.task.syscall_status()? != SyscallStatus::Asleep(place)
         || thread.task.scheduling()?.runs != scheduling.runs;
-    thread.caution.saw_sleep(place.call, has_woken);
+    thread.stop_policy.saw_sleep(place.call, has_woken);
     if has_woken {
         return Ok(None);
     }

@@ -5,60 +5,62 @@ use std::io;
 use hangprobe_model::{SchedulerState, StackEnd};
 use nix::errno::Errno;
 
-use super::{Capture, Capturer, Patience, Snapshot, StopMode, glimpse, is_kernel_worker, observe};
-use crate::caution::{Advice, Clues};
+use super::{
+    Capture, CaptureOptions, Capturer, Snapshot, StopMode, is_kernel_worker, observe, perf_sampling,
+};
 use crate::perf::StackSampler;
 use crate::proc::{Task, Totals};
-use crate::thread::Pursuit;
+use crate::stop_policy::{Clues, StopDecision};
+use crate::thread::PendingSample;
 use crate::{Process, Thread};
 
 /// How long, in its own CPU time, a thread that must not be stopped is followed.
-pub(super) const PURSUIT_NANOS: u64 = 20_000_000;
+pub(super) const PENDING_SAMPLE_NANOS: u64 = 20_000_000;
 
 impl Capturer {
     pub(super) fn capture_running<T>(
         &mut self,
         thread: &mut Thread,
-        patience: Patience,
+        options: CaptureOptions,
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
-        if glimpse::may_yet_come(thread) {
+        if perf_sampling::may_yet_come(thread) {
             return Ok(None);
         }
-        let may_glimpse = patience.prefers_glimpse && !thread.glimpses.is_awaited();
+        let may_use_perf = options.prefers_perf && !thread.perf_sampler.is_awaited();
         let totals = observe(thread)?;
-        if self.blind || is_kernel_worker(thread) {
+        if self.proc_only || is_kernel_worker(thread) {
             return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));
         }
-        let advice = if self.mode == StopMode::None || thread.status.tracer != 0 {
-            Advice::Spare
-        } else if let Some(pursuit) = &thread.pursuit {
-            if pursuit.sampler.is_none() && thread.caution.only_naps() {
-                Advice::Stop
+        let decision = if self.mode == StopMode::None || thread.status.tracer != 0 {
+            StopDecision::Spare
+        } else if let Some(pending_sample) = &thread.pending_sample {
+            if pending_sample.sampler.is_none() && thread.stop_policy.only_naps() {
+                StopDecision::Stop
             } else {
-                Advice::Spare
+                StopDecision::Spare
             }
         } else {
             let own = thread.own(totals);
-            let may_sample = !patience.needs_stillness && !thread.lies_below_device();
+            let may_sample = !options.needs_stillness && !thread.lies_below_device();
             let clues = LiveClues {
                 process: &self.process,
                 task: &thread.task,
                 may_sample,
             };
-            thread.caution.advise(own, &clues, patience.last_call)
+            thread.stop_policy.decide(own, &clues, options.last_call)
         };
-        match advice {
-            Advice::Wait => return Ok(None),
-            Advice::Spare => {}
-            Advice::Stop if may_glimpse && glimpse::ask(thread, totals) => {
+        match decision {
+            StopDecision::Wait => return Ok(None),
+            StopDecision::Spare => {}
+            StopDecision::Stop if may_use_perf && perf_sampling::ask(thread, totals) => {
                 return Ok(None);
             }
-            Advice::Stop => match self.stop(&[thread], while_still).remove(0) {
+            StopDecision::Stop => match self.stop(&[thread], while_still).remove(0) {
                 Ok((stopped, snapshot)) => {
                     stopped
                         .call
-                        .inspect(|call| thread.caution.saw_stopped_in(call));
+                        .inspect(|call| thread.stop_policy.saw_stopped_in(call));
                     thread.add_overhead(Totals {
                         sleeps: 1,
                         ..Totals::default()
@@ -67,39 +69,41 @@ impl Capturer {
                         sleeps: totals.sleeps + 1,
                         ..totals
                     };
-                    if snapshot.is_ok() || patience.last_call {
+                    if snapshot.is_ok() || options.last_call {
                         return Ok(Some(capture(thread, totals, snapshot)));
                     }
                     return Ok(None);
                 }
                 Err(Errno::ESRCH | Errno::ECHILD) => return Err(Errno::ESRCH.into()),
                 // It went into an uninterruptible sleep, where the next attempt reads it.
-                Err(Errno::EAGAIN) if !patience.last_call => return Ok(None),
+                Err(Errno::EAGAIN) if !options.last_call => return Ok(None),
                 Err(_) => {}
             },
         }
-        Ok(self.pursue(thread, totals, patience))
+        Ok(self.await_sample(thread, totals, options))
     }
 
-    fn pursue<T>(
+    fn await_sample<T>(
         &mut self,
         thread: &mut Thread,
         totals: Totals,
-        patience: Patience,
+        options: CaptureOptions,
     ) -> Option<Capture<T>> {
-        let pursuit = thread.pursuit.take().unwrap_or_else(|| {
+        let pending_sample = thread.pending_sample.take().unwrap_or_else(|| {
             thread.expect_perf_sample();
             let sampler = (!thread.lies_below_device())
                 .then(|| StackSampler::start(thread.tid()).ok())
                 .flatten();
-            Pursuit {
+            PendingSample {
                 sampler,
                 cpu_nanos_at_start: totals.cpu_nanos,
             }
         });
-        let pursuit = thread.pursuit.insert(pursuit);
-        let followed = totals.cpu_nanos.saturating_sub(pursuit.cpu_nanos_at_start);
-        if !patience.last_call && followed < PURSUIT_NANOS {
+        let pending_sample = thread.pending_sample.insert(pending_sample);
+        let followed = totals
+            .cpu_nanos
+            .saturating_sub(pending_sample.cpu_nanos_at_start);
+        if !options.last_call && followed < PENDING_SAMPLE_NANOS {
             return None;
         }
         let sample = perf_sample(thread);
@@ -136,7 +140,7 @@ impl Clues for LiveClues<'_> {
 }
 
 pub(super) fn perf_sample<T>(thread: &Thread) -> Option<Snapshot<T>> {
-    let (registers, stack) = thread.pursuit.as_ref()?.sampler.as_ref()?.sample()?;
+    let (registers, stack) = thread.pending_sample.as_ref()?.sampler.as_ref()?.sample()?;
     Some(Snapshot {
         registers,
         stack,

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 
 use super::{Capture, Capturer, Snapshot, StopMode, capture, is_kernel_worker, observe, snapshot};
 use crate::Thread;
-use crate::proc::{Place, Totals, Whereabouts};
+use crate::proc::{SleepPoint, SyscallStatus, Totals};
 use crate::stop::Stopped;
 use crate::thread::Sleep;
 
@@ -21,7 +21,7 @@ impl Capturer {
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Capture<T>> {
         let totals = observe(thread)?;
-        if self.blind || self.mode == StopMode::None || thread.status.state == b'D' {
+        if self.proc_only || self.mode == StopMode::None || thread.status.state == b'D' {
             return Ok(capture(thread, totals, None, Err(StackEnd::NotStopped)));
         }
         let stop = self.stop(&[thread], while_still).remove(0);
@@ -61,15 +61,16 @@ impl Capturer {
     ) -> Vec<Option<Capture<T>>> {
         let look = |thread: &mut Thread| {
             thread.begin_capture();
-            let (whereabouts, totals) = (thread.task.whereabouts().ok()?, observe(thread).ok()?);
-            let place = if let Whereabouts::Asleep(place) = whereabouts {
+            let (syscall_status, totals) =
+                (thread.task.syscall_status().ok()?, observe(thread).ok()?);
+            let place = if let SyscallStatus::Asleep(place) = syscall_status {
                 Some(place)
             } else {
                 None
             };
             let stoppable =
                 matches!(thread.status.state, b'R' | b'S' | b'T') && !is_kernel_worker(thread);
-            (stoppable && !self.blind).then_some((totals, place))
+            (stoppable && !self.proc_only).then_some((totals, place))
         };
         let looks: Vec<_> = threads.iter_mut().map(|thread| look(thread)).collect();
         let chosen: Vec<_> = threads
@@ -119,7 +120,7 @@ impl Capturer {
 fn after_stop<T>(
     thread: &mut Thread,
     totals: Totals,
-    place: Option<Place>,
+    place: Option<SleepPoint>,
     stop: Stop<T>,
 ) -> Capture<T> {
     let Ok((stopped, snapshot)) = stop else {

@@ -78,16 +78,19 @@ pub(crate) fn path_answers(mounts: &LiveMounts, root: &Path, path: &Path) -> boo
             step => reached.push(step),
         }
         rest = steps.as_path().to_owned();
-        let witness = || ours(&reached);
+        let file_on_mount = || ours(&reached);
         match table.by_path(&reached) {
             // Each name under an automounter is another mount to be, which the try itself may bring about.
             Some(mount) if mount.fs_type == "autofs" => {
-                if !tried(&format!("{} {}", mount.majmin, reached.display()), witness) {
+                if !tried(
+                    &format!("{} {}", mount.majmin, reached.display()),
+                    file_on_mount,
+                ) {
                     return false;
                 }
                 table = mounts.current();
             }
-            Some(mount) if !answers(mount, witness) => return false,
+            Some(mount) if !answers(mount, file_on_mount) => return false,
             _ => {}
         }
         match std::fs::read_link(ours(&reached)) {
@@ -102,18 +105,18 @@ pub(crate) fn path_answers(mounts: &LiveMounts, root: &Path, path: &Path) -> boo
     }
 }
 
-/// Whether `mount` can be used without blocking. `witness` gives our path to a file on it.
-pub(crate) fn answers(mount: &MountInfo, witness: impl FnOnce() -> PathBuf) -> bool {
-    is_local(mount) || tried(&mount.majmin, witness)
+/// Whether `mount` can be used without blocking. `file_on_mount` gives our path to a file on it.
+pub(crate) fn answers(mount: &MountInfo, file_on_mount: impl FnOnce() -> PathBuf) -> bool {
+    is_local(mount) || tried(&mount.majmin, file_on_mount)
 }
 
 /// The same for a device that no table lists, as after `umount -l`.
-pub(crate) fn unlisted_answers(device: u64, witness: impl FnOnce() -> PathBuf) -> bool {
+pub(crate) fn unlisted_answers(device: u64, file_on_mount: impl FnOnce() -> PathBuf) -> bool {
     let is_disk = nix::sys::stat::major(device) != 0;
-    is_disk || tried(&table::device_number(device), witness)
+    is_disk || tried(&table::device_number(device), file_on_mount)
 }
 
-fn tried(key: &str, witness: impl FnOnce() -> PathBuf) -> bool {
+fn tried(key: &str, file_on_mount: impl FnOnce() -> PathBuf) -> bool {
     let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(&(answer, _)) = answers
         .get(key)
@@ -121,8 +124,8 @@ fn tried(key: &str, witness: impl FnOnce() -> PathBuf) -> bool {
     {
         return answer;
     }
-    let answer =
-        CString::new(witness().into_os_string().into_vec()).is_ok_and(|path| probe::returns(&path));
+    let answer = CString::new(file_on_mount().into_os_string().into_vec())
+        .is_ok_and(|path| probe::returns(&path));
     answers.insert(
         key.to_owned(),
         (

@@ -15,7 +15,7 @@ use nix::unistd::{ForkResult, fork};
 use crate::proc::{ProcDir, Task};
 
 /// How long the child may sleep without waking once.
-const PATIENCE: Duration = Duration::from_millis(700);
+const TIMEOUT: Duration = Duration::from_millis(700);
 
 /// Whether opening and reading `path` comes to an end, be it an error.
 pub(super) fn returns(path: &CStr) -> bool {
@@ -35,14 +35,14 @@ pub(super) fn returns(path: &CStr) -> bool {
             }
             _ => {}
         }
-        if awake.elapsed() > PATIENCE || started.elapsed() > 4 * PATIENCE {
+        if awake.elapsed() > TIMEOUT || started.elapsed() > 4 * TIMEOUT {
             kill(child, Signal::SIGKILL).ok();
             return false;
         }
         std::thread::sleep(
             (started.elapsed() / 4)
                 .max(Duration::from_micros(200))
-                .min(PATIENCE / 20),
+                .min(TIMEOUT / 20),
         );
     }
     true

@@ -9,4 +9,4 @@ pub(crate) use cgroup::is_frozen;
 pub(crate) use dir::{ProcDir, field, numbered_entries};
 pub(crate) use maps::parse_maps;
 pub use task::reserve_files;
-pub(crate) use task::{Place, Status, Task, Totals, Whereabouts};
+pub(crate) use task::{SleepPoint, Status, SyscallStatus, Task, Totals};

@@ -41,15 +41,15 @@ pub(crate) struct Task {
 
 /// What the `syscall` file says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Whereabouts {
+pub(crate) enum SyscallStatus {
     Running,
-    Asleep(Place),
+    Asleep(SleepPoint),
     /// The kernel has no such file.
-    Untold,
+    Unavailable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct SleepPoint {
     /// `None` in a page fault, or when a signal stopped the thread in its own code.
     pub call: Option<Call>,
     pub sp: u64,
@@ -169,11 +169,11 @@ impl Task {
         }
     }
 
-    pub fn whereabouts(&self) -> io::Result<Whereabouts> {
+    pub fn syscall_status(&self) -> io::Result<SyscallStatus> {
         match self.syscall.read(self, "syscall", parse_place) {
-            Ok(place) => Ok(place.map_or(Whereabouts::Running, Whereabouts::Asleep)),
+            Ok(place) => Ok(place.map_or(SyscallStatus::Running, SyscallStatus::Asleep)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                self.status().map(|_| Whereabouts::Untold)
+                self.status().map(|_| SyscallStatus::Unavailable)
             }
             Err(error) => Err(error),
         }
@@ -232,7 +232,7 @@ impl Task {
 }
 
 /// `NUMBER ARGUMENTS... SP PC`, `-1 SP PC`, or `running`.
-fn parse_place(line: &str) -> Option<Place> {
+fn parse_place(line: &str) -> Option<SleepPoint> {
     let mut words = line.split_ascii_whitespace();
     let number: i64 = words.next()?.parse().ok()?;
     let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
@@ -243,7 +243,7 @@ fn parse_place(line: &str) -> Option<Place> {
         )),
         Err(_) => None,
     };
-    Some(Place {
+    Some(SleepPoint {
         call,
         sp: next()?,
         pc: next()?,

@@ -12,8 +12,8 @@ use nix::errno::Errno;
 
 use super::signals::{self, Hold};
 use super::tracee::{self, Stopped, Tracee};
-use crate::ask_for_short_turns;
 use crate::proc::ProcDir;
+use crate::set_short_timeslice;
 
 /// Threads are let go after this long, whether or not they have been copied.
 const HOLD_LIMIT: Duration = Duration::from_millis(100);
@@ -102,7 +102,7 @@ impl TracerThread {
         let progress = Arc::new(Progress::default());
         let theirs = progress.clone();
         let serve = move || {
-            ask_for_short_turns();
+            set_short_timeslice();
             inbox.iter().all(|order| carry_out(order, &theirs))
         };
         let handle = thread::Builder::new()

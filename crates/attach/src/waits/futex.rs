@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hangprobe_model::{Memory, Owner, Wait, WaitKind};
 
-use super::{Roster, Suspected};
+use super::{Suspected, TidMap};
 use crate::{Call, LiveMemory};
 
 const MAX_TID: u32 = 1 << 22;
@@ -14,7 +14,7 @@ const LOCKED_WITH_WAITERS: u32 = 2;
 const ROBUST_WAITERS: u32 = 1 << 31;
 const ROBUST_TID: u32 = (1 << 30) - 1;
 
-pub(super) fn wait(call: &Call, memory: &LiveMemory, roster: &Roster) -> Option<Suspected> {
+pub(super) fn wait(call: &Call, memory: &LiveMemory, tid_map: &TidMap) -> Option<Suspected> {
     let (address, operation, value) = (
         call.arguments[0],
         call.arguments[1] as i32,
@@ -26,7 +26,7 @@ pub(super) fn wait(call: &Call, memory: &LiveMemory, roster: &Roster) -> Option<
         value,
         is_restarted,
         memory,
-        roster,
+        tid_map,
     };
     let is_private = operation & libc::FUTEX_PRIVATE_FLAG != 0;
     let command = operation & libc::FUTEX_CMD_MASK;
@@ -54,7 +54,7 @@ struct Futex<'a> {
     /// The arguments may then be those of `poll` or of a sleep, and only the stack can tell.
     is_restarted: bool,
     memory: &'a LiveMemory,
-    roster: &'a Roster,
+    tid_map: &'a TidMap,
 }
 
 impl Futex<'_> {
@@ -73,7 +73,7 @@ impl Futex<'_> {
 
     /// A joiner waits for the kernel to clear the id in the other thread's descriptor, which tops that thread's stack.
     fn join(&self) -> Option<Suspected> {
-        let owner = self.roster.live_thread(self.value)?;
+        let owner = self.tid_map.live_thread(self.value)?;
         let is_join = !self.is_in_shared_memory() && self.words(self.address)? == [self.value];
         let wait = Arc::new(Wait {
             kind: WaitKind::Join,
@@ -101,7 +101,7 @@ impl Futex<'_> {
         let is_sure = is_plain_wait
             && users > 0
             && tid >= DISTINCTIVE_TID
-            && self.roster.live_thread(tid).is_some();
+            && self.tid_map.live_thread(tid).is_some();
         let proof: &[_] = match (is_sure && !self.is_restarted, is_plain_wait) {
             (true, _) => &[],
             (false, true) => &["pthread_mutex", "pthread_cond"],
@@ -157,9 +157,9 @@ impl Futex<'_> {
     ) -> Suspected {
         let owner = (1..MAX_TID).contains(&tid).then(|| {
             if self.is_in_shared_memory() {
-                self.roster.shared_owner(tid)
+                self.tid_map.shared_owner(tid)
             } else {
-                Some(self.roster.owner(tid))
+                Some(self.tid_map.owner(tid))
             }
         });
         // An owner that is gone may have unlocked in good order since the lock was read.

@@ -5,7 +5,7 @@ mod file_locks;
 mod futex;
 mod open_files;
 mod pipes;
-mod roster;
+mod tid_map;
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::{Call, Process, Thread};
 use children::Children;
 use file_locks::FileLocks;
 use open_files::OpenFiles;
-pub use roster::Roster;
+pub use tid_map::TidMap;
 
 const FIFO_WAITS: &[&str] = &[
     "wait_for_partner",
@@ -64,7 +64,7 @@ impl Suspected {
 
 pub struct Inspector {
     process: Arc<Process>,
-    blind: bool,
+    proc_only: bool,
     open_files: OpenFiles,
     round: Round,
 }
@@ -78,12 +78,12 @@ struct Round {
 }
 
 impl Inspector {
-    /// A `blind` one stays out of the process's memory.
-    pub fn new(process: Arc<Process>, blind: bool) -> Self {
+    /// A `proc_only` one stays out of the process's memory.
+    pub fn new(process: Arc<Process>, proc_only: bool) -> Self {
         Self {
-            open_files: OpenFiles::new(process.clone(), blind),
+            open_files: OpenFiles::new(process.clone(), proc_only),
             process,
-            blind,
+            proc_only,
             round: Round::default(),
         }
     }
@@ -167,7 +167,7 @@ impl Inspector {
     }
 
     /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.
-    pub fn wait_of(&mut self, sleeper: &Sleeper, roster: &Roster) -> Option<Suspected> {
+    pub fn wait_of(&mut self, sleeper: &Sleeper, tid_map: &TidMap) -> Option<Suspected> {
         if self.round.asked.contains(&sleeper.tid) {
             self.round = Round::default();
         }
@@ -175,8 +175,8 @@ impl Inspector {
         let (call, file) = (sleeper.call?, sleeper.description.file.as_ref());
         let directory = &self.process.directory;
         match call.name() {
-            "futex" | "restart_syscall" if !self.blind => {
-                futex::wait(&call, &self.process.memory, roster)
+            "futex" | "restart_syscall" if !self.proc_only => {
+                futex::wait(&call, &self.process.memory, tid_map)
             }
             "wait4" | "waitid" => Some(Suspected::certain(
                 self.round

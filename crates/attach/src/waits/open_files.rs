@@ -27,7 +27,7 @@ const LISTING_SHARE: u32 = 10;
 
 pub(super) struct OpenFiles {
     process: Arc<Process>,
-    blind: bool,
+    proc_only: bool,
     /// By inode, since listing sockets takes milliseconds.
     sockets: FxHashMap<u64, Arc<str>>,
     /// Those of other protocols or namespaces, which a new listing would lack too.
@@ -36,10 +36,10 @@ pub(super) struct OpenFiles {
 }
 
 impl OpenFiles {
-    pub fn new(process: Arc<Process>, blind: bool) -> Self {
+    pub fn new(process: Arc<Process>, proc_only: bool) -> Self {
         Self {
             process,
-            blind,
+            proc_only,
             sockets: FxHashMap::default(),
             unlisted_sockets: FxHashSet::default(),
             listings_paid_at: Instant::now(),
@@ -50,7 +50,7 @@ impl OpenFiles {
     pub fn of(&mut self, call: &Call) -> Option<(Option<i32>, Option<OpenFile>)> {
         let descriptor = match call.subject()? {
             Subject::Descriptor(descriptor) => descriptor,
-            _ if self.blind => return None,
+            _ if self.proc_only => return None,
             Subject::Polled(address) => self.process.memory.read_u32(address)?.cast_signed(),
             Subject::Path { directory, address } => {
                 return Some((None, self.at_path(directory, address)));

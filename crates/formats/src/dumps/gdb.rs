@@ -136,7 +136,7 @@ pub fn continues(frame: &str, next: &str) -> bool {
         return matches!(split_location(frame).1, Location::None) && !frame.ends_with("called>");
     }
     match location(next) {
-        Location::Source(..) => true,
+        Location::LineOrigin(..) => true,
         Location::Library(path) => path.contains('/') || path.contains(".so"),
         Location::None => {
             matches!(next, "at" | "from") || next.strip_prefix('(').is_some_and(starts_arguments)
@@ -170,14 +170,14 @@ pub fn frame(text: &str) -> Option<Entry> {
         ..Entry::native(name)
     };
     Some(match location {
-        Location::Source(file, line) => entry.at(file, Some(line)),
+        Location::LineOrigin(file, line) => entry.at(file, Some(line)),
         Location::Library(path) => entry.in_module(path),
         Location::None => entry,
     })
 }
 
 enum Location<'a> {
-    Source(&'a str, u32),
+    LineOrigin(&'a str, u32),
     Library(&'a str),
     None,
 }
@@ -202,7 +202,7 @@ fn location(text: &str) -> Location<'_> {
         let digits = place[colon + 1..]
             .split(|letter: char| !letter.is_ascii_digit())
             .next()?;
-        Some(Location::Source(
+        Some(Location::LineOrigin(
             place[..colon].trim_start(),
             digits.parse().ok()?,
         ))

@@ -9,7 +9,7 @@ use super::{paste, python};
 
 /// Who wrote a line. Lines of different sources may be interleaved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Source {
+pub struct LineOrigin {
     pub host: Option<Arc<str>>,
     /// The outer of two rank prefixes: under `srun torchrun`, it numbers the agents.
     pub task: Option<u32>,
@@ -18,7 +18,7 @@ pub struct Source {
 }
 
 pub struct Peeled<'a> {
-    pub source: Source,
+    pub source: LineOrigin,
     /// With its own leading spaces.
     pub body: &'a str,
     pub after_prompt: bool,
@@ -108,7 +108,7 @@ pub fn numbers_lines(text: &str) -> bool {
 
 pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
     let mut peeled = Peeled {
-        source: Source::default(),
+        source: LineOrigin::default(),
         body: line,
         after_prompt: false,
         by_valgrind: false,

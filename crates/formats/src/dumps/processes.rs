@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::DumpError;
 use super::line::Tool;
 use super::pattern::Pattern;
-use super::prefix::Source;
+use super::prefix::LineOrigin;
 use super::snapshot::Snapshot;
 
 static RANK_IN_NAME: Pattern = Pattern::new(r"(?i)(?:^|\PL)rank[-_.= ]?([0-9]+)");
@@ -120,7 +120,7 @@ pub fn of_series(files: Vec<File>) -> Result<Vec<Process>, DumpError> {
     let (mut processes, mut places) = (Vec::<Process>::new(), FxHashMap::<_, usize>::default());
     for File { name, snapshots } in files {
         for snapshot in snapshots {
-            let source = Source {
+            let source = LineOrigin {
                 pid: snapshot.facts.pid.filter(|_| by_pid),
                 ..snapshot.source.clone()
             };
@@ -288,7 +288,7 @@ fn columns(files: &[File], pattern: &Pattern) -> impl Iterator<Item = Vec<u32>> 
 
 /// Prefixes that repeat under other tasks or hosts, as torchrun's local ranks do, are numbered through.
 fn rank_by_prefix(processes: &mut [Process]) {
-    let place = |source: &Source| Some((source.task, source.host.clone(), source.rank?));
+    let place = |source: &LineOrigin| Some((source.task, source.host.clone(), source.rank?));
     let mut places: Vec<_> = processes
         .iter()
         .filter_map(|process| place(&process.first().source))

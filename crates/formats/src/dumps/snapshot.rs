@@ -4,7 +4,7 @@ use hangprobe_model::{Catalog, FrameId, FrameKind};
 use rustc_hash::FxHashSet;
 
 use super::line::{Entry, Facts, Header, Tool};
-use super::prefix::Source;
+use super::prefix::LineOrigin;
 use super::trace::Trace;
 
 /// A session at gdb's prompt has a few plain backtraces. Comparing many with each other would take too long.
@@ -12,7 +12,7 @@ const MAX_COMPARED: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    pub source: Source,
+    pub source: LineOrigin,
     pub facts: Facts,
     pub traces: Vec<Trace>,
     /// The snapshot before this one is of the same process.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hangprobe_model::{Catalog, FrameKind};
 
 use super::line::{self, Entry, Facts, Header, Line, Tool};
-use super::prefix::{self, Peeled, Source};
+use super::prefix::{self, LineOrigin, Peeled};
 use super::snapshot::Snapshot;
 use super::trace::OpenTrace;
 use super::{elfutils, gdb, python, valgrind};
@@ -31,7 +31,7 @@ pub struct Shared<'a> {
 
 #[derive(Default)]
 pub struct Stream {
-    source: Source,
+    source: LineOrigin,
     done: Vec<Snapshot>,
     snapshot: Snapshot,
     trace: Option<OpenTrace>,
@@ -57,7 +57,7 @@ struct WrappedFrame {
 }
 
 impl Stream {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: LineOrigin) -> Self {
         Self {
             source,
             ..Self::default()

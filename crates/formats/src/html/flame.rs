@@ -1,10 +1,10 @@
 //! The profile as a tree of calls.
 
-use hangprobe_model::{FrameKind, Recording, Report, short_name};
+use hangprobe_model::{Diagnosis, FrameKind, Recording, short_name};
 use serde::Serialize;
 
 use crate::Options;
-use crate::profile::{Numbering, Profile, Site, Tally};
+use crate::profile::{Numbering, Profile, ProfileNode, Tally};
 
 #[derive(Serialize)]
 pub struct Flame {
@@ -24,14 +24,14 @@ struct Function {
 #[derive(Serialize)]
 struct Node(usize, usize, [u64; 3]);
 
-pub fn flame(recording: &Recording, report: &Report, options: &Options) -> Flame {
+pub fn flame(recording: &Recording, report: &Diagnosis, options: &Options) -> Flame {
     let profile = Profile::new(recording, report, options);
     let mut functions = Numbering::default();
-    let mut number = |site: &Site| {
+    let mut number = |site: &ProfileNode| {
         let name = site.kind.map_or_else(
             || site.label(),
             |_| {
-                Site {
+                ProfileNode {
                     name: short_name(&site.name),
                     ..site.clone()
                 }
@@ -44,14 +44,14 @@ pub fn flame(recording: &Recording, report: &Report, options: &Options) -> Flame
             kind: site.kind,
         })
     };
-    let mut nodes = vec![Node(0, number(&Site::remark("all")), [0; 3])];
+    let mut nodes = vec![Node(0, number(&ProfileNode::remark("all")), [0; 3])];
     let by_site: Vec<_> = profile.sites.iter().map(&mut number).collect();
 
     let mut children = Numbering::default();
     for lane in &profile.lanes {
         let roots: Vec<_> = lane
             .roots()
-            .map(|root| number(&Site::remark(root)))
+            .map(|root| number(&ProfileNode::remark(root)))
             .collect();
         for (&path, tally) in &lane.tallies {
             let mut parent = 0;

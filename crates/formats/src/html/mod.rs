@@ -9,7 +9,7 @@ mod waits;
 use std::io::{self, Write};
 
 use askama::Template;
-use hangprobe_model::{Finding, Recording, Report, short_name};
+use hangprobe_model::{Diagnosis, Finding, Recording, short_name};
 use serde::Serialize;
 
 use crate::branches::branches;
@@ -57,7 +57,7 @@ struct Branch {
 
 pub fn write_html(
     recording: &Recording,
-    report: &Report,
+    report: &Diagnosis,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -91,7 +91,7 @@ fn owned(text: &str) -> String {
     plain(text).into_owned()
 }
 
-fn facts(recording: &Recording, report: &Report) -> Vec<String> {
+fn facts(recording: &Recording, report: &Diagnosis) -> Vec<String> {
     let suspects = &report.suspect_ranks;
     let samples = recording
         .processes
@@ -111,7 +111,7 @@ fn facts(recording: &Recording, report: &Report) -> Vec<String> {
     facts.into_iter().flatten().collect()
 }
 
-fn rank_tree(recording: &Recording, report: &Report) -> Vec<Branch> {
+fn rank_tree(recording: &Recording, report: &Diagnosis) -> Vec<Branch> {
     let call = |frame| {
         let place = labels::source(frame)
             .filter(|_| !is_in_system_library(&recording.catalog, frame))

@@ -1,7 +1,7 @@
 //! The groups of threads, with their stacks.
 
 use hangprobe_model::{
-    Catalog, FrameId, FrameKind, RankSet, Recording, Report, StackEnd, ThreadGroup, ThreadState,
+    Catalog, Diagnosis, FrameId, FrameKind, RankSet, Recording, StackEnd, ThreadGroup, ThreadState,
     short_name,
 };
 use serde::Serialize;
@@ -42,7 +42,7 @@ struct Group {
     end: Option<&'static str>,
 }
 
-pub fn stacks(labels: &Labels, recording: &Recording, report: &Report) -> Stacks {
+pub fn stacks(labels: &Labels, recording: &Recording, report: &Diagnosis) -> Stacks {
     let mut used = Numbering::default();
     let groups = report.groups.iter().map(|group| {
         let stack = &recording.catalog[group.stack];

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{Recording, Report, ThreadId, ThreadState};
+use hangprobe_model::{Diagnosis, Recording, ThreadId, ThreadState};
 use serde::Serialize;
 
 use super::owned;
@@ -28,7 +28,7 @@ struct Row {
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 struct Span(u32, u32, ThreadState);
 
-pub fn timeline(labels: &Labels, recording: &Recording, report: &Report) -> Option<Timeline> {
+pub fn timeline(labels: &Labels, recording: &Recording, report: &Diagnosis) -> Option<Timeline> {
     let length = recording.observed().filter(|length| !length.is_zero())?;
     let mut rows = Vec::new();
     for group in &report.groups {
@@ -51,7 +51,7 @@ pub fn timeline(labels: &Labels, recording: &Recording, report: &Report) -> Opti
     })
 }
 
-fn spans(recording: &Recording, report: &Report, id: ThreadId, length: Duration) -> Vec<Span> {
+fn spans(recording: &Recording, report: &Diagnosis, id: ThreadId, length: Duration) -> Vec<Span> {
     let (history, assessment) = (&recording[id].history, &report.threads[id.index()]);
     let process = recording.process_of(id);
     let step = |time: Duration| {

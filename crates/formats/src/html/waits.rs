@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hangprobe_model::{Report, ThreadId, WaitEdge};
+use hangprobe_model::{Diagnosis, ThreadId, WaitEdge};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
@@ -35,7 +35,7 @@ enum Party<'a> {
 }
 
 /// Those with a cycle come first.
-pub fn clusters(labels: &Labels, report: &Report) -> Vec<Cluster> {
+pub fn clusters(labels: &Labels, report: &Diagnosis) -> Vec<Cluster> {
     let owners: FxHashSet<_> = report.waits.iter().filter_map(|edge| edge.owner).collect();
     let edge_counts: FxHashMap<_, _> =
         gather(report.waits.iter().map(|edge| (edge.waiter, ()))).collect();

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use hangprobe_model::{
-    Gil, ProcessRecord, RankNode, Recording, Report, SchedulerState, StackId, SystemCall, ThreadId,
-    ThreadState, UnreachedHost, Verdict, Wait,
+    Diagnosis, Gil, ProcessRecord, RankNode, Recording, SchedulerState, StackId, SystemCall,
+    ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
 };
 use serde::Serialize;
 
@@ -134,7 +134,7 @@ struct StackShare {
 
 pub fn write_json(
     recording: &Recording,
-    report: &Report,
+    report: &Diagnosis,
     _: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -174,7 +174,7 @@ fn seconds(duration: Option<Duration>) -> Option<f64> {
     duration.as_ref().map(Duration::as_secs_f64)
 }
 
-fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
+fn document<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Document<'a> {
     let catalog = &recording.catalog;
     let key = |id: ThreadId| {
         let process = &recording.process_of(id).info;
@@ -246,7 +246,7 @@ fn document<'a>(recording: &'a Recording, report: &'a Report) -> Document<'a> {
     }
 }
 
-fn processes<'a>(recording: &'a Recording, report: &'a Report) -> Vec<Process<'a>> {
+fn processes<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Vec<Process<'a>> {
     let mut groups = vec![None; recording.threads.len()];
     for group in &report.groups {
         group

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use anstyle::Style;
-use hangprobe_model::{Gil, Recording, Report, ThreadGroup, ThreadId, ThreadState, Verdict};
+use hangprobe_model::{Diagnosis, Gil, Recording, ThreadGroup, ThreadId, ThreadState, Verdict};
 
 use crate::Options;
 use crate::branches::{Branch, branches};
@@ -40,7 +40,7 @@ impl Default for Screen {
 
 pub fn write_text(
     recording: &Recording,
-    report: &Report,
+    report: &Diagnosis,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -57,7 +57,7 @@ pub fn write_text(
 
 struct Text<'a> {
     recording: &'a Recording,
-    report: &'a Report,
+    report: &'a Diagnosis,
     options: &'a Options,
     labels: Labels<'a>,
     job: String,
@@ -76,7 +76,7 @@ struct Listed<'a> {
 }
 
 impl<'a> Text<'a> {
-    fn new(recording: &'a Recording, report: &'a Report, options: &'a Options) -> Self {
+    fn new(recording: &'a Recording, report: &'a Diagnosis, options: &'a Options) -> Self {
         // Idle threads are all that there is to see of an idle process.
         let only_idle = report.verdict == Verdict::Idle;
         let is_counted = |group: &&ThreadGroup| {

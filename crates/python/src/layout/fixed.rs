@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub const PYTHON_3_8: Layout = Layout {
+pub const PYTHON_3_8: StructLayouts = StructLayouts {
     first_interpreter: 32,
     interpreter: InterpreterLayout {
         next: 0,
@@ -72,7 +72,7 @@ pub const PYTHON_3_8: Layout = Layout {
     },
 };
 
-pub const PYTHON_3_9: Layout = Layout {
+pub const PYTHON_3_9: StructLayouts = StructLayouts {
     interpreter: InterpreterLayout {
         modules: 856,
         ..PYTHON_3_8.interpreter
@@ -84,7 +84,7 @@ pub const PYTHON_3_9: Layout = Layout {
     ..PYTHON_3_8
 };
 
-pub const PYTHON_3_10: Layout = Layout {
+pub const PYTHON_3_10: StructLayouts = StructLayouts {
     thread: ThreadLayout {
         cframes: Some(CFrames {
             innermost: 48,
@@ -108,7 +108,7 @@ pub const PYTHON_3_10: Layout = Layout {
     ..PYTHON_3_9
 };
 
-pub const PYTHON_3_11: Layout = Layout {
+pub const PYTHON_3_11: StructLayouts = StructLayouts {
     first_interpreter: 40,
     interpreter: InterpreterLayout {
         next: 0,
@@ -160,7 +160,7 @@ pub const PYTHON_3_11: Layout = Layout {
     ..PYTHON_3_10
 };
 
-pub const PYTHON_3_12: Layout = Layout {
+pub const PYTHON_3_12: StructLayouts = StructLayouts {
     interpreter: InterpreterLayout {
         next: 0,
         first_thread: 72,

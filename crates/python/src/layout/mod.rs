@@ -11,7 +11,7 @@ use crate::lines::LineFormat;
 use crate::{Unsupported, Version};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Layout {
+pub struct StructLayouts {
     /// `_PyRuntimeState.interpreters.head`
     pub first_interpreter: u64,
     pub interpreter: InterpreterLayout,
@@ -25,7 +25,7 @@ pub struct Layout {
     pub dict: DictLayout,
 }
 
-impl Layout {
+impl StructLayouts {
     pub fn of(version: Version, runtime: u64, memory: &dyn Memory) -> Result<Self, Unsupported> {
         match version.0 {
             8 => Ok(fixed::PYTHON_3_8),

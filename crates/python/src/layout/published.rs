@@ -89,7 +89,7 @@ const COOKIE: &[u8] = b"xdebugpy";
 const MAX_OFFSET: u64 = 1 << 24;
 
 impl Table {
-    pub fn read(&self, runtime: u64, memory: &dyn Memory) -> Result<Layout, Unsupported> {
+    pub fn read(&self, runtime: u64, memory: &dyn Memory) -> Result<StructLayouts, Unsupported> {
         let mut bytes = vec![0; self.names().count() * 8];
         memory
             .read_exact(runtime, &mut bytes)
@@ -112,7 +112,7 @@ impl Table {
             .flat_map(|&(section, fields)| fields.split(' ').map(move |field| (section, field)))
     }
 
-    fn layout(&self, values: &[u64]) -> Option<Layout> {
+    fn layout(&self, values: &[u64]) -> Option<StructLayouts> {
         let at = |section, field| {
             self.names()
                 .position(|name| name == (section, field))
@@ -124,7 +124,7 @@ impl Table {
         let copies = at("frame", "tlbc_index")
             .zip(at("code", "co_tlbc"))
             .filter(|_| free_threaded);
-        Some(Layout {
+        Some(StructLayouts {
             first_interpreter: at("runtime", "interpreters_head")?,
             interpreter: InterpreterLayout {
                 next: at("interpreter", "next")?,

@@ -42,7 +42,7 @@ impl CallStay {
         observer: &mut Observer,
         shared: &Shared,
     ) -> Option<Self> {
-        let end = look.sighting.walk.end;
+        let end = look.unwound.walk.end;
         let frames = look
             .place
             .wait
@@ -54,9 +54,9 @@ impl CallStay {
                 .filter(|stay| end != stay.end && end != StackEnd::Complete)
                 .map(Self::check_breakpoint(look.time));
         };
-        let callers = FrameState::of_all(&frames, &look.sighting.stack);
+        let callers = FrameState::of_all(&frames, &look.unwound.stack);
         let python = look
-            .sighting
+            .unwound
             .python
             .as_ref()
             .and_then(|stack| stack.fingerprint());
@@ -103,7 +103,7 @@ impl CallStay {
             && !caller.site.found_by().is_guess()
         {
             (stay.breakpoint, stay.armed_at) = (
-                observer.means.breakpoints.set(look.tid, address),
+                observer.caches.breakpoints.set(look.tid, address),
                 Some(look.time),
             );
             stay.returns = false;

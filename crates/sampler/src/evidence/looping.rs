@@ -102,7 +102,7 @@ impl LoopStay {
             |stay: &Self| look.is_running() && (look.place.pause.is_none() || !is_found(stay));
         if stay
             .as_ref()
-            .is_some_and(|stay| is_between(stay) && stay.encloses(&look.sighting.walk.frames))
+            .is_some_and(|stay| is_between(stay) && stay.encloses(&look.unwound.walk.frames))
         {
             return stay;
         }
@@ -147,7 +147,7 @@ impl LoopStay {
                 .filter(|_| found.exits.len() <= MAX_EXITS);
             stay.exits = Some(
                 exits
-                    .filter_map(|&exit| observer.means.breakpoints.set(look.tid, exit))
+                    .filter_map(|&exit| observer.caches.breakpoints.set(look.tid, exit))
                     .collect(),
             );
         }
@@ -233,7 +233,7 @@ fn in_native_code(look: &Look, observer: &mut Observer, shared: &Shared) -> Opti
         .collect();
     let (stack, memory) = (
         &Blanked {
-            stack: &look.sighting.stack,
+            stack: &look.unwound.stack,
             timespec,
         },
         observer.space.memory(),
@@ -266,7 +266,7 @@ fn time_left(look: &Look) -> Option<u64> {
             .as_deref()
             .is_some_and(|name| name.contains("clock_nanosleep"))
     };
-    look.sighting
+    look.unwound
         .walk
         .frames
         .first()?
@@ -276,7 +276,7 @@ fn time_left(look: &Look) -> Option<u64> {
 }
 
 fn in_python(look: &Look, observer: &mut Observer) -> Option<Found> {
-    let print = look.sighting.python.as_ref()?.fingerprint()?;
+    let print = look.unwound.python.as_ref()?.fingerprint()?;
     let PythonLoop {
         frame,
         header_line,

@@ -59,7 +59,7 @@ pub(super) fn native_loop(
     observer: &mut Observer,
     shared: &Shared,
 ) -> Option<NativeLoop> {
-    let (loops, generation) = (&mut observer.means.loops, observer.space.generation());
+    let (loops, generation) = (&mut observer.caches.loops, observer.space.generation());
     if std::mem::replace(&mut loops.generation, generation) != generation
         || loops.native.len() > MAX_CACHED
     {
@@ -67,15 +67,15 @@ pub(super) fn native_loop(
     }
     for (depth, frame) in frames.iter().enumerate().take(NATIVE_DEPTH) {
         let key = (frame.address.value(), question, is_paused && depth == 0);
-        if !observer.means.loops.native.contains_key(&key) {
+        if !observer.caches.loops.native.contains_key(&key) {
             let shape = Code::new(
                 &mut LiveProgram { observer, shared },
                 key.2.then_some(key.0),
             )
             .shape(key.0, question);
-            observer.means.loops.native.insert(key, shape);
+            observer.caches.loops.native.insert(key, shape);
         }
-        match &observer.means.loops.native[&key] {
+        match &observer.caches.loops.native[&key] {
             Shape::Returns => {}
             Shape::Acts => return None,
             Shape::Loops {
@@ -130,14 +130,14 @@ impl Program for LiveProgram<'_> {
             .space
             .site(CodeAddress::Exact(address), FoundBy::Cfi)
             .without_line();
-        let book = &mut *self.shared.book();
-        let frame = book
+        let event_writer = &mut *self.shared.event_writer();
+        let frame = event_writer
             .symbolizer
-            .frames(&site, &mut book.catalog)
+            .frames(&site, &mut event_writer.catalog)
             .last()
             .copied();
         frame
-            .and_then(|frame| book.catalog[frame].function.as_deref())
+            .and_then(|frame| event_writer.catalog[frame].function.as_deref())
             .map_or(Callee::Other, |name| self.shared.waits.callee(name))
     }
 
@@ -154,7 +154,7 @@ impl Program for LiveProgram<'_> {
 }
 
 pub(super) fn python_loop(look: &Look, observer: &mut Observer) -> Option<PythonLoop> {
-    let cache = &mut observer.means.loops.python;
+    let cache = &mut observer.caches.loops.python;
     if cache.len() > MAX_CACHED {
         cache.clear();
     }
@@ -167,7 +167,7 @@ pub(super) fn python_loop(look: &Look, observer: &mut Observer) -> Option<Python
             let found = enclosing_loop(&source, line)?;
             if let (header_line, LoopKind::Watches(_)) = found {
                 observer
-                    .means
+                    .caches
                     .prospects
                     .watched_names
                     .extend(tested_names(&source, header_line).map(str::to_owned));

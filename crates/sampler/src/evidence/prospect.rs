@@ -7,7 +7,7 @@ mod native;
 mod python;
 
 use hangprobe_attach::Thread;
-use hangprobe_model::{Frame, FrameKind, Place, Prospect, StackEnd, StackId};
+use hangprobe_model::{Frame, FrameKind, KnownFrames, Prospect, StackEnd, StackId};
 use nix::sys::signal::Signal;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,7 +17,7 @@ use super::loops::{LiveProgram, is_threading, read_source};
 use super::{callers, place_of};
 use crate::observer::Observer;
 use crate::sampler::Shared;
-use crate::sighting::Sighting;
+use crate::unwound_sample::UnwoundSample;
 
 /// A program waits for shutdown in `main`, or hardly further in.
 const SHUTDOWN_DEPTH: usize = 3;
@@ -43,14 +43,14 @@ struct Study {
 
 pub(crate) fn prospect(
     thread: &Thread,
-    sighting: &Sighting,
+    unwound: &UnwoundSample,
     stack: StackId,
     observer: &mut Observer,
     shared: &Shared,
 ) -> Option<Prospect> {
-    if !observer.means.prospects.studies.contains_key(&stack) {
-        let study = study(sighting, stack, observer, shared);
-        let studies = &mut observer.means.prospects.studies;
+    if !observer.caches.prospects.studies.contains_key(&stack) {
+        let study = study(unwound, stack, observer, shared);
+        let studies = &mut observer.caches.prospects.studies;
         if studies.len() > MAX_CACHED {
             studies.clear();
         }
@@ -59,7 +59,7 @@ pub(crate) fn prospect(
     let Prospects {
         studies,
         watched_names,
-    } = &observer.means.prospects;
+    } = &observer.caches.prospects;
     let study = &studies[&stack];
     if thread.tid() == observer.process.pid()
         && study.ended_by.iter().any(|&signal| thread.catches(signal))
@@ -73,12 +73,19 @@ pub(crate) fn prospect(
         .then_some(Prospect::SetsFlag))
 }
 
-fn study(sighting: &Sighting, stack: StackId, observer: &mut Observer, shared: &Shared) -> Study {
-    let (Place { pause, parked, .. }, frames) = place_of(stack, observer, shared);
+fn study(
+    unwound: &UnwoundSample,
+    stack: StackId,
+    observer: &mut Observer,
+    shared: &Shared,
+) -> Study {
+    let (KnownFrames { pause, parked, .. }, frames) = place_of(stack, observer, shared);
     let Some(pause) = pause.filter(|_| !parked) else {
         return Study::default();
     };
-    let mut own = shared.waits.own_frames(&shared.book().catalog, stack);
+    let mut own = shared
+        .waits
+        .own_frames(&shared.event_writer().catalog, stack);
     own.retain(|&at| frames[at].function.as_deref() != Some("_start"));
     let python: Vec<_> = own
         .iter()
@@ -97,13 +104,13 @@ fn study(sighting: &Sighting, stack: StackId, observer: &mut Observer, shared: &
     let Some(&outermost) = own.last() else {
         return Study::default();
     };
-    let mut walked = callers(sighting, &frames, Some(own[0].saturating_sub(1).max(pause)));
+    let mut walked = callers(unwound, &frames, Some(own[0].saturating_sub(1).max(pause)));
     // An inlined call's own frame lies further out.
     let host = (outermost..frames.len()).find(|&at| frames[at].kind != FrameKind::Inline);
     walked.truncate(
         walked
             .len()
-            .saturating_sub(callers(sighting, &frames, host).len()),
+            .saturating_sub(callers(unwound, &frames, host).len()),
     );
     let addresses: Vec<_> = walked
         .iter()
@@ -112,7 +119,7 @@ fn study(sighting: &Sighting, stack: StackId, observer: &mut Observer, shared: &
         .collect();
     let calls_pause = own[0] == pause + 1;
     let are_all =
-        calls_pause && walked.len() <= MAX_FRAMES && sighting.walk.end == StackEnd::Complete;
+        calls_pause && walked.len() <= MAX_FRAMES && unwound.walk.end == StackEnd::Complete;
     // A heartbeat may keep time by SIGALRM too, but a semaphore is all that a handler can safely wake.
     let is_on_semaphore = frames[pause]
         .function

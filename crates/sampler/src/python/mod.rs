@@ -6,19 +6,19 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hangprobe_attach::{Process, Roster, Thread};
+use hangprobe_attach::{Process, Thread, TidMap};
 use hangprobe_model::{
     Catalog, FrameId, Gil, Mapping, Maps, ProcessFiles, SchedulerState, Stack, ThreadInfo,
     ThreadSample, Wait, WaitKind,
 };
 use hangprobe_python::{
-    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, ThreadStack, Torn, Unsupported, Weaver,
+    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, StackMerger, ThreadStack, Torn, Unsupported,
     is_interpreter_file,
 };
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
 
-use crate::sighting::Sighting;
+use crate::unwound_sample::UnwoundSample;
 use unstopped::Watch;
 
 const NAME_LIFETIME: Duration = Duration::from_millis(250);
@@ -39,7 +39,7 @@ pub(crate) struct Python {
 struct Found {
     code: Mapping,
     interpreter: RefCell<Interpreter>,
-    weaver: Weaver,
+    merger: StackMerger,
     /// How many reads in a row have failed, by inner thread id.
     failures: RefCell<FxHashMap<u32, u32>>,
     watches: FxHashMap<u32, Watch>,
@@ -124,7 +124,7 @@ impl Python {
         self.found = Some(Found {
             code: code.clone(),
             interpreter: RefCell::new(interpreter),
-            weaver: Weaver::default(),
+            merger: StackMerger::default(),
             failures: RefCell::default(),
             watches: FxHashMap::default(),
             samples: 0,
@@ -151,14 +151,14 @@ impl Python {
         stack
     }
 
-    /// `named` has the frames of each frame of the sighting's walk.
-    pub fn weave(
+    /// `named` has the frames of each frame of the sample's walk.
+    pub fn merge(
         &mut self,
-        sighting: &Sighting,
+        unwound: &UnwoundSample,
         named: &[Vec<FrameId>],
         catalog: &mut Catalog,
     ) -> Stack {
-        let walk = &sighting.walk;
+        let walk = &unwound.walk;
         let native = walk
             .frames
             .iter()
@@ -167,11 +167,11 @@ impl Python {
                 frames,
                 extent: frame.registers.sp().zip(frame.cfa).map(|(sp, cfa)| sp..cfa),
             });
-        match (&mut self.found, &sighting.python) {
+        match (&mut self.found, &unwound.python) {
             (Some(found), Some(python)) => {
                 return found
-                    .weaver
-                    .weave(&native.collect::<Vec<_>>(), walk.end, python, catalog);
+                    .merger
+                    .merge(&native.collect::<Vec<_>>(), walk.end, python, catalog);
             }
             (Some(_), None) => {}
             (None, _) => {
@@ -191,23 +191,23 @@ impl Python {
         Stack::new(named.concat(), walk.end)
     }
 
-    /// Called for each thread in each sample, with its latest sighting.
+    /// Called for each thread in each sample, with its latest sample.
     pub fn annotate(
         &mut self,
         thread: &Thread,
-        sighting: &Sighting,
-        roster: &Roster,
+        unwound: &UnwoundSample,
+        tid_map: &TidMap,
         info: &mut ThreadInfo,
         sample: &mut ThreadSample,
     ) {
         let Some(found) = &mut self.found else { return };
         let (tid, asleep) = (
             thread.inner_tid(),
-            sighting.scheduler != SchedulerState::Running,
+            unwound.scheduler != SchedulerState::Running,
         );
         info.python_name = found.name(tid, &self.process);
 
-        let Some(python) = &sighting.python else {
+        let Some(python) = &unwound.python else {
             let is_lasting = |&count: &u32| {
                 asleep || found.samples == 1 || count >= TORN_READS_THAT_MEAN_CORRUPTION
             };
@@ -221,12 +221,12 @@ impl Python {
         };
         match python.gil_role(
             asleep,
-            sighting.walk.frames.iter().map(|frame| &frame.registers),
+            unwound.walk.frames.iter().map(|frame| &frame.registers),
         ) {
             Some(GilRole::Holds) => sample.gil = Some(Gil::Holds),
             Some(GilRole::Waits(holder)) => {
                 let owners = holder
-                    .map(|holder| roster.owner(holder))
+                    .map(|holder| tid_map.owner(holder))
                     .into_iter()
                     .collect();
                 sample.gil = Some(Gil::Waits);

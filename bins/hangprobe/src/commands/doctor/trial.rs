@@ -16,7 +16,7 @@ use super::machine::Machine;
 use super::process::{fixes_for, sample, stacks_read};
 
 /// For the child to be given a processor.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const SUBJECT_THREADS: usize = 2;
 
 /// One thread sleeps until standard input closes. The other keeps passing the address that it prints.
@@ -98,7 +98,7 @@ fn check_perf(pid: u32, address: u64, machine: &Machine) -> Check {
             };
         }
     };
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while Instant::now() < deadline {
         if counter.count().is_ok_and(|count| count > 0) {
             return Check::fine(

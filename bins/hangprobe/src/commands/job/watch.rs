@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hangprobe_analyze::{Rules, analyze_last};
-use hangprobe_cluster::{Fleet, Harvest};
-use hangprobe_model::{ProcessInfo, Recording, Report, Verdict};
+use hangprobe_cluster::{NodeResults, Nodes};
+use hangprobe_model::{Diagnosis, ProcessInfo, Recording, Verdict};
 
 use super::{Job, RECONSIDER, SLOW_START, deliver};
 use crate::output::Output;
 use crate::sampling::{FIRST_LOOK, Timing};
 use crate::save::SaveFile;
-use crate::watchdog::{NONE_STUCK, OTHERS_SPARED, Stall, Whereabouts, say, victims};
+use crate::watchdog::{JobLocation, NONE_STUCK, OTHERS_SPARED, Stall, kill_list, say};
 
 const SAMPLES_PER_STALL: u32 = 40;
 const LOOKS_PER_STALL: u32 = 5;
@@ -27,7 +27,7 @@ struct Watcher<'a> {
     job: &'a Job,
     rules: &'a Rules,
     interval: Duration,
-    fleet: Fleet,
+    nodes: Nodes,
 }
 
 /// Goes on until the job has ended or been killed.
@@ -42,7 +42,7 @@ pub fn watch(
     let usual =
         (limit / SAMPLES_PER_STALL).clamp(Duration::from_millis(100), Duration::from_secs(1));
     let interval = job.timing.interval.unwrap_or(usual);
-    let fleet = job.fleet(
+    let nodes = job.nodes(
         &Timing {
             interval: Some(interval),
             ..Timing::default()
@@ -53,34 +53,34 @@ pub fn watch(
         job,
         rules,
         interval,
-        fleet,
+        nodes,
     };
     let (mut stall, mut status, mut silent) = (Stall::new(limit), ExitCode::SUCCESS, Vec::new());
 
     for look in 0_u64.. {
         watcher.look(limit);
-        let (harvest, report) = watcher.judge(limit);
+        let (results, report) = watcher.judge(limit);
         // A Slurm job may be between its steps.
-        if look == 0 && (job.slurm.is_none() || harvest.parts.is_empty()) {
-            job.require_samples(&harvest)?;
+        if look == 0 && (job.slurm.is_none() || results.parts.is_empty()) {
+            job.require_samples(&results)?;
         }
-        if has_ended(job, &harvest.recording) {
+        if has_ended(job, &results.recording) {
             break;
         }
-        let unreached = &harvest.recording.unreached;
+        let unreached = &results.recording.unreached;
         for node in unreached.iter().filter(|node| !silent.contains(&node.host)) {
             say(format_args!("cannot sample {}: {}", node.host, node.reason));
         }
         silent = unreached.iter().map(|node| node.host.clone()).collect();
 
         if stall.is_due(&report, report.stuck_for.unwrap_or_default()) {
-            match deliver(&harvest, &report, output, save) {
+            match deliver(&results, &report, output, save) {
                 Ok(checked) => status = checked,
                 Err(error) => say(format_args!("{error:#}")),
             }
             job.hook
-                .run(&harvest.recording, &report, Whereabouts::OnNodes);
-            let reported = stuck_pids(&harvest.recording, &report);
+                .run(&results.recording, &report, JobLocation::OnNodes);
+            let reported = stuck_pids(&results.recording, &report);
             if job.kill && watcher.end_job(&report, &reported, &mut stall)? {
                 break;
             }
@@ -103,19 +103,19 @@ fn has_ended(job: &Job, recording: &Recording) -> bool {
 impl Watcher<'_> {
     /// Samples until the job is seen to move, or has been stuck for `limit`.
     fn look(&mut self, limit: Duration) {
-        self.fleet.connect(&|_| ());
-        self.fleet.sample();
+        self.nodes.connect(&|_| ());
+        self.nodes.sample();
         let least = FIRST_LOOK.min(limit).max(self.interval * SAMPLES_TO_JUDGE);
         let (began, mut pause) = (Instant::now(), least);
         let longest = 2 * limit + least + SLOW_START * self.job.timeout;
-        while self.fleet.busy() > 0 && began.elapsed() < longest {
-            self.fleet.receive(Instant::now() + pause);
-            let harvest = self.fleet.harvest();
-            if harvest.shortest < Some(least) {
+        while self.nodes.busy() > 0 && began.elapsed() < longest {
+            self.nodes.receive(Instant::now() + pause);
+            let results = self.nodes.results();
+            if results.shortest < Some(least) {
                 pause = RECONSIDER;
                 continue;
             }
-            match analyze_last(&harvest.recording, self.rules, limit.max(least)).stuck_for {
+            match analyze_last(&results.recording, self.rules, limit.max(least)).stuck_for {
                 // Each look reads all that has come, so they grow rarer.
                 Some(stuck_for) if stuck_for < limit => {
                     pause = (limit - stuck_for).min(began.elapsed()) + self.interval;
@@ -123,21 +123,21 @@ impl Watcher<'_> {
                 _ => break,
             }
         }
-        self.fleet.stop(self.job.timeout);
+        self.nodes.stop(self.job.timeout);
     }
 
-    fn judge(&self, window: Duration) -> (Harvest<'_>, Report) {
-        let harvest = self.job.harvest(&self.fleet);
-        let mut report = analyze_last(&harvest.recording, self.rules, window);
-        report.partial |= report.verdict == Verdict::Hung && !harvest.is_whole;
-        (harvest, report)
+    fn judge(&self, window: Duration) -> (NodeResults<'_>, Diagnosis) {
+        let results = self.job.results(&self.nodes);
+        let mut report = analyze_last(&results.recording, self.rules, window);
+        report.partial |= report.verdict == Verdict::Hung && !results.is_whole;
+        (results, report)
     }
 
     /// Ends what the report found stuck and still is. Returns whether that leaves nothing to watch.
-    fn end_job(&mut self, report: &Report, reported: &Pids, stall: &mut Stall) -> Result<bool> {
+    fn end_job(&mut self, report: &Diagnosis, reported: &Pids, stall: &mut Stall) -> Result<bool> {
         // The hook may have taken minutes, or have cured the hang.
         self.look(Duration::ZERO);
-        let (harvest, now) = self.judge(Duration::MAX);
+        let (results, now) = self.judge(Duration::MAX);
         if !now.verdict.is_stuck() {
             say("not ending the job: it no longer looks stuck");
             stall.rearm();
@@ -154,17 +154,17 @@ impl Watcher<'_> {
             slurm.cancel(self.job.timeout)?;
             return Ok(true);
         }
-        let stuck = &stuck_pids(&harvest.recording, &now) & reported;
+        let stuck = &stuck_pids(&results.recording, &now) & reported;
         if stuck.is_empty() {
             say(NONE_STUCK);
             return Ok(false);
         }
-        let has_ranks = harvest
+        let has_ranks = results
             .recording
             .processes
             .iter()
             .any(|process| process.info.rank.is_some());
-        let spares_others = harvest
+        let spares_others = results
             .recording
             .processes
             .iter()
@@ -184,7 +184,7 @@ impl Watcher<'_> {
         stuck
             .into_iter()
             .for_each(|(host, pid)| by_host.entry(host).or_default().push(pid));
-        let failures = self.fleet.kill(&by_host, KILL_TIME + self.job.timeout);
+        let failures = self.nodes.kill(&by_host, KILL_TIME + self.job.timeout);
         for node in &failures {
             say(format_args!(
                 "could not end the job on {}: {}",
@@ -204,8 +204,8 @@ impl Watcher<'_> {
 
 type Pids = BTreeSet<(Arc<str>, u32)>;
 
-fn stuck_pids(recording: &Recording, report: &Report) -> Pids {
-    victims(recording, report)
+fn stuck_pids(recording: &Recording, report: &Diagnosis) -> Pids {
+    kill_list(recording, report)
         .into_iter()
         .filter_map(place)
         .collect()

@@ -10,16 +10,16 @@ use crate::{NativeFrame, ThreadStack};
 
 /// Use one for each [`Interpreter`](crate::Interpreter), always with the same catalog.
 #[derive(Default)]
-pub struct Weaver {
+pub struct StackMerger {
     /// By the code's serial number and the instruction's offset.
     python_frames: FxHashMap<(u64, i32), FrameId>,
     /// The same frame, marked as plumbing.
     marked: FxHashMap<FrameId, FrameId>,
 }
 
-impl Weaver {
+impl StackMerger {
     /// Each Python frame goes just outside the native frame that runs it.
-    pub fn weave(
+    pub fn merge(
         &mut self,
         native: &[NativeFrame],
         end: StackEnd,

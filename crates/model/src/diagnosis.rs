@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{FrameId, RankSet, StackId, ThreadId};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Report {
+pub struct Diagnosis {
     pub verdict: Verdict,
     /// What follows the verdict and the job's name on the first line, such as `no progress in 10 s`.
     pub headline: String,

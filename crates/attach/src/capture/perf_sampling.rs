@@ -20,7 +20,7 @@ const MAX_KERNEL_SHARE: f64 = 0.02;
 static SAMPLERS: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
-pub(crate) struct Glimpses {
+pub(crate) struct PerfSampler {
     sampler: Option<(StackSampler, Permit)>,
     /// As of when the sample that is awaited was asked for.
     awaited: Option<(Totals, Instant)>,
@@ -48,7 +48,7 @@ impl Drop for Permit {
     }
 }
 
-impl Glimpses {
+impl PerfSampler {
     pub fn is_awaited(&self) -> bool {
         self.awaited.is_some()
     }
@@ -62,11 +62,11 @@ impl Glimpses {
 /// Whether a sample is now on its way.
 pub(super) fn ask(thread: &mut Thread, totals: Totals) -> bool {
     let known = thread
-        .glimpses
+        .perf_sampler
         .suit
         .filter(|(_, time)| time.elapsed() < RETRY)
         .map(|(suits, _)| suits);
-    let earlier = thread.glimpses.sampler.take();
+    let earlier = thread.perf_sampler.sampler.take();
     let is_possible =
         thread.plan.is_shallow() && thread.last_sp.is_some() && !thread.lies_below_device();
     if known == Some(false) || !is_possible {
@@ -83,25 +83,25 @@ pub(super) fn ask(thread: &mut Thread, totals: Totals) -> bool {
     });
     let suits = sampler.is_some();
     if known != Some(suits) {
-        thread.glimpses.suit = Some((suits, Instant::now()));
+        thread.perf_sampler.suit = Some((suits, Instant::now()));
     }
-    (thread.glimpses.sampler, thread.glimpses.awaited) =
+    (thread.perf_sampler.sampler, thread.perf_sampler.awaited) =
         (sampler, suits.then(|| (totals, Instant::now())));
     suits
 }
 
 /// A thread that has yet to get a CPU would not stop any sooner.
 pub(super) fn may_yet_come(thread: &Thread) -> bool {
-    thread.glimpses.awaited.is_some_and(|(then, time)| {
-        let has_run = |now: Totals| now.since(then).cpu_nanos >= running::PURSUIT_NANOS;
+    thread.perf_sampler.awaited.is_some_and(|(then, time)| {
+        let has_run = |now: Totals| now.since(then).cpu_nanos >= running::PENDING_SAMPLE_NANOS;
         time.elapsed() < QUEUE_LIMIT && thread.task.scheduling().is_ok_and(|now| !has_run(now))
     })
 }
 
 pub(super) fn collect<T>(thread: &mut Thread) -> Option<Capture<T>> {
-    let (totals, _) = thread.glimpses.awaited?;
-    let (registers, stack) = thread.glimpses.sampler.as_ref()?.0.sample()?;
-    thread.glimpses.awaited = None;
+    let (totals, _) = thread.perf_sampler.awaited?;
+    let (registers, stack) = thread.perf_sampler.sampler.as_ref()?.0.sample()?;
+    thread.perf_sampler.awaited = None;
     Some(running::capture(
         thread,
         totals,
@@ -118,7 +118,8 @@ fn keeps_out_of_kernel(thread: &mut Thread) -> bool {
     let Ok(stat) = thread.task.stat() else {
         return false;
     };
-    let (user, kernel) = std::mem::replace(&mut thread.glimpses.ticks, (stat.utime, stat.stime));
+    let (user, kernel) =
+        std::mem::replace(&mut thread.perf_sampler.ticks, (stat.utime, stat.stime));
     let (user, kernel) = (
         stat.utime.saturating_sub(user),
         stat.stime.saturating_sub(kernel),

@@ -14,17 +14,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// Per process. A target may keep giving cause for new ones.
 const MAX_NOTES: usize = 100;
 
-pub(crate) struct Book {
+pub(crate) struct EventWriter {
     pub symbolizer: Symbolizer,
     pub catalog: Catalog,
     sent: CatalogMark,
-    processes: FxHashMap<ProcessId, ProcessPage>,
+    processes: FxHashMap<ProcessId, ProcessEntry>,
     thread_count: usize,
     events: Sender<Vec<Event>>,
 }
 
 #[derive(Default)]
-struct ProcessPage {
+struct ProcessEntry {
     info: ProcessInfo,
     /// By tid, those of the last sample.
     threads: FxHashMap<u32, (ThreadInfo, ThreadSample)>,
@@ -32,7 +32,7 @@ struct ProcessPage {
     notes: FxHashSet<String>,
 }
 
-impl Book {
+impl EventWriter {
     pub fn new(events: Sender<Vec<Event>>) -> Self {
         let (symbolizer, catalog, sent, processes) = Default::default();
         Self {

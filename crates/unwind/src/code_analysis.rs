@@ -7,7 +7,7 @@ use hangprobe_model::CodeAddress;
 use rustc_hash::FxHashMap;
 
 use crate::arch;
-use crate::code::{Code, Place};
+use crate::code::{AddressInfo, Code};
 use crate::flow::{Flow, State, Tracked, Value};
 use crate::paths::Paths;
 
@@ -24,7 +24,7 @@ pub(crate) enum Reach {
 }
 
 #[derive(Default)]
-pub(crate) struct Studies {
+pub(crate) struct CodeAnalyses {
     /// By a function's start: the state throughout it.
     functions: FxHashMap<u64, Vec<(Range<u64>, State)>>,
     /// By a function's start and the state in it, or else by address.
@@ -33,15 +33,15 @@ pub(crate) struct Studies {
     reaches: FxHashMap<(u64, CodeAddress), Reach>,
 }
 
-impl Studies {
+impl CodeAnalyses {
     pub fn len(&self) -> usize {
         self.functions.len() + self.returns.len() + self.prologues.len() + self.reaches.len()
     }
 }
 
 impl Code<'_> {
-    fn studies(&mut self, place: &Place) -> &mut Studies {
-        &mut self.memo(place.address.lookup()).studies
+    fn analyses(&mut self, place: &AddressInfo) -> &mut CodeAnalyses {
+        &mut self.memo(place.address.lookup()).analyses
     }
 
     pub fn paths(&mut self, start: u64, state: State, within: Option<Range<u64>>) -> Option<Paths> {
@@ -51,11 +51,11 @@ impl Code<'_> {
     }
 
     /// What the function has done to the stack by the time that it gets to the place.
-    pub fn since_entry(&mut self, place: &Place) -> Option<State> {
+    pub fn since_entry(&mut self, place: &AddressInfo) -> Option<State> {
         let function = place.function.as_ref()?;
-        if !self.studies(place).functions.contains_key(&function.start) {
+        if !self.analyses(place).functions.contains_key(&function.start) {
             let paths = self.paths(function.start, State::at_entry(), Some(function.clone()))?;
-            self.studies(place).functions.insert(
+            self.analyses(place).functions.insert(
                 function.start,
                 if paths.is_whole {
                     paths.runs()
@@ -65,7 +65,7 @@ impl Code<'_> {
             );
         }
         let (runs, address) = (
-            &self.studies(place).functions[&function.start],
+            &self.analyses(place).functions[&function.start],
             place.address.lookup(),
         );
         let (run, state) = runs.get(runs.partition_point(|(run, _)| run.end <= address))?;
@@ -73,7 +73,7 @@ impl Code<'_> {
     }
 
     /// What the code from the place on may have done once it has returned.
-    pub fn until_return(&mut self, place: &Place) -> Option<Arc<[State]>> {
+    pub fn until_return(&mut self, place: &AddressInfo) -> Option<Arc<[State]>> {
         let state = self
             .since_entry(place)
             .filter(|state| state.value(Tracked::Stack) != Value::Unknown);
@@ -83,14 +83,14 @@ impl Code<'_> {
                 .map_or(place.address.value(), |function| function.start),
             state,
         );
-        if let Some(states) = self.studies(place).returns.get(&key) {
+        if let Some(states) = self.analyses(place).returns.get(&key) {
             return Some(states.clone());
         }
         let states = self
             .paths(place.address.value(), State::unchanged(), None)?
             .states_after_return();
         Some(
-            self.studies(place)
+            self.analyses(place)
                 .returns
                 .entry(key)
                 .or_insert(states.into())
@@ -99,8 +99,8 @@ impl Code<'_> {
     }
 
     /// The state since an earlier prologue that leads here, if its frame record is still the current one.
-    pub fn since_prologue(&mut self, place: &Place) -> Option<State> {
-        if let Some(&state) = self.studies(place).prologues.get(&place.address) {
+    pub fn since_prologue(&mut self, place: &AddressInfo) -> Option<State> {
+        if let Some(&state) = self.analyses(place).prologues.get(&place.address) {
             return state;
         }
         let end = place.address.value();
@@ -118,13 +118,13 @@ impl Code<'_> {
                     .state_at(place.address)
             });
         *self
-            .studies(place)
+            .analyses(place)
             .prologues
             .entry(place.address)
             .or_insert(state.filter(State::has_frame_record))
     }
 
-    pub fn reach(&mut self, entry: u64, place: &Place) -> Reach {
+    pub fn reach(&mut self, entry: u64, place: &AddressInfo) -> Reach {
         let key = (entry, place.address);
         // The answer lasts only if the code at both ends does.
         let owner = if self.space.is_in_module(entry) {
@@ -132,7 +132,7 @@ impl Code<'_> {
         } else {
             entry
         };
-        if let Some(&reach) = self.memo(owner).studies.reaches.get(&key) {
+        if let Some(&reach) = self.memo(owner).analyses.reaches.get(&key) {
             return reach;
         }
         let Some(paths) = self.paths(entry, State::at_entry(), None) else {
@@ -148,6 +148,11 @@ impl Code<'_> {
             }
             None => Reach::Never,
         };
-        *self.memo(owner).studies.reaches.entry(key).or_insert(reach)
+        *self
+            .memo(owner)
+            .analyses
+            .reaches
+            .entry(key)
+            .or_insert(reach)
     }
 }

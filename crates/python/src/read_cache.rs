@@ -20,7 +20,7 @@ const ADDRESS_LIMIT: u64 = 1 << 57;
 pub struct Plan(Vec<u64>);
 
 /// A copy of the blocks of memory that one walk touches. Nothing in it is older than the walk.
-pub struct Excerpt<'a> {
+pub struct ReadCache<'a> {
     memory: &'a dyn Memory,
     bytes: Vec<u8>,
     blocks: FxHashMap<u64, Block>,
@@ -32,16 +32,16 @@ struct Block {
     used: bool,
 }
 
-impl<'a> Excerpt<'a> {
+impl<'a> ReadCache<'a> {
     /// Fetches all of `plan` at once. Whatever else the walk wants is fetched when it asks.
     pub fn new(memory: &'a dyn Memory, plan: &Plan) -> Self {
-        let mut excerpt = Self {
+        let mut read_cache = Self {
             memory,
             bytes: Vec::new(),
             blocks: FxHashMap::default(),
         };
-        excerpt.fetch(&plan.0);
-        excerpt
+        read_cache.fetch(&plan.0);
+        read_cache
     }
 
     pub fn into_plan(self) -> Plan {
@@ -223,11 +223,11 @@ mod tests {
     fn a_repeated_walk_takes_one_read() {
         let (memory, mut plan) = (Counted::default(), Plan::default());
         for expected_calls in [3, 1, 1] {
-            let mut excerpt = Excerpt::new(&memory, &plan);
+            let mut read_cache = ReadCache::new(&memory, &plan);
             for address in [0x9000, 0x9008, 0x300, 0x5_0000] {
-                assert_eq!(excerpt.word(address), Ok(address));
+                assert_eq!(read_cache.word(address), Ok(address));
             }
-            plan = excerpt.into_plan();
+            plan = read_cache.into_plan();
             assert_eq!(memory.calls.take(), expected_calls);
         }
     }
@@ -235,11 +235,11 @@ mod tests {
     #[test]
     fn a_planned_block_that_is_gone_spoils_no_other() {
         let memory = Counted::default();
-        let mut excerpt = Excerpt::new(&memory, &Plan(vec![0, 3, 4, 9, 10]));
-        assert_eq!(excerpt.word(0xc00), Ok(0xc00));
-        assert_eq!(excerpt.word(0x1000), Err(Torn));
+        let mut read_cache = ReadCache::new(&memory, &Plan(vec![0, 3, 4, 9, 10]));
+        assert_eq!(read_cache.word(0xc00), Ok(0xc00));
+        assert_eq!(read_cache.word(0x1000), Err(Torn));
         assert_eq!(
-            excerpt.bytes(0x27f8, 16),
+            read_cache.bytes(0x27f8, 16),
             Ok([0x27f8_u64, 0x2800].map(u64::to_le_bytes).concat())
         );
     }
@@ -247,7 +247,7 @@ mod tests {
     #[test]
     fn a_list_that_loops_is_torn() {
         assert_eq!(
-            Excerpt::new(&Counted::default(), &Plan::default()).list(0x4000, 0, 100),
+            ReadCache::new(&Counted::default(), &Plan::default()).list(0x4000, 0, 100),
             Err(Torn)
         );
     }

@@ -33,7 +33,7 @@ type Opened = Result<(Link, Messages), String>;
 /// A message and its sender, or the end of a link's output.
 type Delivery = (LinkId, Option<(Arc<str>, Message)>);
 
-pub struct Fleet {
+pub struct Nodes {
     launcher: Launcher,
     program: Program,
     limits: Limits,
@@ -56,7 +56,7 @@ struct Node {
 }
 
 /// What the nodes have sent so far.
-pub struct Harvest<'a> {
+pub struct NodeResults<'a> {
     pub recording: Recording,
     /// What each node sent, where that could be read.
     pub parts: Vec<&'a [u8]>,
@@ -66,7 +66,7 @@ pub struct Harvest<'a> {
     pub is_whole: bool,
 }
 
-impl Fleet {
+impl Nodes {
     pub fn new(launcher: Launcher, hosts: Vec<Arc<str>>, program: Program, limits: Limits) -> Self {
         // Each node takes three descriptors.
         getrlimit(Resource::RLIMIT_NOFILE)
@@ -181,17 +181,17 @@ impl Fleet {
         self.broadcast(&Order::Sample);
     }
 
-    /// Ends the recordings, and gives up on the nodes whose last part has not come after `patience`.
-    pub fn stop(&mut self, patience: Duration) {
+    /// Ends the recordings, and gives up on the nodes whose last part has not come after `timeout`.
+    pub fn stop(&mut self, timeout: Duration) {
         self.broadcast(&Order::Stop);
-        self.await_answers(patience);
+        self.await_answers(timeout);
     }
 
     /// Has nodes that were started one by one end these processes.
     pub fn kill(
         &mut self,
         pids: &BTreeMap<Arc<str>, Vec<u32>>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Vec<UnreachedHost> {
         for node in &mut self.nodes {
             if let (Some(pids), Some(link)) = (
@@ -205,7 +205,7 @@ impl Fleet {
                 node.busy = Some(Instant::now());
             }
         }
-        self.await_answers(patience);
+        self.await_answers(timeout);
         self.unreached()
             .filter(|node| pids.contains_key(&node.host))
             .collect()
@@ -218,12 +218,12 @@ impl Fleet {
             .for_each(|link| drop(link.send(&order.to_string())));
     }
 
-    fn await_answers(&mut self, patience: Duration) {
-        self.receive(Instant::now() + patience);
+    fn await_answers(&mut self, timeout: Duration) {
+        self.receive(Instant::now() + timeout);
         for node in self.nodes.iter_mut().filter(|node| node.busy.is_some()) {
             node.lose(format!(
                 "it had not finished {} s after it was told to",
-                patience.as_secs_f32()
+                timeout.as_secs_f32()
             ));
         }
     }
@@ -291,8 +291,8 @@ impl Fleet {
         })
     }
 
-    pub fn harvest(&self) -> Harvest<'_> {
-        let mut harvest = Harvest {
+    pub fn results(&self) -> NodeResults<'_> {
+        let mut results = NodeResults {
             recording: Recording::default(),
             parts: Vec::new(),
             shortest: None,
@@ -305,22 +305,22 @@ impl Fleet {
             match read_recording(&node.recording) {
                 Ok(part) => {
                     observed = part.observed().unwrap_or_default();
-                    harvest.recording.merge(part);
-                    harvest.parts.push(&node.recording);
+                    results.recording.merge(part);
+                    results.parts.push(&node.recording);
                 }
                 Err(RecordingError::CutOffEarly | RecordingError::NotARecording)
                     if node.busy.is_some() => {}
                 Err(error) => trouble = trouble.or(Some(error.to_string())),
             }
             if node.busy.is_some() {
-                harvest.shortest = Some(
-                    harvest
+                results.shortest = Some(
+                    results
                         .shortest
                         .map_or(observed, |shortest| shortest.min(observed)),
                 );
             }
-            harvest.is_whole &= node.is_whole && trouble.is_none();
-            harvest
+            results.is_whole &= node.is_whole && trouble.is_none();
+            results
                 .recording
                 .unreached
                 .extend(trouble.map(|reason| UnreachedHost {
@@ -328,7 +328,7 @@ impl Fleet {
                     reason,
                 }));
         }
-        harvest
+        results
     }
 }
 
@@ -362,7 +362,7 @@ impl Node {
     }
 }
 
-impl Drop for Fleet {
+impl Drop for Nodes {
     fn drop(&mut self) {
         self.links.values().for_each(Link::hang_up);
         let deadline = Instant::now() + FAREWELL;

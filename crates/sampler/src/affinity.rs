@@ -13,12 +13,12 @@ use rustc_hash::FxHashMap;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
-pub(crate) struct Crowding {
+pub(crate) struct CpuAffinity {
     allowed: Option<CpuSet>,
     busy: Mutex<FxHashMap<ProcessId, Vec<usize>>>,
 }
 
-impl Crowding {
+impl CpuAffinity {
     pub const PERIOD: Duration = Duration::from_millis(100);
 
     pub fn new() -> Self {
@@ -36,7 +36,7 @@ impl Crowding {
     }
 
     /// Moves the calling thread.
-    pub fn make_way(&self) {
+    pub fn avoid_busy_cpus(&self) {
         let Some(allowed) = self.allowed else { return };
         let mut free = allowed;
         for &cpu in self

@@ -11,12 +11,12 @@ use hangprobe_model::ProcessFiles;
 const IS_COPY: u32 = 0x40;
 
 /// Turns the thread ids that a process keeps in its memory, which are of its own namespace, into owners.
-pub struct Roster {
+pub struct TidMap {
     process: Arc<Process>,
     by_inner_tid: FxHashMap<u32, u32>,
 }
 
-impl Roster {
+impl TidMap {
     /// `threads` gives each live thread's inner id, and its id as we see it.
     pub fn new(process: Arc<Process>, threads: impl IntoIterator<Item = (u32, u32)>) -> Self {
         Self {

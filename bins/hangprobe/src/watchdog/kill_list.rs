@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use hangprobe_analyze::jobs;
-use hangprobe_model::{ProcessInfo, Recording, Report, Verdict};
+use hangprobe_model::{Diagnosis, ProcessInfo, Recording, Verdict};
 
 /// The ranks and helpers of each job that is stuck, and the stuck processes that belong to no job.
-pub fn victims<'a>(recording: &'a Recording, report: &Report) -> Vec<&'a ProcessInfo> {
+pub fn kill_list<'a>(recording: &'a Recording, report: &Diagnosis) -> Vec<&'a ProcessInfo> {
     let jobs = jobs(recording);
     let verdict = |index: usize| report.process_verdicts[index];
     // Beside a deadlock or a crash others may work, and then to wait for them is no fault.
@@ -64,10 +64,13 @@ pub fn victims<'a>(recording: &'a Recording, report: &Report) -> Vec<&'a Process
         .filter_map(|(_, it)| job_of(it))
         .collect();
     stuck.retain(|&job| !may_move(job));
-    let is_victim = |&(index, info): &(usize, &'a ProcessInfo)| match job_of(info) {
+    let is_to_be_killed = |&(index, info): &(usize, &'a ProcessInfo)| match job_of(info) {
         Some(job) => stuck.contains(&job),
         // A launcher looks hung whenever its ranks are quiet.
         None => is_culprit(index) && (jobs.is_empty() || verdict(index) != Verdict::Hung),
     };
-    live().filter(is_victim).map(|(_, info)| info).collect()
+    live()
+        .filter(is_to_be_killed)
+        .map(|(_, info)| info)
+        .collect()
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use hangprobe_analyze::{Rules, analyze_last};
 use hangprobe_attach::Refusal;
 use hangprobe_formats::RecordingWriter;
-use hangprobe_model::{Event, Note, Recording, Report, Verdict};
+use hangprobe_model::{Diagnosis, Event, Note, Recording, Verdict};
 
 use super::members::Members;
 use crate::sampling::{Probing, Session};
@@ -20,7 +20,7 @@ const REMOTE_LAUNCHERS: [&str; 8] = [
     "srun", "aprun", "jsrun", "flux", "ssh", "pdsh", "docker", "kubectl",
 ];
 
-pub struct Spell {
+pub struct RecordingSegment {
     session: Session<'static>,
     /// The recording as `--save` would write it.
     saved: Rc<RefCell<Option<RecordingWriter<Vec<u8>>>>>,
@@ -30,7 +30,7 @@ pub struct Spell {
     pub refusals: Vec<Refusal>,
 }
 
-impl Spell {
+impl RecordingSegment {
     pub fn begin(probing: &Probing, rules: &Arc<Rules>, interval: Duration, saves: bool) -> Self {
         let saved = Rc::new(RefCell::new(
             saves
@@ -59,7 +59,7 @@ impl Spell {
     }
 
     /// Samples the new members from now on, and learns the ranks of all again.
-    pub fn enrol(&mut self, members: &Members) -> Result<()> {
+    pub fn add_members(&mut self, members: &Members) -> Result<()> {
         let outcomes = members
             .selection()
             .resolve()?
@@ -85,7 +85,7 @@ impl Spell {
     }
 
     /// Judges the last `window`.
-    pub fn judge(&self, rules: &Rules, window: Duration) -> Report {
+    pub fn judge(&self, rules: &Rules, window: Duration) -> Diagnosis {
         let mut report = analyze_last(self.recording(), rules, window);
         // A deadlock or a crash is proven here, whatever the rest of the job does.
         report.partial |= report.verdict == Verdict::Hung

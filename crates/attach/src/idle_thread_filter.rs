@@ -16,12 +16,12 @@ const TRUST: Duration = Duration::from_millis(250);
 const MIN_RATIO: usize = 4;
 
 #[derive(Default)]
-pub struct Lull {
+pub struct IdleThreadFilter {
     /// The rest, and when the sleepers were found to be asleep with it.
     confirmed: Option<(u64, Instant)>,
 }
 
-impl Lull {
+impl IdleThreadFilter {
     /// [`Thread::change`] for each thread.
     pub fn changes(&mut self, process: &Process, threads: &mut [&mut Thread]) -> Vec<Change> {
         let rest = rest(process, threads);

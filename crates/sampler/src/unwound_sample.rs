@@ -7,10 +7,10 @@ use hangprobe_symbols::Site;
 use hangprobe_unwind::Walk;
 use rustc_hash::FxHashMap;
 
-use crate::book::Book;
+use crate::event_writer::EventWriter;
 use crate::observer::Observer;
 
-pub(crate) struct Sighting {
+pub(crate) struct UnwoundSample {
     pub scheduler: SchedulerState,
     pub counters: Counters,
     pub sleeper: Option<Sleeper>,
@@ -22,42 +22,42 @@ pub(crate) struct Sighting {
 }
 
 impl Observer {
-    /// The stack of each sighting.
+    /// The stack of each sample.
     pub fn name(
         &mut self,
-        sightings: &[Option<Sighting>],
-        book: &mut Book,
+        unwound_samples: &[Option<UnwoundSample>],
+        event_writer: &mut EventWriter,
     ) -> Vec<Option<StackId>> {
-        let mut distinct: Vec<&Sighting> = Vec::new();
+        let mut distinct: Vec<&UnwoundSample> = Vec::new();
         let mut by_outline = FxHashMap::default();
-        let mut index_of = |sighting| {
+        let mut index_of = |unwound| {
             let index = *by_outline
-                .entry(Sighting::outline(sighting))
+                .entry(UnwoundSample::outline(unwound))
                 .or_insert(distinct.len());
             if distinct
                 .get(index)
-                .is_some_and(|other| other.names_the_same(sighting))
+                .is_some_and(|other| other.names_the_same(unwound))
             {
                 return index;
             }
-            distinct.push(sighting);
+            distinct.push(unwound);
             distinct.len() - 1
         };
-        let indexes: Vec<_> = sightings
+        let indexes: Vec<_> = unwound_samples
             .iter()
-            .map(|sighting| sighting.as_ref().map(&mut index_of))
+            .map(|unwound| unwound.as_ref().map(&mut index_of))
             .collect();
 
-        book.symbolizer.prepare(
+        event_writer.symbolizer.prepare(
             &distinct
                 .iter()
-                .flat_map(|sighting| sighting.sites())
+                .flat_map(|unwound| unwound.sites())
                 .cloned()
                 .collect::<Vec<_>>(),
         );
         let stacks: Vec<_> = distinct
             .into_iter()
-            .map(|sighting| self.stack_of(sighting, book))
+            .map(|unwound| self.stack_of(unwound, event_writer))
             .collect();
         indexes
             .into_iter()
@@ -65,29 +65,29 @@ impl Observer {
             .collect()
     }
 
-    fn stack_of(&mut self, sighting: &Sighting, book: &mut Book) -> StackId {
-        let Book {
+    fn stack_of(&mut self, unwound: &UnwoundSample, event_writer: &mut EventWriter) -> StackId {
+        let EventWriter {
             symbolizer,
             catalog,
             ..
-        } = &mut *book;
-        let named: Vec<_> = sighting
+        } = &mut *event_writer;
+        let named: Vec<_> = unwound
             .sites()
             .map(|site| symbolizer.frames(site, catalog).to_vec())
             .collect();
-        let mut stack = self.python.weave(sighting, &named, catalog);
+        let mut stack = self.python.merge(unwound, &named, catalog);
         stack.frames.splice(
             0..0,
-            sighting
+            unwound
                 .kernel_frames()
                 .iter()
-                .map(|frame| book.kernel_frame(frame)),
+                .map(|frame| event_writer.kernel_frame(frame)),
         );
-        book.catalog.add_stack(stack)
+        event_writer.catalog.add_stack(stack)
     }
 }
 
-impl Sighting {
+impl UnwoundSample {
     fn sites(&self) -> impl Iterator<Item = &Site> {
         self.walk.frames.iter().map(|frame| &frame.site)
     }

@@ -36,7 +36,7 @@ pub(crate) trait Clues {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Advice {
+pub(crate) enum StopDecision {
     Stop,
     /// Catch it asleep, or have perf sample it.
     Spare,
@@ -45,7 +45,7 @@ pub(crate) enum Advice {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Caution {
+pub(crate) struct StopPolicy {
     /// The totals at the last look.
     baseline: Option<Totals>,
     /// The CPU time and the instant since which it is known not to have slept. `None` once that is long enough.
@@ -63,7 +63,7 @@ pub(crate) struct Caution {
     source_checked: Option<Instant>,
 }
 
-impl Caution {
+impl StopPolicy {
     pub fn saw_asleep_in(&mut self, call: Option<Call>, is_uninterruptible: bool) {
         let is_fragile = call.is_some_and(|call| {
             call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART)
@@ -104,7 +104,7 @@ impl Caution {
     }
 
     /// `totals` leaves out our own stops.
-    pub fn advise(&mut self, totals: Totals, clues: &impl Clues, last_call: bool) -> Advice {
+    pub fn decide(&mut self, totals: Totals, clues: &impl Clues, last_call: bool) -> StopDecision {
         let earlier = self.baseline.replace(totals);
         let (is_first, window) = (earlier.is_none(), totals.since(earlier.unwrap_or_default()));
         self.look_for_bulk(window, is_first, clues);
@@ -131,20 +131,20 @@ impl Caution {
         let sleeps_often = slept && window.cpu_nanos / window.sleeps < SHORT_RUN_NANOS;
         let prefers_perf =
             || (sleeps_often || slept && self.works_in_kernel) && clues.can_be_sampled();
-        let advice = if self
+        let decision = if self
             .spared_until
             .is_some_and(|until| Instant::now() < until)
         {
-            Advice::Spare
+            StopDecision::Spare
         } else if self.calm_since.is_none() {
-            Advice::Stop
+            StopDecision::Stop
         } else if has_moved_data || last_call || slept && self.watching || prefers_perf() {
-            Advice::Spare
+            StopDecision::Spare
         } else {
-            Advice::Wait
+            StopDecision::Wait
         };
-        self.watching = advice == Advice::Wait;
-        advice
+        self.watching = decision == StopDecision::Wait;
+        decision
     }
 
     fn look_for_bulk(&mut self, window: Totals, is_first: bool, clues: &impl Clues) {
@@ -180,7 +180,7 @@ impl Caution {
 
 #[cfg(test)]
 mod tests {
-    use super::Advice::{Spare, Stop, Wait};
+    use super::StopDecision::{Spare, Stop, Wait};
     use super::*;
 
     #[derive(Default)]
@@ -204,18 +204,18 @@ mod tests {
     }
 
     /// Each look is the thread's CPU time in microseconds, and its count of sleeps.
-    fn advice<const N: usize>(
-        caution: &mut Caution,
+    fn decision<const N: usize>(
+        stop_policy: &mut StopPolicy,
         subject: &Subject,
         looks: [(u64, u64); N],
-    ) -> [Advice; N] {
+    ) -> [StopDecision; N] {
         looks.map(|(micros, sleeps)| {
             // A test that is held up must not pass for a long calm.
-            caution
+            stop_policy
                 .calm_since
                 .iter_mut()
                 .for_each(|(_, time)| *time = Instant::now());
-            caution.advise(
+            stop_policy.decide(
                 Totals {
                     cpu_nanos: micros * 1000,
                     sleeps,
@@ -227,12 +227,12 @@ mod tests {
         })
     }
 
-    fn sleeper() -> Caution {
-        let mut caution = Caution::default();
+    fn sleeper() -> StopPolicy {
+        let mut stop_policy = StopPolicy::default();
         (0..100).for_each(|_| {
-            caution.saw_asleep_in(Some(Call::new(libc::SYS_nanosleep as usize, [0; 6])), false)
+            stop_policy.saw_asleep_in(Some(Call::new(libc::SYS_nanosleep as usize, [0; 6])), false)
         });
-        caution
+        stop_policy
     }
 
     #[test]
@@ -247,7 +247,7 @@ mod tests {
             (2300, 2),
         ];
         assert_eq!(
-            advice(&mut sleeper(), &Subject::default(), looks),
+            decision(&mut sleeper(), &Subject::default(), looks),
             [Wait, Stop, Stop, Wait, Spare, Wait, Stop]
         );
     }
@@ -260,7 +260,7 @@ mod tests {
         };
         let looks = [(0, 0), (1000, 0), (9000, 2), (90_000, 3), (91_000, 3)];
         assert_eq!(
-            advice(&mut sleeper(), &subject, looks),
+            decision(&mut sleeper(), &subject, looks),
             [Wait, Stop, Spare, Wait, Stop]
         );
     }
@@ -272,24 +272,24 @@ mod tests {
             ..Subject::default()
         };
         assert_eq!(
-            advice(&mut sleeper(), &subject, [(0, 0), (5000, 0), (20_000, 0)]),
+            decision(&mut sleeper(), &subject, [(0, 0), (5000, 0), (20_000, 0)]),
             [Wait, Wait, Stop]
         );
     }
 
     #[test]
     fn a_transfer_is_remembered_for_good() {
-        let mut caution = Caution {
+        let mut stop_policy = StopPolicy {
             spared_until: Some(Instant::now()),
             ..sleeper()
         };
         assert_eq!(
-            advice(&mut caution, &Subject::default(), [(0, 0), (50_000, 0)]),
+            decision(&mut stop_policy, &Subject::default(), [(0, 0), (50_000, 0)]),
             [Spare, Spare]
         );
-        caution.calm_since = Some((0, Instant::now() - 2 * LONG_CALM));
+        stop_policy.calm_since = Some((0, Instant::now() - 2 * LONG_CALM));
         assert_eq!(
-            caution.advise(Totals::default(), &Subject::default(), false),
+            stop_policy.decide(Totals::default(), &Subject::default(), false),
             Stop
         );
     }
