@@ -28,6 +28,9 @@ pub struct OutputFlags {
     /// Show every thread and frame, with whole names
     #[arg(long)]
     all: bool,
+    /// Show how the verdict was reached: which threads the job needs, and what each waits for
+    #[arg(long)]
+    explain: bool,
     /// Exit with status 3 if the verdict is hung, deadlock or crashed
     #[arg(long)]
     check: bool,
@@ -142,6 +145,7 @@ impl OutputFlags {
         }
         let options = Options {
             all: self.all,
+            explain: self.explain,
             profile,
             screen: Screen::default(),
         };

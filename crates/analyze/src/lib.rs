@@ -33,7 +33,7 @@ use pace::Pace;
 pub use ranks::jobs;
 use rules::NamedWait;
 pub use rules::{RuleError, Rules};
-pub use words::duration;
+use words::duration;
 
 /// How long nothing must progress before `hung` is more than a long GPU kernel or a slow rank.
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
@@ -156,7 +156,9 @@ fn headline(case: &Analysis, verdict: Verdict, stuck_for: Option<Duration>) -> S
         .map(|(_, conduct)| conduct.as_ref().is_some_and(is_socket))
         .max();
     let text = match (verdict, stuck_for.map(duration), observed) {
-        (Verdict::Hung, time, _) => format!("no progress in {}", time.unwrap_or_default()),
+        (Verdict::Hung | Verdict::Stalled, time, _) => {
+            format!("no progress in {}", time.unwrap_or_default())
+        }
         (Verdict::Deadlock, Some(time), _) => format!("a wait that can never end, seen for {time}"),
         (Verdict::Deadlock, ..) => "a wait that can never end".to_owned(),
         (Verdict::Crashed, Some(time), _) => {

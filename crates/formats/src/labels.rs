@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::hash::Hash;
+use std::time::Duration;
 
 use hangprobe_model::{
     Catalog, Diagnosis, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord,
@@ -18,6 +19,18 @@ pub fn count(number: usize, noun: &str) -> String {
         _ => "s",
     };
     format!("{number} {noun}{ending}")
+}
+
+/// `300 ms`, `2.5 s`, `47 min`.
+pub fn duration(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds if seconds < 0.95 => format!("{:.0} ms", seconds * 1e3),
+        seconds if seconds < 9.95 => format!("{} s", (seconds * 10.0).round() / 10.0),
+        seconds if seconds < 119.5 => format!("{seconds:.0} s"),
+        seconds if seconds < 7200.0 => format!("{:.0} min", seconds / 60.0),
+        seconds if seconds < 172_800.0 => format!("{:.0} h", seconds / 3600.0),
+        seconds => format!("{:.0} days", seconds / 86_400.0),
+    }
 }
 
 /// The first few items, and how many more there are.

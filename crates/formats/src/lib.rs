@@ -25,6 +25,7 @@ pub use dumps::{DumpError, Dumps, MAX_DUMP_BYTES};
 pub use folded::{write_flame_graph, write_folded};
 pub use html::write_html;
 pub use json::write_json;
+pub use labels::duration;
 pub use plain::plain;
 pub use pprof::write_pprof;
 pub use profile::{ProfileOptions, Split};
@@ -41,6 +42,8 @@ pub type Writer = fn(&Recording, &Diagnosis, &Options, &mut dyn Write) -> io::Re
 pub struct Options {
     /// Leave nothing out: every thread, every frame and whole names.
     pub all: bool,
+    /// Add how the verdict was reached.
+    pub explain: bool,
     pub screen: Screen,
     pub profile: ProfileOptions,
 }

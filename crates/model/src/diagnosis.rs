@@ -12,7 +12,7 @@ pub struct Diagnosis {
     /// What follows the verdict and the job's name on the first line, such as `no progress in 10 s`.
     pub headline: String,
     pub observed: Option<Duration>,
-    /// How long the hang, deadlock or crash was seen to last. `None` for other verdicts, and for a pasted dump.
+    /// How long the hang, stall, deadlock or crash was seen to last. `None` for other verdicts, and for a pasted dump.
     pub stuck_for: Option<Duration>,
     /// Most important first.
     pub findings: Vec<Finding>,
@@ -36,6 +36,8 @@ pub enum Verdict {
     Deadlock,
     Crashed,
     Hung,
+    /// It waits for something that is alive and has not delivered.
+    Stalled,
     Progressing,
     Idle,
     Stopped,
@@ -53,6 +55,7 @@ impl Verdict {
             Self::Deadlock => "deadlock",
             Self::Crashed => "crashed",
             Self::Hung => "hung",
+            Self::Stalled => "stalled",
             Self::Progressing => "progressing",
             Self::Idle => "idle",
             Self::Stopped => "stopped",

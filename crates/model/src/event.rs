@@ -25,6 +25,17 @@ pub enum Event {
     Schedule(Schedule),
     /// Every process that the job has, on every node, is in the recording.
     WholeJob,
+    Progress(ProgressFile),
+}
+
+/// The file by which the user tells whether the job gets on. A later one replaces an earlier one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProgressFile {
+    pub path: Arc<str>,
+    /// Since it was last seen to change, or else since it was first looked at.
+    pub unchanged_for: Duration,
+    /// It was seen to change at least once.
+    pub has_changed: bool,
 }
 
 /// One line about something that could not be read, and why.

@@ -3,8 +3,8 @@ use std::ops::Index;
 use std::time::Duration;
 
 use crate::{
-    Catalog, Event, Note, ProcessId, ProcessInfo, Sample, Schedule, ThreadId, ThreadInfo,
-    ThreadRecord, UnreachedHost,
+    Catalog, Event, Note, ProcessId, ProcessInfo, ProgressFile, Sample, Schedule, ThreadId,
+    ThreadInfo, ThreadRecord, UnreachedHost,
 };
 
 /// Bounds the notes of a target that keeps giving cause for new ones.
@@ -21,6 +21,7 @@ pub struct Recording {
     pub schedule: Option<Schedule>,
     /// Every process of the job is here, so a rank that is not here is gone.
     pub whole_job: bool,
+    pub progress: Option<ProgressFile>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -127,6 +128,7 @@ impl Recording {
             Event::Unreached(host) => self.unreached.push(host.clone()),
             Event::Schedule(schedule) => self.schedule = Some(*schedule),
             Event::WholeJob => self.whole_job = true,
+            Event::Progress(file) => self.progress = Some(file.clone()),
         }
         Ok(())
     }
@@ -205,6 +207,7 @@ impl Recording {
         }
         self.unreached.extend(other.unreached);
         self.whole_job |= other.whole_job;
+        self.progress = other.progress.or(self.progress.take());
         if let Some(theirs) = other.schedule {
             let ours = self.schedule.get_or_insert(Schedule {
                 missed_ticks: 0,

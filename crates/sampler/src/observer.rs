@@ -222,7 +222,7 @@ impl Observer {
 
     fn attempt(&mut self, thread: &mut Thread, tries: u32, last_call: bool) -> Slot {
         let needs_stillness = self.python.is_present() && self.mode != StopMode::None;
-        let timeout = CaptureOptions {
+        let options = CaptureOptions {
             last_call,
             needs_stillness,
             prefers_perf: self.prefers_perf(tries),
@@ -233,7 +233,7 @@ impl Observer {
             &self.python,
             self.care_for(tries),
         );
-        match self.capturer.capture(thread, timeout, read) {
+        match self.capturer.capture(thread, options, read) {
             Attempt::Taken(capture) => self.draft(thread, *capture, tries),
             Attempt::Later => Slot::Wanted { tries },
             Attempt::Gone => Slot::Done(None),

@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use hangprobe_analyze::{Rules, duration};
+use hangprobe_analyze::Rules;
 use hangprobe_attach::Refusal;
-use hangprobe_formats::plain;
+use hangprobe_formats::{duration, plain};
 use hangprobe_model::Diagnosis;
 
 pub use kill_list::kill_list;

@@ -125,7 +125,11 @@ impl<'a> Locator<'a> {
             Verdict::Progressing if !lead(process).is_some_and(only_relays) => {
                 (Standing::Working, lead(process))
             }
-            Verdict::Progressing | Verdict::Hung | Verdict::Idle | Verdict::Unknown => {
+            Verdict::Stalled
+            | Verdict::Progressing
+            | Verdict::Hung
+            | Verdict::Idle
+            | Verdict::Unknown => {
                 let job = self.recording[process]
                     .info
                     .rank
