@@ -173,3 +173,30 @@ fn a_watchdog_that_may_not_look_says_so_and_lets_the_job_run() {
     target.send_line("on");
     target.finish().code(DONE);
 }
+
+#[test]
+fn run_ends_with_a_job_that_is_sampled_while_it_exits() {
+    let job = puppet("fill-memory 100 work 100");
+    for stop in ["running", "all"] {
+        let command = || watched(&["--interval", "2ms", "--stop", stop], &job);
+        for _ in 0..if is_long() { 50 } else { 3 } {
+            run(&mut command()).code(DONE);
+            run(&mut forbid(&[libc::SYS_perf_event_open], &command())).code(DONE);
+        }
+    }
+}
+
+#[test]
+fn sigterm_does_not_wait_for_the_hook() {
+    let flags = ["--stall", "1s", "--on-hang", "echo hook runs; sleep 600"];
+    for job_ends_first in [false, true] {
+        let target = Target::start(&mut watched(&flags, &puppet("ready hang")));
+        wait_message(&target, "hook runs", 1);
+        if job_ends_first {
+            send(target.ready_number(0), Signal::SIGTERM);
+            wait_until("the job to end", || !is_alive(target.ready_number(0)));
+        }
+        target.signal(Signal::SIGTERM);
+        assert_eq!(target.finish().status.signal(), Some(libc::SIGTERM));
+    }
+}

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "ready.h"
@@ -41,6 +42,13 @@ NOINLINE static void work(long millis) {
     }
 }
 
+/* The kernel takes long to free these small pages, and the process cannot be stopped meanwhile. */
+static void fill_memory(long mebibytes) {
+    char *pages = mmap(NULL, mebibytes << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(pages, mebibytes << 20, MADV_NOHUGEPAGE);
+    for (long offset = 0; offset < mebibytes << 20; offset += 4096) pages[offset] = 1;
+}
+
 static void copy_a_line(void) {
     char line[100];
     size_t length = 0;
@@ -57,6 +65,7 @@ int main(int argc, char **argv) {
         if (!strcmp(*step, "ready")) ready_with("%d %d", getpid(), getppid());
         if (!strcmp(*step, "hang")) hang();
         if (!strcmp(*step, "work")) work(atol(*++step));
+        if (!strcmp(*step, "fill-memory")) fill_memory(atol(*++step));
         if (!strcmp(*step, "sleep")) usleep(atol(*++step) * 1000);
         if (!strcmp(*step, "read")) copy_a_line();
         if (!strcmp(*step, "tell")) signal(atoi(*++step), tell);

@@ -1,15 +1,11 @@
 use std::ffi::OsString;
 use std::process::{Command, ExitCode, ExitStatus};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::Result;
 
 use crate::watchdog::supervisor::{self, Job, Role};
 use crate::watchdog::{Host, Members, WatchdogFlags, say};
-
-/// Held while the watchdog acts, so that the end of the job does not cut the report or the hook short.
-static ACTING: Mutex<()> = Mutex::new(());
 
 /// Run a command under a watchdog, which reports on standard error if it hangs
 ///
@@ -40,7 +36,6 @@ impl Run {
             .spawn(move || {
                 let mut host = Parent {
                     job: owned,
-                    acting: None,
                     has_killed: false,
                 };
                 if let Err(error) = watchdog.watch(Members::our_descendants(), &mut host) {
@@ -53,26 +48,30 @@ impl Run {
                     host.job.announce_end(ExitStatus::default());
                 }
             })?;
-        let status = job.wait()?;
-        let _not_acting = ACTING.lock();
-        job.announce_end(status);
+        job.attend()?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 struct Parent {
     job: Job,
-    acting: Option<MutexGuard<'static, ()>>,
     has_killed: bool,
 }
 
 impl Host for Parent {
     fn set_acting(&mut self, is_acting: bool) {
-        self.acting = is_acting.then(|| ACTING.lock().unwrap_or_else(PoisonError::into_inner));
+        self.job.set_acting(is_acting);
     }
 
     fn killing(&mut self) {
         self.has_killed = true;
         self.job.announce_kill();
+    }
+}
+
+/// A watchdog that fails while it acts must not keep `run` from ending.
+impl Drop for Parent {
+    fn drop(&mut self) {
+        self.job.set_acting(false);
     }
 }

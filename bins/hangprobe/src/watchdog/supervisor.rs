@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,8 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp, getpid};
 
-use super::{say, sys};
+use super::say;
+use super::sys::{self, ChildEvent};
 use crate::output::STUCK;
 
 /// The shell's exit statuses for a command that is missing, and for one that cannot be started.
@@ -32,6 +33,9 @@ const NOT_STARTED: i32 = 126;
 const BROADCAST_SPREAD: Duration = Duration::from_millis(50);
 /// The watcher forgets a signal that the supervisor has not asked about by then.
 const BROADCAST_MEMORY: Duration = Duration::from_secs(5);
+/// How soon to ask again about a child that the sampler holds, or a watchdog that still acts.
+const POLL_MILLIS: u8 = 5;
+const TERMINATING: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
 
 /// What the watcher tells the supervisor. The supervisor sends only signal numbers, a byte each.
 enum Message {
@@ -76,6 +80,8 @@ pub enum Role {
 pub struct Job {
     pid: Pid,
     link: Arc<UnixStream>,
+    signals: Arc<SignalFd>,
+    acting_since: Arc<Mutex<Option<Instant>>>,
 }
 
 /// Returns twice, as `fork` does. The process must have one thread.
@@ -126,15 +132,12 @@ pub fn start(mut command: Command) -> Result<Role> {
     };
     Message::Started(pid).send(&theirs);
     let_go_of_streams();
-    let job = Job {
+    Ok(Role::Watcher(Job {
         pid,
         link: Arc::new(theirs),
-    };
-    let relay = job.clone();
-    thread::Builder::new()
-        .name("signals".to_owned())
-        .spawn(move || relay.relay_signals(&signals))?;
-    Ok(Role::Watcher(job))
+        signals: Arc::new(signals),
+        acting_since: Arc::default(),
+    }))
 }
 
 /// Standard input and output are the job's alone: the other end of a pipe must see it close them.
@@ -148,14 +151,15 @@ impl Job {
         Message::Killing.send(&self.link);
     }
 
-    /// Collects the job's orphans until the job itself ends. To be called by the thread that started it.
-    pub fn wait(&self) -> io::Result<ExitStatus> {
-        loop {
-            match sys::next_end()? {
-                (pid, status) if pid == self.pid => return Ok(status),
-                (orphan, _) => drop(sys::collect(Some(orphan))),
-            }
-        }
+    /// While the watchdog acts, the end of the job does not cut the report or the hook short.
+    pub fn set_acting(&self, is_acting: bool) {
+        *self.acting_since() = is_acting.then(Instant::now);
+    }
+
+    fn acting_since(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.acting_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lets the supervisor exit, even if a thread of the watcher is stuck in the kernel.
@@ -163,46 +167,75 @@ impl Job {
         Message::Ended(status).send(&self.link);
     }
 
+    /// Relays signals and collects orphans until the job has ended. To be called by the thread that started it.
+    pub fn attend(&self) -> io::Result<()> {
+        let mut seen = SeenSignals([None; 256]);
+        let mut told_to_end = None;
+        loop {
+            let timeout = match sys::child_event()? {
+                Some(ChildEvent::Ended(pid, status)) if pid == self.pid => {
+                    let acting_since = self.acting_since();
+                    if acting_since.is_none() || told_to_end > *acting_since {
+                        self.announce_end(status);
+                        return Ok(());
+                    }
+                    POLL_MILLIS.into()
+                }
+                Some(ChildEvent::Ended(orphan, _)) => {
+                    sys::collect(Some(orphan));
+                    PollTimeout::ZERO
+                }
+                Some(ChildEvent::Held) => POLL_MILLIS.into(),
+                // SIGCHLD ends the wait.
+                None => PollTimeout::NONE,
+            };
+            let has_request = wait_for_either(&self.link, &self.signals, timeout);
+            seen.read(&self.signals);
+            if has_request && TERMINATING.contains(&self.relay_signal(&mut seen)) {
+                told_to_end = Some(Instant::now());
+            }
+        }
+    }
+
     /// A signal from the terminal, or to the process group, or from a scheduler to every process, has reached the job
     /// already, and a second one often means "do not clean up". It has also reached the watcher, which so can tell.
-    fn relay_signals(&self, signals: &SignalFd) {
-        let mut seen = [None::<Instant>; 256];
-        let note_signals = |seen: &mut [Option<Instant>]| {
-            while let Ok(Some(signal)) = signals.read_signal() {
-                seen[signal.ssi_signo as usize] = Some(Instant::now());
-            }
-        };
-        loop {
-            let has_request = wait_for_either(&self.link, signals);
-            note_signals(&mut seen);
-            if !has_request {
-                continue;
-            }
-            let mut signal = [0];
-            if (&*self.link).read_exact(&mut signal).is_err() {
-                // Someone has killed the supervisor, and so wants no watchdog.
-                std::process::exit(0);
-            }
-            let [signal] = signal;
-            if seen[usize::from(signal)].is_none() {
-                thread::sleep(BROADCAST_SPREAD);
-                note_signals(&mut seen);
-            }
-            let was_broadcast = seen[usize::from(signal)]
-                .take()
-                .is_some_and(|time| time.elapsed() < BROADCAST_MEMORY);
-            if !was_broadcast || getpgid(Some(self.pid)) != Ok(getpgrp()) {
-                sys::send(self.pid, signal.into());
-            }
+    fn relay_signal(&self, seen: &mut SeenSignals) -> i32 {
+        let mut signal = [0];
+        if (&*self.link).read_exact(&mut signal).is_err() {
+            // Someone has killed the supervisor, and so wants no watchdog.
+            std::process::exit(0);
+        }
+        let [signal] = signal;
+        if seen.0[usize::from(signal)].is_none() {
+            thread::sleep(BROADCAST_SPREAD);
+            seen.read(&self.signals);
+        }
+        let was_broadcast = seen.0[usize::from(signal)]
+            .take()
+            .is_some_and(|time| time.elapsed() < BROADCAST_MEMORY);
+        if !was_broadcast || getpgid(Some(self.pid)) != Ok(getpgrp()) {
+            sys::send(self.pid, signal.into());
+        }
+        signal.into()
+    }
+}
+
+/// When the watcher itself last got each signal.
+struct SeenSignals([Option<Instant>; 256]);
+
+impl SeenSignals {
+    fn read(&mut self, signals: &SignalFd) {
+        while let Ok(Some(signal)) = signals.read_signal() {
+            self.0[signal.ssi_signo as usize] = Some(Instant::now());
         }
     }
 }
 
 /// True if it is the link that is ready.
-fn wait_for_either(link: &UnixStream, signals: &SignalFd) -> bool {
+fn wait_for_either(link: &UnixStream, signals: &SignalFd, timeout: PollTimeout) -> bool {
     let mut files =
         [link.as_fd(), signals.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
-    poll(&mut files, PollTimeout::NONE).is_ok() && files[0].any() == Some(true)
+    poll(&mut files, timeout).is_ok() && files[0].any() == Some(true)
 }
 
 fn supervise(watcher: Pid, link: UnixStream, signals: &SignalFd) -> Result<ExitCode> {
@@ -214,11 +247,13 @@ fn supervise(watcher: Pid, link: UnixStream, signals: &SignalFd) -> Result<ExitC
     let (mut link, mut killing) = (Some(link), false);
     let status = 'job: loop {
         match &link {
-            Some(open) if wait_for_either(open, signals) => match Message::receive(open) {
-                Some(Message::Ended(status)) => break status,
-                Some(_) => killing = true,
-                None => link = None,
-            },
+            Some(open) if wait_for_either(open, signals, PollTimeout::NONE) => {
+                match Message::receive(open) {
+                    Some(Message::Ended(status)) => break status,
+                    Some(_) => killing = true,
+                    None => link = None,
+                }
+            }
             Some(_) => {}
             None => drop(poll(
                 &mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)],

@@ -6,14 +6,10 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, Pid};
-
-/// How long to leave a child that the sampler holds before asking again.
-const HOLD_POLL: Duration = Duration::from_millis(5);
 
 /// To be called while the process has one thread.
 pub fn fork() -> nix::Result<ForkResult> {
@@ -45,31 +41,30 @@ pub fn collect(which: Option<Pid>) -> Option<(Pid, ExitStatus)> {
     (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }
 
-/// Waits until a child of the calling thread has ended, and leaves it to be collected.
+pub enum ChildEvent {
+    /// It is left to be collected.
+    Ended(Pid, ExitStatus),
+    /// The sampler holds it. That is left alone, since the stop may carry a signal, and it hides the other children.
+    Held,
+}
+
+/// What has happened to the children of the calling thread.
 ///
-/// The kernel also reports the stops that the sampler causes. Those are left alone: they may carry a signal.
-pub fn next_end() -> io::Result<(Pid, ExitStatus)> {
-    loop {
-        let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
-        let options = libc::WEXITED | libc::WNOWAIT | libc::__WNOTHREAD;
-        // SAFETY: `info` is valid for the call, and is all zeros or a child's state after it.
-        let (outcome, code, pid, value) = unsafe {
-            let outcome = Errno::result(libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), options));
-            let info = info.assume_init();
-            (
-                outcome,
-                info.si_code,
-                Pid::from_raw(info.si_pid()),
-                info.si_status(),
-            )
-        };
-        match (outcome, code) {
-            (Ok(_), libc::CLD_EXITED) => return Ok((pid, ExitStatus::from_raw(value << 8))),
-            (Ok(_), libc::CLD_KILLED | libc::CLD_DUMPED) => {
-                return Ok((pid, ExitStatus::from_raw(value)));
-            }
-            (Ok(_) | Err(Errno::EINTR), _) => std::thread::sleep(HOLD_POLL),
-            (Err(error), _) => return Err(error.into()),
-        }
-    }
+/// This must not block. A child that exits while another of our threads traces it wakes only that thread, and the
+/// kernel does not notify us again when the tracer lets go.
+pub fn child_event() -> io::Result<Option<ChildEvent>> {
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    let options = libc::WEXITED | libc::WNOWAIT | libc::WNOHANG | libc::__WNOTHREAD;
+    // SAFETY: `info` is valid for the call, and is all zeros or a child's state after it.
+    let (code, pid, value) = unsafe {
+        Errno::result(libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), options))?;
+        let info = info.assume_init();
+        (info.si_code, info.si_pid(), info.si_status())
+    };
+    let ended = |raw| ChildEvent::Ended(Pid::from_raw(pid), ExitStatus::from_raw(raw));
+    Ok((pid != 0).then(|| match code {
+        libc::CLD_EXITED => ended(value << 8),
+        libc::CLD_KILLED | libc::CLD_DUMPED => ended(value),
+        _ => ChildEvent::Held,
+    }))
 }
