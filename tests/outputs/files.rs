@@ -206,3 +206,24 @@ fn a_reader_that_stops_early_is_no_error_but_a_full_device_is() {
         .code(1)
         .stderr_has("No space left");
 }
+
+#[test]
+fn a_full_or_closed_stream_changes_no_exit_status() {
+    let kept = kept().display().to_string();
+    for redirection in ["2>/dev/full", "2>&-"] {
+        let script = format!("exec \"$@\" {redirection}");
+        for (arguments, code) in [
+            (&["report", "nope"][..], 1),
+            (&["report", "nope", &kept, "--check"], 3),
+            (&["attach", NO_SUCH_PID], 1),
+            (&["watch", NO_SUCH_PID], 1),
+            (&["run", "/no/such/program"], 127),
+            (&["--no-such-flag"], 2),
+        ] {
+            run(&mut in_shell(&script, hangprobe().args(arguments))).code(code);
+        }
+    }
+    let to_full = |command: &Command| run(&mut in_shell("exec \"$@\" >/dev/full 2>&1", command));
+    to_full(&report_command(&kept, &[])).code(1);
+    to_full(hangprobe().arg("--help")).code(0);
+}

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingWriter};
+use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingWriter, read_recording};
 use nix::sys::signal::Signal;
 
 use super::files::in_shell;
@@ -224,4 +224,36 @@ fn limits_hold_after_decompression() {
         &many(" ".repeat(1 << 20), 64 << 20),
         "line 2 of the recording is over the limit of 64 MiB",
     );
+}
+
+#[test]
+fn a_stack_of_a_million_frames_is_refused_and_the_deepest_walk_is_not() {
+    let with_depth = |frames: usize| {
+        let frame = r#"{"frame":{"kind":"native","found_by":"cfi","plumbing":false}}"#;
+        let ids = vec!["0"; frames].join(",");
+        let stack =
+            format!(r#"{{"stack":{{"frames":[{ids}],"end":"depth_limit","unplaced_python":[]}}}}"#);
+        gzip(format!("{HEADER}{frame}\n{stack}\n{{\"end\":{{}}}}\n"))
+    };
+    assert_refused(
+        &with_depth(1_000_000),
+        "line 3 of the recording has a stack that is over the limit of 900000 frames",
+    );
+    let deepest = 40 * hangprobe_unwind::DEPTH_LIMIT + 50_000;
+    let recording = read_recording(&with_depth(deepest)).unwrap();
+    assert_eq!(recording.catalog.stacks()[0].frames.len(), deepest);
+}
+
+#[test]
+fn an_unzipped_recording_is_read_also_as_an_editor_saves_it() {
+    let (scratch, text) = (Scratch::default(), gunzip(&fs::read(kept()).unwrap()));
+    let utf16 = format!("\u{feff}{text}");
+    let utf16: Vec<_> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let edited = format!("\u{feff}\r\n{}", text.trim_end().replace('\n', "\r\n\r\n"));
+    let expected = json(&kept()).json;
+    for bytes in [text.as_bytes(), edited.as_bytes(), &utf16] {
+        assert_eq!(json(&scratch.write("unzipped", bytes)).json, expected);
+    }
+    report(scratch.write("cut", &text[..text.len() - 30]), &[])
+        .stdout_has("the recording was cut off");
 }

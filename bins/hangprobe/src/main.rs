@@ -1,7 +1,11 @@
 //! The command line: flags become settings, the crates do the work, and the outcome becomes an exit status.
 
+// These macros panic if the stream is closed or full.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod commands;
 mod destination;
+mod message;
 mod output;
 mod rules;
 mod sampling;
@@ -9,6 +13,7 @@ mod save;
 mod select;
 mod watchdog;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -17,7 +22,7 @@ use commands::Cli;
 
 fn main() -> ExitCode {
     Cli::parse().run().unwrap_or_else(|error| {
-        eprintln!("hangprobe: {error:#}");
+        writeln!(io::stderr(), "hangprobe: {error:#}").ok();
         ExitCode::FAILURE
     })
 }

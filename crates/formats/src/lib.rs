@@ -30,7 +30,8 @@ pub use plain::plain;
 pub use pprof::write_pprof;
 pub use profile::{ProfileOptions, Split};
 pub use recording::{
-    MAX_RECORDING_BYTES, RecordingError, RecordingWriter, is_recording, read_recording,
+    MAX_RECORDING_BYTES, RECORDING_SIGNATURE_BYTES, RecordingError, RecordingWriter, is_recording,
+    read_recording,
 };
 pub use speedscope::write_speedscope;
 pub use text::{Screen, write_text};

@@ -7,11 +7,12 @@ use std::process::ExitCode;
 use anyhow::{Error, Result, bail, ensure};
 use hangprobe_analyze::analyze;
 use hangprobe_formats::{
-    DumpError, Dumps, MAX_DUMP_BYTES, MAX_RECORDING_BYTES, RecordingError, is_recording, plain,
-    read_recording,
+    DumpError, Dumps, MAX_DUMP_BYTES, MAX_RECORDING_BYTES, RECORDING_SIGNATURE_BYTES,
+    RecordingError, is_recording, plain, read_recording,
 };
 use hangprobe_model::{Note, Recording};
 
+use crate::message::say;
 use crate::output::OutputFlags;
 use crate::rules::RuleFiles;
 
@@ -94,7 +95,7 @@ impl Report {
             .into_iter()
             .for_each(|recording| job.merge(recording));
         for text in failures {
-            eprintln!("hangprobe: {}", plain(&text));
+            say(&text);
             job.add_note(Note {
                 process: None,
                 text,
@@ -116,10 +117,12 @@ fn read_file(path: &Path) -> Result<Vec<u8>> {
         File::open(path)?
     };
     if file.is_terminal() {
-        eprintln!("hangprobe: paste the dump, then press Ctrl-D");
+        say("paste the dump, then press Ctrl-D");
     }
     let mut bytes = Vec::new();
-    file.by_ref().take(2).read_to_end(&mut bytes)?;
+    file.by_ref()
+        .take(RECORDING_SIGNATURE_BYTES as u64)
+        .read_to_end(&mut bytes)?;
     let size = file.metadata()?.len();
     let (limit, too_large) = match is_recording(&bytes) {
         true => (MAX_RECORDING_BYTES, Error::from(RecordingError::TooLarge)),
@@ -128,8 +131,9 @@ fn read_file(path: &Path) -> Result<Vec<u8>> {
     ensure!(size <= limit, too_large);
     bytes.reserve_exact(size as usize);
     // A terminal that has given its end would wait for more.
-    if bytes.len() == 2 {
-        file.take(limit - 1).read_to_end(&mut bytes)?;
+    if bytes.len() == RECORDING_SIGNATURE_BYTES {
+        file.take(limit + 1 - bytes.len() as u64)
+            .read_to_end(&mut bytes)?;
     }
     Ok(bytes)
 }

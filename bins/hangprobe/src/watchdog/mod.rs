@@ -9,8 +9,6 @@ pub mod supervisor;
 mod suspension;
 mod sys;
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use hangprobe_analyze::Rules;
 use hangprobe_attach::Refusal;
-use hangprobe_formats::{duration, plain};
+use hangprobe_formats::duration;
 use hangprobe_model::Diagnosis;
 
 pub use kill_list::kill_list;
@@ -28,6 +26,8 @@ use segment::RecordingSegment;
 pub use stall::{Hook, JobLocation, Stall};
 use suspension::Suspensions;
 
+pub use crate::message::say;
+use crate::message::wait_at_most;
 use crate::output::{Output, OutputFlags};
 use crate::rules::RuleFiles;
 use crate::sampling::{Probing, parse_duration};
@@ -40,8 +40,6 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const LOOKS_TO_JUDGE: u32 = 4;
 /// As many as a thread's history holds in full.
 const SAMPLES_PER_SEGMENT: u32 = 64;
-/// The job may hang on the very pipe or file system that our messages go to.
-const MESSAGE_TIMEOUT: Duration = Duration::from_secs(2);
 const STREAM_TIMEOUT: Duration = Duration::from_secs(10);
 const FILE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -324,23 +322,4 @@ fn kill(members: &mut Members) {
             "SIGKILL did not end {left:?}: they are stuck in the kernel, or another user's"
         ));
     }
-}
-
-pub fn say(message: impl Display) {
-    let line = format!("hangprobe: {}\n", plain(&message.to_string()));
-    wait_at_most(MESSAGE_TIMEOUT, move || {
-        io::stderr().write_all(line.as_bytes())
-    });
-}
-
-/// Past the limit the work goes on, but is not waited for.
-fn wait_at_most<T: Send + 'static>(
-    limit: Duration,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
-    let (sender, outcome) = crossbeam_channel::bounded(1);
-    std::thread::Builder::new()
-        .spawn(move || drop(sender.send(work())))
-        .ok()?;
-    outcome.recv_timeout(limit).ok()
 }

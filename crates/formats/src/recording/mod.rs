@@ -9,7 +9,7 @@ mod writer;
 use hangprobe_model::Event;
 use serde::{Deserialize, Serialize};
 
-pub use reader::{RecordingError, is_recording, read_recording};
+pub use reader::{RECORDING_SIGNATURE_BYTES, RecordingError, is_recording, read_recording};
 pub use writer::RecordingWriter;
 
 const VERSION: u64 = 1;
@@ -19,6 +19,12 @@ pub const MAX_RECORDING_BYTES: u64 = 1 << 30;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 /// A line of a few bytes may stand for a sample of any number of threads.
 const MAX_THREAD_SAMPLES: u64 = 1_000_000_000;
+/// A walk ends after 20,000 native and 50,000 Python frames, so this leaves room for 40 inlined calls in each.
+const MAX_STACK_FRAMES: usize = 900_000;
+
+fn is_too_deep(event: &Event) -> bool {
+    matches!(event, Event::Stack(stack) if stack.frames.len() + stack.unplaced_python.len() > MAX_STACK_FRAMES)
+}
 
 /// The lines that are not written as the [`Event`] itself.
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,12 +1,22 @@
+use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::mem;
 
+use encoding_rs::UTF_8;
 use flate2::bufread::MultiGzDecoder;
 use hangprobe_model::{Event, Note, ProcessId, Recording};
 
 use super::delta::Baseline;
-use super::{Entry, Line, MAX_LINE_BYTES, MAX_RECORDING_BYTES, MAX_THREAD_SAMPLES, VERSION};
+use super::{
+    Entry, Line, MAX_LINE_BYTES, MAX_RECORDING_BYTES, MAX_STACK_FRAMES, MAX_THREAD_SAMPLES,
+    VERSION, is_too_deep,
+};
 use crate::plain;
+
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const HEADER: &str = r#"{"hangprobe_recording":"#;
+/// How much of a file [`is_recording`] needs.
+pub const RECORDING_SIGNATURE_BYTES: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordingError {
@@ -24,6 +34,10 @@ pub enum RecordingError {
     LineTooLong(u64),
     #[error("the recording is over the limit of {MAX_THREAD_SAMPLES} thread samples")]
     TooManySamples,
+    #[error(
+        "line {0} of the recording has a stack that is over the limit of {MAX_STACK_FRAMES} frames"
+    )]
+    StackTooDeep(u64),
     #[error("the recording is damaged: {0}")]
     Corrupt(io::Error),
     #[error("the recording is damaged at line {line}: {}", plain(.reason))]
@@ -32,14 +46,37 @@ pub enum RecordingError {
     CutOffEarly,
 }
 
-/// Whether input that starts with these bytes is for [`read_recording`], and not text.
+/// Whether input that starts with these bytes is for [`read_recording`], and no dump.
 pub fn is_recording(start: &[u8]) -> bool {
-    start.starts_with(&[0x1f, 0x8b])
+    let start = &start[..start.len().min(RECORDING_SIGNATURE_BYTES)];
+    start.starts_with(GZIP_MAGIC) || UTF_8.decode(start).0.trim_start().starts_with(HEADER)
+}
+
+/// An unzipped recording may have been saved by an editor, with a byte order mark and without its last line end.
+pub(super) fn normalized(bytes: &[u8]) -> Cow<'_, [u8]> {
+    if bytes.starts_with(GZIP_MAGIC) {
+        return without_padding(bytes).into();
+    }
+    let text = UTF_8.decode(bytes).0;
+    let line_end = if text.trim_end().ends_with(r#"{"end":{}}"#) {
+        "\n"
+    } else {
+        ""
+    };
+    [text.trim_start(), line_end].concat().into_bytes().into()
+}
+
+fn decompressed(bytes: &[u8]) -> Box<dyn Read + '_> {
+    if bytes.starts_with(GZIP_MAGIC) {
+        Box::new(MultiGzDecoder::new(bytes))
+    } else {
+        Box::new(bytes)
+    }
 }
 
 /// Reads every part of a recording, as one job. One that was cut off is read as far as it goes, and gets a note.
 pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
-    let bytes = without_padding(bytes);
+    let bytes = &*normalized(bytes);
     let mut entries = Entries::new(bytes);
     entries.next().ok_or(RecordingError::CutOffEarly)??;
     check_size(bytes)?;
@@ -75,7 +112,7 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
 }
 
 /// After a crash of the machine, a file system may give zeros for the end of a file that was being written.
-pub(super) fn without_padding(bytes: &[u8]) -> &[u8] {
+fn without_padding(bytes: &[u8]) -> &[u8] {
     let written = bytes
         .iter()
         .rposition(|&byte| byte != 0)
@@ -94,7 +131,7 @@ fn check_size(bytes: &[u8]) -> Result<(), RecordingError> {
         return Err(RecordingError::TooLarge);
     }
     let mut expanded =
-        BufReader::with_capacity(1 << 20, MultiGzDecoder::new(bytes)).take(MAX_RECORDING_BYTES + 1);
+        BufReader::with_capacity(1 << 20, decompressed(bytes)).take(MAX_RECORDING_BYTES + 1);
     match io::copy(&mut expanded, &mut io::sink()) {
         Ok(size) if size > MAX_RECORDING_BYTES => Err(RecordingError::TooLarge),
         Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
@@ -124,7 +161,7 @@ fn note_cut(part: &mut Recording) {
 
 /// The whole lines of a recording. The first is [`Entry::Begin`].
 pub(super) struct Entries<'a> {
-    input: BufReader<MultiGzDecoder<&'a [u8]>>,
+    input: BufReader<Box<dyn Read + 'a>>,
     buffer: Vec<u8>,
     line: u64,
     baseline: Baseline,
@@ -133,7 +170,7 @@ pub(super) struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        let input = BufReader::with_capacity(1 << 16, MultiGzDecoder::new(bytes));
+        let input = BufReader::with_capacity(1 << 16, decompressed(bytes));
         Self {
             input,
             buffer: Vec::new(),
@@ -155,19 +192,21 @@ impl<'a> Entries<'a> {
     }
 
     fn read(&mut self) -> Result<Option<Entry>, RecordingError> {
-        self.buffer.clear();
-        self.line += 1;
-        let outcome = self
-            .input
-            .by_ref()
-            .take(MAX_LINE_BYTES)
-            .read_until(b'\n', &mut self.buffer);
-        let header = br#"{"hangprobe_recording":"#;
+        let outcome = loop {
+            self.buffer.clear();
+            self.line += 1;
+            let outcome =
+                (self.input.by_ref().take(MAX_LINE_BYTES)).read_until(b'\n', &mut self.buffer);
+            let is_blank = self.buffer.ends_with(b"\n") && self.buffer.trim_ascii().is_empty();
+            if !is_blank || self.line == 1 {
+                break outcome;
+            }
+        };
         if self.line == 1
             && self
                 .buffer
                 .iter()
-                .zip(header)
+                .zip(HEADER.as_bytes())
                 .any(|(found, expected)| found != expected)
         {
             return Err(RecordingError::NotARecording);
@@ -193,9 +232,12 @@ impl<'a> Entries<'a> {
             .nth(1)
             .unwrap_or_default();
         if !matches!(key, b"hangprobe_recording" | b"sample" | b"end") {
-            return serde_json::from_slice(&self.buffer)
-                .map(Entry::Event)
-                .map_err(|error| self.bad_line(error));
+            let event =
+                serde_json::from_slice(&self.buffer).map_err(|error| self.bad_line(error))?;
+            if is_too_deep(&event) {
+                return Err(RecordingError::StackTooDeep(self.line));
+            }
+            return Ok(Entry::Event(event));
         }
         match serde_json::from_slice(&self.buffer).map_err(|error| self.bad_line(error))? {
             Line::HangprobeRecording { version } if version > VERSION => {

@@ -6,8 +6,10 @@ use hangprobe_model::Event;
 use serde::Serialize;
 
 use super::delta::Baseline;
-use super::reader::{Entries, without_padding};
-use super::{Entry, Line, MAX_LINE_BYTES, MAX_RECORDING_BYTES, MAX_THREAD_SAMPLES, VERSION};
+use super::reader::{Entries, normalized};
+use super::{
+    Entry, Line, MAX_LINE_BYTES, MAX_RECORDING_BYTES, MAX_THREAD_SAMPLES, VERSION, is_too_deep,
+};
 
 /// Writes events as they come. Each sample reaches `W` at once, so a file that is cut off opens up to its last one.
 ///
@@ -48,7 +50,7 @@ impl<W: Write> RecordingWriter<W> {
         // Nothing of a damaged one may get in, or the whole file would be refused.
         super::read_recording(recording).map_err(io::Error::other)?;
         self.end()?;
-        for entry in Entries::new(without_padding(recording)) {
+        for entry in Entries::new(&normalized(recording)) {
             match entry.map_err(io::Error::other)? {
                 Entry::Begin => self.begin()?,
                 Entry::Event(event) => self.event(&event)?,
@@ -79,6 +81,12 @@ impl<W: Write> RecordingWriter<W> {
     }
 
     fn event(&mut self, event: &Event) -> io::Result<()> {
+        if is_too_deep(event) {
+            return Err(io::Error::new(
+                io::ErrorKind::FileTooLarge,
+                "a stack has more frames than a recording may hold",
+            ));
+        }
         if self.baseline.is_none() {
             self.begin()?;
         }

@@ -30,7 +30,7 @@ pub fn be_subject() -> ! {
         std::process::exit(0)
     });
     let lap = black_box(lap as fn());
-    println!("{}", lap as usize);
+    io::Write::write_all(&mut io::stdout(), format!("{}\n", lap as usize).as_bytes()).ok();
     loop {
         lap();
     }
