@@ -20,6 +20,7 @@ impl Slurm {
             "ClusterName=test\nSlurmctldHost=head\nSlurmUser=root\nAuthInfo=socket={directory}/munge\n\
              StateSaveLocation=/run\nSlurmdSpoolDir=/run\nTmpFS=/run\nProctrackType=proctrack/linuxproc\n\
              SelectType=select/cons_tres\nSlurmdParameters=config_overrides\n\
+             SelectTypeParameters=CR_CPU\nSchedulerParameters=bf_interval=1,batch_sched_delay=0\n\
              NodeName=n[1-2] CPUs=2\nPartitionName=all Nodes=ALL Default=YES\n"
         );
         cluster.files.write("slurm.conf", settings);
@@ -78,6 +79,31 @@ impl Slurm {
         let srun = Target::spawn(&mut self.on_head(&wrap(srun, program)));
         (0..tasks).for_each(|_| drop(srun.wait_line("ready")));
         srun
+    }
+
+    /// Submits a script, and waits until this many of its processes have said that they are ready.
+    fn sbatch(&self, flags: &str, script: &str, ready: usize) {
+        let files = &self.cluster.files;
+        let script = files.write("batch", format!("#!/bin/sh\n{script}\n"));
+        let output = files.write("output", "");
+        let mut sbatch = Command::new("sbatch");
+        sbatch.args(["--open-mode=append", "--output"]).arg(output);
+        run(&mut self.on_head(sbatch.args(flags.split(' ')).arg(script))).success();
+        wait_until("the tasks to start", || {
+            self.output().matches("ready").count() >= ready
+        });
+    }
+
+    /// What the batch scripts have printed.
+    fn output(&self) -> String {
+        std::fs::read_to_string(self.cluster.files.join("output")).unwrap()
+    }
+
+    #[track_caller]
+    fn wait_running(&self, jobs: &str) {
+        wait_until(&format!("only {jobs:?} to run"), || {
+            self.ask("squeue --noheader --states=running --format=%i | sort | xargs") == jobs
+        });
     }
 
     fn job(&self, flags: &[&str]) -> Command {
@@ -168,4 +194,99 @@ fn a_rank_is_gone_only_if_its_node_answers() {
             .contains("may only be slow"),
         "{half}"
     );
+}
+
+#[test]
+#[ignore = "needs root, netns, slurm"]
+fn only_the_sampled_task_of_an_array_is_cancelled() {
+    let slurm = Slurm::start();
+    let (rank, hangprobe) = (Build::new(RANK).path(), binary());
+    let (rank, hangprobe) = (rank.display(), hangprobe.display());
+    let script = format!(
+        r#"'{rank}' tag deadlocked | {{ read -r _
+           '{hangprobe}' job --slurm "$SLURM_JOB_ID" --samples 1 --format json -o "{}/$SLURM_ARRAY_TASK_ID"
+           echo "ready, status $?"; }}"#,
+        slurm.cluster.files.path().display()
+    );
+    slurm.sbatch("--array=1-3", &script, 3);
+    assert_eq!(
+        slurm.output().matches("status 0").count(),
+        3,
+        "{}",
+        slurm.output()
+    );
+    for task in ["1", "2", "3"] {
+        let text = std::fs::read_to_string(slurm.cluster.files.join(task)).unwrap();
+        let found = Report::parse(&text);
+        let processes = found.json["processes"].as_array().unwrap();
+        let ranks = processes.iter().filter(|it| it["program"] == "rank");
+        assert_eq!(ranks.count(), 1, "{found}");
+    }
+
+    // The last task has the number of the whole array.
+    assert_eq!(slurm.ask("squeue --noheader --jobs=1_3 --format=%A"), "1");
+    run(&mut slurm.job(&["1_3", "--stall=1", "--kill"]))
+        .success()
+        .stdout_has("DEADLOCK");
+    slurm.wait_running("1_1 1_2");
+    run(&mut slurm.job(&["1"]))
+        .code(1)
+        .stderr_has("1 stands for several Slurm jobs");
+    let number = slurm.ask("squeue --noheader --jobs=1_1 --format=%A");
+    run(&mut slurm.job(&[&number, "--stall=1", "--kill"])).success();
+    slurm.wait_running("1_2");
+}
+
+#[test]
+#[ignore = "needs root, netns, slurm"]
+fn a_heterogeneous_job_is_sampled_and_cancelled_whole_or_by_component() {
+    let slurm = Slurm::start();
+    let rank = Build::new(RANK).path();
+    let rank = rank.display();
+    let script = format!(
+        "for step in 0 1; do
+           srun --unbuffered --kill-on-bad-exit=0 '{rank}' tag : --unbuffered '{rank}' tag deadlocked
+         done; sleep 600"
+    );
+    let flags = "--nodelist=n1 --ntasks=2 : --nodelist=n2 --ntasks=2";
+    slurm.sbatch(flags, &script, 4);
+
+    let look = |id| report(&mut slurm.job(&[id, "--duration=0.5"]));
+    let all = [(0, "n1"), (1, "n1"), (2, "n2"), (3, "n2")];
+    for (id, expected) in [
+        ("1", &all[..]),
+        ("1.0", &all),
+        ("1+1", &all[2..]),
+        ("2", &all[2..]),
+        ("1+1.0", &all[2..]),
+    ] {
+        let found = look(id);
+        assert_eq!(ranks(&found), expected, "{id}: {found}");
+        found.assert_verdict("deadlock");
+    }
+    // The ranks of the other component are not gone, so none of them is a suspect.
+    let first = look("1+0");
+    assert_eq!(ranks(&first), all[..2], "{first}");
+    assert!(
+        first.suspect_ranks.is_empty() && first.json["partial"] == true,
+        "{first}"
+    );
+    run(&mut slurm.job(&["1+2"]))
+        .code(1)
+        .stderr_has("Slurm job 1+2 is not running");
+
+    run(&mut slurm.job(&["1+0", "--stall=1", "--kill"]))
+        .code(1)
+        .stderr_has("cannot cancel 1+0 without the rest of job 1");
+    run(&mut slurm.job(&["1+1", "--stall=1", "--kill"])).success();
+    slurm.wait_running("1+0");
+
+    slurm.ask("scancel 1");
+    slurm.sbatch(flags, &script, 4);
+    run(&mut slurm.job(&["3.0", "--stall=1", "--kill"])).success();
+    wait_until("the next step", || {
+        slurm.output().matches("ready").count() == 8
+    });
+    run(&mut slurm.job(&["3", "--stall=1", "--kill"])).success();
+    slurm.wait_running("");
 }

@@ -3,6 +3,7 @@
 //! Each only has to run `sh` there and connect its standard input and output. All else goes through those, so no
 //! launcher and no login shell ever parses a pattern or a path.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -50,12 +51,19 @@ impl FromStr for Template {
 }
 
 impl Launcher {
-    pub(crate) fn hosts_per_command(&self) -> usize {
-        if matches!(self, Self::Slurm(_)) {
-            NODES_PER_STEP
-        } else {
-            1
+    /// The hosts that one command each can reach together.
+    pub(crate) fn batches(&self, hosts: &[Arc<str>]) -> Vec<Vec<Arc<str>>> {
+        let Self::Slurm(job) = self else {
+            return Vec::new();
+        };
+        let wanted: BTreeSet<_> = hosts.iter().collect();
+        let mut batches = Vec::new();
+        for mut nodes in job.nodes_by_component() {
+            nodes.retain(|node| wanted.contains(node));
+            batches.extend(nodes.chunks(NODES_PER_STEP).map(<[_]>::to_vec));
         }
+        batches.retain(|batch| batch.len() > 1);
+        batches
     }
 
     pub(crate) fn command(&self, hosts: &[Arc<str>]) -> Command {

@@ -20,6 +20,6 @@ pub use identity::{LocalProcess, assign_ranks};
 pub use launcher::{BadTemplate, Launcher, Template};
 pub use link::Program;
 pub use nodes::{Limits, NodeResults, Nodes};
-pub use slurm::{SlurmError, SlurmJob};
+pub use slurm::{SlurmError, SlurmId, SlurmJob, SlurmProcesses, SlurmState};
 pub use variables::{OWN_LAUNCHER, Variables};
 pub use wire::{Order, Uplink};

@@ -104,18 +104,18 @@ impl Nodes {
     pub fn connect(&mut self, settled: &(dyn Fn(usize) + Sync)) {
         self.receive(Instant::now());
         // One bad node fails a command for many, so then each of them gets a command of its own.
-        let together = self.launcher.hosts_per_command();
-        for size in std::iter::once(together).chain((together > 1).then_some(1)) {
+        for together in [true, false] {
             let lost: Vec<_> = self
                 .nodes
                 .iter()
                 .filter(|node| node.link.is_err())
                 .map(|it| it.host.clone())
                 .collect();
-            let groups: Vec<_> = lost
-                .chunks(size)
-                .filter(|group| size == 1 || group.len() > 1)
-                .collect();
+            let batches = self.launcher.batches(&lost);
+            let groups: Vec<_> = match together {
+                true => batches.iter().map(Vec::as_slice).collect(),
+                false => lost.chunks(1).collect(),
+            };
             for (hosts, outcome) in self.open_all(&groups, settled) {
                 let link = outcome.and_then(|(link, messages)| self.adopt(link, messages));
                 hosts

@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, CommandFactory};
 use hangprobe_analyze::{DEFAULT_WINDOW, Rules, analyze, needs_longer_look};
 use hangprobe_cluster::{
-    Launcher, Limits, NodeResults, Nodes, Program, SlurmJob, Template, parse_hosts,
+    Launcher, Limits, NodeResults, Nodes, Program, SlurmId, SlurmJob, Template, parse_hosts,
 };
 use hangprobe_formats::plain;
 use hangprobe_model::{Diagnosis, Event};
@@ -18,6 +18,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
 use super::node::{self, Target};
+use crate::message::say;
 use crate::output::{Output, OutputFlags};
 use crate::rules::RuleFiles;
 use crate::sampling::{FIRST_LOOK, Interrupt, Probing, Timing, parse_duration};
@@ -46,7 +47,9 @@ const HURRY: Duration = Duration::from_secs(3);
 pub struct Job {
     /// A Slurm job or step, reached with srun --overlap
     #[arg(long, value_name = "JOBID[.STEP]")]
-    slurm: Option<SlurmJob>,
+    slurm: Option<SlurmId>,
+    #[arg(skip)]
+    slurm_job: Option<SlurmJob>,
     /// Hosts such as 'n[01-64],login2', reached with ssh or --launcher
     #[arg(long, value_name = "LIST", requires = "name", value_parser = parse_hosts)]
     hosts: Option<::std::vec::Vec<Arc<str>>>,
@@ -96,9 +99,15 @@ impl Job {
             self.rules.load_with_texts(&output)?,
             self.save.open(&output)?,
         );
-        if let Some(job) = self.slurm.take() {
-            let (job, nodes) = job.locate(self.timeout)?;
-            (self.slurm, self.hosts) = (Some(job), Some(nodes));
+        if let Some(id) = &self.slurm {
+            let job = SlurmJob::locate(id, self.timeout)?;
+            if job.id() != id {
+                say(format_args!("Slurm job {id} is {}", job.id()));
+            }
+            if self.kill {
+                job.require_separable(self.timeout)?;
+            }
+            (self.hosts, self.slurm_job) = (Some(job.nodes()), Some(job));
         }
         if let Some(stall) = self.stall {
             return watch::watch(&self, stall, &rules, rule_texts, &output, &save);
@@ -123,7 +132,7 @@ impl Job {
     }
 
     fn nodes(&self, timing: &Timing, rule_texts: Vec<String>) -> Nodes {
-        let launcher = match (&self.slurm, &self.launcher) {
+        let launcher = match (&self.slurm_job, &self.launcher) {
             (Some(job), _) => Launcher::Slurm(job.clone()),
             (None, Some(template)) => Launcher::Template(template.clone()),
             (None, None) => Launcher::Ssh,
@@ -131,7 +140,7 @@ impl Job {
         // A watchdog must see the child that a rank waits for.
         let tree = self.tree || self.stall.is_some();
         let target = Target {
-            slurm: self.slurm.clone(),
+            slurm: self.slurm_job.iter().flat_map(SlurmJob::node_ids).collect(),
             name: self.name.clone(),
             tree,
         };
@@ -196,8 +205,9 @@ impl Job {
     fn results<'a>(&self, nodes: &'a Nodes) -> NodeResults<'a> {
         let mut results = nodes.results();
         // A list of hosts may leave some out, and a pattern may miss some processes.
-        results.recording.whole_job =
-            results.is_whole && self.slurm.is_some() && self.name.is_none();
+        results.recording.whole_job = results.is_whole
+            && self.slurm_job.as_ref().is_some_and(SlurmJob::is_whole)
+            && self.name.is_none();
         results
     }
 

@@ -24,7 +24,7 @@ Examples:
 #[command(name = "hangprobe", version, after_help = EXAMPLES)]
 pub enum Cli {
     Attach(attach::Attach),
-    Job(job::Job),
+    Job(Box<job::Job>),
     Run(run::Run),
     Watch(watch::Watch),
     Report(report::Report),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use hangprobe_analyze::Rules;
-use hangprobe_cluster::{Order, SlurmJob, Uplink};
+use hangprobe_cluster::{Order, SlurmId, SlurmProcesses, Uplink};
 use hangprobe_formats::RecordingWriter;
 use hangprobe_model::{Event, Note, ProcessInfo, ProcessRecord};
 use regex::Regex;
@@ -44,7 +44,7 @@ pub struct Node {
 #[derive(Args)]
 pub struct Target {
     #[arg(long)]
-    pub slurm: Option<SlurmJob>,
+    pub slurm: Vec<SlurmId>,
     #[arg(long)]
     pub name: Option<Regex>,
     #[arg(long)]
@@ -55,7 +55,6 @@ pub struct Target {
 pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<String> {
     let time = |time: Duration| format!("{}ns", time.as_nanos());
     let values = [
-        ("slurm", target.slurm.as_ref().map(ToString::to_string)),
         ("name", target.name.as_ref().map(ToString::to_string)),
         ("interval", timing.interval.map(time)),
         ("samples", timing.samples.map(|samples| samples.to_string())),
@@ -72,6 +71,10 @@ pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<Str
         .debug_dirs
         .iter()
         .map(|path| ("debug-dir", Some(path.display().to_string())));
+    let slurm_ids = target
+        .slurm
+        .iter()
+        .map(|id| ("slurm", Some(id.to_string())));
     let switches = [
         ("--tree", target.tree),
         ("--debuginfod", probing.debuginfod),
@@ -79,6 +82,7 @@ pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<Str
     (values
         .into_iter()
         .chain(directories)
+        .chain(slurm_ids)
         .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))))
     .chain(
         switches
@@ -209,13 +213,11 @@ impl Target {
             }
             .current_pids()
         };
-        let Some(job) = &self.slurm else {
+        if self.slurm.is_empty() {
             return by_name();
-        };
-        let tracked = job.tracked_pids(SLURM_TIMEOUT).unwrap_or_default();
-        let mut pids = select::with_variables(|pid, variables| {
-            job.started(variables).unwrap_or(tracked.contains(&pid))
-        });
+        }
+        let job = SlurmProcesses::list(&self.slurm, SLURM_TIMEOUT);
+        let mut pids = select::with_variables(|pid, variables| job.contains(pid, variables));
         if self.name.is_some() {
             let named = by_name();
             pids.retain(|pid| named.contains(pid));

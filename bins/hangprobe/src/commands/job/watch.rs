@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hangprobe_analyze::{Rules, analyze_last};
-use hangprobe_cluster::{NodeResults, Nodes};
+use hangprobe_cluster::{NodeResults, Nodes, SlurmState};
 use hangprobe_model::{Diagnosis, ProcessInfo, Recording, Verdict};
 
 use super::{Job, RECONSIDER, SLOW_START, deliver};
@@ -92,9 +92,10 @@ pub fn watch(
 
 fn has_ended(job: &Job, recording: &Recording) -> bool {
     let is_empty = recording.processes.iter().all(|process| process.exited);
-    match &job.slurm {
+    match &job.slurm_job {
         Some(slurm) => {
-            (is_empty || !recording.unreached.is_empty()) && slurm.has_ended(job.timeout)
+            (is_empty || !recording.unreached.is_empty())
+                && slurm.state(job.timeout) == SlurmState::Ended
         }
         None => is_empty && recording.unreached.is_empty(),
     }
@@ -149,7 +150,7 @@ impl Watcher<'_> {
             );
             return Ok(false);
         }
-        if let Some(slurm) = &self.job.slurm {
+        if let Some(slurm) = &self.job.slurm_job {
             say("ending the job");
             slurm.cancel(self.job.timeout)?;
             return Ok(true);
