@@ -1,7 +1,9 @@
-//! A real PyTorch job, hung in a collective.
+//! Real PyTorch jobs.
 
 use super::{interpreter, script};
-use crate::support::{Network, Scratch, Target, hangprobe, run, snapshot, wait_for};
+use crate::support::{
+    Network, Scratch, Target, forbid, hangprobe, is_long, run, snapshot, wait_for,
+};
 
 #[test]
 #[ignore = "needs pytorch, netns"]
@@ -43,4 +45,23 @@ fn a_hung_all_reduce_shows_python_and_native_frames_and_gloos_worker() {
         .stdout_has("all_reduce.py:")
         .stdout_has("c10d::Work::wait")
         .stdout_has("gloo::");
+}
+
+#[test]
+#[ignore = "needs pytorch, perf-events"]
+fn a_thread_that_computes_and_saves_keeps_its_python_frames() {
+    let scratch = Scratch::default();
+    let mut command = script(&interpreter("pytorch"), "validates.py");
+    let target = Target::start(command.arg(scratch.join("weights")));
+    let samples: u32 = if is_long() { 2000 } else { 60 };
+    let without_perf = forbid(&[libc::SYS_perf_event_open], &hangprobe());
+    for mut hangprobe in [hangprobe(), without_perf] {
+        hangprobe.args(["attach", &target.pid().to_string(), "--format", "folded"]);
+        hangprobe.args(["--interval", "20ms", "--samples", &samples.to_string()]);
+        let folded = run(&mut hangprobe).success().stdout;
+        let count = |line: &str| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap();
+        let in_loop = folded.lines().filter(|line| line.contains(";validate;"));
+        let with_frames: u32 = in_loop.map(count).sum();
+        assert!(with_frames * 100 >= samples * 95, "{folded}");
+    }
 }

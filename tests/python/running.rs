@@ -6,7 +6,8 @@ use std::path::Path;
 
 use super::{bridges, on_pythons, program, python_frames, python_functions, script};
 use crate::support::{
-    Frame, Report, Stack, Target, attach, is_long, wait_for, wait_running, wait_until,
+    Frame, Report, Stack, Target, attach, attach_with, forbid, hangprobe, is_long, wait_for,
+    wait_running, wait_until,
 };
 
 on_pythons!(every_sample_is_of_one_instant);
@@ -20,6 +21,10 @@ on_pythons!(a_thread_that_is_never_stopped_keeps_its_frames_true:
     v3_9 "python3.9" #[ignore = "needs root, python3.9"]
     v3_12 "python3.12" #[ignore = "needs root, python3.12"]
     v3_14 "python3.14" #[ignore = "needs root, python3.14"]
+);
+on_pythons!(frames_that_are_read_on_the_run_are_true:
+    v3_9 "python3.9" #[ignore = "needs python3.9"]
+    v3_12 "python3.12" #[ignore = "needs python3.12"]
 );
 
 const SPINS: &str = "tests/python/programs/spins.py";
@@ -154,4 +159,30 @@ fn a_thread_that_is_never_stopped_keeps_its_frames_true(python: &Path) {
             }
         }
     }
+}
+
+/// With no perf events, no ptrace and no way onto the thread's CPU, only reads that agree are left to go by.
+fn frames_that_are_read_on_the_run_are_true(python: &Path) {
+    let target = Target::start(script(python, "busy.py").arg(bridges()));
+    wait_running(target.pid());
+    let source = fs::read_to_string(program("busy.py")).unwrap();
+    let lines: Vec<_> = source.lines().collect();
+    let calls = [libc::SYS_perf_event_open, libc::SYS_sched_setaffinity];
+    let samples = if is_long() { "2000" } else { "20" };
+    let flags = ["--stop", "none", "--interval", "10ms", "--samples", samples];
+    let report = attach_with(forbid(&calls, &hangprobe()), target.pid(), &flags);
+    let mut has_seen_loop = false;
+    for stack in report.json["stacks"].as_array().unwrap() {
+        let frames = stack["unplaced_python"].as_array().unwrap();
+        for pair in frames.windows(2) {
+            let callee = pair[0]["function"]
+                .as_str()
+                .unwrap()
+                .trim_matches(['<', '>']);
+            let line = lines[pair[1]["line"].as_u64().unwrap() as usize - 1];
+            assert!(line.contains(callee), "{stack}");
+            has_seen_loop |= callee == "churn";
+        }
+    }
+    assert!(has_seen_loop, "{report}");
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::{
-    NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling,
+    NONE, end_sampling, hangprobe_without_perf, held_threads, program, seconds, start_sampling_with,
 };
 use crate::support::{
     Report, Target, attach_with, binary, hangprobe, run, snapshot, source, thread_named,
@@ -119,7 +119,11 @@ fn the_main_thread_is_a_zombie() {
 #[test]
 fn the_main_thread_exits_while_it_is_sampled() {
     let mut target = Target::start(program("states").command().arg("later-zombie-main"));
-    let probe = start_sampling(target.pid(), &["--interval", "1ms"]);
+    let probe = start_sampling_with(
+        hangprobe_without_perf(),
+        target.pid(),
+        &["--interval", "1ms"],
+    );
     thread_named(probe.pid(), "tracer");
     target.send_line("");
     wait_state(target.pid(), 'Z');

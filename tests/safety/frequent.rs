@@ -1,18 +1,21 @@
-//! Frequent samples spare the target more than single ones, and show as much.
+//! Frequent samples stop a thread only where nothing else gives its whole stack.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use hangprobe_attach::{
-    CaptureOptions, Capturer, Change, IdleThreadFilter, Process, StopMode, Thread,
+    CaptureOptions, Capturer, Change, IdleThreadFilter, Process, Stillness, StopMode, Thread,
 };
 
 use super::program;
-use crate::support::{Target, attach, status_field, thread_named, wait_all_asleep};
+use crate::support::{
+    Target, attach_with, forbid, hangprobe, status_field, thread_named, wait_all_asleep,
+};
 
 const SAMPLES: u64 = 60;
 
 /// How often the spinner was stopped. Each of its samples must be whole.
-fn stops(mode: &str) -> u64 {
+fn stops(mode: &str, hangprobe: Command) -> u64 {
     let target = Target::start(program("busy").command().arg(mode));
     let spinner = thread_named(target.pid(), "spinner");
     let sleeps = || {
@@ -22,7 +25,8 @@ fn stops(mode: &str) -> u64 {
             .unwrap()
     };
     let before = sleeps();
-    let report = attach(
+    let report = attach_with(
+        hangprobe,
         target.pid(),
         &["--interval", "5ms", "--samples", &SAMPLES.to_string()],
     );
@@ -36,17 +40,24 @@ fn stops(mode: &str) -> u64 {
 }
 
 #[test]
-#[ignore = "needs root, perf-events"]
-fn a_busy_thread_is_seldom_stopped() {
-    let stops = stops("shallow");
+#[ignore = "needs perf-events"]
+fn a_busy_thread_is_never_stopped() {
+    assert_eq!(stops("shallow", hangprobe()), 0);
+}
+
+#[test]
+#[ignore = "needs perf-events"]
+fn a_stack_too_deep_for_a_perf_sample_is_copied_while_the_thread_is_preempted() {
+    let stops = stops("deep", hangprobe());
     assert!(stops < SAMPLES / 2, "{stops} stops");
 }
 
 #[test]
 #[ignore = "needs perf-events"]
-fn a_stack_too_deep_for_a_perf_sample_or_below_a_device_takes_a_stop() {
-    for mode in ["deep", "device"] {
-        let stops = stops(mode);
+fn a_stack_below_a_device_or_a_deep_one_on_a_cpu_out_of_reach_takes_a_stop() {
+    let unmovable = forbid(&[libc::SYS_sched_setaffinity], &hangprobe());
+    for (mode, hangprobe) in [("deep", unmovable), ("device", hangprobe())] {
+        let stops = stops(mode, hangprobe);
         assert!(stops > SAMPLES / 2, "{mode}: {stops} stops");
     }
 }
@@ -67,8 +78,7 @@ fn one_of_many_sleepers_does_not_wake_unnoticed() {
             thread,
             CaptureOptions {
                 last_call: true,
-                needs_stillness: false,
-                prefers_perf: false,
+                stillness: Stillness::Unneeded,
             },
             |_| (),
         );

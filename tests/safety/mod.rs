@@ -4,8 +4,10 @@
 mod calls;
 mod churn;
 mod frequent;
+mod fresh;
 mod limits;
 mod signals;
+mod spinners;
 mod stuck;
 
 use std::process::Command;
@@ -26,7 +28,7 @@ fn seconds() -> String {
     (if is_long() { "30" } else { "1" }).to_owned()
 }
 
-/// It has to stop a running thread for every sample.
+/// Only a stop gives it the stack of a running thread.
 fn hangprobe_without_perf() -> Command {
     forbid(&[libc::SYS_perf_event_open], &hangprobe())
 }

@@ -32,7 +32,7 @@ pub fn within<T: Send + 'static>(
 pub struct SupervisedThread {
     tid: crossbeam_channel::Receiver<u32>,
     task: Option<Task>,
-    last_run: Option<(u64, Instant)>,
+    last_run: Option<(Option<(u64, u64)>, Instant)>,
 }
 
 impl SupervisedThread {

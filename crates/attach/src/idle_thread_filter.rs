@@ -60,7 +60,7 @@ fn rest(process: &Process, threads: &[&mut Thread]) -> Option<u64> {
     let used = |thread: &&mut Thread| {
         thread
             .dormant_cpu_nanos()
-            .or_else(|| Some(thread.task.scheduling().ok()?.cpu_nanos))
+            .or_else(|| Some(thread.task.scheduling().ok()??.cpu_nanos))
     };
     let live: u64 = threads.iter().map(used).sum::<Option<_>>()?;
     let all = ClockId::pid_cpu_clock_id(Pid::from_raw(process.pid().cast_signed()))

@@ -1,19 +1,21 @@
 //! All that touches a live process: /proc, ptrace, memory reads and perf events.
 //!
 //! docs/safety.md states the contract that this crate keeps. A [`Capturer`] reads a sleeping [`Thread`] where it lies
-//! and stops a running one for a moment; an [`Inspector`] says what a sleeper waits for.
+//! and has perf sample a running one; an [`Inspector`] says what a sleeper waits for.
 
 mod arch;
 mod calls;
 mod capture;
 mod clock;
 mod deadline;
+mod descriptors;
 mod files;
 mod identity;
 mod idle_thread_filter;
 mod memory;
 mod mounts;
 mod perf;
+mod preemption;
 mod proc;
 mod process;
 mod refusal;
@@ -22,18 +24,19 @@ mod stack_copy;
 mod stop;
 mod stop_policy;
 mod thread;
+mod uncounted_sleep;
 mod waits;
 
 pub use calls::Call;
-pub use capture::{Attempt, Capture, CaptureOptions, Capturer, Snapshot, StopMode};
+pub use capture::{Attempt, Capture, CaptureOptions, Capturer, Snapshot, Stillness, StopMode};
 pub use clock::SchedulerClock;
 pub use deadline::{SupervisedThread, within};
+pub use descriptors::{reserve_files, retry_while_out_of_files};
 pub use files::LiveFiles;
 pub use identity::identify;
 pub use idle_thread_filter::IdleThreadFilter;
 pub use memory::{LiveMemory, MapSnapshot};
 pub use perf::ReturnCounter;
-pub use proc::reserve_files;
 pub use process::{Process, ProcessSummary};
 pub use refusal::Refusal;
 pub use scheduling::set_short_timeslice;

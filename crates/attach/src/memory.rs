@@ -152,6 +152,14 @@ impl LiveMemory {
             .any(|mapping| self.is_device(mapping))
     }
 
+    /// Whether that is so for any mapping that could be a stack.
+    pub(crate) fn has_stack_below_device(&self, length: u64) -> bool {
+        let maps = self.maps();
+        let mut private = (maps.all().iter())
+            .filter(|mapping| mapping.writable && mapping.file.is_none() && !mapping.shared);
+        private.any(|mapping| self.adjoins_device(mapping.start, length))
+    }
+
     /// Reading a driver's pages can move them off a GPU, or worse.
     fn is_device(&self, mapping: &Mapping) -> bool {
         let Some(name) = mapping

@@ -1,4 +1,5 @@
 use std::io::IoSliceMut;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
@@ -7,6 +8,9 @@ use rustc_hash::FxHashMap;
 use crate::proc::{self, ProcDir, Task, Totals};
 use crate::refusal::{despite_exec, open_live};
 use crate::{LiveFiles, LiveMemory, Refusal};
+
+/// To go through more descriptors would hold a sample up.
+const MAX_SEARCHED_FILES: usize = 256;
 
 /// A process that we may read. Holding one has no effect on it.
 pub struct Process {
@@ -93,19 +97,26 @@ impl Process {
         })
     }
 
-    /// Whether it has a device open that makes up any number of bytes.
-    pub(crate) fn has_generator_open(&self) -> bool {
-        let descriptors =
-            proc::numbered_entries(format!("/proc/{}/fd", self.directory.live_tid())).into_iter();
-        let mut files = descriptors.flat_map(|number| {
-            self.directory
-                .link(&self.directory.shared(&format!("fd/{number}")))
-        });
-        files.any(|file| {
-            ["dev/zero", "dev/full", "dev/random", "dev/urandom"]
-                .iter()
-                .any(|name| file.ends_with(name))
-        })
+    /// Also true if its descriptors cannot be read.
+    pub(crate) fn may_have_blocking_socket(&self) -> bool {
+        let directory = &self.directory;
+        let is_blocking_socket = |number: &u32| {
+            let file = directory.link(&directory.shared(&format!("fd/{number}")));
+            if file.is_ok_and(|file| !file.as_os_str().as_bytes().starts_with(b"socket:")) {
+                return false;
+            }
+            let info = directory.text(&directory.shared(&format!("fdinfo/{number}")));
+            let flags = info
+                .ok()
+                .and_then(|info| i32::from_str_radix(proc::field(&info, "flags")?, 8).ok());
+            flags.is_none_or(|flags| flags & libc::O_NONBLOCK == 0)
+        };
+        match proc::list_numbers(format!("/proc/{}/fd", directory.live_tid())) {
+            Ok(numbers) => {
+                numbers.len() > MAX_SEARCHED_FILES || numbers.iter().any(is_blocking_socket)
+            }
+            Err(_) => true,
+        }
     }
 
     pub fn is_frozen(&self) -> bool {

@@ -76,6 +76,30 @@ impl StackPlan {
         pieces.collect()
     }
 
+    /// Adds what a perf sample lacks: the red zone, and the far parts of a deep stack.
+    pub fn complete(&self, sample: StackCopy, memory: &LiveMemory) -> StackCopy {
+        let StackCopy(mut pieces) = sample;
+        let Some((sp, end)) = pieces
+            .first()
+            .map(|(sp, bytes)| (*sp, sp + bytes.len() as u64))
+        else {
+            return StackCopy(pieces);
+        };
+        let lacking = self
+            .ranges(sp, memory)
+            .into_iter()
+            .flat_map(|range| {
+                [
+                    range.start..range.end.min(sp),
+                    range.start.max(end)..range.end,
+                ]
+            })
+            .filter(|range| !range.is_empty());
+        pieces.extend(lacking.map(|range| (range.start, read_range(memory, range))));
+        pieces.sort_by_key(|(start, _)| *start);
+        StackCopy(pieces)
+    }
+
     pub fn copy(&self, sp: u64, memory: &LiveMemory) -> StackCopy {
         StackCopy(
             self.ranges(sp, memory)
@@ -103,6 +127,19 @@ fn copy_from(start: u64, bytes: &[u8], address: u64, buffer: &mut [u8]) -> usize
 /// Pieces by their addresses, in order.
 #[derive(Clone, Debug, Default)]
 pub struct StackCopy(pub(crate) Vec<(u64, Vec<u8>)>);
+
+impl StackCopy {
+    /// Adds the bytes below the stack pointer to a perf sample. They are of a later moment, so no walk may use them.
+    pub fn add_red_zone(&mut self, memory: &dyn Memory) {
+        let Some(start) = self.0.first().and_then(|(sp, _)| sp.checked_sub(RED_ZONE)) else {
+            return;
+        };
+        let mut bytes = vec![0; RED_ZONE as usize];
+        if !bytes.is_empty() && memory.read_exact(start, &mut bytes).is_some() {
+            self.0.insert(0, (start, bytes));
+        }
+    }
+}
 
 impl Memory for StackCopy {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {

@@ -1,296 +1,221 @@
-//! Decides whether a running thread may be stopped.
+//! Decides whether a running thread may be stopped, where no perf sample can be had.
 //!
-//! A thread that moves data inside the kernel is "running" too, and a stop would cut its call short. Such a call keeps
-//! going to sleep, or moves a great deal, so a thread is stopped only once it has been seen to run without doing either.
-//! No sleep is taken for harmless: a `send` shows in no counter, and may lie between any two harmless ones.
+//! The kernel does not say whether a running thread is inside a call, and a stop cuts two kinds of call short. A
+//! transfer ends where it would have slept, so the thread must be seen to run for a long time without a sleep. A long
+//! call that never sleeps ends at once, so the thread must be seen to keep coming back to user space.
 
 use std::time::{Duration, Instant};
 
-use crate::calls::ATOMIC_WRITE;
-use crate::proc::Totals;
 use crate::{Call, arch};
 
-/// How long a thread is spared after it was seen moving data.
-const MEMORY: Duration = Duration::from_secs(10);
-/// The CPU time for which a thread must be seen to run in peace.
-const CALM_NANOS: u64 = 1_000_000;
-/// The same for one that works mostly in the kernel, where a transfer can go on for long between sleeps.
-const KERNEL_CALM_NANOS: u64 = 20_000_000;
-/// So long without a sleep will do as well, for a thread that yields or starves. One that ever moved data needs it.
+/// How long a thread that may be moving data must run without a sleep.
 const LONG_CALM: Duration = Duration::from_millis(250);
-/// A thread that runs for less than this between sleeps is left to perf, where that is allowed.
-const SHORT_RUN_NANOS: u64 = 20_000_000;
-/// So many harmless sleeps in a row that were too short for a copy show that the thread does nothing but nap.
-const NAPS: u32 = 8;
-/// Fewer clock ticks than this say little of where a thread's time goes.
-const TELLING_TICKS: u64 = 4;
+/// The CPU time for which any other must.
+const SHORT_CALM_NANOS: u64 = 1_000_000;
+/// How long a thread is left alone after it was seen in a call that a stop harms.
+const MEMORY: Duration = Duration::from_secs(10);
+/// Less than this, in all its life, would fit into an empty pipe.
+const PIPE_CAPACITY: u64 = 64 << 10;
+/// A thread may be in the kernel for this many times its usual time between two ticks in user space.
+const KERNEL_TIME_MARGIN: u64 = 4;
+/// So many turns on a CPU, of less than this each, are those of a thread that yields. A long call uses its turns up.
+const YIELDS: u64 = 16;
+const YIELD_NANOS: u64 = 100_000;
 
-/// What takes time to find out, and so is asked only when it matters.
-pub(crate) trait Clues {
-    /// Whether a device such as /dev/zero is open.
-    fn has_generator(&self) -> bool;
-    /// The thread's CPU time in user space and in the kernel.
-    fn ticks(&self) -> (u64, u64);
-    /// Whether a perf sample can be had, and would do.
-    fn can_be_sampled(&self) -> bool;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum StopDecision {
-    Stop,
-    /// Catch it asleep, or have perf sample it.
-    Spare,
-    /// Ask again once it has run some more.
-    Wait,
+/// A thread's totals at one look, less our own stops. A count that the kernel does not give is `None`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Usage {
+    pub time: Instant,
+    pub user_ticks: u64,
+    pub kernel_ticks: u64,
+    pub cpu_nanos: u64,
+    pub runs: Option<u64>,
+    pub sleeps: Option<u64>,
+    pub bytes_written: Option<u64>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct StopPolicy {
-    /// The totals at the last look.
-    baseline: Option<Totals>,
-    /// The CPU time and the instant since which it is known not to have slept. `None` once that is long enough.
-    calm_since: Option<(u64, Instant)>,
-    /// It is being followed, and what it does next decides.
-    watching: bool,
-    /// What its whole life suggests, for a thread that gets no CPU while it is first watched.
-    presumed_calm: bool,
-    /// It stays set once that time is past, as the mark of a thread that moves data.
-    spared_until: Option<Instant>,
-    naps: u32,
-    ticks: (u64, u64),
-    works_in_kernel: bool,
-    /// When the source of its bulk reads was last looked for.
-    source_checked: Option<Instant>,
+    history: Option<History>,
+    /// When it was last seen in a call that a stop harms.
+    last_fragile_call: Option<Instant>,
+    /// When a stop last found it in a long call that never sleeps.
+    last_long_call: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct History {
+    first: Usage,
+    last: Usage,
+    /// The first look since its last sleep.
+    calm_since: Usage,
+    /// The last look after which it is known to have been in user space, and the look that showed it.
+    in_user_space: Option<(Usage, Usage)>,
+    /// The look from which its turns are counted.
+    turns_since: Usage,
 }
 
 impl StopPolicy {
-    pub fn saw_asleep_in(&mut self, call: Option<Call>, is_uninterruptible: bool) {
-        let is_fragile = call.is_some_and(|call| {
-            call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART)
+    pub fn saw_asleep_in(&mut self, call: &Call) {
+        if call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART) {
+            self.last_fragile_call = Some(Instant::now());
+        }
+    }
+
+    pub fn saw_stopped_in(&mut self, call: &Call, lost_work: bool) {
+        if lost_work || call.copies_between_files() {
+            self.last_long_call = Some(Instant::now());
+        }
+    }
+
+    pub fn was_lately_in_fragile_call(&self) -> bool {
+        self.last_fragile_call
+            .is_some_and(|time| time.elapsed() < MEMORY)
+    }
+
+    /// To be asked again and again while the thread runs, since the evidence is in what changes between looks.
+    pub fn allows_stop(&mut self, now: Usage, has_blocking_socket: impl FnOnce() -> bool) -> bool {
+        let history = self.history.get_or_insert(History {
+            first: now,
+            last: now,
+            calm_since: now,
+            in_user_space: None,
+            turns_since: now,
         });
-        if is_fragile && !is_uninterruptible {
-            self.spare();
+        history.add(now);
+        let is_spared = self
+            .last_long_call
+            .is_some_and(|time| time.elapsed() < MEMORY);
+        if is_spared || !(history.leaves_kernel() || history.yields()) {
+            return false;
         }
-        self.watching = false;
-    }
-
-    /// How an attempt to copy it in its sleep ended.
-    pub fn saw_sleep(&mut self, call: Option<Call>, was_too_short: bool) {
-        let is_nap = was_too_short && call.is_some_and(|call| call.is_unharmed_by_stop());
-        self.naps = if is_nap {
-            self.naps.saturating_add(1)
-        } else {
-            0
-        };
-    }
-
-    /// It is never calm and never asleep for long, so without perf only a stop can read it.
-    pub fn only_naps(&self) -> bool {
-        self.naps >= NAPS && self.spared_until.is_none()
-    }
-
-    /// It was caught on its way through a call, which says little unless the arguments show a large transfer. MPI over
-    /// TCP is in a small `writev` all the time, and a busy driver in `ioctl`.
-    pub fn saw_stopped_in(&mut self, call: &Call) {
-        if call.is_cut_short_by_stop()
-            && ["write", "sendto", "recvfrom", "recvmsg"].contains(&call.name())
-        {
-            self.spare();
+        let calm_since = history.calm_since;
+        // Where sleeps are not counted, sleepers have to be stopped as well.
+        if now.sleeps.is_none() || now.time.duration_since(calm_since.time) >= LONG_CALM {
+            return true;
         }
+        // `send` and `recv` show in no counter, but they wait only on a blocking socket.
+        let has_short_calm = now.cpu_nanos.saturating_sub(calm_since.cpu_nanos) >= SHORT_CALM_NANOS;
+        let writes_little = now.bytes_written.is_some_and(|bytes| bytes < PIPE_CAPACITY);
+        has_short_calm
+            && writes_little
+            && self.last_fragile_call.is_none()
+            && !has_blocking_socket()
     }
+}
 
-    fn spare(&mut self) {
-        self.spared_until = Some(Instant::now() + MEMORY);
-    }
-
-    /// `totals` leaves out our own stops.
-    pub fn decide(&mut self, totals: Totals, clues: &impl Clues, last_call: bool) -> StopDecision {
-        let earlier = self.baseline.replace(totals);
-        let (is_first, window) = (earlier.is_none(), totals.since(earlier.unwrap_or_default()));
-        self.look_for_bulk(window, is_first, clues);
-        let slept = !is_first && window.sleeps > 0;
-        if is_first || slept {
-            self.calm_since = Some((totals.cpu_nanos, Instant::now()));
-            self.presumed_calm = is_first && totals.cpu_nanos > (totals.sleeps + 10) * CALM_NANOS;
-            if !self.presumed_calm {
-                self.weigh_ticks(clues.ticks());
-            }
+impl History {
+    fn add(&mut self, now: Usage) {
+        if now.sleeps != self.last.sleeps {
+            (self.calm_since, self.turns_since) = (now, now);
         }
-
-        let has_moved_data = self.spared_until.is_some();
-        let needed = if self.works_in_kernel {
-            KERNEL_CALM_NANOS
-        } else {
-            CALM_NANOS
-        };
-        self.calm_since.take_if(|(cpu_nanos, time)| {
-            let has_run = totals.cpu_nanos.saturating_sub(*cpu_nanos) >= needed
-                || last_call && self.presumed_calm;
-            time.elapsed() > LONG_CALM || has_run && !has_moved_data
-        });
-        let sleeps_often = slept && window.cpu_nanos / window.sleeps < SHORT_RUN_NANOS;
-        let prefers_perf =
-            || (sleeps_often || slept && self.works_in_kernel) && clues.can_be_sampled();
-        let decision = if self
-            .spared_until
-            .is_some_and(|until| Instant::now() < until)
-        {
-            StopDecision::Spare
-        } else if self.calm_since.is_none() {
-            StopDecision::Stop
-        } else if has_moved_data || last_call || slept && self.watching || prefers_perf() {
-            StopDecision::Spare
-        } else {
-            StopDecision::Wait
-        };
-        self.watching = decision == StopDecision::Wait;
-        decision
-    }
-
-    fn look_for_bulk(&mut self, window: Totals, is_first: bool, clues: &impl Clues) {
-        let in_bulk = |bytes: u64, calls: u64| calls > 0 && bytes / calls > ATOMIC_WRITE;
-        if !is_first && in_bulk(window.bytes_written, window.writes) && window.sleeps > 0 {
-            self.spare();
+        if now.user_ticks > self.last.user_ticks {
+            self.in_user_space = Some((self.last, now));
         }
-        // A large read of a generator is cut short without ever sleeping. It moves over 100 MB a second of CPU time.
-        let streams =
-            in_bulk(window.bytes_read, window.reads) && window.bytes_read > window.cpu_nanos / 10;
-        if streams
-            && self
-                .source_checked
-                .is_none_or(|time| time.elapsed() > MEMORY / 10)
-        {
-            self.source_checked = Some(Instant::now());
-            if clues.has_generator() {
-                self.spare();
-            }
+        self.last = now;
+        if !self.has_short_turns() {
+            self.turns_since = now;
         }
     }
 
-    fn weigh_ticks(&mut self, ticks: (u64, u64)) {
-        let (user, kernel) = (
-            ticks.0.saturating_sub(self.ticks.0),
-            ticks.1.saturating_sub(self.ticks.1),
-        );
-        if user + kernel >= TELLING_TICKS {
-            (self.ticks, self.works_in_kernel) = (ticks, kernel > user);
-        }
+    /// Whether it has had no more time in the kernel, since it was last in user space, than is usual for it.
+    fn leaves_kernel(&self) -> bool {
+        self.in_user_space.is_some_and(|(before, after)| {
+            let user = after.user_ticks.saturating_sub(self.first.user_ticks);
+            let kernel = before.kernel_ticks.saturating_sub(self.first.kernel_ticks);
+            let since = self.last.kernel_ticks.saturating_sub(before.kernel_ticks);
+            // Interrupts and page faults give any thread a tick there now and then.
+            since <= 1 + KERNEL_TIME_MARGIN * kernel / user.max(1)
+        })
+    }
+
+    /// On a busy machine such a thread gets too little CPU time for its ticks to tell anything.
+    fn yields(&self) -> bool {
+        self.turns() >= YIELDS
+    }
+
+    fn turns(&self) -> u64 {
+        let runs = self.last.runs.zip(self.turns_since.runs);
+        runs.map_or(0, |(now, then)| now.saturating_sub(then))
+    }
+
+    /// It also starts the count afresh now and then, so that old turns do not make up for a long new one.
+    fn has_short_turns(&self) -> bool {
+        let used = self
+            .last
+            .cpu_nanos
+            .saturating_sub(self.turns_since.cpu_nanos);
+        used <= YIELD_NANOS * (self.turns() + 1).min(16 * YIELDS)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::StopDecision::{Spare, Stop, Wait};
     use super::*;
 
-    #[derive(Default)]
-    struct Subject {
-        in_kernel: bool,
-        has_perf: bool,
-    }
-
-    impl Clues for Subject {
-        fn has_generator(&self) -> bool {
-            false
-        }
-
-        fn ticks(&self) -> (u64, u64) {
-            if self.in_kernel { (1, 99) } else { (99, 1) }
-        }
-
-        fn can_be_sampled(&self) -> bool {
-            self.has_perf
-        }
-    }
-
-    /// Each look is the thread's CPU time in microseconds, and its count of sleeps.
-    fn decision<const N: usize>(
-        stop_policy: &mut StopPolicy,
-        subject: &Subject,
-        looks: [(u64, u64); N],
-    ) -> [StopDecision; N] {
-        looks.map(|(micros, sleeps)| {
-            // A test that is held up must not pass for a long calm.
-            stop_policy
-                .calm_since
-                .iter_mut()
-                .for_each(|(_, time)| *time = Instant::now());
-            stop_policy.decide(
-                Totals {
-                    cpu_nanos: micros * 1000,
-                    sleeps,
-                    ..Totals::default()
-                },
-                subject,
-                false,
-            )
+    /// Each look is the time in milliseconds, the ticks in user space and in the kernel, and the count of sleeps.
+    fn decisions<const N: usize>(has_socket: bool, looks: [[u64; 4]; N]) -> [bool; N] {
+        let (start, mut policy) = (Instant::now(), StopPolicy::default());
+        looks.map(|[milliseconds, user_ticks, kernel_ticks, sleeps]| {
+            let usage = Usage {
+                time: start + Duration::from_millis(milliseconds),
+                user_ticks,
+                kernel_ticks,
+                cpu_nanos: milliseconds * 1_000_000,
+                runs: Some(sleeps),
+                sleeps: Some(sleeps),
+                bytes_written: Some(0),
+            };
+            policy.allows_stop(usage, || has_socket)
         })
     }
 
-    fn sleeper() -> StopPolicy {
-        let mut stop_policy = StopPolicy::default();
-        (0..100).for_each(|_| {
-            stop_policy.saw_asleep_in(Some(Call::new(libc::SYS_nanosleep as usize, [0; 6])), false)
-        });
-        stop_policy
-    }
-
     #[test]
-    fn each_sleep_calls_for_a_new_calm() {
+    fn a_thread_that_could_send_must_be_calm_for_long_after_each_sleep() {
         let looks = [
-            (0, 0),
-            (1000, 0),
-            (1100, 0),
-            (1200, 1),
-            (1300, 2),
-            (1400, 2),
-            (2300, 2),
+            [0, 0, 0, 0],
+            [100, 10, 0, 0],
+            [250, 25, 0, 0],
+            [300, 30, 0, 1],
+            [500, 50, 0, 1],
+            [550, 55, 0, 1],
         ];
         assert_eq!(
-            decision(&mut sleeper(), &Subject::default(), looks),
-            [Wait, Stop, Stop, Wait, Spare, Wait, Stop]
+            decisions(true, looks),
+            [false, false, true, false, false, true]
+        );
+        assert_eq!(
+            decisions(false, looks),
+            [false, true, true, false, true, true]
         );
     }
 
     #[test]
-    fn a_thread_that_sleeps_often_is_left_to_perf() {
-        let subject = Subject {
-            has_perf: true,
-            ..Subject::default()
-        };
-        let looks = [(0, 0), (1000, 0), (9000, 2), (90_000, 3), (91_000, 3)];
-        assert_eq!(
-            decision(&mut sleeper(), &subject, looks),
-            [Wait, Stop, Spare, Wait, Stop]
-        );
+    fn a_long_call_is_never_stopped() {
+        let looks = [[0, 90, 0, 0], [300, 90, 30, 0], [900, 90, 90, 0]];
+        assert_eq!(decisions(false, looks), [false; 3]);
     }
 
     #[test]
-    fn work_in_the_kernel_is_watched_for_longer() {
-        let subject = Subject {
-            in_kernel: true,
-            ..Subject::default()
-        };
-        assert_eq!(
-            decision(&mut sleeper(), &subject, [(0, 0), (5000, 0), (20_000, 0)]),
-            [Wait, Wait, Stop]
-        );
+    fn user_time_from_before_a_long_call_does_not_count() {
+        let looks = [
+            [0, 0, 0, 0],
+            [1000, 100, 0, 0],
+            [2000, 150, 50, 0],
+            [2020, 150, 52, 0],
+        ];
+        assert_eq!(decisions(false, looks), [false, true, false, false]);
     }
 
     #[test]
-    fn a_transfer_is_remembered_for_good() {
-        let mut stop_policy = StopPolicy {
-            spared_until: Some(Instant::now()),
-            ..sleeper()
-        };
-        assert_eq!(
-            decision(&mut stop_policy, &Subject::default(), [(0, 0), (50_000, 0)]),
-            [Spare, Spare]
-        );
-        stop_policy.calm_since = Some((0, Instant::now() - 2 * LONG_CALM));
-        assert_eq!(
-            stop_policy.decide(Totals::default(), &Subject::default(), false),
-            Stop
-        );
+    fn a_thread_that_polls_is_stopped_until_it_stays_in_the_kernel() {
+        let looks = [
+            [0, 0, 0, 0],
+            [30, 0, 3, 0],
+            [40, 1, 3, 0],
+            [70, 1, 6, 0],
+            [400, 1, 39, 0],
+        ];
+        assert_eq!(decisions(false, looks), [false, false, true, true, false]);
     }
 }

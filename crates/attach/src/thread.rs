@@ -1,17 +1,19 @@
 //! What is remembered of a thread from one sample to the next.
 
+use std::io;
 use std::sync::{Arc, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hangprobe_model::Counters;
 use nix::sys::signal::Signal;
 
-use crate::capture::PerfSampler;
-use crate::perf::StackSampler;
-use crate::proc::{SleepPoint, Status, SyscallStatus, Task, Totals};
+use crate::perf::PerfSampler;
+use crate::preemption::SharedCpu;
+use crate::proc::{SleepPoint, Status, SyscallStatus, Task, Totals, is_gone};
 use crate::stack_copy::StackPlan;
-use crate::stop_policy::StopPolicy;
-use crate::{Capture, MapSnapshot, Process, StackReader};
+use crate::stop_policy::{StopPolicy, Usage};
+use crate::uncounted_sleep::UncountedSleep;
+use crate::{Call, Capture, MapSnapshot, Process, StackReader};
 
 /// A thread that was stopped in its sleep and has used less CPU time than this is still on its way back.
 const RESETTLE_NANOS: u64 = 1_000_000;
@@ -21,10 +23,15 @@ pub struct Thread {
     pub(crate) task: Task,
     pub(crate) status: Status,
     pub(crate) sleep: Option<Sleep>,
+    /// In the place of `sleep`, where the kernel has no counts.
+    pub(crate) uncounted_sleep: Option<UncountedSleep>,
+    pub(crate) takes_short_sleeps: bool,
     pub(crate) stop_policy: StopPolicy,
     pub(crate) plan: StackPlan,
-    pub(crate) pending_sample: Option<PendingSample>,
-    pub(crate) perf_sampler: PerfSampler,
+    pub(crate) perf_sampler: Option<PerfSampler>,
+    pub(crate) sample_request: Option<SampleRequest>,
+    /// In the capture that is under way.
+    pub(crate) preemption_tries: u32,
     layout_before_sample: Arc<MapSnapshot>,
     pub(crate) last_sp: Option<u64>,
     pub(crate) ahead: Option<Box<Capture<()>>>,
@@ -46,16 +53,18 @@ pub(crate) struct Sleep {
     pub disturbed: bool,
 }
 
-/// The wait for a way to read a running thread without stopping it.
-pub(crate) struct PendingSample {
-    pub sampler: Option<StackSampler>,
-    pub cpu_nanos_at_start: u64,
+/// When the perf sample that is awaited was asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct SampleRequest {
+    pub time: Instant,
+    pub totals: Option<Totals>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     /// It has not run since it was captured asleep, so that capture holds.
     None,
+    /// It has run, or that could not be read.
     Ran,
     Gone,
 }
@@ -73,10 +82,13 @@ impl Thread {
             process,
             status: Status::default(),
             sleep: None,
+            uncounted_sleep: None,
+            takes_short_sleeps: false,
             stop_policy: StopPolicy::default(),
             plan: StackPlan::default(),
-            pending_sample: None,
-            perf_sampler: PerfSampler::default(),
+            perf_sampler: None,
+            sample_request: None,
+            preemption_tries: 0,
             layout_before_sample: Arc::default(),
             last_sp: None,
             has_run: false,
@@ -124,11 +136,18 @@ impl Thread {
                 ..Totals::default()
             });
         }
-        self.sleep = None;
+        (self.sleep, self.uncounted_sleep) = (None, None);
         self.captures += 1;
     }
 
     pub fn change(&mut self) -> Change {
+        if let Some(sleep) = &self.uncounted_sleep {
+            return match self.task.status() {
+                Ok(status) if sleep.holds(status.state, &*self.process.memory) => Change::None,
+                Err(error) if is_gone(&error) => Change::Gone,
+                _ => Change::Ran,
+            };
+        }
         let Some(sleep) = self.sleep else {
             self.has_run |= self.captures > 0;
             return Change::Ran;
@@ -136,14 +155,12 @@ impl Thread {
         let unchanged = if sleep.disturbed {
             self.has_resettled(sleep)
         } else {
-            self.task
-                .scheduling()
-                .map(|now| now.runs == sleep.totals.runs)
+            self.has_run_count(sleep.totals.runs)
         };
         match unchanged {
             Ok(true) => return Change::None,
-            Ok(false) => (self.sleep, self.has_run) = (None, true),
-            Err(_) => return Change::Gone,
+            Err(error) if is_gone(&error) => return Change::Gone,
+            _ => (self.sleep, self.has_run) = (None, true),
         }
         if sleep.disturbed {
             self.add_overhead(Totals {
@@ -171,35 +188,59 @@ impl Thread {
         &self.layout_before_sample
     }
 
-    /// A perf sample is of a fixed size, and so would copy from that device.
-    pub(crate) fn lies_below_device(&self) -> bool {
-        self.last_sp.is_some_and(|sp| {
-            self.process
-                .memory
-                .adjoins_device(sp, StackSampler::STACK_BYTES.into())
+    /// Whether its stack has been found to reach beyond what is copied at first.
+    pub fn has_deep_stack(&self) -> bool {
+        !self.plan.is_shallow()
+    }
+
+    /// The result of `read`, if the thread could be kept off every CPU meanwhile. It is not stopped.
+    pub fn while_preempted<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        let cpu = SharedCpu::join(&self.task)?;
+        let runs = cpu.runs()?;
+        let result = read();
+        cpu.has_not_run_since(runs).then_some(result)
+    }
+
+    pub(crate) fn survives_stop_in(&self, call: &Call) -> bool {
+        let may_be_killed = self.status.has_seccomp_filter && call.needs_restart_syscall();
+        call.is_unharmed_by_stop() && !may_be_killed
+    }
+
+    pub(crate) fn usage(&self, totals: Option<Totals>) -> io::Result<Usage> {
+        let (stat, own) = (self.task.stat()?, totals.map(|totals| self.own(totals)));
+        Ok(Usage {
+            time: Instant::now(),
+            user_ticks: stat.utime,
+            kernel_ticks: stat.stime,
+            cpu_nanos: own.map_or(0, |own| own.cpu_nanos),
+            runs: own.map(|own| own.runs),
+            sleeps: own.map(|own| own.sleeps),
+            bytes_written: own.and_then(|own| own.bytes).map(|(_, written)| written),
         })
+    }
+
+    pub(crate) fn has_run_count(&self, runs: u64) -> io::Result<bool> {
+        Ok(self.task.scheduling()?.is_some_and(|now| now.runs == runs))
     }
 
     /// Whether it has left, of its own accord, the sleep that it was just captured in.
     pub(crate) fn has_woken(&self) -> bool {
         let undisturbed = self.sleep.filter(|sleep| !sleep.disturbed);
-        undisturbed.is_some_and(|sleep| {
-            !self
-                .task
-                .scheduling()
-                .is_ok_and(|now| now.runs == sleep.totals.runs)
-        })
+        undisturbed.is_some_and(|sleep| !matches!(self.has_run_count(sleep.totals.runs), Ok(true)))
     }
 
     /// Our stop accounts for two sleeps: the stop itself, and the return to the call.
-    fn has_resettled(&mut self, sleep: Sleep) -> std::io::Result<bool> {
+    fn has_resettled(&mut self, sleep: Sleep) -> io::Result<bool> {
         let (scheduling, syscall_status, status) = (
             self.task.scheduling()?,
             self.task.syscall_status()?,
             self.task.status()?,
         );
+        let Some((scheduling, sleeps)) = scheduling.zip(status.sleeps()) else {
+            return Ok(false);
+        };
         let totals = Totals {
-            sleeps: status.sleeps,
+            sleeps,
             ..scheduling
         };
         let extra = totals.since(sleep.totals);
@@ -212,7 +253,7 @@ impl Thread {
             SyscallStatus::Running => false,
             _ => status.state != b'R',
         };
-        if !asleep || self.task.scheduling()?.runs != totals.runs {
+        if !asleep || !self.has_run_count(totals.runs)? {
             return Ok(extra.sleeps <= 2 && extra.cpu_nanos < RESETTLE_NANOS);
         }
         if extra.sleeps <= 2 {
@@ -239,7 +280,7 @@ impl Thread {
     }
 
     /// What the totals would be without us.
-    pub(crate) fn own(&self, totals: Totals) -> Totals {
+    fn own(&self, totals: Totals) -> Totals {
         totals.since(self.overhead)
     }
 
@@ -249,10 +290,10 @@ impl Thread {
             sleeps,
             cpu_nanos,
             queued_nanos,
-            bytes_read,
-            bytes_written,
-            ..
+            bytes,
         } = self.own(totals);
+        // Only their growth is evidence, so zeros claim nothing.
+        let (bytes_read, bytes_written) = bytes.unwrap_or_default();
         Counters {
             runs,
             sleeps,

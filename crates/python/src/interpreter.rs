@@ -42,6 +42,8 @@ struct States {
 #[derive(Clone, Debug)]
 pub struct ThreadStack {
     pub(crate) frames: Frames,
+    /// It is of the same instant as the native stack.
+    pub(crate) has_place: bool,
     tid: u32,
     gils: Vec<GilState>,
     fingerprint: Fingerprint,
@@ -93,6 +95,11 @@ impl Interpreter {
                 self.read_thread(tid, memory).ok();
             }
         }
+    }
+
+    /// Whether the thread had a state when they were last listed.
+    pub fn knows(&self, tid: u32) -> bool {
+        self.states.all.iter().any(|state| state.tid == Some(tid))
     }
 
     /// Reads a thread, which must be still. Gives `None` for one that Python does not know.
@@ -223,9 +230,34 @@ impl ThreadStack {
         Ok(joined.map(|frames| Self {
             fingerprint: frames.fingerprint(heap),
             frames,
+            has_place: true,
             tid,
             gils,
         }))
+    }
+
+    /// Marks it as read at another instant than the native stack, so that the two are shown apart.
+    pub fn without_place(self) -> Self {
+        Self {
+            has_place: false,
+            ..self
+        }
+    }
+
+    /// Drops the inner frames that `other` does not have. The innermost that is left may have moved on to another line.
+    pub fn keep_frames_shared_with(&mut self, other: &Self) {
+        let (own, others) = (&mut self.frames.frames, &other.frames.frames);
+        let mut shared = 0;
+        for (one, other) in own.iter().rev().zip(others.iter().rev()) {
+            if (one.link.address, one.code.serial) != (other.link.address, other.code.serial) {
+                break;
+            }
+            shared += 1;
+            if one.offset != other.offset {
+                break;
+            }
+        }
+        own.drain(..own.len() - shared);
     }
 
     /// `None` for a thread that runs no Python code at present.

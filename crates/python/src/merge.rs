@@ -26,8 +26,9 @@ impl StackMerger {
         python: &ThreadStack,
         catalog: &mut Catalog,
     ) -> Stack {
+        let hosts = if python.has_place { native } else { &[] };
         let (cut, python) = (python.frames.cut, &python.frames.frames);
-        let places = place(python, native, end == StackEnd::Complete, catalog);
+        let places = place(python, hosts, end == StackEnd::Complete, catalog);
         let innermost = places.first().copied();
         let module = innermost.and_then(|index| native[index].function(catalog)?.module);
         let only_python =

@@ -88,7 +88,7 @@ fn libraries_of<'a>(walk: &'a Walk, maps: &'a Maps) -> impl Iterator<Item = &'a 
         .filter(|mapping| mapping.file.is_some())
 }
 
-/// Whether the process unloads libraries. A perf sample has nothing else to go by, since its thread is never still.
+/// Whether the process unloads libraries. A sample after which the thread ran on has nothing else to go by.
 pub(crate) struct UnloadHistory {
     /// The address space's count of unloadings.
     generation: u64,
@@ -104,6 +104,10 @@ impl UnloadHistory {
             calm_checks: 0,
             has_unloaded: false,
         }
+    }
+
+    pub fn has_unloaded(&self) -> bool {
+        self.has_unloaded
     }
 
     /// Whether libraries that are `in_place` now can be taken to have been so a moment ago.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
     Attempt, Capture, CaptureOptions, Capturer, Change, Inspector, Process, Snapshot, StackCopy,
-    StackReader, StopMode, Thread,
+    StackReader, Stillness, StopMode, Thread,
 };
 use hangprobe_model::{Maps, StackEnd};
 use hangprobe_python::{ThreadStack, Torn};
@@ -28,7 +28,6 @@ pub(crate) struct Observer {
     pub process: Arc<Process>,
     mode: StopMode,
     proc_only: bool,
-    is_frequent: bool,
     capturer: Capturer,
     pub inspector: Inspector,
     pub space: AddressSpace,
@@ -51,16 +50,32 @@ struct Draft {
     unwound: UnwoundSample,
     checked: Checked,
     vouched_for: bool,
-    /// It is a perf sample.
+    /// It is a perf sample, after which the thread ran on.
     moving: bool,
-    /// Another try would give more.
-    incomplete: bool,
+    /// The copy lacked part of the stack.
+    cut_short: bool,
+    /// Python's frames were caught in mid-change.
+    is_torn: bool,
 }
 
 enum Slot {
-    Wanted { tries: u32 },
-    Drafted { tries: u32, draft: Draft },
+    /// `needs_stillness` once a thread that runs on has proved not to do.
+    Wanted {
+        tries: u32,
+        needs_stillness: bool,
+    },
+    Drafted {
+        tries: u32,
+        draft: Draft,
+    },
     Done(Option<UnwoundSample>),
+}
+
+impl Slot {
+    const NEW: Self = Self::Wanted {
+        tries: 0,
+        needs_stillness: false,
+    };
 }
 
 impl Observer {
@@ -80,7 +95,6 @@ impl Observer {
             process,
             mode,
             proc_only,
-            is_frequent: shared.is_frequent(),
             maps: Arc::default(),
             map_read_at: None,
             care: LibraryCheck::None,
@@ -139,7 +153,7 @@ impl Observer {
         threads: &mut [&mut Thread],
         timeout: Duration,
     ) -> Vec<Option<UnwoundSample>> {
-        let mut slots: Vec<_> = threads.iter().map(|_| Slot::Wanted { tries: 0 }).collect();
+        let mut slots: Vec<_> = threads.iter().map(|_| Slot::NEW).collect();
         if self.mode == StopMode::All {
             self.observe_together(threads, &mut slots);
         } else if threads
@@ -156,8 +170,19 @@ impl Observer {
             let last_call = since.is_some_and(|since| since.elapsed() >= timeout);
             let mut waits = false;
             for (thread, slot) in threads.iter_mut().zip(&mut slots) {
-                if let Slot::Wanted { tries } = *slot {
-                    *slot = self.attempt(thread, tries, last_call);
+                if let Slot::Wanted {
+                    tries,
+                    needs_stillness,
+                } = *slot
+                {
+                    let stillness = self.stillness(thread, tries, needs_stillness);
+                    let options = CaptureOptions {
+                        last_call,
+                        stillness,
+                    };
+                    if let Some(outcome) = self.attempt(thread, tries, options) {
+                        *slot = outcome;
+                    }
                     waits |= matches!(slot, Slot::Wanted { .. });
                 }
             }
@@ -176,7 +201,8 @@ impl Observer {
             }
             let waited = since.get_or_insert_with(Instant::now).elapsed();
             if waits {
-                std::thread::sleep(POLL.max(waited / 8));
+                let threads = threads.iter().map(|thread| &**thread);
+                self.capturer.wait(threads, POLL.max(waited / 8));
             }
         }
     }
@@ -191,14 +217,12 @@ impl Observer {
             );
             let captures = self.capturer.capture_together(threads, read);
             for ((thread, slot), capture) in threads.iter_mut().zip(&mut *slots).zip(captures) {
-                *slot = capture.map_or(Slot::Wanted { tries: 0 }, |capture| {
-                    self.draft(thread, capture, tries)
-                });
+                *slot = capture.map_or(Slot::NEW, |capture| self.draft(thread, capture, tries));
             }
             self.audit(threads, slots);
             if !slots
                 .iter()
-                .any(|slot| matches!(slot, Slot::Wanted { tries: 1.. }))
+                .any(|slot| matches!(slot, Slot::Wanted { tries: 1.., .. }))
             {
                 return;
             }
@@ -213,20 +237,23 @@ impl Observer {
         }
     }
 
-    fn prefers_perf(&self, tries: u32) -> bool {
-        self.is_frequent
-            && tries == 0
-            && self.mode == StopMode::Running
-            && !self.python.is_present()
+    fn stillness(&self, thread: &Thread, tries: u32, needs_stillness: bool) -> Stillness {
+        if needs_stillness {
+            Stillness::Required
+        } else if tries > 0 || thread.has_deep_stack() || self.python.knows(thread) {
+            Stillness::Preferred
+        } else {
+            Stillness::Unneeded
+        }
     }
 
-    fn attempt(&mut self, thread: &mut Thread, tries: u32, last_call: bool) -> Slot {
-        let needs_stillness = self.python.is_present() && self.mode != StopMode::None;
-        let options = CaptureOptions {
-            last_call,
-            needs_stillness,
-            prefers_perf: self.prefers_perf(tries),
-        };
+    /// `None` if it is to be attempted again later.
+    fn attempt(
+        &mut self,
+        thread: &mut Thread,
+        tries: u32,
+        options: CaptureOptions,
+    ) -> Option<Slot> {
         let read = reader(
             &self.process,
             &self.libraries,
@@ -234,9 +261,9 @@ impl Observer {
             self.care_for(tries),
         );
         match self.capturer.capture(thread, options, read) {
-            Attempt::Taken(capture) => self.draft(thread, *capture, tries),
-            Attempt::Later => Slot::Wanted { tries },
-            Attempt::Gone => Slot::Done(None),
+            Attempt::Taken(capture) => Some(self.draft(thread, *capture, tries)),
+            Attempt::Later => None,
+            Attempt::Gone => Some(Slot::Done(None)),
         }
     }
 
@@ -259,7 +286,11 @@ impl Observer {
         let mut walked = match snapshot {
             Ok(snapshot) => self.walk(thread, snapshot),
             Err(end) => {
-                return Slot::Done(Some(unwound(no_walk(end), StackCopy::default(), None)));
+                let is_readable = end == StackEnd::NotStopped && !self.proc_only;
+                let python = is_readable
+                    .then(|| self.python.read_unplaced(thread))
+                    .flatten();
+                return Slot::Done(Some(unwound(no_walk(end), StackCopy::default(), python)));
             }
         };
         if walked.walk.wants_registers {
@@ -275,11 +306,15 @@ impl Observer {
         }
         let Walked {
             walk,
-            stack,
+            mut stack,
             extra,
             cut_short,
         } = walked;
         let moving = extra.is_none();
+        if moving {
+            // A leaf function may keep its variables there, and the evidence compares them.
+            stack.add_red_zone(&*self.process.memory);
+        }
         let (checked, python) = extra.unwrap_or_else(|| {
             (
                 Checked::not_at_all(&self.process.memory),
@@ -291,7 +326,7 @@ impl Observer {
             .entry(thread.tid())
             .or_default()
             .vouch_for(&walk, &checked);
-        let incomplete = (cut_short && (!moving || self.prefers_perf(tries))) || python.is_err();
+        let is_torn = python.is_err();
         let unwound = unwound(walk, stack, python.ok().flatten());
         Slot::Drafted {
             tries,
@@ -300,7 +335,8 @@ impl Observer {
                 checked,
                 vouched_for,
                 moving,
-                incomplete,
+                cut_short,
+                is_torn,
             },
         }
     }
@@ -317,6 +353,18 @@ impl Observer {
                 .as_ref()
                 .map_or_else(|| memory.maps(), |(checked, _)| checked.layout.maps.clone()),
         );
+        if extra.is_none() {
+            // An epilogue's table may point below the stack pointer, where a perf sample has nothing.
+            let walk = self.unwinder.unwind(&mut self.space, registers, &stack);
+            if walk.end == StackEnd::Complete {
+                return Walked {
+                    walk,
+                    stack,
+                    extra,
+                    cut_short: false,
+                };
+            }
+        }
         let reader = StackReader::new(&stack, &memory);
         let walk = self.unwinder.unwind(&mut self.space, registers, &reader);
         if !reader.went_beyond_copy() {
@@ -374,8 +422,13 @@ impl Observer {
                     if !is_sound && draft.moving {
                         memory.refresh();
                     }
-                    if (!is_sound || draft.incomplete) && tries + 1 < TRIES {
-                        Slot::Wanted { tries: tries + 1 }
+                    let is_lacking =
+                        draft.cut_short || !is_sound && self.unload_history.has_unloaded();
+                    if (!is_sound || draft.cut_short || draft.is_torn) && tries + 1 < TRIES {
+                        Slot::Wanted {
+                            tries: tries + 1,
+                            needs_stillness: is_lacking && tries > 0,
+                        }
                     } else {
                         if !is_sound {
                             (draft.unwound.walk, draft.unwound.python) =

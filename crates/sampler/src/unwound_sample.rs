@@ -12,7 +12,7 @@ use crate::observer::Observer;
 
 pub(crate) struct UnwoundSample {
     pub scheduler: SchedulerState,
-    pub counters: Counters,
+    pub counters: Option<Counters>,
     pub sleeper: Option<Sleeper>,
     /// Without frames where the thread could not be read.
     pub walk: Walk,

@@ -312,7 +312,7 @@ impl Worker {
                 .and_then(|clock| clock.time_asleep(thread));
             let sample = ThreadSample {
                 scheduler: unwound.scheduler,
-                counters: Some(unwound.counters),
+                counters: unwound.counters,
                 asleep_before: asleep_for.and_then(|asleep| asleep.checked_sub(now)),
                 call: unwound
                     .sleeper
@@ -441,6 +441,7 @@ impl Worker {
                 let earlier = event_writer.last_sample(self.id, info.tid.unwrap_or_default());
                 let has_not_run = |earlier: &ThreadSample| {
                     earlier.scheduler != SchedulerState::Running
+                        && earlier.counters.is_some()
                         && earlier.counters == sample.counters
                 };
                 if let Some(earlier) = earlier.filter(|(_, earlier)| has_not_run(earlier)) {

@@ -24,10 +24,12 @@ pub fn perf_registers(values: [u64; REGISTER_COUNT]) -> Registers {
     Registers::all(values)
 }
 
-pub fn interrupted_call(_: &Raw) -> Option<Call> {
+pub fn interrupted_call(_: &Raw) -> Option<(Call, i64)> {
     None
 }
 
-pub fn restarted(_: &Raw) -> Option<Raw> {
-    None
+pub fn with_result(raw: &Raw, result: i64) -> Raw {
+    let mut raw = *raw;
+    raw.regs[0] = result.cast_unsigned();
+    raw
 }

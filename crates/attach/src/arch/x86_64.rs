@@ -12,9 +12,6 @@ pub const BREAKPOINT_LENGTH: u64 = 8;
 /// rax to rip, then r8 to r15.
 pub const PERF_REGISTERS: u64 = 0xff_01ff;
 
-/// Starts the call again, unless a signal handler runs first.
-const ERESTARTNOHAND: i64 = 514;
-
 pub fn registers(raw: &Raw) -> Registers {
     Registers::all([
         raw.rax, raw.rdx, raw.rcx, raw.rbx, raw.rsi, raw.rdi, raw.rbp, raw.rsp, raw.r8, raw.r9,
@@ -28,21 +25,16 @@ pub fn perf_registers(values: [u64; REGISTER_COUNT]) -> Registers {
     )
 }
 
-/// The call that the thread was stopped in.
-pub fn interrupted_call(raw: &Raw) -> Option<Call> {
+/// The call that the thread was stopped in, and its result.
+pub fn interrupted_call(raw: &Raw) -> Option<(Call, i64)> {
     let number = usize::try_from(raw.orig_rax.cast_signed()).ok()?;
-    Some(Call::new(
-        number,
-        [raw.rdi, raw.rsi, raw.rdx, raw.r10, raw.r8, raw.r9],
-    ))
+    let arguments = [raw.rdi, raw.rsi, raw.rdx, raw.r10, raw.r8, raw.r9];
+    Some((Call::new(number, arguments), raw.rax.cast_signed()))
 }
 
-/// The registers with which a call that the stop failed is made again.
-pub fn restarted(raw: &Raw) -> Option<Raw> {
-    let failed =
-        raw.rax.cast_signed() == -i64::from(libc::EINTR) && interrupted_call(raw)?.is_repeatable();
-    failed.then_some(Raw {
-        rax: (-ERESTARTNOHAND).cast_unsigned(),
+pub fn with_result(raw: &Raw, result: i64) -> Raw {
+    Raw {
+        rax: result.cast_unsigned(),
         ..*raw
-    })
+    }
 }

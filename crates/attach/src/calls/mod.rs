@@ -3,7 +3,7 @@
 use syscalls::Sysno;
 
 /// A write of no more than this to a pipe is all or nothing.
-pub(crate) const ATOMIC_WRITE: u64 = libc::PIPE_BUF as u64;
+const ATOMIC_WRITE: u64 = libc::PIPE_BUF as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call {
@@ -68,6 +68,29 @@ impl Call {
         sleeps.contains(&self.name()) || waits.contains(&self.name())
     }
 
+    /// After a stop it goes on through `restart_syscall`, for which a seccomp filter may kill the thread.
+    pub(crate) fn needs_restart_syscall(&self) -> bool {
+        match self.name() {
+            "nanosleep" | "poll" => true,
+            "clock_nanosleep" => self.arguments[1] & libc::TIMER_ABSTIME as u64 == 0,
+            "futex" => self.arguments[3] != 0,
+            _ => false,
+        }
+    }
+
+    /// The bytes that it asks for, where a register holds that.
+    pub(crate) fn length(&self) -> Option<u64> {
+        match self.name() {
+            "getrandom" => Some(self.arguments[1]),
+            "read" | "pread64" => Some(self.arguments[2]),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn copies_between_files(&self) -> bool {
+        ["sendfile", "splice", "vmsplice", "tee", "copy_file_range"].contains(&self.name())
+    }
+
     /// EINTR from it means that it did nothing, so it can be made again.
     pub(crate) fn is_repeatable(&self) -> bool {
         let waits = [
@@ -114,8 +137,7 @@ impl Call {
         let plain = [
             "write", "writev", "pwrite64", "pwritev", "pwritev2", "sendto", "sendmsg", "sendmmsg",
         ];
-        plain.contains(&self.name())
-            || ["sendfile", "splice", "vmsplice", "tee", "copy_file_range"].contains(&self.name())
+        plain.contains(&self.name()) || self.copies_between_files()
     }
 
     /// Whether it ends by itself after some time, where its arguments tell.

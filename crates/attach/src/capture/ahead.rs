@@ -37,7 +37,7 @@ impl Capturer {
 
 fn read_if_asleep(process: &Process, thread: &mut Thread) -> Option<Capture<()>> {
     thread.begin_capture();
-    let scheduling = thread.task.scheduling().ok()?;
+    let scheduling = thread.task.scheduling().ok()??;
     let SyscallStatus::Asleep(place) = thread.task.syscall_status().ok()? else {
         return None;
     };

@@ -1,8 +1,8 @@
 //! Gets a thread's registers and stack in the least intrusive way that works.
 
 mod ahead;
-mod perf_sampling;
 mod running;
+mod sampling;
 mod stopping;
 
 use std::io;
@@ -11,12 +11,11 @@ use std::sync::Arc;
 use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
 use hangprobe_model::{Counters, Registers, SchedulerState, StackEnd};
 
-use crate::proc::{SleepPoint, SyscallStatus, Totals};
+use crate::perf::PerfSampler;
+use crate::proc::{SleepPoint, SyscallStatus, Totals, is_gone};
 use crate::stop::Tracer;
 use crate::thread::Sleep;
 use crate::{Call, Process, StackCopy, Thread};
-
-pub(crate) use perf_sampling::PerfSampler;
 
 const TRIES_ASLEEP: usize = 3;
 /// `PF_IO_WORKER`: a thread that the kernel runs for the process.
@@ -34,10 +33,17 @@ pub enum StopMode {
 pub struct CaptureOptions {
     /// There is no time for another attempt.
     pub last_call: bool,
-    /// The caller has more to read than a perf sample holds, so one is taken only for want of better.
-    pub needs_stillness: bool,
-    /// Samples are so frequent that a perf sample is to be preferred to a stop.
-    pub prefers_perf: bool,
+    pub stillness: Stillness,
+}
+
+/// Whether the caller has more to read of a running thread than a perf sample holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stillness {
+    Unneeded,
+    /// The thread is preempted at the sample, if the scheduler allows it.
+    Preferred,
+    /// Failing that, it is stopped, if that is harmless.
+    Required,
 }
 
 pub enum Attempt<T> {
@@ -48,7 +54,8 @@ pub enum Attempt<T> {
 
 pub struct Capture<T> {
     pub scheduler: SchedulerState,
-    pub counters: Counters,
+    /// `None` where the kernel counts no context switches.
+    pub counters: Option<Counters>,
     /// The call that the thread sleeps in.
     pub call: Option<Call>,
     pub snapshot: Result<Snapshot<T>, StackEnd>,
@@ -57,7 +64,7 @@ pub struct Capture<T> {
 pub struct Snapshot<T> {
     pub registers: Registers,
     pub stack: StackCopy,
-    /// What the caller read at the same instant. `None` for a perf sample, for which the thread was never still.
+    /// What the caller read at the same instant. `None` for a perf sample after which the thread ran on.
     pub while_still: Option<T>,
 }
 
@@ -103,14 +110,14 @@ impl Capturer {
                 Attempt::Taken(Box::new(capture))
             }
             Ok(None) => return Attempt::Later,
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => self
+            Err(error) if !is_gone(&error) => self
                 .unreadable(thread, &error)
                 .map_or(Attempt::Gone, |capture| Attempt::Taken(Box::new(capture))),
             _ => Attempt::Gone,
         };
-        thread.pending_sample = None;
-        if thread.perf_sampler.is_awaited() || thread.sleep.is_some() {
-            thread.perf_sampler.give_up();
+        (thread.sample_request, thread.preemption_tries) = (None, 0);
+        if thread.status.state != b'R' || !PerfSampler::may_be_kept() {
+            thread.perf_sampler = None;
         }
         if let Attempt::Taken(capture) = &attempt {
             thread.last_sp = capture
@@ -123,10 +130,17 @@ impl Capturer {
         attempt
     }
 
+    /// `None` only if the thread is known to be gone.
     fn unreadable<T>(&mut self, thread: &mut Thread, error: &io::Error) -> Option<Capture<T>> {
-        let totals = observe(thread)
-            .ok()
-            .filter(|_| !matches!(thread.status.state, b'Z' | b'X'))?;
+        let totals = match observe(thread) {
+            Ok(_) if matches!(thread.status.state, b'Z' | b'X') => return None,
+            Err(error) if is_gone(&error) => return None,
+            Ok(totals) => totals,
+            Err(_) => {
+                thread.status.state = b'?';
+                None
+            }
+        };
         self.notes.push(format!(
             "thread {} could not be read: {error}",
             thread.tid()
@@ -140,21 +154,14 @@ impl Capturer {
         options: CaptureOptions,
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
-        if let Some(capture) = perf_sampling::collect(thread) {
-            return Ok(Some(capture));
-        }
-        if let Some(sample) = running::perf_sample(thread).filter(|_| !options.needs_stillness) {
-            return observe(thread)
-                .map(|totals| Some(running::capture(thread, totals, Ok(sample))));
+        if let Some(sample) = sampling::collect(thread) {
+            let totals = observe(thread)?;
+            return Ok(Some(running::capture(thread, totals, Ok(sample))));
         }
         for _ in 0..TRIES_ASLEEP {
-            let scheduling = thread.task.scheduling()?;
-            match thread.task.syscall_status()? {
-                SyscallStatus::Running => break,
-                SyscallStatus::Unavailable => {
-                    return self.capture_untold(thread, while_still).map(Some);
-                }
-                SyscallStatus::Asleep(place) => {
+            match (thread.task.scheduling()?, thread.task.syscall_status()?) {
+                (_, SyscallStatus::Running) => break,
+                (Some(scheduling), SyscallStatus::Asleep(place)) => {
                     let process = Some(&*self.process).filter(|_| !self.proc_only);
                     if let Some(capture) =
                         capture_asleep(process, thread, scheduling, place, while_still)?
@@ -162,6 +169,7 @@ impl Capturer {
                         return Ok(Some(capture));
                     }
                 }
+                _ => return self.capture_untold(thread, options, while_still),
             }
         }
         self.capture_running(thread, options, while_still)
@@ -177,9 +185,9 @@ fn capture_asleep<T>(
     while_still: &impl Fn(&Thread) -> T,
 ) -> io::Result<Option<Capture<T>>> {
     thread.status = thread.task.status()?;
-    thread
-        .stop_policy
-        .saw_asleep_in(place.call, thread.status.state == b'D');
+    if let Some(call) = place.call.filter(|_| thread.status.state != b'D') {
+        thread.stop_policy.saw_asleep_in(&call);
+    }
     let mut registers = Registers::at(place.pc, place.sp);
     for (register, value) in SYSTEM_CALL_ARGUMENTS
         .into_iter()
@@ -192,13 +200,12 @@ fn capture_asleep<T>(
         .filter(|_| has_user_stack)
         .map(|process| snapshot(process, thread, registers, while_still));
     let has_woken = thread.task.syscall_status()? != SyscallStatus::Asleep(place)
-        || thread.task.scheduling()?.runs != scheduling.runs;
-    thread.stop_policy.saw_sleep(place.call, has_woken);
+        || !thread.has_run_count(scheduling.runs)?;
     if has_woken {
         return Ok(None);
     }
-    let totals = thread.task.totals(scheduling, &thread.status);
-    thread.sleep = Some(Sleep {
+    let totals = thread.task.totals(Some(scheduling), &thread.status)?;
+    thread.sleep = totals.map(|totals| Sleep {
         place: Some(place),
         totals,
         disturbed: false,
@@ -211,10 +218,10 @@ fn capture_asleep<T>(
     )))
 }
 
-fn observe(thread: &mut Thread) -> io::Result<Totals> {
+fn observe(thread: &mut Thread) -> io::Result<Option<Totals>> {
     let scheduling = thread.task.scheduling()?;
     thread.status = thread.task.status()?;
-    Ok(thread.task.totals(scheduling, &thread.status))
+    thread.task.totals(scheduling, &thread.status)
 }
 
 fn is_kernel_worker(thread: &Thread) -> bool {
@@ -244,7 +251,7 @@ fn snapshot<T>(
 
 fn capture<T>(
     thread: &Thread,
-    totals: Totals,
+    totals: Option<Totals>,
     call: Option<Call>,
     snapshot: Result<Snapshot<T>, StackEnd>,
 ) -> Capture<T> {
@@ -258,7 +265,7 @@ fn capture<T>(
     };
     Capture {
         scheduler,
-        counters: thread.counters(totals),
+        counters: totals.map(|totals| thread.counters(totals)),
         call,
         snapshot,
     }

@@ -1,21 +1,15 @@
-//! A thread that is not asleep is stopped if that is safe, and else followed until it sleeps or perf samples it.
+//! A thread that is not asleep is sampled by perf. It is stopped only if that cannot give its stack, and on evidence
+//! that the stop is harmless.
 
 use std::io;
 
 use hangprobe_model::{SchedulerState, StackEnd};
 use nix::errno::Errno;
 
-use super::{
-    Capture, CaptureOptions, Capturer, Snapshot, StopMode, is_kernel_worker, observe, perf_sampling,
-};
-use crate::perf::StackSampler;
-use crate::proc::{Task, Totals};
-use crate::stop_policy::{Clues, StopDecision};
-use crate::thread::PendingSample;
-use crate::{Process, Thread};
-
-/// How long, in its own CPU time, a thread that must not be stopped is followed.
-pub(super) const PENDING_SAMPLE_NANOS: u64 = 20_000_000;
+use super::sampling::{self, Sampling};
+use super::{Capture, CaptureOptions, Capturer, Snapshot, StopMode, is_kernel_worker, observe};
+use crate::Thread;
+use crate::proc::Totals;
 
 impl Capturer {
     pub(super) fn capture_running<T>(
@@ -24,133 +18,76 @@ impl Capturer {
         options: CaptureOptions,
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
-        if perf_sampling::may_yet_come(thread) {
-            return Ok(None);
-        }
-        let may_use_perf = options.prefers_perf && !thread.perf_sampler.is_awaited();
         let totals = observe(thread)?;
         if self.proc_only || is_kernel_worker(thread) {
             return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));
         }
-        let decision = if self.mode == StopMode::None || thread.status.tracer != 0 {
-            StopDecision::Spare
-        } else if let Some(pending_sample) = &thread.pending_sample {
-            if pending_sample.sampler.is_none() && thread.stop_policy.only_naps() {
-                StopDecision::Stop
-            } else {
-                StopDecision::Spare
-            }
-        } else {
-            let own = thread.own(totals);
-            let may_sample = !options.needs_stillness && !thread.lies_below_device();
-            let clues = LiveClues {
-                process: &self.process,
-                task: &thread.task,
-                may_sample,
-            };
-            thread.stop_policy.decide(own, &clues, options.last_call)
+        let sampling = sampling::sample(&self.process, thread, totals, options, while_still);
+        let is_last_resort = match sampling {
+            Sampling::Taken(snapshot) => return Ok(Some(capture(thread, totals, Ok(snapshot)))),
+            Sampling::Pending => return Ok(None),
+            Sampling::InKernel => false,
+            Sampling::Unavailable | Sampling::Insufficient => true,
         };
-        match decision {
-            StopDecision::Wait => return Ok(None),
-            StopDecision::Spare => {}
-            StopDecision::Stop if may_use_perf && perf_sampling::ask(thread, totals) => {
+        let may_stop = self.mode != StopMode::None && thread.status.tracer == 0;
+        if is_last_resort && may_stop {
+            if let Some(capture) = self.stop_if_harmless(thread, totals, while_still)? {
+                let is_final = capture.snapshot.is_ok() || options.last_call;
+                return Ok(is_final.then_some(capture));
+            }
+            if !options.last_call {
                 return Ok(None);
             }
-            StopDecision::Stop => match self.stop(&[thread], while_still).remove(0) {
-                Ok((stopped, snapshot)) => {
-                    stopped
-                        .call
-                        .inspect(|call| thread.stop_policy.saw_stopped_in(call));
-                    thread.add_overhead(Totals {
-                        sleeps: 1,
-                        ..Totals::default()
-                    });
-                    let totals = Totals {
-                        sleeps: totals.sleeps + 1,
-                        ..totals
-                    };
-                    if snapshot.is_ok() || options.last_call {
-                        return Ok(Some(capture(thread, totals, snapshot)));
-                    }
-                    return Ok(None);
-                }
-                Err(Errno::ESRCH | Errno::ECHILD) => return Err(Errno::ESRCH.into()),
-                // It went into an uninterruptible sleep, where the next attempt reads it.
-                Err(Errno::EAGAIN) if !options.last_call => return Ok(None),
-                Err(_) => {}
-            },
         }
-        Ok(self.await_sample(thread, totals, options))
-    }
-
-    fn await_sample<T>(
-        &mut self,
-        thread: &mut Thread,
-        totals: Totals,
-        options: CaptureOptions,
-    ) -> Option<Capture<T>> {
-        let pending_sample = thread.pending_sample.take().unwrap_or_else(|| {
-            thread.expect_perf_sample();
-            let sampler = (!thread.lies_below_device())
-                .then(|| StackSampler::start(thread.tid()).ok())
-                .flatten();
-            PendingSample {
-                sampler,
-                cpu_nanos_at_start: totals.cpu_nanos,
-            }
-        });
-        let pending_sample = thread.pending_sample.insert(pending_sample);
-        let followed = totals
-            .cpu_nanos
-            .saturating_sub(pending_sample.cpu_nanos_at_start);
-        if !options.last_call && followed < PENDING_SAMPLE_NANOS {
-            return None;
+        if matches!(sampling, Sampling::Insufficient) {
+            sampling::request(thread, totals);
+            return Ok(None);
         }
-        let sample = perf_sample(thread);
-        if sample.is_none() && thread.status.tracer != 0 {
+        // It may yet be caught asleep.
+        if is_last_resort && !options.last_call {
+            return Ok(None);
+        }
+        if thread.status.tracer != 0 {
             let tracer = thread.status.tracer;
             self.notes.push(format!(
                 "pid {tracer} is tracing the process, so threads could be read only while asleep"
             ));
         }
-        Some(capture(thread, totals, sample.ok_or(StackEnd::NotStopped)))
-    }
-}
-
-struct LiveClues<'a> {
-    process: &'a Process,
-    task: &'a Task,
-    may_sample: bool,
-}
-
-impl Clues for LiveClues<'_> {
-    fn has_generator(&self) -> bool {
-        self.process.has_generator_open()
+        Ok(Some(capture(thread, totals, Err(StackEnd::NotStopped))))
     }
 
-    fn ticks(&self) -> (u64, u64) {
-        self.task
-            .stat()
-            .map_or((0, 0), |stat| (stat.utime, stat.stime))
+    fn stop_if_harmless<T>(
+        &mut self,
+        thread: &mut Thread,
+        totals: Option<Totals>,
+        while_still: &impl Fn(&Thread) -> T,
+    ) -> io::Result<Option<Capture<T>>> {
+        let usage = thread.usage(totals)?;
+        let has_blocking_socket = || self.process.may_have_blocking_socket();
+        if !thread.stop_policy.allows_stop(usage, has_blocking_socket) {
+            return Ok(None);
+        }
+        match self.stop_unless_changed(thread, while_still) {
+            Ok((stopped, snapshot)) => {
+                if let Some(call) = &stopped.call {
+                    thread.stop_policy.saw_stopped_in(call, stopped.lost_work);
+                }
+                let capture = capture(thread, totals, snapshot);
+                thread.add_overhead(Totals {
+                    sleeps: 1,
+                    ..Totals::default()
+                });
+                Ok(Some(capture))
+            }
+            Err(Errno::ESRCH | Errno::ECHILD) => Err(Errno::ESRCH.into()),
+            Err(_) => Ok(None),
+        }
     }
-
-    fn can_be_sampled(&self) -> bool {
-        self.may_sample && StackSampler::start(self.task.tid()).is_ok()
-    }
-}
-
-pub(super) fn perf_sample<T>(thread: &Thread) -> Option<Snapshot<T>> {
-    let (registers, stack) = thread.pending_sample.as_ref()?.sampler.as_ref()?.sample()?;
-    Some(Snapshot {
-        registers,
-        stack,
-        while_still: None,
-    })
 }
 
 pub(super) fn capture<T>(
     thread: &Thread,
-    totals: Totals,
+    totals: Option<Totals>,
     snapshot: Result<Snapshot<T>, StackEnd>,
 ) -> Capture<T> {
     Capture {

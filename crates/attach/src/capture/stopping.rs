@@ -1,31 +1,50 @@
 //! Captures under a ptrace stop, and the cases in which a sleeper is stopped too.
 
 use std::io;
+use std::time::Duration;
 
 use hangprobe_model::StackEnd;
 use nix::errno::Errno;
 
-use super::{Capture, Capturer, Snapshot, StopMode, capture, is_kernel_worker, observe, snapshot};
-use crate::Thread;
+use super::{
+    Capture, CaptureOptions, Capturer, Snapshot, StopMode, capture, is_kernel_worker, observe,
+    snapshot,
+};
 use crate::proc::{SleepPoint, SyscallStatus, Totals};
-use crate::stop::Stopped;
+use crate::stop::{Order, Stopped};
 use crate::thread::Sleep;
+use crate::uncounted_sleep::UncountedSleep;
+use crate::{SchedulerClock, Thread};
+
+/// A sleeper may wake and begin a transfer in the instant before a stop. The shorter its sleeps, the likelier that is.
+const MIN_SLEEP: Duration = Duration::from_millis(10);
 
 type Stop<T> = Result<(Stopped, Result<Snapshot<T>, StackEnd>), Errno>;
 
 impl Capturer {
-    /// Without a `syscall` file, only a stop tells where a thread is.
+    /// Where the kernel tells neither where a thread sleeps nor whether it has run, only a stop gives its stack.
     pub(super) fn capture_untold<T>(
         &mut self,
         thread: &mut Thread,
+        options: CaptureOptions,
         while_still: &impl Fn(&Thread) -> T,
-    ) -> io::Result<Capture<T>> {
+    ) -> io::Result<Option<Capture<T>>> {
         let totals = observe(thread)?;
-        if self.proc_only || self.mode == StopMode::None || thread.status.state == b'D' {
-            return Ok(capture(thread, totals, None, Err(StackEnd::NotStopped)));
+        if thread.status.state == b'R' {
+            return self.capture_running(thread, options, while_still);
         }
-        let stop = self.stop(&[thread], while_still).remove(0);
-        Ok(after_stop(thread, totals, None, stop))
+        if self.proc_only || self.mode == StopMode::None || thread.status.state == b'D' {
+            return Ok(Some(capture(
+                thread,
+                totals,
+                None,
+                Err(StackEnd::NotStopped),
+            )));
+        }
+        match self.stop_unless_changed(thread, while_still) {
+            Err(Errno::EAGAIN) if !options.last_call => Ok(None),
+            stop => Ok(Some(after_stop(thread, totals, None, stop))),
+        }
     }
 
     /// Stops a sleeper that was just captured, for the registers that /proc does not give, if that cannot harm it.
@@ -38,12 +57,21 @@ impl Capturer {
             .sleep
             .filter(|sleep| !sleep.disturbed && self.mode != StopMode::None)?;
         let place = sleep.place?;
-        let unharmed = thread.status.state == b'S'
-            && place.call.is_some_and(|call| call.is_unharmed_by_stop());
-        if !(unharmed || thread.status.state == b'T') || thread.has_woken() {
+        let is_harmless = match thread.status.state {
+            b'T' => !thread.has_woken(),
+            b'S' => {
+                place
+                    .call
+                    .is_some_and(|call| thread.survives_stop_in(&call))
+                    && !thread.stop_policy.was_lately_in_fragile_call()
+                    && sleeps_on(thread)
+            }
+            _ => false,
+        };
+        if !is_harmless {
             return None;
         }
-        let (stopped, snapshot) = self.stop(&[thread], &while_still).remove(0).ok()?;
+        let (stopped, snapshot) = self.stop_unless_changed(thread, &while_still).ok()?;
         thread.sleep = Some(Sleep {
             disturbed: true,
             ..sleep
@@ -79,7 +107,8 @@ impl Capturer {
             .filter(|(_, look)| look.is_some())
             .map(|(thread, _)| &**thread)
             .collect();
-        let mut stops = self.stop(&chosen, &while_still).into_iter();
+        let order = Order::Together(chosen.iter().map(|thread| thread.tid()).collect());
+        let mut stops = self.stop(order, &chosen, &while_still).into_iter();
         let captures = threads.iter_mut().zip(looks).map(|(thread, look)| {
             let ((totals, place), stop) = (look?, stops.next()?);
             stop.is_ok()
@@ -88,19 +117,24 @@ impl Capturer {
         captures.collect()
     }
 
-    pub(super) fn stop<T>(
+    /// Fails with EAGAIN if the thread has slept or woken since its status was read.
+    pub(super) fn stop_unless_changed<T>(
         &mut self,
+        thread: &Thread,
+        while_still: &impl Fn(&Thread) -> T,
+    ) -> Stop<T> {
+        let order = Order::UnlessChanged(thread.tid(), thread.status.clone());
+        self.stop(order, &[thread], while_still).remove(0)
+    }
+
+    fn stop<T>(
+        &mut self,
+        order: Order,
         threads: &[&Thread],
         while_still: &impl Fn(&Thread) -> T,
     ) -> Vec<Stop<T>> {
-        let (process, tids) = (
-            &self.process,
-            threads
-                .iter()
-                .map(|thread| thread.tid())
-                .collect::<Vec<_>>(),
-        );
-        let (stops, snapshots) = self.tracer.hold(&tids, |stops| {
+        let process = &self.process;
+        let (stops, snapshots) = self.tracer.hold(order, |stops| {
             let copy = |(thread, stop): (&&Thread, &Result<Stopped, Errno>)| {
                 stop.ok()
                     .map(|stopped| snapshot(process, thread, stopped.registers, while_still))
@@ -116,10 +150,22 @@ impl Capturer {
     }
 }
 
+/// Whether its sleep lasts for [`MIN_SLEEP`]. A thread that has once woken sooner is not waited for again.
+fn sleeps_on(thread: &mut Thread) -> bool {
+    let slept = SchedulerClock::read().and_then(|clock| clock.time_asleep(thread));
+    let left = MIN_SLEEP.saturating_sub(slept.unwrap_or_default());
+    if !left.is_zero() && thread.takes_short_sleeps {
+        return false;
+    }
+    std::thread::sleep(left);
+    thread.takes_short_sleeps = thread.has_woken();
+    !thread.takes_short_sleeps
+}
+
 /// Books a stop of a thread that may have been asleep.
 fn after_stop<T>(
     thread: &mut Thread,
-    totals: Totals,
+    totals: Option<Totals>,
     place: Option<SleepPoint>,
     stop: Stop<T>,
 ) -> Capture<T> {
@@ -134,15 +180,22 @@ fn after_stop<T>(
         });
         return capture;
     }
-    thread.sleep = Some(Sleep {
-        place,
-        totals,
-        disturbed: true,
-    });
-    capture(
-        thread,
-        totals,
-        place.map_or(stopped.call, |place| place.call),
-        snapshot,
-    )
+    let call = place.map_or(stopped.call, |place| place.call);
+    match (totals, &snapshot) {
+        (Some(totals), _) => {
+            thread.sleep = Some(Sleep {
+                place,
+                totals,
+                disturbed: true,
+            });
+        }
+        (None, Ok(copy)) => {
+            let may_be_repeated = call.is_some_and(|call| thread.survives_stop_in(&call));
+            thread.uncounted_sleep = copy.registers.sp().map(|sp| {
+                UncountedSleep::new(sp, &copy.stack, thread.status.state, may_be_repeated)
+            });
+        }
+        (None, Err(_)) => {}
+    }
+    capture(thread, totals, call, snapshot)
 }

@@ -27,7 +27,7 @@ pub(super) fn returns(path: &CStr) -> bool {
     };
     let pid = child.as_raw().cast_unsigned();
     let task = ProcDir::open(pid).map(|process| Task::new(Arc::new(process), pid));
-    let (started, mut awake, mut switches) = (Instant::now(), Instant::now(), 0);
+    let (started, mut awake, mut switches) = (Instant::now(), Instant::now(), None);
     while waitpid(child, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive) {
         match task.as_ref().ok().and_then(|task| task.status().ok()) {
             Some(status) if status.state == b'R' || status.switches != switches => {

@@ -1,12 +1,15 @@
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::os::fd::AsRawFd;
 
+use nix::errno::Errno;
 use perf_event_open_sys::bindings::{HW_BREAKPOINT_X, PERF_TYPE_BREAKPOINT, perf_event_attr};
+use perf_event_open_sys::ioctls;
 
+use super::Event;
 use crate::arch::BREAKPOINT_LENGTH;
 
 /// A hardware breakpoint that counts how often one thread passes an address. A thread can have about four.
-pub struct ReturnCounter(File);
+pub struct ReturnCounter(Event);
 
 impl ReturnCounter {
     /// Each pass costs the thread microseconds, so counting ends by itself at `limit`.
@@ -20,19 +23,19 @@ impl ReturnCounter {
         attributes.bp_len = BREAKPOINT_LENGTH;
         attributes.sample_period = 1;
         attributes.set_exclude_kernel(1);
-        let event = super::open(tid, attributes)?;
-        super::arm(&event, limit)?;
-        Ok(Self(event))
+        let counter = Self(Event::open(tid, attributes)?);
+        counter.extend(limit)?;
+        Ok(counter)
     }
 
     pub fn count(&self) -> io::Result<u64> {
-        let mut count = [0; 8];
-        (&self.0).read_exact(&mut count)?;
-        Ok(u64::from_ne_bytes(count))
+        self.0.count()
     }
 
     /// Counts up to `more` further passes.
     pub fn extend(&self, more: u16) -> io::Result<()> {
-        super::arm(&self.0, more)
+        // SAFETY: the request takes a number, and the descriptor is a perf event.
+        Errno::result(unsafe { ioctls::REFRESH(self.0.file.as_raw_fd(), more.into()) })?;
+        Ok(())
     }
 }

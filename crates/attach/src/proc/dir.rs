@@ -9,6 +9,8 @@ use nix::sys::stat::Mode;
 use procfs::FromRead;
 use procfs::process::Stat;
 
+use crate::descriptors::retry_while_out_of_files;
+
 /// One process's directory. It stays with that process even if the pid is given to another.
 pub(crate) struct ProcDir {
     pid: u32,
@@ -102,11 +104,23 @@ impl ProcDir {
     }
 }
 
+/// Whether the error means that the process or thread no longer exists. Any other says nothing about that.
+pub(crate) fn is_gone(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH))
+}
+
+pub(crate) fn list_numbers(directory: impl AsRef<Path>) -> io::Result<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for entry in retry_while_out_of_files(|| fs::read_dir(&directory))? {
+        let name = entry?.file_name();
+        numbers.extend(name.to_str().and_then(|name| name.parse::<u32>().ok()));
+    }
+    Ok(numbers)
+}
+
+/// For a search, in which a directory that cannot be read is one without a match.
 pub(crate) fn numbered_entries(directory: impl AsRef<Path>) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect()
+    list_numbers(directory).unwrap_or_default()
 }
 
 /// The value on the line `name: value`.

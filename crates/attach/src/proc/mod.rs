@@ -6,7 +6,6 @@ mod maps;
 mod task;
 
 pub(crate) use cgroup::is_frozen;
-pub(crate) use dir::{ProcDir, field, numbered_entries};
+pub(crate) use dir::{ProcDir, field, is_gone, list_numbers, numbered_entries};
 pub(crate) use maps::parse_maps;
-pub use task::reserve_files;
 pub(crate) use task::{SleepPoint, Status, SyscallStatus, Task, Totals};

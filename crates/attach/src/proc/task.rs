@@ -3,34 +3,14 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::resource::{Resource, getrlimit};
 use procfs::process::Stat;
 
 use super::{ProcDir, field};
 use crate::Call;
-
-/// How many more files may stay open. A kept file is read five times faster, but half of the limit is left to others.
-static SPARE_FILES: AtomicU64 = AtomicU64::new(0);
-const MAX_KEPT_FILES: u64 = 8192;
-
-/// Lets threads' files be kept open. Call it while hangprobe has one thread: with more, each growth of the table of
-/// open files takes the kernel milliseconds.
-pub fn reserve_files() {
-    static RESERVE: Once = Once::new();
-    RESERVE.call_once(|| {
-        let count =
-            getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| MAX_KEPT_FILES.min(soft / 2));
-        if let Ok(highest) = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(count as i32)) {
-            nix::unistd::close(highest).ok();
-        }
-        SPARE_FILES.store(count, Ordering::Relaxed);
-    });
-}
+use crate::descriptors::Reservation;
 
 pub(crate) struct Task {
     process: Arc<ProcDir>,
@@ -65,8 +45,15 @@ pub(crate) struct Status {
     pub tracer: u32,
     /// A bit for each signal that the process has a handler for.
     pub caught: u64,
-    pub sleeps: u64,
-    pub switches: u64,
+    pub has_seccomp_filter: bool,
+    /// Voluntary and involuntary. gVisor counts neither.
+    pub switches: Option<(u64, u64)>,
+}
+
+impl Status {
+    pub fn sleeps(&self) -> Option<u64> {
+        self.switches.map(|(voluntary, _)| voluntary)
+    }
 }
 
 /// Counts since the thread started.
@@ -76,23 +63,19 @@ pub(crate) struct Totals {
     pub sleeps: u64,
     pub cpu_nanos: u64,
     pub queued_nanos: u64,
-    pub bytes_read: u64,
-    pub bytes_written: u64,
-    pub reads: u64,
-    pub writes: u64,
+    /// Read and written. A kernel may be built without these counts.
+    pub bytes: Option<(u64, u64)>,
 }
 
 impl Totals {
+    /// Leaves the bytes as they are.
     pub fn since(self, earlier: Self) -> Self {
         Self {
             runs: self.runs.saturating_sub(earlier.runs),
             sleeps: self.sleeps.saturating_sub(earlier.sleeps),
             cpu_nanos: self.cpu_nanos.saturating_sub(earlier.cpu_nanos),
             queued_nanos: self.queued_nanos.saturating_sub(earlier.queued_nanos),
-            bytes_read: self.bytes_read.saturating_sub(earlier.bytes_read),
-            bytes_written: self.bytes_written.saturating_sub(earlier.bytes_written),
-            reads: self.reads.saturating_sub(earlier.reads),
-            writes: self.writes.saturating_sub(earlier.writes),
+            bytes: self.bytes,
         }
     }
 }
@@ -123,8 +106,9 @@ impl Task {
         self.process.stat(&self.path("stat"))
     }
 
-    /// Fills in `runs`, `cpu_nanos` and `queued_nanos`. The first grows before the thread executes anything.
-    pub fn scheduling(&self) -> io::Result<Totals> {
+    /// Fills in `runs`, `cpu_nanos` and `queued_nanos`. The first grows before the thread executes anything. `None`
+    /// where the kernel does not count a thread's runs in any way.
+    pub fn scheduling(&self) -> io::Result<Option<Totals>> {
         let told = self.schedstat.read(self, "schedstat", |line| {
             let mut numbers = line
                 .split_ascii_whitespace()
@@ -138,35 +122,44 @@ impl Task {
                 ..Totals::default()
             })
         });
-        if let Ok(Some(totals)) = told {
-            return Ok(totals);
+        match told {
+            Ok(Some(totals)) => return Ok(Some(totals)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            // A kernel without scheduler statistics has no such file, or zeros in it.
+            _ => {}
         }
-        // A kernel without scheduler statistics has no such file, or zeros in it.
-        let (stat, status) = (self.stat()?, self.status()?);
-        let cpu_nanos = (stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second());
-        Ok(Totals {
-            runs: status.switches,
-            cpu_nanos,
+        let status = self.status()?;
+        let Some((voluntary, involuntary)) = status.switches else {
+            return Ok(None);
+        };
+        let stat = self.stat()?;
+        Ok(Some(Totals {
+            // A switch is counted at the end of a run.
+            runs: voluntary + involuntary + u64::from(status.state == b'R'),
+            cpu_nanos: (stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second()),
             ..Totals::default()
-        })
+        }))
     }
 
     /// Completes what [`Self::scheduling`] gave.
-    pub fn totals(&self, scheduling: Totals, status: &Status) -> Totals {
-        let io = self.text("io").unwrap_or_default();
-        let count = |name| {
-            field(&io, name)
-                .and_then(|number| number.parse().ok())
-                .unwrap_or(0)
+    pub fn totals(
+        &self,
+        scheduling: Option<Totals>,
+        status: &Status,
+    ) -> io::Result<Option<Totals>> {
+        let Some((scheduling, sleeps)) = scheduling.zip(status.sleeps()) else {
+            return Ok(None);
         };
-        Totals {
-            sleeps: status.sleeps,
-            bytes_read: count("rchar"),
-            bytes_written: count("wchar"),
-            reads: count("syscr"),
-            writes: count("syscw"),
+        let io = match self.text("io") {
+            Err(error) if is_lasting(&error) => String::new(),
+            text => text?,
+        };
+        let count = |name| field(&io, name)?.parse().ok();
+        Ok(Some(Totals {
+            sleeps,
+            bytes: count("rchar").zip(count("wchar")),
             ..scheduling
-        }
+        }))
     }
 
     pub fn syscall_status(&self) -> io::Result<SyscallStatus> {
@@ -184,6 +177,7 @@ impl Task {
             inner_tid: self.tid,
             ..Status::default()
         };
+        let mut sleeps = None;
         for line in self
             .process
             .bytes(&self.path("status"))?
@@ -204,10 +198,14 @@ impl Task {
                 status.caught = u64::from_str_radix(&mask, 16).unwrap_or(0);
             } else if let Some(inner_tid) = number("NSpid:") {
                 status.inner_tid = inner_tid as u32;
-            } else if let Some(sleeps) = number("voluntary_ctxt_switches:") {
-                status.sleeps = sleeps;
+            } else if let Some(mode) = number("Seccomp:") {
+                status.has_seccomp_filter = mode != 0;
+            } else if let Some(count) = number("voluntary_ctxt_switches:") {
+                sleeps = Some(count);
             } else if let Some(preemptions) = number("nonvoluntary_ctxt_switches:") {
-                status.switches = status.sleeps + preemptions;
+                // A sleeper has been switched out at least once, so zeros for one are placeholders.
+                let is_counted = |&sleeps: &u64| sleeps + preemptions > 0 || status.state == b'R';
+                status.switches = sleeps.filter(is_counted).zip(Some(preemptions));
             }
         }
         Ok(status)
@@ -231,6 +229,14 @@ impl Task {
     }
 }
 
+/// Whether the kernel lacks the file or withholds it, so that asking again would not help.
+fn is_lasting(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+    )
+}
+
 /// `NUMBER ARGUMENTS... SP PC`, `-1 SP PC`, or `running`.
 fn parse_place(line: &str) -> Option<SleepPoint> {
     let mut words = line.split_ascii_whitespace();
@@ -250,35 +256,24 @@ fn parse_place(line: &str) -> Option<SleepPoint> {
     })
 }
 
-/// A one-line file that is read over and over.
+/// A one-line file that is read over and over, which is five times faster while it stays open.
 #[derive(Default)]
-struct KeptFile(OnceLock<File>);
+struct KeptFile(OnceLock<(File, Reservation)>);
 
 impl KeptFile {
     fn read<T>(&self, task: &Task, name: &str, parse: impl FnOnce(&str) -> T) -> io::Result<T> {
         let mut line = [0; 256];
         let length = match self.0.get() {
-            Some(file) => file.read_at(&mut line, 0)?,
+            Some((file, _)) => file.read_at(&mut line, 0)?,
             None => {
                 let file = task.process.file(&task.path(name))?;
                 let length = file.read_at(&mut line, 0)?;
-                if SPARE_FILES
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |spare| {
-                        spare.checked_sub(1)
-                    })
-                    .is_ok()
-                {
-                    self.0.set(file).ok();
+                if let Some(reservation) = Reservation::optional() {
+                    self.0.set((file, reservation)).ok();
                 }
                 length
             }
         };
         Ok(parse(&String::from_utf8_lossy(&line[..length])))
-    }
-}
-
-impl Drop for KeptFile {
-    fn drop(&mut self) {
-        SPARE_FILES.fetch_add(u64::from(self.0.get().is_some()), Ordering::Relaxed);
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps Ctrl-Z from suspending hangprobe while it holds a thread, and lets a wait for a stop be cut short.
+//! Keeps Ctrl-Z from suspending hangprobe while it holds a thread or runs a timer, and lets a wait for a stop be cut short.
 
 #![allow(unsafe_code)]
 
@@ -17,6 +17,8 @@ const POLL: Duration = Duration::from_micros(200);
 
 static HOLDS: AtomicUsize = AtomicUsize::new(0);
 static SUSPENSIONS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static PREPARED: () = prepare_thread());
 
 /// To be called on each thread that a hold depends on, since the handler must not run there.
 pub(super) fn prepare_thread() {
@@ -83,10 +85,11 @@ extern "C" fn suspend(number: libc::c_int) {
 }
 
 /// While one of these lives, hangprobe is not suspended.
-pub(super) struct Hold(());
+pub(crate) struct Hold(());
 
 impl Hold {
     pub fn begin() -> Self {
+        PREPARED.with(|()| ());
         loop {
             HOLDS.fetch_add(1, SeqCst);
             let hold = Self(());

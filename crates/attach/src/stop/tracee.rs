@@ -10,12 +10,15 @@ use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
+use super::restart::{self, Restarts};
 use crate::{Call, arch};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stopped {
     pub registers: Registers,
     pub call: Option<Call>,
+    /// The call had done part of its work, and starts again from the beginning.
+    pub lost_work: bool,
 }
 
 /// A thread that is, or soon will be, in a stop. If we die, the kernel lets it go on.
@@ -23,15 +26,20 @@ pub(super) struct Tracee {
     tid: Pid,
     /// A signal that it was about to take, by raw number since real-time signals count too.
     signal: i32,
+    restarts: Restarts,
 }
 
 impl Tracee {
-    pub fn seize(tid: u32) -> Result<Self, Errno> {
+    pub fn seize(tid: u32, restarts: Restarts) -> Result<Self, Errno> {
         let tid = Pid::from_raw(tid.cast_signed());
         ptrace::seize(tid, ptrace::Options::empty())?;
         // If this fails the thread is dying, as the wait will show.
         ptrace::interrupt(tid).ok();
-        Ok(Self { tid, signal: 0 })
+        Ok(Self {
+            tid,
+            signal: 0,
+            restarts,
+        })
     }
 
     /// Fails with EAGAIN if it has not stopped yet and `block` is off, and with EINTR if a signal ends the wait.
@@ -64,12 +72,18 @@ impl Tracee {
         self.signal = if is_event { 0 } else { status };
 
         let raw = ptrace::getregs(self.tid)?;
-        if let Some(restarted) = arch::restarted(&raw) {
-            ptrace::setregs(self.tid, restarted)?;
+        let (call, mut lost_work) = (arch::interrupted_call(&raw), false);
+        let tid = self.tid.as_raw().cast_unsigned();
+        if let Some((call, result)) = &call
+            && let Some(replacement) = restart::replacement(tid, call, *result, self.restarts)
+        {
+            ptrace::setregs(self.tid, arch::with_result(&raw, replacement))?;
+            lost_work = *result > 0;
         }
         Ok(Stopped {
             registers: arch::registers(&raw),
-            call: arch::interrupted_call(&raw),
+            call: call.map(|(call, _)| call),
+            lost_work,
         })
     }
 

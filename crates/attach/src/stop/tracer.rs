@@ -1,4 +1,4 @@
-//! The thread that does the stopping. It never reads the target's memory or files, so nothing but the target's own
+//! The thread that does the stopping. It reads nothing of the target but /proc entries that never block, so nothing but the target's own
 //! failure to stop can block it, and it is disposable, because only its exit frees a thread that will not stop.
 
 use std::sync::Arc;
@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
+use super::restart::Restarts;
 use super::signals::{self, Hold};
 use super::tracee::{self, Stopped, Tracee};
-use crate::proc::ProcDir;
+use crate::proc::{ProcDir, Status, Task, is_gone};
 use crate::set_short_timeslice;
 
 /// Threads are let go after this long, whether or not they have been copied.
@@ -28,6 +29,35 @@ const POLL: Duration = Duration::from_millis(20);
 /// One for each thread asked for. EAGAIN means that it did not stop in time.
 type Stops = Vec<Result<Stopped, Errno>>;
 
+pub(crate) enum Order {
+    Together(Vec<u32>),
+    /// One thread, if it is still as that status says. It may be milliseconds until the tracer gets a CPU.
+    UnlessChanged(u32, Status),
+}
+
+impl Order {
+    fn tids(&self) -> Vec<u32> {
+        match self {
+            Self::Together(tids) => tids.clone(),
+            Self::UnlessChanged(tid, _) => vec![*tid],
+        }
+    }
+
+    fn seize(&self, tid: u32, process: &Arc<ProcDir>) -> Result<Tracee, Errno> {
+        let Self::UnlessChanged(_, then) = self else {
+            return Tracee::seize(tid, Restarts::Failures);
+        };
+        let now = Task::new(process.clone(), tid).status();
+        match now {
+            Ok(now) if now.state == then.state && now.sleeps() == then.sleeps() => {
+                let has_seccomp_filter = now.has_seccomp_filter;
+                Tracee::seize(tid, Restarts::All { has_seccomp_filter })
+            }
+            _ => Err(Errno::EAGAIN),
+        }
+    }
+}
+
 /// To be used from one thread.
 pub(crate) struct Tracer {
     process: Arc<ProcDir>,
@@ -35,7 +65,7 @@ pub(crate) struct Tracer {
 }
 
 struct TracerThread {
-    orders: Sender<Order>,
+    orders: Sender<Job>,
     progress: Arc<Progress>,
     handle: JoinHandle<()>,
 }
@@ -47,8 +77,8 @@ struct Progress {
     dismissed: AtomicBool,
 }
 
-struct Order {
-    tids: Vec<u32>,
+struct Job {
+    order: Order,
     stops: Sender<Stops>,
     /// Closed before any thread is let go, so a message that gets through proves that the copies are whole.
     copied: Receiver<()>,
@@ -65,24 +95,29 @@ impl Tracer {
     }
 
     /// Runs `copy` while the threads are stopped. Its result is withheld if they had to be let go before it ended.
-    pub fn hold<T>(&mut self, tids: &[u32], copy: impl FnOnce(&Stops) -> T) -> (Stops, Option<T>) {
+    pub fn hold<T>(&mut self, order: Order, copy: impl FnOnce(&Stops) -> T) -> (Stops, Option<T>) {
+        let tids = order.tids();
         let unstopped = || vec![Err(Errno::EAGAIN); tids.len()];
-        let Some(tracer) = self.thread.take().or_else(TracerThread::spawn) else {
+        let Some(tracer) = self
+            .thread
+            .take()
+            .or_else(|| TracerThread::spawn(self.process.clone()))
+        else {
             return (unstopped(), None);
         };
         let (stops_sender, stops) = mpsc::sync_channel(1);
         let (copied, copied_receiver) = mpsc::sync_channel(1);
         let (released_sender, released) = mpsc::sync_channel(1);
-        let order = Order {
-            tids: tids.to_vec(),
+        let job = Job {
+            order,
             stops: stops_sender,
             copied: copied_receiver,
             released: released_sender,
         };
-        tracer.orders.send(order).ok();
+        tracer.orders.send(job).ok();
 
         let stops = tracer
-            .await_stops(&stops, tids, &self.process)
+            .await_stops(&stops, &tids, &self.process)
             .unwrap_or_else(unstopped);
         let result = Some(copy(&stops)).filter(|_| copied.send(()).is_ok());
         if released.recv() == Ok(true) && !tracer.progress.dismissed.load(SeqCst) {
@@ -96,14 +131,14 @@ impl Tracer {
 }
 
 impl TracerThread {
-    fn spawn() -> Option<Self> {
+    fn spawn(process: Arc<ProcDir>) -> Option<Self> {
         signals::prepare_thread();
         let (orders, inbox) = mpsc::sync_channel(1);
         let progress = Arc::new(Progress::default());
         let theirs = progress.clone();
         let serve = move || {
             set_short_timeslice();
-            inbox.iter().all(|order| carry_out(order, &theirs))
+            inbox.iter().all(|job| carry_out(job, &process, &theirs))
         };
         let handle = thread::Builder::new()
             .name("tracer".into())
@@ -132,10 +167,10 @@ impl TracerThread {
             if tid != awaited {
                 (awaited, since, runnable_at) = (tid, Instant::now(), Instant::now());
             }
-            let state = |tid| {
-                process
-                    .stat(&format!("task/{tid}/stat"))
-                    .map_or('X', |stat| stat.state)
+            let state = |tid| match process.stat(&format!("task/{tid}/stat")) {
+                Ok(stat) => stat.state,
+                Err(error) if is_gone(&error) => 'X',
+                Err(_) => '?',
             };
             let awaited_state = if tid == 0 { 'R' } else { state(tid) };
             if matches!(awaited_state, 'R' | 't') {
@@ -147,8 +182,11 @@ impl TracerThread {
                     .filter(|&&tid| tid != process.pid() && state(tid) == 'Z')
                     .for_each(|&tid| tracee::collect(tid));
             }
-            let is_gone = matches!(awaited_state, 'Z' | 'X');
-            if is_gone || runnable_at.elapsed() > ASLEEP_LIMIT || since.elapsed() > RUNNABLE_LIMIT {
+            let has_exited = matches!(awaited_state, 'Z' | 'X');
+            if has_exited
+                || runnable_at.elapsed() > ASLEEP_LIMIT
+                || since.elapsed() > RUNNABLE_LIMIT
+            {
                 self.progress.dismissed.store(true, SeqCst);
                 signals::wake(&self.handle);
             }
@@ -157,17 +195,18 @@ impl TracerThread {
 }
 
 /// Returns whether this thread is rid of all that it seized.
-fn carry_out(order: Order, progress: &Progress) -> bool {
+fn carry_out(job: Job, process: &Arc<ProcDir>, progress: &Progress) -> bool {
     let _hold = Hold::begin();
+    let tids = job.order.tids();
     let seize = |&tid: &u32| {
         progress.awaited_tid.store(tid, SeqCst);
-        Tracee::seize(tid)
+        job.order.seize(tid, process)
     };
     progress.seizing.store(true, SeqCst);
-    let mut tracees: Vec<_> = order.tids.iter().map(seize).collect();
+    let mut tracees: Vec<_> = tids.iter().map(seize).collect();
     progress.seizing.store(false, SeqCst);
     let start = Instant::now();
-    let stops = tracees.iter_mut().zip(&order.tids).map(|(tracee, &tid)| {
+    let stops = tracees.iter_mut().zip(&tids).map(|(tracee, &tid)| {
         let tracee = tracee.as_mut().map_err(|error| *error)?;
         progress.awaited_tid.store(tid, SeqCst);
         loop {
@@ -183,12 +222,11 @@ fn carry_out(order: Order, progress: &Progress) -> bool {
     let stopped: Vec<_> = stops.iter().map(Result::is_ok).collect();
     progress.awaited_tid.store(0, SeqCst);
 
-    order.stops.send(stops).ok();
-    order
-        .copied
-        .recv_timeout(HOLD_LIMIT + HOLD_LIMIT_PER_THREAD * order.tids.len() as u32)
+    job.stops.send(stops).ok();
+    job.copied
+        .recv_timeout(HOLD_LIMIT + HOLD_LIMIT_PER_THREAD * tids.len() as u32)
         .ok();
-    drop(order.copied);
+    drop(job.copied);
 
     let mut clean = true;
     for (tracee, stopped) in tracees.into_iter().zip(stopped) {
@@ -197,6 +235,6 @@ fn carry_out(order: Order, progress: &Progress) -> bool {
             clean &= (stopped || tracee.wait(false).is_ok()) && tracee.release().is_ok();
         }
     }
-    order.released.send(clean).ok();
+    job.released.send(clean).ok();
     clean
 }

@@ -25,6 +25,9 @@ const NAME_LIFETIME: Duration = Duration::from_millis(250);
 /// A running thread can be caught in mid-change, but not this often in a row.
 const TORN_READS_THAT_MEAN_CORRUPTION: u32 = 16;
 
+const TOO_FAST_NOTE: &str = "some samples of running threads have no Python frames: the frames changed while they \
+                             were read, and the thread could be neither preempted nor safely stopped";
+
 pub(crate) struct Python {
     process: Arc<Process>,
     found: Option<Found>,
@@ -61,8 +64,14 @@ impl Python {
         }
     }
 
-    pub fn is_present(&self) -> bool {
+    fn is_present(&self) -> bool {
         self.found.is_some()
+    }
+
+    /// Whether the thread has entered the interpreter.
+    pub fn knows(&self, thread: &Thread) -> bool {
+        let found = self.found.as_ref();
+        found.is_some_and(|found| found.interpreter.borrow().knows(thread.inner_tid()))
     }
 
     pub fn take_notes(&mut self) -> Vec<String> {
@@ -216,6 +225,8 @@ impl Python {
                 self.notes.push(format!(
                     "some Python frames are missing: {version}'s records of them look corrupt"
                 ));
+            } else if !asleep && found.interpreter.get_mut().knows(tid) {
+                self.notes.push(TOO_FAST_NOTE.to_owned());
             }
             return;
         };

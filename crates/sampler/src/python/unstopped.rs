@@ -1,7 +1,7 @@
-//! Python frames for a thread that perf sampled while it ran.
+//! Python frames for a thread that could not be kept still at its perf sample, or that has no native stack at all.
 //!
-//! They can be read only afterwards. So a breakpoint must show that the thread's call out of the interpreter, which
-//! is where a spinning wait stays, has not returned since before the perf sample.
+//! They can be read only afterwards. They get a place among the native frames if a breakpoint shows that the thread's
+//! call out of the interpreter, which is where a spinning wait stays, has not returned since before the perf sample.
 
 use hangprobe_attach::{ReturnCounter, Thread};
 use hangprobe_python::{ThreadStack, Torn};
@@ -11,6 +11,12 @@ use super::Python;
 
 /// Each takes a file descriptor.
 const MAX_WATCHES: usize = 64;
+/// A read of frames that are changing can mix two instants, but not in the same way this many times in a row.
+const AGREEING_READS: u32 = 8;
+const MAX_READS: u32 = 32;
+
+const INNER_FRAMES_NOTE: &str = "some samples of running threads lack their innermost Python frames, which changed \
+                                 while they were read";
 
 pub(super) struct Watch {
     return_address: u64,
@@ -20,6 +26,37 @@ pub(super) struct Watch {
 impl Python {
     /// Gives `Torn`, once for each thread, to ask for another perf sample now that the breakpoint is set.
     pub fn read_unstopped(
+        &mut self,
+        thread: &Thread,
+        walk: &Walk,
+    ) -> Result<Option<ThreadStack>, Torn> {
+        let placed = self.read_in_watched_call(thread, walk)?;
+        Ok(placed.or_else(|| self.read_unplaced(thread)))
+    }
+
+    /// The frames that the thread has now, which may not be those that it had at its native sample.
+    pub fn read_unplaced(&mut self, thread: &Thread) -> Option<ThreadStack> {
+        let interpreter = self.found.as_mut()?.interpreter.get_mut();
+        let (tid, memory) = (thread.inner_tid(), &*self.process.memory);
+        if !interpreter.knows(tid) {
+            return None;
+        }
+        let mut read = || interpreter.read_thread(tid, memory).ok().flatten();
+        let preempted = (0..3).find_map(|_| thread.while_preempted(&mut read).flatten());
+        let stack = match preempted {
+            Some(stack) => stack,
+            None => {
+                let (stack, is_whole) = agreed_frames(read)?;
+                if !is_whole {
+                    self.notes.push(INNER_FRAMES_NOTE.to_owned());
+                }
+                stack
+            }
+        };
+        Some(stack.without_place())
+    }
+
+    fn read_in_watched_call(
         &mut self,
         thread: &Thread,
         walk: &Walk,
@@ -76,4 +113,24 @@ impl Python {
         );
         if is_new { Err(Torn) } else { Ok(None) }
     }
+}
+
+/// The first stack that enough reads in a row agree on. Failing that, the outer frames that all reads share, and false.
+fn agreed_frames(mut read: impl FnMut() -> Option<ThreadStack>) -> Option<(ThreadStack, bool)> {
+    let mut stacks = (0..MAX_READS).filter_map(|_| read());
+    let mut last = stacks.next()?;
+    let (mut shared, mut in_a_row, mut in_all) = (last.clone(), 1, 1);
+    for next in stacks {
+        shared.keep_frames_shared_with(&next);
+        in_a_row = if last.has_frames_of(&next) {
+            in_a_row + 1
+        } else {
+            1
+        };
+        if in_a_row == AGREEING_READS {
+            return Some((next, true));
+        }
+        (last, in_all) = (next, in_all + 1);
+    }
+    (in_all >= AGREEING_READS).then_some((shared, false))
 }

@@ -1,0 +1,215 @@
+//! Captures a running thread by a perf sample.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use hangprobe_model::Memory;
+
+use super::{CaptureOptions, Capturer, Snapshot, Stillness};
+use crate::perf::{PerfSample, PerfSampler};
+use crate::preemption::SharedCpu;
+use crate::proc::{SyscallStatus, Totals};
+use crate::thread::SampleRequest;
+use crate::{Process, Thread};
+
+/// A thread that gives no sample in so much CPU time is in the kernel, where an ordinary user's timer does not fire.
+const CPU_LIMIT_NANOS: u64 = 20_000_000;
+/// How long a thread may wait for a CPU. It would not stop any sooner.
+const QUEUE_LIMIT: Duration = Duration::from_millis(500);
+/// A thread whose turns on a CPU are shorter than this gets the timer's short period.
+const SHORT_TURN_NANOS: u64 = 50_000;
+
+const PREEMPTION_TRIES: u32 = 6;
+/// How long each try waits for the thread to get its CPU, in slices between which it is looked at.
+const PREEMPTION_SLICE: Duration = Duration::from_millis(2);
+const PREEMPTION_SLICES: u32 = 25;
+/// The most that the interrupt and the switch to us take. A thread that ran for longer was preempted too late.
+const INTERRUPT_TIME: Duration = Duration::from_micros(60);
+/// So much of the innermost stack must still be as the sample has it.
+const COMPARED_BYTES: usize = 2048;
+
+pub(super) enum Sampling<T> {
+    Taken(Snapshot<T>),
+    /// Ask again after [`Capturer::wait`].
+    Pending,
+    /// The timer ran and never found the thread in user space, or the thread never ran.
+    InKernel,
+    /// A sample can be had, but the thread could not be kept still as was required.
+    Insufficient,
+    Unavailable,
+}
+
+impl Capturer {
+    /// Passes the time until those of `threads` that are to be captured later are worth another attempt.
+    pub fn wait<'a>(&self, threads: impl Iterator<Item = &'a Thread>, limit: Duration) {
+        let samplers: Vec<_> = threads
+            .filter(|thread| thread.sample_request.is_some())
+            .filter_map(|thread| thread.perf_sampler.as_ref())
+            .collect();
+        if samplers.is_empty() {
+            std::thread::sleep(limit);
+        } else {
+            PerfSampler::wait(&samplers, limit.max(PREEMPTION_SLICE));
+        }
+    }
+}
+
+pub(super) fn sample<T>(
+    process: &Process,
+    thread: &mut Thread,
+    totals: Option<Totals>,
+    options: CaptureOptions,
+    while_still: &impl Fn(&Thread) -> T,
+) -> Sampling<T> {
+    if let Some(request) = thread.sample_request {
+        return follow(thread, request, totals, options);
+    }
+    // A sample is of a fixed size, and so would copy from a device that lies right above the stack. Where a stack
+    // does lie so, the first sample only finds out whether it is this thread's.
+    let reach = PerfSampler::STACK_BYTES.into();
+    let copies_stack = match thread.last_sp {
+        Some(sp) if process.memory.adjoins_device(sp, reach) => return Sampling::Unavailable,
+        Some(_) => true,
+        None => !process.memory.has_stack_below_device(reach),
+    };
+    thread
+        .perf_sampler
+        .take_if(|sampler| sampler.copies_stack() != copies_stack);
+    if thread.perf_sampler.is_none() {
+        match PerfSampler::open(thread.tid(), copies_stack) {
+            Ok(sampler) => thread.perf_sampler = Some(sampler),
+            // Other threads give theirs back as their samples come.
+            Err(error) if error.kind() == ErrorKind::ResourceBusy && !options.last_call => {
+                return Sampling::Pending;
+            }
+            Err(_) => return Sampling::Unavailable,
+        }
+    }
+    if copies_stack && options.stillness != Stillness::Unneeded {
+        let tries = std::mem::replace(&mut thread.preemption_tries, PREEMPTION_TRIES);
+        for _ in tries..PREEMPTION_TRIES {
+            match sample_preempted(process, thread, while_still) {
+                Preempted::InTime(snapshot) => return Sampling::Taken(snapshot),
+                Preempted::TooLate => {}
+                Preempted::FellAsleep => {
+                    thread.preemption_tries = tries + 1;
+                    return Sampling::Pending;
+                }
+                Preempted::Impossible => break,
+            }
+        }
+        if options.stillness == Stillness::Required {
+            return Sampling::Insufficient;
+        }
+    }
+    request(thread, totals);
+    Sampling::Pending
+}
+
+/// Has the next [`Capturer::wait`] take a sample.
+pub(super) fn request(thread: &mut Thread, totals: Option<Totals>) {
+    thread.perf_sampler.iter().for_each(PerfSampler::clear);
+    thread.expect_perf_sample();
+    thread.sample_request = Some(SampleRequest {
+        time: Instant::now(),
+        totals,
+    });
+}
+
+/// The sample that was requested, if it has come.
+pub(super) fn collect<T>(thread: &mut Thread) -> Option<Snapshot<T>> {
+    thread.sample_request?;
+    let sampler = thread.perf_sampler.as_ref()?;
+    let Some(sample) = sampler.sample() else {
+        // One without registers is of no use, and takes the room of the next.
+        sampler.clear();
+        return None;
+    };
+    if !sampler.copies_stack() {
+        (thread.last_sp, thread.sample_request) = (sample.registers.sp(), None);
+        return None;
+    }
+    Some(Snapshot {
+        registers: sample.registers,
+        stack: sample.stack,
+        while_still: None,
+    })
+}
+
+fn follow<T>(
+    thread: &mut Thread,
+    request: SampleRequest,
+    totals: Option<Totals>,
+    options: CaptureOptions,
+) -> Sampling<T> {
+    let used = totals.zip(request.totals);
+    let used = used.map(|(now, then)| now.since(then)).unwrap_or_default();
+    let is_starved = options.last_call && request.time.elapsed() >= QUEUE_LIMIT;
+    if used.cpu_nanos >= CPU_LIMIT_NANOS || is_starved {
+        return Sampling::InKernel;
+    }
+    if let Some(sampler) = &mut thread.perf_sampler
+        && used.runs > 1
+    {
+        sampler.set_short_period(used.cpu_nanos / used.runs < SHORT_TURN_NANOS);
+    }
+    Sampling::Pending
+}
+
+enum Preempted<T> {
+    InTime(Snapshot<T>),
+    TooLate,
+    FellAsleep,
+    Impossible,
+}
+
+/// Waits for a sample on the thread's own CPU. The sample's interrupt wakes us, and so preempts the thread where the
+/// sample found it. The scheduler may let it finish its turn first, which the timer's count then shows.
+fn sample_preempted<T>(
+    process: &Process,
+    thread: &Thread,
+    while_still: &impl Fn(&Thread) -> T,
+) -> Preempted<T> {
+    let (Some(sampler), Some(cpu)) = (&thread.perf_sampler, SharedCpu::join(&thread.task)) else {
+        return Preempted::Impossible;
+    };
+    sampler.clear();
+    for _ in 0..PREEMPTION_SLICES {
+        let Some(runs) = cpu.runs() else {
+            return Preempted::TooLate;
+        };
+        PerfSampler::wait(&[sampler], PREEMPTION_SLICE);
+        let Some(sample) = sampler.sample() else {
+            match thread.task.syscall_status() {
+                Ok(SyscallStatus::Running) => continue,
+                _ => return Preempted::FellAsleep,
+            }
+        };
+        let is_prompt = sampler
+            .run_after(&sample)
+            .is_some_and(|time| time <= INTERRUPT_TIME);
+        // The timer was on for one turn of the thread's, so it would not have counted a second.
+        let runs = runs + 1;
+        if !is_prompt || cpu.runs() != Some(runs) || !is_unchanged(process, &sample) {
+            return Preempted::TooLate;
+        }
+        let snapshot = Snapshot {
+            registers: sample.registers,
+            stack: thread.plan.complete(sample.stack, &process.memory),
+            while_still: Some(while_still(thread)),
+        };
+        return match cpu.has_not_run_since(runs) {
+            true => Preempted::InTime(snapshot),
+            false => Preempted::TooLate,
+        };
+    }
+    Preempted::Impossible
+}
+
+fn is_unchanged(process: &Process, sample: &PerfSample) -> bool {
+    sample.registers.sp().is_some_and(|sp| {
+        let (mut then, mut now) = ([0; COMPARED_BYTES], [0; COMPARED_BYTES]);
+        let length = sample.stack.read(sp, &mut then);
+        process.memory.read(sp, &mut now[..length]) == length && then == now
+    })
+}
