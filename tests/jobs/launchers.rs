@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::stand_ins::StandIns;
 use super::{assert_blames, ranks, report};
@@ -273,11 +275,7 @@ fn the_watchdog_sees_the_child_that_a_rank_waits_for() {
     wait_until("three stalls' worth of samples", || switches() > 30);
     assert_eq!(watchdog.stderr(), "");
 
-    nix::sys::signal::kill(
-        nix::unistd::Pid::from_raw(child.cast_signed()),
-        Signal::SIGKILL,
-    )
-    .unwrap();
+    kill(Pid::from_raw(child.cast_signed()), Signal::SIGKILL).unwrap();
     wait_until("the hang that follows", || {
         watchdog.stderr().contains("hung good:")
     });
@@ -314,4 +312,97 @@ example = "poll < await_coupler < main"
         .stdout_has("2 ranks");
     let order = hangprobe_cluster::Order::Rules(rules).to_string();
     assert!(String::from_utf8_lossy(&fs::read(heard).unwrap()).contains(&order));
+}
+
+#[test]
+fn the_watchdog_ends_a_job_even_if_nobody_reads_the_report() {
+    let mut stand_ins = StandIns::start(&["deadlocked"], 1);
+    let mut unread = Command::new("sh");
+    let script =
+        r#"mkfifo pipe; exec 3<>pipe; dd if=/dev/zero of=pipe oflag=nonblock; exec "$@" >&3"#;
+    unread
+        .args(["-c", script, "sh"])
+        .current_dir(stand_ins.files.path());
+    let mut watchdog = job("good", &stand_ins);
+    watchdog.args(["--stall=1", "--kill", "--check"]);
+    run(&mut wrap(unread, &watchdog))
+        .code(3)
+        .stderr_has("writing the report does not finish");
+    assert!(!stand_ins.ranks[0].wait_exit().success());
+}
+
+#[test]
+fn time_for_which_a_node_was_suspended_is_no_hang() {
+    let stand_ins = StandIns::start(&["", "late"], 2);
+    let watchdog = Target::spawn(job("good", &stand_ins).args(["--stall=3", "--kill"]));
+    let is_sampling = |&pid: &u32| {
+        let name = |tid| status_field(tid, "Name");
+        threads(pid)
+            .into_iter()
+            .any(|tid| name(tid).as_deref() == Some("worker"))
+    };
+    let node = wait_for("the node to sample", || {
+        descendants(watchdog.pid()).into_iter().find(is_sampling)
+    });
+    let node = Pid::from_raw(node.cast_signed());
+    // As when a scheduler freezes a job: its threads do not even wake.
+    kill(node, Signal::SIGSTOP).unwrap();
+    std::thread::sleep(Duration::from_millis(3500));
+    let resumed = Instant::now();
+    kill(node, Signal::SIGCONT).unwrap();
+    watchdog.finish().success().stdout_has("HUNG");
+    assert!(
+        resumed.elapsed() > Duration::from_secs(2),
+        "{:?}",
+        resumed.elapsed()
+    );
+}
+
+#[test]
+fn the_watchdogs_read_symbols_once() {
+    let over_hosts = |_: u32, files: &Scratch| {
+        job_with(
+            hangprobe(),
+            "good",
+            &format!("^{}/puppet", files.path().display()),
+        )
+    };
+    let watch = |pid: u32, _: &Scratch| {
+        let mut command = hangprobe();
+        command.args(["watch", &pid.to_string()]);
+        command
+    };
+    for watchdog in [over_hosts, watch] {
+        let files = Scratch::default();
+        let program = files.copy_as(
+            &Build::new("tests/watchdog/programs/puppet.c").path(),
+            "puppet",
+        );
+        let split = "objcopy --only-keep-debug puppet symbols; objcopy --strip-all --add-gnu-debuglink=symbols puppet";
+        run(Command::new("sh")
+            .args(["-ec", split])
+            .current_dir(files.path()))
+        .success();
+        let puppet =
+            Target::start(Command::new(program).args(["ready", "hang", "work", "1500", "hang"]));
+        let watchdog = Target::spawn(watchdog(puppet.pid(), &files).args([
+            "--stall=1",
+            "--interval=10ms",
+            "--on-hang=echo hook ran",
+        ]));
+        let wait_hooks = |count| {
+            wait_until("the hook", || {
+                watchdog.stderr().matches("hook ran").count() == count
+            })
+        };
+        wait_hooks(1);
+        watchdog.wait_line("HUNG");
+        fs::remove_file(files.join("symbols")).unwrap();
+        // Several segments begin and end while it works.
+        puppet.signal(Signal::SIGUSR2);
+        wait_hooks(2);
+        watchdog.wait_line("HUNG");
+        drop(puppet);
+        watchdog.finish().success().stdout_has("puppet.c");
+    }
 }

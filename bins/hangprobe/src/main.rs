@@ -7,6 +7,7 @@ mod commands;
 mod destination;
 mod message;
 mod output;
+mod progress;
 mod rules;
 mod sampling;
 mod save;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use hangprobe_formats::{self as formats, Options, ProfileOptions, Screen, Split, Writer};
 use hangprobe_model::{Diagnosis, Recording};
+use hangprobe_watch::ActOn;
 
 use crate::destination::{Destination, is_same_file, is_stream};
 
@@ -34,6 +35,9 @@ pub struct OutputFlags {
     /// Exit with status 3 if the verdict is hung, deadlock or crashed
     #[arg(long)]
     check: bool,
+    /// The mildest verdict that --check, --on-hang and --kill act on
+    #[arg(long, value_name = "VERDICT", default_value = "hung")]
+    act_on: Threshold,
     /// In a profile, count only samples of running threads
     #[arg(long)]
     on_cpu: bool,
@@ -58,6 +62,14 @@ enum Format {
     Speedscope,
     Pprof,
     Html,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Threshold {
+    /// Hung, deadlock or crashed: nothing in sight can end the wait
+    Hung,
+    /// Also stalled: nothing moves, though it still could. Recommended for batch jobs
+    Stalled,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -105,6 +117,7 @@ pub struct Output {
     format: Format,
     options: Options,
     check: bool,
+    pub act_on: ActOn,
     path: Option<PathBuf>,
     /// A pipe stays open, since closing it would end its reader. A file is not touched until there is a report.
     stream: Option<File>,
@@ -153,6 +166,10 @@ impl OutputFlags {
             format,
             options,
             check: self.check,
+            act_on: match self.act_on {
+                Threshold::Hung => ActOn::Hung,
+                Threshold::Stalled => ActOn::Stalled,
+            },
             path,
             stream,
         })
@@ -219,11 +236,15 @@ impl Output {
                 writeln!(io::stderr(), "hangprobe: note: {}", formats::plain(&caveat)).ok();
             }
         }
-        Ok(if self.check && report.verdict.is_stuck() {
+        Ok(self.status(self.act_on.includes(report.verdict)))
+    }
+
+    pub fn status(&self, is_stuck: bool) -> ExitCode {
+        if self.check && is_stuck {
             ExitCode::from(STUCK)
         } else {
             ExitCode::SUCCESS
-        })
+        }
     }
 }
 

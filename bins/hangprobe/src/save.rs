@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use hangprobe_formats::RecordingWriter;
-use hangprobe_model::Event;
+use hangprobe_model::{Event, Recording, Schedule};
 
 use crate::destination::{Destination, is_stream};
 use crate::output::{Output, cannot_write};
@@ -62,6 +62,29 @@ impl SaveFile {
         self.path.is_some()
     }
 
+    /// Saves the `parts` that `recording` was read from, and what has been added to it since.
+    pub fn save_parts(&self, parts: &[impl AsRef<[u8]>], recording: &Recording) -> Result<()> {
+        let mut saver = self.begin()?;
+        for part in parts {
+            saver.attempt(true, |writer| writer.add_recording(part.as_ref()));
+        }
+        // Reading adds up the parts' missed ticks, and takes each note once.
+        let schedule = |schedule| {
+            Event::Schedule(Schedule {
+                missed_ticks: 0,
+                ..schedule
+            })
+        };
+        let notes = recording.notes.iter().filter(|note| note.process.is_none());
+        let events = (recording.unreached.iter().cloned().map(Event::Unreached))
+            .chain(recording.whole_job.then_some(Event::WholeJob))
+            .chain(recording.progress.clone().map(Event::Progress))
+            .chain(recording.schedule.map(schedule))
+            .chain(notes.cloned().map(Event::Note));
+        events.for_each(|event| saver.write(&event));
+        saver.finish()
+    }
+
     pub fn begin(&self) -> Result<Saver> {
         let Some(path) = self.path.clone() else {
             return Ok(Saver(None));
@@ -90,11 +113,6 @@ impl Saver {
         self.attempt(matches!(event, Event::Sample(_)), |writer| {
             writer.write(event)
         });
-    }
-
-    /// Adds all that a node sent, which must open with `read_recording`.
-    pub fn add_recording(&mut self, recording: &[u8]) {
-        self.attempt(true, |writer| writer.add_recording(recording));
     }
 
     fn attempt(

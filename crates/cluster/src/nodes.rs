@@ -16,6 +16,7 @@ use crate::{Launcher, Order};
 
 /// How long nodes have to leave by themselves.
 const FAREWELL: Duration = Duration::from_millis(500);
+const SILENCE_CHECK: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -53,6 +54,7 @@ struct Node {
     recording: Vec<u8>,
     chunks: u64,
     is_whole: bool,
+    was_suspended: bool,
 }
 
 /// What the nodes have sent so far.
@@ -82,6 +84,7 @@ impl Nodes {
                 recording: Vec::new(),
                 chunks: 0,
                 is_whole: false,
+                was_suspended: false,
             }
         };
         let (nodes, inbox) = (
@@ -174,11 +177,39 @@ impl Nodes {
 
     /// Has every node begin a new recording.
     pub fn sample(&mut self) {
+        self.clear_recordings();
+        self.ask_all(&Order::Sample);
+    }
+
+    /// Has every node begin a recording that [`Self::look`] adds to.
+    pub fn begin_segment(&mut self, stall: Duration) {
+        self.clear_recordings();
+        self.broadcast(&Order::BeginSegment(stall));
+    }
+
+    /// Has every node take one sample. Returns whether any was suspended since its last.
+    pub fn look(&mut self, identify: bool, timeout: Duration) -> bool {
+        self.ask_all(&Order::Look { identify });
+        self.await_answers(timeout);
+        // What a lost node sent earlier says nothing of the job now.
+        for node in self.nodes.iter_mut().filter(|node| node.link.is_err()) {
+            node.recording = Vec::new();
+        }
+        self.nodes.iter().any(|node| node.was_suspended)
+    }
+
+    fn clear_recordings(&mut self) {
         for node in &mut self.nodes {
-            (node.recording, node.chunks, node.is_whole) = (Vec::new(), 0, false);
+            node.recording = Vec::new();
+        }
+    }
+
+    fn ask_all(&mut self, order: &Order) {
+        for node in &mut self.nodes {
+            (node.chunks, node.is_whole, node.was_suspended) = (0, false, false);
             node.busy = node.link.is_ok().then(Instant::now);
         }
-        self.broadcast(&Order::Sample);
+        self.broadcast(order);
     }
 
     /// Ends the recordings, and gives up on the nodes whose last part has not come after `timeout`.
@@ -240,11 +271,20 @@ impl Nodes {
         let mut backlog = self.inbox.1.len();
         while backlog > 0 || busy > 0 && Instant::now() < deadline {
             backlog = backlog.saturating_sub(1);
-            let Ok(delivery) = self.inbox.1.recv_deadline(deadline) else {
-                break;
-            };
-            busy -= self.deliver(delivery);
+            match self
+                .inbox
+                .1
+                .recv_deadline(deadline.min(Instant::now() + SILENCE_CHECK))
+            {
+                Ok(delivery) => busy -= self.deliver(delivery),
+                Err(_) => busy = self.drop_silent(),
+            }
         }
+        self.drop_silent();
+    }
+
+    /// Returns how many nodes are still busy.
+    fn drop_silent(&mut self) -> usize {
         let allowed = self.limits.timeout;
         for node in self
             .nodes
@@ -255,6 +295,7 @@ impl Nodes {
         }
         let used: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.link).collect();
         self.links.retain(|id, _| used.contains(id));
+        self.busy()
     }
 
     /// Returns how many nodes are no longer busy because of it.
@@ -349,6 +390,7 @@ impl Node {
                 self.chunks += 1;
             }
             Message::Alive => {}
+            Message::Suspended => self.was_suspended = true,
             Message::Done(is_whole) => (self.busy, self.is_whole) = (None, is_whole),
             Message::Failed(reason) => self.lose(reason),
             Message::Has | Message::Lacks | Message::Waits | Message::Ready => {

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -27,7 +28,9 @@ pub(crate) enum Message {
     Alive,
     /// A piece of a recording, and how many came before it.
     Data(u64, Vec<u8>),
-    /// The recording is complete. Says whether it holds every process that was asked for.
+    /// It was stopped or frozen since the last look.
+    Suspended,
+    /// The order is carried out. Says whether the recording holds every process that was asked for.
     Done(bool),
     Failed(String),
 }
@@ -47,6 +50,7 @@ impl Message {
             ("waits", "") => Self::Waits,
             ("ready", "") => Self::Ready,
             ("alive", "") => Self::Alive,
+            ("suspended", "") => Self::Suspended,
             ("done", is_whole) => Self::Done(is_whole.parse().ok()?),
             ("failed", reason) => Self::Failed(reason.to_owned()),
             ("data", rest) => {
@@ -68,6 +72,12 @@ pub enum Order {
     Sample,
     /// End that recording now.
     Stop,
+    /// Begin a new segment of a watch with this `--stall`. It gets no answer.
+    BeginSegment(Duration),
+    /// Add one sample to the segment, and send what is new in it.
+    Look {
+        identify: bool,
+    },
     Kill(Vec<u32>),
 }
 
@@ -80,6 +90,12 @@ impl Order {
                 .map(Self::Rules),
             "sample" => Some(Self::Sample),
             "stop" => Some(Self::Stop),
+            "begin" => Some(Self::BeginSegment(Duration::from_millis(
+                words.next()?.parse().ok()?,
+            ))),
+            "look" => Some(Self::Look {
+                identify: words.next()?.parse().ok()?,
+            }),
             "kill" => words
                 .map(|pid| pid.parse().ok())
                 .collect::<Option<_>>()
@@ -95,6 +111,8 @@ impl fmt::Display for Order {
             Self::Rules(text) => write!(formatter, "rules {}", BASE64_STANDARD.encode(text)),
             Self::Sample => formatter.write_str("sample"),
             Self::Stop => formatter.write_str("stop"),
+            Self::BeginSegment(stall) => write!(formatter, "begin {}", stall.as_millis()),
+            Self::Look { identify } => write!(formatter, "look {identify}"),
             Self::Kill(pids) => {
                 formatter.write_str("kill")?;
                 pids.iter().try_for_each(|pid| write!(formatter, " {pid}"))
@@ -127,6 +145,10 @@ impl<W: Write> Uplink<W> {
 
     pub fn alive(&mut self) -> io::Result<()> {
         self.say("alive")
+    }
+
+    pub fn suspended(&mut self) -> io::Result<()> {
+        self.say("suspended")
     }
 
     /// Answers an order. `is_whole` says that every process that it meant was reached.

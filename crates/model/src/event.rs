@@ -26,6 +26,8 @@ pub enum Event {
     /// Every process that the job has, on every node, is in the recording.
     WholeJob,
     Progress(ProgressFile),
+    /// The file cannot be seen any more, so what was known of it no longer holds.
+    ProgressLost,
 }
 
 /// The file by which the user tells whether the job gets on. A later one replaces an earlier one.
@@ -58,4 +60,15 @@ pub struct Schedule {
     pub interval: Duration,
     /// Samples of a process that were dropped because sampling had fallen behind.
     pub missed_ticks: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watchdog: Option<WatchdogView>,
+}
+
+/// What a watchdog judged by, so that its recording gives the same report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatchdogView {
+    /// The end of the recording that counts.
+    pub window: Duration,
+    /// No process or node that the job may wait for was out of sight.
+    pub is_whole: bool,
 }

@@ -28,7 +28,7 @@ pub use catalog::{Catalog, CatalogMark};
 pub use diagnosis::{
     Diagnosis, Finding, RankNode, ThreadGroup, ThreadReport, ThreadState, Verdict, WaitEdge,
 };
-pub use event::{Event, Note, ProgressFile, Schedule, UnreachedHost};
+pub use event::{Event, Note, ProgressFile, Schedule, UnreachedHost, WatchdogView};
 pub use evidence::{Callee, Evidence, KnownFrames, KnownWaits, Proof, Prospect};
 pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd, fatal_signal_name, file_name};
 pub use history::{Observation, StackCount, ThreadRecord};

@@ -129,6 +129,7 @@ impl Recording {
             Event::Schedule(schedule) => self.schedule = Some(*schedule),
             Event::WholeJob => self.whole_job = true,
             Event::Progress(file) => self.progress = Some(file.clone()),
+            Event::ProgressLost => self.progress = None,
         }
         Ok(())
     }
@@ -214,6 +215,7 @@ impl Recording {
                 ..theirs
             });
             ours.missed_ticks = ours.missed_ticks.saturating_add(theirs.missed_ticks);
+            ours.watchdog = theirs.watchdog.or(ours.watchdog);
         }
     }
 

@@ -29,10 +29,12 @@ impl CpuAffinity {
     }
 
     pub fn set_busy(&self, process: ProcessId, cpus: Vec<usize>) {
-        self.busy
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(process, cpus);
+        let mut busy = self.busy.lock().unwrap_or_else(PoisonError::into_inner);
+        if cpus.is_empty() {
+            busy.remove(&process);
+        } else {
+            busy.insert(process, cpus);
+        }
     }
 
     /// Moves the calling thread.

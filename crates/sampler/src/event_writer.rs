@@ -33,8 +33,8 @@ struct ProcessEntry {
 }
 
 impl EventWriter {
-    pub fn new(events: Sender<Vec<Event>>) -> Self {
-        let (symbolizer, catalog, sent, processes) = Default::default();
+    pub fn new(events: Sender<Vec<Event>>, symbolizer: Symbolizer) -> Self {
+        let (catalog, sent, processes) = Default::default();
         Self {
             symbolizer,
             catalog,
@@ -53,7 +53,11 @@ impl EventWriter {
         self.processes.get(&id).map(|page| &page.info)
     }
 
-    pub fn set_process(&mut self, id: ProcessId, info: ProcessInfo) {
+    pub fn set_process(&mut self, id: ProcessId, mut info: ProcessInfo) {
+        // A node goes by the name that the user gave it, which a process does not know.
+        if let Some(known) = self.process_info(id) {
+            info.host = known.host.clone();
+        }
         if self.process_info(id) != Some(&info) {
             self.processes.entry(id).or_default().info = info.clone();
             self.send(vec![Event::Process(id, info)]);

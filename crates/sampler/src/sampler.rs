@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Select, Sender};
 use hangprobe_attach::{Process, Refusal, StopMode, SupervisedThread, set_short_timeslice};
 use hangprobe_model::{Event, KnownWaits, ProcessId, ProcessInfo};
-use hangprobe_symbols::{DebugSearch, ModuleCache};
+use hangprobe_symbols::{DebugSearch, ModuleCache, Symbolizer};
 
 use crate::affinity::CpuAffinity;
 use crate::event_writer::EventWriter;
 use crate::worker::Worker;
 
+#[derive(Clone)]
 pub struct Settings {
     pub stop: StopMode,
     pub debug_search: DebugSearch,
@@ -46,6 +47,7 @@ impl Shared {
 }
 
 pub struct Sampler {
+    settings: Settings,
     shared: Arc<Shared>,
     targets: Vec<Target>,
     next_id: usize,
@@ -81,17 +83,35 @@ impl Sampler {
     pub fn new(settings: Settings) -> Self {
         hangprobe_attach::reserve_files();
         set_short_timeslice();
+        let modules = ModuleCache::new(settings.debug_search.clone());
+        Self::with_symbols(settings, modules, Symbolizer::default())
+    }
+
+    /// Begins a new recording, of no process yet. The symbols that the last one used are not read again.
+    pub fn restart(&mut self) {
+        let modules = self.shared.modules.clone();
+        // A worker may be stuck with the lock.
+        let symbolizer = match self.shared.event_writer.try_lock() {
+            Ok(mut writer) => std::mem::take(&mut writer.symbolizer),
+            Err(_) => Symbolizer::default(),
+        };
+        let symbolizer = symbolizer.carried_over(&modules);
+        *self = Self::with_symbols(self.settings.clone(), modules, symbolizer);
+    }
+
+    fn with_symbols(settings: Settings, modules: Arc<ModuleCache>, symbolizer: Symbolizer) -> Self {
         let (sender, events) = crossbeam_channel::unbounded();
         let shared = Arc::new(Shared {
             stop: settings.stop,
             interval: settings.interval,
             start: Instant::now(),
-            waits: settings.waits,
-            modules: ModuleCache::new(settings.debug_search),
+            waits: settings.waits.clone(),
+            modules,
             affinity: CpuAffinity::new(),
-            event_writer: Mutex::new(EventWriter::new(sender.clone())),
+            event_writer: Mutex::new(EventWriter::new(sender.clone(), symbolizer)),
         });
         Self {
+            settings,
             shared,
             targets: Vec::new(),
             next_id: 0,

@@ -36,6 +36,12 @@ impl ModuleCache {
         })
     }
 
+    /// Drops the modules that nothing else holds, that have no file, or that `keep` does not want.
+    pub(crate) fn retain_used(&self, keep: impl Fn(&Arc<Module>) -> bool) {
+        let mut modules = self.modules.lock().unwrap();
+        modules.retain(|_, it| Arc::strong_count(it) > 1 && it.file.is_some() && keep(it));
+    }
+
     /// `None` where the mapping is not of an ELF file.
     pub(crate) fn load(
         &self,

@@ -4,10 +4,10 @@ use crossbeam_channel::RecvTimeoutError;
 use hangprobe_model::{Catalog, Frame, FrameId, FrameKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Site;
 use crate::lines::SourceFrame;
 use crate::namer::{Namer, Naming, Reply};
 use crate::site::{Origin, Role, Shared};
+use crate::{ModuleCache, Site};
 
 /// How long a module's files may take. After that the report goes on without them.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -23,6 +23,8 @@ pub struct Symbolizer {
     namings: FxHashMap<(Shared, u64), Naming>,
     namers: FxHashMap<Shared, Namer>,
     given_up: FxHashSet<Shared>,
+    /// Those that a note is about.
+    troubled: FxHashSet<Shared>,
     notes: Vec<String>,
     noted: FxHashSet<String>,
 }
@@ -85,22 +87,47 @@ impl Symbolizer {
         &self.frames[site]
     }
 
+    /// For a new catalog. It keeps what was read of the modules that the last one used, and has `cache` drop the rest.
+    ///
+    /// A module that gave trouble is read again, so that the trouble is either over or noted again.
+    #[expect(clippy::mutable_key_type, reason = "a module is hashed by its address")]
+    pub fn carried_over(mut self, cache: &ModuleCache) -> Self {
+        let module_of = |site: Site| match site.origin {
+            Origin::Module(module) => Some(module),
+            _ => None,
+        };
+        let mut used: FxHashSet<_> = self.frames.into_keys().filter_map(module_of).collect();
+        used.retain(|module| !self.troubled.contains(module));
+        self.namings.retain(|(module, _), _| used.contains(module));
+        self.namers.retain(|module, _| used.contains(module));
+        cache.retain_used(|module| !self.troubled.contains(&Shared(module.clone())));
+        Self {
+            namings: self.namings,
+            namers: self.namers,
+            ..Self::default()
+        }
+    }
+
     /// One line for each module whose names or lines were lost since the last call.
     pub fn take_notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notes)
     }
 
-    fn note(&mut self, text: String) {
+    fn note(&mut self, module: &Shared, text: String) {
+        self.troubled.insert(module.clone());
         if self.noted.insert(text.clone()) {
             self.notes.push(text);
         }
     }
 
     fn give_up(&mut self, module: &Shared, why: &str) {
-        self.note(format!(
-            "{} {why}: names or lines are missing",
-            module.0.path.display()
-        ));
+        self.note(
+            module,
+            format!(
+                "{} {why}: names or lines are missing",
+                module.0.path.display()
+            ),
+        );
         self.namers.remove(module);
         self.given_up.insert(module.clone());
     }
@@ -128,7 +155,7 @@ impl Symbolizer {
             match namer.replies.recv_deadline(start + patience) {
                 Ok(Reply::Early(namings)) => best = namings,
                 Ok(Reply::Final(namings)) => return namings,
-                Ok(Reply::Problem(text)) => self.note(text),
+                Ok(Reply::Problem(text)) => self.note(module, text),
                 Err(RecvTimeoutError::Disconnected) => {
                     self.give_up(module, "could not be understood")
                 }

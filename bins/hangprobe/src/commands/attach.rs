@@ -3,9 +3,10 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use hangprobe_analyze::{analyze, needs_longer_look};
-use hangprobe_model::{Event, Note, Recording};
+use hangprobe_model::Recording;
 
 use crate::output::OutputFlags;
+use crate::progress::{ProgressEvents, ProgressFlag};
 use crate::rules::RuleFiles;
 use crate::sampling::{Interrupt, Probing, Session, Timing, observe};
 use crate::save::SaveFlags;
@@ -29,6 +30,8 @@ pub struct Attach {
     #[command(flatten)]
     probing: Probing,
     #[command(flatten)]
+    progress: ProgressFlag,
+    #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
     save: SaveFlags,
@@ -46,10 +49,7 @@ impl Attach {
         let mut session = Session::start(&self.probing, &rules, self.timing.interval(), |event| {
             saver.write(event)
         });
-        let found = self.selection.resolve()?.into_iter();
-        let refusals: Vec<_> = found
-            .filter_map(|info| info.and_then(|info| session.add(info)).err())
-            .collect();
+        let refusals = session.add_selected(&self.selection, None)?;
         if !session.has_live_process() {
             bail!(
                 "{}",
@@ -64,11 +64,9 @@ impl Attach {
             .iter()
             .filter(|refusal| self.selection.cares_about(refusal))
         {
-            session.record(&Event::Note(Note {
-                process: None,
-                text: refusal.to_string(),
-            }));
+            session.note(refusal.to_string());
         }
+        session.progress = self.progress.start()?.map(ProgressEvents::new);
         let is_in_doubt = |recording: &Recording| needs_longer_look(&analyze(recording, &rules));
         observe(&mut session, &self.timing, &interrupt, is_in_doubt);
         let recording = session.finish();

@@ -13,17 +13,20 @@ use hangprobe_cluster::{
     Launcher, Limits, NodeResults, Nodes, Program, SlurmId, SlurmJob, Template, parse_hosts,
 };
 use hangprobe_formats::plain;
-use hangprobe_model::{Diagnosis, Event};
+use hangprobe_model::Event;
+use hangprobe_watch::Policy;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use regex::Regex;
 
 use super::node::{self, Target};
 use crate::message::say;
-use crate::output::{Output, OutputFlags};
+use crate::output::OutputFlags;
+use crate::progress::{ProgressEvents, ProgressFlag};
 use crate::rules::RuleFiles;
 use crate::sampling::{FIRST_LOOK, Interrupt, Probing, Timing, parse_duration};
-use crate::save::{SaveFile, SaveFlags};
-use crate::watchdog::Hook;
+use crate::save::SaveFlags;
+use crate::watchdog::{Hook, JobLocation, Reporter, Setup};
+use watch::ClusterJob;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -71,7 +74,7 @@ pub struct Job {
     /// Report without a node that is silent for this long
     #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
     timeout: Duration,
-    /// Keep watching, and report once the job has been hung, deadlocked or crashed for this long
+    /// Keep watching, and report once the job has been stalled, hung, deadlocked or crashed for this long
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Watchdog")]
     #[arg(conflicts_with_all = ["samples", "duration"])]
     stall: Option<Duration>,
@@ -84,6 +87,8 @@ pub struct Job {
     timing: Timing,
     #[command(flatten)]
     probing: Probing,
+    #[command(flatten)]
+    progress: ProgressFlag,
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
@@ -109,8 +114,30 @@ impl Job {
             }
             (self.hosts, self.slurm_job) = (Some(job.nodes()), Some(job));
         }
+        let progress = self.progress.start()?;
         if let Some(stall) = self.stall {
-            return watch::watch(&self, stall, &rules, rule_texts, &output, &save);
+            let policy = Policy {
+                stall,
+                interval: self
+                    .timing
+                    .interval
+                    .unwrap_or(Policy::usual_interval(stall)),
+                act_on: output.act_on,
+                kill: self.kill,
+            };
+            let reporter = Reporter {
+                output: output.into(),
+                save: save.into(),
+                hook: self.hook.clone(),
+                location: JobLocation::OnNodes,
+            };
+            let setup = Setup {
+                policy,
+                rules,
+                reporter,
+                progress,
+            };
+            return setup.watch(&mut ClusterJob::new(&self, policy, rule_texts));
         }
 
         let mut nodes = self.nodes(&self.timing, rule_texts);
@@ -118,17 +145,18 @@ impl Job {
         nodes.connect(&|nodes| bar.inc(nodes as u64));
         bar.set_style(style("sampling, {elapsed} (Ctrl-C reports now)"));
         bar.reset_elapsed();
-        self.observe(&mut nodes, &rules, &Interrupt::catch()?);
+        let mut progress = progress.map(ProgressEvents::new);
+        self.observe(&mut nodes, &rules, &Interrupt::catch()?, &mut progress);
         drop(bar);
 
-        let results = self.results(&nodes);
+        let mut results = self.results(&nodes);
         self.require_samples(&results)?;
-        deliver(
-            &results,
-            &analyze(&results.recording, &rules),
-            &output,
-            &save,
-        )
+        let recording = &mut results.recording;
+        for event in progress.into_iter().flat_map(ProgressEvents::finish) {
+            recording.apply(&event)?;
+        }
+        let status = output.write(recording, &analyze(recording, &rules));
+        save.save_parts(&results.parts, recording).and(status)
     }
 
     fn nodes(&self, timing: &Timing, rule_texts: Vec<String>) -> Nodes {
@@ -165,8 +193,15 @@ impl Job {
     }
 
     /// Nodes keep to the timing flags themselves. With none, they go on until told that there is no doubt.
-    fn observe(&self, nodes: &mut Nodes, rules: &Rules, interrupt: &Interrupt) {
+    fn observe(
+        &self,
+        nodes: &mut Nodes,
+        rules: &Rules,
+        interrupt: &Interrupt,
+        progress: &mut Option<ProgressEvents>,
+    ) {
         nodes.sample();
+        let mut latest_progress = None;
         let mut next_look = self
             .timing
             .is_automatic()
@@ -176,11 +211,18 @@ impl Job {
             .map(|window| Instant::now() + window + SLOW_START * self.timeout);
         while nodes.busy() > 0 {
             nodes.receive(Instant::now() + REDRAW);
+            latest_progress = progress
+                .as_mut()
+                .and_then(ProgressEvents::poll)
+                .or(latest_progress);
             if interrupt.has_come() || deadline.is_some_and(|deadline| deadline < Instant::now()) {
                 return nodes.stop(self.timeout.min(HURRY));
             }
             if next_look.is_some_and(|due| due <= Instant::now()) {
-                let (began, results) = (Instant::now(), nodes.results());
+                let (began, mut results) = (Instant::now(), nodes.results());
+                if let Some(Event::Progress(file)) = &latest_progress {
+                    results.recording.progress = Some(file.clone());
+                }
                 if results.shortest >= Some(FIRST_LOOK)
                     && !needs_longer_look(&analyze(&results.recording, rules))
                 {
@@ -236,26 +278,6 @@ impl Job {
             None => bail!("the job has no process that could be sampled{unreached}"),
         }
     }
-}
-
-fn deliver(
-    results: &NodeResults,
-    report: &Diagnosis,
-    output: &Output,
-    save: &SaveFile,
-) -> Result<ExitCode> {
-    let recording = &results.recording;
-    let status = output.write(recording, report);
-    let mut saver = save.begin()?;
-    results
-        .parts
-        .iter()
-        .for_each(|part| saver.add_recording(part));
-    let events = recording.unreached.iter().cloned().map(Event::Unreached);
-    events
-        .chain(recording.whole_job.then_some(Event::WholeJob))
-        .for_each(|event| saver.write(&event));
-    saver.finish().and(status)
 }
 
 fn progress_bar(nodes: usize) -> ProgressBar {

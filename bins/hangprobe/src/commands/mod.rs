@@ -33,6 +33,8 @@ pub enum Cli {
     Node(node::Node),
     #[command(hide = true)]
     Manual(manual::Manual),
+    #[command(hide = true)]
+    FileStamps(crate::progress::FileStamps),
 }
 
 impl Cli {
@@ -46,6 +48,7 @@ impl Cli {
             Self::Doctor(command) => command.run(),
             Self::Node(command) => command.run(),
             Self::Manual(command) => command.run(),
+            Self::FileStamps(command) => command.run(),
         }
     }
 }

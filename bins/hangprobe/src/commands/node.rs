@@ -3,20 +3,23 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use hangprobe_analyze::Rules;
+use hangprobe_attach::Refusal;
 use hangprobe_cluster::{Order, SlurmId, SlurmProcesses, Uplink};
 use hangprobe_formats::RecordingWriter;
-use hangprobe_model::{Event, Note, ProcessInfo, ProcessRecord};
+use hangprobe_model::{Event, ProcessRecord, Recording};
+use hangprobe_watch::Suspensions;
 use regex::Regex;
 
 use crate::sampling::{Interrupt, Probing, Session, Stop, Timing, observe};
 use crate::select::{self, Selection};
-use crate::watchdog::Members;
+use crate::watchdog::{Members, Segment};
 
 /// How often a node at work shows that it is alive.
 const PULSE: Duration = Duration::from_millis(500);
@@ -93,6 +96,13 @@ pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<Str
     .collect()
 }
 
+/// What a node keeps between the looks of a watchdog.
+struct Watch {
+    segment: Segment,
+    suspensions: Suspensions,
+    pids: Vec<u32>,
+}
+
 impl Node {
     pub fn run(self) -> Result<ExitCode> {
         // A copy that was sent here runs under the number of a file descriptor.
@@ -102,7 +112,7 @@ impl Node {
         let connect = || Uplink::new(io::stdout(), slurm_name.as_deref());
         let mut uplink = connect();
         uplink.ready()?;
-        let mut rules = Vec::new();
+        let (mut rules, mut watch) = (Vec::new(), None);
         for (order, stop) in listen()? {
             let (_working, done) = crossbeam_channel::bounded::<()>(0);
             let mut thread = connect();
@@ -113,6 +123,12 @@ impl Node {
             thread::Builder::new().spawn(move || while is_due() && thread.alive().is_ok() {})?;
             let outcome = match order {
                 Order::Sample => self.sample(host, &rules, &stop, &mut uplink),
+                Order::BeginSegment(stall) => {
+                    watch = Some(self.begin_segment(watch, &rules, stall)?);
+                    continue;
+                }
+                Order::Look { identify } => (watch.as_mut().context("no segment was begun"))
+                    .and_then(|watch| self.look(watch, host, identify, &mut uplink)),
                 Order::Kill(pids) => self.kill(&pids),
                 Order::Rules(text) => {
                     rules.push(text);
@@ -144,52 +160,86 @@ impl Node {
                 stop.raise();
             }
         };
-        let probing = Probing {
-            stop: self.stop,
-            debug_dirs: self.debug_dir.clone(),
-            debuginfod: self.debuginfod,
-        };
-        let mut rules = Rules::builtin();
-        rule_texts
-            .iter()
-            .try_for_each(|text| rules.add("--rules", text))?;
-        let mut session = Session::start(&probing, &rules.into(), self.timing.interval(), send);
-        let found = Selection {
-            pids: self.target.pids(),
-            ..Selection::default()
-        }
-        .resolve()?;
-        let mut add = |info: ProcessInfo| {
-            session.add(ProcessInfo {
-                host: host.map(Into::into).or(info.host),
-                ..info
-            })
-        };
-        let refusals = found
-            .into_iter()
-            .filter_map(|info| info.and_then(&mut add).err());
-        let refusals: Vec<_> = refusals.filter(|refusal| !refusal.is_gone()).collect();
+        let (probing, rules) = (self.probing(), parse_rules(rule_texts)?);
+        let mut session = Session::start(&probing, &rules, self.timing.interval(), send);
+        let refusals = session.add_found(self.target.pids(), host)?;
         if let Some(refusal) = refusals.first().filter(|_| !session.has_live_process()) {
             bail!("{refusal}");
-        }
-        for refusal in &refusals {
-            let text = format!("{}: {refusal}", host.unwrap_or("a node"));
-            session.record(&Event::Note(Note {
-                process: None,
-                text,
-            }));
         }
         // Only the whole job can tell whether there is any doubt left, so that is for `job` to say.
         observe(&mut session, &self.timing, stop, |_| true);
         let recording = session.finish();
         failure.map_or(Ok(()), Err)?;
         writer.finish()?;
-        let is_seen = |process: &ProcessRecord| process.samples > 0 || process.exited;
         ensure!(
             recording.processes.is_empty() || recording.processes.iter().any(is_seen),
             "it was too slow to take a sample"
         );
-        Ok(refusals.is_empty() && recording.processes.iter().all(is_seen))
+        Ok(is_whole(&recording, &refusals))
+    }
+
+    fn probing(&self) -> Probing {
+        Probing {
+            stop: self.stop,
+            debug_dirs: self.debug_dir.clone(),
+            debuginfod: self.debuginfod,
+        }
+    }
+
+    fn begin_segment(
+        &self,
+        earlier: Option<Watch>,
+        rule_texts: &[String],
+        stall: Duration,
+    ) -> Result<Watch> {
+        let segment = match earlier {
+            Some(Watch { mut segment, .. }) => {
+                segment.restart();
+                segment
+            }
+            None => Segment::new(
+                &self.probing(),
+                &parse_rules(rule_texts)?,
+                self.timing.interval(),
+                true,
+            ),
+        };
+        Ok(Watch {
+            segment,
+            suspensions: Suspensions::watch(stall)?,
+            pids: Vec::new(),
+        })
+    }
+
+    /// Returns whether every process could be sampled.
+    fn look(
+        &self,
+        watch: &mut Watch,
+        host: Option<&str>,
+        identify: bool,
+        uplink: &mut Uplink<impl Write>,
+    ) -> Result<bool> {
+        let Watch {
+            segment,
+            suspensions,
+            pids,
+        } = watch;
+        let found = self.target.pids();
+        if identify || found != *pids {
+            pids.clone_from(&found);
+            segment.identify(found, host)?;
+        }
+        segment.sample();
+        if let Some(refusal) = segment.refusals.first()
+            && segment.recording().processes.is_empty()
+        {
+            bail!("{refusal}");
+        }
+        if suspensions.take() {
+            uplink.suspended()?;
+        }
+        uplink.write_all(&segment.take_saved()?)?;
+        Ok(is_whole(segment.recording(), &segment.refusals))
     }
 
     fn kill(&self, pids: &[u32]) -> Result<bool> {
@@ -201,6 +251,22 @@ impl Node {
         }
         Ok(true)
     }
+}
+
+fn parse_rules(texts: &[String]) -> Result<Arc<Rules>> {
+    let mut rules = Rules::builtin();
+    texts
+        .iter()
+        .try_for_each(|text| rules.add("--rules", text))?;
+    Ok(rules.into())
+}
+
+fn is_seen(process: &ProcessRecord) -> bool {
+    process.samples > 0 || process.exited
+}
+
+fn is_whole(recording: &Recording, refusals: &[Refusal]) -> bool {
+    refusals.is_empty() && recording.processes.iter().all(is_seen)
 }
 
 impl Target {

@@ -4,8 +4,9 @@ use std::thread;
 
 use anyhow::Result;
 
+use crate::message::say;
 use crate::watchdog::supervisor::{self, Job, Role};
-use crate::watchdog::{Host, Members, WatchdogFlags, say};
+use crate::watchdog::{Host, Members, WatchdogFlags};
 
 /// Run a command under a watchdog, which reports on standard error if it hangs
 ///

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use hangprobe_attach::{Refusal, identify};
 
-use crate::watchdog::{Host, Members, WatchdogFlags, say};
+use crate::message::say;
+use crate::watchdog::{Host, Members, WatchdogFlags};
 
 /// How soon the end of the job is noticed.
 const POLL: Duration = Duration::from_millis(250);

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use hangprobe_analyze::Rules;
 use hangprobe_attach::Refusal;
-use hangprobe_model::{Event, ProcessId, ProcessInfo, Recording, Schedule};
+use hangprobe_model::{Event, Note, ProcessId, ProcessInfo, Recording, Schedule};
 use hangprobe_sampler::Sampler;
 
 use super::Probing;
+use crate::progress::ProgressEvents;
+use crate::select::Selection;
 
 /// How long the end waits for samples that are still being taken.
 const GRACE: Duration = Duration::from_millis(2500);
@@ -18,6 +21,7 @@ pub struct Session<'a> {
     interval: Duration,
     recording: Recording,
     sink: Box<dyn FnMut(&Event) + 'a>,
+    pub progress: Option<ProgressEvents>,
 }
 
 impl<'a> Session<'a> {
@@ -34,9 +38,17 @@ impl<'a> Session<'a> {
             interval,
             recording: Recording::default(),
             sink: Box::new(sink),
+            progress: None,
         };
         session.record_schedule();
         session
+    }
+
+    /// Begins a new recording, of no process yet. Symbols are kept.
+    pub fn restart(&mut self) {
+        self.sampler.restart();
+        self.recording = Recording::default();
+        self.record_schedule();
     }
 
     /// Samples a process from now on. For one that is sampled already, it only updates `info`.
@@ -44,8 +56,49 @@ impl<'a> Session<'a> {
         self.sampler.add(info)
     }
 
-    /// Takes in an event that does not come from sampling, such as a note.
-    pub fn record(&mut self, event: &Event) {
+    /// Samples these processes from now on, and learns the ranks of all. Gives the refusals.
+    ///
+    /// `host` is what the user calls this node.
+    pub fn add_selected(
+        &mut self,
+        selection: &Selection,
+        host: Option<&str>,
+    ) -> Result<Vec<Refusal>> {
+        let mut add = |info: ProcessInfo| {
+            let host = host.map(Into::into).or(info.host);
+            self.add(ProcessInfo { host, ..info })
+        };
+        let found = selection.resolve()?.into_iter();
+        Ok(found
+            .filter_map(|info| info.and_then(&mut add).err())
+            .collect())
+    }
+
+    /// The same for processes that nobody named, so that it is no fault if one is gone. Other refusals are noted.
+    pub fn add_found(&mut self, pids: Vec<u32>, host: Option<&str>) -> Result<Vec<Refusal>> {
+        let selection = Selection {
+            pids,
+            ..Selection::default()
+        };
+        let mut refusals = self.add_selected(&selection, host)?;
+        refusals.retain(|refusal| !refusal.is_gone());
+        for refusal in &refusals {
+            self.note(match host {
+                Some(host) => format!("{host}: {refusal}"),
+                None => refusal.to_string(),
+            });
+        }
+        Ok(refusals)
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.record(&Event::Note(Note {
+            process: None,
+            text,
+        }));
+    }
+
+    fn record(&mut self, event: &Event) {
         self.recording
             .apply(event)
             .expect("the sampler defines each id before it uses it");
@@ -63,6 +116,9 @@ impl<'a> Session<'a> {
     /// Begins a sample of every process.
     pub fn tick(&mut self) {
         self.sampler.tick();
+        if let Some(event) = self.progress.as_mut().and_then(ProgressEvents::poll) {
+            self.record(&event);
+        }
     }
 
     /// Whether all samples that were begun are in the recording, or will be after the next [`Self::receive`].
@@ -91,11 +147,11 @@ impl<'a> Session<'a> {
         self.settle(|| false);
     }
 
-    /// Counts ticks that fell due while hangprobe itself had no CPU.
     pub fn avoid_busy_cpus(&mut self) {
         self.sampler.avoid_busy_cpus();
     }
 
+    /// Counts ticks that fell due while hangprobe itself had no CPU.
     pub fn miss_ticks(&mut self, count: u64) {
         self.sampler.miss_ticks(count);
     }
@@ -103,6 +159,14 @@ impl<'a> Session<'a> {
     pub fn finish(mut self) -> Recording {
         let deadline = Instant::now() + GRACE;
         self.settle(|| Instant::now() > deadline);
+        for event in self
+            .progress
+            .take()
+            .into_iter()
+            .flat_map(ProgressEvents::finish)
+        {
+            self.record(&event);
+        }
         self.record_schedule();
         self.recording
     }
@@ -111,6 +175,7 @@ impl<'a> Session<'a> {
         self.record(&Event::Schedule(Schedule {
             interval: self.interval,
             missed_ticks: self.sampler.missed_ticks(),
+            watchdog: None,
         }));
     }
 }

@@ -82,11 +82,8 @@ impl Members {
         self.by_pid.is_empty()
     }
 
-    pub fn selection(&self) -> Selection {
-        Selection {
-            pids: self.by_pid.keys().copied().collect(),
-            ..Selection::default()
-        }
+    pub fn pids(&self) -> Vec<u32> {
+        self.by_pid.keys().copied().collect()
     }
 
     /// Returns whether any came or went.
@@ -112,7 +109,8 @@ impl Members {
         self.drop_gone();
         let mut tree = Selection {
             tree: true,
-            ..self.selection()
+            pids: self.pids(),
+            ..Selection::default()
         };
         let own = std::process::id();
         tree.pids.extend(adopts.then_some(own));
@@ -145,7 +143,7 @@ impl Members {
         self.signal(Signal::SIGCONT);
         self.wait_for_end(None);
         self.wait_for_end(Some(Signal::SIGKILL));
-        self.selection().pids
+        self.pids()
     }
 
     fn wait_for_end(&mut self, repeated: Option<Signal>) {

@@ -22,8 +22,8 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp, getpid};
 
-use super::say;
 use super::sys::{self, ChildEvent};
+use crate::message::say;
 use crate::output::STUCK;
 
 /// The shell's exit statuses for a command that is missing, and for one that cannot be started.

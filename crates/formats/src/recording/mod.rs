@@ -35,7 +35,7 @@ enum Line {
         version: u64,
     },
     Sample(delta::Delta),
-    /// Closes a part that was written to its end.
+    /// The part is whole up to here. One whose last line is any other was cut off.
     End {},
 }
 

@@ -85,9 +85,11 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
     let (mut ended, mut any_cut_off) = (false, false);
     loop {
         match entries.next().transpose()? {
-            Some(Entry::Event(event)) => part
-                .apply(&event)
-                .map_err(|error| entries.bad_line(error))?,
+            Some(Entry::Event(event)) => {
+                ended = false;
+                part.apply(&event)
+                    .map_err(|error| entries.bad_line(error))?;
+            }
             Some(Entry::End) => ended = true,
             boundary @ (Some(Entry::Begin) | None) => {
                 let mut part = mem::take(&mut part);

@@ -54,7 +54,7 @@ impl<W: Write> RecordingWriter<W> {
             match entry.map_err(io::Error::other)? {
                 Entry::Begin => self.begin()?,
                 Entry::Event(event) => self.event(&event)?,
-                Entry::End => self.end()?,
+                Entry::End => self.line(&Line::End {})?,
             }
         }
         // A part that was cut off stays without its end.
@@ -112,5 +112,14 @@ impl<W: Write> RecordingWriter<W> {
             ));
         }
         self.out.write_all(&line)
+    }
+}
+
+impl RecordingWriter<Vec<u8>> {
+    /// Takes what was written since the last call. After each call, the pieces so far are together a whole recording.
+    pub fn take_piece(&mut self) -> io::Result<Vec<u8>> {
+        self.line(&Line::End {})?;
+        let next = GzEncoder::new(Vec::new(), Compression::default());
+        std::mem::replace(&mut self.out, next).finish()
     }
 }

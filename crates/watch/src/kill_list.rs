@@ -4,23 +4,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use hangprobe_analyze::jobs;
-use hangprobe_model::{Diagnosis, ProcessInfo, Recording, Verdict};
+use hangprobe_model::{ProcessInfo, Verdict};
 
-/// The ranks and helpers of each job that is stuck, and the stuck processes that belong to no job.
-pub fn kill_list<'a>(recording: &'a Recording, report: &Diagnosis) -> Vec<&'a ProcessInfo> {
+use crate::{Incident, ProcessKey};
+
+/// The ranks and helpers of each job that is stuck, and the stuck processes that belong to no job, in order.
+///
+/// `is_overdue` means that the progress file, which speaks for all that is watched, has not changed in time.
+pub(crate) fn kill_list<'a>(incident: &'a Incident, is_overdue: bool) -> Vec<ProcessKey> {
+    let (recording, report) = (&incident.recording, &incident.diagnosis);
     let jobs = jobs(recording);
     let verdict = |index: usize| report.process_verdicts[index];
-    // Beside a deadlock or a crash others may work, and then to wait for them is no fault.
+    let is_proven = |verdict| matches!(verdict, Verdict::Deadlock | Verdict::Crashed);
+    let is_overdue = is_overdue && !is_proven(report.verdict);
+    let is_all_idle = (recording.processes.iter().zip(&report.process_verdicts))
+        .all(|(process, &verdict)| process.exited || verdict == Verdict::Idle);
+    // A straggler works, so only the finding names it.
+    let named: BTreeSet<_> = (report.findings.first().into_iter())
+        .filter(|_| report.verdict == Verdict::Stalled)
+        .flat_map(|finding| &finding.threads)
+        .map(|&thread| recording[thread].info.process.index())
+        .collect();
     let is_culprit = |index| match verdict(index) {
-        Verdict::Hung => report.verdict == Verdict::Hung,
-        verdict => verdict.is_stuck(),
+        // An idle process may be an editor that matched the pattern.
+        verdict if is_overdue => verdict != Verdict::Idle || is_all_idle,
+        // Beside a deadlock or a crash others may work, and then to wait for them is no fault.
+        Verdict::Hung => !is_proven(report.verdict),
+        Verdict::Stalled => report.verdict == Verdict::Stalled,
+        verdict => is_proven(verdict) || named.contains(&index),
     };
     // The verdict on several jobs together does not allow for a slow rank in one of them.
     let may_move = |job: usize| {
-        let is_slow = |verdict| matches!(verdict, Verdict::Progressing | Verdict::Unknown);
+        let is_slow = |index| {
+            matches!(verdict(index), Verdict::Progressing | Verdict::Unknown) && !is_culprit(index)
+        };
         jobs.len() > 1
-            && report.verdict == Verdict::Hung
-            && jobs[job].iter().any(|rank| is_slow(verdict(rank.index())))
+            && !is_proven(report.verdict)
+            && jobs[job].iter().any(|rank| is_slow(rank.index()))
     };
 
     let live = || {
@@ -67,10 +87,12 @@ pub fn kill_list<'a>(recording: &'a Recording, report: &Diagnosis) -> Vec<&'a Pr
     let is_to_be_killed = |&(index, info): &(usize, &'a ProcessInfo)| match job_of(info) {
         Some(job) => stuck.contains(&job),
         // A launcher looks hung whenever its ranks are quiet.
-        None => is_culprit(index) && (jobs.is_empty() || verdict(index) != Verdict::Hung),
+        None => is_culprit(index) && (jobs.is_empty() || is_proven(verdict(index))),
     };
-    live()
+    let mut list: Vec<_> = live()
         .filter(is_to_be_killed)
-        .map(|(_, info)| info)
-        .collect()
+        .filter_map(|(_, info)| ProcessKey::of(info))
+        .collect();
+    list.sort();
+    list
 }
