@@ -1,18 +1,27 @@
 //! What watching costs.
 
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
 use crate::Row;
 use crate::measure::measure;
 use crate::sheet::{Goal, Sheet};
-use crate::support::{hangprobe, wrap};
+use crate::support::{Build, Target, hangprobe, status_field, wrap};
 use crate::workload::pool;
 
-pub const ROWS: &[Row] = &[Row {
-    name: "watchdog-111",
-    needs: &["g++"],
-    run: hundred_threads,
-}];
+pub const ROWS: &[Row] = &[
+    Row {
+        name: "watchdog-111",
+        needs: &["g++"],
+        run: hundred_threads,
+    },
+    Row {
+        name: "memory-with-turnover",
+        needs: &[],
+        run: memory_with_turnover,
+    },
+];
 
 const SECONDS: u32 = 45;
 
@@ -39,6 +48,46 @@ fn hundred_threads(sheet: &Sheet) {
             cost.percent_of_a_core(),
             "% of a core",
             Goal::AtMost(0.5),
+        );
+    }
+}
+
+/// The targets start 200 threads or 25 children a second. All cases run side by side.
+fn memory_with_turnover(sheet: &Sheet) {
+    let cases = [
+        (["children", "40"], ["watch", "--stall=2s"]),
+        (["threads", "5"], ["watch", "--stall=2s"]),
+        (["threads", "5"], ["attach", "--interval=100ms"]),
+    ];
+    let running = cases.map(|(arguments, flags)| {
+        let mut program = Build::new("tests/outputs/programs/turnover.c").command();
+        let target = Target::start(program.args(arguments));
+        let sampler = Target::spawn(hangprobe().args(flags).arg(target.pid().to_string()));
+        (sampler, target)
+    });
+    let peaks_after = |seconds: u32| {
+        sleep(Duration::from_secs(seconds.into()));
+        running.each_ref().map(|(sampler, target)| {
+            assert!(
+                status_field(target.pid(), "VmHWM").is_some(),
+                "the target has ended"
+            );
+            let peak = status_field(sampler.pid(), "VmHWM").expect("hangprobe has ended");
+            peak.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024e-6
+        })
+    };
+    let (short, long) = (peaks_after(SECONDS), peaks_after(9 * SECONDS));
+    for (index, ([kind, _], [command, _])) in cases.into_iter().enumerate() {
+        let (short, long) = (short[index], long[index]);
+        sheet.figure(
+            &format!("{command}, new {kind}: {SECONDS} s and {} s", 10 * SECONDS),
+            format!("{short:.1} MB, {long:.1} MB"),
+        );
+        sheet.goal(
+            "memory for ten times as long",
+            long / short,
+            "times",
+            Goal::AtMost(1.1),
         );
     }
 }

@@ -1,15 +1,18 @@
 //! Saving a run, and reading it back.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 
+use flate2::read::MultiGzDecoder;
 use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingWriter, read_recording};
 use nix::sys::signal::Signal;
 
 use super::files::in_shell;
 use super::samples::{
-    SECRET, attach_command, gunzip, gzip, kept, odd_names, report, report_command, samples_so_far,
+    SECRET, attach_command, folded, gunzip, gzip, kept, odd_names, report, report_command,
+    samples_so_far,
 };
 use crate::support::{Build, Report, Scratch, Target, run, run_with_input, wait_for, wait_until};
 
@@ -256,4 +259,66 @@ fn an_unzipped_recording_is_read_also_as_an_editor_saves_it() {
     }
     report(scratch.write("cut", &text[..text.len() - 30]), &[])
         .stdout_has("the recording was cut off");
+}
+
+#[test]
+fn threads_that_ended_long_ago_are_merged_and_their_samples_kept() {
+    let mut program = Build::new("tests/outputs/programs/turnover.c").command();
+    let (scratch, target) = (
+        Scratch::default(),
+        Target::start(program.args(["threads", "1"])),
+    );
+    let saved = scratch.join("saved");
+    let flags = ["--interval", "10ms", "--format", "json", "--save"];
+    let sampler = Target::spawn(attach_command(&target, &flags).arg(&saved));
+    let text_so_far = || {
+        let (bytes, mut text) = (fs::read(&saved).unwrap_or_default(), Vec::new());
+        MultiGzDecoder::new(&*bytes).read_to_end(&mut text).ok();
+        String::from_utf8_lossy(&text).into_owned()
+    };
+    wait_until("many threads to be merged", || {
+        text_so_far().matches("merge_thread").count() > 500
+    });
+    sampler.signal(Signal::SIGINT);
+    let live = Report::of(sampler.finish().success());
+    assert_eq!(json(&saved).json, live.json);
+
+    let threads = live.json["processes"][0]["threads"].as_array().unwrap();
+    assert!(
+        (256..400).contains(&threads.len()),
+        "{} threads",
+        threads.len()
+    );
+    let (mut present, mut taken) = (0, 0);
+    for line in text_so_far()
+        .lines()
+        .filter(|line| line.starts_with(r#"{"sample""#))
+    {
+        let line: serde_json::Value = serde_json::from_str(line).unwrap();
+        present = line["sample"]["threads"]
+            .as_array()
+            .map_or(present, Vec::len);
+        taken += present as u64;
+    }
+    let profile = report(&saved, &["--format", "folded"]).stdout;
+    assert_eq!(
+        folded(&profile)
+            .into_iter()
+            .map(|(_, count)| count)
+            .sum::<u64>(),
+        taken
+    );
+}
+
+#[test]
+fn only_threads_that_have_ended_can_be_merged() {
+    let kept = gunzip(&fs::read(kept()).unwrap());
+    for (thread, into) in [(0, 0), (0, 1), (0, 99_999)] {
+        let line = format!(r#"{{"merge_thread":{{"thread":{thread},"into":{into}}}}}"#);
+        let first_part = &kept[..kept.rfind(r#"{"sample""#).unwrap()];
+        assert_refused(
+            &gzip(format!("{first_part}{line}\n")),
+            "a thread is undefined",
+        );
+    }
 }

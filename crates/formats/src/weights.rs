@@ -44,12 +44,7 @@ pub fn weights(recording: &Recording, thread: &ThreadRecord) -> BTreeMap<(StackI
         );
     }
     // The first sample and the last have a neighbour on one side only.
-    let process = &recording[thread.info.process];
-    let period = process
-        .observed()
-        .unwrap_or_default()
-        .as_nanos()
-        .checked_div(process.samples.saturating_sub(1).into());
+    let period = recording[thread.info.process].period();
     for end in [thread.history.first(), thread.history.last()]
         .into_iter()
         .flatten()
@@ -60,7 +55,7 @@ pub fn weights(recording: &Recording, thread: &ThreadRecord) -> BTreeMap<(StackI
         );
         *weights.entry(key).or_default() += Weight {
             samples: 0,
-            nanos: nanos(period.unwrap_or(0) / 2),
+            nanos: nanos(period.as_nanos() / 2),
         };
     }
     weights.retain(|_, weight| weight.samples > 0);

@@ -18,6 +18,11 @@ pub enum Event {
     Process(ProcessId, ProcessInfo),
     /// Defines the next thread, or updates an earlier one.
     Thread(ThreadId, ThreadInfo),
+    /// Adds the counts of a thread that has ended to those of another of its process. Its id is then used again.
+    MergeThread {
+        thread: ThreadId,
+        into: ThreadId,
+    },
     Sample(Sample),
     Exited(ProcessId),
     Note(Note),

@@ -27,6 +27,19 @@ pub struct StackCount {
     pub time: [Duration; 2],
 }
 
+impl StackCount {
+    fn add(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.on_cpu += other.on_cpu;
+        self.time = [0, 1].map(|side| self.time[side].saturating_add(other.time[side]));
+    }
+
+    fn add_time(&mut self, sample: &ThreadSample, more: Duration) {
+        let time = &mut self.time[usize::from(sample.scheduler == SchedulerState::Running)];
+        *time = time.saturating_add(more);
+    }
+}
+
 /// Successive samples of a thread, of which the last is kept. Counters are totals, so the rest can be spared.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observation {
@@ -72,9 +85,10 @@ impl ThreadRecord {
             .and_then(|last| Some((last, time?.saturating_sub(last.until?))))
         {
             for end in [&last.sample, sample] {
-                let times = &mut self.stacks.entry(end.stack).or_default().time;
-                let time = &mut times[usize::from(end.scheduler == SchedulerState::Running)];
-                *time = time.saturating_add(gap / 2);
+                self.stacks
+                    .entry(end.stack)
+                    .or_default()
+                    .add_time(end, gap / 2);
             }
         }
 
@@ -115,13 +129,32 @@ impl ThreadRecord {
         }
     }
 
+    /// Leaves `other` as if it had never been sampled. `period` is the time between samples.
+    pub(crate) fn take_counts(&mut self, other: &mut Self, period: Duration) {
+        let Self {
+            mut stacks,
+            history,
+            ..
+        } = std::mem::replace(other, Self::new(other.info.clone()));
+        // Its first sample and its last have a neighbour on one side only.
+        for end in history.first().into_iter().chain(history.last()) {
+            stacks
+                .entry(end.sample.stack)
+                .or_default()
+                .add_time(&end.sample, period / 2);
+        }
+        for (stack, count) in stacks {
+            self.stacks.entry(stack).or_default().add(count);
+        }
+    }
+
     /// Renumbers the stacks, as when recordings merge.
     pub(crate) fn renumber_stacks(&mut self, ids: &[StackId]) {
         for (stack, count) in std::mem::take(&mut self.stacks) {
-            let total = self.stacks.entry(ids[stack.index()]).or_default();
-            total.samples += count.samples;
-            total.on_cpu += count.on_cpu;
-            total.time = [0, 1].map(|side| total.time[side].saturating_add(count.time[side]));
+            self.stacks
+                .entry(ids[stack.index()])
+                .or_default()
+                .add(count);
         }
         for observation in &mut self.history {
             observation.sample.stack = ids[observation.sample.stack.index()];

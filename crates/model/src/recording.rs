@@ -10,7 +10,7 @@ use crate::{
 /// Bounds the notes of a target that keeps giving cause for new ones.
 const MAX_NOTES: usize = 1000;
 
-/// All that was seen of a job. It grows with the number of threads and distinct stacks, not with time.
+/// All that was seen of a job. It grows with the number of live threads and distinct stacks, not with time.
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
     pub catalog: Catalog,
@@ -27,7 +27,7 @@ pub struct Recording {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProcessRecord {
     pub info: ProcessInfo,
-    /// Every thread that it ever had.
+    /// Every thread that it has had. Those that ended long ago may be merged into a few that have no tid.
     pub threads: Vec<ThreadId>,
     /// Those in its last sample.
     pub live_threads: Vec<ThreadId>,
@@ -40,6 +40,17 @@ pub struct ProcessRecord {
 impl ProcessRecord {
     pub fn observed(&self) -> Option<Duration> {
         Some(self.last_time?.saturating_sub(self.first_time?))
+    }
+
+    /// The mean time between its samples.
+    pub fn period(&self) -> Duration {
+        let gaps = self.samples.saturating_sub(1).into();
+        let nanos = self
+            .observed()
+            .unwrap_or_default()
+            .as_nanos()
+            .checked_div(gaps);
+        Duration::from_nanos(nanos.unwrap_or(0).try_into().unwrap_or(u64::MAX))
     }
 }
 
@@ -115,6 +126,7 @@ impl Recording {
                 require(self.has_thread(info.process, *id), "thread")?;
                 self.threads[id.index()].info = info.clone();
             }
+            Event::MergeThread { thread, into } => self.merge_thread(*thread, *into)?,
             Event::Sample(sample) => self.add_sample(sample)?,
             Event::Exited(id) => self.process_mut(*id)?.exited = true,
             Event::Note(note) => {
@@ -168,6 +180,19 @@ impl Recording {
             process.live_threads.push(thread.thread);
             self.threads[thread.thread.index()].add(sample.time, thread);
         }
+        Ok(())
+    }
+
+    fn merge_thread(&mut self, thread: ThreadId, into: ThreadId) -> Result<(), DanglingId> {
+        let [ended, total] = (self.threads)
+            .get_disjoint_mut([thread.index(), into.index()])
+            .map_err(|_| DanglingId("thread"))?;
+        let process = ended.info.process;
+        require(
+            ended.exited && total.exited && total.info.process == process,
+            "thread",
+        )?;
+        total.take_counts(ended, self.processes[process.index()].period());
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Gives ids to frames, stacks, processes and threads, and sends each definition ahead of its first use.
 
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
@@ -10,6 +11,8 @@ use hangprobe_model::{
 };
 use hangprobe_symbols::Symbolizer;
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::ended_threads::EndedThreads;
 
 /// Per process. A target may keep giving cause for new ones.
 const MAX_NOTES: usize = 100;
@@ -28,6 +31,7 @@ struct ProcessEntry {
     info: ProcessInfo,
     /// By tid, those of the last sample.
     threads: FxHashMap<u32, (ThreadInfo, ThreadSample)>,
+    ended: EndedThreads,
     last_time: Duration,
     notes: FxHashSet<String>,
 }
@@ -133,20 +137,27 @@ impl EventWriter {
         let mut samples = Vec::with_capacity(threads.len());
         for (info, mut sample) in threads {
             let tid = info.tid.unwrap_or_default();
-            let known = before
-                .remove(&tid)
-                .filter(|(_, earlier)| !is_another_thread(earlier, &sample));
-            sample.thread = known
-                .as_ref()
-                .map_or(ThreadId::from_index(self.thread_count), |(_, earlier)| {
-                    earlier.thread
+            let known = match before.entry(tid) {
+                Entry::Occupied(earlier) if !is_another_thread(&earlier.get().1, &sample) => {
+                    Some(earlier.remove())
+                }
+                _ => None,
+            };
+            let id = known.as_ref().map(|(_, earlier)| earlier.thread);
+            sample.thread = id
+                .or_else(|| page.ended.free_id(&mut events))
+                .unwrap_or_else(|| {
+                    self.thread_count += 1;
+                    ThreadId::from_index(self.thread_count - 1)
                 });
-            self.thread_count += usize::from(known.is_none());
             if known.is_none_or(|(earlier, _)| earlier != info) {
                 events.push(Event::Thread(sample.thread, info.clone()));
             }
             samples.push(sample.clone());
             page.threads.insert(tid, (info, sample));
+        }
+        for (info, sample) in before.into_values() {
+            page.ended.add(sample.thread, info);
         }
         events.push(Event::Sample(Sample {
             process: id,

@@ -7,6 +7,7 @@
 
 mod affinity;
 mod code_check;
+mod ended_threads;
 mod event_writer;
 mod evidence;
 mod observer;
