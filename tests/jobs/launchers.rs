@@ -262,9 +262,11 @@ fn a_wait_for_a_process_that_was_not_sampled_is_no_sure_hang() {
 fn the_watchdog_sees_the_child_that_a_rank_waits_for() {
     let mut stand_ins = StandIns::start(&["awaits-exit", ""], 2);
     let child = stand_ins.ranks[0].ready_number(1);
-    let watchdog = Target::spawn(
-        job("good", &stand_ins).args(["--stall=1", "--on-hang=echo hung $HANGPROBE_PIDS."]),
-    );
+    let watchdog = Target::spawn(job("good", &stand_ins).args([
+        "--stall=1",
+        "--stop=all",
+        "--on-hang=echo hung $HANGPROBE_PIDS.",
+    ]));
     let switches = || {
         status_field(child, "voluntary_ctxt_switches")
             .unwrap()
