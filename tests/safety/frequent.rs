@@ -69,6 +69,7 @@ fn one_of_many_sleepers_does_not_wake_unnoticed() {
     let process = Arc::new(Process::open(target.pid()).unwrap());
     let mut threads: Vec<_> = process
         .thread_ids()
+        .unwrap()
         .into_iter()
         .map(|tid| Thread::new(process.clone(), tid))
         .collect();

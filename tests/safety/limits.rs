@@ -1,4 +1,4 @@
-//! hangprobe has less than it would like: few files, no privileges, a rival, or an odd kernel.
+//! hangprobe has less than it would like: few files, no privileges, or a rival.
 
 use std::process::Command;
 
@@ -85,34 +85,6 @@ fn two_hangprobes_share_a_target() {
         );
     }
     assert_eq!(held_threads(target.pid()), NONE);
-}
-
-#[test]
-fn a_kernel_without_the_syscall_file() {
-    let target = start(&mut program("states").command());
-    let sleeper = thread_named(target.pid(), "sleeper");
-    let sleeps = || {
-        status_field(sleeper, "voluntary_ctxt_switches")
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-    };
-    let before = sleeps();
-    let mut blinkered = hangprobe();
-    blinkered.env(
-        "LD_PRELOAD",
-        program("no_syscall_file")
-            .shared_library("libblinkers.so")
-            .path(),
-    );
-    assert_both_stacks(&attach_with(
-        blinkered,
-        target.pid(),
-        &["--interval", "10ms", "--samples", "10"],
-    ));
-    wait_asleep(sleeper);
-    // One stop: it sleeps in that, and again in its call.
-    assert_eq!(sleeps() - before, 2);
 }
 
 #[test]

@@ -3,8 +3,10 @@
 
 mod calls;
 mod churn;
+mod failed_reads;
 mod frequent;
 mod fresh;
+mod gvisor;
 mod limits;
 mod signals;
 mod spinners;

@@ -14,8 +14,8 @@ use hangprobe_formats::plain;
 use hangprobe_model::{ProcessInfo, Rank};
 use regex::Regex;
 
-pub use table::read_entry;
 use table::{Table, in_parallel};
+pub use table::{has_exited, read_entry};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Processes")]
@@ -36,7 +36,19 @@ impl Selection {
     pub fn resolve(&self) -> Result<Vec<Result<ProcessInfo, Refusal>>> {
         let mut table = Table::default();
         let pids = self.pids_in(&mut table);
-        if let Some(name) = self.name.as_ref().filter(|_| pids.is_empty()) {
+        if let Some(error) = table.failures.remove(&0) {
+            bail!("cannot list the processes in /proc: {error}");
+        }
+        // Any of these may be one that was asked for.
+        let unreadable = table.failures.iter().filter(|(pid, _)| !pids.contains(pid));
+        let unreadable: Vec<_> = unreadable
+            .map(|(&pid, error)| Refusal::Other {
+                pid,
+                reason: error.to_string(),
+            })
+            .collect();
+        let has_no_match = pids.is_empty() && unreadable.is_empty();
+        if let Some(name) = self.name.as_ref().filter(|_| has_no_match) {
             bail!(
                 "no process has a command line that matches `{}`",
                 plain(name.as_str())
@@ -57,6 +69,7 @@ impl Selection {
         Ok(found
             .into_iter()
             .map(|found| found.map(&mut ranked))
+            .chain(unreadable.into_iter().map(Err))
             .collect())
     }
 
@@ -168,7 +181,12 @@ fn ranks_of(pids: &[u32], table: &mut Table) -> BTreeMap<u32, Rank> {
         table,
         &mut processes,
     );
-    assign_ranks(&processes)
+    let mut ranks = assign_ranks(&processes);
+    // A rank that could not be read is not known to be lost.
+    if !table.failures.is_empty() {
+        ranks.values_mut().for_each(|rank| rank.lost_neighbours = 0);
+    }
+    ranks
 }
 
 fn describe(mut pids: Vec<u32>, table: &mut Table, processes: &mut BTreeMap<u32, LocalProcess>) {

@@ -23,7 +23,7 @@ pub struct SchedulerClock {
 impl SchedulerClock {
     pub fn read() -> Option<Self> {
         let own = Task::new(
-            ProcDir::own().ok()?.into(),
+            ProcDir::own().ok()?,
             nix::unistd::gettid().as_raw().cast_unsigned(),
         );
         let cpus = KernelStats::current().ok()?.cpu_time;

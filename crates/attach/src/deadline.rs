@@ -31,7 +31,7 @@ pub fn within<T: Send + 'static>(
 /// Tells a thread of ours that is stuck from one that is slow, or short of CPU time.
 pub struct SupervisedThread {
     tid: crossbeam_channel::Receiver<u32>,
-    task: Option<Task>,
+    known_tid: Option<u32>,
     last_run: Option<(Option<(u64, u64)>, Instant)>,
 }
 
@@ -52,19 +52,16 @@ impl SupervisedThread {
             });
         thread.ok().map(|_| Self {
             tid,
-            task: None,
+            known_tid: None,
             last_run: None,
         })
     }
 
     /// To be asked only while the thread has work to do.
     pub fn is_stuck(&mut self) -> bool {
-        if let Ok(tid) = self.tid.try_recv() {
-            self.task = ProcDir::own()
-                .ok()
-                .map(|process| Task::new(process.into(), tid));
-        }
-        let Some(status) = self.task.as_ref().and_then(|task| task.status().ok()) else {
+        self.known_tid = self.known_tid.or_else(|| self.tid.try_recv().ok());
+        let status = |tid| Task::new(ProcDir::own().ok()?, tid).status().ok();
+        let Some(status) = self.known_tid.and_then(status) else {
             return false;
         };
         match self.last_run {

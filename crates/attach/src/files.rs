@@ -17,6 +17,7 @@ use nix::sys::stat::Mode;
 use nix::time::ClockId;
 use procfs::process::MountInfo;
 
+use crate::descriptors::retry_while_out_of_files;
 use crate::mounts::{self, Key, LiveMounts};
 use crate::proc::{ProcDir, field, numbered_entries};
 
@@ -121,7 +122,7 @@ impl ProcessFiles for LiveFiles {
     fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         require_answer(self.backing_answers(mapping))?;
         let open = |link: &Path| {
-            let located = fcntl::open(link, LOCATE, Mode::empty())?;
+            let located = locate(link)?;
             // Another file may have taken the mapping's place since the map was read.
             if leads_to(&own_link(&located), mapping) {
                 open_regular(located)
@@ -165,8 +166,8 @@ impl ProcessFiles for LiveFiles {
                     .resolve(ResolveFlag::RESOLVE_IN_ROOT),
             ) {
                 // Before Linux 5.6, an absolute symbolic link leads out of the target's root.
-                Err(Errno::ENOSYS | Errno::EPERM | Errno::EAGAIN) => {
-                    fcntl::open(&self.under_root(path), LOCATE, Mode::empty())?
+                Err(Errno::ENOSYS | Errno::EPERM | Errno::EAGAIN | Errno::EMFILE) => {
+                    locate(&self.under_root(path))?
                 }
                 located => located?,
             },
@@ -178,7 +179,7 @@ impl ProcessFiles for LiveFiles {
             Some(path) => self.answers_in_root(&path),
             None => mounts::path_answers(&mounts::OWN, Path::new("/"), &std::path::absolute(path)?),
         })?;
-        open_regular(fcntl::open(path, LOCATE, Mode::empty())?)
+        open_regular(locate(path)?)
     }
 
     fn may_have_written(&self, file: &Metadata) -> bool {
@@ -192,12 +193,8 @@ impl ProcessFiles for LiveFiles {
         let is_its_own = file.uid() == 0 || users.any(|user| user.parse() == Ok(file.uid()));
         // Some file systems keep whole seconds.
         let lag = STAMP_LAG + Duration::from_secs((file.mtime_nsec() == 0).into());
-        let age_at_start = || {
-            self.started_at()?
-                .duration_since(file.modified().ok()?)
-                .ok()
-        };
-        is_its_own && age_at_start().is_none_or(|age| age <= lag)
+        let times = self.started_at().zip(file.modified().ok());
+        is_its_own && times.is_some_and(|(started, modified)| started <= modified + lag)
     }
 
     fn inner_pid(&self) -> u32 {
@@ -220,7 +217,11 @@ fn open_regular(located: OwnedFd) -> io::Result<File> {
             "it is not a regular file",
         ));
     }
-    File::open(own_link(&located))
+    retry_while_out_of_files(|| File::open(own_link(&located)))
+}
+
+fn locate(path: &Path) -> io::Result<OwnedFd> {
+    retry_while_out_of_files(|| Ok(fcntl::open(path, LOCATE, Mode::empty())?))
 }
 
 fn own_link(file: &impl AsRawFd) -> PathBuf {

@@ -3,6 +3,7 @@
 use std::io::IoSliceMut;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -22,6 +23,33 @@ pub struct LiveMemory {
     files: Arc<LiveFiles>,
     layout: RwLock<Arc<MapSnapshot>>,
     reloads_left: AtomicU32,
+    method: ReadMethod,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReadMethod {
+    ProcessVmReadv,
+    /// `/proc/PID/mem` calls into drivers, so it is only for a kernel without the call, such as an older gVisor.
+    MemoryFile,
+}
+
+impl ReadMethod {
+    /// Our own memory is open to us unless the call itself is missing, or filtered, which gives `None`.
+    pub fn find() -> Option<Self> {
+        let (source, mut copy) = ([1u8], [0u8]);
+        let remote = RemoteIoVec {
+            base: source.as_ptr() as usize,
+            len: 1,
+        };
+        match process_vm_readv(Pid::this(), &mut [IoSliceMut::new(&mut copy)], &[remote]) {
+            Ok(_) => Some(Self::ProcessVmReadv),
+            // A seccomp filter may give this error too.
+            Err(nix::Error::ENOSYS) if !Path::new("/proc/self/syscall").exists() => {
+                Some(Self::MemoryFile)
+            }
+            Err(_) => None,
+        }
+    }
 }
 
 /// One reading of the map.
@@ -40,8 +68,9 @@ impl MapSnapshot {
 }
 
 impl LiveMemory {
-    pub(crate) fn new(process: Arc<ProcDir>, files: Arc<LiveFiles>) -> Self {
+    pub(crate) fn new(process: Arc<ProcDir>, files: Arc<LiveFiles>, method: ReadMethod) -> Self {
         Self {
+            method,
             process,
             files,
             layout: RwLock::default(),
@@ -74,11 +103,11 @@ impl LiveMemory {
             .filter(|&faults| faults > 0)
     }
 
-    /// Reads the map again, unless it is current.
-    pub fn refresh(&self) {
+    /// Reads the map again, unless it is current. False if it could not be read, and so may be out of date.
+    pub fn refresh(&self) -> bool {
         let (faults, old) = (self.faults(), self.layout());
         if old.holds_at(faults) {
-            return;
+            return true;
         }
         let bytes = self
             .process
@@ -91,6 +120,7 @@ impl LiveMemory {
             *self.layout.write().unwrap_or_else(PoisonError::into_inner) =
                 Arc::new(MapSnapshot { maps, faults });
         }
+        !bytes.is_empty()
     }
 
     /// Whether the file of `mapping` is still at its place. This is far quicker than reading the map.
@@ -204,8 +234,11 @@ impl LiveMemory {
         address
     }
 
-    /// Returns the bytes read in all. `/proc/PID/mem` is never used, since it calls into drivers.
+    /// Returns the bytes read in all.
     fn transfer(&self, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> usize {
+        if self.method == ReadMethod::MemoryFile {
+            return self.transfer_from_file(local, remote);
+        }
         let mut attempt = || {
             process_vm_readv(
                 Pid::from_raw(self.process.live_tid().cast_signed()),
@@ -217,6 +250,21 @@ impl LiveMemory {
             Err(nix::Error::ESRCH) if self.process.find_live_thread() => attempt().unwrap_or(0),
             result => result.unwrap_or(0),
         }
+    }
+
+    fn transfer_from_file(&self, local: &mut [IoSliceMut], remote: &[RemoteIoVec]) -> usize {
+        let Ok(file) = self.process.file(&self.process.shared("mem")) else {
+            return 0;
+        };
+        let mut total = 0;
+        for (buffer, piece) in local.iter_mut().zip(remote) {
+            let length = file.read_at(buffer, piece.base as u64).unwrap_or(0);
+            total += length;
+            if length < piece.len {
+                break;
+            }
+        }
+        total
     }
 }
 

@@ -1,11 +1,11 @@
-use std::io::IoSliceMut;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustc_hash::FxHashMap;
 
-use crate::proc::{self, ProcDir, Task, Totals};
+use crate::memory::ReadMethod;
+use crate::proc::{self, ProcDir, Task, Totals, is_gone};
 use crate::refusal::{despite_exec, open_live};
 use crate::{LiveFiles, LiveMemory, Refusal};
 
@@ -23,7 +23,8 @@ pub struct Process {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ProcessSummary {
-    pub threads: usize,
+    /// `None` if it could not be read.
+    pub threads: Option<usize>,
     /// Changes when the process starts another program.
     pub image: Option<(u64, u64)>,
 }
@@ -45,22 +46,18 @@ impl Process {
         Task::new(directory.clone(), directory.live_tid())
             .syscall_status()
             .map_err(refuse)?;
-        if is_32_bit(
-            &directory
-                .bytes(&directory.shared("auxv"))
-                .unwrap_or_default(),
-        ) {
-            return Err(Refusal::ThirtyTwoBit(pid));
+        match directory.bytes(&directory.shared("auxv")) {
+            Ok(vector) if is_32_bit(&vector) => return Err(Refusal::ThirtyTwoBit(pid)),
+            Err(error) if !is_gone(&error) => return Err(refuse(error)),
+            _ => {}
         }
-        if !may_read_memory() {
-            return Err(Refusal::Filtered(pid));
-        }
+        let method = ReadMethod::find().ok_or(Refusal::Filtered(pid))?;
         let inner_pid = Task::new(directory.clone(), pid)
             .status()
             .map_err(refuse)?
             .inner_tid;
         let files = Arc::new(LiveFiles::new(directory.clone(), inner_pid));
-        let memory = Arc::new(LiveMemory::new(directory.clone(), files.clone()));
+        let memory = Arc::new(LiveMemory::new(directory.clone(), files.clone(), method));
         Ok(Self {
             directory,
             memory,
@@ -74,25 +71,30 @@ impl Process {
     }
 
     /// In the order in which they started.
-    pub fn thread_ids(&self) -> Vec<u32> {
-        self.directory.thread_ids()
+    pub fn thread_ids(&self) -> io::Result<Vec<u32>> {
+        self.directory.list_threads()
     }
 
-    /// `None` once the process has exited.
+    /// `None` once the process is known to have exited.
     pub fn summary(&self) -> Option<ProcessSummary> {
-        let read = || {
-            self.directory
-                .stat(&self.directory.shared("stat"))
-                .ok()
-                .filter(|stat| !matches!(stat.state, 'Z' | 'X'))
+        if self.directory.is_replaced() {
+            return None;
+        }
+        let read = || match self.directory.stat(&self.directory.shared("stat")) {
+            Ok(stat) if matches!(stat.state, 'Z' | 'X') => None,
+            Err(error) if is_gone(&error) => None,
+            stat => Some(stat),
         };
         // While a thread that has called exec takes over the main thread's id, for a moment none seems alive.
         let stat = (0..3)
             .find_map(|_| read().or_else(|| self.directory.find_live_thread().then(read)?))?;
+        let Ok(stat) = stat else {
+            return Some(ProcessSummary::default());
+        };
         let image =
             Some((stat.startcode, stat.startstack)).filter(|&(code, stack)| code > 1 && stack != 0);
         Some(ProcessSummary {
-            threads: stat.num_threads as usize,
+            threads: Some(stat.num_threads as usize),
             image,
         })
     }
@@ -119,7 +121,7 @@ impl Process {
         }
     }
 
-    pub fn is_frozen(&self) -> bool {
+    pub fn is_frozen(&self) -> io::Result<bool> {
         proc::is_frozen(&self.directory)
     }
 }
@@ -129,19 +131,4 @@ fn is_32_bit(auxiliary_vector: &[u8]) -> bool {
     auxiliary_vector
         .first_chunk()
         .is_some_and(|&key| u64::from_ne_bytes(key) > u64::from(u32::MAX))
-}
-
-/// Our own memory is open to us unless the call itself is filtered.
-fn may_read_memory() -> bool {
-    let (source, mut copy) = ([1u8], [0u8]);
-    let remote = RemoteIoVec {
-        base: source.as_ptr() as usize,
-        len: 1,
-    };
-    process_vm_readv(
-        nix::unistd::getpid(),
-        &mut [IoSliceMut::new(&mut copy)],
-        &[remote],
-    )
-    .is_ok()
 }

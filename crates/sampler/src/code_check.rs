@@ -52,8 +52,8 @@ impl Libraries {
         {
             care = LibraryCheck::ReadMap;
         }
-        if care == LibraryCheck::ReadMap {
-            memory.refresh();
+        if care == LibraryCheck::ReadMap && !memory.refresh() {
+            care = LibraryCheck::None;
         }
         Checked {
             layout: memory.layout(),

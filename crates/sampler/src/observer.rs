@@ -272,9 +272,12 @@ impl Observer {
             scheduler,
             counters,
             call,
+            is_call_known,
             snapshot,
         } = capture;
-        let sleeper = self.inspector.describe(thread, scheduler, call);
+        let sleeper = is_call_known
+            .then(|| self.inspector.describe(thread, scheduler, call))
+            .flatten();
         let unwound = |walk, stack, python| UnwoundSample {
             scheduler,
             counters,

@@ -1,11 +1,12 @@
 //! Takes the samples of one process.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hangprobe_attach::{
     Change, IdleThreadFilter, Process, ProcessSummary, SchedulerClock, StackCopy, StopMode,
-    Suspected, Thread, TidMap, identify,
+    Suspected, Thread, TidMap, identify, is_gone,
 };
 use hangprobe_model::{
     Catalog, FrameKind, ProcessId, ProcessInfo, SchedulerState, StackId, ThreadId, ThreadInfo,
@@ -126,9 +127,18 @@ impl Worker {
                 event_writer.set_process(self.id, ProcessInfo { rank, ..info });
             }
         }
-        if self.listed.replace(summary) == Some(summary) {
+        if summary.threads.is_some() && self.listed == Some(summary) {
             return;
         }
+        let tids = match self.process.thread_ids() {
+            Ok(tids) => tids,
+            Err(error) => {
+                self.note_failure("its threads could not be listed", &error);
+                self.listed = None;
+                return;
+            }
+        };
+        self.listed = Some(summary);
         let mut known: FxHashMap<_, _> = self
             .threads
             .drain(..)
@@ -140,14 +150,19 @@ impl Worker {
             last: None,
             progress: ProgressProbe::default(),
         };
-        self.threads = self
-            .process
-            .thread_ids()
+        self.threads = tids
             .into_iter()
             .map(|tid| known.remove(&tid).unwrap_or_else(|| new(tid)))
             .collect();
         // They are kept until they are seen to be gone, since a listing can skip a thread while others exit.
         self.threads.extend(known.into_values());
+    }
+
+    fn note_failure(&self, what: &str, error: &io::Error) {
+        if !is_gone(error) {
+            let note = format!("{what}: {error}");
+            self.shared.event_writer().note(self.id, note);
+        }
     }
 
     fn look_at_threads(&mut self, time: Duration) {
@@ -363,20 +378,28 @@ impl Worker {
         }
     }
 
-    fn is_frozen(&mut self) -> bool {
+    /// `None` where that could not be read.
+    fn is_frozen(&mut self) -> Option<bool> {
         let any_ran = self
             .threads
             .iter()
             .any(|tracked| tracked.change == Change::Ran);
         if self.threads.iter().any(Tracked::is_running) {
             self.frozen = None;
-            return false;
+            return Some(false);
         }
         self.frozen
             .take_if(|(_, time)| any_ran || time.elapsed() > FREEZER_CHECK);
-        self.frozen
-            .get_or_insert_with(|| (self.process.is_frozen(), Instant::now()))
-            .0
+        if self.frozen.is_none() {
+            match self.process.is_frozen() {
+                Ok(is_frozen) => self.frozen = Some((is_frozen, Instant::now())),
+                Err(error) => self.note_failure(
+                    "its control group, which may be frozen, could not be read",
+                    &error,
+                ),
+            }
+        }
+        self.frozen.map(|(is_frozen, _)| is_frozen)
     }
 
     fn publish(&mut self, time: Duration) {
@@ -406,9 +429,10 @@ impl Worker {
                 &mut info,
                 &mut sample,
             );
-            if is_frozen {
+            if is_frozen != Some(false) {
                 sample = ThreadSample {
-                    scheduler: SchedulerState::Stopped,
+                    scheduler: is_frozen
+                        .map_or(SchedulerState::Unknown, |_| SchedulerState::Stopped),
                     call: None,
                     wait: None,
                     ..sample

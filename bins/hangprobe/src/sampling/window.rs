@@ -25,10 +25,10 @@ impl Interrupt {
         let flag = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register_conditional_default(SIGINT, flag.clone())?;
         // Under nohup, a closed terminal must not end sampling.
-        let ignored = procfs::process::Process::myself()?.status()?.sigign;
+        let heeds_hangup = !hangprobe_attach::is_ignored(SIGHUP);
         for signal in [SIGINT, SIGTERM]
             .into_iter()
-            .chain((ignored >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP))
+            .chain(heeds_hangup.then_some(SIGHUP))
         {
             signal_hook::flag::register(signal, flag.clone())?;
         }

@@ -37,7 +37,7 @@ pub fn read(pid: u32) -> Environment {
         .into_owned();
     let file = |name| {
         let path = format!("{directory}/{name}");
-        within(TIMEOUT, || read_file(path)).flatten()
+        within(TIMEOUT, || read_file(path))?.ok()
     };
     let Some(at_start) = file("environ") else {
         return Environment {

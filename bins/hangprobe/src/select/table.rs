@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use hangprobe_attach::within;
+use hangprobe_attach::{is_gone, list_numbers, retry_while_out_of_files, status_field, within};
 use procfs::FromRead;
 use procfs::process::{Stat, StatFlags};
 
@@ -29,23 +29,33 @@ pub struct Table {
     /// `None` for a zombie, a kernel thread or a pid that is not in use.
     entries: BTreeMap<u32, Option<Entry>>,
     all: Option<Vec<u32>>,
+    /// Why a process could not be read, or under pid 0, why none could be listed. They are not known to be absent.
+    pub failures: BTreeMap<u32, io::Error>,
 }
 
 impl Table {
     pub fn get(&mut self, pid: u32) -> Option<&Entry> {
-        self.entries
-            .entry(pid)
-            .or_insert_with(|| read_entry(pid))
-            .as_ref()
+        let read = || match try_read_entry(pid) {
+            Ok(entry) => entry,
+            Err(error) => {
+                // Under `hidepid`, that is the answer for every process of another user.
+                if error.kind() != ErrorKind::PermissionDenied {
+                    self.failures.insert(pid, error);
+                }
+                None
+            }
+        };
+        self.entries.entry(pid).or_insert_with(read).as_ref()
     }
 
     pub fn all(&mut self) -> Vec<u32> {
         if self.all.is_none() {
-            self.all = Some(
-                numbered_entries("/proc")
-                    .filter(|&pid| self.get(pid).is_some())
-                    .collect(),
-            );
+            let mut pids = list_numbers("/proc").unwrap_or_else(|error| {
+                self.failures.insert(0, error);
+                Vec::new()
+            });
+            pids.retain(|&pid| self.get(pid).is_some());
+            self.all = Some(pids);
         }
         self.all.clone().unwrap_or_default()
     }
@@ -58,18 +68,10 @@ impl Table {
     }
 
     pub fn children(&mut self, pid: u32) -> Vec<u32> {
-        let lists: Vec<_> = numbered_entries(&format!("/proc/{pid}/task"))
-            .filter_map(|tid| fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).ok())
-            .collect();
-        let mut children = if lists.is_empty() && self.get(pid).is_some() {
-            // The kernel was built without these lists.
-            self.all()
-        } else {
-            lists
-                .iter()
-                .flat_map(|list| list.split_whitespace())
-                .filter_map(|child| child.parse().ok())
-                .collect()
+        let mut children = match listed_children(pid) {
+            Some(children) => children,
+            None if self.get(pid).is_some() => self.all(),
+            None => Vec::new(),
         };
         children.retain(|&child| self.get(child).is_some_and(|entry| entry.parent == pid));
         children
@@ -101,41 +103,63 @@ impl Table {
     }
 }
 
-/// `None` once the process has exited, and for a kernel thread.
+/// `None` if the kernel was built without these lists, or one could not be read.
+fn listed_children(pid: u32) -> Option<Vec<u32>> {
+    let (mut children, mut has_lists) = (Vec::new(), false);
+    for tid in list_numbers(format!("/proc/{pid}/task")).ok()? {
+        match read_file(format!("/proc/{pid}/task/{tid}/children")) {
+            Ok(list) => {
+                let list = String::from_utf8_lossy(&list);
+                children.extend(list.split_whitespace().flat_map(str::parse::<u32>));
+                has_lists = true;
+            }
+            Err(error) if is_gone(&error) => {}
+            Err(_) => return None,
+        }
+    }
+    has_lists.then_some(children)
+}
+
+/// Whether the process that started at that time is known to have exited.
+pub fn has_exited(pid: u32, started: u64) -> bool {
+    try_read_entry(pid).is_ok_and(|entry| entry.is_none_or(|entry| entry.started != started))
+}
+
+/// `None` also if it cannot be read just now, so that is no proof of an exit.
 pub fn read_entry(pid: u32) -> Option<Entry> {
-    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+    try_read_entry(pid).ok().flatten()
+}
+
+/// `None` once the process has exited, and for a kernel thread.
+fn try_read_entry(pid: u32) -> io::Result<Option<Entry>> {
+    let stat = match read_file(format!("/proc/{pid}/stat")) {
+        Err(error) if is_gone(&error) => return Ok(None),
+        bytes => Stat::from_read(&*bytes?).map_err(io::Error::other)?,
+    };
     let flags = StatFlags::from_bits_truncate(stat.flags);
     // A process lives on after its main thread.
     let is_dead = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
-    (!is_dead && !flags.contains(StatFlags::PF_KTHREAD)).then(|| Entry {
+    let is_live = !is_dead && !flags.contains(StatFlags::PF_KTHREAD);
+    Ok(is_live.then(|| Entry {
         parent: stat.ppid.cast_unsigned(),
         name: stat.comm,
         started: stat.starttime,
         is_copy: flags.contains(StatFlags::PF_FORKNOEXEC),
-    })
-}
-
-fn numbered_entries(directory: &str) -> impl Iterator<Item = u32> + use<> {
-    fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    }))
 }
 
 /// The process that a thread id belongs to. An id that is not in use stays as it is.
 pub fn process_of(id: u32) -> u32 {
-    let status = fs::read(format!("/proc/{id}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
-        .unwrap_or(id)
+    let process = status_field(&id.to_string(), "Tgid").ok().flatten();
+    process.and_then(|pid| pid.parse().ok()).unwrap_or(id)
 }
 
 /// The directory of a thread that still has the process's memory, which a main thread that has exited does not.
 pub fn live_directory(pid: u32) -> String {
-    let directories =
-        numbered_entries(&format!("/proc/{pid}/task")).map(|tid| format!("/proc/{pid}/task/{tid}"));
+    let tids = list_numbers(format!("/proc/{pid}/task")).unwrap_or_default();
+    let directories = tids
+        .into_iter()
+        .map(|tid| format!("/proc/{pid}/task/{tid}"));
     let has_memory = |directory: &String| fs::read_link(format!("{directory}/exe")).is_ok();
     directories
         .take(THREADS)
@@ -151,17 +175,18 @@ pub fn may_read(pid: u32) -> bool {
 }
 
 /// This can block.
-pub fn read_file(path: String) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-        .ok()?;
-    Some(bytes)
+pub fn read_file(path: String) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (
+        retry_while_out_of_files(|| fs::File::open(&path))?,
+        Vec::new(),
+    );
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// With spaces between the arguments.
 pub fn command_line(pid: u32) -> Option<String> {
-    let bytes = within(TIMEOUT, move || read_file(live_directory(pid) + "/cmdline"))??;
+    let bytes = within(TIMEOUT, move || read_file(live_directory(pid) + "/cmdline"))?.ok()?;
     Some(
         String::from_utf8_lossy(&bytes)
             .trim_end_matches('\0')

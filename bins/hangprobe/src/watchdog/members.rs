@@ -99,9 +99,8 @@ impl Members {
     }
 
     fn drop_gone(&mut self) {
-        self.by_pid.retain(|&pid, member| {
-            read_entry(pid).is_some_and(|entry| entry.started == member.started)
-        });
+        self.by_pid
+            .retain(|&pid, member| !crate::select::has_exited(pid, member.started));
     }
 
     fn follow(&mut self, adopts: bool) -> bool {

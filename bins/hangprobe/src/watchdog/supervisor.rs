@@ -99,10 +99,13 @@ pub fn start(mut command: Command) -> Result<Role> {
     let inherited = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     sys::with_mask(&mut command, inherited);
     sys::restore_default(libc::SIGCHLD);
-    prctl::set_child_subreaper(true)?;
+    // gVisor lacks this, and there a job that loses its parent is no longer ours.
+    prctl::set_child_subreaper(true).ok();
     // Each process reads its own signals from this. SIGURG is the sampler's.
     blocked.remove(Signal::SIGURG);
-    let signals = SignalFd::with_flags(&blocked, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let open_signals =
+        || SignalFd::with_flags(&blocked, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
+    let signals = open_signals()?;
     let (ours, theirs) = UnixStream::pair()?;
 
     if let ForkResult::Parent { child } = sys::fork().context("cannot start the watchdog")? {
@@ -110,7 +113,9 @@ pub fn start(mut command: Command) -> Result<Role> {
         let_go_of_streams();
         return supervise(child, ours, &signals).map(Role::Supervisor);
     }
-    drop(ours);
+    drop((ours, signals));
+    // Under gVisor, an inherited one reads the signals of the process that opened it.
+    let signals = open_signals()?;
     // `killall hangprobe` then reaches the supervisor alone, which passes it on.
     prctl::set_name(c"hang-watchdog").ok();
     prctl::set_child_subreaper(true).ok();

@@ -64,7 +64,8 @@ pub fn child_event() -> io::Result<Option<ChildEvent>> {
     let ended = |raw| ChildEvent::Ended(Pid::from_raw(pid), ExitStatus::from_raw(raw));
     Ok((pid != 0).then(|| match code {
         libc::CLD_EXITED => ended(value << 8),
-        libc::CLD_KILLED | libc::CLD_DUMPED => ended(value),
+        // An older gVisor reports a stop as a death by signal 0x7f.
+        libc::CLD_KILLED | libc::CLD_DUMPED if value != 0x7f => ended(value),
         _ => ChildEvent::Held,
     }))
 }

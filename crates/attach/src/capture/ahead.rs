@@ -53,6 +53,7 @@ pub(super) fn complete<T>(
         scheduler,
         counters,
         call,
+        is_call_known,
         snapshot,
     } = *thread.ahead.take()?;
     let snapshot = snapshot.map(|copy| Snapshot {
@@ -64,6 +65,7 @@ pub(super) fn complete<T>(
         scheduler,
         counters,
         call,
+        is_call_known,
         snapshot,
     })
 }

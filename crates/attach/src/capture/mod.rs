@@ -58,6 +58,8 @@ pub struct Capture<T> {
     pub counters: Option<Counters>,
     /// The call that the thread sleeps in.
     pub call: Option<Call>,
+    /// Without this, the lack of a call says nothing.
+    pub is_call_known: bool,
     pub snapshot: Result<Snapshot<T>, StackEnd>,
 }
 
@@ -132,20 +134,20 @@ impl Capturer {
 
     /// `None` only if the thread is known to be gone.
     fn unreadable<T>(&mut self, thread: &mut Thread, error: &io::Error) -> Option<Capture<T>> {
-        let totals = match observe(thread) {
-            Ok(_) if matches!(thread.status.state, b'Z' | b'X') => return None,
+        match thread.task.status() {
+            Ok(status) if matches!(status.state, b'Z' | b'X') => return None,
             Err(error) if is_gone(&error) => return None,
-            Ok(totals) => totals,
-            Err(_) => {
-                thread.status.state = b'?';
-                None
-            }
-        };
+            Ok(status) => thread.status = status,
+            Err(_) => {}
+        }
         self.notes.push(format!(
             "thread {} could not be read: {error}",
             thread.tid()
         ));
-        Some(capture(thread, totals, None, Err(StackEnd::NoAnswer)))
+        Some(Capture {
+            scheduler: SchedulerState::Unknown,
+            ..capture(thread, None, None, Err(StackEnd::NoAnswer))
+        })
     }
 
     fn try_capture<T>(
@@ -267,6 +269,7 @@ fn capture<T>(
         scheduler,
         counters: totals.map(|totals| thread.counters(totals)),
         call,
+        is_call_known: call.is_some() || thread.sleep.is_some_and(|sleep| sleep.place.is_some()),
         snapshot,
     }
 }

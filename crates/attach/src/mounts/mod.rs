@@ -51,7 +51,7 @@ const MAX_LINKS: u32 = 40;
 static ANSWERS: LazyLock<Mutex<FxHashMap<String, (bool, Instant)>>> = LazyLock::new(Mutex::default);
 
 pub(crate) static OWN: LazyLock<LiveMounts> =
-    LazyLock::new(|| LiveMounts::new(ProcDir::own().ok().map(Arc::new)));
+    LazyLock::new(|| LiveMounts::new(ProcDir::own().ok()));
 
 pub(crate) fn own_mounts() -> Arc<Mounts> {
     OWN.recent()

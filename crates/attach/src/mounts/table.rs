@@ -8,7 +8,7 @@ use nix::sys::stat::{major, minor};
 use procfs::process::MountInfo;
 use rustc_hash::FxHashMap;
 
-use crate::proc::ProcDir;
+use crate::proc::{ProcDir, is_gone};
 
 /// Nothing in a path shows that a mount has come to cover it.
 const PATH_LIFETIME: Duration = Duration::from_millis(250);
@@ -80,10 +80,12 @@ impl LiveMounts {
     }
 
     fn read_into(&self, known: &mut Known) {
-        let text = self
-            .process
-            .as_ref()
-            .and_then(|process| process.text(&process.shared("mountinfo")).ok());
+        let read = |process: &Arc<ProcDir>| process.text(&process.shared("mountinfo"));
+        let text = match self.process.as_ref().map(read) {
+            // The next use tries again.
+            Some(Err(error)) if !is_gone(&error) => return,
+            text => text.and_then(Result::ok),
+        };
         if let Some(text) = text.filter(|text| *text != known.mounts.text) {
             known.mounts = Arc::new(Mounts::parse(text));
             known.found.clear();

@@ -1,40 +1,48 @@
 //! A paused container or a suspended Slurm job looks asleep, and must not be taken for hung.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use procfs::process::MountInfo;
 
-use super::ProcDir;
+use super::{ProcDir, is_gone};
+use crate::descriptors::retry_while_out_of_files;
 use crate::mounts::own_mounts;
 
-pub(crate) fn is_frozen(process: &ProcDir) -> bool {
-    let memberships = process.text(&process.shared("cgroup")).unwrap_or_default();
-    memberships
+pub(crate) fn is_frozen(process: &ProcDir) -> io::Result<bool> {
+    let memberships = empty_if_absent(process.text(&process.shared("cgroup")))?;
+    let groups = memberships
         .lines()
-        .filter_map(|line| line.split_once(':')?.1.split_once(':'))
-        .any(|(controllers, group)| {
-            own_mounts()
-                .all()
-                .iter()
-                .any(|mount| match mount.fs_type.as_str() {
-                    "cgroup2" if controllers.is_empty() => {
-                        says(mount, group, "cgroup.events", "frozen 1")
-                    }
-                    "cgroup"
-                        if controllers.contains("freezer")
-                            && mount.super_options.contains_key("freezer") =>
-                    {
-                        says(mount, group, "freezer.state", "FROZEN")
-                    }
-                    _ => false,
-                })
-        })
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    for (controllers, group) in groups {
+        for mount in own_mounts().all() {
+            let has_freezer =
+                controllers.contains("freezer") && mount.super_options.contains_key("freezer");
+            let (file, word) = match mount.fs_type.as_str() {
+                "cgroup2" if controllers.is_empty() => ("cgroup.events", "frozen 1"),
+                "cgroup" if has_freezer => ("freezer.state", "FROZEN"),
+                _ => continue,
+            };
+            if read(mount, group, file)?.contains(word) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
-fn says(mount: &MountInfo, group: &str, file: &str, word: &str) -> bool {
-    let path = Path::new(group)
-        .strip_prefix(&mount.root)
-        .map(|below| mount.mount_point.join(below).join(file));
-    path.is_ok_and(|path| fs::read_to_string(path).is_ok_and(|text| text.contains(word)))
+fn read(mount: &MountInfo, group: &str, file: &str) -> io::Result<String> {
+    let Ok(below) = Path::new(group).strip_prefix(&mount.root) else {
+        return Ok(String::new());
+    };
+    let path = mount.mount_point.join(below).join(file);
+    empty_if_absent(retry_while_out_of_files(|| fs::read_to_string(&path)))
+}
+
+/// A kernel without control groups, and the root group, have no such files and cannot be frozen.
+fn empty_if_absent(text: io::Result<String>) -> io::Result<String> {
+    match text {
+        Err(error) if is_gone(&error) => Ok(String::new()),
+        text => text,
+    }
 }

@@ -1,37 +1,78 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use nix::fcntl::{self, OFlag};
+use nix::fcntl::{self, AT_FDCWD, OFlag};
 use nix::sys::stat::Mode;
 use procfs::FromRead;
 use procfs::process::Stat;
 
-use crate::descriptors::retry_while_out_of_files;
+use crate::descriptors::{Reservation, retry_while_out_of_files};
 
-/// One process's directory. It stays with that process even if the pid is given to another.
+/// One process's directory.
 pub(crate) struct ProcDir {
     pid: u32,
-    directory: OwnedFd,
+    anchor: Anchor,
     /// Once the main thread has exited, memory and files are reached only through another.
     live_tid: AtomicU32,
 }
 
+/// What tells the process from a later one with the same pid.
+enum Anchor {
+    /// An open directory stays with its process.
+    Open {
+        directory: OwnedFd,
+        _reservation: Reservation,
+    },
+    /// Where there are more processes than descriptors, files are opened by their paths.
+    StartTime(u64),
+}
+
 impl ProcDir {
     pub fn open(pid: u32) -> io::Result<Self> {
-        let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let directory = fcntl::open(format!("/proc/{pid}").as_str(), flags, Mode::empty())?;
-        Ok(Self {
+        let mut process = Self {
             pid,
-            directory,
+            anchor: Anchor::StartTime(0),
             live_tid: AtomicU32::new(pid),
-        })
+        };
+        process.anchor = match Reservation::optional() {
+            Some(reservation) => Anchor::Open {
+                directory: process.open_with("", OFlag::O_DIRECTORY)?.into(),
+                _reservation: reservation,
+            },
+            None => Anchor::StartTime(process.stat("stat")?.starttime),
+        };
+        Ok(process)
     }
 
-    pub fn own() -> io::Result<Self> {
-        Self::open(std::process::id())
+    /// To be called only after the last `fork` that does not `exec`.
+    pub fn own() -> io::Result<Arc<Self>> {
+        static OWN: OnceLock<Arc<ProcDir>> = OnceLock::new();
+        if let Some(own) = OWN.get() {
+            return Ok(own.clone());
+        }
+        let own = Self::open(std::process::id())?;
+        Ok(OWN.get_or_init(|| Arc::new(own)).clone())
+    }
+
+    /// Whether the pid is known to be another process's by now.
+    pub fn is_replaced(&self) -> bool {
+        let Anchor::StartTime(started) = self.anchor else {
+            return false;
+        };
+        self.stat("stat")
+            .is_ok_and(|stat| stat.starttime != started)
+    }
+
+    /// The directory to start from, and the path from there.
+    fn locate(&self, name: &str) -> (BorrowedFd<'_>, String) {
+        match &self.anchor {
+            Anchor::Open { directory, .. } => (directory.as_fd(), name.to_owned()),
+            Anchor::StartTime(_) => (AT_FDCWD, format!("/proc/{}/{name}", self.pid)),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -43,26 +84,34 @@ impl ProcDir {
     }
 
     /// In the order in which they started.
+    pub fn list_threads(&self) -> io::Result<Vec<u32>> {
+        list_numbers(format!("/proc/{}/task", self.pid))
+    }
+
+    /// For a search among them: none if they cannot be listed.
     pub fn thread_ids(&self) -> Vec<u32> {
-        numbered_entries(format!("/proc/{}/task", self.pid))
+        self.list_threads().unwrap_or_default()
     }
 
-    /// Whether any thread is left. If so, one such is used from here on.
+    /// False only if no thread is left. If one is found, it is used from here on.
     pub fn find_live_thread(&self) -> bool {
-        let found = Some(self.live_tid()).filter(|&tid| self.is_alive(tid));
-        let found = found.or_else(|| {
-            self.thread_ids()
-                .into_iter()
-                .find(|&tid| self.is_alive(tid))
-        });
-        found
-            .inspect(|&tid| self.live_tid.store(tid, Ordering::Relaxed))
-            .is_some()
+        if self.is_alive(self.live_tid()) {
+            return true;
+        }
+        match self.list_threads() {
+            Ok(tids) => (tids.into_iter().find(|&tid| self.is_alive(tid)))
+                .inspect(|&tid| self.live_tid.store(tid, Ordering::Relaxed))
+                .is_some(),
+            Err(error) => !is_gone(&error),
+        }
     }
 
+    /// False only if the thread is known to have exited.
     pub fn is_alive(&self, tid: u32) -> bool {
-        self.stat(&format!("task/{tid}/stat"))
-            .is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X'))
+        match self.stat(&format!("task/{tid}/stat")) {
+            Ok(stat) => !matches!(stat.state, 'Z' | 'X'),
+            Err(error) => !is_gone(&error),
+        }
     }
 
     /// The relative path of something that all threads share, such as `maps`.
@@ -71,13 +120,10 @@ impl ProcDir {
     }
 
     pub fn open_with(&self, name: &str, flags: OFlag) -> io::Result<File> {
-        Ok(fcntl::openat(
-            &self.directory,
-            name,
-            flags | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )?
-        .into())
+        let ((directory, path), flags) = (self.locate(name), flags | OFlag::O_CLOEXEC);
+        retry_while_out_of_files(|| {
+            Ok(fcntl::openat(directory, &*path, flags, Mode::empty())?.into())
+        })
     }
 
     pub fn file(&self, name: &str) -> io::Result<File> {
@@ -96,7 +142,8 @@ impl ProcDir {
     }
 
     pub fn link(&self, name: &str) -> io::Result<PathBuf> {
-        Ok(fcntl::readlinkat(&self.directory, name)?.into())
+        let (directory, path) = self.locate(name);
+        Ok(fcntl::readlinkat(directory, &*path)?.into())
     }
 
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
@@ -105,11 +152,12 @@ impl ProcDir {
 }
 
 /// Whether the error means that the process or thread no longer exists. Any other says nothing about that.
-pub(crate) fn is_gone(error: &io::Error) -> bool {
+pub fn is_gone(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH))
 }
 
-pub(crate) fn list_numbers(directory: impl AsRef<Path>) -> io::Result<Vec<u32>> {
+/// The entries of a directory that are numbers, such as pids.
+pub fn list_numbers(directory: impl AsRef<Path>) -> io::Result<Vec<u32>> {
     let mut numbers = Vec::new();
     for entry in retry_while_out_of_files(|| fs::read_dir(&directory))? {
         let name = entry?.file_name();
@@ -121,6 +169,12 @@ pub(crate) fn list_numbers(directory: impl AsRef<Path>) -> io::Result<Vec<u32>> 
 /// For a search, in which a directory that cannot be read is one without a match.
 pub(crate) fn numbered_entries(directory: impl AsRef<Path>) -> Vec<u32> {
     list_numbers(directory).unwrap_or_default()
+}
+
+/// One line of `/proc/PID/status`. Unlike a parser of the whole file, it works where the kernel leaves lines out.
+pub fn status_field(process: &str, name: &str) -> io::Result<Option<String>> {
+    let bytes = retry_while_out_of_files(|| fs::read(format!("/proc/{process}/status")))?;
+    Ok(field(&String::from_utf8_lossy(&bytes), name).map(str::to_owned))
 }
 
 /// The value on the line `name: value`.

@@ -10,12 +10,25 @@ use hangprobe_model::{FileIdentity, Mapping, Maps};
 
 pub(crate) fn parse_maps(bytes: &[u8]) -> Maps {
     let mut last_name = None;
-    Maps::new(
-        bytes
-            .split(|&byte| byte == b'\n')
-            .filter_map(|line| parse_line(line, &mut last_name))
-            .collect(),
-    )
+    let lines = bytes.split(|&byte| byte == b'\n');
+    let mut mappings: Vec<_> = lines
+        .filter_map(|line| parse_line(line, &mut last_name))
+        .collect();
+    name_vdso(&mut mappings);
+    Maps::new(mappings)
+}
+
+/// gVisor gives it no name, but puts it right after its data.
+fn name_vdso(mappings: &mut [Mapping]) {
+    let is_data = |mapping: &Mapping| mapping.name.as_deref() == Some(Path::new("[vvar]"));
+    if let Some(index) = mappings.iter().position(is_data)
+        && let [data, code, ..] = &mut mappings[index..]
+        && code.start == data.end
+        && code.executable
+        && !code.writable
+    {
+        code.name.get_or_insert_with(|| Path::new("[vdso]").into());
+    }
 }
 
 fn parse_line(line: &[u8], last_name: &mut Option<Arc<Path>>) -> Option<Mapping> {

@@ -6,6 +6,7 @@ mod maps;
 mod task;
 
 pub(crate) use cgroup::is_frozen;
-pub(crate) use dir::{ProcDir, field, is_gone, list_numbers, numbered_entries};
+pub(crate) use dir::{ProcDir, field, numbered_entries};
+pub use dir::{is_gone, list_numbers, status_field};
 pub(crate) use maps::parse_maps;
 pub(crate) use task::{SleepPoint, Status, SyscallStatus, Task, Totals};

@@ -6,5 +6,6 @@ mod tracee;
 mod tracer;
 
 pub(crate) use signals::Hold;
+pub use signals::is_ignored;
 pub(crate) use tracee::Stopped;
 pub(crate) use tracer::{Order, Tracer};

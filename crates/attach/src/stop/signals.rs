@@ -49,6 +49,16 @@ pub(super) fn prepare_thread() {
     SigSet::from(WAKE).thread_unblock().ok();
 }
 
+/// Whether hangprobe itself ignores the signal.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and without a new action the call only fills in the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Ends the system call that `thread` waits in.
 pub(super) fn wake(thread: &JoinHandle<()>) {
     // SAFETY: the thread's id is valid until its handle is joined or dropped.

@@ -6,12 +6,15 @@ use std::mem::MaybeUninit;
 
 use hangprobe_model::Registers;
 use nix::errno::Errno;
-use nix::sys::ptrace;
+use nix::sys::ptrace::{self, regset::NT_PRSTATUS};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 use super::restart::{self, Restarts};
 use crate::{Call, arch};
+
+/// An older gVisor reports every stop as a death by this signal, which does not exist.
+const GVISOR_STOP: i32 = 0x7f;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stopped {
@@ -65,19 +68,21 @@ impl Tracee {
         if pid == 0 {
             return Err(Errno::EAGAIN);
         }
-        if code != libc::CLD_TRAPPED {
-            return Err(Errno::ESRCH);
-        }
-        let is_event = status >> 8 != 0;
-        self.signal = if is_event { 0 } else { status };
+        self.signal = match (code, status) {
+            (libc::CLD_TRAPPED, status) if status >> 8 != 0 => 0,
+            (libc::CLD_TRAPPED, signal) => signal,
+            (libc::CLD_KILLED, GVISOR_STOP) => self.intercepted_signal()?,
+            _ => return Err(Errno::ESRCH),
+        };
 
-        let raw = ptrace::getregs(self.tid)?;
+        // gVisor's `PTRACE_GETREGS` succeeds, but gives nothing.
+        let raw = ptrace::getregset::<NT_PRSTATUS>(self.tid)?;
         let (call, mut lost_work) = (arch::interrupted_call(&raw), false);
         let tid = self.tid.as_raw().cast_unsigned();
         if let Some((call, result)) = &call
             && let Some(replacement) = restart::replacement(tid, call, *result, self.restarts)
         {
-            ptrace::setregs(self.tid, arch::with_result(&raw, replacement))?;
+            ptrace::setregset::<NT_PRSTATUS>(self.tid, arch::with_result(&raw, replacement))?;
             lost_work = *result > 0;
         }
         Ok(Stopped {
@@ -85,6 +90,12 @@ impl Tracee {
             call: call.map(|(call, _)| call),
             lost_work,
         })
+    }
+
+    fn intercepted_signal(&self) -> Result<i32, Errno> {
+        let info = ptrace::getsiginfo(self.tid)?;
+        let is_event = info.si_code >> 8 == libc::PTRACE_EVENT_STOP;
+        Ok(if is_event { 0 } else { info.si_signo })
     }
 
     /// Fails unless the thread is in a stop.

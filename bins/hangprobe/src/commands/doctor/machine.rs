@@ -3,8 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use procfs::FromRead;
-use procfs::process::Status;
+use hangprobe_attach::status_field;
 
 use super::check::{self, Check, Fixes};
 
@@ -31,20 +30,16 @@ impl Machine {
                 .parse()
                 .ok()
         };
-        let status = Status::from_file("/proc/self/status").ok();
+        let own = |name| status_field("self", name).ok().flatten();
+        let capabilities = own("CapEff").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
         Self {
             yama: setting("yama/ptrace_scope"),
             perf_paranoia: setting("perf_event_paranoid"),
-            may_trace_all: status
-                .as_ref()
-                .is_some_and(|status| status.capeff >> CAP_SYS_PTRACE & 1 == 1),
-            has_seccomp_filter: status
-                .as_ref()
-                .is_some_and(|status| status.seccomp > Some(0)),
+            may_trace_all: capabilities.is_some_and(|mask| mask >> CAP_SYS_PTRACE & 1 == 1),
+            has_seccomp_filter: own("Seccomp").is_some_and(|mode| mode != "0"),
             is_in_pid_namespace: namespace("self", "pid")
                 .is_some_and(|inode| inode != FIRST_PID_NAMESPACE),
-            has_own_proc: status
-                .is_some_and(|status| status.pid.cast_unsigned() == std::process::id()),
+            has_own_proc: own("Pid") == Some(std::process::id().to_string()),
         }
     }
 

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use hangprobe_analyze::Rules;
-use hangprobe_attach::{Refusal, identify};
+use hangprobe_attach::{Refusal, identify, status_field};
 use hangprobe_model::{FrameKind, Recording};
-use procfs::FromRead;
-use procfs::process::Status;
 
 use super::check::{self, Check, Fixes};
 use super::machine::{Machine, namespace};
@@ -69,13 +67,10 @@ pub fn check(pid: u32, machine: &Machine) -> Check {
     {
         findings.push("it is in a container, whose files are read through /proc".to_owned());
     }
-    let status = Status::from_file(format!("/proc/{pid}/status"));
-    let tracer = status
-        .ok()
-        .map(|status| status.tracerpid)
-        .filter(|&tracer| tracer != 0);
+    let tracer = status_field(&pid.to_string(), "TracerPid");
+    let tracer = tracer.ok().flatten().filter(|tracer| tracer != "0");
     findings.extend(
-        tracer.map(|tracer| {
+        tracer.as_ref().map(|tracer| {
             format!("pid {tracer} traces it, so its running threads cannot be stopped")
         }),
     );
