@@ -15,10 +15,11 @@ use crate::sampling::Timing;
 
 /// Time for SIGTERM and then SIGKILL to take effect.
 const KILL_TIME: Duration = Duration::from_secs(20);
+const SLURM_POLL: Duration = Duration::from_secs(1);
 
 pub struct ClusterJob<'a> {
     flags: &'a super::Job,
-    stall: Duration,
+    policy: Policy,
     nodes: Nodes,
     is_first_look: bool,
     /// The nodes that the user knows to be lost.
@@ -35,7 +36,7 @@ impl<'a> ClusterJob<'a> {
         };
         Self {
             flags,
-            stall: policy.stall,
+            policy,
             nodes: flags.nodes(&timing, rule_texts),
             is_first_look: true,
             told_lost: Vec::new(),
@@ -67,7 +68,7 @@ impl Job for ClusterJob<'_> {
     fn begin_segment(&mut self) -> Result<()> {
         // Only now, so that every node's recording covers the same time.
         self.nodes.connect(&|_| ());
-        self.nodes.begin_segment(self.stall);
+        self.nodes.begin_segment(self.policy.stall);
         Ok(())
     }
 
@@ -83,14 +84,21 @@ impl Job for ClusterJob<'_> {
         let (recording, is_whole) = (results.recording, results.is_whole);
         Ok(match self.state(&recording) {
             SlurmState::Ended => Look::Ended,
-            SlurmState::Running if !was_suspended => {
+            SlurmState::Running if was_suspended => Look::Suspended,
+            SlurmState::Running => {
                 self.tell_lost_nodes(&recording);
                 Look::Sampled {
                     recording: recording.into(),
                     is_whole,
                 }
             }
-            _ => Look::Suspended,
+            SlurmState::Suspended => {
+                // This may last for days, and meanwhile each try to connect would only burden Slurm.
+                while self.state(&recording) == SlurmState::Suspended {
+                    std::thread::sleep(self.policy.interval.max(SLURM_POLL));
+                }
+                Look::Suspended
+            }
         })
     }
 
