@@ -53,15 +53,21 @@ fn hundred_threads(sheet: &Sheet) {
 }
 
 /// The targets start 200 threads or 25 children a second. All cases run side by side.
+///
+/// Debug information is read as samples reach more of a library. A static target shows the growth without the C library's.
 fn memory_with_turnover(sheet: &Sheet) {
+    let (watch, attach) = (["watch", "--stall=2s"], ["attach", "--interval=100ms"]);
+    let (children, threads) = (["children", "40"], ["threads", "5"]);
     let cases = [
-        (["children", "40"], ["watch", "--stall=2s"]),
-        (["threads", "5"], ["watch", "--stall=2s"]),
-        (["threads", "5"], ["attach", "--interval=100ms"]),
+        ("watch, children", watch, children, None),
+        ("watch, threads", watch, threads, None),
+        ("attach, threads", attach, threads, None),
+        ("watch, threads, static", watch, threads, Some("-static")),
+        ("attach, threads, static", attach, threads, Some("-static")),
     ];
-    let running = cases.map(|(arguments, flags)| {
-        let mut program = Build::new("tests/outputs/programs/turnover.c").command();
-        let target = Target::start(program.args(arguments));
+    let running = cases.map(|(_, flags, arguments, linking)| {
+        let program = Build::new("tests/outputs/programs/turnover.c").flags(linking);
+        let target = Target::start(program.command().args(arguments));
         let sampler = Target::spawn(hangprobe().args(flags).arg(target.pid().to_string()));
         (sampler, target)
     });
@@ -77,10 +83,10 @@ fn memory_with_turnover(sheet: &Sheet) {
         })
     };
     let (short, long) = (peaks_after(SECONDS), peaks_after(9 * SECONDS));
-    for (index, ([kind, _], [command, _])) in cases.into_iter().enumerate() {
+    for (index, (case, ..)) in cases.into_iter().enumerate() {
         let (short, long) = (short[index], long[index]);
         sheet.figure(
-            &format!("{command}, new {kind}: {SECONDS} s and {} s", 10 * SECONDS),
+            &format!("{case}: {SECONDS} s and {} s", 10 * SECONDS),
             format!("{short:.1} MB, {long:.1} MB"),
         );
         sheet.goal(
