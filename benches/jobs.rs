@@ -212,9 +212,7 @@ fn asleep(thread: ThreadId, stack: StackId, call: &str) -> ThreadSample {
         SystemCall {
             name: call.into(),
             timed: Some(false),
-            file: None,
-            request: None,
-            wchan: None,
+            ..SystemCall::default()
         }
         .into(),
     );

@@ -8,6 +8,7 @@ mod python;
 mod release;
 mod runtimes;
 mod safety;
+mod software;
 mod stacks;
 mod support;
 mod verdicts;

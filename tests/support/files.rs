@@ -34,6 +34,12 @@ pub fn pip(command: &str) -> PathBuf {
     installed("pip/bin").join(command)
 }
 
+/// The prefix of a virtual environment in `scripts/needs.txt`.
+#[track_caller]
+pub fn venv(name: &str) -> PathBuf {
+    installed(&format!("venv/{name}"))
+}
+
 /// The directory to put in `NODE_PATH`.
 #[track_caller]
 pub fn node_modules() -> PathBuf {

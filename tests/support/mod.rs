@@ -14,13 +14,13 @@ mod target;
 mod terminal;
 
 pub use build::Build;
-pub use files::{Scratch, conda, marker_line, node_modules, pip, root, source};
+pub use files::{Scratch, conda, marker_line, node_modules, pip, root, source, venv};
 pub use hangprobe::{attach, attach_with, binary, hangprobe, snapshot};
 pub use mpi::{Mpi, MpiJob, Transport};
 pub use proc::{
-    children, descendants, is_alive, patience, status_field, thread_named, thread_state, threads,
-    wait_all_asleep, wait_asleep, wait_for, wait_in_call, wait_in_ioctl, wait_running, wait_state,
-    wait_until,
+    children, descendants, is_alive, patience, settle, status_field, thread_named, thread_state,
+    threads, wait_all_asleep, wait_asleep, wait_for, wait_in_call, wait_in_ioctl, wait_running,
+    wait_state, wait_until,
 };
 pub use report::{Finding, Frame, Process, Report, Stack, Thread};
 pub use sandbox::{Network, OrdinaryUser, forbid, is_root, wrap};

@@ -28,7 +28,7 @@ pub struct MpiJob {
     pub network: Network,
     ranks: usize,
     /// Takes the shared memory and session files, which a killed job leaves behind.
-    _files: Scratch,
+    pub files: Scratch,
 }
 
 impl Mpi {
@@ -102,7 +102,7 @@ impl Mpi {
             launcher,
             network,
             ranks,
-            _files: files,
+            files,
         }
     }
 }

@@ -170,3 +170,42 @@ fn wait_settled(what: &str, tids: impl Fn() -> Vec<u32>) {
         settled
     });
 }
+
+/// A program says that it is ready just before its wait. It has got there when each of its threads has
+/// stayed asleep, used more CPU time than the way there takes, or gone round a sleeping loop.
+pub fn settle(pids: &[u32]) {
+    let totals = |tid: u32| {
+        let line = fs::read_to_string(format!("/proc/{tid}/task/{tid}/schedstat")).ok()?;
+        let numbers: Vec<u64> = line
+            .split_whitespace()
+            .map(|number| number.parse().unwrap())
+            .collect();
+        Some((numbers[0], numbers[2]))
+    };
+    let sleeps = |tid| {
+        status_field(tid, "voluntary_ctxt_switches")?
+            .parse::<u64>()
+            .ok()
+    };
+    let all = || pids.iter().flat_map(|&pid| threads(pid));
+    let start: Vec<_> = all().map(|tid| (tid, totals(tid), sleeps(tid))).collect();
+    let mut before = Vec::new();
+    wait_until("the program to settle", || {
+        let now: Vec<_> = all()
+            .map(|tid| (tid, totals(tid), thread_state(tid)))
+            .collect();
+        let is_settled = now.iter().all(|seen @ &(tid, totals, state)| {
+            let (_, first, first_sleeps) = start
+                .iter()
+                .find(|first| first.0 == tid)
+                .unwrap_or(&(0, None, None));
+            let has_run = totals.unwrap_or_default().0 > first.unwrap_or_default().0 + 50_000_000;
+            let has_looped = sleeps(tid) > Some(first_sleeps.unwrap_or_default() + 20);
+            // Among busy neighbours, a loop that yields gets many turns and next to no time.
+            let has_yielded = totals.unwrap_or_default().1 > first.unwrap_or_default().1 + 100;
+            state != Some('R') && before.contains(seen) || has_run || has_looped || has_yielded
+        });
+        before = now;
+        is_settled
+    });
+}

@@ -24,6 +24,8 @@ pub struct Report {
 
 #[derive(Debug, Deserialize)]
 pub struct Finding {
+    pub kind: String,
+    pub basis: String,
     pub summary: String,
     pub evidence: Vec<String>,
     pub threads: Vec<ThreadKey>,
@@ -161,6 +163,12 @@ impl Report {
             "thread {tid} should be {expected}:\n{self}"
         );
         self
+    }
+
+    #[track_caller]
+    pub fn finding_of(&self, kind: &str) -> &Finding {
+        let found = self.findings.iter().find(|finding| finding.kind == kind);
+        found.unwrap_or_else(|| panic!("no finding is a {kind}:\n{self}"))
     }
 
     /// The first finding whose summary or evidence holds the text.
@@ -305,7 +313,11 @@ impl fmt::Display for Report {
             self.verdict, self.suspect_ranks
         )?;
         for finding in &self.findings {
-            writeln!(formatter, "- {} {:?}", finding.summary, finding.evidence)?;
+            writeln!(
+                formatter,
+                "- {} ({}): {} {:?}",
+                finding.kind, finding.basis, finding.summary, finding.evidence
+            )?;
         }
         for Process {
             pid,

@@ -16,11 +16,11 @@ fn settled(file: &str, flags: &[&str]) -> Subject {
 }
 
 #[test]
-fn with_no_timing_flag_a_hang_is_watched_for_ten_seconds() {
+fn with_no_timing_flag_a_stall_is_watched_for_ten_seconds() {
     let subject = settled("hung/lost_signal.c", &[]);
     let report = attach(&subject, &[], true);
     assert!(
-        report.assert_verdict("hung").observed_seconds.unwrap() >= 10.0,
+        report.assert_verdict("stalled").observed_seconds.unwrap() >= 10.0,
         "{report}"
     );
     report

@@ -14,13 +14,13 @@ example = "poll < await_coupler < main"
 "#;
 
 #[test]
-fn a_rule_makes_a_wait_of_what_looked_like_input() {
+fn a_rule_names_a_wait_and_gives_its_advice() {
     let (subject, files) = (
         Subject::native("hung/coupler.c", &[], &[]),
         Scratch::default(),
     );
     subject.settle();
-    attach(&subject, BRIEFLY, true).assert_verdict("idle");
+    attach(&subject, BRIEFLY, true).finding_of("silent_peer");
 
     // As Windows saves it.
     let rules = files.write(
@@ -35,7 +35,7 @@ fn a_rule_makes_a_wait_of_what_looked_like_input() {
         .arg(rules))
     .success();
     let text = text
-        .stdout_has("HUNG")
+        .stdout_has("STALLED")
         .stdout_has("in await_coupler")
         .stdout_has(subject.culprit.as_ref().unwrap());
     text.stdout_has("Check that the ocean model is running.");

@@ -16,8 +16,8 @@ pub const BRIEFLY: &[&str] = &["--samples", "24", "--interval", "50ms"];
 pub struct Expected {
     /// One verdict, or `one or another`.
     pub verdict: &'static str,
-    /// What the first finding must say.
-    pub words: &'static [&'static str],
+    /// The first finding's kind, and then the names of calls or files that it must give.
+    pub facts: &'static [&'static str],
     pub timing: &'static [&'static str],
 }
 
@@ -84,9 +84,14 @@ fn fault(report: &Report, subject: &Subject, expected: &Expected) -> Option<Stri
         .findings
         .first()
         .map(|finding| format!("{} {}", finding.summary, finding.evidence.join(" ")));
-    let wanted = expected
-        .words
-        .iter()
+    let (kind, names) = expected.facts.split_first().unzip();
+    let found = report.findings.first().map(|finding| finding.kind.as_str());
+    if kind.is_some_and(|&kind| found != Some(kind)) {
+        return Some(format!("the first finding is {found:?}, not {kind:?}"));
+    }
+    let wanted = names
+        .into_iter()
+        .flatten()
         .copied()
         .chain(subject.culprit.as_deref());
     let missing: Vec<_> = wanted
@@ -124,14 +129,14 @@ impl Drop for Overload {
     }
 }
 
-/// Makes a test of each line: `name: how to start it => verdict, words of the first finding;`.
+/// Makes a test of each line: `name: how to start it => verdict, facts of the first finding;`.
 macro_rules! scored {
-    ($($(#[$attribute:meta])* $name:ident: $start:expr => $verdict:literal $(, $words:literal)*;)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident: $start:expr => $verdict:literal $(, $facts:literal)*;)*) => {$(
         #[test]
         $(#[$attribute])*
         fn $name() {
             use super::score::{BRIEFLY, Expected, score};
-            score(|| $start, &Expected { verdict: $verdict, words: &[$($words),*], timing: BRIEFLY });
+            score(|| $start, &Expected { verdict: $verdict, facts: &[$($facts),*], timing: BRIEFLY });
         }
     )*};
 }

@@ -1,13 +1,12 @@
 //! Starts the programs of the scored suite.
 
 use std::any::Any;
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::{
-    Build, Mpi, Network, Scratch, Target, Transport, conda, descendants, gpu, marker_line, source,
-    status_field, thread_state, threads, wait_until,
+    Build, Mpi, Network, Scratch, Target, Transport, conda, descendants, gpu, marker_line, settle,
+    source, status_field,
 };
 
 /// A running program.
@@ -116,54 +115,12 @@ impl Subject {
         self
     }
 
-    /// A program says that it is ready just before its wait. It has got there when each of its threads has
-    /// stayed asleep, used more CPU time than the way there takes, or gone round a sleeping loop.
     pub fn settle(&self) {
-        let totals = |tid: u32| {
-            let line = fs::read_to_string(format!("/proc/{tid}/task/{tid}/schedstat")).ok()?;
-            let numbers: Vec<u64> = line
-                .split_whitespace()
-                .map(|number| number.parse().unwrap())
-                .collect();
-            Some((numbers[0], numbers[2]))
-        };
-        let sleeps = |tid| {
-            status_field(tid, "voluntary_ctxt_switches")?
-                .parse::<u64>()
-                .ok()
-        };
-        let family = if self.selection.len() > 1 {
-            descendants(self.pid)
-        } else {
-            Vec::new()
-        };
-        let all = || {
-            family
-                .iter()
-                .chain([&self.pid])
-                .flat_map(|&pid| threads(pid))
-        };
-        let start: Vec<_> = all().map(|tid| (tid, totals(tid), sleeps(tid))).collect();
-        let mut before = Vec::new();
-        wait_until("the program to settle", || {
-            let now: Vec<_> = all()
-                .map(|tid| (tid, totals(tid), thread_state(tid)))
-                .collect();
-            let is_settled = now.iter().all(|seen @ &(tid, totals, state)| {
-                let (_, first, first_sleeps) = start
-                    .iter()
-                    .find(|first| first.0 == tid)
-                    .unwrap_or(&(0, None, None));
-                let has_run =
-                    totals.unwrap_or_default().0 > first.unwrap_or_default().0 + 50_000_000;
-                let has_looped = sleeps(tid) > Some(first_sleeps.unwrap_or_default() + 20);
-                // Among busy neighbours, a loop that yields gets many turns and next to no time.
-                let has_yielded = totals.unwrap_or_default().1 > first.unwrap_or_default().1 + 100;
-                state != Some('R') && before.contains(seen) || has_run || has_looped || has_yielded
-            });
-            before = now;
-            is_settled
-        });
+        let mut family = vec![self.pid];
+        if self.selection.len() > 1 {
+            family.extend(descendants(self.pid));
+        }
+        settle(&family);
     }
 }
 

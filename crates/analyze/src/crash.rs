@@ -1,86 +1,74 @@
 //! Tells a thread that crashed from one that waits.
 
-use hangprobe_model::{Catalog, FoundBy, Frame, FrameKind, fatal_signal_name};
+use hangprobe_model::{
+    Activity, Crash, CrashCause, FoundBy, Frame, FrameKind, StackId, ThreadSummary,
+    fatal_signal_name,
+};
 
-use crate::conduct::{Situation, ThreadSummary};
-use crate::rules::{Reader, plain_name};
+use crate::rules::{Kind, Reader};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Crash {
-    pub cause: Cause,
-    /// The index of the frame that faulted.
-    pub frame: usize,
-}
+/// `abort` is among this many frames under the signal that it raises.
+const ABORT_DEPTH: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Cause {
-    /// It is still in the handler of this signal.
-    Handler(&'static str),
-    /// A dump says that it took this signal.
-    Signal(&'static str),
-    /// It is at an address that is in no module.
-    WildJump,
-}
-
+/// `fatal_signal` is what a dump says of the thread.
 pub(crate) fn find_crash(
-    catalog: &Catalog,
-    conduct: &ThreadSummary,
+    summary: &ThreadSummary,
+    fatal_signal: Option<i32>,
     reader: &Reader,
 ) -> Option<Crash> {
-    if let Some(name) = conduct.sample.fatal_signal.and_then(fatal_signal_name) {
+    if let Some(name) = fatal_signal.and_then(fatal_signal_name) {
         return Some(Crash {
-            cause: Cause::Signal(name),
+            cause: CrashCause::Signal(name),
             frame: 0,
         });
     }
-    let frames: Vec<_> = catalog.frames_of(conduct.stack).collect();
-    let reading = reader.read(conduct.stack);
+    let frames: Vec<_> = reader.catalog.frames_of(summary.stack).collect();
+    let reading = reader.read(summary.stack);
     // Some runtimes fault on purpose, and their handlers work and return.
-    let may_return = match conduct.situation {
-        Situation::Works | Situation::Trickles => true,
-        Situation::Unsure => conduct.is_on_cpu,
+    let may_return = match summary.activity {
+        Activity::Works | Activity::Advances => true,
+        Activity::Unclear => summary.is_on_cpu,
         _ => reading.works,
     };
     let is_stuck =
-        conduct.situation != Situation::Exited && (!may_return || reading.crash_handler.is_some());
+        summary.activity != Activity::Exited && (!may_return || reading.crash_handler.is_some());
     let is_dump = frames
         .first()
         .is_some_and(|frame| frame.found_by == FoundBy::Dump);
-    (in_handler(&frames, reading.crash_handler).filter(|_| is_stuck)).or_else(|| {
+    (in_handler(summary.stack, &frames, reader).filter(|_| is_stuck)).or_else(|| {
         (is_dump && is_wild(&frames)).then_some(Crash {
-            cause: Cause::WildJump,
+            cause: CrashCause::WildJump,
             frame: 0,
         })
     })
 }
 
 /// The first fatal signal, of which any later one is a consequence. A dump may not give the signal's number.
-fn in_handler(frames: &[&Frame], known_handler: Option<usize>) -> Option<Crash> {
+fn in_handler(stack: StackId, frames: &[&Frame], reader: &Reader) -> Option<Crash> {
+    let aborts = |at: usize| {
+        reader.catalog[stack].frames[at + 1..]
+            .iter()
+            .take(ABORT_DEPTH)
+            .any(|&frame| reader.is(frame, Kind::Abort))
+    };
     (0..frames.len())
         .rev()
         .filter(|&at| frames[at].kind == FrameKind::Signal)
         .find_map(|at| {
             let name = match frames[at].signal {
-                Some(number) => fatal_signal_name(number)?,
-                None if is_abort(&frames[at + 1..]) => "SIGABRT",
-                None => known_handler
+                Some(number) => Some(fatal_signal_name(number)?),
+                None if aborts(at) => Some("SIGABRT"),
+                None => reader
+                    .read(stack)
+                    .crash_handler
                     .filter(|&handler| handler < at)
-                    .and(Some("a fatal signal"))?,
+                    .map(|_| None)?,
             };
             Some(Crash {
-                cause: Cause::Handler(name),
+                cause: CrashCause::Handler(name),
                 frame: (at + 1).min(frames.len() - 1),
             })
         })
-}
-
-fn is_abort(interrupted: &[&Frame]) -> bool {
-    interrupted.iter().take(5).any(|frame| {
-        frame
-            .function
-            .as_deref()
-            .is_some_and(|name| plain_name(name) == "abort")
-    })
 }
 
 /// gdb shows a stripped main program as it shows no module at all, so the addresses of programs are left out.

@@ -1,14 +1,14 @@
 //! Gathers the threads that do the same thing, across processes.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
-use hangprobe_model::{Frame, ModuleId, ThreadGroup, ThreadId, ThreadState};
-use rustc_hash::FxHashMap;
+use hangprobe_model::{Activity, Finding, Frame, ModuleId, ThreadGroup, ThreadState};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ThreadAssessment;
-use crate::conduct::Situation;
-use crate::judge::Analysis;
-use crate::words::duration;
+use crate::analysis::Analysis;
+use crate::findings::ActivityKey;
+use crate::states::causes;
 
 /// A frame without the address inside its function, which in a running thread is never twice the same.
 #[derive(PartialEq, Eq, Hash)]
@@ -27,113 +27,101 @@ impl<'a> Function<'a> {
     }
 }
 
-/// Most important first. `is_cause` marks the threads that findings blame.
-pub(crate) fn groups(
-    case: &Analysis,
-    threads: &[ThreadAssessment],
-    is_cause: &[bool],
+/// Most important first. `states` has an entry for each thread.
+pub(crate) fn groups<T>(
+    analysis: &Analysis,
+    states: &[(ThreadState, T)],
+    findings: &[Finding],
 ) -> Vec<ThreadGroup> {
-    let catalog = &case.recording.catalog;
+    let (catalog, causes) = (&analysis.recording.catalog, causes(findings));
+    let finished: Arc<str> = "finished thread".into();
     let mut by_key = FxHashMap::default();
     let mut groups: Vec<ThreadGroup> = Vec::new();
-    for (index, assessed) in threads.iter().enumerate() {
-        let thread = ThreadId::from_index(index);
-        let Some(conduct) = case.conduct(thread) else {
+    for (thread, &(state, _)) in analysis.threads().zip(states) {
+        let Some(summary) = analysis.summary(thread) else {
             continue;
         };
-        let pool = match conduct.situation {
-            Situation::Parked if !is_cause[index] => {
-                case.reader.read(conduct.stack).pool.as_deref()
-            }
-            Situation::Exited => Some("finished thread"),
-            _ => None,
+        let is_cause = causes.contains(&thread);
+        let is_shown_anyway = is_cause
+            || matches!(state, ThreadState::Blocked | ThreadState::Stopped)
+                && summary.activity != Activity::Stopped;
+        let pool = match summary.activity {
+            Activity::Exited => Some(&finished),
+            _ => analysis
+                .role(thread)
+                .background()
+                .filter(|_| !is_shown_anyway),
         };
-        let frames = &catalog[conduct.stack].frames;
+        let frames = &catalog[summary.stack].frames;
+        let wait_frame = summary.wait.as_ref().and_then(|wait| wait.frame);
         let runs = !matches!(
-            assessed.state,
+            state,
             ThreadState::Blocked | ThreadState::Idle | ThreadState::Stopped
         );
-        let (function, callers) = match &conduct.wait {
-            _ if pool.is_some() => (None, &[][..]),
-            Some(wait) if runs => (
-                Some(Function::of(&catalog[frames[wait.frame]])),
-                &frames[wait.frame + 1..],
-            ),
-            None if runs && !frames.is_empty() => {
-                let inner = conduct.varying_frames.max(1) - 1;
-                (
-                    Some(Function::of(&catalog[frames[inner]])),
-                    &frames[inner + 1..],
-                )
-            }
-            _ => (None, &frames[..]),
+        let (function, callers) = if pool.is_some() {
+            (None, &[][..])
+        } else if runs && !frames.is_empty() {
+            let inner = wait_frame.unwrap_or(summary.varying_frames.max(1) - 1);
+            (
+                Some(Function::of(&catalog[frames[inner]])),
+                &frames[inner + 1..],
+            )
+        } else {
+            (None, &frames[..])
         };
-        let activity = pool.unwrap_or(&assessed.activity);
+        let activity = pool.ok_or_else(|| ActivityKey::of(summary));
         let place = *by_key
-            .entry((assessed.state, activity, function, callers, is_cause[index]))
+            .entry((state, activity, function, callers, is_cause))
             .or_insert(groups.len());
-        let member = ThreadGroup {
-            threads: Vec::new(),
-            state: assessed.state,
-            activity: String::new(),
-            stack: conduct.stack,
-            varying_frames: conduct.varying_frames,
-            focus: assessed.focus,
-            wait_frame: conduct.wait.as_ref().map(|wait| wait.frame),
-            pool: None,
+        let alone = ThreadGroup {
+            threads: vec![thread],
+            state,
+            stack: summary.stack,
+            varying_frames: summary.varying_frames,
+            focus: summary.focus,
+            wait_frame,
+            pool: pool.cloned(),
         };
-        if place == groups.len() {
-            groups.push(ThreadGroup {
-                activity: assessed.activity.clone(),
-                pool: pool.map(str::to_owned),
-                ..member.clone()
-            });
-        }
-        let group = &mut groups[place];
+        let Some(group) = groups.get_mut(place) else {
+            groups.push(alone);
+            continue;
+        };
         let has_transport = |stack| {
-            case.reader
+            analysis
+                .reader
                 .read(stack)
                 .wait
                 .as_ref()
                 .is_some_and(|wait| wait.transport.is_some())
         };
-        if has_transport(member.stack) && !has_transport(group.stack) {
-            (group.stack, group.varying_frames, group.focus) =
-                (member.stack, member.varying_frames, member.focus);
-            group.wait_frame = member.wait_frame;
+        if has_transport(alone.stack) && !has_transport(group.stack) {
+            *group = ThreadGroup {
+                threads: std::mem::take(&mut group.threads),
+                ..alone
+            };
         }
         group.threads.push(thread);
     }
-    for group in groups
-        .iter_mut()
-        .filter(|group| group.state == ThreadState::Blocked)
-    {
-        if let Some(Some(time)) = group
-            .threads
-            .iter()
-            .map(|&thread| case.last_ran(thread))
-            .min()
-        {
-            group.activity += &format!(", last ran about {} ago", duration(time));
-        }
-    }
+    let subjects = |finding: &'_ Finding| finding.threads[..finding.subjects].to_vec();
+    let suspects: FxHashSet<_> = findings
+        .iter()
+        .filter(|finding| finding.ranks.is_some())
+        .flat_map(subjects)
+        .collect();
+    let ends: FxHashSet<_> = findings
+        .iter()
+        .filter(|finding| finding.is_cause)
+        .flat_map(subjects)
+        .collect();
     groups.sort_by_cached_key(|group| {
-        let first = group.threads[0];
-        let is_hung = group
-            .threads
-            .iter()
-            .any(|thread| case.is_hung[thread.index()]);
-        let importance = group
-            .threads
-            .iter()
-            .map(|&thread| case.importance(thread))
-            .max();
+        let threads = || group.threads.iter().copied();
         Reverse((
+            threads().any(|thread| suspects.contains(&thread)),
             group.pool.is_none(),
-            is_cause[first.index()],
-            is_hung,
+            threads().any(|thread| ends.contains(&thread) || analysis.node(thread).in_cycle),
+            threads().any(|thread| analysis.is_stuck(thread)),
             group.state != ThreadState::Idle,
-            importance,
+            threads().map(|thread| analysis.importance(thread)).max(),
             group.threads.len(),
         ))
     });

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Counters, FileKind, Gil, Observation, Proof, Prospect, SchedulerState, SystemCall,
+    CallClass, Counters, FileKind, Gil, Observation, Proof, Resource, SchedulerState, SystemCall,
     ThreadRecord, ThreadSample,
 };
 
-use crate::rules::{Kind, Reader, Reading};
+use crate::rules::{Reader, Reading};
 
 /// CPU time is judged over this long, so that one beat of a heartbeat does not fill it.
 const SPAN: Duration = Duration::from_secs(1);
@@ -29,9 +29,16 @@ pub(crate) enum Pace {
     Ticks,
     /// It ran, and may or may not have got on.
     Unsure,
-    /// It did little, but more than keep time. So does a thread that passes on a heartbeat.
-    Trickles,
-    Works,
+    /// A wait of its ended or its variables changed, with next to no CPU time.
+    Advances,
+    Computes,
+    MovesData,
+}
+
+impl Pace {
+    pub fn is_work(self) -> bool {
+        matches!(self, Self::Computes | Self::MovesData)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,16 +77,19 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
         let (Some(from), Some(until)) = (before.until, after.since) else {
             continue;
         };
-        match after.sample.evidence {
-            Some(evidence) if evidence.proof == Proof::Pending => {
-                cover.pending = Some(evidence.since)
-            }
-            Some(evidence)
-                if cover
-                    .proven
-                    .is_none_or(|(since, _)| evidence.since < since || since > until) =>
+        match after
+            .sample
+            .evidence
+            .map(|evidence| (evidence.proof, evidence.since))
+        {
+            Some((Proof::Pending, since)) => cover.pending = Some(since),
+            Some((proof, since))
+                if shows_stay(proof)
+                    && cover
+                        .proven
+                        .is_none_or(|(later, _)| since < later || later > until) =>
             {
-                cover.proven = Some((evidence.since, evidence.proof));
+                cover.proven = Some((since, proof));
             }
             _ => {}
         }
@@ -122,7 +132,7 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
         steps.push(Step {
             from: born,
             until: born,
-            pace: if worked { Pace::Works } else { Pace::Ticks },
+            pace: if worked { Pace::Computes } else { Pace::Ticks },
         });
     }
     steps.reverse();
@@ -199,96 +209,100 @@ fn pace(
     let (was, is) = (reader.read(before.stack), reader.read(after.stack));
     if span.bytes >= DATA_BYTES
         && (used.bytes_read > 0 || used.bytes_written > 0)
-        && is.pool.is_none()
+        && !is.is_parked()
     {
-        return Pace::Works;
+        return Pace::MovesData;
     }
     let is_alone_busy =
         used.cpu_nanos as f64 >= WORK_SHARE * until.saturating_sub(from).as_nanos() as f64;
     let is_busy = span.is_busy() && (runs || is_alone_busy);
     let was_woken = used.sleeps > 0 && before.call.as_deref().is_some_and(is_woken_only_by_others);
-    let waits_in_runtime = |kinds: &[Kind]| {
-        [was, is].iter().all(|reading| {
-            reading
-                .wait
-                .as_ref()
-                .is_some_and(|wait| kinds.contains(&wait.kind) && !wait.polls)
-        })
+    let waits_for = |reading: &Reading, resources: &[Resource]| {
+        let blocking = reading.wait.as_ref().filter(|wait| !wait.polls);
+        blocking
+            .and_then(|wait| wait.resource)
+            .is_some_and(|resource| resources.contains(&resource))
     };
+    let stays_in = |resources: &[Resource]| waits_for(was, resources) && waits_for(is, resources);
 
-    match cover
+    let proof = cover
         .proven
         .filter(|&(since, _)| since <= from)
-        .map(|(_, proof)| proof)
-    {
-        Some(Proof::NoReturn) => return Pace::Stays,
-        Some(Proof::CountedLoop) if !is_busy => return Pace::Trickles,
-        _ if runs
-            && used.bytes_read > 0
-            && used.bytes_written > 0
-            && waits_in_runtime(&[Kind::Ranks]) =>
-        {
-            return Pace::Works;
-        }
-        // Inferred evidence sees only the moments of the samples, and a thread that sleeps in all of them works between.
-        Some(proof)
-            if (proof == Proof::FrozenCallers || proof.is_of_loop())
-                && !was_woken
-                && (runs || !span.works_between_sleeps()) =>
-        {
-            return Pace::Stays;
-        }
-        _ => {}
+        .map(|(_, proof)| proof);
+    if proof == Some(Proof::NoReturn) {
+        return Pace::Stays;
     }
-    if was.pool.is_some() && is.pool.is_some() && (runs || !is_busy) {
-        return Pace::Ticks;
+    let exchanges_messages = runs && used.bytes_read > 0 && used.bytes_written > 0;
+    if exchanges_messages && stays_in(&[Resource::Ranks]) {
+        return Pace::Computes;
+    }
+    // Inferred evidence sees only the moments of the samples, and a thread that sleeps in all of them works between.
+    if proof.is_some() && !was_woken && (runs || !span.works_between_sleeps()) {
+        return Pace::Stays;
+    }
+    if was.is_parked() && is.is_parked() && (runs || !is_busy) {
+        return if was_woken {
+            Pace::Advances
+        } else {
+            Pace::Ticks
+        };
     }
     let is_shut_out =
         after.gil == Some(Gil::Waits) && before.gil == after.gil && before.stack == after.stack;
     // It asks for the GIL every 5 ms, which on a slow machine takes as much CPU time as some work does.
-    if is_busy && !(is_shut_out && before.wait == after.wait && span.share < BUSY_SHARE) {
-        let is_unread = |sample: &ThreadSample| reader.is_empty(sample.stack);
-        let is_unproven = after.evidence.is_none()
-            && runs
-            && waits_in_runtime(&[Kind::Ranks, Kind::Gpu, Kind::Lock, Kind::Threads]);
-        let is_unsure = (is_unread(after) || is_unread(before) && after.evidence.is_some())
-            && used.sleeps == 0
-            || is_unproven
-            || cover.pending.is_some_and(|since| since <= from);
-        return if is_unsure { Pace::Unsure } else { Pace::Works };
+    let only_asks_for_gil = is_shut_out && before.wait == after.wait && span.share < BUSY_SHARE;
+    if is_busy && !only_asks_for_gil {
+        let is_unread = reader.is_empty(after.stack)
+            || reader.is_empty(before.stack) && after.evidence.is_some();
+        let may_spin = stays_in(&[
+            Resource::Ranks,
+            Resource::Gpu,
+            Resource::Lock,
+            Resource::Team,
+        ]);
+        let is_unproven = runs && may_spin && after.evidence.is_none();
+        let is_pending = cover.pending.is_some_and(|since| since <= from);
+        return if is_unread && used.sleeps == 0 || is_unproven || is_pending {
+            Pace::Unsure
+        } else {
+            Pace::Computes
+        };
     }
-    let has_returned =
-        after.evidence.is_some_and(|evidence| evidence.since > from) && before.evidence.is_some();
-    if has_returned && waits_in_runtime(&[Kind::Ranks, Kind::Gpu]) && is.pool.is_none() {
-        return Pace::Works;
+    let has_got_on = before
+        .evidence
+        .zip(after.evidence)
+        .is_some_and(|(before, after)| after.since > before.since);
+    if has_got_on && stays_in(&[Resource::Ranks, Resource::Gpu]) {
+        return Pace::Computes;
     }
     if is_shut_out {
         return Pace::Stays;
     }
-    let is_fed = used.bytes_read > 0
-        && was
-            .wait
-            .as_ref()
-            .is_some_and(|wait| wait.kind != Kind::Sleep);
-    let left_runtime = was
-        .wait
-        .as_ref()
-        .is_some_and(|wait| wait.kind.is_runtime() && !wait.polls)
+    // What a loop reads between two sleeps may be the file that it polls.
+    let is_fed = used.bytes_read > 0 && was.known.watches_descriptors;
+    let was_in_runtime = was.wait.as_ref().is_some_and(|wait| {
+        wait.is_runtime && !wait.polls && wait.resource != Some(Resource::Clients)
+    });
+    let has_left = was_in_runtime
         && !reader.is_empty(after.stack)
         && reader.callers(before.stack) != reader.callers(after.stack);
-    let counts = |sample: &ThreadSample, reading: &Reading| {
-        sample.prospect == Some(Prospect::Counts)
-            && reading
-                .wait
-                .as_ref()
-                .is_some_and(|wait| wait.kind == Kind::Sleep)
-    };
-    let has_counted = used.sleeps > 0 && (counts(before, was) || counts(after, is));
-    if was_woken || is_fed || left_runtime || has_counted {
-        Pace::Trickles
+    if was_woken || is_fed || has_left || has_got_on {
+        Pace::Advances
     } else {
         Pace::Ticks
     }
+}
+
+/// Whether it shows that the CPU time which the thread used went into a wait.
+pub(crate) fn shows_stay(proof: Proof) -> bool {
+    matches!(
+        proof,
+        Proof::NoReturn
+            | Proof::FrozenCallers
+            | Proof::WatchingLoop
+            | Proof::EndlessLoop
+            | Proof::RepeatedState
+    )
 }
 
 /// It keeps going back to sleep at once. Short of a CPU, such a thread is still found running most of the time.
@@ -306,10 +320,11 @@ fn is_woken_only_by_others(call: &SystemCall) -> bool {
         .file
         .as_ref()
         .is_some_and(|file| file.kind == FileKind::Other && file.name.contains("timerfd"));
-    call.timed != Some(true)
-        && !is_timer
-        && !call.name.contains("sig")
-        && !matches!(&*call.name, "pause" | "ioctl" | "restart_syscall")
+    let may_end_by_itself = matches!(
+        call.class(),
+        CallClass::Signal | CallClass::Restarted | CallClass::GpuDriver
+    );
+    call.timed != Some(true) && !is_timer && !may_end_by_itself && call.request.is_none()
 }
 
 pub(crate) fn difference(before: &ThreadSample, after: &ThreadSample) -> Option<Counters> {

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{
-    Counters, Event, Evidence, FileKind, OpenFile, Owner, ProcessId, ProcessInfo, Proof, Sample,
-    SchedulerState, SystemCall, ThreadInfo, ThreadSample, Wait, WaitKind,
-};
+use hangprobe_model::*;
 
 use super::*;
 use crate::rules::example_stack;
 
 const PID: u32 = 100;
-const IN_MPI: &str = "opal_progress < libmpi.so!PMPI_Allreduce < app!step < app!main";
+const IN_GPU: &str = "libcuda.so.1!? < libcudart.so.12!cudaStreamSynchronize < app!step < app!main";
+const ON_CONDITION: Second = Second::Sleeps("pthread_cond_wait < app!take < app!main", "futex");
 const ON_MUTEX: &str = "pthread_mutex_lock < app!update < app!main";
 
 /// What a thread does for one second.
 #[derive(Clone, Copy)]
 enum Second {
     Computes,
-    /// In `MPI_Allreduce`, which has not returned since that second.
+    /// It is always on a CPU, with that stack.
+    Runs(&'static str),
+    /// In `cudaStreamSynchronize`, which has not returned since that second.
     Spins(u64),
     Beats,
     /// It never wakes.
@@ -69,7 +69,8 @@ fn look(
 ) -> ThreadSample {
     let (stack, call, cpu_nanos) = match second {
         Second::Computes => ("app!relax < app!step < app!main", None, 1_000_000_000),
-        Second::Spins(_) => (IN_MPI, None, 1_000_000_000),
+        Second::Runs(stack) => (stack, None, 1_000_000_000),
+        Second::Spins(_) => (IN_GPU, None, 1_000_000_000),
         Second::Beats => ("nanosleep < app!beat", Some("nanosleep"), 50_000),
         Second::Sleeps(stack, call) => (stack, Some(call), 0),
         Second::Awaits(_) => (ON_MUTEX, Some("futex"), 0),
@@ -90,9 +91,7 @@ fn look(
     let described = |name: &str| SystemCall {
         name: name.into(),
         timed: Some(name == "nanosleep"),
-        file: None,
-        request: None,
-        wchan: None,
+        ..SystemCall::default()
     };
     sample.call = call.map(|name| Arc::new(described(name)));
     match second {
@@ -150,7 +149,7 @@ fn a_hang_after_hours_of_work_is_timed_from_its_start() {
 #[test]
 fn work_that_ended_long_ago_is_not_taken_for_recent_by_a_thread_that_still_wakes() {
     let recording = record(2, 20_600, |thread, second| match thread {
-        0 => Second::Sleeps(ON_MUTEX, "futex"),
+        0 => ON_CONDITION,
         _ if second < 20_000 => Second::Computes,
         _ => Second::Beats,
     });
@@ -185,7 +184,7 @@ fn a_job_whose_steps_take_long_is_given_longer() {
 fn a_short_hang_asks_for_a_longer_look() {
     let hung_for = |seconds| judged(&record(1, seconds, |_, _| Second::Spins(0)));
     assert!(needs_longer_look(&hung_for(2)) && !needs_longer_look(&hung_for(10)));
-    assert_eq!(hung_for(10).headline, "no progress in 10 s");
+    assert_eq!(hung_for(10).stuck_for, Some(Duration::from_secs(10)));
 }
 
 #[test]
@@ -199,8 +198,8 @@ fn a_stuck_thread_is_listed_beside_one_that_works() {
     }));
     assert_eq!(report.verdict, Verdict::Progressing);
     assert_eq!(
-        report.findings[1].summary,
-        "Thread 101 is spinning in MPI_Allreduce, called from step."
+        (report.findings[1].kind, &report.findings[1].threads[..]),
+        (FindingKind::GpuWait, &[ThreadId(1)][..])
     );
 }
 
@@ -214,11 +213,11 @@ fn a_chain_leads_to_the_thread_that_holds_up_the_rest() {
         }
     }));
     assert_eq!(report.verdict, Verdict::Hung);
-    assert!(
-        report.findings[0]
-            .summary
-            .starts_with("Thread 3099 holds up 2999 other threads: it is spinning")
-    );
+    let Finding {
+        kind, basis, chain, ..
+    } = &report.findings[0];
+    assert_eq!((*kind, *basis), (FindingKind::GpuWait, Basis::Proven));
+    assert!(chain.iter().copied().eq((0..3000).map(ThreadId)));
     assert_eq!(report.groups[0].threads, [ThreadId(2999)]);
 }
 
@@ -233,8 +232,18 @@ fn a_cycle_is_a_deadlock_even_in_one_sample_and_beside_work() {
     };
     for seconds in [0, 2] {
         let report = judged(&record(3, seconds, script));
-        assert_eq!(report.verdict, Verdict::Deadlock);
-        assert_eq!(report.waits.iter().filter(|wait| wait.in_cycle).count(), 2);
+        assert_eq!(
+            (report.verdict, report.findings[0].kind),
+            (Verdict::Deadlock, FindingKind::LockCycle)
+        );
+        assert_eq!(
+            report
+                .threads
+                .iter()
+                .filter(|thread| thread.in_cycle)
+                .count(),
+            2
+        );
     }
 }
 
@@ -247,6 +256,7 @@ fn starved_threads_that_take_turns_are_in_no_deadlock() {
 
     recording = record(2, 0, |thread, _| Second::Awaits(1 - thread));
     for thread in &mut recording.threads {
+        thread.history[0].sample.gil = Some(Gil::Waits);
         Arc::make_mut(thread.history[0].sample.wait.as_mut().unwrap()).kind = WaitKind::Gil;
     }
     assert_eq!(judged(&recording).verdict, Verdict::Unknown);
@@ -287,15 +297,16 @@ fn a_wait_that_began_in_the_window_is_no_hang_yet() {
 
 #[test]
 fn a_wait_of_a_thread_that_has_only_just_started_is_no_hang_yet() {
-    let mut recording = record(2, 10, |thread, _| {
+    let script = |thread, _| {
         if thread == 0 {
-            Second::Beats
+            Second::Sleeps("nanosleep < app!main", "nanosleep")
         } else {
-            Second::Sleeps(ON_MUTEX, "futex")
+            Second::Spins(0)
         }
-    });
+    };
+    let mut recording = record(2, 10, script);
     assert_eq!(judged(&recording).verdict, Verdict::Hung);
-    recording.threads[1].history[0].since = Some(Duration::from_secs(10));
+    recording.threads[1].history.drain(..10);
     assert_eq!(judged(&recording).verdict, Verdict::Progressing);
 }
 
@@ -309,28 +320,143 @@ fn a_short_wait_that_ended_with_the_process_was_no_hang() {
 }
 
 #[test]
-fn a_wait_in_the_kernel_names_the_path_and_the_file_system() {
+fn a_wait_in_the_kernel_names_the_file_system() {
     let stack = "kernel!ptlrpc_set_wait < libc.so.6!read < app!load < app!main";
     let mut recording = record(1, 10, |_, _| Second::Sleeps(stack, "read"));
     let sample = &mut recording.threads[0].history[0].sample;
-    let file = OpenFile {
-        kind: FileKind::File,
-        name: "/scratch/in.h5".into(),
-        file_system: Some("lustre".into()),
-    };
+    let file = OpenFile::new(FileKind::File, "/scratch/in.h5");
     Arc::make_mut(sample.call.as_mut().unwrap()).file = Some(file);
     let report = judged(&recording);
     assert_eq!(report.verdict, Verdict::Hung);
+    assert_eq!(report.findings[0].kind, FindingKind::KernelWait);
     assert_eq!(
-        report.findings[0].summary,
-        "The main thread (100) is blocked reading /scratch/in.h5 (lustre), in load."
-    );
-    assert!(
-        report.findings[0]
-            .hint
+        &*report.threads[0]
+            .summary
             .as_ref()
             .unwrap()
-            .contains("lfs check")
+            .wait
+            .as_ref()
+            .unwrap()
+            .what,
+        "a Lustre server"
+    );
+}
+
+#[track_caller]
+fn assert_judged(threads: &[Second], verdict: Verdict, kind: FindingKind) {
+    let report = judged(&record(threads.len() as u32, 10, |thread, _| {
+        threads[thread as usize]
+    }));
+    assert_eq!((report.verdict, report.findings[0].kind), (verdict, kind));
+}
+
+#[test]
+fn a_wait_with_no_owner_is_judged_by_the_threads_that_could_end_it() {
+    assert_judged(&[ON_CONDITION], Verdict::Hung, FindingKind::NoWaker);
+    assert_judged(
+        &[ON_CONDITION, ON_CONDITION],
+        Verdict::Hung,
+        FindingKind::NoWaker,
+    );
+    assert_judged(
+        &[ON_CONDITION, Second::Beats],
+        Verdict::Stalled,
+        FindingKind::UnknownWaker,
+    );
+    assert_judged(
+        &[ON_CONDITION, Second::Sleeps("accept < app!serve", "accept")],
+        Verdict::Idle,
+        FindingKind::Input,
+    );
+    assert_judged(
+        &[ON_CONDITION, Second::Computes],
+        Verdict::Progressing,
+        FindingKind::Work,
+    );
+}
+
+#[test]
+fn a_sleep_is_a_stall_only_to_those_that_wait_for_it() {
+    let sleep = Second::Sleeps("nanosleep < app!back_off", "nanosleep");
+    assert_judged(&[sleep], Verdict::Idle, FindingKind::Sleep);
+    assert_judged(
+        &[Second::Awaits(1), sleep],
+        Verdict::Stalled,
+        FindingKind::Sleep,
+    );
+}
+
+#[test]
+fn work_that_a_dead_end_does_not_wait_for_makes_a_stall() {
+    assert_judged(
+        &[Second::Spins(0), Second::Beats],
+        Verdict::Hung,
+        FindingKind::GpuWait,
+    );
+    assert_judged(
+        &[Second::Spins(0), Second::Computes],
+        Verdict::Stalled,
+        FindingKind::GpuWait,
+    );
+}
+
+#[test]
+fn a_helper_that_spins_neither_hides_a_hang_nor_makes_a_server_busy() {
+    for helper in [
+        "libnccl.so.2!ncclIbTest < libnccl.so.2!ncclProxyProgress(void*) < libc.so.6!start_thread",
+        "libmlx5.so.1!? < libnccl.so.2!? < libstdc++.so.6!? < libc.so.6!?",
+        "libc.so.6!recv < librccl.so.1!? < libc.so.6!?",
+        "libcuda.so.1!? < cudaEventQuery < libtorch_cuda.so!c10d::ProcessGroupNCCL::Watchdog::runLoop() < libc.so.6!?",
+        "libmpi.so.12!MPIDI_progress_test < libmpi.so.12!progress_fn < libc.so.6!start_thread",
+    ] {
+        assert_judged(
+            &[Second::Spins(0), Second::Runs(helper)],
+            Verdict::Hung,
+            FindingKind::GpuWait,
+        );
+        assert_judged(
+            &[
+                Second::Sleeps("accept < app!main", "accept"),
+                Second::Runs(helper),
+            ],
+            Verdict::Idle,
+            FindingKind::Input,
+        );
+        assert_judged(
+            &[Second::Awaits(1), Second::Runs(helper)],
+            Verdict::Stalled,
+            FindingKind::PollingLoop,
+        );
+    }
+}
+
+#[test]
+fn the_progress_file_overrules_the_threads() {
+    let judged = |second: Second, unchanged_for| {
+        let mut recording = record(1, 100, |_, _| second);
+        recording.progress = Some(ProgressFile {
+            path: "log".into(),
+            unchanged_for: Duration::from_secs(unchanged_for),
+            has_changed: true,
+        });
+        let report = analyze_last(&recording, &Rules::builtin(), Duration::from_secs(60));
+        (report.verdict, report.findings[0].kind)
+    };
+    assert_eq!(
+        judged(Second::Spins(0), 59),
+        (Verdict::Progressing, FindingKind::ProgressFile)
+    );
+    assert_eq!(
+        judged(Second::Spins(0), 60),
+        (Verdict::Hung, FindingKind::GpuWait)
+    );
+    assert_eq!(
+        judged(Second::Computes, 59),
+        (Verdict::Progressing, FindingKind::Work)
+    );
+    assert_eq!(
+        judged(Second::Computes, 60),
+        (Verdict::Stalled, FindingKind::ProgressFile)
     );
 }
 

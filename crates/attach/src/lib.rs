@@ -36,7 +36,7 @@ pub use files::LiveFiles;
 pub use identity::identify;
 pub use idle_thread_filter::IdleThreadFilter;
 pub use memory::{LiveMemory, MapSnapshot};
-pub use perf::ReturnCounter;
+pub use perf::{RegisterTrap, ReturnCounter};
 pub use proc::{is_gone, list_numbers, status_field};
 pub use process::{Process, ProcessSummary};
 pub use refusal::Refusal;

@@ -5,7 +5,6 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use hangprobe_model::Counters;
-use nix::sys::signal::Signal;
 
 use crate::perf::PerfSampler;
 use crate::preemption::SharedCpu;
@@ -112,9 +111,9 @@ impl Thread {
         &self.status.name
     }
 
-    /// Whether the process had a handler for the signal, as of this thread's last capture.
-    pub fn catches(&self, signal: Signal) -> bool {
-        self.status.caught >> (signal as i32 - 1) & 1 == 1
+    /// A bit for each signal that the process had a handler for, as of this thread's last capture.
+    pub fn caught_signals(&self) -> u64 {
+        self.status.caught
     }
 
     /// The one that it is on, or was on last.
@@ -224,7 +223,7 @@ impl Thread {
     }
 
     /// Whether it has left, of its own accord, the sleep that it was just captured in.
-    pub(crate) fn has_woken(&self) -> bool {
+    pub fn has_woken(&self) -> bool {
         let undisturbed = self.sleep.filter(|sleep| !sleep.disturbed);
         undisturbed.is_some_and(|sleep| !matches!(self.has_run_count(sleep.totals.runs), Ok(true)))
     }

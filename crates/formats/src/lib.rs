@@ -16,6 +16,7 @@ mod recording;
 mod speedscope;
 mod text;
 mod weights;
+mod words;
 
 use std::io::{self, Write};
 

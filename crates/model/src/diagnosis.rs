@@ -1,33 +1,42 @@
-//! What analysis concludes from a recording. Its ids refer to that recording.
+//! What analysis concludes from a recording. Its ids refer to that recording, and it holds no sentences.
 
+use std::ops::Index;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{FrameId, RankSet, StackId, ThreadId};
+use crate::{FrameId, RankComparison, RankSet, StackId, ThreadDiagnosis, ThreadId, ThreadState};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Diagnosis {
     pub verdict: Verdict,
-    /// What follows the verdict and the job's name on the first line, such as `no progress in 10 s`.
-    pub headline: String,
     pub observed: Option<Duration>,
     /// How long the hang, stall, deadlock or crash was seen to last. `None` for other verdicts, and for a pasted dump.
     pub stuck_for: Option<Duration>,
     /// Most important first.
     pub findings: Vec<Finding>,
     pub suspect_ranks: RankSet,
-    /// The sampled ranks wait for ranks that were not sampled, and those may only be slow.
+    /// The waits may lead to ranks or processes that were not sampled, and those may only be slow.
     pub partial: bool,
     /// One for each process of the recording, in its order.
     pub process_verdicts: Vec<Verdict>,
     /// One for each thread of the recording, in its order.
-    pub threads: Vec<ThreadReport>,
+    pub threads: Vec<ThreadDiagnosis>,
     /// Threads that do the same thing, most important first.
     pub groups: Vec<ThreadGroup>,
-    pub waits: Vec<WaitEdge>,
+    /// One for each job that has ranks.
+    pub comparisons: Vec<RankComparison>,
     /// The roots of the ranks' merged stacks. Empty unless several ranks were sampled.
     pub rank_tree: Vec<RankNode>,
+}
+
+impl Index<ThreadId> for Diagnosis {
+    type Output = ThreadDiagnosis;
+
+    fn index(&self, id: ThreadId) -> &ThreadDiagnosis {
+        &self.threads[id.index()]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -64,79 +73,92 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ThreadState {
-    Progressing,
-    Blocked,
-    Spinning,
-    Polling,
-    Idle,
-    Stopped,
-    Unknown,
-}
-
-impl ThreadState {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Progressing => "progressing",
-            Self::Blocked => "blocked",
-            Self::Spinning => "spinning",
-            Self::Polling => "polling",
-            Self::Idle => "idle",
-            Self::Stopped => "stopped",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
-    /// One sentence.
-    pub summary: String,
-    pub evidence: Vec<String>,
-    /// What to check next.
-    pub hint: Option<String>,
-    pub observed: Option<Duration>,
+    pub kind: FindingKind,
+    pub basis: Basis,
+    /// First those that the finding is about, the most telling of them in front. Then those that wait for them.
     pub threads: Vec<ThreadId>,
+    /// How many of `threads` it is about.
+    pub subjects: usize,
+    /// Each of these waits for the next. It starts at a thread that the job needs, and ends in the cause or a cycle.
+    pub chain: Vec<ThreadId>,
+    /// It is a reason for the verdict, or is stuck beside work.
+    pub is_cause: bool,
+    pub observed: Option<Duration>,
+    /// For a finding that comes of comparing ranks.
+    pub ranks: Option<RankSubject>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ThreadReport {
-    pub state: ThreadState,
-    /// When each state began, oldest first.
-    pub timeline: Vec<(Duration, ThreadState)>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RankSubject {
+    /// An index into [`Diagnosis::comparisons`].
+    pub comparison: usize,
+    /// The index there of the group that is suspected.
+    pub group: Option<usize>,
+}
+
+/// What is at the end of a chain of waits. docs/verdicts.md describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    Crash,
+    LockCycle,
+    OwnerExited,
+    OwnerInParent,
+    GpuWait,
+    KernelWait,
+    RankWait,
+    Stopped,
+    EndlessLoop,
+    NoWaker,
+    UnknownWaker,
+    PollingLoop,
+    Sleep,
+    SilentPeer,
+    DeadChild,
+    Input,
+    Work,
+    UnsampledProcess,
+    Unclear,
+    MissingRank,
+    AbsentRank,
+    MismatchedCall,
+    Straggler,
+    UnsampledRanks,
+    AllRanksWait,
+    DuplicateRanks,
+    UnreachedNode,
+    ProgressFile,
+}
+
+/// What a finding rests on, weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    /// An inference, such as that the minority of the ranks is to blame.
+    Suspected,
+    /// It was seen not to move, or to move.
+    Observed,
+    /// Owners or peers were read.
+    Proven,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadGroup {
+    /// What the first of these does stands for all.
     pub threads: Vec<ThreadId>,
     pub state: ThreadState,
-    /// Such as `spinning in MPI_Allreduce`, or `blocked on a futex, last ran about 47 min ago`.
-    pub activity: String,
     /// The stack that tells the most about the group.
     pub stack: StackId,
     /// How many of its innermost frames were not the same in every sample.
     pub varying_frames: usize,
     /// The index of the frame to look at first: where the user's code made the call.
     pub focus: Option<usize>,
-    /// The index of the frame of the wait that `activity` names.
+    /// The index of the frame of the wait that the threads are in.
     pub wait_frame: Option<usize>,
-    /// What one of these idle threads is, such as `OpenMP worker`. Such a group is counted, not shown.
-    pub pool: Option<String>,
-}
-
-/// One thread waits for something that another thread or process has.
-#[derive(Clone, Debug, PartialEq)]
-pub struct WaitEdge {
-    pub waiter: ThreadId,
-    /// Such as `mutex 0x55d0c0de0040`.
-    pub object: String,
-    /// `None` where the owner is gone or was not sampled.
-    pub owner: Option<ThreadId>,
-    /// Such as `thread 24453`, or `gzip (pid 4242), which was not sampled`.
-    pub owner_label: String,
-    pub in_cycle: bool,
+    /// What one of these idle threads or helpers is, such as `OpenMP worker`. Such a group is counted, not shown.
+    pub pool: Option<Arc<str>>,
 }
 
 /// A call that some ranks are in, and the calls that they make from it.

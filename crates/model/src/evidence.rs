@@ -25,58 +25,55 @@ pub enum Proof {
     NoReturn,
     /// The registers and stack bytes of the wait call's callers never changed.
     FrozenCallers,
-    /// The loop only reads and tests, and goes through the same states again and again.
+    /// The loop only reads and tests. Its exits were never taken, or its state came back again and again.
     WatchingLoop,
     /// The same, in a loop that has no way out.
     EndlessLoop,
-    /// The same, in a Python loop that asks whether a child process has ended.
+    /// A Python loop that does not sleep came back to the same places with the same variables.
+    RepeatedState,
+    /// The thread woke and slept again, and the variables that could be read took no new value.
+    SameVariables,
+    /// This and the next two are what 0.1.0 made of Python source text. Its recordings hold them, and they are not used.
     ChildLoop,
-    /// The same, in a Python loop that asks whether a thread or task has ended.
     TaskLoop,
-    /// A Python `for` loop, which is getting through its items, however slowly.
     CountedLoop,
 }
 
-impl Proof {
-    /// The thread is in a loop that only watches.
-    pub fn is_of_loop(self) -> bool {
-        matches!(
-            self,
-            Self::WatchingLoop | Self::EndlessLoop | Self::ChildLoop | Self::TaskLoop
-        )
-    }
-}
-
-/// What may yet come of a thread's sleep or wait, going by its code.
+/// What 0.1.0 foretold of a sleeper from its code. Its recordings hold these, and only the last is a fact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Prospect {
-    /// It goes on to signal a condition, a semaphore or a queue.
     Wakes,
-    /// It goes on to change a variable that another thread may be polling.
     SetsFlag,
-    /// Every loop around it counts towards an end.
     Counts,
-    /// It is the main thread, waits where a daemon would, and the process handles a signal that could end the wait.
+    /// The process handles a signal that could end the wait.
     AwaitsSignal,
 }
 
 /// What the rules say of one stack. Frames are given by their index in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KnownFrames {
-    /// The outermost native call that is a wait, so that its return would be progress.
+    /// The outermost native call that returns only once its wait is over.
     pub wait: Option<usize>,
-    /// The outermost call that only sleeps or tests, so that a loop around it may be a wait.
-    pub pause: Option<usize>,
+    /// The outermost call that only sleeps or yields.
+    pub sleep: Option<usize>,
+    /// The outermost call that tests whether a wait is over, such as `MPI_Test`.
+    pub test: Option<usize>,
     /// The innermost frame of the user's own code.
     pub user: Option<usize>,
-    /// A pool worker or helper is where it always parks.
-    pub parked: bool,
+    /// The outermost wait is for a lock.
+    pub is_on_lock: bool,
+    /// All that the user's code has called is a test, a sleep or the language's own runtime.
+    pub only_watches: bool,
+    /// The thread waits on file descriptors, as in `poll`.
+    pub watches_descriptors: bool,
+    /// A runtime's helper, or a pool worker where it always parks.
+    pub is_background: bool,
 }
 
 /// Tells the sampler where to look for evidence.
 pub trait KnownWaits: Send + Sync {
-    fn place(&self, catalog: &Catalog, stack: StackId) -> KnownFrames;
+    fn known_frames(&self, catalog: &Catalog, stack: StackId) -> KnownFrames;
 
     /// The indexes of the frames that are neither the system's nor a known library's.
     fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize>;
@@ -84,22 +81,16 @@ pub trait KnownWaits: Send + Sync {
     fn callee(&self, function: &str) -> Callee;
 }
 
-/// What the rules say of a function that a loop calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What the rules say of a function that a loop calls. Where several apply, the first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Callee {
-    /// It only sleeps or tests, and changes nothing.
+    /// It tests whether a wait is over.
+    Test,
+    /// It only sleeps or looks at something, and changes nothing.
     Harmless,
-    /// It waits for other ranks or a GPU, and may take no time to speak of besides.
+    /// It reads a clock or writes text, as a loop does to say that it still waits.
+    Reports,
+    /// It waits for other ranks or a GPU.
     Wait,
-    /// It gives the address of `errno`, so the call before it failed.
-    Errno,
-    /// It writes text.
-    Prints,
-    /// It ends the thread or the process.
-    Exits,
-    /// It ends another thread's wait.
-    Wakes,
-    /// Any other part of the C library or a language's runtime.
-    System,
     Other,
 }

@@ -1,7 +1,7 @@
 //! Plain data shared by every stage of hangprobe.
 //!
 //! A live process is read as [`Registers`] and [`Memory`]. What is learnt from it travels as [`Event`]s, which fold
-//! into a [`Recording`]. Analysis turns a recording into a [`Report`], and writers print the two.
+//! into a [`Recording`]. Analysis turns a recording into a [`Diagnosis`], and writers print the two.
 
 #![forbid(unsafe_code)]
 
@@ -17,16 +17,18 @@ mod ioctl;
 mod maps;
 mod memory;
 mod process;
+mod rank_comparison;
 mod rank_set;
 mod recording;
 mod registers;
 mod sample;
 mod short_name;
+mod thread_diagnosis;
 mod wait;
 
 pub use catalog::{Catalog, CatalogMark};
 pub use diagnosis::{
-    Diagnosis, Finding, RankNode, ThreadGroup, ThreadReport, ThreadState, Verdict, WaitEdge,
+    Basis, Diagnosis, Finding, FindingKind, RankNode, RankSubject, ThreadGroup, Verdict,
 };
 pub use event::{Event, Note, ProgressFile, Schedule, UnreachedHost, WatchdogView};
 pub use evidence::{Callee, Evidence, KnownFrames, KnownWaits, Proof, Prospect};
@@ -36,10 +38,15 @@ pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use ioctl::request_name;
 pub use maps::{FileIdentity, Mapping, Maps};
 pub use memory::{Memory, ProcessFiles};
-pub use process::{JobHandle, ProcessInfo, Rank, ThreadInfo};
+pub use process::{ChildEnd, DeadChild, JobHandle, ProcessInfo, Rank, ThreadInfo};
+pub use rank_comparison::{Job, RankComparison, RankGroup, RankPosition, RankSite, Standing};
 pub use rank_set::RankSet;
 pub use recording::{DanglingId, ProcessRecord, Recording};
 pub use registers::{CodeAddress, Register, Registers};
 pub use sample::{Counters, Gil, Sample, SchedulerState, ThreadSample};
 pub use short_name::short_name;
-pub use wait::{FileKind, OpenFile, Owner, SystemCall, Wait, WaitKind};
+pub use thread_diagnosis::{
+    Activity, Crash, CrashCause, Liveness, NamedWait, Resource, Role, Scope, ThreadDiagnosis,
+    ThreadState, ThreadSummary,
+};
+pub use wait::{CallClass, FileKind, OpenFile, Owner, SocketRole, SystemCall, Wait, WaitKind};

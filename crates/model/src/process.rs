@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ProcessId;
+use crate::{ProcessId, fatal_signal_name};
 
 /// Who a process is. Recordings end up in public bug reports, so this holds no arguments and no environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,29 @@ pub struct ProcessInfo {
     /// The script or module that an interpreter runs, such as `train.py`.
     pub script: Option<Arc<str>>,
     pub rank: Option<Rank>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadChild {
+    pub pid: u32,
+    pub program: Arc<str>,
+    pub end: ChildEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChildEnd {
+    Status(i32),
+    Signal(i32),
+}
+
+impl ChildEnd {
+    pub const SIGKILL: i32 = 9;
+
+    /// By a fault, or as the out-of-memory killer does it. Other ends are often part of a program's plan.
+    pub fn is_violent(self) -> bool {
+        matches!(self, Self::Signal(number) if number == Self::SIGKILL || fatal_signal_name(number).is_some())
+    }
 }
 
 /// A process's place in a parallel job.

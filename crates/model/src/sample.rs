@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Evidence, ProcessId, Prospect, StackId, SystemCall, ThreadId, Wait};
+use crate::{DeadChild, Evidence, ProcessId, Prospect, StackId, SystemCall, ThreadId, Wait};
 
 /// Every thread that one process had at one time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +32,16 @@ pub struct ThreadSample {
     #[serde(skip)]
     pub fatal_signal: Option<i32>,
     pub evidence: Option<Evidence>,
+    /// The test that its loop calls, such as `MPI_Iprobe`, wherever in that loop it was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tests: Option<Arc<str>>,
+    /// Of a main thread: a bit for each signal that the process has a handler for, from signal 1 up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caught_signals: Option<u64>,
+    /// Of a main thread: the process's children that have failed, and that it has not collected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_children: Option<Arc<[DeadChild]>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prospect: Option<Prospect>,
 }
 
@@ -49,6 +59,9 @@ impl ThreadSample {
             gil: None,
             fatal_signal: None,
             evidence: None,
+            tests: None,
+            caught_signals: None,
+            dead_children: None,
             prospect: None,
         }
     }

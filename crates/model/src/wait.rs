@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SystemCall {
     /// As in section 2 of the manual, or `page fault` for a sleep outside any call.
     pub name: Arc<str>,
@@ -16,6 +16,62 @@ pub struct SystemCall {
     pub request: Option<Arc<str>>,
     /// The kernel function that it sleeps in.
     pub wchan: Option<Arc<str>>,
+    /// The most telling of the files that a `poll`, `select` or `epoll_wait` watches. `None` if they were not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watched: Option<Vec<OpenFile>>,
+    /// Its futex is in memory that other processes share, so that one of those may end the wait.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
+}
+
+/// System calls by what they wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallClass {
+    Futex,
+    /// A futex, a sleep or a `poll` that a stop interrupted. Only the stack tells which.
+    Restarted,
+    /// A System V semaphore or a message queue.
+    Ipc,
+    Sleep,
+    Signal,
+    FileLock,
+    Child,
+    Accept,
+    Read,
+    Write,
+    /// Any of several file descriptors.
+    Descriptors,
+    GpuDriver,
+    PageFault,
+    Other,
+}
+
+impl SystemCall {
+    pub fn class(&self) -> CallClass {
+        const GPU_DEVICES: [&str; 3] = ["/dev/nvidia", "/dev/kfd", "/dev/dri/"];
+        let is_gpu = |file: &OpenFile| GPU_DEVICES.iter().any(|start| file.name.starts_with(start));
+        match &*self.name {
+            "futex" | "futex_wait" | "futex_waitv" => CallClass::Futex,
+            "restart_syscall" => CallClass::Restarted,
+            "semop" | "semtimedop" | "msgrcv" | "msgsnd" | "mq_timedreceive" | "mq_timedsend" => {
+                CallClass::Ipc
+            }
+            "nanosleep" | "clock_nanosleep" => CallClass::Sleep,
+            "pause" | "rt_sigsuspend" | "rt_sigtimedwait" => CallClass::Signal,
+            "flock" | "fcntl" => CallClass::FileLock,
+            "wait4" | "waitid" => CallClass::Child,
+            "accept" | "accept4" => CallClass::Accept,
+            "read" | "readv" | "pread64" | "preadv" | "preadv2" | "recvfrom" | "recvmsg"
+            | "recvmmsg" => CallClass::Read,
+            "write" | "writev" | "pwrite64" | "pwritev" | "pwritev2" | "sendto" | "sendmsg"
+            | "sendmmsg" | "sendfile" => CallClass::Write,
+            "poll" | "ppoll" | "select" | "pselect6" | "epoll_wait" | "epoll_pwait"
+            | "epoll_pwait2" => CallClass::Descriptors,
+            "ioctl" if self.file.as_ref().is_some_and(is_gpu) => CallClass::GpuDriver,
+            "page fault" => CallClass::PageFault,
+            _ => CallClass::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,6 +81,44 @@ pub struct OpenFile {
     pub name: Arc<str>,
     /// The type of the file system, such as `nfs4` or `lustre`.
     pub file_system: Option<Arc<str>>,
+    /// `None` also for a socket that the kernel does not list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub socket: Option<SocketRole>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub descriptor: Option<i32>,
+}
+
+impl OpenFile {
+    pub fn new(kind: FileKind, name: impl Into<Arc<str>>) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            file_system: None,
+            socket: None,
+            descriptor: None,
+        }
+    }
+
+    /// Whether a client or a person may come by it at any time.
+    pub fn admits_clients(&self) -> bool {
+        self.kind == FileKind::Terminal
+            || matches!(
+                self.socket,
+                Some(SocketRole::Listening | SocketRole::Datagram)
+            )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SocketRole {
+    Listening,
+    /// It has an address and no peer, and takes datagrams from anyone.
+    Datagram,
+    /// The server's end of a connection.
+    Accepted,
+    /// The client's end of a connection, or one of a pair.
+    Connected,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -74,10 +74,13 @@ impl Heap<'_> {
     }
 
     pub fn items(&mut self, dict: u64) -> Result<Vec<(u64, u64)>, Torn> {
-        let slots = self
-            .dict_slots(dict)?
-            .into_iter()
-            .filter(|&(key, _)| key != 0);
+        let slots = self.dict_slots(dict)?;
+        self.load(slots)
+    }
+
+    /// The keys and values in `slots`.
+    fn load(&mut self, slots: Vec<(u64, u64)>) -> Result<Vec<(u64, u64)>, Torn> {
+        let slots = slots.into_iter().filter(|&(key, _)| key != 0);
         slots
             .map(|(key, value)| Ok((key, self.memory.word(value)?)))
             .collect()
@@ -90,13 +93,24 @@ impl Heap<'_> {
 
     /// An attribute of an instance of a class that is written in Python.
     pub fn attribute(&mut self, object: u64, name: &str) -> Result<u64, Torn> {
+        let slots = self.attribute_slots(object)?;
+        self.find(slots, name)
+    }
+
+    /// The names and values of all such attributes.
+    pub fn attributes(&mut self, object: u64) -> Result<Vec<(u64, u64)>, Torn> {
+        let slots = self.attribute_slots(object)?;
+        self.load(slots)
+    }
+
+    fn attribute_slots(&mut self, object: u64) -> Result<Vec<(u64, u64)>, Torn> {
         let class = self.type_of(object)?;
         let mut word_before = |distance| self.memory.word(object.wrapping_sub(distance));
         let (dict, values, shared_keys) = match self.layout.dict.attributes {
             Attributes::Dict { type_dict_offset } => {
                 let offset = self.memory.word(class + type_dict_offset)?;
                 let dict = self.memory.word(object + offset)?;
-                return self.item(dict, name);
+                return self.dict_slots(dict);
             }
             Attributes::TwoPointers { shared_keys } => {
                 (word_before(24)?, word_before(32)?, shared_keys)
@@ -115,11 +129,10 @@ impl Heap<'_> {
             ),
         };
         if dict != 0 {
-            return self.item(dict, name);
+            return self.dict_slots(dict);
         }
         let keys = self.memory.word(class + shared_keys)?;
         let entries = self.entries(keys)?;
-        let slots = self.slots(&entries, values)?;
-        self.find(slots, name)
+        self.slots(&entries, values)
     }
 }

@@ -17,7 +17,7 @@ const MAX_HASHED_GLOBALS: u64 = 512;
 const OWNED_BY_GENERATOR: u8 = 1;
 
 /// From 3.14 the low bits of a frame's pointer to its code say how that reference is counted.
-const REFERENCE_TAG: u64 = 3;
+pub const REFERENCE_TAG: u64 = 3;
 
 #[derive(Clone, Debug)]
 pub struct PythonFrame {

@@ -10,7 +10,7 @@ use crate::layout::StructLayouts;
 use crate::objects::Heap;
 use crate::read_cache::{Plan, ReadCache, Torn};
 use crate::threads::{Runtime, ThreadState};
-use crate::{Unsupported, Version, names};
+use crate::{Unsupported, Version, names, variables};
 
 /// Plans are also kept for threads that Python does not know, and may outlive them.
 const MAX_SPARE_PLANS: usize = 1 << 14;
@@ -135,6 +135,26 @@ impl Interpreter {
         }
         *plan = heap.memory.into_plan();
         stack
+    }
+
+    /// A hash of each variable of those frames whose file `is_wanted`, by value where that can be read.
+    pub fn hash_variables(
+        &self,
+        stack: &ThreadStack,
+        is_wanted: impl Fn(&str) -> bool,
+        with_floats: bool,
+        memory: &dyn Memory,
+    ) -> Vec<u64> {
+        let heap = Heap {
+            memory: ReadCache::new(memory, &Plan::default()),
+            layout: &self.layout,
+        };
+        let frames = stack
+            .frames
+            .frames
+            .iter()
+            .filter(|frame| is_wanted(&frame.code.texts.file));
+        variables::hash(heap, frames, with_floats)
     }
 
     /// As of the last [`read_names`](Self::read_names).

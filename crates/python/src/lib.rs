@@ -21,6 +21,7 @@ mod placement;
 mod plumbing;
 mod read_cache;
 mod threads;
+mod variables;
 mod version;
 
 pub use frames::Fingerprint;

@@ -11,7 +11,11 @@ const DIGIT_BITS: u64 = 30;
 /// The bit of `tp_flags` that a built-in type shares with its subclasses.
 #[derive(Clone, Copy)]
 pub enum Family {
+    /// A class that is written in Python, or made as one is.
+    HeapType = 9,
     Integer = 24,
+    List = 25,
+    Tuple = 26,
     Bytes = 27,
     String = 28,
     Dict = 29,

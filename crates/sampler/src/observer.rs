@@ -14,7 +14,6 @@ use hangprobe_unwind::{Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
 use crate::code_check::{Checked, LateLibraryCheck, Libraries, LibraryCheck, UnloadHistory};
-use crate::evidence::ProbeCaches;
 use crate::python::Python;
 use crate::sampler::Shared;
 use crate::unwound_sample::UnwoundSample;
@@ -33,7 +32,6 @@ pub(crate) struct Observer {
     pub space: AddressSpace,
     pub unwinder: Unwinder,
     pub python: Python,
-    pub caches: ProbeCaches,
     maps: Arc<Maps>,
     map_read_at: Option<Instant>,
     /// What a first try needs.
@@ -91,7 +89,6 @@ impl Observer {
             ),
             unwinder: Unwinder::default(),
             python: Python::new(process.clone()),
-            caches: ProbeCaches::default(),
             process,
             mode,
             proc_only,

@@ -88,6 +88,10 @@ impl Observer {
 }
 
 impl UnwoundSample {
+    pub fn is_running(&self) -> bool {
+        self.scheduler == SchedulerState::Running
+    }
+
     fn sites(&self) -> impl Iterator<Item = &Site> {
         self.walk.frames.iter().map(|frame| &frame.site)
     }

@@ -16,8 +16,8 @@ use hangprobe_symbols::Site;
 use rustc_hash::FxHashMap;
 
 use crate::affinity::CpuAffinity;
-use crate::evidence::{ProgressProbe, prospect};
 use crate::observer::Observer;
+use crate::probes::{ProbeCaches, Probes, Tools};
 use crate::sampler::Shared;
 use crate::unwound_sample::UnwoundSample;
 
@@ -37,6 +37,7 @@ pub(crate) struct Worker {
     process: Arc<Process>,
     proc_only: bool,
     observer: Observer,
+    probe_caches: ProbeCaches,
     threads: Vec<Tracked>,
     tid_map: TidMap,
     idle_thread_filter: IdleThreadFilter,
@@ -52,7 +53,7 @@ struct Tracked {
     thread: Thread,
     change: Change,
     last: Option<Last>,
-    progress: ProgressProbe,
+    probes: Probes,
 }
 
 impl Tracked {
@@ -81,6 +82,7 @@ impl Worker {
             id,
             process,
             proc_only,
+            probe_caches: ProbeCaches::default(),
             threads: Vec::new(),
             idle_thread_filter: IdleThreadFilter::default(),
             listed: None,
@@ -119,6 +121,7 @@ impl Worker {
         {
             self.observer = Observer::new(self.process.clone(), &self.shared, self.proc_only);
             self.threads.clear();
+            self.probe_caches = ProbeCaches::default();
             if let Ok(info) = identify(self.process.pid()) {
                 let mut event_writer = self.shared.event_writer();
                 let rank = event_writer
@@ -148,7 +151,7 @@ impl Worker {
             thread: Thread::new(self.process.clone(), tid),
             change: Change::Ran,
             last: None,
-            progress: ProgressProbe::default(),
+            probes: Probes::default(),
         };
         self.threads = tids
             .into_iter()
@@ -349,14 +352,14 @@ impl Worker {
                 capture: thread.capture_count(),
             });
             if !self.proc_only {
-                tracked.progress.examine(
-                    thread,
-                    &last.unwound,
-                    &mut last.sample,
-                    time,
-                    &mut self.observer,
-                    &self.shared,
-                );
+                let mut tools = Tools {
+                    observer: &mut self.observer,
+                    shared: &self.shared,
+                    caches: &mut self.probe_caches,
+                };
+                tracked
+                    .probes
+                    .examine(thread, &last.unwound, last.sample.stack, time, &mut tools);
             }
             last.unwound.stack = StackCopy::default();
         }
@@ -406,21 +409,22 @@ impl Worker {
         let is_frozen = self.is_frozen();
         let mut threads = Vec::with_capacity(self.threads.len());
         let mut suspicions = Vec::new();
-        for (thread, last) in self
-            .threads
-            .iter()
-            .filter_map(|tracked| Some((&tracked.thread, tracked.last.as_ref()?)))
+        for Tracked {
+            thread,
+            last,
+            probes,
+            ..
+        } in &mut self.threads
         {
+            let Some(last) = last else { continue };
             let (mut info, mut sample) = (last.info.clone(), last.sample.clone());
-            // Reading code takes time, and a snapshot gives no verdict that would need it.
-            if !self.is_first && !self.proc_only {
-                sample.prospect = prospect(
-                    thread,
-                    &last.unwound,
-                    sample.stack,
-                    &mut self.observer,
-                    &self.shared,
-                );
+            if !self.proc_only {
+                let mut tools = Tools {
+                    observer: &mut self.observer,
+                    shared: &self.shared,
+                    caches: &mut self.probe_caches,
+                };
+                probes.record(thread, &last.unwound, time, &mut sample, &mut tools);
             }
             self.observer.python.annotate(
                 thread,

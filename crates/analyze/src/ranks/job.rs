@@ -3,134 +3,111 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hangprobe_model::{JobHandle, ProcessId, Rank, RankSet, Recording};
+use hangprobe_model::{Job, ProcessId, Rank, RankSet, Recording};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The target's environment gives the size, so a larger one is not believed.
 const MAX_SIZE: u32 = 1 << 22;
 
-#[derive(Default)]
-pub struct Job {
-    pub name: Option<Arc<str>>,
-    pub handle: Option<JobHandle>,
-    pub size: Option<u32>,
-    /// The live ranks, by number.
-    pub ranks: Vec<(u32, ProcessId)>,
-    /// Live ranks share a number, so these are really several jobs that cannot be told apart.
-    pub has_repeats: bool,
-    /// Ranks that ended while they were sampled.
-    pub exited: Vec<(u32, ProcessId)>,
-    /// Ranks that are known to have no process.
-    pub gone: RankSet,
-    /// Ranks that may be anywhere, doing anything.
-    pub unsampled: RankSet,
-    /// How many of `unsampled` are known to have no process, on each host that lost any.
-    pub lost: BTreeMap<Option<Arc<str>>, u32>,
-}
-
 type Member<'a> = (&'a Rank, ProcessId);
 
-impl Job {
-    /// Those that still have a live rank.
-    pub fn all(recording: &Recording) -> Vec<Job> {
-        let mut by_name = BTreeMap::<_, Vec<Member>>::new();
-        for (index, process) in recording.processes.iter().enumerate() {
-            if let Some(rank) = process.info.rank.as_ref().filter(|rank| !rank.helper) {
-                by_name
-                    .entry((&rank.job, rank.size))
-                    .or_default()
-                    .push((rank, ProcessId::from_index(index)));
-            }
+/// Those that still have a live rank.
+pub fn all(recording: &Recording) -> Vec<Job> {
+    let mut by_name = BTreeMap::<_, Vec<Member>>::new();
+    for (index, process) in recording.processes.iter().enumerate() {
+        if let Some(rank) = process.info.rank.as_ref().filter(|rank| !rank.helper) {
+            by_name
+                .entry((&rank.job, rank.size))
+                .or_default()
+                .push((rank, ProcessId::from_index(index)));
         }
-        let is_live = |(_, process): &&Member| !recording[*process].exited;
-        let mut jobs: Vec<_> = by_name
-            .into_values()
-            .filter(|members| members.iter().any(|it| is_live(&it)))
-            .collect();
+    }
+    let is_live = |(_, process): &&Member| !recording[*process].exited;
+    let mut jobs: Vec<_> = by_name
+        .into_values()
+        .filter(|members| members.iter().any(|it| is_live(&it)))
+        .collect();
 
-        // One job can have several names, as when mpiexec starts some ranks itself and the rest through srun.
-        let mut numbers = FxHashSet::default();
-        let sizes: FxHashSet<_> = jobs
+    // One job can have several names, as when mpiexec starts some ranks itself and the rest through srun.
+    let mut numbers = FxHashSet::default();
+    let sizes: FxHashSet<_> = jobs
+        .iter()
+        .filter_map(|members| members[0].0.size)
+        .collect();
+    if jobs.len() > 1
+        && sizes.len() <= 1
+        && jobs
             .iter()
-            .filter_map(|members| members[0].0.size)
-            .collect();
-        if jobs.len() > 1
-            && sizes.len() <= 1
-            && jobs
-                .iter()
-                .filter(|members| members[0].0.job.is_some())
-                .count()
-                <= 1
-            && jobs
-                .iter()
-                .flatten()
-                .filter(is_live)
-                .all(|(rank, _)| numbers.insert(rank.number))
-        {
-            jobs = vec![jobs.concat()];
-        }
-        jobs.into_iter()
-            .map(|members| Self::new(recording, &members))
-            .collect()
-    }
-
-    fn new(recording: &Recording, members: &[Member]) -> Self {
-        let mut job = Self {
-            name: members.iter().find_map(|(rank, _)| rank.job.clone()),
-            handle: members.iter().find_map(|(rank, _)| rank.handle.clone()),
-            size: members
-                .iter()
-                .find_map(|(rank, _)| rank.size)
-                .filter(|&size| size <= MAX_SIZE),
-            ..Self::default()
-        };
-        (job.exited, job.ranks) = (members
+            .filter(|members| members[0].0.job.is_some())
+            .count()
+            <= 1
+        && jobs
             .iter()
-            .map(|&(rank, process)| (rank.number, process)))
-        .partition(|&(_, process)| recording[process].exited);
-        job.ranks.sort_unstable();
-        job.has_repeats = job.ranks.windows(2).any(|pair| pair[0].0 == pair[1].0);
-        // A launcher may start a failed rank again.
-        let mut seen: FxHashSet<_> = job.ranks.iter().map(|&(number, _)| number).collect();
-        job.exited.retain(|&(number, _)| seen.insert(number));
+            .flatten()
+            .filter(is_live)
+            .all(|(rank, _)| numbers.insert(rank.number))
+    {
+        jobs = vec![jobs.concat()];
+    }
+    jobs.into_iter()
+        .map(|members| job(recording, &members))
+        .collect()
+}
 
-        let highest = seen
+fn job(recording: &Recording, members: &[Member]) -> Job {
+    let mut job = Job {
+        name: members.iter().find_map(|(rank, _)| rank.job.clone()),
+        handle: members.iter().find_map(|(rank, _)| rank.handle.clone()),
+        size: members
             .iter()
-            .copied()
-            .max()
-            .filter(|&highest| highest < MAX_SIZE);
-        let missing: RankSet = (0..job.size.or(highest).unwrap_or(0))
-            .filter(|number| !seen.contains(number))
-            .collect();
-        let lost = job.lost_by_host(recording);
-        let lost_count: usize = lost.values().map(|&count| count as usize).sum();
-        if recording.whole_job && recording.unreached.is_empty() || lost_count >= missing.len() {
-            job.gone = missing;
-        } else {
-            (job.unsampled, job.lost) = (missing, lost);
-        }
-        job
-    }
+            .find_map(|(rank, _)| rank.size)
+            .filter(|&size| size <= MAX_SIZE),
+        ..Job::default()
+    };
+    (job.exited, job.ranks) = (members
+        .iter()
+        .map(|&(rank, process)| (rank.number, process)))
+    .partition(|&(_, process)| recording[process].exited);
+    job.ranks.sort_unstable();
+    job.has_repeats = job.ranks.windows(2).any(|pair| pair[0].0 == pair[1].0);
+    // A launcher may start a failed rank again.
+    let mut seen: FxHashSet<_> = job.ranks.iter().map(|&(number, _)| number).collect();
+    job.exited.retain(|&(number, _)| seen.insert(number));
 
-    fn lost_by_host(&self, recording: &Recording) -> BTreeMap<Option<Arc<str>>, u32> {
-        let mut lost = FxHashMap::<_, u32>::default();
-        for &(_, process) in &self.ranks {
-            let info = &recording[process].info;
-            let count = lost.entry(&info.host).or_insert(u32::MAX);
-            // Ranks that were looked at while the job started miss neighbours that have come since.
-            *count = (*count).min(info.rank.as_ref().map_or(0, |rank| rank.lost_neighbours));
-        }
-        for &(_, process) in &self.exited {
-            lost.entry(&recording[process].info.host)
-                .and_modify(|count| *count = count.saturating_sub(1));
-        }
-        lost.into_iter()
-            .filter(|&(_, count)| count > 0)
-            .map(|(host, count)| (host.clone(), count))
-            .collect()
+    let highest = seen
+        .iter()
+        .copied()
+        .max()
+        .filter(|&highest| highest < MAX_SIZE);
+    let missing: RankSet = (0..job.size.or(highest).unwrap_or(0))
+        .filter(|number| !seen.contains(number))
+        .collect();
+    let lost = lost_by_host(&job, recording);
+    let lost_count: usize = lost.values().map(|&count| count as usize).sum();
+    if recording.whole_job && recording.unreached.is_empty() || lost_count >= missing.len() {
+        job.gone = missing;
+    } else {
+        (job.unsampled, job.lost) = (missing, lost);
     }
+    job.is_whole =
+        job.unsampled.is_empty() && !job.has_repeats && (job.size.is_some() || recording.whole_job);
+    job
+}
 
-    pub fn has_lost_ranks(&self) -> bool {
-        !self.exited.is_empty() || !self.gone.is_empty() || !self.lost.is_empty()
+fn lost_by_host(job: &Job, recording: &Recording) -> BTreeMap<Option<Arc<str>>, u32> {
+    let mut lost = FxHashMap::<_, u32>::default();
+    for &(_, process) in &job.ranks {
+        let info = &recording[process].info;
+        let count = lost.entry(&info.host).or_insert(u32::MAX);
+        // Ranks that were looked at while the job started miss neighbours that have come since.
+        *count = (*count).min(info.rank.as_ref().map_or(0, |rank| rank.lost_neighbours));
     }
+    for &(_, process) in &job.exited {
+        lost.entry(&recording[process].info.host)
+            .and_modify(|count| *count = count.saturating_sub(1));
+    }
+    lost.into_iter()
+        .filter(|&(_, count)| count > 0)
+        .map(|(host, count)| (host.clone(), count))
+        .collect()
 }

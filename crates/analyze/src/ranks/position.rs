@@ -1,221 +1,131 @@
 //! What one rank is doing, as far as the others are concerned.
 
-use hangprobe_model::{ProcessId, Recording, ThreadId, ThreadState, Verdict};
-use rustc_hash::FxHashMap;
+use hangprobe_model::{
+    Activity, Liveness, NamedWait, ProcessId, Resource, Role, Standing, ThreadId,
+};
 
 use super::site::{CallSiteId, CallSites, Spot};
-use crate::ThreadAssessment;
-use crate::conduct::Situation;
-use crate::judge::Analysis;
-use crate::rules::Kind;
-
-/// In the order in which a reader wants to hear of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Standing {
-    Crashed,
-    Deadlocked,
-    Stopped,
-    /// Not working, and not in a call that waits for other ranks.
-    Elsewhere,
-    Working,
-    /// In a call that waits for other ranks, or for a GPU, where NCCL's kernels do so.
-    Waiting,
-    /// It waits for a lock or a pipe that another rank has, and that rank is not waiting.
-    HeldUp,
-    /// Its stack could not be read.
-    Unseen,
-}
-
-impl Standing {
-    pub fn is_fault(self) -> bool {
-        matches!(self, Self::Crashed | Self::Deadlocked | Self::Stopped)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Position {
-    pub number: u32,
-    pub process: ProcessId,
-    /// The thread that shows it. It is a helper's where the rank waits while its helper works.
-    pub thread: Option<ThreadId>,
-    pub standing: Standing,
-    pub site: Option<CallSiteId>,
-}
+use crate::analysis::Analysis;
 
 pub struct Locator<'a> {
-    recording: &'a Recording,
-    case: &'a Analysis<'a>,
-    threads: &'a [ThreadAssessment],
-    working_helpers: FxHashMap<(Option<&'a str>, u32), ProcessId>,
+    analysis: &'a Analysis<'a>,
     pub sites: CallSites<'a>,
 }
 
 impl<'a> Locator<'a> {
-    pub fn new(case: &'a Analysis<'a>, threads: &'a [ThreadAssessment]) -> Self {
-        let recording = case.recording;
-        let mut working_helpers = FxHashMap::default();
-        for (index, (process, assessed)) in
-            recording.processes.iter().zip(&case.processes).enumerate()
-        {
-            if let Some(rank) = process.info.rank.as_ref().filter(|rank| rank.helper)
-                && assessed
-                    .lead
-                    .is_some_and(|lead| case.situation(lead) == Situation::Works)
-                && !process.exited
-            {
-                working_helpers.insert(
-                    (rank.job.as_deref(), rank.number),
-                    ProcessId::from_index(index),
-                );
-            }
-        }
+    pub fn new(analysis: &'a Analysis<'a>) -> Self {
         Self {
-            recording,
-            case,
-            threads,
-            working_helpers,
-            sites: CallSites::new(&recording.catalog),
+            analysis,
+            sites: CallSites::new(&analysis.reader),
         }
     }
 
-    pub fn locate(&mut self, number: u32, process: ProcessId) -> Position {
-        let (standing, thread) = self.standing(number, process);
-        let is_held_up =
-            matches!(standing, Standing::Elsewhere | Standing::Working) && self.is_held_up(thread);
-        let standing = if is_held_up {
-            Standing::HeldUp
-        } else {
-            standing
-        };
-        let spot = thread.and_then(|thread| spot(&self.threads[thread.index()]));
-        let spot = spot.filter(|spot| !self.recording.catalog[spot.stack].frames.is_empty());
-        let standing = if spot.is_none() && standing == Standing::Elsewhere {
-            Standing::Unseen
-        } else {
-            standing
-        };
-        Position {
-            number,
-            process,
-            thread,
-            standing,
-            site: spot.map(|spot| self.sites.find(spot)),
+    /// With the thread that shows it.
+    pub fn locate(
+        &mut self,
+        process: ProcessId,
+    ) -> (Standing, Option<CallSiteId>, Option<ThreadId>) {
+        let (mut standing, thread) = self.standing(process);
+        let spot = thread.and_then(|thread| self.spot(thread));
+        if spot.is_none() && standing == Standing::Elsewhere {
+            standing = Standing::Unseen;
         }
+        (standing, spot.map(|spot| self.sites.find(spot)), thread)
     }
 
-    fn standing(&self, number: u32, process: ProcessId) -> (Standing, Option<ThreadId>) {
-        let lead = |process: ProcessId| {
-            let main = || {
-                main_thread(self.recording, process)
-                    .or(self.recording[process].live_threads.first().copied())
-            };
-            self.case.processes[process.index()].lead.or_else(main)
+    fn standing(&self, process: ProcessId) -> (Standing, Option<ThreadId>) {
+        let analysis = self.analysis;
+        let live = || analysis.recording[process].live_threads.iter().copied();
+        let Some(most_telling) = live().max_by_key(|&thread| analysis.importance(thread)) else {
+            return (Standing::Unseen, None);
         };
-        let only_relays = |thread| {
-            self.case.situation(thread) == Situation::Trickles
-                && !self.recording[thread].info.is_main
-        };
-        match self.case.processes[process.index()].verdict {
-            Verdict::Crashed => (Standing::Crashed, lead(process)),
-            Verdict::Deadlock => (Standing::Deadlocked, lead(process)),
-            Verdict::Stopped => (
-                Standing::Stopped,
-                main_thread(self.recording, process).or(lead(process)),
-            ),
-            Verdict::Progressing if !lead(process).is_some_and(only_relays) => {
-                (Standing::Working, lead(process))
-            }
-            Verdict::Stalled
-            | Verdict::Progressing
-            | Verdict::Hung
-            | Verdict::Idle
-            | Verdict::Unknown => {
-                let job = self.recording[process]
-                    .info
-                    .rank
-                    .as_ref()
-                    .and_then(|rank| rank.job.as_deref());
-                match (
-                    self.waiting_thread(process),
-                    self.working_helpers.get(&(job, number)),
-                ) {
-                    (Some(thread), _) => (Standing::Waiting, Some(thread)),
-                    (None, Some(&helper)) => (Standing::Working, lead(helper)),
-                    (None, None) => (Standing::Elsewhere, lead(process)),
-                }
-            }
+        let main = analysis
+            .main_thread(process)
+            .filter(|&main| analysis.is_timed(main))
+            .unwrap_or(most_telling);
+        if analysis.has_crashed(most_telling) {
+            return (Standing::Crashed, Some(most_telling));
         }
-    }
-
-    fn is_held_up(&self, thread: Option<ThreadId>) -> bool {
-        let rank_of = |thread| {
-            self.recording
-                .process_of(thread)
+        if analysis.is_deadlocked(most_telling) {
+            return (Standing::Deadlocked, Some(most_telling));
+        }
+        if live().all(|thread| analysis.activity(thread) == Activity::Stopped) {
+            return (Standing::Stopped, Some(main));
+        }
+        let root = analysis.root(main);
+        let holder = analysis.process_of(root);
+        let rank_of = |process: ProcessId| {
+            analysis.recording[process]
                 .info
                 .rank
                 .as_ref()
                 .map(|rank| rank.number)
         };
-        thread.is_some_and(|thread| {
-            let root = self.case.root(thread);
-            rank_of(root).is_some_and(|holder| Some(holder) != rank_of(thread))
-                && self
-                    .waiting_thread(self.recording[root].info.process)
-                    .is_none()
-        })
-    }
-
-    pub fn any_waits_for_ranks(&self) -> bool {
-        let mut threads = self.recording.threads.iter().zip(self.threads);
-        threads
-            .any(|(record, thread)| !record.exited && waits_for_others(thread) == Some(Kind::Ranks))
+        let is_held_by_rank =
+            rank_of(holder).is_some_and(|number| Some(number) != rank_of(process));
+        match self.waiting_thread(process) {
+            Some(waiter) if waiter == main => (Standing::Waiting, Some(waiter)),
+            _ if analysis.liveness(main) >= Liveness::Advancing && !is_held_by_rank => {
+                (Standing::Working, Some(root))
+            }
+            Some(waiter) => (Standing::Waiting, Some(waiter)),
+            None if is_held_by_rank && self.waiting_thread(holder).is_none() => {
+                (Standing::HeldUp, Some(main))
+            }
+            None => (
+                Standing::Elsewhere,
+                Some(if is_held_by_rank { main } else { root }),
+            ),
+        }
     }
 
     /// Ranks are compared by the same thread of each, so the choice must not depend on timing.
     fn waiting_thread(&self, process: ProcessId) -> Option<ThreadId> {
-        let rated = self.recording[process]
+        let analysis = self.analysis;
+        let rated = analysis.recording[process]
             .live_threads
             .iter()
-            .filter_map(|&id| {
-                let kind = waits_for_others(&self.threads[id.index()])?;
-                Some((
-                    kind != Kind::Ranks,
-                    !self.recording[id].info.is_main,
-                    self.recording[id].info.tid,
-                    id,
+            .filter_map(|&thread| {
+                let (wait, info) = (
+                    self.wait_for_others(thread)?,
+                    &analysis.recording[thread].info,
+                );
+                let is_still = !matches!(
+                    analysis.activity(thread),
+                    Activity::Works | Activity::Advances | Activity::Exited
+                );
+                // A helper may carry out a collective for the rank. One that only tests does so whatever the rank does.
+                let speaks_for_rank = match analysis.role(thread) {
+                    Role::Parked(_) => false,
+                    Role::Helper(_) => wait.resource == Some(Resource::Ranks) && !wait.polls,
+                    _ => true,
+                };
+                (is_still && speaks_for_rank).then_some((
+                    !info.is_main,
+                    wait.resource != Some(Resource::Ranks),
+                    info.tid,
+                    thread,
                 ))
             });
-        rated.min().map(|(.., id)| id)
+        rated.min().map(|(.., thread)| thread)
     }
-}
 
-pub fn main_thread(recording: &Recording, process: ProcessId) -> Option<ThreadId> {
-    recording[process]
-        .live_threads
-        .iter()
-        .copied()
-        .find(|&thread| recording[thread].info.is_main)
-}
+    fn wait_for_others(&self, thread: ThreadId) -> Option<&'a NamedWait> {
+        let wait = self.analysis.summary(thread)?.wait.as_ref();
+        wait.filter(|wait| matches!(wait.resource, Some(Resource::Ranks | Resource::Gpu)))
+    }
 
-fn waits_for_others(thread: &ThreadAssessment) -> Option<Kind> {
-    let is_still =
-        !thread.background && !matches!(thread.state, ThreadState::Progressing | ThreadState::Idle);
-    thread
-        .wait
-        .as_ref()
-        .map(|wait| wait.kind)
-        .filter(|kind| is_still && matches!(kind, Kind::Ranks | Kind::Gpu))
-}
-
-fn spot(thread: &ThreadAssessment) -> Option<Spot> {
-    let call = thread
-        .wait
-        .as_ref()
-        .filter(|wait| matches!(wait.kind, Kind::Ranks | Kind::Gpu))
-        .map(|wait| (wait.name.clone(), wait.frame));
-    Some(Spot {
-        stack: thread.stack?,
-        call,
-        focus: thread.focus,
-    })
+    fn spot(&self, thread: ThreadId) -> Option<Spot> {
+        let summary = self
+            .analysis
+            .summary(thread)
+            .filter(|summary| !self.analysis.reader.is_empty(summary.stack))?;
+        let wait = self.wait_for_others(thread);
+        Some(Spot {
+            stack: summary.stack,
+            call: wait.map(|wait| (wait.name.clone(), wait.frame)),
+            scope: wait.map(|wait| wait.scope).unwrap_or_default(),
+            focus: summary.focus,
+        })
+    }
 }

@@ -3,26 +3,15 @@
 use std::ops::Index;
 use std::sync::Arc;
 
-use hangprobe_model::{Catalog, FoundBy, Frame, FrameId, FrameKind, StackEnd, StackId, file_name};
+use hangprobe_model::{
+    Catalog, FoundBy, Frame, FrameId, FrameKind, Scope, StackEnd, StackId, file_name,
+};
 use rustc_hash::FxHashMap;
 
-use crate::teams::is_openmp;
+use crate::rules::{Kind, Reader};
 
 /// Ranks that differ only further out than this are taken for alike.
 const MAX_CALLERS: usize = 64;
-
-/// How every thread begins.
-const START_UP: [&str; 9] = [
-    "_start",
-    "__libc_start_main",
-    "__libc_start_main_impl",
-    "__libc_start_call_main",
-    "start_thread",
-    "clone",
-    "clone3",
-    "__clone",
-    "__clone3",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallSiteId(usize);
@@ -34,12 +23,13 @@ pub struct Step(usize);
 pub struct CallSite {
     /// The name of the wait that is called here, if any.
     pub call: Option<Arc<str>>,
+    pub scope: Scope,
     /// Innermost first: the call's own frame if there is a call, and then the program's.
     pub steps: Vec<(Step, FrameId)>,
     /// The stack ends too early, so the place may be any that begins like this.
     pub is_cut: bool,
-    /// Where the user's code is, such as `at solver.f90:412`.
-    pub place: Option<String>,
+    /// Where the user's code is.
+    pub place: Option<FrameId>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -56,12 +46,13 @@ enum StepKey<'a> {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Spot {
     pub stack: StackId,
-    pub call: Option<(Arc<str>, usize)>,
+    pub call: Option<(Arc<str>, Option<usize>)>,
+    pub scope: Scope,
     pub focus: Option<usize>,
 }
 
 pub struct CallSites<'a> {
-    catalog: &'a Catalog,
+    reader: &'a Reader<'a>,
     sites: Vec<CallSite>,
     by_spot: FxHashMap<Spot, CallSiteId>,
     by_steps: FxHashMap<Vec<Step>, CallSiteId>,
@@ -69,10 +60,10 @@ pub struct CallSites<'a> {
 }
 
 impl<'a> CallSites<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
+    pub fn new(reader: &'a Reader<'a>) -> Self {
         let (sites, by_spot, by_steps, steps) = Default::default();
         Self {
-            catalog,
+            reader,
             sites,
             by_spot,
             by_steps,
@@ -101,13 +92,14 @@ impl<'a> CallSites<'a> {
         Spot {
             stack: id,
             call,
+            scope,
             focus,
         }: &Spot,
     ) -> CallSite {
-        let (catalog, stack) = (self.catalog, &self.catalog[*id]);
+        let (catalog, stack) = (self.reader.catalog, &self.reader.catalog[*id]);
         let first_caller = call
             .as_ref()
-            .map(|(_, frame)| frame + 1)
+            .and_then(|(_, frame)| Some((*frame)? + 1))
             .or(*focus)
             .unwrap_or(0);
         let mut callers: Vec<_> = stack
@@ -118,7 +110,7 @@ impl<'a> CallSites<'a> {
             .copied()
             .collect();
         // Any thread of a team may run a region's code, and only one of them has the region's callers.
-        let in_openmp = |id: &FrameId| is_openmp(catalog, &catalog[*id]);
+        let in_openmp = |id: &FrameId| self.reader.is(*id, Kind::Team);
         let inside = if call.is_some() {
             0
         } else {
@@ -134,21 +126,21 @@ impl<'a> CallSites<'a> {
             callers.extend(outer.into_iter().filter(is_python));
         }
         callers.retain(|&id| !catalog[id].plumbing && catalog[id].kind != FrameKind::Kernel);
-        let is_start_up = |frame: &Frame| match frame.function.as_deref() {
-            Some(function) => START_UP.contains(&function),
-            None => catalog
-                .module_of(frame)
-                .is_some_and(|module| module.file_name().starts_with("libc.")),
-        };
-        while callers.pop_if(|id| is_start_up(&catalog[*id])).is_some() {}
+        while callers
+            .pop_if(|id| self.reader.is(*id, Kind::Startup))
+            .is_some()
+        {}
         callers.truncate(MAX_CALLERS);
 
         let user = focus
             .and_then(|focus| stack.frames.get(focus))
             .or(callers.first());
-        let entry = call
-            .iter()
-            .filter_map(|(name, at)| Some((StepKey::Call(name.clone()), *stack.frames.get(*at)?)));
+        let entry = call.iter().filter_map(|(name, at)| {
+            Some((
+                StepKey::Call(name.clone()),
+                *stack.frames.get(at.or(*focus)?)?,
+            ))
+        });
         let keys: Vec<_> = entry
             .chain(
                 callers
@@ -164,7 +156,8 @@ impl<'a> CallSites<'a> {
             call: call.as_ref().map(|(name, _)| name.clone()),
             steps: steps.collect(),
             is_cut: stack.end != StackEnd::Complete,
-            place: user.and_then(|&id| place(catalog, &catalog[id])),
+            place: user.copied(),
+            scope: *scope,
         }
     }
 }
@@ -178,6 +171,24 @@ impl Index<CallSiteId> for CallSites<'_> {
 }
 
 impl CallSite {
+    /// Where both are in the same call on the same line: the innermost of this one's callers that differs.
+    pub fn fork_from(&self, other: &CallSite) -> Option<FrameId> {
+        let step_at = |site: &CallSite| {
+            site.steps
+                .iter()
+                .rfind(|(_, frame)| Some(*frame) == site.place)
+                .map(|(step, _)| *step)
+        };
+        if self.call != other.call || step_at(self) != step_at(other) {
+            return None;
+        }
+        self.steps
+            .iter()
+            .zip(&other.steps)
+            .find(|(ours, theirs)| ours.0 != theirs.0)
+            .map(|(ours, _)| ours.1)
+    }
+
     /// Whether this could be `whole`, seen through a stack that ends early.
     pub fn may_be(&self, whole: &CallSite) -> bool {
         let agree = self
@@ -207,22 +218,5 @@ fn step_key<'a>(catalog: &'a Catalog, frame: &'a Frame) -> StepKey<'a> {
         function,
         file: module.map(|module| module.file_name()),
         position,
-    }
-}
-
-fn place(catalog: &Catalog, frame: &Frame) -> Option<String> {
-    if let Some((file, line)) = frame.file.as_deref().zip(frame.line) {
-        return Some(format!("at {}:{line}", file_name(file)));
-    }
-    match (
-        frame.function.as_deref(),
-        catalog.module_of(frame).zip(frame.offset),
-    ) {
-        (Some(function), _) => Some(format!(
-            "under {}",
-            function.split('(').next().filter(|name| !name.is_empty())?
-        )),
-        (None, Some((module, offset))) => Some(format!("at {}+{offset:#x}", module.file_name())),
-        (None, None) => None,
     }
 }

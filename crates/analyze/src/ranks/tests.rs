@@ -6,7 +6,9 @@ use std::time::Duration;
 use hangprobe_model::*;
 
 use crate::rules::example_stack;
-use crate::{Rules, analyze};
+use crate::{Rules, analyze, analyze_last};
+use FindingKind::*;
+use Verdict::{Hung, Idle, Progressing, Stalled};
 
 const REDUCE: &str = "libmpi.so.40!PMPI_Allreduce < solver!residual < solver!main";
 const BARRIER: &str = "libmpi.so.40!PMPI_Barrier < solver!main";
@@ -67,12 +69,11 @@ impl Simulation {
         let stack = recording
             .catalog
             .add_stack(Stack::new(recording.catalog[stack].frames.clone(), end));
+        let name = if text == SLEEP { "nanosleep" } else { "futex" };
         let futex = Arc::new(SystemCall {
-            name: "futex".into(),
+            name: name.into(),
             timed: Some(false),
-            file: None,
-            request: None,
-            wchan: None,
+            ..SystemCall::default()
         });
         for second in [0, 6, 12] {
             let mut sample = ThreadSample::new(thread, stack);
@@ -104,7 +105,7 @@ impl Simulation {
     }
 
     #[track_caller]
-    fn expect(self, verdict: Verdict, suspects: &str, summary: &str) -> Diagnosis {
+    fn expect(self, verdict: Verdict, suspects: &str, kind: FindingKind) -> Diagnosis {
         let report = analyze(&self.recording, &Rules::builtin());
         assert_eq!(
             (report.verdict, &*report.suspect_ranks.to_string()),
@@ -112,12 +113,11 @@ impl Simulation {
             "{:#?}",
             report.findings
         );
-        assert!(
-            report.findings[0].summary.contains(summary),
-            "{:#?}",
-            report.findings
+        assert_eq!(report.findings[0].kind, kind, "{:#?}", report.findings);
+        assert_eq!(
+            report.stuck_for.is_some(),
+            matches!(verdict, Hung | Stalled)
         );
-        assert_eq!(report.stuck_for.is_some(), verdict.is_stuck());
         report
     }
 }
@@ -131,8 +131,7 @@ fn one_rank_of_512_is_named_and_the_tree_shows_where_it_left() {
     let job = Simulation::new(512)
         .ranks((0..512).filter(|&rank| rank != 137), REDUCE)
         .ranks([137], LOCK);
-    let summary = "511 ranks wait in MPI_Allreduce under residual. Rank 137 (n17, pid 1511) never got there: it is blocked";
-    let report = job.expect(Verdict::Hung, "137", summary);
+    let report = job.expect(Hung, "137", AbsentRank);
     let [main] = &report.rank_tree[..] else {
         panic!("{:?}", report.rank_tree)
     };
@@ -142,6 +141,7 @@ fn one_rank_of_512_is_named_and_the_tree_shows_where_it_left() {
         .map(|node| node.ranks.to_string())
         .collect();
     assert_eq!(branches, ["0-136,138-511", "137"]);
+    assert_eq!(report.findings[0].chain, [ThreadId(0), ThreadId(511)]);
     assert!(!report.partial);
 }
 
@@ -151,37 +151,47 @@ fn a_rank_that_only_waits_for_the_guilty_one_is_no_suspect() {
         .ranks([0, 1], REDUCE)
         .ranks([2], RECEIVE)
         .ranks([3], LOCK)
-        .expect(Verdict::Hung, "3", "Rank 3");
+        .expect(Hung, "3", AbsentRank);
 }
 
 #[test]
 fn ranks_that_wait_for_their_gpus_wait_for_the_one_that_does_not() {
-    Simulation::new(4).ranks(0..3, GPU).ranks([3], LOCK).expect(
-        Verdict::Hung,
-        "3",
-        "3 ranks wait in cudaStreamSynchronize",
-    );
+    Simulation::new(4)
+        .ranks(0..3, GPU)
+        .ranks([3], LOCK)
+        .expect(Hung, "3", AbsentRank);
+    Simulation::new(4)
+        .ranks(0..3, GPU)
+        .ranks([3], WORK)
+        .expect(Progressing, "3", Straggler);
     Simulation::new(4)
         .ranks(0..3, REDUCE)
         .ranks([3], GPU)
-        .expect(Verdict::Hung, "3", "is in cudaStreamSynchronize");
+        .expect(Hung, "3", MismatchedCall);
 }
 
 #[test]
 fn the_same_call_by_another_path_is_another_place() {
     let detour = "libmpi.so.40!PMPI_Allreduce < solver!residual < solver!validate < solver!main";
-    Simulation::new(4)
-        .ranks(1..4, REDUCE)
-        .ranks([0], detour)
-        .expect(Verdict::Hung, "0", "by way of validate");
+    let job = Simulation::new(4).ranks(1..4, REDUCE).ranks([0], detour);
+    let catalog = job.recording.catalog.clone();
+    let report = job.expect(Hung, "0", MismatchedCall);
+    let fork = report.comparisons[0]
+        .suspect_groups()
+        .find_map(|group| group.site.as_ref()?.by_way_of)
+        .unwrap();
+    assert_eq!(
+        (catalog[fork].function.as_deref(), report.findings[0].basis),
+        (Some("validate"), Basis::Suspected)
+    );
 }
 
 #[test]
 fn an_even_split_blames_a_side_only_for_a_reason() {
     let split = |one, other| Simulation::new(2).ranks([0], one).ranks([1], other);
-    split(REDUCE, BARRIER).expect(Verdict::Hung, "", "neither side stands out");
-    split(FINALIZE, REDUCE).expect(Verdict::Hung, "0", "is in MPI_Finalize");
-    split(REDUCE, RECEIVE).expect(Verdict::Hung, "1", "is in MPI_Recv");
+    split(REDUCE, BARRIER).expect(Hung, "", AllRanksWait);
+    split(FINALIZE, REDUCE).expect(Hung, "0", MismatchedCall);
+    split(REDUCE, RECEIVE).expect(Hung, "1", MismatchedCall);
 }
 
 #[test]
@@ -196,53 +206,65 @@ fn a_stack_that_was_cut_short_is_no_difference() {
         "libmpi.so.40!PMPI_Allreduce",
         StackEnd::NoUnwindInfo,
     );
-    job.expect(
-        Verdict::Hung,
-        "",
-        "All 4 ranks wait in MPI_Allreduce under residual, and none stands out",
+    assert_eq!(
+        job.expect(Hung, "", AllRanksWait).comparisons[0]
+            .groups
+            .len(),
+        1
     );
 }
 
 #[test]
-fn workers_around_a_waiting_manager_are_not_late() {
-    Simulation::new(4)
-        .ranks([0], RECEIVE)
-        .ranks(1..4, WORK)
-        .expect(Verdict::Progressing, "", "working");
-    Simulation::new(4)
-        .ranks(0..3, REDUCE)
-        .ranks([3], WORK)
-        .expect(Verdict::Progressing, "3", "is the straggler");
+fn a_straggler_stalls_the_job_only_for_a_watchdog_and_workers_are_no_stragglers() {
+    let watched = |job: &Simulation| {
+        analyze_last(&job.recording, &Rules::builtin(), Duration::from_secs(10)).verdict
+    };
+    let (managed, late) = (
+        Simulation::new(4).ranks([0], RECEIVE).ranks(1..4, WORK),
+        Simulation::new(4).ranks(0..3, REDUCE).ranks([3], WORK),
+    );
+    assert_eq!((watched(&managed), watched(&late)), (Progressing, Stalled));
+    managed.expect(Progressing, "", Work);
+    late.expect(Progressing, "3", Straggler);
 }
 
 #[test]
-fn a_rank_whose_helper_works_is_only_slow() {
-    let job = |helped| {
+fn a_rank_that_sleeps_stalls_those_that_wait_for_it() {
+    Simulation::new(3)
+        .ranks(0..2, REDUCE)
+        .ranks([2], SLEEP)
+        .expect(Stalled, "2", AbsentRank);
+}
+
+#[test]
+fn a_rank_whose_loader_works_is_only_slow_if_it_waits_for_that() {
+    let job = |odd| {
         let loader = Some(Rank {
-            number: helped,
+            number: 2,
             size: Some(3),
             helper: true,
             ..Rank::default()
         });
-        Simulation::new(3)
+        let job = Simulation::new(3)
             .ranks(0..2, REDUCE)
-            .ranks([2], LOCK)
-            .process(loader, WORK, StackEnd::Complete)
+            .ranks([2], odd)
+            .process(loader, WORK, StackEnd::Complete);
+        job.change(|all| all.processes[3].info.parent_pid = all.processes[2].info.pid)
     };
-    job(2).expect(Verdict::Progressing, "2", "is the straggler");
-    job(0).expect(Verdict::Hung, "2", "never got there");
+    job("poll < dataloader.py!_try_get_data < train.py!main").expect(Progressing, "2", Straggler);
+    job(LOCK).expect(Stalled, "2", AbsentRank);
 }
 
 #[test]
-fn a_busy_outsider_hides_no_mismatch_but_may_be_what_a_rank_waits_for() {
+fn a_busy_outsider_hides_no_hang_but_may_be_what_a_rank_waits_for() {
     let job = |odd| {
         Simulation::new(3)
             .ranks(0..2, REDUCE)
             .ranks([2], odd)
             .process(None, WORK, StackEnd::Complete)
     };
-    job(BARRIER).expect(Verdict::Hung, "2", "is in MPI_Barrier");
-    job(LOCK).expect(Verdict::Progressing, "2", "Rank 2");
+    job(BARRIER).expect(Stalled, "2", MismatchedCall);
+    job("syscall < grpc/_channel.py!_blocking < train.py!main").expect(Progressing, "2", Straggler);
 }
 
 #[test]
@@ -253,45 +275,31 @@ fn a_launcher_neither_hides_a_hang_nor_makes_one() {
         .ranks(0..2, REDUCE)
         .ranks([2], LOCK)
         .change(adopt)
-        .expect(Verdict::Hung, "2", "never got there");
+        .expect(Hung, "2", AbsentRank);
     launcher(LOCK)
         .ranks(0..3, SLEEP)
         .change(adopt)
-        .expect(Verdict::Idle, "", "");
-    launcher(LOCK)
-        .ranks(0..3, SLEEP)
-        .expect(Verdict::Hung, "", "");
+        .expect(Idle, "", Sleep);
+    launcher(LOCK).ranks(0..3, SLEEP).expect(Hung, "", NoWaker);
 }
 
 #[test]
 fn a_rank_that_was_not_sampled_is_not_gone() {
     let job = || Simulation::new(16).ranks(0..7, REDUCE).ranks(8..16, REDUCE);
-    let report = job().expect(
-        Verdict::Hung,
-        "",
-        "Rank 7 was not sampled, and may only be slow",
-    );
-    assert!(report.partial);
-    assert_eq!(
-        report.findings[0].hint.as_deref(),
-        Some("Include every rank: hangprobe job --hosts HOSTS --name=solver")
-    );
-
+    assert!(job().expect(Stalled, "", UnsampledRanks).partial);
     assert!(
         !job()
             .change(|all| all.whole_job = true)
-            .expect(Verdict::Hung, "7", "Rank 7 is gone")
+            .expect(Hung, "7", MissingRank)
             .partial
     );
     let lose_one =
         |all: &mut Recording| (0..7).for_each(|index| rank(all, index).lost_neighbours = 1);
-    job()
-        .change(lose_one)
-        .expect(Verdict::Hung, "7", "Rank 7 is gone");
+    job().change(lose_one).expect(Hung, "7", MissingRank);
     Simulation::new(16)
         .ranks(0..7, REDUCE)
         .change(lose_one)
-        .expect(Verdict::Hung, "", "n0 has lost 1 rank");
+        .expect(Stalled, "", MissingRank);
 }
 
 #[test]
@@ -304,13 +312,9 @@ fn beside_an_unsampled_rank_only_different_collectives_make_a_suspect() {
         (GPU, REDUCE),
         (REDUCE, other_reduce),
     ] {
-        job(most, odd).expect(
-            Verdict::Hung,
-            "",
-            "Rank 3 was not sampled, and may only be slow",
-        );
+        job(most, odd).expect(Stalled, "", UnsampledRanks);
     }
-    job(REDUCE, BARRIER).expect(Verdict::Hung, "2", "is in MPI_Barrier");
+    job(REDUCE, BARRIER).expect(Stalled, "2", MismatchedCall);
 }
 
 #[test]
@@ -326,7 +330,7 @@ fn it_is_no_difference_which_thread_of_an_openmp_team_makes_the_call() {
         let region = "libmpi.so.40!PMPI_Recv < solver!main._omp_fn.0";
         let job = Simulation::new(3).ranks(0..2, &format!("{region} < {first} < solver!main"));
         job.ranks([2], &format!("{region} < {worker} < libc.so.6!?"))
-            .expect(Verdict::Hung, "", "none stands out");
+            .expect(Hung, "", AllRanksWait);
     }
 }
 
@@ -342,12 +346,9 @@ fn ranks_on_a_silent_node_are_neither_gone_nor_suspects() {
                 reason: "no answer".to_owned(),
             });
         });
-    let report = job.expect(Verdict::Hung, "", "Ranks 8-15 were not sampled");
+    let report = job.expect(Stalled, "", UnsampledRanks);
     assert!(report.partial);
-    assert_eq!(
-        report.findings[1].summary,
-        "Node n1 could not be sampled: no answer."
-    );
+    assert_eq!(report.findings[1].kind, UnreachedNode);
 }
 
 #[test]
@@ -357,10 +358,8 @@ fn a_rank_that_exited_is_blamed_unless_it_was_started_again() {
             .ranks(0..3, REDUCE)
             .change(|all| all.processes[1].exited = true)
     };
-    job().expect(Verdict::Hung, "1", "Rank 1 (n0, pid 1001) exited");
-    job()
-        .ranks([1], REDUCE)
-        .expect(Verdict::Hung, "", "none stands out");
+    job().expect(Hung, "1", MissingRank);
+    job().ranks([1], REDUCE).expect(Hung, "", AllRanksWait);
 }
 
 #[test]
@@ -374,22 +373,21 @@ fn two_jobs_are_not_compared_with_each_other() {
     let name = |all: &mut Recording| {
         (0..6).for_each(|index| rank(all, index).job = Some((index / 3).to_string().into()))
     };
-    let report =
-        jobs()
-            .change(name)
-            .expect(Verdict::Hung, "2", "Job 1: 2 ranks wait in MPI_Barrier");
-    assert!(
-        report.findings[1]
-            .summary
-            .starts_with("Job 0: All 3 ranks wait")
+    let report = jobs().change(name).expect(Hung, "2", AbsentRank);
+    assert_eq!(
+        (
+            report.comparisons[0].job.name.as_deref(),
+            report.findings[1].kind
+        ),
+        (Some("1"), AllRanksWait)
     );
 
-    jobs().expect(Verdict::Hung, "", "Several processes claim ranks 0-2");
+    jobs().expect(Hung, "", DuplicateRanks);
 }
 
 #[test]
 fn an_absurd_size_costs_nothing() {
     Simulation::new(u32::MAX)
         .ranks([0, u32::MAX - 1], REDUCE)
-        .expect(Verdict::Hung, "", "may only be slow");
+        .expect(Stalled, "", UnsampledRanks);
 }

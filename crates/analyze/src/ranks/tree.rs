@@ -2,20 +2,19 @@
 
 use std::cmp::Reverse;
 
-use hangprobe_model::{FrameId, RankNode};
+use hangprobe_model::{FrameId, Job, RankNode};
 use rustc_hash::FxHashMap;
 
-use super::blame::{Comparison, Group};
+use super::blame::Group;
 use super::site::{CallSites, Step};
 
 type Path<'a> = (&'a [(Step, FrameId)], &'a Group);
 
-pub fn merge(sites: &CallSites, comparison: &Comparison) -> Vec<RankNode> {
-    if comparison.job.ranks.len() < 2 || comparison.job.has_repeats {
+pub fn merge(sites: &CallSites, job: &Job, groups: &[Group]) -> Vec<RankNode> {
+    if job.ranks.len() < 2 || job.has_repeats {
         return Vec::new();
     }
-    let paths = comparison
-        .groups
+    let paths = groups
         .iter()
         .filter_map(|group| Some((&sites[group.site?].steps[..], group)));
     branches(paths.collect())

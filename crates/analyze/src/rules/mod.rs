@@ -1,5 +1,6 @@
-//! The table of idle helpers and of waits that matter.
+//! The table of helpers, launchers and waits. Every name of a call or a frame that analysis knows is in its files.
 
+mod kind;
 mod pattern;
 mod reading;
 #[cfg(test)]
@@ -7,19 +8,27 @@ mod tests;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hangprobe_model::{Callee, Catalog, Frame, FrameKind, KnownFrames, KnownWaits, StackId};
+use hangprobe_model::{
+    Callee, Catalog, Frame, FrameKind, KnownFrames, KnownWaits, NamedWait, Scope, StackId,
+};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-pub use pattern::plain_name;
+pub(crate) use kind::Kind;
+pub(crate) use pattern::plain_name;
 use pattern::{Endings, Pattern, Subject};
-pub use reading::NamedWait;
 #[cfg(test)]
 pub(crate) use reading::example_stack;
 pub(crate) use reading::{Reader, Reading};
 
-const BUILTIN: [(&str, &str); 4] = [
+const BUILTIN: [(&str, &str); 7] = [
+    ("helpers.toml", include_str!("../../rules/helpers.toml")),
+    ("processes.toml", include_str!("../../rules/processes.toml")),
+    (
+        "frameworks.toml",
+        include_str!("../../rules/frameworks.toml"),
+    ),
     ("idle.toml", include_str!("../../rules/idle.toml")),
     ("runtimes.toml", include_str!("../../rules/runtimes.toml")),
     (
@@ -28,73 +37,6 @@ const BUILTIN: [(&str, &str); 4] = [
     ),
     ("frames.toml", include_str!("../../rules/frames.toml")),
 ];
-
-/// What a rule says of the stacks that it matches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// A pool worker or helper where it always parks.
-    Idle,
-    /// A wait that only other ranks can end.
-    Ranks,
-    Gpu,
-    /// A wait for a file system or a driver.
-    Kernel,
-    Lock,
-    /// A wait for the process's other threads, which never lasts in a healthy job that has stopped working.
-    Threads,
-    /// A wait for one thread or task to end.
-    Join,
-    /// A wait for related processes.
-    Processes,
-    /// A wait that is a hang in the main thread, and in any other may be a pool's.
-    Condition,
-    Input,
-    Sleep,
-    /// Real work, although it is done inside a wait call.
-    Work,
-    /// What a wait polls.
-    Transport,
-    /// The handler of a fatal signal.
-    Crash,
-    /// Code that stands between a wait and its caller.
-    System,
-    /// Code that is not the user's, and so is no call site.
-    Library,
-    /// A call that only tests or takes something, and so may be part of a wait loop.
-    Harmless,
-    /// A call that ends another thread's wait.
-    Wakes,
-}
-
-impl Kind {
-    fn is_wait(self) -> bool {
-        self.is_runtime() || self.is_primitive()
-    }
-
-    /// The wait is best known by the name of its call.
-    pub fn is_runtime(self) -> bool {
-        matches!(
-            self,
-            Self::Ranks | Self::Gpu | Self::Kernel | Self::Threads | Self::Processes
-        )
-    }
-
-    /// The rule is about single frames or calls, and decides nothing about a stack.
-    fn only_marks(self) -> bool {
-        matches!(
-            self,
-            Self::System | Self::Library | Self::Harmless | Self::Wakes
-        )
-    }
-
-    fn is_primitive(self) -> bool {
-        matches!(
-            self,
-            Self::Lock | Self::Join | Self::Condition | Self::Input | Self::Sleep
-        )
-    }
-}
 
 /// Where on the stack a rule's calls must be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -106,6 +48,8 @@ enum Position {
     Innermost,
     /// With only system code on the rest of the stack.
     Alone,
+    /// Where the thread started, with none of the user's code on its stack.
+    Entry,
 }
 
 #[derive(Debug, Deserialize)]
@@ -125,6 +69,9 @@ struct Rule {
     /// The call returns whether or not the wait is over.
     #[serde(default)]
     polls: bool,
+    /// Which other ranks a wait is for.
+    #[serde(default)]
+    scope: Scope,
     hint: Option<Arc<str>>,
     /// A stack that the rule must match, innermost first: `a < module!b < c`.
     example: Option<String>,
@@ -159,8 +106,14 @@ pub struct RuleError {
 struct Marks {
     calls: Vec<usize>,
     under: Vec<usize>,
-    is_system: bool,
-    is_library: bool,
+    /// Those of the rules in `calls`.
+    kinds: Vec<Kind>,
+}
+
+impl Marks {
+    fn is(&self, kind: Kind) -> bool {
+        self.kinds.contains(&kind)
+    }
 }
 
 #[derive(Debug)]
@@ -235,8 +188,7 @@ impl Rules {
             };
             if matches(&rule.calls) {
                 marks.calls.push(index);
-                marks.is_system |= rule.kind == Kind::System;
-                marks.is_library |= rule.kind == Kind::Library;
+                marks.kinds.push(rule.kind);
             }
             if matches(&rule.under) {
                 marks.under.push(index);
@@ -246,77 +198,64 @@ impl Rules {
     }
 }
 
-impl KnownWaits for Rules {
-    fn place(&self, catalog: &Catalog, stack: StackId) -> KnownFrames {
-        let marks: Vec<_> = catalog
-            .frames_of(stack)
-            .map(|frame| self.marks_of(catalog, frame))
-            .collect();
-        self.read(
-            catalog
-                .frames_of(stack)
-                .zip(marks.iter().map(Arc::as_ref))
-                .collect(),
-        )
-        .place
-    }
-
-    fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize> {
-        let is_own = |frame| {
-            let marks = self.marks_of(catalog, frame);
-            !marks.is_library && !reading::is_system(&(frame, &marks))
-        };
-        catalog
-            .frames_of(stack)
-            .enumerate()
-            .filter(|&(_, frame)| is_own(frame))
-            .map(|(index, _)| index)
-            .collect()
-    }
-
-    fn callee(&self, function: &str) -> Callee {
+impl Rules {
+    /// The rules that match a function of which only the name is known.
+    fn rules_of(&self, function: &str) -> impl Iterator<Item = &Rule> + Clone {
         let marks = self.mark(&Subject {
             function: Some(function),
             place: None,
             is_python: false,
         });
-        let any =
-            |wanted: fn(&Rule) -> bool| marks.calls.iter().any(|&index| wanted(&self.rules[index]));
-        match () {
-            () if function == "__errno_location" => Callee::Errno,
-            () if matches!(
-                function,
-                "exit" | "_exit" | "pthread_exit" | "thrd_exit" | "abort"
-            ) =>
-            {
-                Callee::Exits
-            }
-            () if prints(function) => Callee::Prints,
-            () if any(|rule| rule.polls || matches!(rule.kind, Kind::Sleep | Kind::Harmless)) => {
-                Callee::Harmless
-            }
-            () if any(|rule| matches!(rule.kind, Kind::Ranks | Kind::Gpu)) => Callee::Wait,
-            () if any(|rule| rule.kind == Kind::Wakes) => Callee::Wakes,
-            () if marks.is_system => Callee::System,
-            () => Callee::Other,
-        }
+        marks.calls.into_iter().map(|index| &self.rules[index])
+    }
+
+    /// The wait that a loop around this function is.
+    pub(crate) fn test_named(&self, function: &str) -> Option<NamedWait> {
+        let rule = self
+            .rules_of(function)
+            .filter(|rule| rule.polls)
+            .max_by_key(|rule| rule.priority)?;
+        Some(reading::named_wait(rule, Some(function), None))
     }
 }
 
-fn prints(function: &str) -> bool {
-    let name = function.trim_start_matches("__").trim_end_matches("_chk");
-    matches!(
-        name,
-        "printf"
-            | "fprintf"
-            | "puts"
-            | "fputs"
-            | "putchar"
-            | "fputc"
-            | "putc"
-            | "fwrite"
-            | "fflush"
-    ) || function.contains("std::") && function.contains("ostream")
+impl KnownWaits for Rules {
+    fn known_frames(&self, catalog: &Catalog, stack: StackId) -> KnownFrames {
+        let marks: Vec<_> = catalog
+            .frames_of(stack)
+            .map(|frame| self.marks_of(catalog, frame))
+            .collect();
+        self.read(
+            catalog,
+            catalog
+                .frames_of(stack)
+                .zip(marks.iter().map(Arc::as_ref))
+                .collect(),
+        )
+        .known
+    }
+
+    fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize> {
+        let frames = catalog.frames_of(stack).enumerate();
+        frames
+            .filter(|&(_, frame)| reading::is_own(&(frame, &self.marks_of(catalog, frame))))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    fn callee(&self, function: &str) -> Callee {
+        let callee = |rule: &Rule| match rule.kind {
+            _ if rule.polls => Some(Callee::Test),
+            Kind::Sleep | Kind::Harmless => Some(Callee::Harmless),
+            Kind::Reports => Some(Callee::Reports),
+            Kind::Ranks | Kind::Gpu => Some(Callee::Wait),
+            _ => None,
+        };
+        self.rules_of(function)
+            .filter_map(callee)
+            .min()
+            .unwrap_or(Callee::Other)
+    }
 }
 
 fn parse(file: &str, text: &str) -> Result<Vec<Spanned<Rule>>, RuleError> {
@@ -345,11 +284,14 @@ fn parse(file: &str, text: &str) -> Result<Vec<Spanned<Rule>>, RuleError> {
             polls,
             ..
         } = rule.get_ref();
-        let fault = match () {
-            () if name.trim().is_empty() => "has an empty `name`",
-            () if calls.is_empty() => "has no `calls`",
-            () if *polls && !kind.is_wait() => "has `polls`, which only a wait can have",
-            () => continue,
+        let fault = if name.trim().is_empty() {
+            "has an empty `name`"
+        } else if calls.is_empty() {
+            "has no `calls`"
+        } else if *polls && !kind.is_wait() {
+            "has `polls`, which only a wait can have"
+        } else {
+            continue;
         };
         return Err(error_at(
             file,

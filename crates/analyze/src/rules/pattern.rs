@@ -201,7 +201,7 @@ impl Glob {
 }
 
 /// One spelling for each function: no arguments, templates, return type, symbol version, clone suffix or alias prefix.
-pub fn plain_name(function: &str) -> String {
+pub(crate) fn plain_name(function: &str) -> String {
     let short = if function.contains(['(', '<', '[']) {
         short_name(function)
     } else {

@@ -5,48 +5,41 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use hangprobe_model::{
-    Catalog, FoundBy, Frame, FrameId, FrameKind, KnownFrames, Module, Stack, StackEnd, StackId,
+    Catalog, FoundBy, Frame, FrameId, FrameKind, KnownFrames, Module, NamedWait, Role, Stack,
+    StackEnd, StackId,
 };
 
 use super::{Kind, Marks, Position, Rule, Rules, plain_name};
-
-/// A wait that a rule knows.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamedWait {
-    /// The call, such as `MPI_Allreduce`; the rule's name where the frame has none.
-    pub name: Arc<str>,
-    /// The rule's name, such as `an MPI call` or `a mutex`.
-    pub what: Arc<str>,
-    pub kind: Kind,
-    /// The index in the stack of the outermost call into the runtime.
-    pub frame: usize,
-    /// The call returns whether or not the wait is over, as `MPI_Test` does.
-    pub polls: bool,
-    pub transport: Option<Arc<str>>,
-    pub hint: Option<Arc<str>>,
-}
 
 /// What the rules make of one stack.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Reading {
     pub wait: Option<NamedWait>,
-    /// What the thread is, if it is parked.
-    pub pool: Option<Arc<str>>,
+    /// Where the stack shows it: a parked worker, a task or a helper.
+    pub role: Option<Role>,
+    /// What the process is, if this is its main thread: a launcher or a daemon.
+    pub process: Option<(Kind, Arc<str>)>,
     /// The outermost frame of a known crash handler.
     pub crash_handler: Option<usize>,
     /// It works inside a call that is otherwise a wait.
     pub works: bool,
     /// The innermost call is one that sleeps.
     pub sleeps: bool,
-    pub place: KnownFrames,
+    pub known: KnownFrames,
     /// The rules that decided the above.
     applied: Vec<usize>,
 }
 
+impl Reading {
+    pub fn is_parked(&self) -> bool {
+        matches!(self.role, Some(Role::Parked(_)))
+    }
+}
+
 /// Reads each stack of a catalog at most once.
 pub(crate) struct Reader<'a> {
-    rules: &'a Rules,
-    catalog: &'a Catalog,
+    pub rules: &'a Rules,
+    pub catalog: &'a Catalog,
     marks: Vec<OnceCell<Arc<Marks>>>,
     readings: Vec<OnceCell<Box<Reading>>>,
 }
@@ -64,7 +57,12 @@ impl<'a> Reader<'a> {
 
     pub fn read(&self, stack: StackId) -> &Reading {
         self.readings[stack.index()]
-            .get_or_init(|| Box::new(self.rules.read(self.marked(stack).collect())))
+            .get_or_init(|| Box::new(self.rules.read(self.catalog, self.marked(stack).collect())))
+    }
+
+    /// Whether a rule of that kind matches the frame.
+    pub fn is(&self, frame: FrameId, kind: Kind) -> bool {
+        self.marks(frame).is(kind)
     }
 
     /// The first frame of the user's code at or outside `from`.
@@ -72,20 +70,23 @@ impl<'a> Reader<'a> {
         user_frame(&self.marked(stack).collect::<Vec<_>>(), from)
     }
 
-    /// The call by which the user's code entered a library, where that is outside the wait.
-    pub fn entry_call(&self, stack: StackId) -> Option<&'a Frame> {
+    /// The call by which the user's code entered a library, where that is outside the wait and says more than it.
+    pub fn entry_call(&self, stack: StackId) -> Option<usize> {
         let reading = self.read(stack);
+        let wait = reading.wait.as_ref()?;
         let between = self
             .marked(stack)
             .enumerate()
-            .take(reading.place.user?)
-            .skip(reading.wait.as_ref()?.frame + 1);
-        let named = between.filter(|(_, marked)| !is_system(marked) && marked.0.function.is_some());
-        named.last().map(|(index, _)| self.frame(stack, index))
-    }
-
-    pub fn frame(&self, stack: StackId, index: usize) -> &'a Frame {
-        &self.catalog[self.catalog[stack].frames[index]]
+            .take(reading.known.user?)
+            .skip(wait.frame? + 1);
+        let named = between.filter(|(_, marked)| !is_system(marked));
+        let (index, name) = named
+            .filter_map(|(index, (frame, _))| Some((index, frame.function.as_deref()?)))
+            .last()?;
+        let is_binding = plain_name(name)
+            .to_lowercase()
+            .contains(&wait.name.to_lowercase());
+        (!is_binding).then_some(index)
     }
 
     pub fn is_empty(&self, stack: StackId) -> bool {
@@ -98,7 +99,7 @@ impl<'a> Reader<'a> {
         Some(
             &frames[self
                 .read(stack)
-                .place
+                .known
                 .user
                 .filter(|_| *end == StackEnd::Complete)?..],
         )
@@ -106,21 +107,19 @@ impl<'a> Reader<'a> {
 
     /// The frames outside the stack's wait call; all of them if it has none.
     pub fn callers(&self, stack: StackId) -> &'a [FrameId] {
-        &self.catalog[stack].frames[self
-            .read(stack)
-            .wait
-            .as_ref()
-            .map_or(0, |wait| wait.frame + 1)..]
+        let wait = self.read(stack).wait.as_ref().and_then(|wait| wait.frame);
+        &self.catalog[stack].frames[wait.map_or(0, |wait| wait + 1)..]
+    }
+
+    fn marks(&self, id: FrameId) -> &Marks {
+        self.marks[id.index()].get_or_init(|| self.rules.marks_of(self.catalog, &self.catalog[id]))
     }
 
     fn marked(&self, stack: StackId) -> impl Iterator<Item = Marked<'_>> {
-        self.catalog[stack].frames.iter().map(|&id| {
-            let frame = &self.catalog[id];
-            (
-                frame,
-                &**self.marks[id.index()].get_or_init(|| self.rules.marks_of(self.catalog, frame)),
-            )
-        })
+        self.catalog[stack]
+            .frames
+            .iter()
+            .map(|&id| (&self.catalog[id], self.marks(id)))
     }
 }
 
@@ -135,75 +134,95 @@ struct Match<'a> {
 }
 
 impl Rules {
-    pub(super) fn read(&self, frames: Vec<Marked>) -> Reading {
-        let mut matches = self.matches(&frames);
+    pub(super) fn read(&self, catalog: &Catalog, frames: Vec<Marked>) -> Reading {
+        let mut matches = self.matches(catalog, &frames);
         let sleeps = matches
             .iter()
             .any(|found| found.rule.kind.is_primitive() && !found.rule.asleep);
         matches.retain(|found| !found.rule.asleep || sleeps);
         let primitive = outermost(&matches, |found| found.rule.kind.is_primitive());
-
         let of_kind = |kind| outermost(&matches, |found| found.rule.kind == kind);
-        let wait = outermost(&matches, |found| found.rule.kind.is_wait());
-        let yields_to_wait =
-            |found: &Match| wait.is_some_and(|wait| wait.rule.priority > found.rule.priority);
-        let work = of_kind(Kind::Work).filter(|found| !yields_to_wait(found));
-        let is_on_lock =
-            primitive.is_some_and(|found| found.rule.kind == Kind::Lock && !found.rule.polls);
-        let idle = of_kind(Kind::Idle)
-            .filter(|found| !is_on_lock && work.is_none() && !yields_to_wait(found));
+
+        // A site's rule for a wait comes before a built-in one that says otherwise.
+        let any_wait = outermost(&matches, |found| found.rule.kind.is_wait());
+        let stands =
+            |found: &Match| any_wait.is_none_or(|wait| wait.rule.priority <= found.rule.priority);
+        let work = of_kind(Kind::Work).filter(stands);
         // Inside real work, only a wait that the work itself makes is one.
         let is_wait = |found: &Match| {
-            found.rule.kind.is_wait() && work.is_none_or(|work| found.frame < work.frame)
+            found.rule.kind.is_wait()
+                && work.is_none_or(|work| found.frame < work.frame)
+                && !calls_back(&frames, found.frame)
         };
         let wait = outermost(&matches, is_wait);
+        let is_on_lock =
+            primitive.is_some_and(|found| found.rule.kind == Kind::Lock && !found.rule.polls);
+        let idle =
+            of_kind(Kind::Idle).filter(|found| !is_on_lock && work.is_none() && stands(found));
+        let helper = of_kind(Kind::Helper).filter(|found| work.is_none() && stands(found));
+        let role = idle.or(of_kind(Kind::Task)).or(helper);
+        let process = of_kind(Kind::Daemon).or(of_kind(Kind::Launcher));
         let transport = matches
             .iter()
             .find(|found| found.rule.kind == Kind::Transport)
             .copied();
         let crash = of_kind(Kind::Crash);
 
-        let native = outermost(&matches, |found| {
-            is_wait(found) && frames[found.frame].0.kind == FrameKind::Native
-        });
-        let returns_anyway = |found: &Match| found.rule.polls || found.rule.kind == Kind::Sleep;
-        let may_be_timed = |found: &Match| {
-            matches!(
-                found.rule.kind,
-                Kind::Condition | Kind::Join | Kind::Processes
-            )
+        let user = user_frame(&frames, wait.map_or(0, |found| found.frame + 1));
+        let frame_of = |is_wanted: fn(&Rule) -> bool| {
+            wait.filter(|found| is_wanted(found.rule))
+                .map(|found| found.frame)
         };
-        let place = KnownFrames {
-            wait: native
-                .filter(|found| !returns_anyway(found) && found.rule.kind != Kind::Input)
-                .map(|found| found.frame),
-            pause: wait
-                .filter(|found| returns_anyway(found) || may_be_timed(found))
-                .map(|found| found.frame),
-            user: user_frame(&frames, wait.map_or(0, |found| found.frame + 1)),
-            parked: idle.is_some(),
+        let test = frame_of(|rule| rule.polls);
+        let is_glue = |marked: &Marked| {
+            is_system(marked) || marked.1.is(Kind::Harmless) || marked.1.is(Kind::Reports)
+        };
+        // A timeout ends a wait on a condition or a descriptor as well, so its return says nothing.
+        let returns_when_over = |found: &Match| {
+            let is_telling = match found.rule.kind {
+                Kind::Ranks | Kind::Gpu | Kind::Kernel | Kind::Threads => true,
+                Kind::Lock => wait.is_some_and(|wait| wait.frame == found.frame),
+                _ => false,
+            };
+            is_telling
+                && !found.rule.polls
+                && frames[found.frame].0.kind == FrameKind::Native
+                && is_wait(found)
+        };
+        let known = KnownFrames {
+            wait: outermost(&matches, returns_when_over)
+                .map(|found| found.frame)
+                .filter(|_| test.is_none()),
+            sleep: frame_of(|rule| rule.kind == Kind::Sleep),
+            test,
+            is_on_lock: frame_of(|rule| rule.kind == Kind::Lock).is_some(),
+            user,
+            only_watches: test.is_some()
+                || user.is_some_and(|user| {
+                    is_own(&frames[user]) && frames[..user].iter().all(is_glue)
+                }),
+            watches_descriptors: matches
+                .iter()
+                .any(|found| found.rule.kind == Kind::Descriptors),
+            is_background: role.is_some_and(|found| found.rule.kind != Kind::Task),
         };
         let name_of = |found: Match| found.rule.name.clone();
         Reading {
-            wait: wait.map(|found @ Match { rule, frame, .. }| NamedWait {
-                name: frames[frame]
-                    .0
-                    .function
-                    .as_deref()
-                    .map_or_else(|| name_of(found), call_name),
-                what: name_of(found),
-                kind: rule.kind,
-                frame,
-                polls: rule.polls,
+            wait: wait.map(|Match { rule, frame, .. }| NamedWait {
                 transport: transport.map(name_of),
-                hint: rule.hint.clone(),
+                ..named_wait(rule, frames[frame].0.function.as_deref(), Some(frame))
             }),
-            pool: idle.map(name_of),
+            role: role.map(|found| match found.rule.kind {
+                Kind::Idle => Role::Parked(name_of(found)),
+                Kind::Task => Role::Task(name_of(found)),
+                _ => Role::Helper(name_of(found)),
+            }),
+            process: process.map(|found| (found.rule.kind, name_of(found))),
             crash_handler: crash.map(|found| found.frame),
             works: work.is_some(),
             sleeps,
-            place,
-            applied: [idle.or(wait), work, transport, crash]
+            known,
+            applied: [role, wait, process, work, transport, crash]
                 .into_iter()
                 .flatten()
                 .map(|found| found.index)
@@ -212,13 +231,25 @@ impl Rules {
     }
 
     /// Innermost first.
-    fn matches(&self, frames: &[Marked]) -> Vec<Match<'_>> {
+    fn matches(&self, catalog: &Catalog, frames: &[Marked]) -> Vec<Match<'_>> {
         let system_depth = frames.iter().take_while(|marked| is_system(marked)).count();
+        let has_user_code = || {
+            frames
+                .iter()
+                .any(|marked| is_surely_the_users(catalog, marked))
+        };
+        let entry = frames.iter().rposition(|marked| !is_system(marked));
         let mut matches = Vec::new();
-        for (frame, (_, marks)) in frames.iter().enumerate() {
+        let is_fork =
+            |(frame, marks): &Marked| frame.kind == FrameKind::Python && marks.is(Kind::Startup);
+        for (frame, (_, marks)) in frames
+            .iter()
+            .take_while(|marked| !is_fork(marked))
+            .enumerate()
+        {
             for &index in &marks.calls {
                 let rule = &self.rules[index];
-                if rule.kind.only_marks() {
+                if rule.kind.only_marks() || rule.kind.is_wait() && marks.is(Kind::Reports) {
                     continue;
                 }
                 let belongs =
@@ -230,6 +261,7 @@ impl Rules {
                         .rev()
                         .all(belongs),
                     Position::Alone => frames.iter().all(belongs),
+                    Position::Entry => entry == Some(frame) && !has_user_code(),
                 };
                 let is_under = || {
                     frames[frame..]
@@ -261,6 +293,20 @@ impl Rules {
     }
 }
 
+pub(super) fn named_wait(rule: &Rule, function: Option<&str>, frame: Option<usize>) -> NamedWait {
+    NamedWait {
+        name: function.map_or_else(|| rule.name.clone(), call_name),
+        what: rule.name.clone(),
+        resource: rule.kind.resource(),
+        is_runtime: rule.kind.is_runtime(),
+        frame,
+        polls: rule.polls,
+        scope: rule.scope,
+        transport: None,
+        hint: rule.hint.clone(),
+    }
+}
+
 /// A file system says more than the call that it is reached by. Of several rules at one frame, the first in its file wins.
 fn outermost<'a>(matches: &[Match<'a>], wanted: impl Fn(&Match) -> bool) -> Option<Match<'a>> {
     let rank = |found: &Match| {
@@ -274,26 +320,70 @@ fn outermost<'a>(matches: &[Match<'a>], wanted: impl Fn(&Match) -> bool) -> Opti
     matches.iter().copied().filter(wanted).max_by_key(rank)
 }
 
-pub(super) fn is_system((frame, marks): &Marked) -> bool {
+fn is_system((frame, marks): &Marked) -> bool {
     // Rust's and C++'s standard libraries are compiled into the program, under the names of its types.
     let is_standard = |file: &str| file.starts_with("/rustc/") || file.contains("/include/c++/");
-    marks.is_system
+    marks.is(Kind::System)
         || frame.file.as_deref().is_some_and(is_standard)
         || frame.plumbing
         || frame.kind == FrameKind::Kernel
 }
 
+/// It is neither the system's nor a known library's.
+pub(super) fn is_own(marked @ (frame, marks): &Marked) -> bool {
+    let is_frozen_module = frame.kind == FrameKind::Python
+        && frame
+            .file
+            .as_deref()
+            .is_some_and(|file| file.starts_with("<frozen "));
+    !is_system(marked)
+        && !marks.is(Kind::Library)
+        && !is_frozen_module
+        && frame.kind != FrameKind::Signal
+}
+
+/// A shared library that no rule knows is as likely a runtime's plug-in as the user's.
+fn is_surely_the_users(catalog: &Catalog, marked: &Marked) -> bool {
+    let is_in_program = catalog
+        .module_of(marked.0)
+        .is_some_and(|module| !module.file_name().contains(".so"));
+    is_own(marked) && (marked.0.kind == FrameKind::Python || is_in_program)
+}
+
+/// Whether the library call at `wait` has called the user's code in turn, as MPI does a reduction operator.
+fn calls_back(frames: &[Marked], wait: usize) -> bool {
+    let Some(user) = user_frame(frames, wait + 1)
+        .map(|user| &frames[user])
+        .filter(|user| is_own(user))
+    else {
+        return false;
+    };
+    let (caller, called) = (user.0, frames[wait].0);
+    // A signal handler runs on top of a wait without ending it.
+    let inside = frames[..wait]
+        .iter()
+        .rev()
+        .take_while(|(frame, _)| frame.kind != FrameKind::Signal);
+    inside
+        .filter(|marked| is_own(marked))
+        .any(|(frame, _)| match caller.kind {
+            FrameKind::Python => frame.kind == FrameKind::Python && frame.file == caller.file,
+            _ => {
+                frame.module.is_some()
+                    && frame.module == caller.module
+                    && called.module.is_some()
+                    && called.module != caller.module
+            }
+        })
+}
+
 /// Where Python drives, its line says more than that of the extension module which it called.
 fn user_frame(frames: &[Marked], from: usize) -> Option<usize> {
-    let first = |wanted: &dyn Fn(&Marked) -> bool| {
-        (from..frames.len()).find(|&at| {
-            let marked = &frames[at];
-            !is_system(marked) && marked.0.kind != FrameKind::Signal && wanted(marked)
-        })
-    };
-    first(&|(frame, marks)| !marks.is_library && frame.kind == FrameKind::Python)
-        .or_else(|| first(&|(_, marks)| !marks.is_library))
-        .or_else(|| first(&|_| true))
+    let first =
+        |wanted: &dyn Fn(&Marked) -> bool| (from..frames.len()).find(|&at| wanted(&frames[at]));
+    first(&|marked| is_own(marked) && marked.0.kind == FrameKind::Python)
+        .or_else(|| first(&is_own))
+        .or_else(|| first(&|marked| !is_system(marked) && marked.0.kind != FrameKind::Signal))
 }
 
 /// Python's names mean what they say, leading underscores too.

@@ -1,4 +1,4 @@
-use hangprobe_model::Catalog;
+use hangprobe_model::{Catalog, Resource, Role};
 
 use super::*;
 
@@ -8,10 +8,10 @@ fn read(rules: &Rules, example: &str) -> Reading {
     Reader::new(rules, &catalog).read(stack).clone()
 }
 
-fn wait_of(example: &str) -> Option<(String, Kind)> {
+fn wait_of(example: &str) -> Option<(String, Option<Resource>)> {
     read(&Rules::builtin(), example)
         .wait
-        .map(|wait| (wait.name.to_string(), wait.kind))
+        .map(|wait| (wait.name.to_string(), wait.resource))
 }
 
 #[test]
@@ -37,11 +37,11 @@ fn a_wait_is_named_by_the_outermost_call_into_the_runtime() {
         (&*wait.name, wait.transport.as_deref()),
         ("MPI_Allreduce", Some("btl vader"))
     );
-    assert_eq!((reading.place.wait, reading.place.user), (Some(3), Some(5)));
+    assert_eq!((reading.known.wait, reading.known.user), (Some(3), Some(5)));
 }
 
 #[test]
-fn a_helper_is_idle_only_where_it_parks() {
+fn a_pool_worker_is_idle_only_where_it_parks() {
     let rules = Rules::builtin();
     for stack in [
         "pthread_mutex_lock < Eigen::ThreadPoolTempl<E>::WorkerLoop(int)",
@@ -52,8 +52,23 @@ fn a_helper_is_idle_only_where_it_parks() {
         "libc.so.6!poll < libevent_core.so!event_base_loop < libopen-pal.so!opal_progress < libmpi.so!PMPI_Recv < app!main",
         "sem_wait < job.py!task < concurrent/futures/thread.py!run < concurrent/futures/thread.py!_worker",
     ] {
-        assert_eq!(read(&rules, stack).pool, None, "{stack}");
+        assert!(!read(&rules, stack).is_parked(), "{stack}");
     }
+}
+
+#[test]
+fn a_thread_is_a_helper_only_if_it_started_in_the_runtime_and_runs_no_user_code() {
+    let is_helper = |stack| matches!(read(&Rules::builtin(), stack).role, Some(Role::Helper(_)));
+    assert!(is_helper(
+        "libc.so.6!recv < libnccl-net.so!? < libnccl.so.2!? < libstdc++.so.6!? < libc.so.6!?"
+    ));
+    assert!(!is_helper(
+        "libc.so.6!recv < libnccl.so.2!? < app!train < libc.so.6!?"
+    ));
+    assert!(!is_helper("app!on_copied < libcuda.so.1!? < libc.so.6!?"));
+    assert!(!is_helper(
+        "job.py!step < /x/site-packages/ray/train/session.py!run < threading.py!_bootstrap"
+    ));
 }
 
 #[test]
@@ -65,6 +80,9 @@ fn code_that_only_resembles_a_wait_is_none() {
         "app!Reader::read < app!main",
         "job.py!sleep < job.py!main",
         "libc.so.6!malloc < app!main",
+        "app!merge < libmpi.so!ompi_op_reduce < libmpi.so!PMPI_Allreduce < app!main",
+        "libmpi.so!PMPI_Wtime < app!main",
+        "job.py!load < multiprocessing/process.py!_bootstrap < dataloader.py!_try_get_data < job.py!main",
         "libnvidia-ptxjitcompiler.so.1!? < libcuda.so.1!cuModuleLoadData < app!main",
     ] {
         assert_eq!(wait_of(stack), None, "{stack}");
@@ -75,18 +93,24 @@ fn code_that_only_resembles_a_wait_is_none() {
 fn pythons_condition_is_not_taken_for_the_lock_that_it_is_made_of() {
     let stack =
         "sem_wait < lock_PyThread_acquire_lock < threading.py!wait < queue.py!get < job.py!consume";
-    assert_eq!(wait_of(stack), Some(("get".into(), Kind::Condition)));
+    assert_eq!(
+        wait_of(stack),
+        Some(("get".into(), Some(Resource::Condition)))
+    );
 }
 
 #[test]
 fn a_sites_rule_comes_before_the_builtin_ones() {
     let mut rules = Rules::builtin();
     let stack = "opal_progress < libmpi.so!PMPI_Recv < app!control_loop";
-    assert_eq!(read(&rules, stack).pool, None);
+    assert_eq!(read(&rules, stack).role, None);
     rules
         .add("site.toml", "[[rule]]\nname = 'listener'\nkind = 'idle'\ncalls = ['MPI_Recv']\nunder = ['control_loop']")
         .unwrap();
-    assert_eq!(read(&rules, stack).pool.as_deref(), Some("listener"));
+    assert_eq!(
+        read(&rules, stack).role,
+        Some(Role::Parked("listener".into()))
+    );
 }
 
 #[test]

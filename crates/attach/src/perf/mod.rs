@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod register_trap;
 mod return_counter;
 mod ring;
 mod sampler;
@@ -15,6 +16,7 @@ use perf_event_open_sys::{bindings, perf_event_open};
 
 use crate::descriptors::Reservation;
 
+pub use register_trap::RegisterTrap;
 pub use return_counter::ReturnCounter;
 pub(crate) use sampler::{PerfSample, PerfSampler};
 

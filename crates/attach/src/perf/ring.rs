@@ -14,7 +14,12 @@ pub(super) struct Ring(MmapRaw);
 
 impl Ring {
     pub fn map(event: &File) -> io::Result<Self> {
-        let length = (procfs::page_size() + BYTES) as usize;
+        Self::with_size(event, BYTES)
+    }
+
+    /// `size` is a power of two, and at least a page.
+    pub fn with_size(event: &File, size: u64) -> io::Result<Self> {
+        let length = (procfs::page_size() + size) as usize;
         MmapOptions::new().len(length).map_raw(event).map(Self)
     }
 
@@ -42,16 +47,17 @@ impl Ring {
 
     /// `at` is past the tail.
     pub fn bytes(&self, at: u64, length: u64) -> Option<Vec<u8>> {
-        if length > BYTES || at + length > self.ends().0.load(Ordering::Acquire) {
+        let size = self.0.len() as u64 - procfs::page_size();
+        if length > size || at + length > self.ends().0.load(Ordering::Acquire) {
             return None;
         }
-        let first = length.min(BYTES - at % BYTES);
+        let first = length.min(size - at % size);
         // SAFETY: both parts lie in the ring, and between its tail and its head, where the kernel does not write.
         let part = |start: u64, length: u64| unsafe {
             let start = self.0.as_ptr().add((procfs::page_size() + start) as usize);
             std::slice::from_raw_parts(start, length as usize)
         };
-        Some([part(at % BYTES, first), part(0, length - first)].concat())
+        Some([part(at % size, first), part(0, length - first)].concat())
     }
 
     /// How much the kernel has written, and how much of that we have given back.

@@ -1,11 +1,16 @@
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::sync::Arc;
 
-use hangprobe_model::{Owner, Wait, WaitKind};
+use hangprobe_model::{ChildEnd, DeadChild, Owner, Wait, WaitKind};
 use rustc_hash::FxHashMap;
 
 use super::process_owner;
 use crate::Call;
 use crate::proc::{ProcDir, Task};
+
+const MAX_EXAMINED: usize = 256;
+const MAX_DEAD: usize = 8;
 
 /// A process's live children. Each thread lists only its own, and may wait for any.
 pub(super) struct Children {
@@ -16,13 +21,8 @@ pub(super) struct Children {
 
 impl Children {
     pub fn of(process: &ProcDir) -> Self {
-        let list = |tid| process.text(&format!("task/{tid}/children")).ok();
-        let lists: String = process.thread_ids().into_iter().filter_map(list).collect();
         let (mut all, mut by_pid) = (Vec::new(), FxHashMap::<_, Vec<_>>::default());
-        for child in lists
-            .split_ascii_whitespace()
-            .filter_map(|child| child.parse().ok())
-        {
+        for child in list(process) {
             let Some(owner) = process_owner(child) else {
                 continue;
             };
@@ -52,6 +52,46 @@ impl Children {
             |pid| wait_for(self.by_pid.get(&pid).cloned().unwrap_or_default()),
         )
     }
+}
+
+/// Those that have failed, and wait to be collected.
+pub(super) fn dead(process: &ProcDir) -> Vec<DeadChild> {
+    let dead = |pid| {
+        let stat = ProcDir::open(pid)
+            .ok()?
+            .stat("stat")
+            .ok()
+            .filter(|stat| stat.state == 'Z' && stat.num_threads == 1)?;
+        let status = ExitStatus::from_raw(stat.exit_code.filter(|&code| code != 0)?);
+        let end = status
+            .signal()
+            .map(ChildEnd::Signal)
+            .or(status.code().map(ChildEnd::Status))?;
+        Some(DeadChild {
+            pid,
+            program: stat.comm.into(),
+            end,
+        })
+    };
+    list(process)
+        .into_iter()
+        .take(MAX_EXAMINED)
+        .filter_map(dead)
+        .take(MAX_DEAD)
+        .collect()
+}
+
+fn list(process: &ProcDir) -> Vec<u32> {
+    let of_thread = |tid| process.text(&format!("task/{tid}/children")).ok();
+    let lists: String = process
+        .thread_ids()
+        .into_iter()
+        .filter_map(of_thread)
+        .collect();
+    lists
+        .split_ascii_whitespace()
+        .filter_map(|child| child.parse().ok())
+        .collect()
 }
 
 fn inner_pid(pid: u32) -> Option<u32> {

@@ -47,6 +47,13 @@ pub(super) fn wait(call: &Call, memory: &LiveMemory, tid_map: &TidMap) -> Option
     }
 }
 
+pub(super) fn is_shared(address: u64, memory: &LiveMemory) -> bool {
+    memory
+        .maps()
+        .find(address)
+        .is_some_and(|mapping| mapping.shared)
+}
+
 struct Futex<'a> {
     address: u64,
     /// What the waiter expected to find there.
@@ -65,10 +72,7 @@ impl Futex<'_> {
     }
 
     fn is_in_shared_memory(&self) -> bool {
-        self.memory
-            .maps()
-            .find(self.address)
-            .is_some_and(|mapping| mapping.shared)
+        is_shared(self.address, self.memory)
     }
 
     /// A joiner waits for the kernel to clear the id in the other thread's descriptor, which tops that thread's stack.

@@ -5,11 +5,15 @@ mod file_locks;
 mod futex;
 mod open_files;
 mod pipes;
+mod sockets;
 mod tid_map;
+mod watched;
 
 use std::sync::Arc;
 
-use hangprobe_model::{FileKind, Owner, SchedulerState, SystemCall, Wait, request_name};
+use hangprobe_model::{
+    CallClass, DeadChild, FileKind, OpenFile, Owner, SchedulerState, SystemCall, Wait, request_name,
+};
 use rustc_hash::FxHashSet;
 
 use crate::proc::ProcDir;
@@ -150,13 +154,19 @@ impl Inspector {
             Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
             Some(call) => call.name().into(),
         };
-        let description = Arc::new(SystemCall {
+        let mut description = SystemCall {
             name,
             timed: call.and_then(|call| call.is_timed()),
             file,
             request,
             wchan,
-        });
+            ..SystemCall::default()
+        };
+        if matches!(description.class(), CallClass::Futex | CallClass::Restarted) {
+            description.shared =
+                call.is_some_and(|call| futex::is_shared(call.arguments[0], &self.process.memory));
+        }
+        let description = Arc::new(description);
         Some(Sleeper {
             description,
             kernel_frames,
@@ -164,6 +174,19 @@ impl Inspector {
             call,
             descriptor,
         })
+    }
+
+    /// The most telling of the files that a thread in `poll`, `select` or `epoll_wait` watches.
+    pub fn watched_by(&mut self, sleeper: &Sleeper) -> Option<Vec<OpenFile>> {
+        let descriptors = watched::descriptors(&sleeper.call?, &self.process)?;
+        let files = descriptors
+            .into_iter()
+            .filter_map(|descriptor| self.open_files.by_descriptor(descriptor));
+        Some(watched::most_telling(files))
+    }
+
+    pub fn dead_children(&self) -> Vec<DeadChild> {
+        children::dead(&self.process.directory)
     }
 
     /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.

@@ -5,12 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use hangprobe_model::{FileKind, Memory, OpenFile};
-use procfs::net::TcpState;
-use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::sockets::Sockets;
 use crate::calls::Subject;
 use crate::mounts::{Key, is_local};
 use crate::proc::field;
@@ -20,19 +18,11 @@ use crate::{Call, Process};
 const EVENT_SOURCES: &[&str] = &[
     "proc", "sysfs", "tracefs", "debugfs", "cgroup", "cgroup2", "mqueue",
 ];
-const MAX_UNLISTED_SOCKETS: usize = 4096;
-/// Listing sockets may take a tenth of the time, and this much more in a burst.
-const LISTING_BURST: Duration = Duration::from_millis(250);
-const LISTING_SHARE: u32 = 10;
 
 pub(super) struct OpenFiles {
     process: Arc<Process>,
     proc_only: bool,
-    /// By inode, since listing sockets takes milliseconds.
-    sockets: FxHashMap<u64, Arc<str>>,
-    /// Those of other protocols or namespaces, which a new listing would lack too.
-    unlisted_sockets: FxHashSet<u64>,
-    listings_paid_at: Instant,
+    sockets: Sockets,
 }
 
 impl OpenFiles {
@@ -40,9 +30,7 @@ impl OpenFiles {
         Self {
             process,
             proc_only,
-            sockets: FxHashMap::default(),
-            unlisted_sockets: FxHashSet::default(),
-            listings_paid_at: Instant::now(),
+            sockets: Sockets::new(),
         }
     }
 
@@ -89,29 +77,29 @@ impl OpenFiles {
             .filter(|mount| !is_local(mount))
             .map(|mount| mount.fs_type.as_str().into());
         Some(OpenFile {
-            kind: kind_of_path(&path),
-            name: path.to_string_lossy().into(),
             file_system,
+            ..OpenFile::new(kind_of_path(&path), path.to_string_lossy())
         })
     }
 
-    fn by_descriptor(&mut self, descriptor: i32) -> Option<OpenFile> {
+    pub fn by_descriptor(&mut self, descriptor: i32) -> Option<OpenFile> {
+        Some(OpenFile {
+            descriptor: Some(descriptor),
+            ..self.describe(descriptor)?
+        })
+    }
+
+    fn describe(&mut self, descriptor: i32) -> Option<OpenFile> {
         let directory = self.process.directory.clone();
         let link = directory.shared(&format!("fd/{descriptor}"));
         let path = directory.link(&link).ok()?;
         let name = path.to_string_lossy();
-        let unnamed = |kind, name: Arc<str>| {
-            Some(OpenFile {
-                kind,
-                name,
-                file_system: None,
-            })
-        };
+        let unnamed = |kind, name: Arc<str>| Some(OpenFile::new(kind, name));
         if let Some(inode) = name
             .strip_prefix("socket:[")
             .and_then(|rest| rest.strip_suffix(']')?.parse().ok())
         {
-            return unnamed(FileKind::Socket, self.socket(inode));
+            return Some(self.sockets.describe(inode, directory.live_tid()));
         } else if !path.is_absolute() {
             return unnamed(
                 if name.starts_with("pipe:") {
@@ -143,33 +131,9 @@ impl OpenFiles {
             FileKind::File
         };
         Some(OpenFile {
-            kind,
-            name: name.into(),
             file_system: file_system.map(Arc::from),
+            ..OpenFile::new(kind, name)
         })
-    }
-
-    fn socket(&mut self, inode: u64) -> Arc<str> {
-        let start = Instant::now();
-        let is_new = !self.sockets.contains_key(&inode) && !self.unlisted_sockets.contains(&inode);
-        if is_new && self.listings_paid_at < start + LISTING_BURST * LISTING_SHARE {
-            let listed = list_sockets(self.process.directory.live_tid());
-            self.sockets = listed
-                .into_iter()
-                .map(|(inode, name)| (inode, name.into()))
-                .collect();
-            self.listings_paid_at =
-                self.listings_paid_at.max(start) + start.elapsed() * LISTING_SHARE;
-            if self.unlisted_sockets.len() > MAX_UNLISTED_SOCKETS {
-                self.unlisted_sockets.clear();
-            }
-            self.unlisted_sockets
-                .extend((!self.sockets.contains_key(&inode)).then_some(inode));
-        }
-        self.sockets
-            .get(&inode)
-            .cloned()
-            .unwrap_or_else(|| format!("socket:[{inode}]").into())
     }
 }
 
@@ -183,39 +147,4 @@ fn kind_of_path(path: &Path) -> FileKind {
     } else {
         FileKind::File
     }
-}
-
-/// The sockets of the thread's network namespace.
-fn list_sockets(tid: u32) -> Vec<(u64, String)> {
-    let Ok(thread) = procfs::process::Process::new(tid.cast_signed()) else {
-        return Vec::new();
-    };
-    let tcp = [thread.tcp(), thread.tcp6()]
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|socket| match socket.state {
-            TcpState::Listen => (
-                socket.inode,
-                format!("tcp {} (listening)", socket.local_address),
-            ),
-            _ => (
-                socket.inode,
-                format!("tcp {} -> {}", socket.local_address, socket.remote_address),
-            ),
-        });
-    let udp = [thread.udp(), thread.udp6()]
-        .into_iter()
-        .flatten()
-        .flatten();
-    let udp = udp.map(|socket| (socket.inode, format!("udp {}", socket.local_address)));
-    let unix = thread
-        .unix()
-        .into_iter()
-        .flatten()
-        .map(|socket| match socket.path {
-            Some(path) => (socket.inode, format!("unix {}", path.display())),
-            None => (socket.inode, format!("unix socket:[{}]", socket.inode)),
-        });
-    tcp.chain(udp).chain(unix).collect()
 }

@@ -130,10 +130,8 @@ fn ioctl(request: u64) -> Arc<SystemCall> {
     let request = Some(request_name(request as u32, None).into());
     Arc::new(SystemCall {
         name: "ioctl".into(),
-        timed: None,
-        file: None,
         request,
-        wchan: None,
+        ..SystemCall::default()
     })
 }
 

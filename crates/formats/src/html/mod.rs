@@ -9,12 +9,13 @@ mod waits;
 use std::io::{self, Write};
 
 use askama::Template;
-use hangprobe_model::{Diagnosis, Finding, Recording, short_name};
+use hangprobe_model::{Diagnosis, Recording, short_name};
 use serde::Serialize;
 
 use crate::branches::branches;
 use crate::labels::{self, Labels, count};
 use crate::origin::is_in_system_library;
+use crate::words::{FindingText, Paragraph, Words};
 use crate::{Options, plain};
 
 /// Findings and notes past these many start folded away.
@@ -25,9 +26,10 @@ const OPEN_ITEMS: usize = 6;
 struct Page<'a> {
     verdict: &'a str,
     job: String,
-    headline: &'a str,
+    headline: String,
     facts: Vec<String>,
-    findings: &'a [Finding],
+    findings: Vec<FindingText>,
+    explanation: Vec<Paragraph>,
     caveats: Vec<String>,
     /// JSON without a `<`, which could end the element that holds it.
     data: String,
@@ -62,8 +64,9 @@ pub fn write_html(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let labels = Labels::new(recording);
+    let words = Words::new(recording, report);
     let data = Data {
-        waits: waits::clusters(&labels, report),
+        waits: waits::clusters(&labels, words, report),
         ranks: rank_tree(recording, report),
         timeline: timeline::timeline(&labels, recording, report),
         stacks: stacks::stacks(&labels, recording, report),
@@ -72,10 +75,15 @@ pub fn write_html(
     let page = Page {
         verdict: report.verdict.name(),
         job: labels.job(report),
-        headline: &report.headline,
+        headline: words.headline(),
         facts: facts(recording, report),
-        findings: &report.findings,
-        caveats: labels.caveats(),
+        findings: words.findings(),
+        explanation: if options.explain {
+            words.explanation()
+        } else {
+            Vec::new()
+        },
+        caveats: words.notes(),
         data: serde_json::to_string(&data)?.replace('<', r"\u003c"),
         style: include_str!("page.css"),
         scripts: [

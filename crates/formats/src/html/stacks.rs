@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::owned;
 use crate::labels::{self, Labels};
 use crate::profile::Numbering;
+use crate::words::Words;
 
 #[derive(Serialize)]
 pub struct Stacks {
@@ -56,7 +57,7 @@ pub fn stacks(labels: &Labels, recording: &Recording, report: &Diagnosis) -> Sta
             members: members(recording, group),
             ranks: ranks.collect::<RankSet>().to_string(),
             state: group.state,
-            activity: owned(&group.activity),
+            activity: owned(&Words::new(recording, report).group_activity(group)),
             frames: number(&stack.frames),
             unplaced: number(&stack.unplaced_python),
             varying: group.varying_frames,

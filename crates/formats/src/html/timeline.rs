@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::owned;
 use crate::labels::{Labels, gather};
+use crate::words::Words;
 
 /// Times are rounded to this many steps, since no two processes are sampled at the very same instant.
 const STEPS: f64 = 100.0;
@@ -38,10 +39,17 @@ pub fn timeline(labels: &Labels, recording: &Recording, report: &Diagnosis) -> O
             .map(|&id| spans(recording, report, id, length))
             .collect();
         rows.extend(gather(spans.iter().zip(group.threads.iter().copied())).map(
-            |(spans, threads)| Row {
-                who: owned(&labels.threads(&threads, 2)),
-                activity: owned(group.pool.as_ref().unwrap_or(&group.activity)),
-                spans: spans.clone(),
+            |(spans, threads)| {
+                Row {
+                    who: owned(&labels.threads(&threads, 2)),
+                    activity: owned(
+                        group
+                            .pool
+                            .as_deref()
+                            .unwrap_or(&Words::new(recording, report).group_activity(group)),
+                    ),
+                    spans: spans.clone(),
+                }
             },
         ));
     }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use hangprobe_model::{Diagnosis, ThreadId, WaitEdge};
+use hangprobe_model::{Diagnosis, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::owned;
 use crate::labels::{Labels, gather};
 use crate::profile::Numbering;
+use crate::words::{WaitEdge, Words};
 
 #[derive(Default, Serialize)]
 pub struct Cluster {
@@ -35,19 +36,19 @@ enum Party<'a> {
 }
 
 /// Those with a cycle come first.
-pub fn clusters(labels: &Labels, report: &Diagnosis) -> Vec<Cluster> {
-    let owners: FxHashSet<_> = report.waits.iter().filter_map(|edge| edge.owner).collect();
-    let edge_counts: FxHashMap<_, _> =
-        gather(report.waits.iter().map(|edge| (edge.waiter, ()))).collect();
+pub fn clusters(labels: &Labels, words: Words, report: &Diagnosis) -> Vec<Cluster> {
+    let edges = words.wait_edges();
+    let owners: FxHashSet<_> = edges.iter().filter_map(|edge| edge.owner).collect();
+    let edge_counts: FxHashMap<_, _> = gather(edges.iter().map(|edge| (edge.waiter, ()))).collect();
     let activities = report
         .groups
         .iter()
-        .flat_map(|group| group.threads.iter().map(|id| (*id, &group.activity)));
+        .flat_map(|group| group.threads.iter().map(move |id| (*id, group)));
     let activities: FxHashMap<_, _> = activities.filter(|(id, _)| owners.contains(id)).collect();
 
     let mut parties = Numbering::default();
     let mut arrows = BTreeMap::<(usize, usize), Vec<&WaitEdge>>::new();
-    for edge in &report.waits {
+    for edge in &edges {
         let stands_alone = owners.contains(&edge.waiter) || edge_counts[&edge.waiter].len() > 1;
         let queue = Party::Queue(&edge.object, edge.owner, &edge.owner_label);
         let from = parties.number(if stands_alone {
@@ -77,7 +78,7 @@ pub fn clusters(labels: &Labels, report: &Diagnosis) -> Vec<Cluster> {
         let detail = edges
             .first()
             .map(|edge| format!("waits for {}", edge.object))
-            .or(activity.map(|text| (*text).clone()));
+            .or(activity.map(|group| words.group_activity(group)));
         Node {
             who: owned(&who),
             detail: owned(&detail.unwrap_or_default()),

@@ -3,16 +3,18 @@
 mod stacks;
 
 use std::io::{self, Write};
+use std::rc::Rc;
 use std::time::Duration;
 
 use hangprobe_model::{
-    Diagnosis, Gil, ProcessRecord, RankNode, Recording, SchedulerState, StackId, SystemCall,
-    ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
+    Basis, Diagnosis, FindingKind, Gil, ProcessRecord, RankNode, Recording, SchedulerState,
+    StackId, SystemCall, ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
 };
 use serde::Serialize;
 
 use crate::Options;
 use crate::plain::{is_active, replace_where};
+use crate::words::Words;
 use stacks::{Frame, Stack, frame, stacks};
 
 const VERSION: u32 = 1;
@@ -21,13 +23,15 @@ const VERSION: u32 = 1;
 struct Document<'a> {
     version: u32,
     verdict: Verdict,
-    headline: &'a str,
+    headline: String,
     observed_seconds: Option<f64>,
     stuck_seconds: Option<f64>,
     partial: bool,
     interval_seconds: Option<f64>,
     missed_ticks: Option<u64>,
     findings: Vec<Finding<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<Vec<String>>,
     suspect_ranks: Vec<u32>,
     notes: Vec<Note<'a>>,
     unreached: &'a [UnreachedHost],
@@ -40,11 +44,14 @@ struct Document<'a> {
 
 #[derive(Serialize)]
 struct Finding<'a> {
-    summary: &'a str,
-    evidence: &'a [String],
-    hint: Option<&'a str>,
+    kind: FindingKind,
+    basis: Basis,
+    summary: String,
+    evidence: Vec<String>,
+    hint: Option<String>,
     observed_seconds: Option<f64>,
     threads: Vec<ThreadKey<'a>>,
+    chain: Vec<ThreadKey<'a>>,
 }
 
 #[derive(Serialize)]
@@ -65,16 +72,16 @@ struct Note<'a> {
 #[derive(Serialize)]
 struct WaitEdge<'a> {
     waiter: ThreadKey<'a>,
-    object: &'a str,
+    object: String,
     owner: Option<ThreadKey<'a>>,
-    owner_label: &'a str,
+    owner_label: String,
     in_cycle: bool,
 }
 
 #[derive(Serialize)]
 struct Group<'a> {
     state: ThreadState,
-    activity: &'a str,
+    activity: Rc<str>,
     pool: Option<&'a str>,
     stack: StackId,
     varying_frames: usize,
@@ -114,7 +121,8 @@ struct Thread<'a> {
     python_name: Option<&'a str>,
     main: bool,
     state: ThreadState,
-    activity: Option<&'a str>,
+    activity: Option<Rc<str>>,
+    needed: bool,
     pool: Option<&'a str>,
     exited: bool,
     scheduler: Option<SchedulerState>,
@@ -135,11 +143,11 @@ struct StackShare {
 pub fn write_json(
     recording: &Recording,
     report: &Diagnosis,
-    _: &Options,
+    options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut buffered = io::BufWriter::new(Inert(out));
-    serde_json::to_writer_pretty(&mut buffered, &document(recording, report))?;
+    serde_json::to_writer_pretty(&mut buffered, &document(recording, report, options))?;
     let Inert(out) = buffered
         .into_inner()
         .map_err(io::IntoInnerError::into_error)?;
@@ -174,7 +182,17 @@ fn seconds(duration: Option<Duration>) -> Option<f64> {
     duration.as_ref().map(Duration::as_secs_f64)
 }
 
-fn document<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Document<'a> {
+fn document<'a>(
+    recording: &'a Recording,
+    report: &'a Diagnosis,
+    options: &Options,
+) -> Document<'a> {
+    let words = Words::new(recording, report);
+    let activities: Vec<Rc<str>> = report
+        .groups
+        .iter()
+        .map(|group| words.group_activity(group).into())
+        .collect();
     let catalog = &recording.catalog;
     let key = |id: ThreadId| {
         let process = &recording.process_of(id).info;
@@ -188,13 +206,20 @@ fn document<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Document<'a>
     };
     let keys = |ids: &[ThreadId]| ids.iter().copied().map(key).collect();
 
-    let findings = report.findings.iter().map(|finding| Finding {
-        summary: &finding.summary,
-        evidence: &finding.evidence,
-        hint: finding.hint.as_deref(),
-        observed_seconds: seconds(finding.observed),
-        threads: keys(&finding.threads),
-    });
+    let findings = report
+        .findings
+        .iter()
+        .zip(words.findings())
+        .map(|(finding, text)| Finding {
+            kind: finding.kind,
+            basis: finding.basis,
+            summary: text.summary,
+            evidence: text.evidence,
+            hint: text.hint,
+            chain: keys(&finding.chain),
+            observed_seconds: seconds(finding.observed),
+            threads: keys(&finding.threads),
+        });
     let notes = recording.notes.iter().map(|note| {
         let process = note.process.map(|id| &recording[id].info);
         let host = process.and_then(|process| process.host.as_deref());
@@ -204,22 +229,26 @@ fn document<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Document<'a>
             text: &note.text,
         }
     });
-    let waits = report.waits.iter().map(|edge| WaitEdge {
+    let waits = words.wait_edges().into_iter().map(|edge| WaitEdge {
         waiter: key(edge.waiter),
-        object: &edge.object,
+        object: edge.object,
         owner: edge.owner.map(key),
-        owner_label: &edge.owner_label,
+        owner_label: edge.owner_label,
         in_cycle: edge.in_cycle,
     });
-    let groups = report.groups.iter().map(|group| Group {
-        state: group.state,
-        activity: &group.activity,
-        pool: group.pool.as_deref(),
-        stack: group.stack,
-        varying_frames: group.varying_frames,
-        focus: group.focus,
-        threads: keys(&group.threads),
-    });
+    let groups = report
+        .groups
+        .iter()
+        .zip(&activities)
+        .map(|(group, activity)| Group {
+            state: group.state,
+            activity: activity.clone(),
+            pool: group.pool.as_deref(),
+            stack: group.stack,
+            varying_frames: group.varying_frames,
+            focus: group.focus,
+            threads: keys(&group.threads),
+        });
     let rank_tree = RankNode::walk(&report.rank_tree).map(|(depth, node)| RankCall {
         depth,
         ranks: node.ranks.to_string(),
@@ -228,31 +257,42 @@ fn document<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Document<'a>
     Document {
         version: VERSION,
         verdict: report.verdict,
-        headline: &report.headline,
+        headline: words.headline(),
         observed_seconds: seconds(report.observed),
         stuck_seconds: seconds(report.stuck_for),
         partial: report.partial,
         interval_seconds: seconds(recording.schedule.map(|schedule| schedule.interval)),
         missed_ticks: recording.schedule.map(|schedule| schedule.missed_ticks),
         findings: findings.collect(),
+        explanation: options.explain.then(|| {
+            words
+                .explanation()
+                .into_iter()
+                .flat_map(|(sentence, steps)| [sentence].into_iter().chain(steps))
+                .collect()
+        }),
         suspect_ranks: report.suspect_ranks.iter().collect(),
         notes: notes.collect(),
         unreached: &recording.unreached,
         waits: waits.collect(),
         groups: groups.collect(),
         rank_tree: rank_tree.collect(),
-        processes: processes(recording, report),
+        processes: processes(recording, report, &activities),
         stacks: stacks(catalog),
     }
 }
 
-fn processes<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Vec<Process<'a>> {
+fn processes<'a>(
+    recording: &'a Recording,
+    report: &'a Diagnosis,
+    activities: &[Rc<str>],
+) -> Vec<Process<'a>> {
     let mut groups = vec![None; recording.threads.len()];
-    for group in &report.groups {
+    for (group, activity) in report.groups.iter().zip(activities) {
         group
             .threads
             .iter()
-            .for_each(|id| groups[id.index()] = Some(group));
+            .for_each(|id| groups[id.index()] = Some((group, activity)));
     }
     let thread = |&id: &ThreadId| {
         let (record, group) = (&recording[id], groups[id.index()]);
@@ -264,8 +304,9 @@ fn processes<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Vec<Process
             python_name: record.info.python_name.as_deref(),
             main: record.info.is_main,
             state: report.threads[id.index()].state,
-            activity: group.map(|group| group.activity.as_str()),
-            pool: group.and_then(|group| group.pool.as_deref()),
+            activity: group.map(|(_, activity)| activity.clone()),
+            needed: report[id].role.is_needed(),
+            pool: group.and_then(|(group, _)| group.pool.as_deref()),
             exited: record.exited,
             scheduler: latest.map(|sample| sample.scheduler),
             call: latest.and_then(|sample| sample.call.as_deref()),

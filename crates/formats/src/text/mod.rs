@@ -16,6 +16,7 @@ use hangprobe_model::{Diagnosis, Gil, Recording, ThreadGroup, ThreadId, ThreadSt
 use crate::Options;
 use crate::branches::{Branch, branches};
 use crate::labels::{Labels, count, gather, some_of};
+use crate::words::{FindingText, Paragraph, Words};
 use detail::Detail;
 use page::{BOLD, DIM, Page, WARNING, state_style, verdict_style};
 use stack::{Columns, Table};
@@ -47,12 +48,26 @@ pub fn write_text(
     let text = Text::new(recording, report, options);
     // The command and the next prompt take a row each.
     let fits = |detail| text.page(detail).height() + 2 <= options.screen.rows;
-    text.page(if options.all {
+    let mut page = text.page(if options.all {
         Detail::ALL
     } else {
         Detail::most_that(fits)
-    })
-    .write(out)
+    });
+    if options.explain {
+        explain(&mut page, &text.words.explanation());
+    }
+    page.write(out)
+}
+
+fn explain(page: &mut Page, paragraphs: &[Paragraph]) {
+    page.gap();
+    page.wrapped("", "Why this verdict", BOLD);
+    for (sentence, steps) in paragraphs {
+        page.hanging("  ", sentence, Style::new());
+        steps
+            .iter()
+            .for_each(|step| page.wrapped("    - ", step, DIM));
+    }
 }
 
 struct Text<'a> {
@@ -60,7 +75,10 @@ struct Text<'a> {
     report: &'a Diagnosis,
     options: &'a Options,
     labels: Labels<'a>,
+    words: Words<'a>,
     job: String,
+    headline: String,
+    findings: Vec<FindingText>,
     caveats: Vec<String>,
     branches: Vec<Branch<'a>>,
     listed: Vec<Listed<'a>>,
@@ -97,10 +115,10 @@ impl<'a> Text<'a> {
             who: OnceCell::new(),
             table: OnceCell::new(),
         });
-        let labels = Labels::new(recording);
+        let (labels, words) = (Labels::new(recording), Words::new(recording, report));
         let (job, caveats, branches) = (
             labels.job(report),
-            labels.caveats(),
+            words.notes(),
             branches(recording, report),
         );
         Self {
@@ -108,7 +126,10 @@ impl<'a> Text<'a> {
             report,
             options,
             labels,
+            words,
             job,
+            headline: words.headline(),
+            findings: words.findings(),
             caveats,
             branches,
             listed: listed.collect(),
@@ -119,8 +140,7 @@ impl<'a> Text<'a> {
     fn page(&self, detail: Detail) -> Page {
         let report = self.report;
         let mut page = Page::new(self.options.screen);
-        let separator = if report.headline.is_empty() { "" } else { ": " };
-        let headline = format!("{}{separator}{}", self.job, report.headline);
+        let headline = format!("{}: {}", self.job, self.headline);
         page.titled(
             &report.verdict.name().to_uppercase(),
             verdict_style(report.verdict),
@@ -159,13 +179,7 @@ impl<'a> Text<'a> {
 
     fn findings(&self, page: &mut Page, detail: Detail) {
         let mut last_hint = None;
-        for (index, finding) in self
-            .report
-            .findings
-            .iter()
-            .take(detail.findings)
-            .enumerate()
-        {
+        for (index, finding) in self.findings.iter().take(detail.findings).enumerate() {
             if index <= detail.explained {
                 page.gap();
             }
@@ -220,7 +234,7 @@ impl<'a> Text<'a> {
                 group.state != ThreadState::Progressing && group.threads.iter().all(holds_gil);
             let activity = format!(
                 "{}{}",
-                group.activity,
+                self.words.group_activity(group),
                 if keeps_gil { ", holding the GIL" } else { "" }
             );
             page.titled(who, BOLD, &activity, state_style(group.state));
@@ -237,9 +251,9 @@ impl<'a> Text<'a> {
             |total: usize, shown: usize, noun| (total > shown).then(|| count(total - shown, noun));
         let threads = self.listed.iter().skip(detail.groups);
         let threads = threads.map(|listed| (listed.group.state.name(), listed.group.threads.len()));
-        let mut explained = self.report.findings.iter().take(detail.explained);
+        let mut explained = self.findings.iter().take(detail.explained);
         let rest = [
-            more(self.report.findings.len(), detail.findings, "finding"),
+            more(self.findings.len(), detail.findings, "finding"),
             explained
                 .any(|finding| finding.evidence.len() > detail.evidence)
                 .then(|| "more evidence".to_owned()),

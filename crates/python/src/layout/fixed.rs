@@ -44,6 +44,7 @@ pub const PYTHON_3_8: StructLayouts = StructLayouts {
         line_table: 120,
         line_format: LineFormat::Starts,
         local_count: 28,
+        names: 64,
         first_traceable: None,
         version: None,
     },
@@ -53,6 +54,7 @@ pub const PYTHON_3_8: StructLayouts = StructLayouts {
         type_name: 24,
         type_flags: 168,
         bytes_data: 32,
+        tuple_items: 24,
         tagged_integers: false,
     },
     string: StringLayout {
@@ -149,6 +151,7 @@ pub const PYTHON_3_11: StructLayouts = StructLayouts {
         line_table: 136,
         line_format: LineFormat::Locations,
         local_count: 76,
+        names: 32,
         first_traceable: Some(168),
         version: None,
     },

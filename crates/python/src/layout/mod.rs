@@ -141,6 +141,8 @@ pub struct CodeLayout {
     pub line_table: u64,
     pub line_format: LineFormat,
     pub local_count: u64,
+    /// `co_names`: the globals and attributes that the code mentions.
+    pub names: u64,
     pub first_traceable: Option<u64>,
     pub version: Option<u64>,
 }
@@ -154,6 +156,7 @@ pub struct ObjectLayout {
     pub type_name: u64,
     pub type_flags: u64,
     pub bytes_data: u64,
+    pub tuple_items: u64,
     /// Whether an integer's length is in `lv_tag`, above three bits of flags, and not in `ob_size`.
     pub tagged_integers: bool,
 }

@@ -166,6 +166,7 @@ impl Table {
                 line_table: at("code", "linetable")?,
                 line_format: LineFormat::Locations,
                 local_count: at("code", "firstlineno")? + 4,
+                names: header + 16,
                 first_traceable: Some(
                     copies
                         .map_or(bytecode, |(_, array)| array)
@@ -179,6 +180,7 @@ impl Table {
                 type_name: at("type", "tp_name")?,
                 type_flags: at("type", "tp_flags")?,
                 bytes_data: at("bytes", "ob_sval")?,
+                tuple_items: at("tuple", "ob_item")?,
                 tagged_integers: true,
             },
             string: StringLayout {

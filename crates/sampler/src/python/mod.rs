@@ -160,6 +160,24 @@ impl Python {
         stack
     }
 
+    /// See [`Interpreter::hash_variables`].
+    pub fn hash_variables(
+        &self,
+        stack: &ThreadStack,
+        is_wanted: impl Fn(&str) -> bool,
+        with_floats: bool,
+    ) -> Vec<u64> {
+        let Some(found) = &self.found else {
+            return Vec::new();
+        };
+        found.interpreter.borrow().hash_variables(
+            stack,
+            is_wanted,
+            with_floats,
+            &*self.process.memory,
+        )
+    }
+
     /// `named` has the frames of each frame of the sample's walk.
     pub fn merge(
         &mut self,

@@ -2,6 +2,8 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include "ready.h"
 
@@ -15,8 +17,12 @@ static void *serve(void *unused) {
 }
 
 static void *dispatch(void *unused) {
-    struct epoll_event event;
-    for (int clients = epoll_create1(0);;) {
+    struct epoll_event event = {.events = EPOLLIN};
+    struct sockaddr_un address = {AF_UNIX, "server.sock"};
+    int clients = epoll_create1(0), listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 1)) return unused;
+    epoll_ctl(clients, EPOLL_CTL_ADD, listener, &event);
+    for (;;) {
         if (epoll_wait(clients, &event, 1, -1) > 0) pthread_cond_signal(&has_request);
     }
     return unused;

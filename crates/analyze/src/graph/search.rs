@@ -1,0 +1,135 @@
+//! Passes liveness back along the waits. It knows nothing of threads.
+
+use std::collections::BinaryHeap;
+
+use hangprobe_model::Liveness;
+
+pub(super) type Node = usize;
+
+/// How a waiter's liveness follows from that of what it waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Link {
+    /// It does wait for that.
+    Awaits,
+    /// The same for a task, which no client will come to finish.
+    AwaitsForClient,
+    /// That is a thread which reads the standard input, as a server takes requests.
+    AwaitsInput,
+    /// That may or may not be what it waits for. Small steps may then be a heartbeat's.
+    Maybe,
+    /// Only progress there can be what it waits for.
+    Progress,
+    /// Only a server there can be what it waits for.
+    Server,
+    /// It does not wait for that. Work there only shows that the job is not dead.
+    Beside,
+}
+
+impl Link {
+    fn pass(self, liveness: Liveness) -> Option<Liveness> {
+        use Liveness::*;
+        match (self, liveness) {
+            (Self::Progress, Unknown | Advancing | Working) | (Self::Server, Idle) => {
+                Some(liveness)
+            }
+            (Self::Beside, Unknown | Advancing | Working) => Some(Pending),
+            (Self::Progress | Self::Server | Self::Beside, _) => None,
+            (Self::AwaitsInput, Sleeping) => Some(Idle),
+            (_, Sleeping) | (Self::AwaitsForClient, Idle) | (Self::Maybe, Advancing) => {
+                Some(Pending)
+            }
+            _ => Some(liveness),
+        }
+    }
+}
+
+pub(super) struct Graph {
+    nodes: Vec<Reached>,
+    /// What is awaited, the waiter, and how.
+    links: Vec<(u32, u32, Link)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reached {
+    pub liveness: Liveness,
+    /// The node that it has its liveness from. `None` where that is its own.
+    pub from: Option<Node>,
+    /// Some wait on the way is for something that was not sampled.
+    pub leaves_sight: bool,
+}
+
+impl Graph {
+    /// A node that nothing raises is in a cycle, or waits for one.
+    pub fn new(nodes: usize) -> Self {
+        Self {
+            nodes: vec![
+                Reached {
+                    liveness: Liveness::Deadlocked,
+                    from: None,
+                    leaves_sight: false
+                };
+                nodes
+            ],
+            links: Vec::new(),
+        }
+    }
+
+    /// The node is at least this alive, whatever it waits for.
+    pub fn raise(&mut self, node: Node, liveness: Liveness) {
+        self.nodes[node].liveness = self.nodes[node].liveness.max(liveness);
+    }
+
+    pub fn leave_sight(&mut self, node: Node, liveness: Liveness) {
+        self.raise(node, liveness);
+        self.nodes[node].leaves_sight = true;
+    }
+
+    pub fn link(&mut self, waiter: Node, awaited: Node, link: Link) {
+        self.links.push((awaited as u32, waiter as u32, link));
+    }
+
+    /// The best go first, so that hardly a node is passed on twice.
+    pub fn settle(mut self) -> Vec<Reached> {
+        self.links.sort_unstable();
+        let waiters_of = |node: Node| {
+            let first = self.links.partition_point(|link| (link.0 as Node) < node);
+            self.links[first..]
+                .iter()
+                .take_while(move |link| link.0 as Node == node)
+                .map(|link| (link.1 as Node, link.2))
+        };
+        let alive = self
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.liveness > Liveness::Deadlocked);
+        let mut queue: BinaryHeap<_> = alive.map(|(index, node)| (node.liveness, index)).collect();
+        while let Some((liveness, node)) = queue.pop() {
+            if liveness != self.nodes[node].liveness {
+                continue;
+            }
+            for (waiter, link) in waiters_of(node) {
+                if let Some(passed) = link
+                    .pass(liveness)
+                    .filter(|&passed| passed > self.nodes[waiter].liveness)
+                {
+                    (self.nodes[waiter].liveness, self.nodes[waiter].from) = (passed, Some(node));
+                    queue.push((passed, waiter));
+                }
+            }
+        }
+        let mut pending: Vec<_> = (0..self.nodes.len())
+            .filter(|&node| self.nodes[node].leaves_sight)
+            .collect();
+        while let Some(node) = pending.pop() {
+            for (waiter, link) in waiters_of(node) {
+                if link <= Link::AwaitsForClient
+                    && !std::mem::replace(&mut self.nodes[waiter].leaves_sight, true)
+                {
+                    pending.push(waiter);
+                }
+            }
+        }
+        self.nodes
+    }
+}

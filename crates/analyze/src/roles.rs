@@ -1,0 +1,124 @@
+//! Which threads the job needs.
+
+use std::sync::Arc;
+
+use hangprobe_model::{Activity, ProcessId, Resource, Role, StackEnd, StackId, ThreadId};
+
+use crate::facts::Facts;
+use crate::rules::Kind;
+
+/// One for each thread.
+pub(crate) fn assign(facts: &Facts) -> Vec<Role> {
+    let services = services(facts);
+    let lasts = |process| {
+        let record = &facts.recording[process];
+        !facts.window.has_ended(record) && !facts.window.is_new(record)
+    };
+    let has_program = facts
+        .processes()
+        .any(|process| services[process.index()].is_none() && lasts(process));
+    let role = |thread| {
+        let process = facts.process_of(thread);
+        // Where it has started nothing that lasts, a launcher is what the user asks about.
+        let service = services[process.index()]
+            .as_ref()
+            .filter(|(kind, _)| has_program || *kind == Kind::Daemon);
+        match (role_in_process(facts, thread), service) {
+            (role @ Role::Task(_), _) => role,
+            (_, Some((_, name))) => Role::Helper(name.clone()),
+            (role, None) if role.is_needed() && !lasts(process) => Role::Other,
+            (role, None) => role,
+        }
+    };
+    facts.threads().map(role).collect()
+}
+
+/// For each process: whether it is a launcher or a daemon, and its name.
+fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
+    let main_activity =
+        |process: ProcessId| facts.main_thread(process).map(|main| facts.activity(main));
+    let by_rule = |process: ProcessId| {
+        let main = facts.main_thread(process)?;
+        let summary = facts.summary(main)?;
+        let (kind, name) = facts.reader.read(summary.stack).process.clone()?;
+        let start = facts.window.start_for(&facts.recording[process]);
+        let mut recent = facts.recording[main]
+            .history
+            .iter()
+            .filter(|seen| seen.until > start)
+            .map(|seen| seen.sample.stack);
+        let runs_user_code = |stack: StackId| {
+            facts.recording.catalog[stack].end == StackEnd::Complete
+                && facts.reader.read(stack).process.is_none()
+        };
+        if kind == Kind::Daemon && summary.activity == Activity::Works && recent.any(runs_user_code)
+        {
+            return None;
+        }
+        // A shell that does the work itself is the user's program.
+        let is_shell_at_work =
+            summary.activity == Activity::Works && facts.recording[process].threads.len() == 1;
+        (facts.rank_of(process).is_none() && (kind == Kind::Daemon || !is_shell_at_work))
+            .then_some((kind, name))
+    };
+    let mut services: Vec<_> = facts.processes().map(by_rule).collect();
+    let launcher = (Kind::Launcher, Arc::from("launcher thread"));
+    for rank in facts
+        .processes()
+        .filter(|&process| facts.rank_of(process).is_some())
+    {
+        for above in facts
+            .ancestors(rank)
+            .take_while(|&above| facts.rank_of(above).is_none())
+        {
+            // Some frameworks have the first rank start the others, and give it no number.
+            if main_activity(above) != Some(Activity::Waits(Resource::Ranks)) {
+                services[above.index()].get_or_insert_with(|| launcher.clone());
+            }
+        }
+    }
+    services
+}
+
+fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
+    let Some(summary) = facts
+        .summary(thread)
+        .filter(|_| !facts.recording[thread].exited)
+    else {
+        return exited_role(facts, thread);
+    };
+    let is_main = facts.recording[thread].info.is_main;
+    let is_in_rare_wait = matches!(
+        summary.activity,
+        Activity::Waits(
+            Resource::Ranks | Resource::Gpu | Resource::Kernel | Resource::Lock | Resource::Team
+        )
+    );
+    match facts.reader.read(summary.stack).role.clone() {
+        // It was caught between two pieces of work.
+        Some(Role::Parked(_)) if summary.activity == Activity::Works => {
+            if is_main {
+                Role::Main
+            } else {
+                Role::Other
+            }
+        }
+        Some(role @ Role::Parked(_)) => role,
+        _ if is_main => Role::Main,
+        Some(role) => role,
+        None if is_in_rare_wait
+            || summary.owned.is_some() && summary.activity != Activity::Waits(Resource::Peer) =>
+        {
+            Role::Waiter
+        }
+        None => Role::Other,
+    }
+}
+
+fn exited_role(facts: &Facts, thread: ThreadId) -> Role {
+    let role = facts
+        .summary(thread)
+        .and_then(|summary| facts.reader.read(summary.stack).role.clone());
+    role.filter(|role| matches!(role, Role::Helper(_)))
+        .unwrap_or(Role::Other)
+}

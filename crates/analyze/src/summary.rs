@@ -1,0 +1,324 @@
+//! Sums up what one thread did in the window that is judged.
+
+use std::time::Duration;
+
+use hangprobe_model::{
+    Activity, CrashCause, DeadChild, Gil, Observation, ProcessRecord, Proof, Resource,
+    SchedulerState, StackEnd, StackId, ThreadRecord, ThreadSample, ThreadSummary, WaitKind,
+};
+use rustc_hash::FxHashMap;
+
+use crate::activity;
+use crate::crash::find_crash;
+use crate::pace::{Pace, Step, difference, only_dozes, readable, shows_stay};
+use crate::rules::Reader;
+use crate::window::Window;
+
+pub(crate) fn summarize(
+    process: &ProcessRecord,
+    thread: &ThreadRecord,
+    steps: &[Step],
+    window: Window,
+    reader: &Reader,
+) -> Option<ThreadSummary> {
+    let history = readable(thread, reader);
+    let latest = history.last()?;
+    let first_readable = history[0]
+        .since
+        .filter(|_| history.len() < thread.history.len());
+    // Without a start, the latest sample is all that counts.
+    let start = window
+        .start_for(process)
+        .map(|start| start.max(first_readable.unwrap_or(start)));
+    let older = start.map_or(history.len(), |start| {
+        history.partition_point(|seen| seen.until <= Some(start))
+    });
+    let recent = &history[older.min(history.len() - 1)..];
+    let baseline = if recent[0].since > start {
+        &history[older.saturating_sub(1)]
+    } else {
+        &recent[0]
+    };
+    let has = |pace| {
+        steps
+            .iter()
+            .rev()
+            .take_while(|step| Some(step.until) > start)
+            .any(|step| step.pace == pace)
+    };
+    let since_last = |is_wanted: fn(Pace) -> bool| {
+        let time = steps
+            .iter()
+            .rfind(|step| is_wanted(step.pace))
+            .map(|step| step.until)
+            .or(history[0].since);
+        Some(process.last_time?.saturating_sub(start.and(time)?))
+    };
+
+    let sample = typical(recent, reader);
+    let count = |is_wanted: fn(&Observation) -> bool| {
+        recent
+            .iter()
+            .filter(|seen| is_wanted(seen))
+            .map(|seen| seen.samples)
+            .sum::<u64>()
+    };
+    let mostly_runs =
+        2 * count(|seen| seen.sample.scheduler == SchedulerState::Running) > count(|_| true);
+    let used = start.and(difference(&baseline.sample, &latest.sample));
+    let covers_window = |proof, since| {
+        proof != Proof::Pending && Some(since) <= start || proof == Proof::SameVariables
+    };
+    let mut summary = ThreadSummary {
+        activity: Activity::Unclear,
+        stack: sample.stack,
+        varying_frames: 0,
+        focus: None,
+        entry: None,
+        wait: reader.read(sample.stack).wait.clone(),
+        owned: None,
+        scheduler: sample.scheduler,
+        call: sample.call.clone(),
+        awaits_gil: sample.gil == Some(Gil::Waits),
+        crash: None,
+        dead_child: lasting_dead_child(recent),
+        evidence: latest
+            .sample
+            .evidence
+            .filter(|evidence| covers_window(evidence.proof, evidence.since)),
+        used,
+        measured: latest
+            .until
+            .unwrap_or_default()
+            .saturating_sub(baseline.since.unwrap_or_default()),
+        woke: has(Pace::Ticks) || has(Pace::Stays),
+        is_on_cpu: mostly_runs && !used.is_some_and(only_dozes),
+        moves_data: has(Pace::MovesData),
+        quiet_for: since_last(|pace| {
+            pace.is_work() || matches!(pace, Pace::Advances | Pace::Unsure)
+        }),
+        still_for: since_last(|pace| pace != Pace::Still),
+    };
+    if let Some(test) = &latest.sample.tests {
+        take_for_test(&mut summary, test, thread, reader);
+    }
+    let is_stopped = matches!(
+        latest.sample.scheduler,
+        SchedulerState::Stopped | SchedulerState::Traced
+    );
+    summary.activity = if has(Pace::Computes) || summary.moves_data {
+        Activity::Works
+    } else if thread.exited || window.has_ended(process) {
+        Activity::Exited
+    } else if has(Pace::Advances) || window.is_new(process) {
+        Activity::Advances
+    } else if is_stopped {
+        summary.scheduler = latest.sample.scheduler;
+        Activity::Stopped
+    } else if has(Pace::Unsure)
+        || thread.info.is_main && reader.is_empty(sample.stack) && sample.call.is_none()
+    {
+        Activity::Unclear
+    } else {
+        activity::of_waiter(&summary, reader.read(summary.stack))
+    };
+
+    if matches!(summary.activity, Activity::Waits(_) | Activity::Unclear) {
+        let mut same = recent
+            .iter()
+            .rev()
+            .filter(|seen| seen.sample.stack == sample.stack);
+        summary.owned = same.find_map(|seen| {
+            seen.sample
+                .wait
+                .clone()
+                .filter(|wait| !wait.owners.is_empty())
+        });
+    }
+    let born = thread.history[0]
+        .since
+        .filter(|&born| Some(born) > process.first_time);
+    if let Some((arrival, end)) = start
+        .and(arrival(&summary, history, born, reader))
+        .zip(process.last_time)
+    {
+        summary.quiet_for = summary.quiet_for.min(Some(end.saturating_sub(arrival)));
+        if Some(arrival) > start {
+            (summary.activity, summary.owned) = (Activity::Advances, None);
+        }
+    }
+    if summary.activity != Activity::Exited {
+        choose_stack(&mut summary, thread, recent, reader);
+    }
+    summary.crash = find_crash(&summary, sample.fatal_signal, reader);
+    summary.focus = match summary.crash {
+        Some(crash) => reader.user_frame(
+            summary.stack,
+            crash.frame + usize::from(crash.cause == CrashCause::WildJump),
+        ),
+        None => reader.read(summary.stack).known.user,
+    };
+    summary.entry = reader.entry_call(summary.stack);
+    Some(summary)
+}
+
+/// The latest sample of the commonest stack among those with the commonest callers.
+fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a ThreadSample {
+    if let [only] = recent {
+        return &only.sample;
+    }
+    let (mut by_callers, mut by_stack) = (
+        FxHashMap::<_, u64>::default(),
+        FxHashMap::<_, u64>::default(),
+    );
+    recent
+        .iter()
+        .for_each(|seen| *by_stack.entry(seen.sample.stack).or_default() += seen.samples);
+    by_stack
+        .iter()
+        .for_each(|(&stack, count)| *by_callers.entry(reader.callers(stack)).or_default() += count);
+    let weights: FxHashMap<_, _> = (by_stack.into_iter())
+        .map(|(stack, count)| {
+            (
+                stack,
+                (
+                    !reader.is_empty(stack),
+                    by_callers[reader.callers(stack)],
+                    count,
+                ),
+            )
+        })
+        .collect();
+    let weight = |seen: &&Observation| (weights[&seen.sample.stack], seen.sample.call.is_some());
+    &recent
+        .iter()
+        .max_by_key(weight)
+        .unwrap_or(&recent[0])
+        .sample
+}
+
+/// One that was there throughout, and one that died violently if there is any.
+fn lasting_dead_child(recent: &[Observation]) -> Option<DeadChild> {
+    // The first sample of all does not look for them.
+    let first = recent
+        .iter()
+        .find(|seen| seen.sample.dead_children.is_some() || seen.until > recent[0].since)?;
+    let (first, last) = (
+        first.sample.dead_children.as_deref()?,
+        recent.last()?.sample.dead_children.as_deref()?,
+    );
+    last.iter()
+        .filter(|child| first.contains(child))
+        .max_by_key(|child| child.end.is_violent())
+        .cloned()
+}
+
+/// The commonest of the thread's stacks that is wanted.
+fn commonest(thread: &ThreadRecord, is_wanted: impl Fn(StackId) -> bool) -> Option<StackId> {
+    let wanted = thread.stacks.iter().filter(|&(&stack, _)| is_wanted(stack));
+    wanted
+        .max_by_key(|(_, count)| count.samples)
+        .map(|(&stack, _)| stack)
+}
+
+/// A loop around a known test is that wait, though it may be caught in the call in few samples or none.
+fn take_for_test(summary: &mut ThreadSummary, test: &str, thread: &ThreadRecord, reader: &Reader) {
+    let outer_callers = |stack| reader.user_callers(stack).map(|callers| &callers[1..]);
+    let is_in_test = |stack| {
+        reader.read(stack).known.test.is_some()
+            && outer_callers(stack) == outer_callers(summary.stack)
+    };
+    match commonest(thread, is_in_test) {
+        Some(stack) => (summary.stack, summary.wait) = (stack, reader.read(stack).wait.clone()),
+        None => summary.wait = reader.rules.test_named(test).or(summary.wait.take()),
+    }
+}
+
+/// When a thread came to its wait, if it was not yet born, or elsewhere, or behind another owner before.
+fn arrival(
+    summary: &ThreadSummary,
+    history: &[Observation],
+    born: Option<Duration>,
+    reader: &Reader,
+) -> Option<Duration> {
+    let is_stuck = matches!(
+        summary.activity,
+        Activity::Waits(_) | Activity::Spins | Activity::LoopsForever
+    );
+    if !is_stuck && summary.owned.is_none() {
+        return None;
+    }
+    match summary.evidence {
+        Some(evidence) if shows_stay(evidence.proof) && summary.owned.is_none() => {
+            return born.max(Some(evidence.since).filter(|_| summary.is_on_cpu));
+        }
+        // A loop with several timed waits is elsewhere all the time, and its variables tell whether it gets on.
+        Some(evidence) if evidence.proof == Proof::SameVariables && evidence.looks > 1 => {
+            return born;
+        }
+        _ => {}
+    }
+    let is_elsewhere = |sample: &ThreadSample| {
+        let is_asleep = sample.call.is_some() && sample.gil != Some(Gil::Waits);
+        let callers = reader
+            .user_callers(sample.stack)
+            .zip(reader.user_callers(summary.stack));
+        is_asleep && callers.is_some_and(|(one, other)| one != other)
+    };
+    // On a starved machine, threads that take turns at a lock use too little CPU time to count as working.
+    let had_its_turn = |sample: &ThreadSample| {
+        let other = sample.wait.as_ref().filter(|wait| !wait.owners.is_empty());
+        summary.owned.as_ref().is_some_and(|owned| {
+            other.is_some_and(|other| other != owned)
+                || owned.kind == WaitKind::Gil && sample.gil == Some(Gil::Holds)
+        })
+    };
+    let Some(last) = history
+        .iter()
+        .rposition(|seen| is_elsewhere(&seen.sample) || had_its_turn(&seen.sample))
+    else {
+        return born;
+    };
+    history
+        .get(last + 1)
+        .map_or(history[last].until, |next| next.since)
+}
+
+/// Prefers a stack that reaches the transport, and counts the frames that were not always the same.
+fn choose_stack(
+    summary: &mut ThreadSummary,
+    thread: &ThreadRecord,
+    recent: &[Observation],
+    reader: &Reader,
+) {
+    let callers = reader.callers(summary.stack);
+    let lacks_transport = summary
+        .wait
+        .as_ref()
+        .is_some_and(|wait| wait.transport.is_none() && wait.resource == Some(Resource::Ranks));
+    let reaches = |stack| {
+        reader
+            .read(stack)
+            .wait
+            .as_ref()
+            .is_some_and(|wait| wait.transport.is_some())
+            && reader.callers(stack) == callers
+    };
+    if lacks_transport && let Some(stack) = commonest(thread, reaches) {
+        (summary.stack, summary.wait) = (stack, reader.read(stack).wait.clone());
+    }
+    let chosen = &reader.catalog[summary.stack];
+    let comparable = recent.iter().map(|seen| &reader.catalog[seen.sample.stack]);
+    let comparable =
+        comparable.filter(|other| other.end == chosen.end && other.end != StackEnd::NotStopped);
+    let shared = comparable.map(|other| {
+        other
+            .frames
+            .iter()
+            .rev()
+            .zip(chosen.frames.iter().rev())
+            .take_while(|(one, other)| one == other)
+            .count()
+    });
+    summary.varying_frames = chosen.frames.len() - shared.min().unwrap_or(chosen.frames.len());
+}

@@ -1,0 +1,91 @@
+//! The part of a recording that is judged.
+
+use std::time::Duration;
+
+use hangprobe_model::{ProcessRecord, Recording};
+
+use crate::pace::Step;
+
+/// How long nothing must progress before `hung` is more than a long GPU kernel or a slow rank.
+pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
+
+/// A thread may still be on its way into a wait when sampling begins, so the first tenth is not judged.
+const JUDGED_TENTHS: u32 = 9;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    /// As asked for. The recording may be shorter.
+    pub length: Duration,
+    /// For the job as a whole. `None` for a snapshot.
+    start: Option<Duration>,
+    end: Option<Duration>,
+    any_lives: bool,
+}
+
+impl Window {
+    /// Without a `length`, a job that has come out of long pauses before is given twice the longest of them.
+    pub fn new(recording: &Recording, steps: &[Vec<Step>], length: Option<Duration>) -> Self {
+        let length =
+            length.unwrap_or_else(|| DEFAULT_WINDOW.max(longest_pause(steps).saturating_mul(2)));
+        let processes = || recording.processes.iter();
+        let first = processes().filter_map(|process| process.first_time).min();
+        let last = processes().filter_map(|process| process.last_time).max();
+        Self {
+            length,
+            start: start(first, last, length),
+            end: last,
+            any_lives: processes().any(|process| !process.exited),
+        }
+    }
+
+    /// Nodes begin to sample at slightly different times, so each process has its own.
+    pub fn start_for(&self, process: &ProcessRecord) -> Option<Duration> {
+        if self.has_ended(process) || self.is_new(process) {
+            self.start
+        } else {
+            start(process.first_time, process.last_time, self.length)
+        }
+    }
+
+    pub fn end(&self, process: &ProcessRecord) -> Option<Duration> {
+        if self.has_ended(process) {
+            self.end
+        } else {
+            process.last_time
+        }
+    }
+
+    /// It exited, and the job went on.
+    pub fn has_ended(&self, process: &ProcessRecord) -> bool {
+        process.exited && self.any_lives
+    }
+
+    /// It was started inside the window, as the commands of a script are.
+    pub fn is_new(&self, process: &ProcessRecord) -> bool {
+        let is_rank = process.info.rank.as_ref().is_some_and(|rank| !rank.helper);
+        !is_rank && self.start.is_some() && process.first_time > self.start
+    }
+}
+
+fn start(first: Option<Duration>, last: Option<Duration>, length: Duration) -> Option<Duration> {
+    let observed = last?
+        .checked_sub(first?)
+        .filter(|observed| !observed.is_zero())?;
+    Some(last? - length.min(observed / 10 * JUDGED_TENTHS))
+}
+
+/// Of the thread that was the last to work.
+fn longest_pause(steps: &[Vec<Step>]) -> Duration {
+    let last_work = |steps: &&Vec<Step>| {
+        steps
+            .iter()
+            .rfind(|step| step.pace.is_work())
+            .map(|step| step.until)
+    };
+    let steps = steps.iter().max_by_key(last_work).into_iter().flatten();
+    let work: Vec<_> = steps.filter(|step| step.pace.is_work()).collect();
+    work.windows(2)
+        .map(|pair| pair[1].from.saturating_sub(pair[0].until))
+        .max()
+        .unwrap_or_default()
+}

@@ -1,0 +1,299 @@
+//! The evidence for what is said of one thread, a sentence for each piece.
+
+use std::time::Duration;
+
+use hangprobe_model::{
+    Activity, ChildEnd, CrashCause, DeadChild, Liveness, NamedWait, Proof, Resource, Role,
+    SchedulerState, ThreadId, ThreadSummary, fatal_signal_name,
+};
+
+use super::Words;
+use super::activity::in_call;
+use crate::labels::{count, duration};
+
+/// The kernel's clock for when a thread last ran differs between CPUs, so a shorter time would be noise.
+const NOTABLE_SLEEP: Duration = Duration::from_secs(5);
+
+impl Words<'_> {
+    /// Only the first finding says that a snapshot shows no movement.
+    pub(super) fn evidence(&self, thread: ThreadId, is_first: bool) -> Vec<String> {
+        let Some(summary) = self.summary(thread) else {
+            return Vec::new();
+        };
+        let sentences = [
+            self.of_crash(thread, summary),
+            self.of_progress(thread, None),
+            self.of_waker(thread, summary),
+            summary.dead_child.as_ref().map(of_dead_child),
+            self.last_ran(thread)
+                .map(|time| format!("It last ran about {} ago.", duration(time))),
+            of_usage(summary),
+            of_kernel(summary),
+            self.of_snapshots(thread, "It")
+                .filter(|_| is_first || self.recording.process_of(thread).samples > 1),
+        ];
+        sentences.into_iter().flatten().collect()
+    }
+
+    /// How long ago a thread that never woke last ran, where that is before it was first seen.
+    pub(super) fn last_ran(&self, thread: ThreadId) -> Option<Duration> {
+        let before = self.recording[thread]
+            .latest()?
+            .asleep_before
+            .filter(|&before| before >= NOTABLE_SLEEP)?;
+        Some(
+            before.saturating_add(
+                self.recording
+                    .process_of(thread)
+                    .last_time
+                    .unwrap_or_default(),
+            ),
+        )
+    }
+
+    fn of_crash(&self, thread: ThreadId, summary: &ThreadSummary) -> Option<String> {
+        let crash = summary.crash?;
+        let label = |index| Some(self.frame_label(self.frame(thread, index)?));
+        match crash.cause {
+            CrashCause::WildJump => Some(format!(
+                "It got to {} from {}, most likely through a bad pointer.",
+                label(0)?,
+                label(1)?
+            )),
+            _ if summary.focus == Some(crash.frame) => None,
+            _ => Some(format!("The signal came in {}.", label(crash.frame)?)),
+        }
+    }
+
+    fn of_snapshots(&self, thread: ThreadId, subject: &str) -> Option<String> {
+        let summary = self
+            .summary(thread)
+            .filter(|summary| summary.quiet_for.is_none())?;
+        match (
+            self.recording.process_of(thread).samples,
+            self.recording[thread].stacks.len(),
+        ) {
+            (0 | 1, _) if summary.crash.is_some() => None,
+            (0 | 1, _) => Some(format!(
+                "{subject} was seen only once, which does not show whether it moves."
+            )),
+            (dumps, 1) => Some(format!(
+                "Its stack is the same in {dumps} dumps, as it would also be in a healthy loop."
+            )),
+            (dumps, stacks) => Some(format!(
+                "{subject} has {stacks} different stacks in {dumps} dumps."
+            )),
+        }
+    }
+
+    /// What shows that it did not get on. `rank` names it, where the sentence is not about the finding's own subject.
+    pub(super) fn of_progress(&self, thread: ThreadId, rank: Option<u32>) -> Option<String> {
+        let summary = self.summary(thread)?;
+        let quiet = duration(summary.quiet_for?);
+        let it = rank.map_or("It".to_owned(), |rank| format!("Rank {rank}"));
+        let named = summary
+            .wait
+            .as_ref()
+            .filter(|wait| wait.name != wait.what)
+            .map(|wait| &*wait.name);
+        let call = match rank {
+            Some(rank) => format!("On rank {rank}, {}", named.unwrap_or("the call")),
+            None => named.unwrap_or("The call").to_owned(),
+        };
+        let is_unread = self.recording.catalog[summary.stack].frames.is_empty();
+        Some(match (summary.activity, summary.evidence) {
+            (Activity::Works | Activity::Exited, _) => return None,
+            (Activity::Advances, _) => "Its waits end, or its variables change.".to_owned(),
+            (Activity::Unclear, _) if is_unread => {
+                "Its stack could not be read, so work cannot be told from a spin.".to_owned()
+            }
+            (Activity::Unclear, _) => {
+                format!("{it} ran, and there is too little evidence to tell whether it got on.")
+            }
+            _ if !summary.woke && summary.used.is_none() => {
+                format!("{it} was asleep in the same place in every sample for {quiet}.")
+            }
+            _ if !summary.woke => format!(
+                "{it} did not wake once in {}.",
+                duration(summary.still_for?)
+            ),
+            (_, Some(evidence)) => {
+                let time = duration(
+                    self.recording
+                        .process_of(thread)
+                        .last_time?
+                        .saturating_sub(evidence.since),
+                );
+                let looks = count(evidence.looks as usize, "look");
+                let is_test = summary.wait.as_ref().is_some_and(|wait| wait.polls);
+                match evidence.proof {
+                    Proof::NoReturn => format!(
+                        "{call} did not return once in {time}: a hardware breakpoint watched for it."
+                    ),
+                    Proof::FrozenCallers => format!(
+                        "{call} seems not to have returned in {time}: its callers' registers and stack were the same in all {looks}."
+                    ),
+                    Proof::WatchingLoop | Proof::RepeatedState if is_test => format!(
+                        "{call} was called over and over for {time}, and the loop was never left."
+                    ),
+                    Proof::WatchingLoop | Proof::EndlessLoop | Proof::RepeatedState => format!(
+                        "{it} only reads and tests, and its variables were the same for {time} ({looks})."
+                    ),
+                    _ => format!(
+                        "{it} woke and slept again for {quiet}, and none of its variables that can be read took a new value."
+                    ),
+                }
+            }
+            _ => {
+                format!("{it} woke and went back to sleep, with next to no CPU time, for {quiet}.")
+            }
+        })
+    }
+
+    /// Why a wait that has not ended is no sure hang.
+    fn of_waker(&self, thread: ThreadId, summary: &ThreadSummary) -> Option<String> {
+        let judged = &self.diagnosis[thread];
+        let Activity::Waits(resource) = summary.activity else {
+            return None;
+        };
+        summary
+            .quiet_for
+            .filter(|_| summary.crash.is_none() && summary.owned.is_none())?;
+        let is_between_threads = matches!(
+            resource,
+            Resource::Lock | Resource::Team | Resource::Thread | Resource::Condition
+        );
+        let call = summary.call.as_deref();
+        let text = match (
+            judged.liveness,
+            judged
+                .depends_on
+                .map(|other| (other, &self.diagnosis[other])),
+        ) {
+            (Liveness::Dead, _) if is_between_threads => {
+                "No other thread is alive that could end the wait."
+            }
+            (Liveness::Pending, Some((other, theirs))) if theirs.liveness == Liveness::Working => {
+                return Some(format!(
+                    "It does not wait for {}, which is {}.",
+                    self.who(other),
+                    self.doing(other)
+                ));
+            }
+            (Liveness::Pending, Some((other, theirs))) if is_between_threads => {
+                let about = match &theirs.role {
+                    Role::Helper(name) | Role::Parked(name) => format!("a {name}"),
+                    _ => self.doing(other),
+                };
+                return Some(format!(
+                    "It could still be woken by {}, which is {about}.",
+                    self.who(other)
+                ));
+            }
+            (Liveness::Pending, None)
+                if is_between_threads && call.is_some_and(|call| call.shared) =>
+            {
+                "What it waits on is in shared memory, so another process could still wake it."
+            }
+            (Liveness::Pending, None)
+                if is_between_threads
+                    && (summary.woke || call.is_some_and(|call| call.timed != Some(false))) =>
+            {
+                "The wait has a timeout."
+            }
+            (Liveness::Pending, None) if is_between_threads && summary.used.is_some() => {
+                "The process has a signal handler, so this may be its wait for shutdown or an alarm."
+            }
+            (Liveness::Pending, _) if resource == Resource::Peer => {
+                "The other side may only be slow."
+            }
+            _ => return None,
+        };
+        Some(text.to_owned())
+    }
+}
+
+fn of_dead_child(DeadChild { pid, program, end }: &DeadChild) -> String {
+    let end = match *end {
+        ChildEnd::Status(status) => format!("exited with status {status}"),
+        ChildEnd::Signal(ChildEnd::SIGKILL) => "died of SIGKILL".to_owned(),
+        ChildEnd::Signal(number) => fatal_signal_name(number)
+            .map_or(format!("died of signal {number}"), |name| {
+                format!("died of {name}")
+            }),
+    };
+    format!("Its child {program} (pid {pid}) {end}, and has not been collected.")
+}
+
+fn of_usage(summary: &ThreadSummary) -> Option<String> {
+    let used = summary
+        .used
+        .filter(|used| used.cpu_nanos > 0 && !summary.measured.is_zero())?;
+    let share = |nanos: u64| (100.0 * nanos as f64 / summary.measured.as_nanos() as f64).min(100.0);
+    let transport = summary
+        .wait
+        .as_ref()
+        .and_then(|wait| wait.transport.as_ref());
+    let parts = [
+        (share(used.cpu_nanos) >= 1.0)
+            .then(|| format!("used {:.0}% of a CPU", share(used.cpu_nanos))),
+        (share(used.queued_nanos) >= 20.0).then(|| {
+            format!(
+                "waited for a free CPU {:.0}% of the time",
+                share(used.queued_nanos)
+            )
+        }),
+        (used.sleeps > 0 && !summary.is_on_cpu)
+            .then(|| format!("woke {}", count(used.sleeps as usize, "time"))),
+        (used.bytes_read > 0).then(|| format!("read {}", count(used.bytes_read as usize, "byte"))),
+        (used.bytes_written > 0)
+            .then(|| format!("wrote {}", count(used.bytes_written as usize, "byte"))),
+        transport.map(|transport| format!("polled {transport}")),
+    ];
+    let mut parts: Vec<_> = parts.into_iter().flatten().collect();
+    let last = parts.pop()?;
+    Some(if parts.is_empty() {
+        format!("It {last}.")
+    } else {
+        format!("It {} and {last}.", parts.join(", "))
+    })
+}
+
+fn of_kernel(summary: &ThreadSummary) -> Option<String> {
+    let Some(call) = summary.call.as_deref() else {
+        return match summary.wait.as_ref()? {
+            NamedWait {
+                transport: Some(transport),
+                ..
+            } if summary.used.is_none() => Some(format!("It is polling {transport}.")),
+            NamedWait {
+                resource: Some(Resource::Gpu),
+                name,
+                what,
+                ..
+            } if name != what => Some(format!("The call waits for {what}.")),
+            _ => None,
+        };
+    };
+    if summary.scheduler == SchedulerState::Uninterruptible {
+        let function = call
+            .wchan
+            .as_ref()
+            .map(|function| format!(" (kernel function {function})"))
+            .unwrap_or_default();
+        return Some(format!(
+            "It is {}{function}, where no signal reaches it.",
+            in_call(call)
+        ));
+    }
+    let is_in_runtime = summary.wait.as_ref().is_some_and(|wait| wait.is_runtime);
+    match summary.activity {
+        Activity::Waits(_) if is_in_runtime && (call.file.is_some() || call.request.is_some()) => {
+            Some(format!("It is {}.", in_call(call)))
+        }
+        Activity::Sleeps if !summary.woke => {
+            Some("Its sleep has a time limit, and will end by itself.".to_owned())
+        }
+        _ => None,
+    }
+}

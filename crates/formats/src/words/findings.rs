@@ -1,0 +1,291 @@
+//! The text of each finding.
+
+use hangprobe_model::{Activity, Basis, CrashCause, Finding, FindingKind, ThreadId, Verdict};
+
+use super::activity::signal_name;
+use super::{FindingText, Words, capitalize};
+use crate::labels::{count, duration, gather};
+
+/// Of the threads that a cause holds up, of a cycle's members, and of hosts.
+const MAX_LISTED: usize = 8;
+/// Of a larger crowd of waiters, the first stand for the rest.
+const MAX_COMPARED: usize = 10_000;
+
+impl Words<'_> {
+    /// One for each finding of the diagnosis.
+    pub fn findings(&self) -> Vec<FindingText> {
+        let findings = &self.diagnosis.findings;
+        let text = |(index, finding): (usize, &Finding)| match (finding.ranks, finding.kind) {
+            (Some(subject), _) => {
+                let job_of = |finding: &Finding| finding.ranks.map(|subject| subject.comparison);
+                let opens_job = index == 0 || job_of(&findings[index - 1]) != job_of(finding);
+                self.of_ranks(finding, subject, opens_job)
+            }
+            (_, FindingKind::UnreachedNode) => self.of_unreached_nodes(),
+            (_, FindingKind::ProgressFile) => self.of_progress_file(),
+            _ => self.of_threads(finding, index == 0),
+        };
+        findings.iter().enumerate().map(text).collect()
+    }
+
+    fn of_threads(&self, finding: &Finding, is_first: bool) -> FindingText {
+        let first = finding.threads[0];
+        let waiters = finding.threads[finding.subjects..].iter().copied();
+        let waiters: Vec<_> = waiters
+            .filter(|&waiter| self.diagnosis[waiter].root == first)
+            .collect();
+        let cycle: Vec<_> = finding
+            .chain
+            .iter()
+            .copied()
+            .filter(|&thread| self.diagnosis[thread].in_cycle)
+            .collect();
+        let mut text = match finding.kind {
+            FindingKind::LockCycle => self.of_cycle(finding, &cycle),
+            kind => FindingText {
+                summary: self.cause(finding, waiters.len()),
+                evidence: self.evidence(first, is_first),
+                hint: self.advice(first, kind, finding.is_cause && !waiters.is_empty()),
+            },
+        };
+        let listed = &cycle[..cycle.len().min(MAX_LISTED)];
+        text.evidence.extend(
+            self.of_waiters(
+                waiters
+                    .into_iter()
+                    .filter(|waiter| !listed.contains(waiter)),
+            ),
+        );
+        if finding.kind == FindingKind::LockCycle && finding.subjects > 1 {
+            text.evidence
+                .push(format!("There are {} such cycles.", finding.subjects));
+        }
+        text
+    }
+
+    /// A sentence for each way in which they wait.
+    pub(super) fn of_waiters(&self, waiters: impl Iterator<Item = ThreadId>) -> Vec<String> {
+        let waits: Vec<_> = waiters
+            .take(MAX_COMPARED)
+            .map(|waiter| (self.wait_of(waiter), waiter))
+            .collect();
+        let sentence = |(wait, threads): (&String, Vec<ThreadId>)| {
+            let verbs = if self.has_owner(threads[0]) {
+                ["does", "do"]
+            } else {
+                ["is", "are"]
+            };
+            let likewise = match threads.len() - 1 {
+                0 => String::new(),
+                others => format!(
+                    " So {} {}.",
+                    verbs[usize::from(others > 1)],
+                    count(others, "other thread")
+                ),
+            };
+            format!("{} {wait}.{likewise}", capitalize(&self.who(threads[0])))
+        };
+        gather(waits.iter().map(|(wait, waiter)| (wait, *waiter)))
+            .take(MAX_LISTED)
+            .map(sentence)
+            .collect()
+    }
+
+    fn has_owner(&self, thread: ThreadId) -> bool {
+        self.summary(thread)
+            .is_some_and(|summary| summary.owned.is_some())
+    }
+
+    /// Follows the thread's name: `waits in transfer (bank.c:20) for mutex 0x4040, held by thread 7`.
+    pub(super) fn wait_of(&self, thread: ThreadId) -> String {
+        match self
+            .summary(thread)
+            .and_then(|summary| summary.owned.as_deref())
+        {
+            Some(wait) => format!(
+                "waits{} for {}",
+                self.in_site(thread),
+                self.awaited(thread, wait)
+            ),
+            None => format!("is {}", self.doing(thread)),
+        }
+    }
+
+    fn in_site(&self, thread: ThreadId) -> String {
+        self.site(thread)
+            .map(|site| format!(" in {site}"))
+            .unwrap_or_default()
+    }
+
+    fn of_cycle(&self, finding: &Finding, cycle: &[ThreadId]) -> FindingText {
+        let listed = &cycle[..cycle.len().min(MAX_LISTED)];
+        let names: Vec<_> = listed.iter().map(|&thread| self.who(thread)).collect();
+        let summary = match &names[..] {
+            [one] => format!("{} {}.", capitalize(one), self.wait_of(cycle[0])),
+            [one, other] => format!(
+                "{} and {other} wait for each other in a cycle.",
+                capitalize(one)
+            ),
+            _ if listed.len() < cycle.len() => {
+                format!("{} threads wait for each other in a cycle.", cycle.len())
+            }
+            _ => format!(
+                "{} threads wait for each other in a cycle: {} → {}.",
+                cycle.len(),
+                names.join(" → "),
+                names[0]
+            ),
+        };
+        let members = listed.iter().zip(&names).filter(|_| cycle.len() > 1);
+        let mut evidence: Vec<_> = members
+            .map(|(&thread, name)| format!("{} {}.", capitalize(name), self.wait_of(thread)))
+            .collect();
+        let lasted = cycle
+            .iter()
+            .map(|&thread| self.summary(thread)?.quiet_for)
+            .min()
+            .flatten();
+        evidence.push(match lasted {
+            Some(time) => format!("No wait of the cycle ended in {}.", duration(time)),
+            None => "Each wait of the cycle lasted while the others' owners were read.".to_owned(),
+        });
+        FindingText {
+            summary,
+            evidence,
+            hint: Some(self.cycle_advice(finding).to_owned()),
+        }
+    }
+
+    fn cause(&self, finding: &Finding, held_up: usize) -> String {
+        let thread = finding.threads[0];
+        let (who, site) = (capitalize(&self.who(thread)), self.in_site(thread));
+        let likewise = match finding.subjects - 1 {
+            0 => String::new(),
+            1 => ", as is 1 other thread".to_owned(),
+            others => format!(", as are {others} other threads"),
+        };
+        match self
+            .summary(thread)
+            .and_then(|summary| summary.crash)
+            .map(|crash| crash.cause)
+        {
+            Some(CrashCause::Handler(signal)) => {
+                return format!(
+                    "{who} crashed with {}{site} and is stuck in the signal handler{likewise}.",
+                    signal_name(signal)
+                );
+            }
+            Some(CrashCause::Signal(signal)) => {
+                return format!("{who} crashed with {signal}{site}.");
+            }
+            Some(CrashCause::WildJump) => {
+                return format!(
+                    "{who} is at an address that is in no module, reached from a call{site}: this is probably a crash, not a hang."
+                );
+            }
+            None => {}
+        }
+        if let Some(text) = self.of_anonymous_stacks(finding) {
+            return text;
+        }
+        let doing = self.wait_of(thread)
+            + if self.has_owner(thread) {
+                ""
+            } else {
+                &likewise
+            };
+        if finding.kind == FindingKind::DeadChild {
+            return format!(
+                "{who} {doing}, and probably cannot serve them: a child process has died."
+            );
+        }
+        let probably = if finding.basis == Basis::Suspected {
+            "probably "
+        } else {
+            ""
+        };
+        if finding.is_cause && held_up > 0 {
+            format!(
+                "{who} {probably}holds up {}: it {doing}.",
+                count(held_up, "other thread")
+            )
+        } else {
+            format!("{who} {doing}.")
+        }
+    }
+
+    /// Stacks of no thread in particular, such as valgrind's, are told by the outermost function that has a name.
+    fn of_anonymous_stacks(&self, finding: &Finding) -> Option<String> {
+        let (thread, catalog) = (finding.threads[0], &self.recording.catalog);
+        let summary = self
+            .summary(thread)
+            .filter(|summary| summary.activity == Activity::Unclear && summary.wait.is_none())?;
+        if self.recording[thread].info.tid.is_some() || finding.subjects == 1 {
+            return None;
+        }
+        let outermost = catalog
+            .frames_of(summary.stack)
+            .rfind(|frame| frame.function.is_some())?;
+        let module = catalog
+            .frames_of(summary.stack)
+            .rev()
+            .find_map(|frame| catalog.module_of(frame));
+        let from = module
+            .map(|module| format!(", reached from {}", module.file_name()))
+            .unwrap_or_default();
+        Some(format!(
+            "{} of the {} stacks are under {}{from}.",
+            finding.subjects,
+            self.recording.threads.len(),
+            self.frame_label(outermost)
+        ))
+    }
+
+    fn of_unreached_nodes(&self) -> FindingText {
+        let (summary, listed) = match &self.recording.unreached[..] {
+            [one] => (
+                format!(
+                    "Node {} could not be sampled: {}.",
+                    one.host,
+                    one.reason.trim_end_matches('.')
+                ),
+                &[][..],
+            ),
+            all => (
+                format!("{} nodes could not be sampled.", all.len()),
+                &all[..all.len().min(MAX_LISTED)],
+            ),
+        };
+        let evidence = listed
+            .iter()
+            .map(|node| format!("{}: {}", node.host, node.reason))
+            .collect();
+        let hint =
+            "A node that is down hangs the whole job. For one that is only slow, raise --timeout.";
+        FindingText {
+            summary,
+            evidence,
+            hint: Some(hint.to_owned()),
+        }
+    }
+
+    fn of_progress_file(&self) -> FindingText {
+        let summary = self.recording.progress.as_ref().map(|file| {
+            match (self.diagnosis.verdict, duration(file.unchanged_for)) {
+                (Verdict::Stalled, time) => format!(
+                    "The progress file {} has not changed for {time}.",
+                    file.path
+                ),
+                (_, time) => format!(
+                    "The progress file {} changed {time} ago, so the waits below are no hang.",
+                    file.path
+                ),
+            }
+        });
+        FindingText {
+            summary: summary.unwrap_or_default(),
+            evidence: Vec::new(),
+            hint: None,
+        }
+    }
+}

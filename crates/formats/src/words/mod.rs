@@ -1,0 +1,201 @@
+//! Puts a [`Diagnosis`] in sentences, for every format. Nothing here decides anything, and nothing reads a sentence.
+
+mod activity;
+mod advice;
+mod evidence;
+mod explain;
+mod findings;
+mod names;
+mod ranks;
+
+use hangprobe_model::{
+    Diagnosis, FindingKind, Recording, ThreadGroup, ThreadId, ThreadState, ThreadSummary, Verdict,
+};
+
+use crate::labels::{self, Labels, duration};
+
+pub use explain::Paragraph;
+
+const ACT_ON_STALLED: &str =
+    "a stall may yet end, so --kill, --on-hang and --check act on it only with --act-on stalled";
+
+#[derive(Clone, Copy)]
+pub struct Words<'a> {
+    recording: &'a Recording,
+    diagnosis: &'a Diagnosis,
+}
+
+pub struct FindingText {
+    /// One or two sentences.
+    pub summary: String,
+    pub evidence: Vec<String>,
+    /// What to check next.
+    pub hint: Option<String>,
+}
+
+/// One thread waits for something that another thread or process has.
+pub struct WaitEdge {
+    pub waiter: ThreadId,
+    /// Such as `mutex 0x55d0c0de0040`.
+    pub object: String,
+    /// `None` where the owner is gone or was not sampled.
+    pub owner: Option<ThreadId>,
+    /// Such as `thread 24453`, or `gzip (pid 4242), which was not sampled`.
+    pub owner_label: String,
+    pub in_cycle: bool,
+}
+
+impl<'a> Words<'a> {
+    pub fn new(recording: &'a Recording, diagnosis: &'a Diagnosis) -> Self {
+        Self {
+            recording,
+            diagnosis,
+        }
+    }
+
+    /// What follows the verdict and the job's name on the first line, such as `no progress in 10 s`.
+    pub fn headline(&self) -> String {
+        let Self {
+            recording,
+            diagnosis,
+        } = self;
+        let observed = diagnosis
+            .observed
+            .filter(|time| !time.is_zero())
+            .map(duration);
+        let has_exited = !recording.processes.is_empty()
+            && recording.processes.iter().all(|process| process.exited);
+        let stragglers = diagnosis
+            .comparisons
+            .first()
+            .map(|comparison| comparison.stragglers())
+            .filter(|late| !late.is_empty());
+        let stragglers = stragglers.map(|late| labels::ranks(&late, ranks::MAX_RANGES));
+        let has = |kind| {
+            diagnosis
+                .findings
+                .iter()
+                .any(|finding| finding.kind == kind)
+        };
+        let text = match (
+            diagnosis.verdict,
+            diagnosis.stuck_for.map(duration),
+            observed,
+            stragglers,
+        ) {
+            (Verdict::Stalled, Some(time), ..) if has(FindingKind::ProgressFile) => {
+                format!("its progress file has not changed for {time}")
+            }
+            (Verdict::Stalled, Some(time), _, Some(late)) => {
+                format!("the others have waited {time} for {late}")
+            }
+            (Verdict::Stalled, time, ..) => format!(
+                "nothing that it needs has moved for {}",
+                time.unwrap_or_default()
+            ),
+            (Verdict::Hung, time, ..) => format!("no progress in {}", time.unwrap_or_default()),
+            (Verdict::Deadlock, Some(time), ..) => {
+                format!("a wait that can never end, seen for {time}")
+            }
+            (Verdict::Deadlock, ..) => "a wait that can never end".to_owned(),
+            (Verdict::Crashed, Some(time), ..) => {
+                format!("a thread crashed, and has not left the handler in {time}")
+            }
+            (Verdict::Crashed, ..) => "a thread crashed".to_owned(),
+            (Verdict::Stopped, ..) => "it cannot run until it is continued".to_owned(),
+            (Verdict::Unknown, _, Some(time), _) if has_exited => {
+                return format!("it exited after {time}");
+            }
+            (_, _, None, _) => "one look cannot tell a hang from slow work".to_owned(),
+            (Verdict::Progressing, _, _, Some(late)) => {
+                format!("the others wait for {late}, still at work")
+            }
+            (Verdict::Progressing, _, Some(time), _) => {
+                format!("it made progress in the {time} observed")
+            }
+            (Verdict::Idle, _, Some(time), _) => {
+                format!("it waited only for input or a timer in the {time} observed")
+            }
+            (Verdict::Unknown, ..) if has(FindingKind::UnsampledProcess) => {
+                "it waits for a process that was not sampled".to_owned()
+            }
+            (Verdict::Unknown, _, Some(time), _) => format!("too little evidence in {time}"),
+        };
+        if has_exited {
+            format!("{text}, then it exited")
+        } else {
+            text
+        }
+    }
+
+    /// What could not be seen, and what the user should know of the verdict: a line each.
+    pub fn notes(&self) -> Vec<String> {
+        let stall = (self.diagnosis.verdict == Verdict::Stalled).then(|| ACT_ON_STALLED.to_owned());
+        stall
+            .into_iter()
+            .chain(Labels::new(self.recording).caveats())
+            .collect()
+    }
+
+    /// Such as `spinning in MPI_Allreduce`, or `blocked on a futex, last ran about 47 min ago`.
+    pub fn group_activity(&self, group: &ThreadGroup) -> String {
+        let activity = self.activity(group.threads[0]);
+        let last_ran = || {
+            group
+                .threads
+                .iter()
+                .map(|&thread| self.last_ran(thread))
+                .min()
+                .flatten()
+        };
+        match (group.state == ThreadState::Blocked)
+            .then(last_ran)
+            .flatten()
+        {
+            Some(time) => format!("{activity}, last ran about {} ago", duration(time)),
+            None => activity,
+        }
+    }
+
+    /// The waits whose owners were read.
+    pub fn wait_edges(&self) -> Vec<WaitEdge> {
+        let edge = |waiter| {
+            let (wait, node) = (
+                self.summary(waiter)?.owned.as_deref()?,
+                &self.diagnosis[waiter],
+            );
+            Some(WaitEdge {
+                waiter,
+                object: names::object(wait),
+                owner: node.next.map(|(owner, _)| owner),
+                owner_label: self.owner(waiter, wait),
+                in_cycle: node.in_cycle,
+            })
+        };
+        self.threads().filter_map(edge).collect()
+    }
+
+    fn threads(&self) -> impl Iterator<Item = ThreadId> + use<> {
+        (0..self.diagnosis.threads.len()).map(ThreadId::from_index)
+    }
+
+    fn summary(&self, thread: ThreadId) -> Option<&'a ThreadSummary> {
+        self.diagnosis[thread].summary.as_ref()
+    }
+
+    /// Whether the thread was seen over time, and not just once.
+    fn is_timed(&self, thread: ThreadId) -> bool {
+        self.summary(thread)
+            .is_some_and(|summary| summary.quiet_for.is_some())
+    }
+}
+
+fn capitalize(text: &str) -> String {
+    let mut characters = text.chars();
+    characters
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(characters)
+        .collect()
+}

@@ -1,0 +1,168 @@
+//! Each probe follows one thread, and reads one kind of fact about it. None of them draws a conclusion.
+
+mod arch;
+mod breakpoints;
+mod call;
+mod code;
+mod dead_children;
+mod descriptors;
+mod frame_state;
+mod native_loop;
+mod polling;
+mod probe;
+mod python_loop;
+mod shapes;
+mod signals;
+mod tools;
+
+use std::time::{Duration, Instant};
+
+use hangprobe_attach::Thread;
+use hangprobe_model::{StackId, ThreadSample};
+
+use crate::unwound_sample::UnwoundSample;
+use call::CallProbe;
+use dead_children::DeadChildProbe;
+use descriptors::DescriptorProbe;
+use native_loop::NativeLoopProbe;
+use polling::PollingProbe;
+use probe::{Look, Probe};
+use python_loop::PythonLoopProbe;
+use signals::SignalProbe;
+pub(crate) use tools::{ProbeCaches, Tools};
+
+/// Evidence that is inferred gets a burst of further looks this often. They are not recorded as samples.
+const BURST_PERIOD: Duration = Duration::from_millis(400);
+const BURST_LOOKS: u32 = 16;
+const BURST_TIME: Duration = Duration::from_millis(100);
+/// Lets the thread run between two looks of a burst.
+const BURST_GAP: Duration = Duration::from_micros(100);
+
+/// The probes of one thread.
+pub(crate) struct Probes {
+    /// Where two have evidence of the same strength, the earlier one's is recorded.
+    probes: [Box<dyn Probe>; 7],
+    samples: u64,
+    /// The thread's count of sleeps at the last look.
+    sleeps: Option<u64>,
+    last_burst: Option<Duration>,
+}
+
+impl Default for Probes {
+    fn default() -> Self {
+        let probes: [Box<dyn Probe>; _] = [
+            Box::<NativeLoopProbe>::default(),
+            Box::<CallProbe>::default(),
+            Box::<PythonLoopProbe>::default(),
+            Box::<PollingProbe>::default(),
+            Box::<DescriptorProbe>::default(),
+            Box::<SignalProbe>::default(),
+            Box::<DeadChildProbe>::default(),
+        ];
+        Self {
+            probes,
+            samples: 0,
+            sleeps: None,
+            last_burst: None,
+        }
+    }
+}
+
+impl Probes {
+    /// Called for each sample in which the thread has run.
+    pub fn examine(
+        &mut self,
+        thread: &mut Thread,
+        unwound: &UnwoundSample,
+        stack: StackId,
+        time: Duration,
+        tools: &mut Tools,
+    ) {
+        self.show(thread, unwound, stack, time, tools);
+        let is_due = self
+            .last_burst
+            .is_none_or(|last| time >= last + BURST_PERIOD);
+        if is_due && unwound.is_running() && self.wants_burst(time) {
+            self.last_burst = Some(time);
+            self.burst(thread, time, tools);
+        }
+    }
+
+    /// Called for each sample, with the latest look at the thread.
+    pub fn record(
+        &mut self,
+        thread: &Thread,
+        unwound: &UnwoundSample,
+        time: Duration,
+        sample: &mut ThreadSample,
+        tools: &mut Tools,
+    ) {
+        let look = self.look(thread, unwound, sample.stack, time, tools);
+        for probe in &mut self.probes {
+            probe.record(&look, sample, tools);
+        }
+        self.samples += 1;
+    }
+
+    fn wants_burst(&self, time: Duration) -> bool {
+        self.probes.iter().any(|probe| probe.wants_burst(time))
+            && !self.probes.iter().any(|probe| probe.is_watching())
+    }
+
+    fn burst(&mut self, thread: &mut Thread, time: Duration, tools: &mut Tools) {
+        let start = Instant::now();
+        for _ in 0..BURST_LOOKS {
+            std::thread::sleep(BURST_GAP);
+            thread.change();
+            let unwound = tools.observer.observe(&mut [&mut *thread], Duration::ZERO);
+            let stacks = tools
+                .observer
+                .name(&unwound, &mut tools.shared.event_writer());
+            let ([Some(unwound)], [Some(stack)]) = (&unwound[..], &stacks[..]) else {
+                return;
+            };
+            self.show(thread, unwound, *stack, time, tools);
+            if !self.wants_burst(time) || start.elapsed() > BURST_TIME {
+                return;
+            }
+        }
+    }
+
+    fn show(
+        &mut self,
+        thread: &Thread,
+        unwound: &UnwoundSample,
+        stack: StackId,
+        time: Duration,
+        tools: &mut Tools,
+    ) {
+        if unwound.walk.frames.is_empty() {
+            return;
+        }
+        let look = self.look(thread, unwound, stack, time, tools);
+        self.sleeps = look.sleeps();
+        for probe in &mut self.probes {
+            probe.observe(&look, tools);
+        }
+    }
+
+    fn look<'a>(
+        &self,
+        thread: &'a Thread,
+        unwound: &'a UnwoundSample,
+        stack: StackId,
+        time: Duration,
+        tools: &mut Tools,
+    ) -> Look<'a> {
+        let is_first = self.samples == 0;
+        Look {
+            thread,
+            time,
+            unwound,
+            stack: tools.known_stack(stack),
+            is_first,
+            is_main: thread.tid() == tools.observer.process.pid(),
+            earlier_sleeps: self.sleeps,
+        }
+    }
+}

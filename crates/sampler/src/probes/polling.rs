@@ -1,0 +1,115 @@
+//! Follows a thread that wakes on a timer, to tell whether the user's code ever gets into a new state.
+
+use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
+
+use hangprobe_attach::RegisterTrap;
+use hangprobe_model::arch::CALLEE_SAVED;
+use hangprobe_model::{CodeAddress, Evidence, Proof, ThreadSample};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::breakpoints::Breakpoint;
+use super::frame_state::digest;
+use super::probe::{Look, Probe};
+use super::tools::Tools;
+
+/// However short the interval, a thread's variables are read only this often.
+const PERIOD: Duration = Duration::from_millis(40);
+const MAX_STATES: usize = 256;
+const MAX_FRAMES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct PollingProbe {
+    /// When a state was last new, and how many looks there have been since.
+    unchanged: Option<(Duration, u32)>,
+    last_look: Option<Duration>,
+    variables: States,
+    registers: States,
+    /// A counter that the optimizer keeps in a register shows only here, where the sleep returns to the user's code.
+    trap: Option<Breakpoint<RegisterTrap>>,
+    is_asleep_again: bool,
+}
+
+/// Hashes of the states that the thread has been in. A loop that only waits soon runs out of new ones.
+#[derive(Default)]
+struct States(FxHashSet<u64>);
+
+impl States {
+    /// The first state is where the thread was found, and so no news.
+    fn is_new(&mut self, state: impl Hash) -> bool {
+        let is_first = self.0.is_empty();
+        if self.0.len() >= MAX_STATES {
+            self.0.clear();
+        }
+        self.0.insert(FxBuildHasher.hash_one(state)) && !is_first
+    }
+}
+
+impl Probe for PollingProbe {
+    fn observe(&mut self, look: &Look, tools: &mut Tools) {
+        let known = look.known();
+        self.is_asleep_again = !look.is_spinning() && !known.is_background;
+        let is_due = self.last_look.is_none_or(|last| look.time >= last + PERIOD);
+        let Some(user) = known
+            .user
+            .filter(|_| is_due && self.is_asleep_again && !look.is_running() && !look.is_first)
+        else {
+            return;
+        };
+        self.last_look = Some(look.time);
+
+        let place: Vec<_> = look
+            .stack
+            .own_frames()
+            .take(MAX_FRAMES)
+            .map(|frame| (&frame.function, frame.line, frame.offset))
+            .collect();
+        let mut is_new = false;
+        if look.is_called_from_python() {
+            // A float that changes in a loop which only sleeps is nearly always the time.
+            let variables = look.python_variables(false, tools);
+            if !look.thread.has_woken() {
+                is_new = self.variables.is_new((place, variables));
+            }
+        } else if known.sleep.is_some() {
+            let frames = look.frames_from(user);
+            let bytes: Vec<_> = frames
+                .iter()
+                .take(MAX_FRAMES)
+                .map(|frame| digest(frame, &look.unwound.stack))
+                .collect();
+            is_new = self.variables.is_new((place, bytes));
+            if let Some(registers) = self.trap.take().and_then(|trap| trap.registers()) {
+                is_new |= self.registers.is_new(Vec::from_iter(
+                    CALLEE_SAVED.iter().map(|&saved| registers.get(saved)),
+                ));
+            }
+            if let Some(caller) = frames
+                .first()
+                .filter(|caller| !caller.site.found_by().is_guess())
+                && let CodeAddress::Return(address) = caller.address
+            {
+                self.trap = tools
+                    .caches
+                    .breakpoints
+                    .set_trap(look.thread.tid(), address);
+            }
+        } else {
+            // A timed wait keeps its deadline and its condition variable in these frames, so their bytes always change.
+            is_new = self.variables.is_new(place);
+        }
+        let (since, looks) = self.unchanged.filter(|_| !is_new).unwrap_or((look.time, 0));
+        self.unchanged = Some((since, looks.saturating_add(1)));
+    }
+
+    fn record(&mut self, _: &Look, sample: &mut ThreadSample, _: &mut Tools) {
+        if let Some((since, looks)) = self.unchanged.filter(|_| self.is_asleep_again) {
+            // A wait call or a loop that another probe follows says more, even before that one is sure.
+            sample.evidence.get_or_insert(Evidence {
+                proof: Proof::SameVariables,
+                since,
+                looks,
+            });
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Samples a job with perf events and with them forbidden, and checks both answers.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use super::job::{Job, RunningJob};
+use crate::support::{Frame, Report, forbid, hangprobe, marker_line, run};
+
+pub struct Expected {
+    pub verdict: &'static str,
+    /// Of the first finding, for a fault.
+    pub kind: Option<&'static str>,
+    /// For a fault, what a thread of the first finding must have on its stack.
+    pub culprit: Option<Culprit>,
+}
+
+#[derive(Debug)]
+pub enum Culprit {
+    /// The line of the program that ends in `culprit: MODE`.
+    MarkedLine,
+    /// For a thread that runs none of the user's code.
+    Function(&'static str),
+}
+
+pub const PROGRESSING: Expected = Expected {
+    verdict: "progressing",
+    kind: None,
+    culprit: None,
+};
+pub const IDLE: Expected = Expected {
+    verdict: "idle",
+    kind: None,
+    culprit: None,
+};
+
+pub fn fault(verdict: &'static str, kind: &'static str) -> Expected {
+    Expected {
+        verdict,
+        kind: Some(kind),
+        culprit: Some(Culprit::MarkedLine),
+    }
+}
+
+impl Expected {
+    pub fn in_function(mut self, function: &'static str) -> Self {
+        self.culprit = Some(Culprit::Function(function));
+        self
+    }
+}
+
+impl Culprit {
+    fn is_at(&self, frame: &Frame, job: &Job) -> bool {
+        match self {
+            Self::MarkedLine => {
+                // cloudpickle keeps the line numbers of a function that it sends to a worker, but not its file.
+                let files = [job.source.to_str(), Some("<dynamic-code>")];
+                files.contains(&frame.file.as_deref())
+                    && frame.line
+                        == Some(marker_line(&job.source, &format!("culprit: {}", job.mode)))
+            }
+            Self::Function(function) => frame.is(function),
+        }
+    }
+}
+
+/// What is wrong with the report, if anything.
+fn mistake(report: &Report, job: &Job, expected: &Expected) -> Option<String> {
+    let kind = report.findings.first().map(|finding| finding.kind.as_str());
+    if report.verdict != expected.verdict
+        || expected.kind.is_some_and(|wanted| kind != Some(wanted))
+    {
+        return Some(format!(
+            "{} by {kind:?}, not {} by {:?}",
+            report.verdict, expected.verdict, expected.kind
+        ));
+    }
+    let culprit = expected.culprit.as_ref()?;
+    let tids = report.findings.first().map(|finding| finding.tids());
+    let is_named = tids
+        .into_iter()
+        .flatten()
+        .filter_map(|tid| report.thread(tid).stack)
+        .flat_map(|stack| &report.stacks[stack].frames)
+        .any(|frame| culprit.is_at(frame, job));
+    (!is_named).then(|| {
+        format!(
+            "{}, but no thread of the first finding is at {culprit:?}",
+            report.verdict
+        )
+    })
+}
+
+fn sample(name: &str, job: &RunningJob, has_perf: bool) -> Report {
+    let mut command = if has_perf {
+        hangprobe()
+    } else {
+        forbid(&[libc::SYS_perf_event_open], &hangprobe())
+    };
+    command
+        .args(["attach", "--tree", &job.pid().to_string()])
+        .args(["--samples", "24", "--interval", "50ms", "--format", "json"]);
+    if let Some(directory) = env::var_os("HANGPROBE_TEST_KEEP").map(PathBuf::from) {
+        let suffix = if has_perf { "" } else { "-no-perf" };
+        fs::create_dir_all(&directory).unwrap();
+        command
+            .arg("--save")
+            .arg(directory.join(format!("{name}{suffix}.rec")));
+    }
+    Report::of(run(&mut command).success())
+}
+
+pub fn check(name: &str, job: &Job, expected: &Expected) {
+    let running = job.start();
+    let reports = [true, false].map(|has_perf| (has_perf, sample(name, &running, has_perf)));
+    running.assert_alive();
+    let wrong: Vec<_> = reports
+        .iter()
+        .filter_map(|(has_perf, report)| {
+            let mistake = mistake(report, job, expected)?;
+            Some(format!(
+                "wrong answer (perf: {has_perf}): {mistake}\n{report}"
+            ))
+        })
+        .collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// Makes a test of each line: `name: the job => the right answer;`.
+macro_rules! cases {
+    ($($(#[$attribute:meta])* $name:ident: $job:expr => $expected:expr;)*) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() {
+            super::case::check(stringify!($name), &$job, &$expected);
+        }
+    )*};
+}
+pub(super) use cases;

@@ -1,0 +1,40 @@
+//! Frameworks that run tasks on workers, among daemons and heartbeats that never rest.
+
+use super::case::{IDLE, PROGRESSING, cases, fault};
+use super::job::Job;
+
+/// Ray gives its daemons 30 s to start, and has no setting for that.
+fn ray(mode: &'static str) -> Job {
+    Job::python("ray_job.py", mode).alone()
+}
+
+fn dask(mode: &'static str) -> Job {
+    Job::python("dask_job.py", mode)
+}
+
+fn joblib(mode: &'static str) -> Job {
+    Job::python("joblib_job.py", mode)
+}
+
+cases! {
+    #[ignore = "needs frameworks, netns"]
+    ray_runs_tasks: ray("runs_tasks") => PROGRESSING;
+    #[ignore = "needs frameworks, netns"]
+    ray_idle_cluster: ray("idle_cluster") => IDLE;
+    #[ignore = "needs frameworks, netns"]
+    ray_actors_wait_for_each_other: ray("actors_wait_for_each_other") => fault("stalled", "silent_peer");
+
+    #[ignore = "needs frameworks, netns"]
+    dask_runs_tasks: dask("runs_tasks") => PROGRESSING;
+    #[ignore = "needs frameworks, netns"]
+    dask_idle_cluster: dask("idle_cluster") => IDLE;
+    #[ignore = "needs frameworks, netns"]
+    dask_task_wants_clients_lock: dask("task_wants_clients_lock") => fault("stalled", "silent_peer");
+
+    #[ignore = "needs frameworks, netns"]
+    joblib_runs_tasks: joblib("runs_tasks") => PROGRESSING;
+    #[ignore = "needs frameworks, netns"]
+    joblib_idle_pool: joblib("idle_pool") => IDLE;
+    #[ignore = "needs frameworks, netns"]
+    joblib_input_never_written: joblib("input_never_written").ready_calls(2) => fault("stalled", "silent_peer");
+}
