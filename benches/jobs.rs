@@ -106,7 +106,7 @@ fn is_right(cost: &Cost, processes: usize) -> bool {
         &*report.verdict,
         &*report.suspect_ranks,
         report.processes.len(),
-    ) == ("hung", &[GUILTY][..], processes)
+    ) == ("stalled", &[GUILTY][..], processes)
 }
 
 /// Writes a part for each node, with its own frames and stacks, as the node would send it.

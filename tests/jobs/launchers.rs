@@ -192,7 +192,8 @@ fn the_watchdog_reports_runs_the_hook_and_ends_the_ranks_only() {
 #[test]
 fn the_watchdog_spares_a_job_that_it_cannot_see_whole_and_leaves_when_that_ends() {
     let mut stand_ins = StandIns::start(&["", ""], 3);
-    let watchdog = Target::spawn(job("good", &stand_ins).args(["--stall=1", "--kill"]));
+    let watchdog =
+        Target::spawn(job("good", &stand_ins).args(["--stall=1", "--kill", "--act-on=stalled"]));
     wait_until("the watchdog to decide", || {
         watchdog.stderr().contains("not ending the job")
     });
@@ -204,7 +205,7 @@ fn the_watchdog_spares_a_job_that_it_cannot_see_whole_and_leaves_when_that_ends(
         .for_each(|rank| rank.signal(Signal::SIGKILL));
     let output = watchdog.finish().success();
     assert_eq!(
-        output.stdout.matches("HUNG").count(),
+        output.stdout.matches("STALLED").count(),
         1,
         "{}",
         output.stdout
@@ -249,13 +250,11 @@ fn a_wait_for_a_process_that_was_not_sampled_is_no_sure_hang() {
         report(job("good", &StandIns::start(roles, roles.len())).arg("--duration=1"))
     };
     look(&["awaits-exit", ""]).assert_verdict("unknown");
-    for roles in [&["awaits-output", ""][..], &["awaits-exit", "late", ""]] {
-        assert_eq!(
-            look(roles).assert_verdict("hung").json["partial"],
-            true,
-            "{roles:?}"
-        );
-    }
+    look(&["awaits-output", ""]).assert_verdict("unknown");
+    // Whatever that process does, the late rank will not come.
+    look(&["awaits-exit", "late", ""])
+        .assert_verdict("unknown")
+        .finding("Rank 1 (good, pid");
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn a_late_rank(mpi: Mpi) {
     );
     assert_blames(
         &blocked,
-        "hung",
+        "stalled",
         &[GUILTY],
         &[
             &waiting,
@@ -148,7 +148,7 @@ fn a_rank_that_fails(mpi: Mpi) {
     );
     assert_blames(
         &some,
-        "hung",
+        "stalled",
         &[],
         &["Ranks 2-7 were not sampled, and may only be slow"],
     );

@@ -137,7 +137,7 @@ fn an_mpi_job_is_sampled_and_then_cancelled_by_the_watchdog() {
     assert_eq!(found.processes.len(), 4, "{found}");
     assert_blames(
         &found,
-        "hung",
+        "stalled",
         &[2],
         &["2 ranks wait in MPI_Allreduce", "Rank 2 (n2, pid", "in.h5"],
     );
@@ -149,7 +149,7 @@ fn an_mpi_job_is_sampled_and_then_cancelled_by_the_watchdog() {
     run(&mut slurm.job(&["1.7"]))
         .code(1)
         .stderr_has("Slurm job 1.7 is not running");
-    run(&mut slurm.job(&["1", "--stall=1", "--kill"]))
+    run(&mut slurm.job(&["1", "--stall=1", "--kill", "--act-on=stalled"]))
         .success()
         .stdout_has("never got there");
     assert!(!srun.wait_exit().success());
@@ -187,7 +187,7 @@ fn a_rank_is_gone_only_if_its_node_answers() {
 
     slurm.cluster.cut_off(n2);
     let half = report(&mut slurm.job(&["1", "--duration=0.3", "--timeout=3"]));
-    assert_blames(&half, "hung", &[], &["Node n2 could not be sampled"]);
+    assert_blames(&half, "stalled", &[], &["Node n2 could not be sampled"]);
     assert!(
         half.json["findings"]
             .to_string()

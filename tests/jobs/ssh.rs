@@ -106,7 +106,7 @@ fn two_hosts_of_which_one_lacks_the_binary_and_is_then_cut_off() {
     );
     assert_blames(
         &whole,
-        "hung",
+        "stalled",
         &[2],
         &["2 ranks wait in MPI_Allreduce", "Rank 2 (n2, pid", "in.h5"],
     );
@@ -117,7 +117,7 @@ fn two_hosts_of_which_one_lacks_the_binary_and_is_then_cut_off() {
     let half = job("4");
     assert_blames(
         &half,
-        "hung",
+        "stalled",
         &[],
         &["Ranks 2-3 were not sampled, and may only be slow"],
     );

@@ -46,7 +46,7 @@ fn torchrun_with_a_rank_whose_data_loader_is_stuck() {
     );
     assert_blames(
         &found,
-        "hung",
+        "stalled",
         &[1],
         &[&waiting, "Rank 1", "never got there"],
     );

@@ -70,7 +70,8 @@ walked_from! {
 fn attach_says_where_a_rank_hangs() {
     let (_job, pid) = mismatch(OpenMpi4, SharedMemory);
     let output = run(hangprobe().args(["attach", &pid.to_string()])).success();
-    assert!(output.stdout.starts_with("HUNG"), "{}", output.stdout);
+    // The other rank was not sampled, and may only be slow.
+    assert!(output.stdout.starts_with("STALLED"), "{}", output.stdout);
     let output = output
         .stdout_has("MPI_Allreduce")
         .stdout_has("rank 0 of 2")

@@ -210,7 +210,8 @@ fn a_working_orphan_keeps_the_job_alive() {
 fn ranks_that_wait_for_unseen_ranks_are_reported_and_not_killed() {
     let mut rank = Build::new("tests/watchdog/programs/lone_rank.c").command();
     rank.envs([("PMI_RANK", "1"), ("PMI_SIZE", "4")]);
-    let flags = [&KILL[..], &["--on-hang", "echo partial=$HANGPROBE_PARTIAL"]].concat();
+    let hook = ["--on-hang", "echo partial=$HANGPROBE_PARTIAL"];
+    let flags = [&KILL[..], &["--act-on=stalled"], &hook].concat();
     let target = Target::start(&mut watched(&flags, &rank));
     wait_message(&target, "not ending the job", 1);
     assert!(
@@ -235,9 +236,14 @@ fn a_deadlocked_rank_is_killed_whatever_the_others_do() {
 fn a_launcher_of_remote_work_is_not_killed() {
     let scratch = Scratch::default();
     let mut launcher = Command::new(scratch.copy_as(puppet("").get_program().as_ref(), "srun"));
-    let target = Target::start(&mut watched(&KILL, launcher.args(["ready", "hang"])));
-    wait_message(&target, "not ending the job", 1);
+    let target = Target::start(&mut watched(
+        &[&KILL[..], &["--act-on=stalled"]].concat(),
+        launcher.args(["ready", "hang"]),
+    ));
     wait_message(&target, "what srun starts is not watched", 1);
+    // Time for several stalls.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    assert!(is_alive(target.ready_number(0)), "{}", target.stderr());
 }
 
 #[test]
@@ -255,7 +261,7 @@ fn watch_names_the_odd_rank_and_ends_a_real_mpi_job() {
             .args(KILL);
         command
     };
-    let one_rank = Target::spawn(&mut watch(ranks[1]));
+    let one_rank = Target::spawn(watch(ranks[1]).arg("--act-on=stalled"));
     wait_message(&one_rank, "not ending the job", 1);
     drop(one_rank);
     assert!(ranks.iter().all(|&rank| is_alive(rank)));

@@ -3,7 +3,6 @@
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "ready.h"
@@ -16,10 +15,8 @@ NOINLINE void MPI_Allreduce(void) {
     for (;;) sem_wait(&never);
 }
 
-NOINLINE static void read_input(void) {
-    int ends[2];
-    char byte;
-    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0 || read(ends[0], &byte, 1) != 1) exit(1);
+NOINLINE static void await_input(void) {
+    for (;;) sem_wait(&never);
 }
 
 NOINLINE static void work(void) {
@@ -54,7 +51,7 @@ int main(int argc, char **argv) {
         work();
     }
     ready_with("%d %d", getpid(), child);
-    if (strcmp(role, "late") == 0) read_input();
+    if (strcmp(role, "late") == 0) await_input();
     if (strcmp(role, "busy") == 0) work();
     if (strcmp(role, "deadlocked") == 0) pthread_mutex_lock(&held), pthread_mutex_lock(&held);
     if (strcmp(role, "awaits-exit") == 0) wait(NULL);

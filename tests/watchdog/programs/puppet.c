@@ -18,15 +18,15 @@ static void release(int signal_number) { sem_post(&released); }
 
 static void tell(int signal_number) { say("signal %d", signal_number); }
 
-static void *wait_for_release(void *unused) {
+/* Stands in for a GPU that does not answer: a hang that the test can end. */
+NOINLINE static void cudaDeviceSynchronize(void) {
     while (sem_wait(&released)) continue;
-    return unused;
 }
 
 /* SIGUSR2 ends it. */
 NOINLINE static void hang(void) {
     say("hanging");
-    wait_for_release(NULL);
+    cudaDeviceSynchronize();
 }
 
 static long cpu_millis(void) {
@@ -75,7 +75,7 @@ int main(int argc, char **argv) {
         if (!strcmp(*step, "deadlock")) pthread_mutex_lock(&held), pthread_mutex_lock(&held);
         /* The process that goes on is a grandchild in a session of its own, and the first one hangs. */
         if (!strcmp(*step, "orphan")) {
-            if (fork()) wait_for_release(NULL);
+            if (fork()) cudaDeviceSynchronize();
             if (setsid(), fork()) _exit(0);
         }
         if (!strcmp(*step, "fill-stderr")) {

@@ -396,8 +396,13 @@ impl Linker<'_> {
         }
         let is_pipe = matches!(wait.kind, WaitKind::PipeRead | WaitKind::PipeWrite);
         if wait.kind != WaitKind::Gil && has_timeout(summary) || is_pipe && owners.is_empty() {
-            // A signal handler writes to such a pipe to wake its own process.
-            let may_be_woken = wait.kind == WaitKind::PipeRead && self.handles_signals(thread);
+            // Any process may yet open a FIFO, and a signal handler writes to a pipe to wake its own process.
+            let is_fifo = wait
+                .object
+                .as_ref()
+                .is_some_and(|name| name.starts_with('/'));
+            let may_be_woken = is_pipe && is_fifo
+                || wait.kind == WaitKind::PipeRead && self.handles_signals(thread);
             self.graph.raise(
                 node,
                 if may_be_woken {

@@ -97,7 +97,13 @@ impl<'a> Words<'a> {
                 format!("thread {tid} of pid {pid}, which was not sampled")
             }
             Some(Owner::Process { pid, program }) => {
-                format!("{program} (pid {pid}), which was not sampled")
+                let host = &self.recording.process_of(thread).info.host;
+                let mut processes = self.recording.processes.iter().map(|process| &process.info);
+                if processes.any(|info| info.pid == Some(*pid) && info.host == *host) {
+                    format!("{program} (pid {pid})")
+                } else {
+                    format!("{program} (pid {pid}), which was not sampled")
+                }
             }
             Some(Owner::Exited { tid }) => format!("thread {tid}, which has exited"),
             Some(Owner::LeftInParent { tid }) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hangprobe_attach::RegisterTrap;
 use hangprobe_model::arch::CALLEE_SAVED;
 use hangprobe_model::{CodeAddress, Evidence, Proof, ThreadSample};
+use hangprobe_python::GilRole;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::breakpoints::Breakpoint;
@@ -23,7 +24,10 @@ pub(super) struct PollingProbe {
     /// When a state was last new, and how many looks there have been since.
     unchanged: Option<(Duration, u32)>,
     last_look: Option<Duration>,
-    variables: States,
+    /// Each kind of state has its own set: a look that misses the Python frames is no news.
+    python_variables: States,
+    frame_bytes: States,
+    places: States,
     registers: States,
     /// A counter that the optimizer keeps in a register shows only here, where the sleep returns to the user's code.
     trap: Option<Breakpoint<RegisterTrap>>,
@@ -68,8 +72,8 @@ impl Probe for PollingProbe {
         if look.is_called_from_python() {
             // A float that changes in a loop which only sleeps is nearly always the time.
             let variables = look.python_variables(false, tools);
-            if !look.thread.has_woken() {
-                is_new = self.variables.is_new((place, variables));
+            if variables.is_some() && !awaits_gil(look) && !look.thread.has_woken() {
+                is_new = self.python_variables.is_new((place, variables));
             }
         } else if known.sleep.is_some() {
             let frames = look.frames_from(user);
@@ -78,7 +82,7 @@ impl Probe for PollingProbe {
                 .take(MAX_FRAMES)
                 .map(|frame| digest(frame, &look.unwound.stack))
                 .collect();
-            is_new = self.variables.is_new((place, bytes));
+            is_new = self.frame_bytes.is_new((place, bytes));
             if let Some(registers) = self.trap.take().and_then(|trap| trap.registers()) {
                 is_new |= self.registers.is_new(Vec::from_iter(
                     CALLEE_SAVED.iter().map(|&saved| registers.get(saved)),
@@ -96,7 +100,7 @@ impl Probe for PollingProbe {
             }
         } else {
             // A timed wait keeps its deadline and its condition variable in these frames, so their bytes always change.
-            is_new = self.variables.is_new(place);
+            is_new = self.places.is_new(place);
         }
         let (since, looks) = self.unchanged.filter(|_| !is_new).unwrap_or((look.time, 0));
         self.unchanged = Some((since, looks.saturating_add(1)));
@@ -112,4 +116,17 @@ impl Probe for PollingProbe {
             });
         }
     }
+}
+
+/// Such a thread is somewhere in the middle of its loop, and not where it sleeps.
+fn awaits_gil(look: &Look) -> bool {
+    let registers = look
+        .unwound
+        .walk
+        .frames
+        .iter()
+        .map(|frame| &frame.registers);
+    let python = look.unwound.python.as_ref();
+    let role = python.and_then(|python| python.gil_role(true, registers));
+    matches!(role, Some(GilRole::Waits(_)))
 }
