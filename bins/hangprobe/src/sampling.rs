@@ -63,7 +63,7 @@ pub struct Probing {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Stop {
-    /// Running threads, one at a time and for microseconds; sleepers are read without waking them
+    /// A running thread that perf events cannot sample, for microseconds and only on evidence that it is harmless
     #[default]
     Running,
     /// Every thread at once, for one consistent instant; this can cut a read or write short

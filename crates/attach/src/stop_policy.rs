@@ -94,6 +94,10 @@ impl StopPolicy {
         if now.sleeps.is_none() || now.time.duration_since(calm_since.time) >= LONG_CALM {
             return true;
         }
+        // Any sleep may be in a call whose EINTR could not be mended.
+        if !arch::CAN_RESTART {
+            return false;
+        }
         // `send` and `recv` show in no counter, but they wait only on a blocking socket.
         let has_short_calm = now.cpu_nanos.saturating_sub(calm_since.cpu_nanos) >= SHORT_CALM_NANOS;
         let writes_little = now.bytes_written.is_some_and(|bytes| bytes < PIPE_CAPACITY);
@@ -184,9 +188,10 @@ mod tests {
             decisions(true, looks),
             [false, false, true, false, false, true]
         );
+        let soon = arch::CAN_RESTART;
         assert_eq!(
             decisions(false, looks),
-            [false, true, true, false, true, true]
+            [false, soon, true, false, soon, true]
         );
     }
 
@@ -211,10 +216,10 @@ mod tests {
     fn a_thread_that_polls_is_stopped_until_it_stays_in_the_kernel() {
         let looks = [
             [0, 0, 0, 0],
-            [30, 0, 3, 0],
-            [40, 1, 3, 0],
-            [70, 1, 6, 0],
-            [400, 1, 39, 0],
+            [300, 0, 3, 0],
+            [310, 1, 3, 0],
+            [340, 1, 6, 0],
+            [670, 1, 39, 0],
         ];
         assert_eq!(decisions(false, looks), [false, false, true, true, false]);
     }
