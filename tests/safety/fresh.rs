@@ -9,7 +9,8 @@ use crate::support::{
 
 /// How many of the target's calls were harmed, after so many attaches.
 fn harm_done(case: &str, hangprobe: fn() -> Command, flags: &[&str], attaches: u32) -> u64 {
-    let target = Target::start(program("fragile").command().arg(case));
+    // Without libc's debug information to load, an attach takes milliseconds.
+    let target = Target::start(program("fragile").flag("-static").command().arg(case));
     for _ in 0..attaches {
         attach_with(
             hangprobe(),
@@ -22,9 +23,13 @@ fn harm_done(case: &str, hangprobe: fn() -> Command, flags: &[&str], attaches: u
     harmed.parse().unwrap()
 }
 
-/// An attach may spend a second waiting for evidence, so the 2,000 of the long form are shared among four targets.
-fn assert_unharmed(case: &str, short_form: u32) {
-    let (targets, attaches) = if is_long() { (4, 500) } else { (1, short_form) };
+/// In the long form, `targets` copies of the program share the 2,000 attaches.
+fn assert_unharmed(case: &str, short_form: u32, targets: u32) {
+    let (targets, attaches) = if is_long() {
+        (targets, 2000 / targets)
+    } else {
+        (1, short_form)
+    };
     for hangprobe in [hangprobe, hangprobe_without_perf] {
         std::thread::scope(|scope| {
             for _ in 0..targets {
@@ -36,32 +41,33 @@ fn assert_unharmed(case: &str, short_form: u32) {
 
 #[test]
 fn long_reads() {
-    assert_unharmed("long_read", 2);
+    // Without perf events, each attach spends a second waiting for evidence.
+    assert_unharmed("long_read", 2, 4);
 }
 
 #[test]
 fn large_getrandom_calls() {
-    assert_unharmed("getrandom", 10);
+    assert_unharmed("getrandom", 10, 1);
 }
 
 #[test]
 fn large_reads_of_zeros() {
-    assert_unharmed("zeros", 10);
+    assert_unharmed("zeros", 10, 1);
 }
 
 #[test]
 fn large_sends() {
-    assert_unharmed("send", 20);
+    assert_unharmed("send", 20, 1);
 }
 
 #[test]
 fn large_pipe_writes() {
-    assert_unharmed("pipe", 20);
+    assert_unharmed("pipe", 20, 1);
 }
 
 #[test]
 fn a_sleeper_that_may_not_call_restart_syscall() {
-    assert_unharmed("filtered_sleep", 10);
+    assert_unharmed("filtered_sleep", 10, 1);
 }
 
 /// Shows that the tests above would notice.
