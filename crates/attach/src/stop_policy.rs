@@ -39,8 +39,6 @@ pub(crate) struct StopPolicy {
     history: Option<History>,
     /// When it was last seen in a call that a stop harms.
     last_fragile_call: Option<Instant>,
-    /// When a stop last found it in a long call that never sleeps.
-    last_long_call: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -64,7 +62,7 @@ impl StopPolicy {
 
     pub fn saw_stopped_in(&mut self, call: &Call, lost_work: bool) {
         if lost_work || call.copies_between_files() {
-            self.last_long_call = Some(Instant::now());
+            self.last_fragile_call = Some(Instant::now());
         }
     }
 
@@ -75,6 +73,7 @@ impl StopPolicy {
 
     /// To be asked again and again while the thread runs, since the evidence is in what changes between looks.
     pub fn allows_stop(&mut self, now: Usage, has_blocking_socket: impl FnOnce() -> bool) -> bool {
+        let is_spared = self.was_lately_in_fragile_call();
         let history = self.history.get_or_insert(History {
             first: now,
             last: now,
@@ -83,9 +82,6 @@ impl StopPolicy {
             turns_since: now,
         });
         history.add(now);
-        let is_spared = self
-            .last_long_call
-            .is_some_and(|time| time.elapsed() < MEMORY);
         if is_spared || !(history.leaves_kernel() || history.yields()) {
             return false;
         }
@@ -157,9 +153,17 @@ impl History {
 mod tests {
     use super::*;
 
-    /// Each look is the time in milliseconds, the ticks in user space and in the kernel, and the count of sleeps.
     fn decisions<const N: usize>(has_socket: bool, looks: [[u64; 4]; N]) -> [bool; N] {
-        let (start, mut policy) = (Instant::now(), StopPolicy::default());
+        decide(StopPolicy::default(), has_socket, looks)
+    }
+
+    /// Each look is the time in milliseconds, the ticks in user space and in the kernel, and the count of sleeps.
+    fn decide<const N: usize>(
+        mut policy: StopPolicy,
+        has_socket: bool,
+        looks: [[u64; 4]; N],
+    ) -> [bool; N] {
+        let start = Instant::now();
         looks.map(|[milliseconds, user_ticks, kernel_ticks, sleeps]| {
             let usage = Usage {
                 time: start + Duration::from_millis(milliseconds),
@@ -193,6 +197,18 @@ mod tests {
             decisions(false, looks),
             [false, soon, true, false, soon, true]
         );
+    }
+
+    #[test]
+    fn a_thread_that_was_just_seen_in_a_transfer_is_left_alone() {
+        let mut policy = StopPolicy::default();
+        policy.saw_asleep_in(&Call::new(
+            libc::SYS_sendto as usize,
+            [3, 0, 1 << 20, 0, 0, 0],
+        ));
+        let looks = [[0, 0, 0, 0], [900, 90, 0, 0]];
+        assert_eq!(decide(policy, false, looks), [false; 2]);
+        assert_eq!(decisions(false, looks), [false, true]);
     }
 
     #[test]
