@@ -407,3 +407,26 @@ fn the_watchdogs_read_symbols_once() {
         watchdog.finish().success().stdout_has("puppet.c");
     }
 }
+
+#[test]
+fn a_straggler_that_is_awaited_for_the_whole_stall_is_a_stall() {
+    let mut stand_ins = StandIns::start(&["", "busy", ""], 3);
+    let flags = ["--stall=1", "--interval=20ms", "--kill"];
+    let by_default = Target::spawn(job("good", &stand_ins).args(flags));
+    by_default.wait_line("STALLED");
+    // Time for several segments, and for more reports, were there to be any.
+    std::thread::sleep(Duration::from_secs(4));
+    assert!(!stand_ins.ranks.iter_mut().any(Target::has_exited));
+
+    let act = ["--act-on=stalled", "--check", "--format=json"];
+    let found = Report::of(run(job("good", &stand_ins).args(flags).args(act)).code(3));
+    assert_blames(&found, "stalled", &[1], &[]);
+    assert!(
+        stand_ins
+            .ranks
+            .iter_mut()
+            .all(|rank| !rank.wait_exit().success())
+    );
+    let later_output = by_default.finish().success().stdout;
+    assert!(!later_output.contains("STALLED"), "{later_output}");
+}

@@ -290,3 +290,39 @@ fn a_heterogeneous_job_is_sampled_and_cancelled_whole_or_by_component() {
     run(&mut slurm.job(&["3", "--stall=1", "--kill"])).success();
     slurm.wait_running("");
 }
+
+#[test]
+#[ignore = "needs root, netns, slurm"]
+fn a_suspended_job_is_not_cancelled_for_its_progress_file() {
+    let slurm = Slurm::start();
+    let log = slurm.cluster.files.write("log", "");
+    let script = format!(
+        "cd '{}'; echo ready; until [ -e quiet ]; do echo step >>log; sleep 0.1; done; sleep 600",
+        slurm.cluster.files.path().display()
+    );
+    slurm.sbatch("--nodelist=n1", &script, 1);
+    let flags = [
+        "1",
+        "--stall=2",
+        "--timeout=8",
+        "--kill",
+        "--act-on=stalled",
+        "--check",
+    ];
+    let mut watchdog = Target::spawn(slurm.job(&flags).arg("--progress").arg(&log));
+    wait_until("the node to sample", || {
+        let names = slurm.cluster.nodes[0].shell("cat /proc/*/task/*/comm || true");
+        names.contains("worker")
+    });
+
+    slurm.ask("scontrol suspend 1");
+    // Time to lose the node, and then for more than a stall.
+    std::thread::sleep(std::time::Duration::from_secs(12));
+    assert!(!watchdog.has_exited(), "{}", watchdog.stderr());
+    slurm.ask("scontrol resume 1");
+    slurm.wait_running("1");
+
+    slurm.cluster.files.write("quiet", "");
+    watchdog.finish().code(3).stdout_has("STALLED");
+    slurm.wait_running("");
+}

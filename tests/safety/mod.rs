@@ -10,7 +10,7 @@ mod gvisor;
 mod limits;
 mod signals;
 mod spinners;
-mod stuck;
+pub mod stuck;
 
 use std::process::Command;
 

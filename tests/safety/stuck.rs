@@ -140,7 +140,7 @@ fn a_frozen_control_group_is_stopped_and_not_hung() {
 }
 
 /// The server, the pid of the process that uses its mount, and the thread that waits for it.
-fn dead_mount(directory: &Scratch) -> (Target, u32, u32) {
+pub fn dead_mount(directory: &Scratch) -> (Target, u32, u32) {
     let library = program("remote").shared_library("libremote.so").path();
     let server = Target::start(
         program("dead_mount")

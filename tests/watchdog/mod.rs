@@ -1,6 +1,7 @@
 //! `run`, `watch` and `doctor`.
 
 mod doctor;
+mod stalled;
 mod stalls;
 mod transparency;
 

@@ -77,12 +77,14 @@ impl Job for ClusterJob<'_> {
         let began = Instant::now();
         let results = self.flags.results(&self.nodes);
         self.reading_time = began.elapsed();
-        let must_have_samples = self.flags.slurm.is_none() || results.parts.is_empty();
+        let state = self.state(&results.recording);
+        let has_reached_none = results.parts.is_empty() && state != SlurmState::Suspended;
+        let must_have_samples = self.flags.slurm.is_none() || has_reached_none;
         if std::mem::take(&mut self.is_first_look) && must_have_samples {
             self.flags.require_samples(&results)?;
         }
         let (recording, is_whole) = (results.recording, results.is_whole);
-        Ok(match self.state(&recording) {
+        Ok(match state {
             SlurmState::Ended => Look::Ended,
             SlurmState::Running if was_suspended => Look::Suspended,
             SlurmState::Running => {
