@@ -384,8 +384,9 @@ fn the_watchdogs_read_symbols_once() {
             .args(["-ec", split])
             .current_dir(files.path()))
         .success();
-        let puppet =
-            Target::start(Command::new(program).args(["ready", "hang", "work", "1500", "hang"]));
+        let puppet = Target::start(
+            Command::new(program).args(["ready", "hang", "work", "50", "sleep", "2500", "hang"]),
+        );
         let watchdog = Target::spawn(watchdog(puppet.pid(), &files).args([
             "--stall=1",
             "--interval=10ms",
@@ -399,7 +400,7 @@ fn the_watchdogs_read_symbols_once() {
         wait_hooks(1);
         watchdog.wait_line("HUNG");
         fs::remove_file(files.join("symbols")).unwrap();
-        // Several segments begin and end while it works.
+        // Several segments begin and end before it hangs again.
         puppet.signal(Signal::SIGUSR2);
         wait_hooks(2);
         watchdog.wait_line("HUNG");

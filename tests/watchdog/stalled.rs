@@ -147,7 +147,7 @@ fn a_hook_that_gets_the_file_changing_saves_the_job() {
 #[test]
 fn a_missing_progress_file_neither_ends_a_job_nor_hides_a_hang() {
     let flags = [&ACT[..], &["--progress", "/no/such/log"]].concat();
-    let target = Target::start(&mut watched(&flags, &puppet("work 2000 ready hang")));
+    let target = Target::start(&mut watched(&flags, &puppet("sleep 2500 ready hang")));
     let output = target.finish().code(3).stderr_has("HUNG");
     assert_eq!(
         output.stderr.matches("it does not exist").count(),
