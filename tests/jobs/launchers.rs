@@ -253,7 +253,7 @@ fn a_wait_for_a_process_that_was_not_sampled_is_no_sure_hang() {
     look(&["awaits-output", ""]).assert_verdict("unknown");
     // Whatever that process does, the late rank will not come.
     look(&["awaits-exit", "late", ""])
-        .assert_verdict("unknown")
+        .assert_verdict("hung")
         .finding("Rank 1 (good, pid");
 }
 
