@@ -2,17 +2,24 @@
 //!
 //! Each process has a worker thread, which captures the threads that have run, unwinds them once they run again, has
 //! their frames named in the catalog that all workers share, and sends the outcome on as events.
+//!
+//! Data flows one way: `observer` captures, `decoder` turns a capture of any `target` into frames, `probes` add facts,
+//! and `worker` hands the sample to `event_writer`. No file imports one that imports it.
 
 #![forbid(unsafe_code)]
 
 mod affinity;
 mod code_check;
+mod decoder;
 mod ended_threads;
 mod event_writer;
 mod observer;
 mod probes;
 mod python;
+mod running_python;
 mod sampler;
+mod shared;
+mod target;
 mod unwound_sample;
 mod worker;
 

@@ -7,15 +7,16 @@ use hangprobe_attach::{
     Attempt, Capture, CaptureOptions, Capturer, Change, Inspector, Process, Snapshot, StackCopy,
     StackReader, Stillness, StopMode, Thread,
 };
-use hangprobe_model::{Maps, StackEnd};
+use hangprobe_model::StackEnd;
 use hangprobe_python::{ThreadStack, Torn};
-use hangprobe_symbols::AddressSpace;
-use hangprobe_unwind::{Unwinder, Walk};
+use hangprobe_unwind::Walk;
 use rustc_hash::FxHashMap;
 
 use crate::code_check::{Checked, LateLibraryCheck, Libraries, LibraryCheck, UnloadHistory};
+use crate::decoder::Decoder;
 use crate::python::Python;
-use crate::sampler::Shared;
+use crate::running_python::RunningPython;
+use crate::shared::Shared;
 use crate::unwound_sample::UnwoundSample;
 
 /// The last of these reads the map while the thread is still, and makes do with what it gets.
@@ -29,10 +30,8 @@ pub(crate) struct Observer {
     proc_only: bool,
     capturer: Capturer,
     pub inspector: Inspector,
-    pub space: AddressSpace,
-    pub unwinder: Unwinder,
-    pub python: Python,
-    maps: Arc<Maps>,
+    pub decoder: Decoder,
+    running_python: RunningPython,
     map_read_at: Option<Instant>,
     /// What a first try needs.
     care: LibraryCheck,
@@ -82,17 +81,11 @@ impl Observer {
         Self {
             capturer: Capturer::new(process.clone(), mode, proc_only),
             inspector: Inspector::new(process.clone(), proc_only),
-            space: AddressSpace::new(
-                shared.modules.clone(),
-                process.files.clone(),
-                process.memory.clone(),
-            ),
-            unwinder: Unwinder::default(),
-            python: Python::new(process.clone()),
+            decoder: Decoder::new(process.clone(), shared.modules.clone()),
+            running_python: RunningPython::default(),
             process,
             mode,
             proc_only,
-            maps: Arc::default(),
             map_read_at: None,
             care: LibraryCheck::None,
             libraries: FxHashMap::default(),
@@ -103,8 +96,8 @@ impl Observer {
     pub fn take_notes(&mut self) -> impl Iterator<Item = String> + use<> {
         [
             self.capturer.take_notes(),
-            self.space.take_notes(),
-            self.python.take_notes(),
+            self.decoder.take_notes(),
+            Vec::from_iter(self.running_python.take_note()),
         ]
         .into_iter()
         .flatten()
@@ -112,6 +105,7 @@ impl Observer {
 
     pub fn forget(&mut self, tid: u32) {
         self.libraries.remove(&tid);
+        self.running_python.forget(tid);
     }
 
     /// To be called ahead of a sample in which any thread is to be observed.
@@ -133,15 +127,7 @@ impl Observer {
             memory.refresh();
             self.map_read_at = Some(Instant::now());
         }
-        self.use_maps(&memory.maps());
-        self.python.prepare(&mut self.space);
-    }
-
-    fn use_maps(&mut self, maps: &Arc<Maps>) {
-        if !Arc::ptr_eq(&self.maps, maps) {
-            self.maps = maps.clone();
-            self.space.set_maps(maps.clone());
-        }
+        self.decoder.prepare();
     }
 
     /// Gives a sample for each thread, or `None` if it is gone. Those that are hard to catch get `timeout` in all.
@@ -209,7 +195,7 @@ impl Observer {
             let read = reader(
                 &self.process,
                 &self.libraries,
-                &self.python,
+                &self.decoder.python,
                 self.care_for(tries),
             );
             let captures = self.capturer.capture_together(threads, read);
@@ -237,7 +223,10 @@ impl Observer {
     fn stillness(&self, thread: &Thread, tries: u32, needs_stillness: bool) -> Stillness {
         if needs_stillness {
             Stillness::Required
-        } else if tries > 0 || thread.has_deep_stack() || self.python.knows(thread) {
+        } else if tries > 0
+            || thread.has_deep_stack()
+            || self.decoder.python.knows(thread.inner_tid())
+        {
             Stillness::Preferred
         } else {
             Stillness::Unneeded
@@ -254,7 +243,7 @@ impl Observer {
         let read = reader(
             &self.process,
             &self.libraries,
-            &self.python,
+            &self.decoder.python,
             self.care_for(tries),
         );
         match self.capturer.capture(thread, options, read) {
@@ -288,7 +277,10 @@ impl Observer {
             Err(end) => {
                 let is_readable = end == StackEnd::NotStopped && !self.proc_only;
                 let python = is_readable
-                    .then(|| self.python.read_unplaced(thread))
+                    .then(|| {
+                        self.running_python
+                            .read_unplaced(&self.decoder.python, thread)
+                    })
                     .flatten();
                 return Slot::Done(Some(unwound(no_walk(end), StackCopy::default(), python)));
             }
@@ -297,7 +289,7 @@ impl Observer {
             let read = reader(
                 &self.process,
                 &self.libraries,
-                &self.python,
+                &self.decoder.python,
                 self.care_for(tries),
             );
             if let Some(snapshot) = self.capturer.recapture_with_registers(thread, read) {
@@ -318,7 +310,8 @@ impl Observer {
         let (checked, python) = extra.unwrap_or_else(|| {
             (
                 Checked::not_at_all(&self.process.memory),
-                self.python.read_unstopped(thread, &walk),
+                self.running_python
+                    .read(&self.decoder.python, thread, &walk),
             )
         });
         let vouched_for = self
@@ -348,14 +341,14 @@ impl Observer {
             while_still: extra,
         } = snapshot;
         let memory = self.process.memory.clone();
-        self.use_maps(
+        self.decoder.use_maps(
             &extra
                 .as_ref()
                 .map_or_else(|| memory.maps(), |(checked, _)| checked.layout.maps.clone()),
         );
         if extra.is_none() {
             // An epilogue's table may point below the stack pointer, where a perf sample has nothing.
-            let walk = self.unwinder.unwind(&mut self.space, registers, &stack);
+            let walk = self.decoder.unwind(registers, &stack);
             if walk.end == StackEnd::Complete {
                 return Walked {
                     walk,
@@ -366,7 +359,7 @@ impl Observer {
             }
         }
         let reader = StackReader::new(&stack, &memory);
-        let walk = self.unwinder.unwind(&mut self.space, registers, &reader);
+        let walk = self.decoder.unwind(registers, &reader);
         if !reader.went_beyond_copy() {
             return Walked {
                 walk,
@@ -385,7 +378,7 @@ impl Observer {
             };
         }
         Walked {
-            walk: self.unwinder.unwind(&mut self.space, registers, &stack),
+            walk: self.decoder.unwind(registers, &stack),
             stack,
             extra,
             cut_short: true,
@@ -412,7 +405,7 @@ impl Observer {
                             match draft.moving {
                                 true => self.unload_history.vouches(
                                     in_place,
-                                    self.space.generation(),
+                                    self.decoder.space.generation(),
                                     tries + 1 == TRIES,
                                 ),
                                 false => in_place && thread.change() == Change::None,
@@ -464,7 +457,7 @@ fn reader<'a>(
                 .get(&thread.tid())
                 .unwrap_or(&none)
                 .check(care, &process.memory),
-            python.read(thread),
+            python.read(thread.inner_tid()),
         )
     }
 }

@@ -1,7 +1,7 @@
 //! Starts a worker for each process, and stands in for one that gets stuck.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, Sender};
@@ -11,6 +11,7 @@ use hangprobe_symbols::{DebugSearch, ModuleCache, Symbolizer};
 
 use crate::affinity::CpuAffinity;
 use crate::event_writer::EventWriter;
+use crate::shared::Shared;
 use crate::worker::Worker;
 
 #[derive(Clone)]
@@ -22,34 +23,10 @@ pub struct Settings {
     pub waits: Arc<dyn KnownWaits>,
 }
 
-/// What all workers have in common.
-pub(crate) struct Shared {
-    pub stop: StopMode,
-    pub interval: Duration,
-    pub start: Instant,
-    pub waits: Arc<dyn KnownWaits>,
-    pub modules: Arc<ModuleCache>,
-    pub affinity: CpuAffinity,
-    event_writer: Mutex<EventWriter>,
-}
-
-impl Shared {
-    /// Whether samples come so often that their cost to the target counts.
-    pub fn is_frequent(&self) -> bool {
-        self.interval < Duration::from_millis(50)
-    }
-
-    pub fn event_writer(&self) -> MutexGuard<'_, EventWriter> {
-        self.event_writer
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 pub struct Sampler {
     settings: Settings,
     shared: Arc<Shared>,
-    targets: Vec<Target>,
+    targets: Vec<Sampled>,
     next_id: usize,
     sender: Sender<Vec<Event>>,
     events: Receiver<Vec<Event>>,
@@ -58,7 +35,7 @@ pub struct Sampler {
     last_moved: Instant,
 }
 
-struct Target {
+struct Sampled {
     id: ProcessId,
     process: Arc<Process>,
     worker: Handle,
@@ -127,7 +104,7 @@ impl Sampler {
     pub fn add(&mut self, info: ProcessInfo) -> Result<ProcessId, Refusal> {
         let pid = info.pid.unwrap_or_default();
         let is_it =
-            |target: &&Target| target.process.pid() == pid && target.process.summary().is_some();
+            |target: &&Sampled| target.process.pid() == pid && target.process.summary().is_some();
         let id = match self.targets.iter().find(is_it) {
             Some(target) => target.id,
             None => {
@@ -140,7 +117,7 @@ impl Sampler {
                     pid,
                     reason: "no thread could be started for it".into(),
                 })?;
-                self.targets.push(Target {
+                self.targets.push(Sampled {
                     id,
                     process,
                     worker,
@@ -235,7 +212,7 @@ fn receive<T>(channel: &Receiver<T>, deadline: Option<Instant>) -> Option<T> {
     ready.recv(channel).ok()
 }
 
-impl Target {
+impl Sampled {
     fn active(&self) -> &Handle {
         self.fallback.as_ref().unwrap_or(&self.worker)
     }

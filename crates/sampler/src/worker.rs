@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use crate::affinity::CpuAffinity;
 use crate::observer::Observer;
 use crate::probes::{ProbeCaches, Probes, Tools};
-use crate::sampler::Shared;
+use crate::shared::Shared;
 use crate::unwound_sample::UnwoundSample;
 
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
@@ -133,7 +133,7 @@ impl Worker {
         if summary.threads.is_some() && self.listed == Some(summary) {
             return;
         }
-        let tids = match self.process.thread_ids() {
+        let tids = match self.observer.decoder.target.thread_ids() {
             Ok(tids) => tids,
             Err(error) => {
                 self.note_failure("its threads could not be listed", &error);
@@ -229,8 +229,9 @@ impl Worker {
             });
             let stacks = self
                 .observer
+                .decoder
                 .name(&unwound_samples, &mut self.shared.event_writer());
-            if !self.observer.python.follow_lead(&mut self.observer.space) {
+            if !self.observer.decoder.has_found_python() {
                 return (unwound_samples, stacks);
             }
             for tracked in self
@@ -426,10 +427,10 @@ impl Worker {
                 };
                 probes.record(thread, &last.unwound, time, &mut sample, &mut tools);
             }
-            self.observer.python.annotate(
-                thread,
+            self.observer.decoder.python.annotate(
+                thread.inner_tid(),
                 &last.unwound,
-                &self.tid_map,
+                |tid| self.tid_map.owner(tid),
                 &mut info,
                 &mut sample,
             );

@@ -117,6 +117,7 @@ impl Probes {
             let unwound = tools.observer.observe(&mut [&mut *thread], Duration::ZERO);
             let stacks = tools
                 .observer
+                .decoder
                 .name(&unwound, &mut tools.shared.event_writer());
             let ([Some(unwound)], [Some(stack)]) = (&unwound[..], &stacks[..]) else {
                 return;

@@ -93,7 +93,7 @@ impl Look<'_> {
                 .own_frames()
                 .any(|frame| frame.file.as_deref() == Some(file))
         };
-        Some(tools.observer.python.hash_variables(
+        Some(tools.observer.decoder.python.hash_variables(
             self.unwound.python.as_ref()?,
             is_own,
             with_floats,

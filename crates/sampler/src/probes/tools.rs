@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 use super::breakpoints::Breakpoints;
 use super::code::{Program, Question};
 use super::shapes::{NativeLoop, Shapes};
+use crate::decoder::Decoder;
 use crate::observer::Observer;
-use crate::sampler::Shared;
+use crate::shared::Shared;
 
 const MAX_STACKS: usize = 256;
 
@@ -76,7 +77,7 @@ impl Tools<'_> {
     ) -> Option<NativeLoop> {
         self.caches
             .shapes
-            .forget_unless_at(self.observer.space.generation());
+            .forget_unless_at(self.observer.decoder.space.generation());
         let mut program = LiveProgram {
             observer: self.observer,
             shared: self.shared,
@@ -94,23 +95,24 @@ struct LiveProgram<'a> {
 
 impl Program for LiveProgram<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        self.observer.space.memory().read(address, buffer)
+        self.observer.decoder.space.memory().read(address, buffer)
     }
 
     fn function(&mut self, address: u64) -> Option<Range<u64>> {
-        Some(self.observer.space.rule(address)?.function)
+        Some(self.observer.decoder.space.rule(address)?.function)
     }
 
     fn callee(&mut self, return_address: u64) -> Option<u64> {
         self.observer
+            .decoder
             .unwinder
-            .callee(&mut self.observer.space, return_address)
+            .callee(&mut self.observer.decoder.space, return_address)
     }
 
     fn identify(&mut self, address: u64) -> Option<(Arc<str>, Callee)> {
-        let Observer {
+        let Decoder {
             unwinder, space, ..
-        } = self.observer;
+        } = &mut self.observer.decoder;
         let name: Arc<str> = match unwinder.import(space, address) {
             Some(name) => name.into(),
             None => {

@@ -1,14 +1,11 @@
 //! Adds Python's frames, thread names and GIL to the samples of a process.
 
-mod unstopped;
-
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hangprobe_attach::{Process, Thread, TidMap};
 use hangprobe_model::{
-    Catalog, FrameId, Gil, Mapping, Maps, ProcessFiles, SchedulerState, Stack, ThreadInfo,
+    Catalog, FrameId, Gil, Mapping, Maps, Memory, Owner, SchedulerState, Stack, ThreadInfo,
     ThreadSample, Wait, WaitKind,
 };
 use hangprobe_python::{
@@ -18,8 +15,8 @@ use hangprobe_python::{
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
 
+use crate::target::Target;
 use crate::unwound_sample::UnwoundSample;
-use unstopped::Watch;
 
 const NAME_LIFETIME: Duration = Duration::from_millis(250);
 /// A running thread can be caught in mid-change, but not this often in a row.
@@ -28,8 +25,10 @@ const TORN_READS_THAT_MEAN_CORRUPTION: u32 = 16;
 const TOO_FAST_NOTE: &str = "some samples of running threads have no Python frames: the frames changed while they \
                              were read, and the thread could be neither preempted nor safely stopped";
 
+/// Thread ids are those of the process's own namespace.
 pub(crate) struct Python {
-    process: Arc<Process>,
+    target: Arc<dyn Target>,
+    memory: Arc<dyn Memory + Send + Sync>,
     found: Option<Found>,
     /// The map that was last searched for an interpreter.
     searched: Arc<Maps>,
@@ -45,7 +44,6 @@ struct Found {
     merger: StackMerger,
     /// How many reads in a row have failed, by inner thread id.
     failures: RefCell<FxHashMap<u32, u32>>,
-    watches: FxHashMap<u32, Watch>,
     samples: u64,
     names_due: Instant,
     /// No thread has run since the names were read.
@@ -53,9 +51,10 @@ struct Found {
 }
 
 impl Python {
-    pub fn new(process: Arc<Process>) -> Self {
+    pub fn new(target: Arc<dyn Target>) -> Self {
         Self {
-            process,
+            memory: target.memory(),
+            target,
             found: None,
             searched: Arc::default(),
             lead: None,
@@ -69,9 +68,9 @@ impl Python {
     }
 
     /// Whether the thread has entered the interpreter.
-    pub fn knows(&self, thread: &Thread) -> bool {
+    pub fn knows(&self, tid: u32) -> bool {
         let found = self.found.as_ref();
-        found.is_some_and(|found| found.interpreter.borrow().knows(thread.inner_tid()))
+        found.is_some_and(|found| found.interpreter.borrow().knows(tid))
     }
 
     pub fn take_notes(&mut self) -> Vec<String> {
@@ -80,7 +79,7 @@ impl Python {
 
     /// Called ahead of each sample in which a thread has run.
     pub fn prepare(&mut self, space: &mut AddressSpace) {
-        let maps = self.process.memory.maps();
+        let maps = self.target.maps();
         if !Arc::ptr_eq(&maps, &self.searched) {
             self.found.take_if(|found| {
                 maps.find(found.code.start)
@@ -99,7 +98,7 @@ impl Python {
             self.searched = maps;
         }
         if let Some(found) = &mut self.found {
-            found.interpreter.get_mut().refresh(&*self.process.memory);
+            found.interpreter.get_mut().refresh(&*self.memory);
             found.samples += 1;
             found.names_hold = false;
         }
@@ -124,18 +123,16 @@ impl Python {
     }
 
     fn open(&mut self, code: &Mapping, space: &mut AddressSpace) -> Result<(), Unsupported> {
-        let Process { memory, files, .. } = &*self.process;
         let interpreter = Interpreter::open(
             |name| space.symbol_address(code, name),
-            files.inner_pid(),
-            &**memory,
+            self.target.files().inner_pid(),
+            &*self.memory,
         )?;
         self.found = Some(Found {
             code: code.clone(),
             interpreter: RefCell::new(interpreter),
             merger: StackMerger::default(),
             failures: RefCell::default(),
-            watches: FxHashMap::default(),
             samples: 0,
             names_due: Instant::now(),
             names_hold: false,
@@ -143,16 +140,27 @@ impl Python {
         Ok(())
     }
 
+    /// Where the interpreter's own code is.
+    pub fn code(&self) -> Option<&Mapping> {
+        self.found.as_ref().map(|found| &found.code)
+    }
+
+    /// For a thread that may be running, so that a failure is no sign of corruption, and a success may be torn.
+    pub fn try_read(&self, tid: u32) -> Option<ThreadStack> {
+        let mut interpreter = self.found.as_ref()?.interpreter.borrow_mut();
+        interpreter.read_thread(tid, &*self.memory).ok()?
+    }
+
     /// Called while the thread is still.
-    pub fn read(&self, thread: &Thread) -> Result<Option<ThreadStack>, Torn> {
+    pub fn read(&self, tid: u32) -> Result<Option<ThreadStack>, Torn> {
         let Some(found) = &self.found else {
             return Ok(None);
         };
-        let (tid, mut failures) = (thread.inner_tid(), found.failures.borrow_mut());
+        let mut failures = found.failures.borrow_mut();
         let stack = found
             .interpreter
             .borrow_mut()
-            .read_thread(tid, &*self.process.memory);
+            .read_thread(tid, &*self.memory);
         match stack {
             Ok(_) => drop(failures.remove(&tid)),
             Err(Torn) => *failures.entry(tid).or_default() += 1,
@@ -170,12 +178,10 @@ impl Python {
         let Some(found) = &self.found else {
             return Vec::new();
         };
-        found.interpreter.borrow().hash_variables(
-            stack,
-            is_wanted,
-            with_floats,
-            &*self.process.memory,
-        )
+        found
+            .interpreter
+            .borrow()
+            .hash_variables(stack, is_wanted, with_floats, &*self.memory)
     }
 
     /// `named` has the frames of each frame of the sample's walk.
@@ -206,12 +212,7 @@ impl Python {
                     .zip(&walk.frames)
                     .find(|(frame, _)| frame.is_eval(catalog))
                 {
-                    self.lead = self
-                        .process
-                        .memory
-                        .maps()
-                        .find(frame.address.lookup())
-                        .cloned();
+                    self.lead = self.target.maps().find(frame.address.lookup()).cloned();
                 }
             }
         }
@@ -221,18 +222,15 @@ impl Python {
     /// Called for each thread in each sample, with its latest sample.
     pub fn annotate(
         &mut self,
-        thread: &Thread,
+        tid: u32,
         unwound: &UnwoundSample,
-        tid_map: &TidMap,
+        owner_with_tid: impl Fn(u32) -> Owner,
         info: &mut ThreadInfo,
         sample: &mut ThreadSample,
     ) {
         let Some(found) = &mut self.found else { return };
-        let (tid, asleep) = (
-            thread.inner_tid(),
-            unwound.scheduler != SchedulerState::Running,
-        );
-        info.python_name = found.name(tid, &self.process);
+        let asleep = unwound.scheduler != SchedulerState::Running;
+        info.python_name = found.name(tid, &*self.memory);
 
         let Some(python) = &unwound.python else {
             let is_lasting = |&count: &u32| {
@@ -254,10 +252,7 @@ impl Python {
         ) {
             Some(GilRole::Holds) => sample.gil = Some(Gil::Holds),
             Some(GilRole::Waits(holder)) => {
-                let owners = holder
-                    .map(|holder| tid_map.owner(holder))
-                    .into_iter()
-                    .collect();
+                let owners = holder.map(owner_with_tid).into_iter().collect();
                 sample.gil = Some(Gil::Waits);
                 sample.wait = Some(Arc::new(Wait {
                     kind: WaitKind::Gil,
@@ -271,10 +266,10 @@ impl Python {
 }
 
 impl Found {
-    fn name(&mut self, tid: u32, process: &Process) -> Option<Arc<str>> {
+    fn name(&mut self, tid: u32, memory: &dyn Memory) -> Option<Arc<str>> {
         let interpreter = self.interpreter.get_mut();
         if !self.names_hold && Instant::now() >= self.names_due {
-            interpreter.read_names(&*process.memory);
+            interpreter.read_names(memory);
             (self.names_hold, self.names_due) = (true, Instant::now() + NAME_LIFETIME);
         }
         interpreter.thread_name(tid).cloned()

@@ -6,8 +6,9 @@
 use hangprobe_attach::{ReturnCounter, Thread};
 use hangprobe_python::{ThreadStack, Torn};
 use hangprobe_unwind::{Walk, WalkedFrame};
+use rustc_hash::FxHashMap;
 
-use super::Python;
+use crate::python::Python;
 
 /// Each takes a file descriptor.
 const MAX_WATCHES: usize = 64;
@@ -18,55 +19,63 @@ const MAX_READS: u32 = 32;
 const INNER_FRAMES_NOTE: &str = "some samples of running threads lack their innermost Python frames, which changed \
                                  while they were read";
 
-pub(super) struct Watch {
+#[derive(Default)]
+pub(crate) struct RunningPython {
+    watches: FxHashMap<u32, Watch>,
+    has_dropped_frames: bool,
+}
+
+struct Watch {
     return_address: u64,
     returns: ReturnCounter,
 }
 
-impl Python {
+impl RunningPython {
     /// Gives `Torn`, once for each thread, to ask for another perf sample now that the breakpoint is set.
-    pub fn read_unstopped(
+    pub fn read(
         &mut self,
+        python: &Python,
         thread: &Thread,
         walk: &Walk,
     ) -> Result<Option<ThreadStack>, Torn> {
-        let placed = self.read_in_watched_call(thread, walk)?;
-        Ok(placed.or_else(|| self.read_unplaced(thread)))
+        let placed = self.read_in_watched_call(python, thread, walk)?;
+        Ok(placed.or_else(|| self.read_unplaced(python, thread)))
     }
 
     /// The frames that the thread has now, which may not be those that it had at its native sample.
-    pub fn read_unplaced(&mut self, thread: &Thread) -> Option<ThreadStack> {
-        let interpreter = self.found.as_mut()?.interpreter.get_mut();
-        let (tid, memory) = (thread.inner_tid(), &*self.process.memory);
-        if !interpreter.knows(tid) {
+    pub fn read_unplaced(&mut self, python: &Python, thread: &Thread) -> Option<ThreadStack> {
+        if !python.knows(thread.inner_tid()) {
             return None;
         }
-        let mut read = || interpreter.read_thread(tid, memory).ok().flatten();
-        let preempted = (0..3).find_map(|_| thread.while_preempted(&mut read).flatten());
-        let stack = match preempted {
-            Some(stack) => stack,
-            None => {
-                let (stack, is_whole) = agreed_frames(read)?;
-                if !is_whole {
-                    self.notes.push(INNER_FRAMES_NOTE.to_owned());
-                }
-                stack
-            }
+        let read = || python.try_read(thread.inner_tid());
+        let preempted = (0..3).find_map(|_| thread.while_preempted(read).flatten());
+        let (stack, is_whole) = match preempted {
+            Some(stack) => (stack, true),
+            None => agreed_frames(read)?,
         };
+        self.has_dropped_frames |= !is_whole;
         Some(stack.without_place())
+    }
+
+    pub fn take_note(&mut self) -> Option<String> {
+        std::mem::take(&mut self.has_dropped_frames).then(|| INNER_FRAMES_NOTE.to_owned())
+    }
+
+    pub fn forget(&mut self, tid: u32) {
+        self.watches.remove(&tid);
     }
 
     fn read_in_watched_call(
         &mut self,
+        python: &Python,
         thread: &Thread,
         walk: &Walk,
     ) -> Result<Option<ThreadStack>, Torn> {
-        let (Some(found), memory) = (&mut self.found, &*self.process.memory) else {
+        let Some(code) = python.code() else {
             return Ok(None);
         };
-        let in_interpreter = |frame: &WalkedFrame| {
-            (found.code.start..found.code.end).contains(&frame.address.lookup())
-        };
+        let in_interpreter =
+            |frame: &WalkedFrame| (code.start..code.end).contains(&frame.address.lookup());
         let has_frame = |frame: &&WalkedFrame| frame.registers.sp().is_some();
         let mut frames = walk.frames.iter().filter(has_frame).enumerate();
         let Some((1.., caller)) = frames.find(|(_, frame)| in_interpreter(frame)) else {
@@ -74,17 +83,9 @@ impl Python {
         };
         let return_address = caller.address.value();
 
-        let earlier = found.watches.get(&thread.tid());
+        let earlier = self.watches.get(&thread.tid());
         if let Some(watch) = earlier.filter(|watch| watch.return_address == return_address) {
-            let mut read = || {
-                found
-                    .interpreter
-                    .get_mut()
-                    .read_thread(thread.inner_tid(), memory)
-                    .ok()
-                    .flatten()
-            };
-            let (first, second) = (read(), read());
+            let [first, second] = [(); 2].map(|()| python.try_read(thread.inner_tid()));
             if watch.returns.count().is_ok_and(|count| count == 0) {
                 // The call may have called back into Python meanwhile.
                 let is_the_callers = |stack: &ThreadStack| {
@@ -97,14 +98,14 @@ impl Python {
             }
         }
 
-        let is_new = found.watches.remove(&thread.tid()).is_none();
-        if found.watches.len() >= MAX_WATCHES {
-            found.watches.clear();
+        let is_new = self.watches.remove(&thread.tid()).is_none();
+        if self.watches.len() >= MAX_WATCHES {
+            self.watches.clear();
         }
         let Ok(returns) = ReturnCounter::new(thread.tid(), return_address, 1) else {
             return Ok(None);
         };
-        found.watches.insert(
+        self.watches.insert(
             thread.tid(),
             Watch {
                 return_address,
