@@ -22,7 +22,7 @@ const SHORT_TURN_NANOS: u64 = 50_000;
 const PREEMPTION_TRIES: u32 = 6;
 /// How long each try waits for the thread to get its CPU, in slices between which it is looked at.
 const PREEMPTION_SLICE: Duration = Duration::from_millis(2);
-const PREEMPTION_SLICES: u32 = 25;
+const PREEMPTION_SLICES: u32 = 100;
 /// The most that the interrupt and the switch to us take. A thread that ran for longer was preempted too late.
 const INTERRUPT_TIME: Duration = Duration::from_micros(60);
 /// So much of the innermost stack must still be as the sample has it.
@@ -87,8 +87,13 @@ pub(super) fn sample<T>(
     }
     if copies_stack && options.stillness != Stillness::Unneeded {
         let tries = std::mem::replace(&mut thread.preemption_tries, PREEMPTION_TRIES);
+        // On a busy node each move to another CPU costs a wait in its queue, so all tries share one.
+        let mut cpu = None;
         for _ in tries..PREEMPTION_TRIES {
-            match sample_preempted(process, thread, while_still) {
+            cpu.take_if(|cpu: &mut SharedCpu| cpu.runs().is_none());
+            cpu = cpu.or_else(|| SharedCpu::join(&thread.task));
+            let Some(cpu) = &cpu else { break };
+            match sample_preempted(process, thread, cpu, while_still) {
                 Preempted::InTime(snapshot) => return Sampling::Taken(snapshot),
                 Preempted::TooLate => {}
                 Preempted::FellAsleep => {
@@ -168,12 +173,15 @@ enum Preempted<T> {
 fn sample_preempted<T>(
     process: &Process,
     thread: &Thread,
+    cpu: &SharedCpu,
     while_still: &impl Fn(&Thread) -> T,
 ) -> Preempted<T> {
-    let (Some(sampler), Some(cpu)) = (&thread.perf_sampler, SharedCpu::join(&thread.task)) else {
+    let Some(sampler) = &thread.perf_sampler else {
         return Preempted::Impossible;
     };
     sampler.clear();
+    let cpu_nanos = || Some(thread.task.scheduling().ok()??.cpu_nanos);
+    let cpu_limit = cpu_nanos().map(|used| used + CPU_LIMIT_NANOS);
     for _ in 0..PREEMPTION_SLICES {
         let Some(runs) = cpu.runs() else {
             return Preempted::TooLate;
@@ -181,7 +189,8 @@ fn sample_preempted<T>(
         PerfSampler::wait(&[sampler], PREEMPTION_SLICE);
         let Some(sample) = sampler.sample() else {
             match thread.task.syscall_status() {
-                Ok(SyscallStatus::Running) => continue,
+                Ok(SyscallStatus::Running) if cpu_nanos() < cpu_limit => continue,
+                Ok(SyscallStatus::Running) => break,
                 _ => return Preempted::FellAsleep,
             }
         };
