@@ -56,6 +56,7 @@ pub(crate) struct Sleep {
 #[derive(Clone, Copy)]
 pub(crate) struct SampleRequest {
     pub time: Instant,
+    pub timed_nanos: Option<u64>,
     pub totals: Option<Totals>,
 }
 

@@ -117,6 +117,7 @@ pub(super) fn request(thread: &mut Thread, totals: Option<Totals>) {
     thread.expect_perf_sample();
     thread.sample_request = Some(SampleRequest {
         time: Instant::now(),
+        timed_nanos: timed_nanos(thread),
         totals,
     });
 }
@@ -150,7 +151,9 @@ fn follow<T>(
     let used = totals.zip(request.totals);
     let used = used.map(|(now, then)| now.since(then)).unwrap_or_default();
     let is_starved = options.last_call && request.time.elapsed() >= QUEUE_LIMIT;
-    if used.cpu_nanos >= CPU_LIMIT_NANOS || is_starved {
+    // The timer is off while other threads are unwound, so the thread's own CPU time would not do.
+    let timed = timed_nanos(thread).zip(request.timed_nanos);
+    if timed.is_some_and(|(now, then)| now >= then + CPU_LIMIT_NANOS) || is_starved {
         return Sampling::InKernel;
     }
     if let Some(sampler) = &mut thread.perf_sampler
@@ -159,6 +162,10 @@ fn follow<T>(
         sampler.set_short_period(used.cpu_nanos / used.runs < SHORT_TURN_NANOS);
     }
     Sampling::Pending
+}
+
+fn timed_nanos(thread: &Thread) -> Option<u64> {
+    thread.perf_sampler.as_ref()?.timed_nanos()
 }
 
 enum Preempted<T> {

@@ -168,9 +168,14 @@ impl PerfSampler {
         })
     }
 
+    /// The thread's CPU time while the timer was on.
+    pub fn timed_nanos(&self) -> Option<u64> {
+        self.event.count().ok()
+    }
+
     /// The thread's CPU time from `sample` until the timer was switched off. It includes the rest of the interrupt.
     pub fn run_after(&self, sample: &PerfSample) -> Option<Duration> {
-        let nanos = self.event.count().ok()?.checked_sub(sample.clock_nanos)?;
+        let nanos = self.timed_nanos()?.checked_sub(sample.clock_nanos)?;
         Some(Duration::from_nanos(nanos))
     }
 }
