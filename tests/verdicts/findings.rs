@@ -55,6 +55,28 @@ fn a_cycle_is_printed_with_each_members_line() {
 }
 
 #[test]
+fn a_finding_has_its_basis_and_chain_and_explain_follows_them() {
+    let subject = settled("hung/read_under_lock.c", &[]);
+    let plain = attach(&subject, BRIEFLY, true);
+    let finding = &plain.json["findings"][0];
+    let chain = finding["chain"].as_array().unwrap();
+    assert_eq!(finding["basis"], "proven", "{plain}");
+    assert_eq!(chain.len(), 2, "{plain}");
+    assert_eq!(chain[0]["tid"], subject.pid, "{plain}");
+    assert_eq!(chain[1], finding["threads"][0], "{plain}");
+    assert_eq!(plain.json["processes"][0]["threads"][0]["needed"], true);
+    assert!(plain.json.get("explanation").is_none());
+
+    let explained = attach(&subject, &[BRIEFLY, &["--explain"]].concat(), true);
+    let steps = explained.json["explanation"].to_string();
+    let places = [&chain[0]["tid"], &chain[1]["tid"], &"stalled".into()].map(|fact| {
+        let fact = fact.to_string();
+        steps.find(fact.trim_matches('"')).expect(&steps)
+    });
+    assert!(places.is_sorted(), "{steps}");
+}
+
+#[test]
 fn one_sample_of_a_hang_is_unknown() {
     let subject = settled("hung/spin_lock.c", &[]);
     attach(&subject, &["--samples", "1"], true)

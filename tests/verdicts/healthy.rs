@@ -89,6 +89,10 @@ scored! {
     gil_contention: Subject::python("python3", "healthy/gil_contention.py") => "progressing";
     #[ignore = "needs python3.12"]
     rate_limited: Subject::python("python3.12", "healthy/rate_limited.py") => "progressing";
+    #[ignore = "needs python3"]
+    paced_uploads: Subject::python("python3", "healthy/paced_uploads.py") => "progressing";
+    #[ignore = "needs python3.12"]
+    throttled_pool: Subject::python("python3.12", "healthy/throttled_pool.py") => "progressing";
     #[ignore = "needs python3.13"]
     polled_steps: Subject::python("python3.13", "healthy/polled_steps.py") => "progressing";
     #[ignore = "needs python3.9"]
@@ -115,6 +119,8 @@ scored! {
     barrier_loop_over_tcp: Subject::mpi(OpenMpi4, Tcp, "healthy/barrier_loop.c", &[]) => "progressing";
     #[ignore = "needs mpich, netns"]
     barrier_loop_on_mpich: Subject::mpi(Mpich4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing or unknown";
+    #[ignore = "needs openmpi, netns"]
+    slow_operator: Subject::mpi(OpenMpi4, SharedMemory, "healthy/slow_operator.c", &[]).with_other_ranks() => "progressing";
     #[ignore = "needs openmpi, netns"]
     overlap: Subject::mpi(OpenMpi4, SharedMemory, "healthy/overlap.c", &[]) => "progressing";
     #[ignore = "needs openmpi, gfortran, netns"]

@@ -64,6 +64,8 @@ scored! {
     #[ignore = "needs python3"]
     unset_event: Subject::python("python3", "hung/unset_event.py") => "stalled", "unknown_waker";
     #[ignore = "needs python3"]
+    deleted_script: Subject::python("python3", "hung/deleted_script.py") => "stalled", "unknown_waker";
+    #[ignore = "needs python3"]
     skipped_task_done: Subject::python("python3", "hung/skipped_task_done.py") => "stalled", "unknown_waker";
     #[ignore = "needs python3"]
     starved_executor: Subject::python("python3", "hung/starved_executor.py") => "stalled", "unknown_waker";
@@ -82,6 +84,10 @@ scored! {
     send_first_over_tcp: Subject::mpi(OpenMpi4, Tcp, "hung/send_first.c", &[]) => "stalled", "rank_wait", "MPI_Send";
     #[ignore = "needs mpich, netns"]
     send_first_on_mpich: Subject::mpi(Mpich4, SharedMemory, "hung/send_first.c", &[]) => "stalled", "rank_wait", "MPI_Send";
+    #[ignore = "needs openmpi, netns"]
+    counted_probes: Subject::mpi(OpenMpi4, SharedMemory, "hung/counted_probes.c", &["count"]) => "stalled", "rank_wait", "MPI_Iprobe";
+    #[ignore = "needs openmpi, netns"]
+    timed_probes: Subject::mpi(OpenMpi4, SharedMemory, "hung/counted_probes.c", &["clock"]) => "stalled", "rank_wait", "MPI_Iprobe";
     #[ignore = "needs openmpi, netns"]
     wrong_tag: Subject::mpi(OpenMpi4, SharedMemory, "hung/wrong_tag.c", &[]) => "stalled", "rank_wait", "MPI_Test";
     #[ignore = "needs mpich, netns"]

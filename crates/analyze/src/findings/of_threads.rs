@@ -92,12 +92,16 @@ pub(super) fn findings(analysis: &Analysis, decision: &Decision) -> Vec<Finding>
                 matches!(analysis.role(thread), Role::Task(_))
                     || analysis.is_below_needed(analysis.process_of(thread))
             });
+            // Of ranks that wait in different places, the fewest are the likeliest to be in the wrong one.
+            let fewness = (analysis.activity(subjects[0]) == Activity::Waits(Resource::Ranks))
+                .then_some(Reverse(subjects.len()));
             Reverse((
                 is_fatal.then_some(rank),
                 explains,
                 *is_cause,
                 !waiters.is_empty(),
                 rank,
+                fewness,
                 is_lower,
                 is_main,
                 subjects.len(),

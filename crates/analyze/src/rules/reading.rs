@@ -379,8 +379,10 @@ fn calls_back(frames: &[Marked], wait: usize) -> bool {
 
 /// Where Python drives, its line says more than that of the extension module which it called.
 fn user_frame(frames: &[Marked], from: usize) -> Option<usize> {
-    let first =
-        |wanted: &dyn Fn(&Marked) -> bool| (from..frames.len()).find(|&at| wanted(&frames[at]));
+    // `_start` is in the program's file, but is no call site of the user's.
+    let is_started = frames.last().is_some_and(|last| last.1.is(Kind::Startup));
+    let end = frames.len() - usize::from(is_started);
+    let first = |wanted: &dyn Fn(&Marked) -> bool| (from..end).find(|&at| wanted(&frames[at]));
     first(&|marked| is_own(marked) && marked.0.kind == FrameKind::Python)
         .or_else(|| first(&is_own))
         .or_else(|| first(&|marked| !is_system(marked) && marked.0.kind != FrameKind::Signal))

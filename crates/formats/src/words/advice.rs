@@ -85,7 +85,10 @@ impl Words<'_> {
             _ if owned == Some(WaitKind::PipeWrite) && other_owner.is_none() => {
                 "Only this process has the pipe's other end open, so whatever was to read it is gone."
             }
-            FindingKind::Sleep | FindingKind::Input | FindingKind::SilentPeer
+            FindingKind::Sleep if is_awaited && is_timed => {
+                "It sleeps while others wait for it. Check how long the sleep is, and whether they need wait."
+            }
+            FindingKind::Input | FindingKind::SilentPeer
                 if is_awaited && is_timed && judged.liveness <= Liveness::Sleeping =>
             {
                 "It waits while others depend on it: give the wait a limit, or let go of what they need first."
