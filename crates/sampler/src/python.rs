@@ -224,7 +224,7 @@ impl Python {
         &mut self,
         tid: u32,
         unwound: &UnwoundSample,
-        owner_with_tid: impl Fn(u32) -> Owner,
+        owner_with_tid: impl Fn(u32) -> Option<Owner>,
         info: &mut ThreadInfo,
         sample: &mut ThreadSample,
     ) {
@@ -252,7 +252,7 @@ impl Python {
         ) {
             Some(GilRole::Holds) => sample.gil = Some(Gil::Holds),
             Some(GilRole::Waits(holder)) => {
-                let owners = holder.map(owner_with_tid).into_iter().collect();
+                let owners = holder.and_then(owner_with_tid).into_iter().collect();
                 sample.gil = Some(Gil::Waits);
                 sample.wait = Some(Arc::new(Wait {
                     kind: WaitKind::Gil,

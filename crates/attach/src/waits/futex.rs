@@ -163,7 +163,7 @@ impl Futex<'_> {
             if self.is_in_shared_memory() {
                 self.tid_map.shared_owner(tid)
             } else {
-                Some(self.tid_map.owner(tid))
+                self.tid_map.owner(tid)
             }
         });
         // An owner that is gone may have unlocked in good order since the lock was read.

@@ -1,10 +1,11 @@
+use std::io;
 use std::sync::Arc;
 
 use hangprobe_model::Owner;
 use rustc_hash::FxHashMap;
 
 use crate::Process;
-use crate::proc::{ProcDir, Task};
+use crate::proc::{ProcDir, Task, is_gone};
 use hangprobe_model::ProcessFiles;
 
 /// `PF_FORKNOEXEC`: the process still runs the copy of its parent that `fork` made.
@@ -36,41 +37,43 @@ impl TidMap {
         })
     }
 
-    /// The owner of a lock that is private to the process.
-    pub fn owner(&self, inner_tid: u32) -> Owner {
+    /// The owner of a lock that is private to the process. `None` if a read failed, since that shows no exit.
+    pub fn owner(&self, inner_tid: u32) -> Option<Owner> {
+        self.live_thread(inner_tid)
+            .or_else(|| self.unlisted_owner(inner_tid).ok())
+    }
+
+    fn unlisted_owner(&self, inner_tid: u32) -> io::Result<Owner> {
         let directory = &self.process.directory;
-        let started_since = || {
-            Some(Owner::Thread {
+        if let Some(tid) = self.find_in(directory, inner_tid)? {
+            return Ok(Owner::Thread {
                 pid: directory.pid(),
-                tid: self.find_in(directory, inner_tid)?,
-            })
-        };
-        let left_in_parent = || {
-            let parent = directory
-                .stat(&directory.shared("stat"))
-                .ok()?
-                .ppid
-                .cast_unsigned();
-            Some(Owner::LeftInParent {
-                tid: self.find_in(&Arc::new(ProcDir::open(parent).ok()?), inner_tid)?,
-            })
-        };
-        // The parent may be gone, as a daemon's is. An id below the process's own was given out before the fork.
-        let older_than_process = || {
-            let is_copy = || {
-                directory
-                    .stat("stat")
-                    .is_ok_and(|stat| stat.flags & IS_COPY != 0)
-            };
-            (inner_tid < self.process.files.inner_pid() && is_copy())
-                .then_some(Owner::LeftInParent { tid: inner_tid })
-        };
-        (self
-            .live_thread(inner_tid)
-            .or_else(started_since)
-            .or_else(left_in_parent)
-            .or_else(older_than_process))
-        .unwrap_or(Owner::Exited { tid: inner_tid })
+                tid,
+            });
+        }
+        let parent = directory
+            .stat(&directory.shared("stat"))?
+            .ppid
+            .cast_unsigned();
+        let in_parent =
+            ProcDir::open(parent).and_then(|parent| self.find_in(&Arc::new(parent), inner_tid));
+        match in_parent {
+            Ok(Some(tid)) => return Ok(Owner::LeftInParent { tid }),
+            // The parent may be gone, as a daemon's is, or another user's.
+            Err(error) if !is_gone(&error) && error.kind() != io::ErrorKind::PermissionDenied => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        // An id below the process's own was given out before the fork.
+        let is_older = inner_tid < self.process.files.inner_pid();
+        Ok(
+            if is_older && directory.stat("stat")?.flags & IS_COPY != 0 {
+                Owner::LeftInParent { tid: inner_tid }
+            } else {
+                Owner::Exited { tid: inner_tid }
+            },
+        )
     }
 
     /// The owner of a lock in memory that processes share. It is not told where a namespace leaves room for doubt.
@@ -79,11 +82,10 @@ impl TidMap {
         if own.is_some() || self.is_in_another_namespace() {
             return own;
         }
-        let thread = ProcDir::open(inner_tid)
-            .ok()
-            .filter(|thread| thread.is_alive(inner_tid));
-        let Some(thread) = thread else {
-            return Some(Owner::Exited { tid: inner_tid });
+        let thread = match ProcDir::open(inner_tid) {
+            Ok(thread) if thread.is_alive(inner_tid) => thread,
+            Err(error) if !is_gone(&error) => return None,
+            _ => return Some(Owner::Exited { tid: inner_tid }),
         };
         let pid = crate::proc::field(&thread.text("status").ok()?, "Tgid")?
             .parse()
@@ -98,17 +100,23 @@ impl TidMap {
         self.process.files.inner_pid() != self.process.pid()
     }
 
-    fn find_in(&self, process: &Arc<ProcDir>, inner_tid: u32) -> Option<u32> {
+    fn find_in(&self, process: &Arc<ProcDir>, inner_tid: u32) -> io::Result<Option<u32>> {
         let candidates = if self.is_in_another_namespace() {
-            process.thread_ids()
+            process.list_threads()?
         } else {
             vec![inner_tid]
         };
-        candidates.into_iter().find(|&tid| {
-            let status = Task::new(process.clone(), tid).status();
-            status.is_ok_and(|status| {
-                status.inner_tid == inner_tid && !matches!(status.state, b'Z' | b'X')
-            })
-        })
+        for tid in candidates {
+            match Task::new(process.clone(), tid).status() {
+                Ok(status)
+                    if status.inner_tid == inner_tid && !matches!(status.state, b'Z' | b'X') =>
+                {
+                    return Ok(Some(tid));
+                }
+                Err(error) if !is_gone(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 }
