@@ -101,12 +101,13 @@ fn yama_1_lets_run_watch_its_own_command() {
     let full_pipe = ["sh", "-c", "yes | sleep 600"];
     run(user
         .hangprobe()
-        .args(["run", "--stall", "2s", "--kill", "-o", "report.json", "--"])
+        .args(["run", "--stall=2s", "--act-on=stalled", "--kill"])
+        .args(["-o", "report.json", "--"])
         .args(full_pipe))
     .code(3);
     let report = Report::parse(&fs::read_to_string(user.home.join("report.json")).unwrap());
     report
-        .assert_verdict("hung")
+        .assert_verdict("stalled")
         .stack_of(report.thread_named("yes"))
         .assert_complete();
 }

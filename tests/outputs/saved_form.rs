@@ -1,11 +1,11 @@
-//! A version 1 recording must open in every later release. If a test here fails, change the code, not the kept files.
+//! A recording of any version must open in every later release. If a test here fails, change the code, not the kept files.
 
 use std::fs;
 
 use hangprobe_formats::read_recording;
 use hangprobe_model::{
-    Counters, Event, FileKind, FoundBy, FrameKind, Gil, Proof, Prospect, SchedulerState, StackEnd,
-    ThreadSample, WaitKind,
+    Counters, Event, FileKind, FoundBy, FrameKind, Gil, Proof, Prospect, SchedulerState,
+    SocketRole, StackEnd, ThreadSample, WaitKind,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -81,10 +81,22 @@ fn every_field_of_version_1_is_still_read() {
     );
     assert_eq!(recording.observed().unwrap().as_nanos(), 2000);
 
-    for line in every_field
-        .lines()
-        .chain(gunzip(&fs::read(kept()).unwrap()).lines())
-    {
+    assert_lines_understood(&every_field);
+    assert_lines_understood(&gunzip(&fs::read(kept()).unwrap()));
+}
+
+#[test]
+fn every_field_of_version_2_is_still_read() {
+    let every_field = fs::read_to_string(source("tests/outputs/kept/every-field-2.jsonl")).unwrap();
+    let recording = read_recording(&gzip(&every_field)).unwrap();
+    let latest = recording.threads[0].latest().unwrap();
+    assert_eq!(latest.dead_children.as_ref().unwrap().len(), 2);
+    assert_eq!(&*recording.progress.unwrap().path, "train.log");
+    assert_lines_understood(&every_field);
+}
+
+fn assert_lines_understood(lines: &str) {
+    for line in lines.lines() {
         let line: Value = serde_json::from_str(line).unwrap();
         if let Some(sample) = line.get("sample") {
             sample["changed"]
@@ -103,7 +115,7 @@ fn every_field_of_version_1_is_still_read() {
 }
 
 #[test]
-fn every_name_of_version_1_is_still_read() {
+fn every_name_is_still_read() {
     fn check<T: Serialize + DeserializeOwned>(names: &str) {
         names
             .split(' ')
@@ -120,7 +132,8 @@ fn every_name_of_version_1_is_still_read() {
     check::<StackEnd>("depth_limit not_stopped no_answer end_of_dump");
     check::<SchedulerState>("running sleeping uninterruptible stopped traced unknown");
     check::<Proof>("pending no_return frozen_callers watching_loop endless_loop counted_loop");
-    check::<Proof>("child_loop task_loop");
+    check::<Proof>("child_loop task_loop computing_loop repeated_state same_variables");
+    check::<SocketRole>("listening datagram accepted connected");
     check::<Prospect>("wakes sets_flag counts awaits_signal");
     check::<Gil>("holds waits");
     check::<FileKind>("file pipe socket terminal device other");

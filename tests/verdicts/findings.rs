@@ -1,5 +1,7 @@
 //! What reports say besides the verdict.
 
+use std::process::Command;
+
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -7,7 +9,10 @@ use super::score::{BRIEFLY, attach};
 use super::subject::Subject;
 use crate::support::Mpi::OpenMpi4;
 use crate::support::Transport::SharedMemory;
-use crate::support::{Scratch, hangprobe, run, threads, wait_for, wait_state};
+use crate::support::{
+    Report, Scratch, Target, descendants, hangprobe, run, settle, threads, wait_for, wait_in_call,
+    wait_state,
+};
 
 fn settled(file: &str, flags: &[&str]) -> Subject {
     let subject = Subject::native(file, flags, &[]);
@@ -74,6 +79,28 @@ fn a_finding_has_its_basis_and_chain_and_explain_follows_them() {
         steps.find(fact.trim_matches('"')).expect(&steps)
     });
     assert!(places.is_sorted(), "{steps}");
+}
+
+#[test]
+fn a_command_that_awaits_the_lock_of_a_sleeping_one_is_stalled() {
+    let files = Scratch::default();
+    let script = "mkfifo held; flock lock sh -c 'echo >held; exec sleep 600' &
+                  read _ <held; flock lock true & echo ready $!; wait";
+    let job = Target::start(
+        Command::new("sh")
+            .args(["-c", script])
+            .current_dir(files.path()),
+    );
+    wait_in_call(job.ready_number(0), libc::SYS_flock);
+    settle(&descendants(job.pid()));
+    let mut command = hangprobe();
+    command.args(["attach", "--tree", &job.pid().to_string(), "--format=json"]);
+    let report = Report::of(run(command.args(BRIEFLY)).success());
+    assert_eq!(
+        report.assert_verdict("stalled").findings[0].kind,
+        "sleep",
+        "{report}"
+    );
 }
 
 #[test]

@@ -34,6 +34,7 @@ scored! {
     guard_page: native("healthy/guard_page.c") => "progressing";
     idle_server: native("healthy/idle_server.c") => "idle";
     long_sleep: native("healthy/long_sleep.c") => "idle", "sleep";
+    sleeping_children: native("healthy/sleeping_children.c").with_children() => "idle";
     keep_alive: native("healthy/keep_alive.c") => "stalled", "polling_loop";
     paced_steps: native("healthy/paced_steps.c") => "progressing or stalled";
     paced_steps_unoptimized: Subject::native("healthy/paced_steps.c", &["-O0"], &[]) => "progressing";
@@ -45,6 +46,12 @@ scored! {
     long_sleep_then_posts: Subject::native("healthy/paced_upload.c", &[], &["semaphore"]) => "stalled";
     daemon_on_flag: native("healthy/daemon.c") => "stalled";
     daemon_on_semaphore: Subject::native("healthy/daemon.c", &[], &["semaphore"]) => "stalled";
+    child_signal_to_own_pipe: Subject::native("healthy/outside_waker.c", &[], &["self-pipe"]).with_children() => "stalled";
+    child_signal_to_semaphore: Subject::native("healthy/outside_waker.c", &[], &["semaphore"]).with_children() => "stalled";
+    eventfd_of_a_child: Subject::native("healthy/outside_waker.c", &[], &["eventfd"]).with_children() => "stalled";
+    polled_shared_lock: Subject::native("healthy/outside_waker.c", &[], &["shared-lock"]).with_children() => "stalled";
+    workers_on_a_fifo: Subject::native("healthy/outside_waker.c", &[], &["fifo"]).with_children() => "stalled";
+    alarm_that_feeds_a_child: Subject::native("healthy/outside_waker.c", &[], &["alarm"]).with_children() => "stalled";
     parked_team: Subject::native("healthy/parked_team.c", &["-fopenmp"], &[]) => "idle";
 
     #[ignore = "needs g++"]
@@ -121,6 +128,12 @@ scored! {
     barrier_loop_on_mpich: Subject::mpi(Mpich4, SharedMemory, "healthy/barrier_loop.c", &[]) => "progressing or unknown";
     #[ignore = "needs openmpi, netns"]
     slow_operator: Subject::mpi(OpenMpi4, SharedMemory, "healthy/slow_operator.c", &[]).with_other_ranks() => "progressing";
+    #[ignore = "needs openmpi, netns"]
+    much_work_between_tests: Subject::mpi(OpenMpi4, SharedMemory, "healthy/work_between_tests.c", &["1000000"]).with_other_ranks() => "progressing";
+    #[ignore = "needs openmpi, netns"]
+    little_work_between_tests: Subject::mpi(OpenMpi4, SharedMemory, "healthy/work_between_tests.c", &["1"]).with_other_ranks() => "progressing or stalled";
+    #[ignore = "needs openmpi, netns"]
+    late_sender: Subject::mpi(OpenMpi4, SharedMemory, "healthy/late_sender.c", &[]).with_other_ranks() => "stalled";
     #[ignore = "needs openmpi, netns"]
     overlap: Subject::mpi(OpenMpi4, SharedMemory, "healthy/overlap.c", &[]) => "progressing";
     #[ignore = "needs openmpi, gfortran, netns"]

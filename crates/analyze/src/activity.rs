@@ -18,7 +18,9 @@ pub(crate) fn of_waiter(summary: &ThreadSummary, reading: &Reading) -> Activity 
     let proof = summary.evidence.map(|evidence| evidence.proof);
     let is_in_loop = matches!(
         proof,
-        Some(Proof::WatchingLoop | Proof::EndlessLoop | Proof::RepeatedState)
+        Some(
+            Proof::WatchingLoop | Proof::EndlessLoop | Proof::ComputingLoop | Proof::RepeatedState
+        )
     );
     let test = summary.wait.as_ref().filter(|wait| wait.polls);
     match test.and_then(|test| test.resource) {

@@ -64,9 +64,14 @@ pub(crate) fn decide(
     let is_users_word = stall
         .zip(analysis.recording.progress.as_ref())
         .is_some_and(|(stall, file)| file.unchanged_for >= stall);
+    let may_await_others = leaves_sight || !analysis.recording.unreached.is_empty();
+    let view = analysis
+        .recording
+        .schedule
+        .and_then(|schedule| schedule.watchdog);
+    // A deadlock or a crash is proven here, whatever the rest of the job does.
     let partial = matches!(verdict, Verdict::Hung | Verdict::Stalled)
-        && !is_users_word
-        && (leaves_sight || !analysis.recording.unreached.is_empty());
+        && (may_await_others && !is_users_word || view.is_some_and(|view| !view.is_whole));
     Decision {
         verdict,
         stuck_for,
@@ -113,6 +118,13 @@ fn of_process(analysis: &Analysis, process: ProcessId) -> Verdict {
         return Stopped;
     }
     if !live().any(|thread| analysis.is_timed(thread)) {
+        return Unknown;
+    }
+    // It was caught in an `exec`, or on its way out.
+    if analysis.main_thread(process).is_none()
+        && needed().next().is_none()
+        && !record.threads.iter().any(|&thread| analysis.works(thread))
+    {
         return Unknown;
     }
     let verdict_of = |thread| by_liveness(analysis.liveness(thread));

@@ -35,13 +35,11 @@ pub use rules::{RuleError, Rules};
 pub use window::DEFAULT_WINDOW;
 
 /// Judges the end of the recording: its last 10 s, or longer if the job has come out of longer pauses.
+///
+/// Of a watchdog's recording it judges the window that the watchdog chose, in which a wait for a straggler is a stall too.
 pub fn analyze(recording: &Recording, rules: &Rules) -> Diagnosis {
-    diagnose(recording, rules, None)
-}
-
-/// Judges the last `stall` of the recording for a watchdog, to which a wait that long for a straggler is a stall too.
-pub fn analyze_last(recording: &Recording, rules: &Rules, stall: Duration) -> Diagnosis {
-    diagnose(recording, rules, Some(stall))
+    let view = recording.schedule.and_then(|schedule| schedule.watchdog);
+    diagnose(recording, rules, view.map(|view| view.window))
 }
 
 /// Whether the diagnosis rests on a wait that may yet end.

@@ -301,6 +301,7 @@ pub(crate) fn shows_stay(proof: Proof) -> bool {
             | Proof::FrozenCallers
             | Proof::WatchingLoop
             | Proof::EndlessLoop
+            | Proof::ComputingLoop
             | Proof::RepeatedState
     )
 }

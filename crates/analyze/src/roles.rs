@@ -55,10 +55,13 @@ fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
         {
             return None;
         }
-        // A shell that does the work itself is the user's program.
-        let is_shell_at_work =
-            summary.activity == Activity::Works && facts.recording[process].threads.len() == 1;
-        (facts.rank_of(process).is_none() && (kind == Kind::Daemon || !is_shell_at_work))
+        // A shell that does the work itself, or awaits a lock before it starts any, is the user's program.
+        let is_program = facts.recording[process].threads.len() == 1
+            && matches!(
+                summary.activity,
+                Activity::Works | Activity::Waits(Resource::Lock)
+            );
+        (facts.rank_of(process).is_none() && (kind == Kind::Daemon || !is_program))
             .then_some((kind, name))
     };
     let mut services: Vec<_> = facts.processes().map(by_rule).collect();
@@ -88,6 +91,10 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
         return exited_role(facts, thread);
     };
     let is_main = facts.recording[thread].info.is_main;
+    // After `pthread_exit` in `main`, the threads that are left are the program.
+    let main = facts.main_thread(facts.process_of(thread));
+    let has_no_main =
+        facts.is_timed(thread) && main.is_none_or(|main| facts.recording[main].exited);
     let is_in_rare_wait = matches!(
         summary.activity,
         Activity::Waits(
@@ -107,6 +114,7 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
         _ if is_main => Role::Main,
         Some(role) => role,
         None if is_in_rare_wait
+            || has_no_main
             || summary.owned.is_some() && summary.activity != Activity::Waits(Resource::Peer) =>
         {
             Role::Waiter

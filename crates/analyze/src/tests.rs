@@ -130,13 +130,22 @@ fn a_hang_after_hours_of_work_is_timed_from_its_start() {
         0 => Second::Spins(hang),
         _ => Second::Beats,
     });
-    let report = analyze_last(&recording, &Rules::builtin(), Duration::from_secs(300));
+    let report = diagnose(
+        &recording,
+        &Rules::builtin(),
+        Some(Duration::from_secs(300)),
+    );
     assert_eq!(
         (report.verdict, report.stuck_for),
         (Verdict::Hung, Some(Duration::from_secs(300)))
     );
     assert_eq!(
-        analyze_last(&recording, &Rules::builtin(), Duration::from_secs(310)).verdict,
+        diagnose(
+            &recording,
+            &Rules::builtin(),
+            Some(Duration::from_secs(310))
+        )
+        .verdict,
         Verdict::Progressing
     );
     let timeline = [
@@ -439,7 +448,7 @@ fn the_progress_file_overrules_the_threads() {
             unchanged_for: Duration::from_secs(unchanged_for),
             has_changed: true,
         });
-        let report = analyze_last(&recording, &Rules::builtin(), Duration::from_secs(60));
+        let report = diagnose(&recording, &Rules::builtin(), Some(Duration::from_secs(60)));
         (report.verdict, report.findings[0].kind)
     };
     assert_eq!(

@@ -29,6 +29,8 @@ pub enum Proof {
     WatchingLoop,
     /// The same, in a loop that has no way out.
     EndlessLoop,
+    /// A loop around a test was never left. It does arithmetic too, which may be work.
+    ComputingLoop,
     /// A Python loop that does not sleep came back to the same places with the same variables.
     RepeatedState,
     /// The thread woke and slept again, and the variables that could be read took no new value.

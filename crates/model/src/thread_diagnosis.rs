@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Basis, Counters, DeadChild, Evidence, FindingKind, SchedulerState, StackId, SystemCall,
-    ThreadId, Wait,
+    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, Recording, SchedulerState,
+    StackId, SystemCall, ThreadId, Wait,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -143,6 +143,23 @@ pub struct ThreadSummary {
 }
 
 impl ThreadSummary {
+    /// Whether another process might end a wait that looks like one between threads.
+    pub fn may_be_shared(&self, recording: &Recording) -> bool {
+        let class = self.call.as_ref().map(|call| call.class());
+        match self.activity {
+            Activity::Waits(_) if self.call.as_ref().is_some_and(|call| call.shared) => true,
+            // An eventfd is inherited, and the kernel may write to it too.
+            Activity::Waits(Resource::Condition) => {
+                matches!(class, Some(CallClass::Read | CallClass::Descriptors))
+            }
+            // Only a futex says where its lock lies.
+            Activity::Waits(Resource::Lock) => {
+                matches!(class, None | Some(CallClass::Sleep)) && recording.processes.len() > 1
+            }
+            _ => false,
+        }
+    }
+
     pub fn has_lost_child(&self) -> bool {
         self.dead_child
             .as_ref()

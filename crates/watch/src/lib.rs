@@ -19,4 +19,4 @@ pub use alarm::ActOn;
 pub use job::{Ending, Incident, Job, Look, ProcessKey, Responder};
 pub use progress::{ProgressWatch, serve_file_stamps};
 pub use suspension::Suspensions;
-pub use watchdog::{Policy, Watchdog, diagnose};
+pub use watchdog::{Policy, Watchdog};

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hangprobe_analyze::{Rules, analyze, analyze_last};
 use hangprobe_model::{Diagnosis, ProgressFile, Recording, SchedulerState, Verdict, WatchdogView};
 
 use crate::alarm::{ActOn, Alarm};
@@ -40,18 +39,6 @@ impl Policy {
     }
 }
 
-/// Judges a recording as the run that made it did.
-pub fn diagnose(recording: &Recording, rules: &Rules) -> Diagnosis {
-    let Some(view) = recording.schedule.and_then(|schedule| schedule.watchdog) else {
-        return analyze(recording, rules);
-    };
-    let mut diagnosis = analyze_last(recording, rules, view.window);
-    // A deadlock or a crash is proven here, whatever the rest of the job does.
-    let rests_on_waits = matches!(diagnosis.verdict, Verdict::Hung | Verdict::Stalled);
-    diagnosis.partial |= rests_on_waits && !view.is_whole;
-    diagnosis
-}
-
 pub struct Watchdog<'a> {
     policy: Policy,
     judge: &'a dyn Fn(&Recording) -> Diagnosis,
@@ -70,7 +57,7 @@ enum Next {
 }
 
 impl<'a> Watchdog<'a> {
-    /// `judge` is [`diagnose`] with the user's rules.
+    /// `judge` is the analysis, with the user's rules.
     pub fn new(
         policy: Policy,
         judge: &'a dyn Fn(&Recording) -> Diagnosis,

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Error, Result, bail, ensure};
+use hangprobe_analyze::analyze;
 use hangprobe_formats::{
     DumpError, Dumps, MAX_DUMP_BYTES, MAX_RECORDING_BYTES, RECORDING_SIGNATURE_BYTES,
     RecordingError, is_recording, plain, read_recording,
 };
 use hangprobe_model::{Note, Recording};
-use hangprobe_watch::diagnose;
 
 use crate::message::say;
 use crate::output::OutputFlags;
@@ -46,7 +46,7 @@ impl Report {
         })?;
         let rules = self.rules.load(&output)?;
         let recording = self.read_job()?;
-        output.write(&recording, &diagnose(&recording, &rules))
+        output.write(&recording, &analyze(&recording, &rules))
     }
 
     /// One bad file among many is a note, since the other ranks may still tell the story.

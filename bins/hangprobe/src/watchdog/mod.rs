@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hangprobe_analyze::Rules;
 use hangprobe_model::Recording;
-use hangprobe_watch::{Job, Policy, ProgressWatch, Watchdog, diagnose};
+use hangprobe_watch::{Job, Policy, ProgressWatch, Watchdog};
 
 pub use hook::{Hook, JobLocation};
 pub use local::Host;
@@ -67,7 +67,7 @@ pub struct Setup {
 impl Setup {
     /// Goes on until the job has ended or been killed.
     pub fn watch(mut self, job: &mut dyn Job) -> Result<ExitCode> {
-        let judge = |recording: &Recording| diagnose(recording, &self.rules);
+        let judge = |recording: &Recording| hangprobe_analyze::analyze(recording, &self.rules);
         let watchdog = Watchdog::new(self.policy, &judge, job, &mut self.reporter, self.progress)?;
         let has_acted = watchdog.watch()?;
         Ok(self.reporter.output.status(has_acted))

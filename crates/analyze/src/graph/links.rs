@@ -1,16 +1,16 @@
 //! What each wait is a wait for.
 
 use hangprobe_model::{
-    Activity, CallClass, Liveness, Owner, ProcessId, Proof, Prospect, Resource, Role, ThreadId,
-    ThreadSummary, Wait, WaitKind,
+    Activity, CallClass, Liveness, Owner, ProcessId, Proof, Prospect, Resource, Role, Scope,
+    ThreadId, ThreadSummary, Wait, WaitKind,
 };
 use rustc_hash::FxHashMap;
 
 use super::search::{Graph, Link, Node};
 use crate::facts::Facts;
 
-/// SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGIO, and the real-time signals that the C library leaves to programs.
-const WAKING_SIGNALS: u64 = 1 << 9 | 1 << 11 | 1 << 13 | 1 << 14 | 1 << 28 | !0 << 33;
+/// SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCHLD, SIGIO, and the real-time signals that the C library leaves to programs.
+const WAKING_SIGNALS: u64 = 1 | 1 << 9 | 1 << 11 | 1 << 13 | 1 << 14 | 1 << 16 | 1 << 28 | !0 << 33;
 
 /// Each process has a node for each of these sets of threads.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ pub(super) fn link(facts: &Facts) -> Linked {
             ))
         })
         .collect();
-    let graph = Graph::new(recording.threads.len() + SETS * processes + 2 + facts.jobs.len());
+    let graph = Graph::new(recording.threads.len() + SETS * processes + 3 + facts.jobs.len());
     let (job_of, has_children) = (vec![None; processes], vec![false; processes]);
     let has_tasks = facts
         .processes()
@@ -105,7 +105,12 @@ impl Linker<'_> {
 
     /// The threads that the ranks of a job need; for `None`, those of the processes that are no known rank.
     fn ranks(&self, job: Option<usize>) -> Node {
-        self.everyone() + 1 + job.map_or(0, |job| job + 1)
+        self.everyone() + 2 + job.map_or(0, |job| job + 1)
+    }
+
+    /// The user's threads that run beside the needed ones, in any rank.
+    fn side_threads(&self) -> Node {
+        self.everyone() + 1
     }
 
     fn link_jobs(&mut self) {
@@ -165,6 +170,10 @@ impl Linker<'_> {
         };
         self.graph
             .link(self.set(set, process), thread.index(), link);
+        if matches!(role, Role::Waiter | Role::Other) && self.job_of[process.index()].is_some() {
+            self.graph
+                .link(self.side_threads(), thread.index(), Link::Maybe);
+        }
         if summary.moves_data && matches!(role, Role::Helper(_)) {
             self.graph.link(
                 self.set(Set::Transfers, process),
@@ -217,6 +226,10 @@ impl Linker<'_> {
             Link::Awaits
         };
         let job = self.job_of[process.index()];
+        let awaits_message = summary
+            .wait
+            .as_ref()
+            .is_some_and(|wait| wait.scope == Scope::Any);
         let [workers, threads, transfers, children, family] = [
             Set::Workers,
             Set::Threads,
@@ -227,12 +240,23 @@ impl Linker<'_> {
         .map(|set| self.set(set, process));
         let awaited: &[_] = match summary.activity {
             Activity::Polls | Activity::Spins => &[(workers, awaits), (children, Link::Progress)],
+            // Any thread may send a message, but hardly one besides the main thread joins a collective.
+            Activity::Waits(Resource::Ranks) if awaits_message => &[
+                (self.ranks(job), Link::Awaits),
+                (transfers, Link::Progress),
+                (self.side_threads(), Link::Unlikely),
+            ],
             Activity::Waits(Resource::Ranks) => {
                 &[(self.ranks(job), Link::Awaits), (transfers, Link::Progress)]
             }
             // The kernel may be a collective's.
             Activity::Waits(Resource::Gpu) if job.is_some() => &[(self.ranks(job), Link::Awaits)],
-            Activity::Waits(Resource::Lock | Resource::Team) => &[(workers, awaits)],
+            // No client will come to release a lock that the main thread needs. A helper may hold it.
+            Activity::Waits(Resource::Lock) if is_main => {
+                &[(workers, Link::AwaitsForClient), (threads, Link::Unlikely)]
+            }
+            Activity::Waits(Resource::Lock) => &[(workers, awaits), (threads, Link::Unlikely)],
+            Activity::Waits(Resource::Team) => &[(workers, awaits)],
             Activity::Waits(Resource::Thread | Resource::Condition) => {
                 &[(threads, awaits), (children, Link::Progress)]
             }
@@ -252,7 +276,7 @@ impl Linker<'_> {
             .iter()
             .for_each(|&(set, link)| self.graph.link(node, set, link));
 
-        if is_shared(summary) {
+        if summary.may_be_shared(self.facts.recording) {
             self.graph.link(node, self.everyone(), Link::Progress);
         }
         let is_out_of_sight = match summary.activity {
@@ -266,6 +290,13 @@ impl Linker<'_> {
         };
         if is_out_of_sight {
             self.graph.leave_sight(node, Liveness::Unknown);
+        }
+        if summary
+            .call
+            .as_ref()
+            .is_some_and(|call| call.class() == CallClass::FileLock)
+        {
+            self.graph.leave_sight(node, Liveness::Pending);
         }
         match (own, self.facts.parent(process)) {
             (Liveness::Dead, _) => self.graph.link(node, family, Link::Beside),
@@ -291,12 +322,16 @@ impl Linker<'_> {
             Activity::Polls
             | Activity::Spins
             | Activity::Waits(Resource::Peer | Resource::OtherNodes) => Liveness::Pending,
+            Activity::LoopsForever if self.handles_signals(thread) => Liveness::Pending,
             Activity::Exited | Activity::Stopped | Activity::LoopsForever => Liveness::Dead,
             Activity::Waits(resource) => {
                 let is_primitive = matches!(resource, Resource::Thread | Resource::Condition);
                 let may_end_anyway = is_primitive && has_timeout(summary)
                     || resource == Resource::Condition && self.handles_signals(thread);
-                if has_lasted(summary) && !may_end_anyway && !is_shared(summary) {
+                if has_lasted(summary)
+                    && !may_end_anyway
+                    && !summary.may_be_shared(self.facts.recording)
+                {
                     Liveness::Dead
                 } else {
                     Liveness::Pending
@@ -375,6 +410,9 @@ impl Linker<'_> {
             match found {
                 Some((awaited, owner)) => {
                     self.graph.link(node, awaited, Link::Awaits);
+                    if let Some(child) = owner.filter(|_| wait.kind == WaitKind::Child) {
+                        self.graph.link(node, child.index(), Link::Child);
+                    }
                     owners.extend(owner);
                 }
                 None => self.graph.leave_sight(node, Liveness::Unknown),
@@ -394,32 +432,30 @@ impl Linker<'_> {
         {
             self.graph.raise(node, Liveness::Advancing);
         }
+        // Any process may yet open a FIFO, and a writer's signal handler may write to a pipe.
         let is_pipe = matches!(wait.kind, WaitKind::PipeRead | WaitKind::PipeWrite);
-        if wait.kind != WaitKind::Gil && has_timeout(summary) || is_pipe && owners.is_empty() {
-            // Any process may yet open a FIFO, and a signal handler writes to a pipe to wake its own process.
-            let is_fifo = wait
+        let is_fifo = is_pipe
+            && wait
                 .object
                 .as_ref()
                 .is_some_and(|name| name.starts_with('/'));
-            let may_be_woken = is_pipe && is_fifo
-                || wait.kind == WaitKind::PipeRead && self.handles_signals(thread);
-            self.graph.raise(
-                node,
-                if may_be_woken {
-                    Liveness::Pending
-                } else {
-                    Liveness::Dead
-                },
-            );
+        let mut writers = owners
+            .iter()
+            .copied()
+            .chain(owners.is_empty().then_some(thread));
+        if is_fifo
+            || wait.kind == WaitKind::PipeRead && writers.any(|writer| self.handles_signals(writer))
+        {
+            self.graph.raise(node, Liveness::Pending);
+        } else if wait.kind != WaitKind::Gil && has_timeout(summary) || is_pipe && owners.is_empty()
+        {
+            self.graph.raise(node, Liveness::Dead);
+            self.graph
+                .link(node, self.set(Set::Family, process), Link::Beside);
         }
         self.owners.insert(thread, owners);
         true
     }
-}
-
-fn is_shared(summary: &ThreadSummary) -> bool {
-    matches!(summary.activity, Activity::Waits(_))
-        && summary.call.as_ref().is_some_and(|call| call.shared)
 }
 
 /// A futex wait shows as `restart_syscall` only if it has a timeout.

@@ -23,17 +23,22 @@ pub(super) enum Link {
     Server,
     /// It does not wait for that. Work there only shows that the job is not dead.
     Beside,
+    /// That is a child which it has started and awaits. A sleep there is as good as its own.
+    Child,
+    /// That is unlikely to be what it waits for. While it lives, the wait may yet end.
+    Unlikely,
 }
 
 impl Link {
     fn pass(self, liveness: Liveness) -> Option<Liveness> {
         use Liveness::*;
         match (self, liveness) {
-            (Self::Progress, Unknown | Advancing | Working) | (Self::Server, Idle) => {
-                Some(liveness)
-            }
+            (Self::Progress, Unknown | Advancing | Working)
+            | (Self::Server, Idle)
+            | (Self::Child, Sleeping) => Some(liveness),
             (Self::Beside, Unknown | Advancing | Working) => Some(Pending),
-            (Self::Progress | Self::Server | Self::Beside, _) => None,
+            (Self::Unlikely, _) => (liveness > Dead).then_some(Pending),
+            (Self::Progress | Self::Server | Self::Beside | Self::Child, _) => None,
             (Self::AwaitsInput, Sleeping) => Some(Idle),
             (_, Sleeping) | (Self::AwaitsForClient, Idle) | (Self::Maybe, Advancing) => {
                 Some(Pending)

@@ -139,7 +139,10 @@ fn suspects(comparison: &RankComparison, is_beside_crowd: &[bool]) -> (Vec<usize
         .iter()
         .any(|&other| weight(&groups[other]) >= weight(crowd))
     {
-        return (Vec::new(), false);
+        // However the rest are split, a rank that has left the computation will not come.
+        others.retain(|&other| {
+            groups[other].scope() == Scope::Finalize && crowd.scope() == Scope::Collective
+        });
     }
     // Ranks may be at any two places while they wait for one that is slow, unless those exclude each other.
     if !job.unsampled.is_empty() || comparison.count(Standing::Unseen) > 0 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hangprobe_model::*;
 
 use crate::rules::example_stack;
-use crate::{Rules, analyze, analyze_last};
+use crate::{Rules, analyze, diagnose};
 use FindingKind::*;
 use Verdict::{Hung, Idle, Progressing, Stalled};
 
@@ -192,6 +192,8 @@ fn an_even_split_blames_a_side_only_for_a_reason() {
     split(REDUCE, BARRIER).expect(Hung, "", AllRanksWait);
     split(FINALIZE, REDUCE).expect(Hung, "0", MismatchedCall);
     split(REDUCE, RECEIVE).expect(Hung, "1", MismatchedCall);
+    let three = Simulation::new(3).ranks([0], REDUCE).ranks([1], FINALIZE);
+    three.ranks([2], BARRIER).expect(Hung, "1", MismatchedCall);
 }
 
 #[test]
@@ -217,7 +219,12 @@ fn a_stack_that_was_cut_short_is_no_difference() {
 #[test]
 fn a_straggler_stalls_the_job_only_for_a_watchdog_and_workers_are_no_stragglers() {
     let watched = |job: &Simulation| {
-        analyze_last(&job.recording, &Rules::builtin(), Duration::from_secs(10)).verdict
+        diagnose(
+            &job.recording,
+            &Rules::builtin(),
+            Some(Duration::from_secs(10)),
+        )
+        .verdict
     };
     let (managed, late) = (
         Simulation::new(4).ranks([0], RECEIVE).ranks(1..4, WORK),

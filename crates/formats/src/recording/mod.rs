@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 pub use reader::{RECORDING_SIGNATURE_BYTES, RecordingError, is_recording, read_recording};
 pub use writer::RecordingWriter;
 
-const VERSION: u64 = 1;
+/// Each version only adds to the one before, so one reader serves all.
+const VERSION: u64 = 2;
 
 /// The most that a recording may hold, both as stored and after decompression.
 pub const MAX_RECORDING_BYTES: u64 = 1 << 30;

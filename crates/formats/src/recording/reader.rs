@@ -25,7 +25,7 @@ pub enum RecordingError {
     )]
     NotARecording,
     #[error(
-        "this recording is of version {0}, and this hangprobe reads version {VERSION}: use a newer hangprobe"
+        "this recording is of version {0}, and this hangprobe reads up to version {VERSION}: use a newer hangprobe"
     )]
     NewerVersion(u64),
     #[error("the recording is over the limit of {} GiB, as stored or after decompression", MAX_RECORDING_BYTES >> 30)]

@@ -21,11 +21,15 @@ impl<'a> Words<'a> {
             _ => "waiting",
         };
         let is_unread = self.recording.catalog[summary.stack].frames.is_empty();
+        let kernel_call = summary
+            .call
+            .as_deref()
+            .filter(|_| summary.activity == Activity::Waits(Resource::Kernel));
         let text = match (
             summary.crash.map(|crash| crash.cause),
             summary.activity,
             &judged.role,
-            runtime_place(summary),
+            kernel_call.map(in_call).or_else(|| runtime_place(summary)),
         ) {
             (Some(CrashCause::Handler(signal)), ..) => {
                 return format!("stuck in the handler of {}", signal_name(signal));
@@ -49,9 +53,6 @@ impl<'a> Words<'a> {
             }
             (_, Activity::Works, ..) => "working",
             (_, Activity::Advances, ..) => "taking small steps between waits",
-            (_, Activity::Waits(Resource::Kernel), ..) if let Some(call) = &summary.call => {
-                return format!("{verb} {}", in_call(call));
-            }
             (.., Some(place)) => return format!("{verb} {place}"),
             (_, Activity::Unclear, ..) if summary.is_on_cpu => "running",
             (_, Activity::Unclear, ..) if is_unread => "unreadable",
@@ -137,7 +138,7 @@ fn plain_wait(summary: &ThreadSummary, resource: Resource, verb: &str) -> String
         ) => match (resource, files.first()) {
             (Resource::Clients, Some(file)) => format!("waiting for clients on {}", file.name),
             (Resource::Condition, _) | (_, None) => {
-                format!("{verb} in an event loop that only its own process can wake")
+                format!("{verb} in an event loop that watches no socket or pipe")
             }
             (_, Some(file)) => format!("waiting for {}", file.name),
         },

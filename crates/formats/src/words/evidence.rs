@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Activity, ChildEnd, CrashCause, DeadChild, Liveness, NamedWait, Proof, Resource, Role,
-    SchedulerState, ThreadId, ThreadSummary, fatal_signal_name,
+    Activity, CallClass, ChildEnd, CrashCause, DeadChild, Liveness, NamedWait, Proof, Resource,
+    Role, SchedulerState, ThreadId, ThreadSummary, fatal_signal_name,
 };
 
 use super::Words;
@@ -133,6 +133,9 @@ impl Words<'_> {
                     Proof::FrozenCallers => format!(
                         "{call} seems not to have returned in {time}: its callers' registers and stack were the same in all {looks}."
                     ),
+                    Proof::ComputingLoop => format!(
+                        "{call} was called over and over for {time}, and the loop was never left. It also computes, which may be work."
+                    ),
                     Proof::WatchingLoop | Proof::RepeatedState if is_test => format!(
                         "{call} was called over and over for {time}, and the loop was never left."
                     ),
@@ -191,9 +194,19 @@ impl Words<'_> {
                 ));
             }
             (Liveness::Pending, None)
-                if is_between_threads && call.is_some_and(|call| call.shared) =>
+                if call.is_some_and(|call| call.class() == CallClass::FileLock) =>
             {
-                "What it waits on is in shared memory, so another process could still wake it."
+                "No process that can be seen here holds the lock: it may be in another container, or on another node."
+            }
+            (Liveness::Pending, None)
+                if is_between_threads && summary.may_be_shared(self.recording) =>
+            {
+                "What it waits on may be shared, so another process could still end the wait."
+            }
+            (Liveness::Pending, None)
+                if summary.wait.as_ref().is_some_and(|wait| wait.polls) && is_between_threads =>
+            {
+                return None;
             }
             (Liveness::Pending, None)
                 if is_between_threads

@@ -54,6 +54,8 @@ pub(super) struct Loop {
     pub exits: Vec<u64>,
     /// The known test that it calls.
     pub test: Option<Arc<str>>,
+    /// It does more arithmetic than counting or timing its turns takes.
+    pub computes: bool,
 }
 
 pub(super) struct Code<'a> {
@@ -74,6 +76,8 @@ struct Region {
     returns: Vec<u64>,
     /// The calls that lead to a known test.
     tests: Vec<(u64, Arc<str>)>,
+    /// The instructions that compute, and the calls that lead to one.
+    computing: Vec<u64>,
 }
 
 impl Region {
@@ -112,6 +116,7 @@ impl<'a> Code<'a> {
             .find(|(call, _)| region.leads(*call, address));
         let test = test.map(|(_, name)| name.clone());
         if region.leads(address, address) && (test.is_some() || question != Question::Test) {
+            let computes = region.computing.iter().any(|&at| region.leads(at, address));
             let mut exits = [region.edge, region.returns].concat();
             exits.sort_unstable();
             exits.dedup();
@@ -119,6 +124,7 @@ impl<'a> Code<'a> {
                 function: function.start,
                 exits,
                 test,
+                computes,
             })
         } else if !region.returns.is_empty() || self.is_on_the_way(&region, &function) {
             Shape::Returns
@@ -152,13 +158,19 @@ impl<'a> Code<'a> {
                 Entry::Occupied(_) => continue,
                 Entry::Vacant(entry) => entry.insert(Vec::new()),
             };
-            let Some(Instruction { length, flow, .. }) = self
+            let Some(Instruction {
+                length,
+                flow,
+                computes,
+                ..
+            }) = self
                 .decode(at)
                 .filter(|found| self.allows(question, at, found))
             else {
                 region.edge.push(at);
                 continue;
             };
+            region.computing.extend(computes.then_some(at));
             let next = at + length;
             let is_the_wait = question == Question::Blind && next == start;
             let mut successors = match flow {
@@ -234,6 +246,9 @@ impl<'a> Code<'a> {
         let inner = self.explore(entry, &function, question, depth - 1);
         if inner.returns.is_empty() {
             return false;
+        }
+        if !inner.computing.is_empty() {
+            region.computing.push(call.start);
         }
         match inner.tests.into_iter().next() {
             // A wrapper may deal with a test's success itself, so its ways out are the loop's too.
@@ -318,7 +333,8 @@ mod tests {
             Shape::Loops(Loop {
                 function: 0,
                 exits: vec![],
-                test: None
+                test: None,
+                computes: false
             })
         );
     }
@@ -337,6 +353,12 @@ mod tests {
         )
         .unwrap();
         assert_eq!(found.test.as_deref(), Some("MPI_Test"));
+        assert!(found.computes);
+        assert!(
+            !find(&[CALL, ADD_TO_MEMORY], Question::Test)
+                .unwrap()
+                .computes
+        );
         assert_eq!(find(&[CALL, ADD_TO_ARRAY], Question::Test), None);
         assert_eq!(find(&[CALL, MULTIPLY_VECTOR], Question::Test), None);
     }

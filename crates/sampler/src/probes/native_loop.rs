@@ -22,6 +22,8 @@ const REPEATS: u32 = 3;
 const MAX_PLACES: usize = 256;
 /// As many as a thread has debug registers.
 const MAX_EXITS: usize = 4;
+/// A loop that waits is found in its test or its sleep at least once in this many looks.
+const LOOKS_PER_PAUSE: u32 = 8;
 
 #[derive(Default)]
 pub(super) struct NativeLoopProbe {
@@ -37,8 +39,8 @@ struct Stay {
     since: Duration,
     looks: u32,
     repeats: u32,
-    /// It was seen in a call that sleeps or tests.
-    pauses: bool,
+    /// How often it was seen in a call that sleeps or tests.
+    pauses: u32,
     /// The state at each place where the thread was seen.
     seen: FxHashMap<Vec<u64>, Vec<FrameState>>,
     /// One on each exit, or none. `None` until they have been asked for.
@@ -75,7 +77,8 @@ impl Probe for NativeLoopProbe {
         };
         // With a breakpoint on each exit, it does not matter where in its calls the thread is caught.
         if let Some(stay) = self.stay.as_mut().filter(|stay| stay.is_test_watched()) {
-            stay.looks = stay.looks.saturating_add(1);
+            let known = look.known();
+            stay.count(known.test.or(known.sleep).is_some() || !look.is_running());
             return;
         }
         self.stay.take_if(|stay| !is_same(stay));
@@ -98,7 +101,13 @@ impl Probe for NativeLoopProbe {
     }
 
     fn record(&mut self, look: &Look, sample: &mut ThreadSample, _: &mut Tools) {
-        let Some(stay) = &self.stay else { return };
+        let Some(stay) = self
+            .stay
+            .as_ref()
+            .filter(|stay| stay.repeats >= REPEATS || !stay.works_between_tests())
+        else {
+            return;
+        };
         let is_shown =
             stay.repeats >= REPEATS || stay.is_test_watched() && stay.armed_at < look.time;
         let proof = match (
@@ -107,6 +116,7 @@ impl Probe for NativeLoopProbe {
         ) {
             (false, _) => Proof::Pending,
             (true, true) => Proof::EndlessLoop,
+            (true, false) if stay.repeats < REPEATS && stay.code.computes => Proof::ComputingLoop,
             (true, false) => Proof::WatchingLoop,
         };
         offer(
@@ -140,7 +150,7 @@ impl Stay {
             since,
             looks: 0,
             repeats: 0,
-            pauses: false,
+            pauses: 0,
             seen: FxHashMap::default(),
             exits: None,
             armed_at: since,
@@ -155,11 +165,20 @@ impl Stay {
         self.code.test.is_some() && self.is_watched()
     }
 
-    fn compare(&mut self, found: Found, time: Duration) {
+    fn count(&mut self, is_paused: bool) {
         self.looks = self.looks.saturating_add(1);
-        self.pauses |= found.is_paused;
+        self.pauses = self.pauses.saturating_add(is_paused.into());
+    }
+
+    /// Its time goes into something else than the test that it calls now and then.
+    fn works_between_tests(&self) -> bool {
+        self.is_test_watched() && self.pauses.saturating_mul(LOOKS_PER_PAUSE) < self.looks
+    }
+
+    fn compare(&mut self, found: Found, time: Duration) {
+        self.count(found.is_paused);
         // Only what outlasts a call can be progress. Between calls, the other registers hold the callee's leavings.
-        if self.pauses && !found.is_paused {
+        if self.pauses > 0 && !found.is_paused {
             return;
         }
         match self

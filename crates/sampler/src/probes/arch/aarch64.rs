@@ -68,10 +68,18 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
     } else {
         Effect::None
     };
+    // Multiplications; divisions and shifts by a register; shifts by a constant; a shifted `eor`; `fmul` and `fdiv`; `fmadd`.
+    let computes = is(0x1f00_0000, 0x1b00_0000)
+        || is(0x5fe0_0000, 0x1ac0_0000)
+        || is(0x1f00_0000, 0x1300_0000)
+        || is(0x7f00_0000, 0x4a00_0000) && field(10, 6) != 0
+        || is(0x5f20_ec00, 0x1e20_0800)
+        || is(0x5f00_0000, 0x1f00_0000);
     Some(Instruction {
         length: 4,
         flow,
         effect,
+        computes,
     })
 }
 
@@ -98,6 +106,22 @@ mod tests {
             ("yield", 0xd503_203f, Flow::Next),
         ] {
             assert_eq!(decoded(word).flow, flow, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_more_than_counting_computes() {
+        for (name, word, computes) in [
+            ("mul x0, x0, x1", 0x9b01_7c00, true),
+            ("udiv x0, x0, x1", 0x9ac1_0800, true),
+            ("lsr x0, x0, #7", 0xd347_fc00, true),
+            ("eor x0, x0, x0, lsl #13", 0xca00_3400, true),
+            ("fmul d0, d0, d1", 0x1e61_0800, true),
+            ("fsub d0, d0, d1", 0x1e61_3800, false),
+            ("add w19, w19, #1", 0x1100_0673, false),
+            ("ldr w0, [x1]", 0xb940_0020, false),
+        ] {
+            assert_eq!(decoded(word).computes, computes, "{name}");
         }
     }
 

@@ -17,6 +17,8 @@ pub(super) struct Instruction {
     pub length: u64,
     pub flow: Flow,
     pub effect: Effect,
+    /// It multiplies, divides or shifts, which is more than counting or timing turns takes.
+    pub computes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

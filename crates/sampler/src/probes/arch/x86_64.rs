@@ -79,6 +79,29 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         length,
         flow,
         effect,
+        computes: matches!(
+            opcode,
+            MUL | IMUL
+                | MULX
+                | DIV
+                | IDIV
+                | SHL
+                | SAL
+                | SHR
+                | SAR
+                | SHLX
+                | SHRX
+                | SARX
+                | ROL
+                | ROR
+                | RORX
+                | MULSD
+                | MULSS
+                | DIVSD
+                | DIVSS
+                | VMULSD
+                | VDIVSD
+        ),
     })
 }
 
