@@ -31,6 +31,8 @@ pub struct Thread {
     pub(crate) sample_request: Option<SampleRequest>,
     /// In the capture that is under way.
     pub(crate) preemption_tries: u32,
+    /// How often in a row it woke while it was being read.
+    pub(crate) early_wakings: usize,
     layout_before_sample: Arc<MapSnapshot>,
     pub(crate) last_sp: Option<u64>,
     pub(crate) ahead: Option<Box<Capture<()>>>,
@@ -89,6 +91,7 @@ impl Thread {
             perf_sampler: None,
             sample_request: None,
             preemption_tries: 0,
+            early_wakings: 0,
             layout_before_sample: Arc::default(),
             last_sp: None,
             has_run: false,

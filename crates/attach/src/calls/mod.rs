@@ -87,6 +87,10 @@ impl Call {
         }
     }
 
+    pub(crate) fn is_sleep(&self) -> bool {
+        ["nanosleep", "clock_nanosleep"].contains(&self.name())
+    }
+
     pub(crate) fn copies_between_files(&self) -> bool {
         ["sendfile", "splice", "vmsplice", "tee", "copy_file_range"].contains(&self.name())
     }

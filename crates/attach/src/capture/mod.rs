@@ -66,7 +66,7 @@ pub struct Capture<T> {
 pub struct Snapshot<T> {
     pub registers: Registers,
     pub stack: StackCopy,
-    /// What the caller read at the same instant. `None` for a perf sample after which the thread ran on.
+    /// What the caller read at the same instant. `None` where the thread ran on, as after a perf sample.
     pub while_still: Option<T>,
 }
 
@@ -190,13 +190,7 @@ fn capture_asleep<T>(
     if let Some(call) = place.call.filter(|_| thread.status.state != b'D') {
         thread.stop_policy.saw_asleep_in(&call);
     }
-    let mut registers = Registers::at(place.pc, place.sp);
-    for (register, value) in SYSTEM_CALL_ARGUMENTS
-        .into_iter()
-        .zip(place.call.iter().flat_map(|call| call.arguments))
-    {
-        registers.set(register, Some(value));
-    }
+    let registers = registers_at(place);
     let has_user_stack = place.pc != 0 || place.sp != 0;
     let snapshot = process
         .filter(|_| has_user_stack)
@@ -204,8 +198,10 @@ fn capture_asleep<T>(
     let has_woken = thread.task.syscall_status()? != SyscallStatus::Asleep(place)
         || !thread.has_run_count(scheduling.runs)?;
     if has_woken {
+        thread.early_wakings = thread.early_wakings.saturating_add(1);
         return Ok(None);
     }
+    thread.early_wakings = 0;
     let totals = thread.task.totals(Some(scheduling), &thread.status)?;
     thread.sleep = totals.map(|totals| Sleep {
         place: Some(place),
@@ -218,6 +214,15 @@ fn capture_asleep<T>(
         place.call,
         snapshot.ok_or(StackEnd::NoAnswer),
     )))
+}
+
+fn registers_at(place: SleepPoint) -> Registers {
+    let mut registers = Registers::at(place.pc, place.sp);
+    let arguments = place.call.iter().flat_map(|call| call.arguments);
+    for (register, value) in SYSTEM_CALL_ARGUMENTS.into_iter().zip(arguments) {
+        registers.set(register, Some(value));
+    }
+    registers
 }
 
 fn observe(thread: &mut Thread) -> io::Result<Option<Totals>> {

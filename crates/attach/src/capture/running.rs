@@ -7,9 +7,12 @@ use hangprobe_model::{SchedulerState, StackEnd};
 use nix::errno::Errno;
 
 use super::sampling::{self, Sampling};
-use super::{Capture, CaptureOptions, Capturer, Snapshot, StopMode, is_kernel_worker, observe};
-use crate::Thread;
-use crate::proc::Totals;
+use super::{
+    Capture, CaptureOptions, Capturer, Snapshot, Stillness, StopMode, TRIES_ASLEEP,
+    is_kernel_worker, observe, registers_at,
+};
+use crate::proc::{SyscallStatus, Totals};
+use crate::{Call, Thread};
 
 impl Capturer {
     pub(super) fn capture_running<T>(
@@ -29,6 +32,13 @@ impl Capturer {
             Sampling::InKernel => false,
             Sampling::Unavailable | Sampling::Insufficient => true,
         };
+        if matches!(sampling, Sampling::Unavailable)
+            && thread.early_wakings >= TRIES_ASLEEP
+            && (options.stillness != Stillness::Required || options.last_call)
+            && let Some(capture) = self.capture_short_sleep(thread, totals)?
+        {
+            return Ok(Some(capture));
+        }
         let may_stop = self.mode != StopMode::None && thread.status.tracer == 0;
         if is_last_resort && may_stop {
             if let Some(capture) = self.stop_if_harmless(thread, totals, while_still)? {
@@ -54,6 +64,39 @@ impl Capturer {
             ));
         }
         Ok(Some(capture(thread, totals, Err(StackEnd::NotStopped))))
+    }
+
+    /// ROCr and `MPI_Finalize` sleep for microseconds between their tests. That is time to copy a stack, and no more.
+    fn capture_short_sleep<T>(
+        &self,
+        thread: &mut Thread,
+        totals: Option<Totals>,
+    ) -> io::Result<Option<Capture<T>>> {
+        for _ in 0..TRIES_ASLEEP {
+            let (Some(before), SyscallStatus::Asleep(place)) =
+                (thread.task.scheduling()?, thread.task.syscall_status()?)
+            else {
+                return Ok(None);
+            };
+            let Some(call) = place.call.filter(Call::is_sleep) else {
+                return Ok(None);
+            };
+            let stack = thread.plan.copy(place.sp, &self.process.memory);
+            if thread.task.syscall_status()? == SyscallStatus::Asleep(place)
+                && thread.has_run_count(before.runs)?
+            {
+                let snapshot = Snapshot {
+                    registers: registers_at(place),
+                    stack,
+                    while_still: None,
+                };
+                return Ok(Some(Capture {
+                    scheduler: SchedulerState::Sleeping,
+                    ..super::capture(thread, totals, Some(call), Ok(snapshot))
+                }));
+            }
+        }
+        Ok(None)
     }
 
     fn stop_if_harmless<T>(
