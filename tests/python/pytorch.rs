@@ -40,7 +40,8 @@ fn a_hung_all_reduce_shows_python_and_native_frames_and_gloos_worker() {
         .assert_order(&["c10d::ProcessGroupGloo::runLoop"])
         .assert_complete();
 
-    let text = run(hangprobe().args(["attach", &pid.to_string(), "--samples", "1"])).success();
+    let text =
+        run(hangprobe().args(["attach", &pid.to_string(), "--samples", "1", "--all"])).success();
     text.stdout_has("train_step")
         .stdout_has("all_reduce.py:")
         .stdout_has("c10d::Work::wait")

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use super::job::{Job, RunningJob};
-use crate::support::{Frame, Report, forbid, hangprobe, marker_line, run};
+use crate::support::{Frame, Report, forbid, hangprobe, run};
 
 pub struct Expected {
     pub verdict: &'static str,
@@ -12,11 +12,13 @@ pub struct Expected {
     pub kind: Option<&'static str>,
     /// For a fault, what a thread of the first finding must have on its stack.
     pub culprit: Option<Culprit>,
+    /// Where not empty, any of these verdicts will do without perf events.
+    pub without_perf: &'static [&'static str],
 }
 
 #[derive(Debug)]
 pub enum Culprit {
-    /// The line of the program that ends in `culprit: MODE`.
+    /// A line of the program that ends in `culprit: MODE`.
     MarkedLine,
     /// For a thread that runs none of the user's code.
     Function(&'static str),
@@ -26,11 +28,13 @@ pub const PROGRESSING: Expected = Expected {
     verdict: "progressing",
     kind: None,
     culprit: None,
+    without_perf: &[],
 };
 pub const IDLE: Expected = Expected {
     verdict: "idle",
     kind: None,
     culprit: None,
+    without_perf: &[],
 };
 
 pub fn fault(verdict: &'static str, kind: &'static str) -> Expected {
@@ -38,10 +42,16 @@ pub fn fault(verdict: &'static str, kind: &'static str) -> Expected {
         verdict,
         kind: Some(kind),
         culprit: Some(Culprit::MarkedLine),
+        without_perf: &[],
     }
 }
 
 impl Expected {
+    pub fn without_perf(mut self, verdicts: &'static [&'static str]) -> Self {
+        self.without_perf = verdicts;
+        self
+    }
+
     pub fn in_function(mut self, function: &'static str) -> Self {
         self.culprit = Some(Culprit::Function(function));
         self
@@ -54,9 +64,15 @@ impl Culprit {
             Self::MarkedLine => {
                 // cloudpickle keeps the line numbers of a function that it sends to a worker, but not its file.
                 let files = [job.source.to_str(), Some("<dynamic-code>")];
+                let text = fs::read_to_string(&job.source).unwrap();
+                let line = frame
+                    .line
+                    .and_then(|line| text.lines().nth((line as usize).checked_sub(1)?));
                 files.contains(&frame.file.as_deref())
-                    && frame.line
-                        == Some(marker_line(&job.source, &format!("culprit: {}", job.mode)))
+                    && line.is_some_and(|line| {
+                        line.trim_end_matches(" */")
+                            .ends_with(&format!("culprit: {}", job.mode))
+                    })
             }
             Self::Function(function) => frame.is(function),
         }
@@ -115,6 +131,9 @@ pub fn check(name: &str, job: &Job, expected: &Expected) {
     running.assert_alive();
     let wrong: Vec<_> = reports
         .iter()
+        .filter(|(has_perf, report)| {
+            *has_perf || !expected.without_perf.contains(&&*report.verdict)
+        })
         .filter_map(|(has_perf, report)| {
             let mistake = mistake(report, job, expected)?;
             Some(format!(

@@ -14,7 +14,7 @@ def count(limit):
 @ray.remote
 class Learner:
     def update(self, buffer, myself):
-        return ray.get(buffer.sample.remote(myself))
+        return ray.get(buffer.sample.remote(myself))  # culprit: actors_wait_for_each_other
 
     def priorities(self):
         return [1.0]

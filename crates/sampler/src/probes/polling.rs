@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hangprobe_attach::RegisterTrap;
 use hangprobe_model::arch::CALLEE_SAVED;
-use hangprobe_model::{CodeAddress, Evidence, Proof, ThreadSample};
+use hangprobe_model::{CodeAddress, Evidence, FrameKind, Proof, ThreadSample};
 use hangprobe_python::GilRole;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
@@ -62,9 +62,11 @@ impl Probe for PollingProbe {
         };
         self.last_look = Some(look.time);
 
+        // Under Python, where an extension module happens to wait says nothing of the user's code.
         let place: Vec<_> = look
             .stack
             .own_frames()
+            .filter(|frame| frame.kind == FrameKind::Python || !look.is_called_from_python())
             .take(MAX_FRAMES)
             .map(|frame| (&frame.function, frame.line, frame.offset))
             .collect();
