@@ -211,6 +211,7 @@ fn asleep(thread: ThreadId, stack: StackId, call: &str) -> ThreadSample {
     let call = Some(
         SystemCall {
             name: call.into(),
+            file: Some(OpenFile::new(FileKind::Pipe, "/data/in.h5")),
             timed: Some(false),
             ..SystemCall::default()
         }
