@@ -27,6 +27,7 @@ scored! {
     polled_flag: native("hung/polled_flag.c") => "stalled", "polling_loop";
     talkative_poll: native("hung/talkative_poll.c") => "stalled", "polling_loop";
     main_exited: native("hung/main_exited.c") => "hung", "no_waker";
+    polled_store: native("hung/polled_store.c") => "hung or stalled", "rank_wait";
     short_barrier: native("hung/short_barrier.c") => "hung", "no_waker";
     spin_lock: native("hung/spin_lock.c") => "hung", "no_waker";
     read_under_lock: native("hung/read_under_lock.c") => "stalled", "silent_peer";

@@ -1,5 +1,6 @@
 //! What a thread did between one observation and the next.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use hangprobe_model::{
@@ -72,6 +73,26 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
     let mut steps = Vec::with_capacity(history.len());
     let mut cover = Cover::default();
     let mut span_start = history.len();
+    // A runtime's wait that sleeps between its questions gets an answer to each, and stays the same wait.
+    let mut polling_calls: Vec<_> = history
+        .iter()
+        .map(|seen| &seen.sample)
+        .filter(|sample| {
+            sample
+                .call
+                .as_ref()
+                .is_some_and(|call| call.class() == CallClass::Sleep)
+        })
+        .filter(|sample| {
+            reader
+                .read(sample.stack)
+                .wait
+                .as_ref()
+                .is_some_and(|wait| wait.is_runtime)
+        })
+        .map(|sample| reader.callers(sample.stack))
+        .collect();
+    polling_calls.dedup();
     for index in (1..history.len()).rev() {
         let (before, after) = (&history[index - 1], &history[index]);
         let (Some(from), Some(until)) = (before.until, after.since) else {
@@ -102,11 +123,12 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
             span_start -= 1;
         }
         let span = Usage::between(&history[span_start], after, history);
+        let is_polling = polling_calls.contains(&reader.callers(before.sample.stack));
         let pace = pace(
             &before.sample,
             &after.sample,
-            from,
-            until,
+            from..until,
+            is_polling,
             span,
             cover,
             reader,
@@ -191,8 +213,11 @@ impl Usage {
 fn pace(
     before: &ThreadSample,
     after: &ThreadSample,
-    from: Duration,
-    until: Duration,
+    Range {
+        start: from,
+        end: until,
+    }: Range<Duration>,
+    is_polling: bool,
     span: Usage,
     cover: Cover,
     reader: &Reader,
@@ -216,7 +241,9 @@ fn pace(
     let is_alone_busy =
         used.cpu_nanos as f64 >= WORK_SHARE * until.saturating_sub(from).as_nanos() as f64;
     let is_busy = span.is_busy() && (runs || is_alone_busy);
-    let was_woken = used.sleeps > 0 && before.call.as_deref().is_some_and(is_woken_only_by_others);
+    let was_woken = used.sleeps > 0
+        && !is_polling
+        && before.call.as_deref().is_some_and(is_woken_only_by_others);
     let waits_for = |reading: &Reading, resources: &[Resource]| {
         let blocking = reading.wait.as_ref().filter(|wait| !wait.polls);
         blocking
