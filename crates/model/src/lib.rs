@@ -11,12 +11,15 @@ mod diagnosis;
 mod event;
 mod evidence;
 mod frame;
+mod gpu;
 mod history;
 mod id;
 mod ioctl;
 mod maps;
 mod memory;
 mod process;
+mod python_state;
+mod rank_call;
 mod rank_comparison;
 mod rank_set;
 mod recording;
@@ -38,8 +41,10 @@ pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use ioctl::request_name;
 pub use maps::{FileIdentity, Mapping, Maps};
 pub use memory::{Memory, ProcessFiles};
-pub use process::{ChildEnd, DeadChild, JobHandle, ProcessInfo, Rank, ThreadInfo};
-pub use rank_comparison::{Job, RankComparison, RankGroup, RankPosition, RankSite, Standing};
+pub use process::*;
+pub use python_state::*;
+pub use rank_call::*;
+pub use rank_comparison::*;
 pub use rank_set::RankSet;
 pub use recording::{DanglingId, ProcessRecord, Recording};
 pub use registers::{CodeAddress, Register, Registers};
@@ -49,4 +54,4 @@ pub use thread_diagnosis::{
     Activity, Crash, CrashCause, Liveness, NamedWait, Resource, Role, Scope, ThreadDiagnosis,
     ThreadState, ThreadSummary,
 };
-pub use wait::{CallClass, FileKind, OpenFile, Owner, SocketRole, SystemCall, Wait, WaitKind};
+pub use wait::*;

@@ -1,11 +1,27 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
 /// Rank numbers, shown as ranges: `0-136,138-511`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "Vec<[u32; 2]>", try_from = "Vec<[u32; 2]>")]
 pub struct RankSet(Vec<RangeInclusive<u32>>);
 
 impl RankSet {
+    /// A job is not believed to have more ranks.
+    pub const MAX_SIZE: u32 = 1 << 22;
+
+    /// The ranks of a job of this size.
+    pub fn below(size: u32) -> Self {
+        Self(Vec::from_iter(size.checked_sub(1).map(|last| 0..=last)))
+    }
+
+    pub fn contains(&self, rank: u32) -> bool {
+        let at = self.0.partition_point(|range| *range.end() < rank);
+        self.0.get(at).is_some_and(|range| range.contains(&rank))
+    }
+
     pub fn len(&self) -> usize {
         self.0
             .iter()
@@ -32,6 +48,29 @@ impl FromIterator<u32> for RankSet {
                 .map(|run| run[0]..=run[run.len() - 1])
                 .collect(),
         )
+    }
+}
+
+impl From<RankSet> for Vec<[u32; 2]> {
+    fn from(set: RankSet) -> Self {
+        set.0
+            .iter()
+            .map(|range| [*range.start(), *range.end()])
+            .collect()
+    }
+}
+
+impl TryFrom<Vec<[u32; 2]>> for RankSet {
+    type Error = &'static str;
+
+    fn try_from(ranges: Vec<[u32; 2]>) -> Result<Self, Self::Error> {
+        let is_sound = ranges
+            .iter()
+            .all(|&[first, last]| first <= last && last < Self::MAX_SIZE)
+            && ranges.windows(2).all(|pair| pair[0][1] + 1 < pair[1][0]);
+        is_sound
+            .then(|| Self(ranges.iter().map(|&[first, last]| first..=last).collect()))
+            .ok_or("ranges of ranks must ascend")
     }
 }
 

@@ -3,7 +3,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeadChild, Evidence, ProcessId, Prospect, StackId, SystemCall, ThreadId, Wait};
+use crate::{
+    DeadChild, Evidence, ProcessId, Prospect, PythonState, RankCall, StackId, SystemCall, ThreadId,
+    Wait,
+};
 
 /// Every thread that one process had at one time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +46,11 @@ pub struct ThreadSample {
     pub dead_children: Option<Arc<[DeadChild]>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prospect: Option<Prospect>,
+    /// The peers of its call to MPI or torch.distributed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank_call: Option<Arc<RankCall>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Arc<PythonState>>,
 }
 
 impl ThreadSample {
@@ -63,6 +71,8 @@ impl ThreadSample {
             caught_signals: None,
             dead_children: None,
             prospect: None,
+            rank_call: None,
+            python: None,
         }
     }
 }

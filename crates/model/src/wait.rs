@@ -150,6 +150,13 @@ pub enum WaitKind {
     RwLock,
     Join,
     Gil,
+    /// A `threading.Lock`, which any thread may release.
+    PythonLock,
+    PythonRLock,
+    /// The lock of a module that is being imported, or the interpreter's own.
+    ImportLock,
+    /// The result of a task that a pool's worker runs.
+    Future,
     FileLock,
     PipeRead,
     PipeWrite,

@@ -13,7 +13,7 @@ pub use reader::{RECORDING_SIGNATURE_BYTES, RecordingError, is_recording, read_r
 pub use writer::RecordingWriter;
 
 /// Each version only adds to the one before, so one reader serves all.
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 
 /// The most that a recording may hold, both as stored and after decompression.
 pub const MAX_RECORDING_BYTES: u64 = 1 << 30;

@@ -7,13 +7,16 @@ mod code;
 mod dead_children;
 mod descriptors;
 mod frame_state;
+mod mpi;
 mod native_loop;
 mod polling;
 mod probe;
 mod python_loop;
+mod python_objects;
 mod shapes;
 mod signals;
 mod tools;
+mod torch;
 
 use std::time::{Duration, Instant};
 
@@ -24,12 +27,15 @@ use crate::unwound_sample::UnwoundSample;
 use call::CallProbe;
 use dead_children::DeadChildProbe;
 use descriptors::DescriptorProbe;
+use mpi::MpiProbe;
 use native_loop::NativeLoopProbe;
 use polling::PollingProbe;
 use probe::{Look, Probe};
 use python_loop::PythonLoopProbe;
+use python_objects::PythonObjectProbe;
 use signals::SignalProbe;
 pub(crate) use tools::{ProbeCaches, Tools};
+use torch::TorchProbe;
 
 /// Evidence that is inferred gets a burst of further looks this often. They are not recorded as samples.
 const BURST_PERIOD: Duration = Duration::from_millis(400);
@@ -41,7 +47,7 @@ const BURST_GAP: Duration = Duration::from_micros(100);
 /// The probes of one thread.
 pub(crate) struct Probes {
     /// Where two have evidence of the same strength, the earlier one's is recorded.
-    probes: [Box<dyn Probe>; 7],
+    probes: [Box<dyn Probe>; 10],
     samples: u64,
     /// The thread's count of sleeps at the last look.
     sleeps: Option<u64>,
@@ -58,6 +64,9 @@ impl Default for Probes {
             Box::<DescriptorProbe>::default(),
             Box::<SignalProbe>::default(),
             Box::<DeadChildProbe>::default(),
+            Box::<MpiProbe>::default(),
+            Box::<TorchProbe>::default(),
+            Box::<PythonObjectProbe>::default(),
         ];
         Self {
             probes,
