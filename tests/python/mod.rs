@@ -1,8 +1,10 @@
 //! Python frames, on real interpreters.
 
 mod builds;
+mod direct;
 mod faults;
 mod gil;
+mod objects;
 mod outputs;
 mod pytorch;
 mod running;

@@ -6,6 +6,9 @@ use crate::read_cache::Torn;
 
 const MAX_ENTRIES: u64 = 1 << 17;
 
+/// `PyDictValues.valid`, which is cleared once the values have moved to a dict.
+const VALUES_ARE_VALID: u64 = 3;
+
 /// The array of entries in a `PyDictKeysObject`. Each entry ends in a key and a value.
 pub struct Entries {
     pub start: u64,
@@ -104,32 +107,37 @@ impl Heap<'_> {
     }
 
     fn attribute_slots(&mut self, object: u64) -> Result<Vec<(u64, u64)>, Torn> {
-        let class = self.type_of(object)?;
+        let (class, types) = (self.type_of(object)?, self.layout.object.types());
+        let is_managed = self.expect(object, Family::ManagedDict).is_ok();
+        let has_inline_values = self.expect(object, Family::InlineValues).is_ok();
+        let size = self.memory.word(class + types.size)?;
         let mut word_before = |distance| self.memory.word(object.wrapping_sub(distance));
         let (dict, values, shared_keys) = match self.layout.dict.attributes {
-            Attributes::Dict { type_dict_offset } => {
-                let offset = self.memory.word(class + type_dict_offset)?;
-                let dict = self.memory.word(object + offset)?;
-                return self.dict_slots(dict);
-            }
-            Attributes::TwoPointers { shared_keys } => {
+            Attributes::TwoPointers { shared_keys } if is_managed => {
                 (word_before(24)?, word_before(32)?, shared_keys)
             }
-            Attributes::TaggedPointer { shared_keys } => match word_before(24)? {
+            Attributes::TaggedPointer { shared_keys } if is_managed => match word_before(24)? {
                 dict if dict & 1 == 0 => (dict, 0, shared_keys),
                 tagged => (0, tagged + 1, shared_keys),
             },
             Attributes::Inline {
                 shared_keys,
                 dict_before,
-            } => (
+            } if is_managed => (
                 word_before(dict_before)?,
-                object + self.layout.object.header,
+                if has_inline_values { object + size } else { 0 },
                 shared_keys,
             ),
+            _ => match self.memory.word(class + types.dict_offset)? {
+                0 => (0, 0, 0),
+                offset => (self.memory.word(object + offset)?, 0, 0),
+            },
         };
         if dict != 0 {
             return self.dict_slots(dict);
+        }
+        if values == 0 || has_inline_values && self.memory.byte(values + VALUES_ARE_VALID)? == 0 {
+            return Ok(Vec::new());
         }
         let keys = self.memory.word(class + shared_keys)?;
         let entries = self.entries(keys)?;

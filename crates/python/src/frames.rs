@@ -22,6 +22,7 @@ pub const REFERENCE_TAG: u64 = 3;
 #[derive(Clone, Debug)]
 pub struct PythonFrame {
     pub code: Arc<Code>,
+    pub code_address: u64,
     /// Of the current instruction, in bytes.
     pub offset: i32,
     pub link: Link,
@@ -75,6 +76,7 @@ impl Frames {
             }
             frames.push(PythonFrame {
                 code,
+                code_address: address,
                 offset: offset.try_into().map_err(|_| Torn)?,
                 link,
             });
@@ -128,7 +130,7 @@ fn hash_globals(heap: &mut Heap, frame: u64) -> Result<u64, Torn> {
     Ok(hasher.finish())
 }
 
-fn instruction_offset(heap: &mut Heap, frame: u64, code: u64) -> Result<i64, Torn> {
+pub fn instruction_offset(heap: &mut Heap, frame: u64, code: u64) -> Result<i64, Torn> {
     let memory = &mut heap.memory;
     match heap.layout.frame.instruction {
         Instruction::Index { field, unit } => Ok(i64::from(memory.int(frame + field)?) * unit),

@@ -10,7 +10,7 @@ use crate::layout::StructLayouts;
 use crate::objects::Heap;
 use crate::read_cache::{Plan, ReadCache, Torn};
 use crate::threads::{Runtime, ThreadState};
-use crate::{Unsupported, Version, names, variables};
+use crate::{Objects, Unsupported, Version, names, variables};
 
 /// Plans are also kept for threads that Python does not know, and may outlive them.
 const MAX_SPARE_PLANS: usize = 1 << 14;
@@ -155,6 +155,11 @@ impl Interpreter {
             .iter()
             .filter(|frame| is_wanted(&frame.code.texts.file));
         variables::hash(heap, frames, with_floats)
+    }
+
+    /// Starts one look at the interpreter's objects.
+    pub fn objects<'a>(&self, memory: &'a dyn Memory) -> Objects<'a> {
+        Objects::new(memory, self.version, self.layout, self.runtime)
     }
 
     /// As of the last [`read_names`](Self::read_names).

@@ -3,6 +3,8 @@
 //! It takes two steps. While a thread is still, [`Interpreter::read_thread`] copies all that its frames depend on,
 //! as a rule in one system call. Later, and with no further look at the target, a [`StackMerger`] works out the lines and
 //! merges the two stacks.
+//!
+//! [`Objects`] reads variables, modules and attributes.
 
 #![forbid(unsafe_code)]
 
@@ -20,6 +22,7 @@ mod objects;
 mod placement;
 mod plumbing;
 mod read_cache;
+mod reader;
 mod threads;
 mod variables;
 mod version;
@@ -31,4 +34,5 @@ pub use merge::StackMerger;
 pub use placement::{EVAL_FUNCTION, NativeFrame};
 pub use plumbing::is_interpreter_file;
 pub use read_cache::Torn;
+pub use reader::{Frame, Object, Objects, Value};
 pub use version::{Unsupported, Version};

@@ -11,6 +11,10 @@ const DIGIT_BITS: u64 = 30;
 /// The bit of `tp_flags` that a built-in type shares with its subclasses.
 #[derive(Clone, Copy)]
 pub enum Family {
+    /// From 3.13: an instance is followed by the values of its attributes.
+    InlineValues = 2,
+    /// From 3.11: the pointer to an instance's dict lies before the instance.
+    ManagedDict = 4,
     /// A class that is written in Python, or made as one is.
     HeapType = 9,
     Integer = 24,
@@ -19,6 +23,7 @@ pub enum Family {
     Bytes = 27,
     String = 28,
     Dict = 29,
+    Type = 31,
 }
 
 /// One walk through the objects of an interpreter.
@@ -93,23 +98,47 @@ impl Heap<'_> {
             && self.string(object).is_ok_and(|found| found == text)
     }
 
-    /// An integer that is an address.
-    pub fn address(&mut self, object: u64) -> Result<u64, Torn> {
+    /// One of up to 120 bits.
+    pub fn integer(&mut self, object: u64) -> Result<i128, Torn> {
         self.expect(object, Family::Integer)?;
-        let count = self.length(object)?
-            >> if self.layout.object.tagged_integers {
-                3
-            } else {
-                0
-            };
-        if count > 2 {
+        let header = self.layout.object.header;
+        let size = i64::from_le_bytes(self.memory.array(object + header)?);
+        let (count, is_negative) = if self.layout.object.tagged_integers {
+            (size as u64 >> 3, size & 3 == 2)
+        } else {
+            (size.unsigned_abs(), size < 0)
+        };
+        if count > 4 {
             return Err(Torn);
         }
-        let digits = object + self.layout.object.header + 8;
-        (0..count)
-            .map(|index| {
-                Ok(u64::from(self.memory.int(digits + index * 4)? as u32) << (index * DIGIT_BITS))
-            })
-            .sum()
+        let mut value = 0;
+        for index in 0..count {
+            let digit = self.memory.int(object + header + 8 + index * 4)?;
+            if digit >> DIGIT_BITS != 0 {
+                return Err(Torn);
+            }
+            value |= i128::from(digit) << (index * DIGIT_BITS);
+        }
+        Ok(if is_negative { -value } else { value })
+    }
+
+    /// The first items of a tuple or a list.
+    pub fn sequence(&mut self, object: u64, limit: u64) -> Result<Vec<u64>, Torn> {
+        let layout = self.layout.object;
+        let start = if self.expect(object, Family::List).is_ok() {
+            self.memory.word(object + layout.header + 8)?
+        } else {
+            self.expect(object, Family::Tuple)?;
+            object + layout.tuple_items
+        };
+        let length = self.length(object)?.min(limit);
+        (0..length)
+            .map(|index| self.memory.word(start + index * 8))
+            .collect()
+    }
+
+    /// An integer that is an address.
+    pub fn address(&mut self, object: u64) -> Result<u64, Torn> {
+        u64::try_from(self.integer(object)?).map_err(|_| Torn)
     }
 }

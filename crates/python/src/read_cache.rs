@@ -11,9 +11,10 @@ pub struct Torn;
 const BLOCK: usize = 1024;
 
 const MAX_BYTES: usize = 64 << 20;
+const MAX_NAME: usize = 256;
 
 /// No address of a process is this high, and none below it overflows when an offset is added.
-const ADDRESS_LIMIT: u64 = 1 << 57;
+pub const ADDRESS_LIMIT: u64 = 1 << 57;
 
 /// The blocks that a walk read, in order. The next walk of the same kind will want nearly the same ones.
 #[derive(Debug, Default)]
@@ -24,6 +25,15 @@ pub struct ReadCache<'a> {
     memory: &'a dyn Memory,
     bytes: Vec<u8>,
     blocks: FxHashMap<u64, Block>,
+    reads_left: u64,
+}
+
+/// A [`ReadCache`] between two steps of a long walk.
+#[derive(Default)]
+pub struct Suspended {
+    bytes: Vec<u8>,
+    blocks: FxHashMap<u64, Block>,
+    pub reads_left: u64,
 }
 
 struct Block {
@@ -39,9 +49,32 @@ impl<'a> ReadCache<'a> {
             memory,
             bytes: Vec::new(),
             blocks: FxHashMap::default(),
+            reads_left: u64::MAX,
         };
         read_cache.fetch(&plan.0);
         read_cache
+    }
+
+    /// A walk may touch more than fits, so the copy is dropped once it is half full.
+    pub fn resume(memory: &'a dyn Memory, mut from: Suspended) -> Self {
+        if from.bytes.len() > MAX_BYTES / 2 {
+            from.bytes.clear();
+            from.blocks.clear();
+        }
+        Self {
+            memory,
+            bytes: from.bytes,
+            blocks: from.blocks,
+            reads_left: from.reads_left,
+        }
+    }
+
+    pub fn suspend(self) -> Suspended {
+        Suspended {
+            bytes: self.bytes,
+            blocks: self.blocks,
+            reads_left: self.reads_left,
+        }
     }
 
     pub fn into_plan(self) -> Plan {
@@ -98,9 +131,10 @@ impl<'a> ReadCache<'a> {
         length: usize,
         mut visit: impl FnMut(&[u8]),
     ) -> Result<(), Torn> {
-        if address >= ADDRESS_LIMIT || length > MAX_BYTES {
+        if address >= ADDRESS_LIMIT || length > MAX_BYTES || self.reads_left == 0 {
             return Err(Torn);
         }
+        self.reads_left = self.reads_left.saturating_sub(1 + length as u64 / 64);
         let (mut at, end) = (address, address + length as u64);
         while at < end {
             let (number, offset) = (at / BLOCK as u64, at as usize % BLOCK);
@@ -151,6 +185,25 @@ impl<'a> ReadCache<'a> {
             .ok()
             .filter(|&word| word < ADDRESS_LIMIT)
             .ok_or(Torn)
+    }
+
+    /// Words that need not be pointers.
+    pub fn words(&mut self, address: u64, count: u64) -> Result<Vec<u64>, Torn> {
+        let bytes = self.bytes(address, (count as usize).saturating_mul(8))?;
+        let words = bytes.as_chunks().0.iter();
+        Ok(words.map(|&word| u64::from_le_bytes(word)).collect())
+    }
+
+    /// A C string that is a name.
+    pub fn name(&mut self, address: u64) -> Result<String, Torn> {
+        let mut bytes = Vec::new();
+        while bytes.len() < MAX_NAME {
+            match self.byte(address + bytes.len() as u64)? {
+                0 => return String::from_utf8(bytes).map_err(|_| Torn),
+                byte => bytes.push(byte),
+            }
+        }
+        Err(Torn)
     }
 
     /// The nodes of a linked list, up to `limit` of them.

@@ -56,7 +56,7 @@ impl Reader<'_> {
         let (layout, address) = (self.heap.layout, frame.link.address);
         let code = self.heap.memory.word(address + layout.frame.code)? & !REFERENCE_TAG;
         let names = self.heap.memory.word(code + layout.code.names)?;
-        self.mentioned = self.sequence(names, MAX_NAMES)?.into_iter().collect();
+        self.mentioned = self.heap.sequence(names, MAX_NAMES)?.into_iter().collect();
 
         let local_count = u64::try_from(frame.code.header.local_count).map_err(|_| Torn)?;
         let mut variables =
@@ -75,19 +75,6 @@ impl Reader<'_> {
         (0..count)
             .map(|index| Ok(self.heap.memory.word(start + index * 8)? & !REFERENCE_TAG))
             .collect()
-    }
-
-    /// The first items of a tuple or a list.
-    fn sequence(&mut self, object: u64, limit: u64) -> Result<Vec<u64>, Torn> {
-        let layout = self.heap.layout.object;
-        let start = if self.is(object, Family::List) {
-            self.heap.memory.word(object + layout.header + 8)?
-        } else {
-            self.heap.expect(object, Family::Tuple)?;
-            object + layout.tuple_items
-        };
-        let length = self.heap.length(object)?;
-        self.words(start, length.min(limit))
     }
 
     fn is(&mut self, object: u64, family: Family) -> bool {
@@ -132,7 +119,9 @@ impl Reader<'_> {
             (word, self.heap.bytes(object, MAX_ITEMS)?).hash(hasher);
         } else if self.is(object, Family::List) || self.is(object, Family::Tuple) {
             word.hash(hasher);
-            inner = self.sequence(object, if is_small { MAX_ITEMS } else { 0 })?;
+            inner = self
+                .heap
+                .sequence(object, if is_small { MAX_ITEMS } else { 0 })?;
         } else if self.is(object, Family::Dict) {
             word.hash(hasher);
             if is_small {

@@ -9,8 +9,8 @@ use hangprobe_model::{
     ThreadSample, Wait, WaitKind,
 };
 use hangprobe_python::{
-    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, StackMerger, ThreadStack, Torn, Unsupported,
-    is_interpreter_file,
+    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, Objects, StackMerger, ThreadStack, Torn,
+    Unsupported, is_interpreter_file,
 };
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
@@ -166,6 +166,13 @@ impl Python {
             Err(Torn) => *failures.entry(tid).or_default() += 1,
         }
         stack
+    }
+
+    /// Starts one look at the interpreter's objects.
+    #[allow(dead_code)]
+    pub fn objects(&self) -> Option<Objects<'_>> {
+        let interpreter = self.found.as_ref()?.interpreter.borrow();
+        Some(interpreter.objects(&*self.memory))
     }
 
     /// See [`Interpreter::hash_variables`].

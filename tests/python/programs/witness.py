@@ -52,3 +52,10 @@ def finish():
     threading.Thread(target=testify, name="witness", daemon=True).start()
     ready(os.getpid())
     park()
+
+
+def symbols():
+    """What a test needs to open this interpreter by itself, as NAME=ADDRESS."""
+    names = ["_PyRuntime", "Py_Version", "Py_NewRef", "PyCMethod_New", "PyStatus_Ok"]
+    found = [name for name in names if hasattr(ctypes.pythonapi, name)]
+    return [f"{name}={ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name))}" for name in found]

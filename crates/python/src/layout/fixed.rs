@@ -45,6 +45,7 @@ pub const PYTHON_3_8: StructLayouts = StructLayouts {
         line_format: LineFormat::Starts,
         local_count: 28,
         names: 64,
+        local_names: LocalNames::ByKind(72),
         first_traceable: None,
         version: None,
     },
@@ -68,9 +69,7 @@ pub const PYTHON_3_8: StructLayouts = StructLayouts {
         values: 40,
         compact_keys: false,
         first_value: 0,
-        attributes: Attributes::Dict {
-            type_dict_offset: 288,
-        },
+        attributes: Attributes::Dict,
     },
 };
 
@@ -152,6 +151,7 @@ pub const PYTHON_3_11: StructLayouts = StructLayouts {
         line_format: LineFormat::Locations,
         local_count: 76,
         names: 32,
+        local_names: LocalNames::Together(96),
         first_traceable: Some(168),
         version: None,
     },

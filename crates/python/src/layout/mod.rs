@@ -143,8 +143,18 @@ pub struct CodeLayout {
     pub local_count: u64,
     /// `co_names`: the globals and attributes that the code mentions.
     pub names: u64,
+    pub local_names: LocalNames,
     pub first_traceable: Option<u64>,
     pub version: Option<u64>,
+}
+
+/// The names of a frame's variables.
+#[derive(Clone, Copy, Debug)]
+pub enum LocalNames {
+    /// `co_varnames`, which `co_freevars` and `co_cellvars` follow.
+    ByKind(u64),
+    /// `co_localsplusnames`, which `co_localspluskinds` follows.
+    Together(u64),
 }
 
 /// `PyObject`, `PyTypeObject` and `PyBytesObject`
@@ -159,6 +169,30 @@ pub struct ObjectLayout {
     pub tuple_items: u64,
     /// Whether an integer's length is in `lv_tag`, above three bits of flags, and not in `ob_size`.
     pub tagged_integers: bool,
+}
+
+/// The rest of `PyTypeObject`
+#[derive(Clone, Copy, Debug)]
+pub struct TypeLayout {
+    /// `tp_basicsize`
+    pub size: u64,
+    pub members: u64,
+    pub dict: u64,
+    pub dict_offset: u64,
+    pub mro: u64,
+}
+
+impl ObjectLayout {
+    /// No version has moved these from `tp_name`.
+    pub fn types(&self) -> TypeLayout {
+        TypeLayout {
+            size: self.type_name + 8,
+            members: self.type_name + 216,
+            dict: self.type_name + 240,
+            dict_offset: self.type_name + 264,
+            mro: self.type_name + 320,
+        }
+    }
 }
 
 /// `PyUnicodeObject`
@@ -187,11 +221,11 @@ pub struct DictLayout {
 #[derive(Clone, Copy, Debug)]
 pub enum Attributes {
     /// The type's `tp_dictoffset` says where the dict is.
-    Dict { type_dict_offset: u64 },
+    Dict,
     /// A pointer to the dict lies three words before the instance, and one to the values four.
     TwoPointers { shared_keys: u64 },
     /// One pointer three words before the instance: to the dict, or one less than the address of the values.
     TaggedPointer { shared_keys: u64 },
-    /// A pointer to the dict lies `dict_before` bytes before the instance, and the values follow its header.
+    /// A pointer to the dict lies `dict_before` bytes before the instance, and the values follow the instance.
     Inline { shared_keys: u64, dict_before: u64 },
 }

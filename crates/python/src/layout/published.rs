@@ -167,6 +167,7 @@ impl Table {
                 line_format: LineFormat::Locations,
                 local_count: at("code", "firstlineno")? + 4,
                 names: header + 16,
+                local_names: LocalNames::Together(at("code", "localsplusnames")?),
                 first_traceable: Some(
                     copies
                         .map_or(bytecode, |(_, array)| array)
