@@ -224,7 +224,7 @@ fn locate(path: &Path) -> io::Result<OwnedFd> {
     retry_while_out_of_files(|| Ok(fcntl::open(path, LOCATE, Mode::empty())?))
 }
 
-fn own_link(file: &impl AsRawFd) -> PathBuf {
+pub(crate) fn own_link(file: &impl AsRawFd) -> PathBuf {
     format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
 }
 

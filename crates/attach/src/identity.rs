@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{ProcessInfo, file_name};
+use hangprobe_model::{Fork, ProcessInfo, file_name};
+use procfs::process::Stat;
 
+use crate::proc::{IS_COPY, ProcDir};
 use crate::refusal::{despite_exec, open_live};
 use crate::{Refusal, within};
 
@@ -24,6 +26,9 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
         .stat(&format!("task/{pid}/stat"))
         .map_err(|error| Refusal::from_error(pid, &error))?;
     let executable = process.link(&process.shared("exe")).ok();
+    let fork = (stat.flags & IS_COPY != 0).then(|| Fork {
+        parent_threads: threads_of_original(&stat),
+    });
     let command = within(Duration::from_secs(5), move || {
         process.text(&process.shared("cmdline")).ok()
     });
@@ -42,9 +47,26 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
         pid: Some(pid),
         parent_pid: u32::try_from(stat.ppid).ok().filter(|&parent| parent != 0),
         program: Some(program.unwrap_or(executable).into()),
-        script: script(executable, &arguments[1..]).map(Arc::from),
+        script: (title(arguments[0]).or_else(|| script(executable, &arguments[1..])))
+            .map(Arc::from),
         rank: None,
+        followed: None,
+        fork,
     })
+}
+
+/// An orphan has another parent, which its memory is not laid out like.
+fn threads_of_original(copy: &Stat) -> Option<u32> {
+    let parent = ProcDir::open(copy.ppid.try_into().ok()?).ok()?;
+    let parent = parent.stat("stat").ok()?;
+    let is_original = copy.startstack != 0 && parent.startstack == copy.startstack;
+    is_original.then_some(parent.num_threads as u32)
+}
+
+/// Ray names each worker after its actor, as in `ray::Trainer.step`. The method is left out, since it changes.
+fn title(first_argument: &str) -> Option<&str> {
+    let title = first_argument.split(['.', '(', ' ']).next()?;
+    (title.starts_with("ray::") && title != "ray::IDLE").then_some(title)
 }
 
 /// Gives up at any option that might take a value, since that could be code or a secret.

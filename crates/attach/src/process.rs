@@ -1,22 +1,29 @@
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use hangprobe_model::{Ends, SocketRole};
 use rustc_hash::FxHashMap;
 
 use crate::memory::ReadMethod;
+use crate::net::{ProcessNetwork, socket_inode};
 use crate::proc::{self, ProcDir, Task, Totals, is_gone};
 use crate::refusal::{despite_exec, open_live};
 use crate::{LiveFiles, LiveMemory, Refusal};
 
 /// To go through more descriptors would hold a sample up.
 const MAX_SEARCHED_FILES: usize = 256;
+/// The same for a question that is asked only once.
+const MAX_LISTED_FILES: usize = 1 << 17;
 
 /// A process that we may read. Holding one has no effect on it.
 pub struct Process {
     pub(crate) directory: Arc<ProcDir>,
     pub memory: Arc<LiveMemory>,
     pub files: Arc<LiveFiles>,
+    pub(crate) network: ProcessNetwork,
     /// What our own stops added to each thread's totals.
     pub(crate) overheads: Mutex<FxHashMap<u32, Totals>>,
 }
@@ -59,6 +66,7 @@ impl Process {
         let files = Arc::new(LiveFiles::new(directory.clone(), inner_pid));
         let memory = Arc::new(LiveMemory::new(directory.clone(), files.clone(), method));
         Ok(Self {
+            network: ProcessNetwork::new(directory.clone()),
             directory,
             memory,
             files,
@@ -119,6 +127,55 @@ impl Process {
             }
             Err(_) => true,
         }
+    }
+
+    /// What each descriptor leads to: a path, or a name such as `socket:[4711]`. Of very many, the lowest.
+    pub fn open_paths(&self) -> Vec<PathBuf> {
+        self.lowest_open_paths(MAX_LISTED_FILES)
+    }
+
+    fn lowest_open_paths(&self, count: usize) -> Vec<PathBuf> {
+        let Ok(entries) = std::fs::read_dir(format!("/proc/{}/fd", self.directory.live_tid()))
+        else {
+            return Vec::new();
+        };
+        let links = entries.take(count).flatten();
+        links
+            .flat_map(|link| std::fs::read_link(link.path()))
+            .collect()
+    }
+
+    /// The TCP addresses on which this process itself listens, in its own network namespace.
+    pub fn tcp_listeners(&self) -> Vec<SocketAddr> {
+        let sockets = self.tcp_sockets(MAX_LISTED_FILES, SocketRole::Listening);
+        sockets.into_iter().map(|ends| ends.local).collect()
+    }
+
+    /// Whether an address that it listens on means the same to us.
+    pub fn is_in_our_network(&self) -> bool {
+        self.network.is_ours()
+    }
+
+    /// Some of the connections that it has accepted from other hosts.
+    pub fn accepted_from_other_hosts(&self) -> Vec<Ends> {
+        let mut sockets = self.tcp_sockets(MAX_SEARCHED_FILES, SocketRole::Accepted);
+        sockets.retain(|ends| !ends.are_on_one_host());
+        sockets
+    }
+
+    fn tcp_sockets(&self, searched: usize, role: SocketRole) -> Vec<Ends> {
+        let paths = self.lowest_open_paths(searched);
+        let inodes = paths.iter().filter_map(|path| socket_inode(path));
+        inodes
+            .filter_map(|inode| self.network.socket(inode))
+            .filter(|socket| socket.role == role)
+            .filter_map(|socket| socket.tcp_ends())
+            .collect()
+    }
+
+    /// How many processes of its control group the out-of-memory killer has ended.
+    pub fn oom_kills(&self) -> Option<u64> {
+        proc::oom_kills(&self.directory)
     }
 
     pub fn is_frozen(&self) -> io::Result<bool> {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Module, ProcessId, ProcessInfo, Sample, Stack, ThreadId, ThreadInfo};
+use crate::{Ends, Frame, Module, ProcessId, ProcessInfo, Sample, Stack, ThreadId, ThreadInfo};
 
 /// One step of a recording. A live run, a saved file and a remote node all give the same stream of these.
 ///
@@ -24,6 +24,8 @@ pub enum Event {
         into: ThreadId,
     },
     Sample(Sample),
+    /// Some of the connections that a process has accepted from other hosts. A later list replaces an earlier one.
+    Accepted(ProcessId, Vec<Ends>),
     Exited(ProcessId),
     Note(Note),
     Unreached(UnreachedHost),

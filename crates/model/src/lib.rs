@@ -7,6 +7,7 @@
 
 pub mod arch;
 mod catalog;
+mod connection;
 mod diagnosis;
 mod event;
 mod evidence;
@@ -30,6 +31,7 @@ mod thread_diagnosis;
 mod wait;
 
 pub use catalog::{Catalog, CatalogMark};
+pub use connection::*;
 pub use diagnosis::{
     Basis, Diagnosis, Finding, FindingKind, RankNode, RankSubject, ThreadGroup, Verdict,
 };

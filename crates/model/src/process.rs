@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ProcessId, fatal_signal_name};
+use crate::{Moment, ProcessId, fatal_signal_name};
 
 /// Who a process is. Recordings end up in public bug reports, so this holds no arguments and no environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,55 @@ pub struct ProcessInfo {
     /// The script or module that an interpreter runs, such as `train.py`.
     pub script: Option<Arc<str>>,
     pub rank: Option<Rank>,
+    /// Set for a process that the user did not select, and that is sampled because a wait led to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub followed: Option<Followed>,
+    /// Set for a process that `fork` made, and that has started no program since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Fork>,
+}
+
+impl ProcessInfo {
+    pub fn is_outside_job(&self) -> bool {
+        self.followed == Some(Followed::Outside)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Followed {
+    /// It descends from a selected process, and so belongs to the job.
+    Descendant,
+    /// It counts only through the waits that lead to it, and is never stopped or killed.
+    Outside,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fork {
+    /// How many threads its parent has. Absent if the process that it is a copy of is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_threads: Option<u32>,
+}
+
+/// Deaths that leave no zombie to be found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Losses {
+    /// The last child that ended, if the process has no fewer children for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced_child: Option<ReplacedChild>,
+    /// How many processes of its control group the out-of-memory killer has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oom_kills: Option<u64>,
+    /// When that number was seen to rise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_oom_kill: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplacedChild {
+    pub pid: u32,
+    pub successor: u32,
+    pub time: Moment,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

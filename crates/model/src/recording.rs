@@ -3,7 +3,7 @@ use std::ops::Index;
 use std::time::Duration;
 
 use crate::{
-    Catalog, Event, Note, ProcessId, ProcessInfo, ProgressFile, Sample, Schedule, ThreadId,
+    Catalog, Ends, Event, Note, ProcessId, ProcessInfo, ProgressFile, Sample, Schedule, ThreadId,
     ThreadInfo, ThreadRecord, UnreachedHost,
 };
 
@@ -35,6 +35,8 @@ pub struct ProcessRecord {
     pub first_time: Option<Duration>,
     pub last_time: Option<Duration>,
     pub exited: bool,
+    /// See [`Event::Accepted`].
+    pub accepted: Vec<Ends>,
 }
 
 impl ProcessRecord {
@@ -128,6 +130,7 @@ impl Recording {
             }
             Event::MergeThread { thread, into } => self.merge_thread(*thread, *into)?,
             Event::Sample(sample) => self.add_sample(sample)?,
+            Event::Accepted(id, ends) => self.process_mut(*id)?.accepted = ends.clone(),
             Event::Exited(id) => self.process_mut(*id)?.exited = true,
             Event::Note(note) => {
                 require(

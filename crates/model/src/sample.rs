@@ -4,8 +4,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeadChild, Evidence, ProcessId, Prospect, PythonState, RankCall, StackId, SystemCall, ThreadId,
-    Wait,
+    Connection, DeadChild, Evidence, LockFile, Losses, ProcessId, Prospect, PythonState, RankCall,
+    StackId, SystemCall, ThreadId, Wait,
 };
 
 /// Every thread that one process had at one time.
@@ -44,6 +44,14 @@ pub struct ThreadSample {
     /// Of a main thread: the process's children that have failed, and that it has not collected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dead_children: Option<Arc<[DeadChild]>>,
+    /// Of a main thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub losses: Option<Arc<Losses>>,
+    /// The sockets and pipes among the files of its `call`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connections: Option<Arc<[Connection]>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lock_file: Option<Arc<LockFile>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prospect: Option<Prospect>,
     /// The peers of its call to MPI or torch.distributed.
@@ -70,6 +78,9 @@ impl ThreadSample {
             tests: None,
             caught_signals: None,
             dead_children: None,
+            losses: None,
+            connections: None,
+            lock_file: None,
             prospect: None,
             rank_call: None,
             python: None,

@@ -161,6 +161,11 @@ pub enum WaitKind {
     PipeRead,
     PipeWrite,
     Child,
+    /// Only analysis gives these two, once it has found the peer among the processes that were sampled.
+    SocketRead,
+    SocketWrite,
+    /// `pthread_cond_destroy` waits until the threads that wait on the condition have left it.
+    ConditionWaiters,
 }
 
 /// Ids are as hangprobe sees them on the waiter's host, whatever namespace the target is in.
@@ -184,4 +189,14 @@ pub enum Owner {
     LeftInParent {
         tid: u32,
     },
+}
+
+impl Owner {
+    /// Of an owner that is alive.
+    pub fn pid(&self) -> Option<u32> {
+        match *self {
+            Self::Thread { pid, .. } | Self::Process { pid, .. } => Some(pid),
+            Self::Exited { .. } | Self::LeftInParent { .. } => None,
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use hangprobe_attach::KernelFrame;
 use hangprobe_model::{
-    Catalog, CatalogMark, Event, FoundBy, Frame, FrameId, FrameKind, Module, Note, ProcessId,
+    Catalog, CatalogMark, Ends, Event, FoundBy, Frame, FrameId, FrameKind, Module, Note, ProcessId,
     ProcessInfo, Sample, ThreadId, ThreadInfo, ThreadSample,
 };
 use hangprobe_symbols::Symbolizer;
@@ -32,6 +32,7 @@ struct ProcessEntry {
     /// By tid, those of the last sample.
     threads: FxHashMap<u32, (ThreadInfo, ThreadSample)>,
     ended: EndedThreads,
+    accepted: Vec<Ends>,
     last_time: Duration,
     notes: FxHashSet<String>,
 }
@@ -65,6 +66,17 @@ impl EventWriter {
         if self.process_info(id) != Some(&info) {
             self.processes.entry(id).or_default().info = info.clone();
             self.send(vec![Event::Process(id, info)]);
+        }
+    }
+
+    pub fn set_accepted(&mut self, id: ProcessId, ends: Vec<Ends>) {
+        if let Some(page) = self
+            .processes
+            .get_mut(&id)
+            .filter(|page| page.accepted != ends)
+        {
+            page.accepted.clone_from(&ends);
+            self.send(vec![Event::Accepted(id, ends)]);
         }
     }
 

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod affinity;
+mod child_watch;
 mod code_check;
 mod decoder;
 mod ended_threads;

@@ -76,8 +76,7 @@ impl Slot {
 }
 
 impl Observer {
-    pub fn new(process: Arc<Process>, shared: &Shared, proc_only: bool) -> Self {
-        let mode = shared.stop;
+    pub fn new(process: Arc<Process>, shared: &Shared, mode: StopMode, proc_only: bool) -> Self {
         Self {
             capturer: Capturer::new(process.clone(), mode, proc_only),
             inspector: Inspector::new(process.clone(), proc_only),

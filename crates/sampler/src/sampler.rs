@@ -38,6 +38,7 @@ pub struct Sampler {
 struct Sampled {
     id: ProcessId,
     process: Arc<Process>,
+    stop: StopMode,
     worker: Handle,
     /// Samples without touching memory or files, for as long as `worker` is stuck in them.
     fallback: Option<Handle>,
@@ -73,19 +74,24 @@ impl Sampler {
             Err(_) => Symbolizer::default(),
         };
         let symbolizer = symbolizer.carried_over(&modules);
-        *self = Self::with_symbols(self.settings.clone(), modules, symbolizer);
+        let next = Self::with_symbols(self.settings.clone(), modules, symbolizer);
+        for pid in self.targets.iter().map(|target| target.process.pid()) {
+            let watch = self.shared.with_child_watch(pid, std::mem::take);
+            next.shared.with_child_watch(pid, |new| *new = watch);
+        }
+        *self = next;
     }
 
     fn with_symbols(settings: Settings, modules: Arc<ModuleCache>, symbolizer: Symbolizer) -> Self {
         let (sender, events) = crossbeam_channel::unbounded();
         let shared = Arc::new(Shared {
-            stop: settings.stop,
             interval: settings.interval,
             start: Instant::now(),
             waits: settings.waits.clone(),
             modules,
             affinity: CpuAffinity::new(),
             event_writer: Mutex::new(EventWriter::new(sender.clone(), symbolizer)),
+            child_watches: Mutex::default(),
         });
         Self {
             settings,
@@ -112,7 +118,13 @@ impl Sampler {
                     ProcessId::from_index(self.next_id),
                     Arc::new(Process::open(pid)?),
                 );
-                let worker = Handle::spawn(&self.shared, &self.sender, id, &process, false);
+                // Nobody has asked for a process outside the job to be touched.
+                let stop = if info.is_outside_job() {
+                    StopMode::None
+                } else {
+                    self.settings.stop
+                };
+                let worker = Handle::spawn(&self.shared, &self.sender, id, &process, stop, false);
                 let worker = worker.ok_or(Refusal::Other {
                     pid,
                     reason: "no thread could be started for it".into(),
@@ -120,6 +132,7 @@ impl Sampler {
                 self.targets.push(Sampled {
                     id,
                     process,
+                    stop,
                     worker,
                     fallback: None,
                 });
@@ -193,8 +206,14 @@ impl Sampler {
             if !target.worker.is_busy() {
                 target.fallback = None;
             } else if target.fallback.is_none() && target.worker.thread.is_stuck() {
-                target.fallback =
-                    Handle::spawn(&self.shared, &self.sender, target.id, &target.process, true);
+                target.fallback = Handle::spawn(
+                    &self.shared,
+                    &self.sender,
+                    target.id,
+                    &target.process,
+                    target.stop,
+                    true,
+                );
                 target.active().tick();
             }
         }
@@ -224,6 +243,7 @@ impl Handle {
         events: &Sender<Vec<Event>>,
         id: ProcessId,
         process: &Arc<Process>,
+        stop: StopMode,
         proc_only: bool,
     ) -> Option<Self> {
         let (ticks, inbox) = crossbeam_channel::unbounded();
@@ -238,7 +258,7 @@ impl Handle {
         );
         let thread = SupervisedThread::spawn("worker", move || {
             set_short_timeslice();
-            let mut worker = Worker::new(shared, id, process, proc_only);
+            let mut worker = Worker::new(shared, id, process, stop, proc_only);
             while receive(&inbox, None).is_some() && worker.sample() {
                 guard.rest();
             }

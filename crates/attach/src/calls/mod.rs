@@ -144,6 +144,16 @@ impl Call {
         plain.contains(&self.name()) || self.copies_between_files()
     }
 
+    /// The flags of a call that opens a file.
+    pub(crate) fn open_flags(&self) -> Option<i32> {
+        match self.name() {
+            "open" => Some(self.arguments[1] as i32),
+            "openat" => Some(self.arguments[2] as i32),
+            "creat" => Some(libc::O_WRONLY),
+            _ => None,
+        }
+    }
+
     /// Whether it ends by itself after some time, where its arguments tell.
     pub(crate) fn is_timed(&self) -> Option<bool> {
         let pointer = |index: usize| self.arguments[index] != 0;

@@ -54,9 +54,15 @@ impl Children {
     }
 }
 
-/// Those that have failed, and wait to be collected.
-pub(super) fn dead(process: &ProcDir) -> Vec<DeadChild> {
-    let dead = |pid| {
+pub struct ChildList {
+    /// In order, and with those that have exited and wait to be collected.
+    pub pids: Vec<u32>,
+    /// Some of those that wait to be collected, if they failed.
+    pub dead: Vec<DeadChild>,
+}
+
+pub(super) fn examine(process: &ProcDir) -> ChildList {
+    let dead = |&pid: &u32| {
         let stat = ProcDir::open(pid)
             .ok()?
             .stat("stat")
@@ -73,12 +79,13 @@ pub(super) fn dead(process: &ProcDir) -> Vec<DeadChild> {
             end,
         })
     };
-    list(process)
-        .into_iter()
-        .take(MAX_EXAMINED)
-        .filter_map(dead)
-        .take(MAX_DEAD)
-        .collect()
+    let mut pids = list(process);
+    pids.sort_unstable();
+    let examined = pids.iter().take(MAX_EXAMINED);
+    ChildList {
+        dead: examined.filter_map(dead).take(MAX_DEAD).collect(),
+        pids,
+    }
 }
 
 fn list(process: &ProcDir) -> Vec<u32> {

@@ -1,11 +1,12 @@
 //! `/proc/locks` lists each lock, and under the same number those who wait for it.
 
 use std::fs;
+use std::path::Path;
 
 use hangprobe_model::{OpenFile, Owner, Wait, WaitKind};
 use rustc_hash::FxHashMap;
 
-use super::process_owner;
+use super::{holders, process_owner};
 use crate::Call;
 use crate::proc::{ProcDir, field, numbered_entries};
 
@@ -58,6 +59,18 @@ impl FileLocks {
             object: Some(file.name.clone()),
             owners: owners.clone(),
         })
+    }
+
+    /// Those who have a lock on the file with that inode, and have it open as `path`.
+    pub fn holders_of(&self, inode: u64, path: &Path) -> Vec<u32> {
+        let inode = inode.to_string();
+        let locks = self.table.lines().filter_map(Lock::parse);
+        let held = locks.filter(|lock| !lock.waits && lock.file.rsplit(':').next() == Some(&inode));
+        // The table's device numbers are not those of `stat` on every file system, so the path tells files apart.
+        let has_open = |&pid: &u32| holders::has_open(pid, path).unwrap_or(true);
+        held.flat_map(|lock| holders(&lock))
+            .filter(has_open)
+            .collect()
     }
 }
 

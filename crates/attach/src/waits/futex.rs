@@ -13,6 +13,15 @@ const DISTINCTIVE_TID: u32 = 1000;
 const LOCKED_WITH_WAITERS: u32 = 2;
 const ROBUST_WAITERS: u32 = 1 << 31;
 const ROBUST_TID: u32 = (1 << 30) - 1;
+/// `THREAD_STATE_EXITING` and `THREAD_STATE_JOINABLE`.
+const JOIN_STATES: [u32; 2] = [1, 2];
+/// The size of `specific_1stblock` in `struct pthread`.
+const SPECIFIC_BLOCK: u64 = 512;
+const TID_BEFORE_SPECIFIC_BLOCK: u64 = 64;
+/// In a condition's `__wrefs`: the last waiter to leave is to wake the thread that destroys it.
+const DESTROY_PENDING: u32 = 4;
+/// The bits from here up count the waiters.
+const ONE_WAITER: u32 = 8;
 
 pub(super) fn wait(call: &Call, memory: &LiveMemory, tid_map: &TidMap) -> Option<Suspected> {
     let (address, operation, value) = (
@@ -33,7 +42,7 @@ pub(super) fn wait(call: &Call, memory: &LiveMemory, tid_map: &TidMap) -> Option
     match command {
         libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 if !is_restarted => futex.owned_by_word(&[]),
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => (!is_private)
-            .then(|| futex.join())
+            .then(|| futex.join().or_else(|| futex.join_by_state()))
             .flatten()
             .or_else(|| match value {
                 LOCKED_WITH_WAITERS => futex.mutex(command == libc::FUTEX_WAIT),
@@ -45,6 +54,36 @@ pub(super) fn wait(call: &Call, memory: &LiveMemory, tid_map: &TidMap) -> Option
             }),
         _ => None,
     }
+}
+
+/// The destroyer of a condition sleeps on its `__wrefs`, and its waiters on one of the two words after that.
+pub(super) fn condition_waiters(
+    call: &Call,
+    pid: u32,
+    others: impl Iterator<Item = (u32, Call)>,
+) -> Option<Suspected> {
+    let [address, operation, value, ..] = call.arguments;
+    let may_destroy = call.name() == "futex"
+        && operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT
+        && value as u32 & DESTROY_PENDING != 0
+        && value as u32 >= ONE_WAITER;
+    if !may_destroy {
+        return None;
+    }
+    let is_waiter = |(_, other): &(u32, Call)| {
+        matches!(other.name(), "futex" | "restart_syscall")
+            && matches!(other.arguments[0].wrapping_sub(address), 4 | 8)
+    };
+    let waiters = others.filter(is_waiter);
+    let wait = Wait {
+        kind: WaitKind::ConditionWaiters,
+        object: None,
+        owners: waiters.map(|(tid, _)| Owner::Thread { pid, tid }).collect(),
+    };
+    (!wait.owners.is_empty()).then(|| Suspected {
+        wait: Arc::new(wait),
+        proof: &["pthread_cond_destroy"],
+    })
 }
 
 pub(super) fn is_shared(address: u64, memory: &LiveMemory) -> bool {
@@ -88,6 +127,31 @@ impl Futex<'_> {
         is_join.then_some(Suspected {
             wait,
             proof: if is_sure { &[] } else { &["join"] },
+        })
+    }
+
+    /// Newer glibc has the joiner wait on `joinstate`, which lies in the same descriptor a little after the table of
+    /// thread-specific data. That table's first entry points at the block before it, which marks the place.
+    fn join_by_state(&self) -> Option<Suspected> {
+        if !JOIN_STATES.contains(&self.value) || self.is_in_shared_memory() {
+            return None;
+        }
+        let start = (self.address & !7).checked_sub(SPECIFIC_BLOCK)?;
+        let mut words = [[0; 8]; SPECIFIC_BLOCK as usize / 8];
+        self.memory.read_exact(start, words.as_flattened_mut())?;
+        let blocks = (start.checked_sub(SPECIFIC_BLOCK)?..).step_by(8);
+        let (block, _) = blocks
+            .zip(words)
+            .find(|&(block, word)| u64::from_ne_bytes(word) == block)?;
+        let [tid] = self.words(block.checked_sub(TID_BEFORE_SPECIFIC_BLOCK)?)?;
+        let wait = Wait {
+            kind: WaitKind::Join,
+            object: None,
+            owners: vec![self.tid_map.live_thread(tid)?],
+        };
+        Some(Suspected {
+            wait: Arc::new(wait),
+            proof: if self.is_restarted { &["join"] } else { &[] },
         })
     }
 

@@ -1,23 +1,29 @@
 //! Says what a sleeping thread is asleep on, and who could wake it.
 
 mod children;
+mod connections;
 mod file_locks;
 mod futex;
+mod holders;
+mod lock_files;
 mod open_files;
 mod pipes;
-mod sockets;
 mod tid_map;
 mod watched;
 
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hangprobe_model::{
-    CallClass, DeadChild, FileKind, OpenFile, Owner, SchedulerState, SystemCall, Wait, request_name,
+    CallClass, Connection, FileKind, LockFile, OpenFile, Owner, SchedulerState, SystemCall, Wait,
+    request_name,
 };
 use rustc_hash::FxHashSet;
 
 use crate::proc::ProcDir;
 use crate::{Call, Process, Thread};
+pub use children::ChildList;
 use children::Children;
 use file_locks::FileLocks;
 use open_files::OpenFiles;
@@ -185,8 +191,36 @@ impl Inspector {
         Some(watched::most_telling(files))
     }
 
-    pub fn dead_children(&self) -> Vec<DeadChild> {
-        children::dead(&self.process.directory)
+    /// The state of a socket or pipe on which the thread sleeps. `now` is the recording's time.
+    ///
+    /// `earlier` is what this last gave for the file. The peers are looked for once nothing has moved since.
+    pub fn connection(
+        &self,
+        sleeper: &Sleeper,
+        file: &OpenFile,
+        earlier: Option<&Connection>,
+        now: Duration,
+    ) -> Option<Connection> {
+        connections::read(&self.process, &sleeper.call?, file, earlier, now)
+    }
+
+    /// `path` is as the process has it.
+    pub fn lock_file(&self, path: &Path, is_marker: bool, now: Duration) -> LockFile {
+        lock_files::read(&self.process, path, is_marker, now)
+    }
+
+    pub fn children(&self) -> ChildList {
+        children::examine(&self.process.directory)
+    }
+
+    /// For a thread that destroys a condition: those of `others` that still wait on it.
+    pub fn condition_waiters<'a>(
+        &self,
+        sleeper: &Sleeper,
+        others: impl Iterator<Item = &'a Sleeper>,
+    ) -> Option<Suspected> {
+        let others = others.filter_map(|other| Some((other.tid, other.call?)));
+        futex::condition_waiters(&sleeper.call?, self.process.pid(), others)
     }
 
     /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.

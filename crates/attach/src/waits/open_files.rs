@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use hangprobe_model::{FileKind, Memory, OpenFile};
 
-use super::sockets::Sockets;
 use crate::calls::Subject;
 use crate::mounts::{Key, is_local};
+use crate::net::socket_inode;
 use crate::proc::field;
 use crate::{Call, Process};
 
@@ -22,20 +22,15 @@ const EVENT_SOURCES: &[&str] = &[
 pub(super) struct OpenFiles {
     process: Arc<Process>,
     proc_only: bool,
-    sockets: Sockets,
 }
 
 impl OpenFiles {
     pub fn new(process: Arc<Process>, proc_only: bool) -> Self {
-        Self {
-            process,
-            proc_only,
-            sockets: Sockets::new(),
-        }
+        Self { process, proc_only }
     }
 
     /// The descriptor, if the call has one, and its file.
-    pub fn of(&mut self, call: &Call) -> Option<(Option<i32>, Option<OpenFile>)> {
+    pub fn of(&self, call: &Call) -> Option<(Option<i32>, Option<OpenFile>)> {
         let descriptor = match call.subject()? {
             Subject::Descriptor(descriptor) => descriptor,
             _ if self.proc_only => return None,
@@ -82,24 +77,23 @@ impl OpenFiles {
         })
     }
 
-    pub fn by_descriptor(&mut self, descriptor: i32) -> Option<OpenFile> {
+    pub fn by_descriptor(&self, descriptor: i32) -> Option<OpenFile> {
         Some(OpenFile {
             descriptor: Some(descriptor),
             ..self.describe(descriptor)?
         })
     }
 
-    fn describe(&mut self, descriptor: i32) -> Option<OpenFile> {
+    fn describe(&self, descriptor: i32) -> Option<OpenFile> {
         let directory = self.process.directory.clone();
         let link = directory.shared(&format!("fd/{descriptor}"));
         let path = directory.link(&link).ok()?;
         let name = path.to_string_lossy();
         let unnamed = |kind, name: Arc<str>| Some(OpenFile::new(kind, name));
-        if let Some(inode) = name
-            .strip_prefix("socket:[")
-            .and_then(|rest| rest.strip_suffix(']')?.parse().ok())
-        {
-            return Some(self.sockets.describe(inode, directory.live_tid()));
+        if let Some(inode) = socket_inode(&path) {
+            let listed = self.process.network.socket(inode);
+            let unlisted = || OpenFile::new(FileKind::Socket, name);
+            return Some(listed.map_or_else(unlisted, |socket| socket.describe(inode)));
         } else if !path.is_absolute() {
             return unnamed(
                 if name.starts_with("pipe:") {

@@ -5,11 +5,8 @@ use hangprobe_model::Owner;
 use rustc_hash::FxHashMap;
 
 use crate::Process;
-use crate::proc::{ProcDir, Task, is_gone};
+use crate::proc::{IS_COPY, ProcDir, Task, is_gone};
 use hangprobe_model::ProcessFiles;
-
-/// `PF_FORKNOEXEC`: the process still runs the copy of its parent that `fork` made.
-const IS_COPY: u32 = 0x40;
 
 /// Turns the thread ids that a process keeps in its memory, which are of its own namespace, into owners.
 pub struct TidMap {

@@ -44,6 +44,7 @@ pub fn all(mut recording: Recording, processes: Vec<Process>) -> Recording {
             program: facts.program.clone(),
             script: facts.script.clone(),
             rank: process.rank.clone(),
+            ..ProcessInfo::default()
         });
         let mut threads = FxHashMap::default();
         for snapshot in process.samples {

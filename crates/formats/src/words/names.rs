@@ -150,6 +150,9 @@ pub(super) fn object(wait: &Wait) -> String {
         WaitKind::FileLock => format!("the lock on {}", object.unwrap_or("a file")),
         WaitKind::PipeRead => format!("data in {}", object.unwrap_or("a pipe")),
         WaitKind::PipeWrite => format!("room in {}", object.unwrap_or("a pipe")),
+        WaitKind::SocketRead => format!("data on {}", object.unwrap_or("a socket")),
+        WaitKind::SocketWrite => format!("room on {}", object.unwrap_or("a socket")),
+        WaitKind::ConditionWaiters => "a condition that it is destroying".to_owned(),
         WaitKind::Child => "the child's end".to_owned(),
     }
 }

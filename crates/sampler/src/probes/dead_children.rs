@@ -1,20 +1,24 @@
-//! Finds the child processes that have failed, and that their parent has not collected.
+//! Finds what has died: children that failed and were not collected, one that was replaced, and out-of-memory kills.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{DeadChild, ThreadSample};
+use hangprobe_model::{DeadChild, Losses, ThreadSample};
 
 use super::probe::{Look, Probe};
 use super::tools::Tools;
 
 /// Each thread has a list of children to read.
 const PERIOD: Duration = Duration::from_secs(1);
+/// The control group is read this often, unless a child has died.
+const OOM_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct DeadChildProbe {
     read_at: Option<Duration>,
-    found: Option<Arc<[DeadChild]>>,
+    oom_read_at: Option<Duration>,
+    dead: Option<Arc<[DeadChild]>>,
+    losses: Option<Arc<Losses>>,
 }
 
 impl Probe for DeadChildProbe {
@@ -23,10 +27,34 @@ impl Probe for DeadChildProbe {
             return;
         }
         if self.read_at.is_none_or(|time| look.time >= time + PERIOD) {
-            let found = tools.observer.inspector.dead_children();
-            (self.read_at, self.found) =
-                (Some(look.time), (!found.is_empty()).then(|| found.into()));
+            self.read_at = Some(look.time);
+            self.read(look.time, tools);
         }
-        sample.dead_children = self.found.clone();
+        sample.dead_children = self.dead.clone();
+        sample.losses = self.losses.clone();
+    }
+}
+
+impl DeadChildProbe {
+    fn read(&mut self, time: Duration, tools: &Tools) {
+        let (process, shared) = (&tools.observer.process, tools.shared);
+        let children = tools.observer.inspector.children();
+        let dead = (!children.dead.is_empty()).then(|| children.dead.into());
+        let has_died = shared
+            .with_child_watch(process.pid(), |watch| watch.see_children(children.pids))
+            || dead != self.dead;
+        let is_due = has_died
+            || self
+                .oom_read_at
+                .is_none_or(|last| time >= last + OOM_PERIOD);
+        if is_due {
+            self.oom_read_at = Some(time);
+        }
+        let oom_kills = is_due.then(|| process.oom_kills()).flatten();
+        self.dead = dead;
+        self.losses = shared.with_child_watch(process.pid(), |watch| {
+            watch.see_oom_kills(oom_kills);
+            watch.losses(shared.start).map(Arc::new)
+        });
     }
 }

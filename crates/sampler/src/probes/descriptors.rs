@@ -1,7 +1,7 @@
 //! Reads what a thread in `poll`, `select` or `epoll_wait` watches, which tells a server from a client.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hangprobe_model::{CallClass, OpenFile, StackId, SystemCall, ThreadSample};
 
@@ -10,6 +10,9 @@ use super::tools::Tools;
 
 /// An event loop wakes many times a second, and watches the same files each time.
 const LIFETIME: Duration = Duration::from_secs(1);
+/// A set of very many descriptors takes long to list, and its owner cannot change it meanwhile.
+const LIFETIME_PER_COST: u32 = 100;
+const MAX_LIFETIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct DescriptorProbe(Option<Reading>);
@@ -17,7 +20,7 @@ pub(super) struct DescriptorProbe(Option<Reading>);
 struct Reading {
     stack: StackId,
     capture: u64,
-    time: Duration,
+    expiry: Duration,
     files: Vec<OpenFile>,
 }
 
@@ -33,9 +36,10 @@ impl Probe for DescriptorProbe {
         }
         let (stack, capture) = (look.stack.id, look.thread.capture_count());
         self.0.take_if(|last| {
-            last.stack != stack || last.capture != capture && look.time > last.time + LIFETIME
+            last.stack != stack || last.capture != capture && look.time > last.expiry
         });
         if self.0.is_none() {
+            let start = Instant::now();
             // The list of a thread that has moved on may have been written over.
             let files = tools
                 .observer
@@ -45,7 +49,8 @@ impl Probe for DescriptorProbe {
             self.0 = files.map(|files| Reading {
                 stack,
                 capture,
-                time: look.time,
+                expiry: look.time
+                    + (start.elapsed() * LIFETIME_PER_COST).clamp(LIFETIME, MAX_LIFETIME),
                 files,
             });
         }

@@ -4,11 +4,14 @@ mod arch;
 mod breakpoints;
 mod call;
 mod code;
+mod connections;
 mod dead_children;
 mod descriptors;
 mod frame_state;
+mod lock_files;
 mod mpi;
 mod native_loop;
+mod pacing;
 mod polling;
 mod probe;
 mod python_loop;
@@ -25,8 +28,10 @@ use hangprobe_model::{StackId, ThreadSample};
 
 use crate::unwound_sample::UnwoundSample;
 use call::CallProbe;
+use connections::ConnectionProbe;
 use dead_children::DeadChildProbe;
 use descriptors::DescriptorProbe;
+use lock_files::LockFileProbe;
 use mpi::MpiProbe;
 use native_loop::NativeLoopProbe;
 use polling::PollingProbe;
@@ -47,7 +52,7 @@ const BURST_GAP: Duration = Duration::from_micros(100);
 /// The probes of one thread.
 pub(crate) struct Probes {
     /// Where two have evidence of the same strength, the earlier one's is recorded.
-    probes: [Box<dyn Probe>; 10],
+    probes: [Box<dyn Probe>; 12],
     samples: u64,
     /// The thread's count of sleeps at the last look.
     sleeps: Option<u64>,
@@ -62,6 +67,9 @@ impl Default for Probes {
             Box::<PythonLoopProbe>::default(),
             Box::<PollingProbe>::default(),
             Box::<DescriptorProbe>::default(),
+            // It reads the files that the one before has listed.
+            Box::<ConnectionProbe>::default(),
+            Box::<LockFileProbe>::default(),
             Box::<SignalProbe>::default(),
             Box::<DeadChildProbe>::default(),
             Box::<MpiProbe>::default(),
