@@ -44,6 +44,9 @@ pub struct Operation {
     /// How many collectives the rank has begun on this communicator, this one included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequence: Option<u64>,
+    /// The receive has found its message, and only the data is still on the way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_matched: bool,
 }
 
 impl Operation {
@@ -57,6 +60,7 @@ impl Operation {
             count: None,
             bytes: None,
             sequence: None,
+            is_matched: false,
         }
     }
 }

@@ -133,9 +133,7 @@ impl AddressSpace {
     /// The function that the loader binds a slot to, which the code at `user` jumps through.
     pub fn import(&mut self, slot: u64, user: u64) -> Option<String> {
         let Loaded { module, bias } = self.code_at(user)?;
-        Some(demangle(
-            module.file.as_ref()?.import(slot.wrapping_sub(*bias))?,
-        ))
+        Some(demangle(module.import(slot.wrapping_sub(*bias))?))
     }
 
     /// Takes in what the process has added to its perf map.

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use lzma_rust2::XzReader;
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{
-    LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+    LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, Relocation,
+    RelocationTarget, SymbolIndex,
 };
+use rustc_hash::FxHashMap;
 
 use crate::Bytes;
 use crate::error::Error;
@@ -74,20 +76,20 @@ impl ElfFile {
         })
     }
 
-    /// The symbol that the loader puts in a slot of the global offset table.
-    pub fn import(&self, slot: u64) -> Option<&str> {
+    /// The symbol that the loader puts in each slot of the global offset table.
+    pub fn imports(&self) -> Option<FxHashMap<u64, SymbolIndex>> {
         let elf = self.parse().ok()?;
-        let (_, relocation) = elf
-            .dynamic_relocations()?
-            .find(|&(address, _)| address == slot)?;
-        let RelocationTarget::Symbol(index) = relocation.target() else {
-            return None;
+        let import = |(slot, relocation): (u64, Relocation)| match relocation.target() {
+            RelocationTarget::Symbol(index) => Some((slot, index)),
+            _ => None,
         };
-        elf.dynamic_symbol_table()?
-            .symbol_by_index(index)
-            .ok()?
-            .name()
-            .ok()
+        Some(elf.dynamic_relocations()?.filter_map(import).collect())
+    }
+
+    pub fn dynamic_symbol_name(&self, index: SymbolIndex) -> Option<&str> {
+        let elf = self.parse().ok()?;
+        let symbol = elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+        symbol.name().ok()
     }
 
     /// The full symbol table, which stripping removes.

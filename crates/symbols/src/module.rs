@@ -2,6 +2,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use object::SymbolIndex;
+use rustc_hash::FxHashMap;
+
 use crate::bytes::hex;
 use crate::cfi::{UnwindRule, UnwindTable};
 use crate::debug_files::{Finder, Found};
@@ -22,6 +25,7 @@ pub(crate) struct Module {
     debug_file: OnceLock<Found>,
     /// For the code that has no unwind table.
     symbols: OnceLock<Mutex<Vec<SymbolTable>>>,
+    imports: OnceLock<Option<FxHashMap<u64, SymbolIndex>>>,
 }
 
 impl Module {
@@ -42,6 +46,7 @@ impl Module {
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
+            imports: OnceLock::new(),
             path,
             layout,
             file,
@@ -110,6 +115,13 @@ impl Module {
             .clone()
             .into_iter()
             .chain(full.flatten())
+    }
+
+    /// The symbol that the loader puts in a slot of the global offset table.
+    pub fn import(&self, slot: u64) -> Option<&str> {
+        let file = self.file.as_ref()?;
+        let imports = self.imports.get_or_init(|| file.imports()).as_ref()?;
+        file.dynamic_symbol_name(*imports.get(&slot)?)
     }
 
     pub fn symbol_address(&self, name: &str) -> Option<u64> {

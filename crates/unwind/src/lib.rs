@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod arch;
+mod arguments;
 mod checks;
 mod code;
 mod code_analysis;
@@ -23,6 +24,7 @@ mod walk;
 use hangprobe_model::{CodeAddress, Memory, Registers, StackEnd};
 use hangprobe_symbols::{AddressSpace, Site};
 
+pub use crate::arguments::{CallInProgress, Calls, Functions, argument_register};
 use crate::code::{Call, Code, Knowledge};
 use crate::step::Walker;
 
@@ -63,6 +65,22 @@ impl Unwinder {
         stack: &dyn Memory,
     ) -> Walk {
         Walker::new(Code::new(space, &mut self.0), stack).walk(registers)
+    }
+
+    /// The calls of a walk, to ask for their arguments. `stack` is the copy that was walked.
+    pub fn calls<'a>(
+        &'a mut self,
+        space: &'a mut AddressSpace,
+        functions: &'a mut Functions,
+        walk: &'a Walk,
+        stack: &'a dyn Memory,
+    ) -> Calls<'a> {
+        Calls::new(
+            Code::new(space, &mut self.0),
+            functions,
+            &walk.frames,
+            stack,
+        )
     }
 
     /// Where the call that returns to the address goes, past any PLT entry. `None` where that is not fixed.

@@ -10,6 +10,7 @@ mod descriptors;
 mod frame_state;
 mod lock_files;
 mod mpi;
+mod mpi_library;
 mod native_loop;
 mod pacing;
 mod polling;

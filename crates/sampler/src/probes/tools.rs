@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::breakpoints::Breakpoints;
 use super::code::{Program, Question};
+use super::mpi_library::MpiCache;
 use super::shapes::{NativeLoop, Shapes};
 use crate::decoder::Decoder;
 use crate::observer::Observer;
@@ -27,6 +28,7 @@ pub(crate) struct Tools<'a> {
 #[derive(Default)]
 pub(crate) struct ProbeCaches {
     pub(super) breakpoints: Breakpoints,
+    pub(super) mpi: MpiCache,
     shapes: Shapes,
     stacks: FxHashMap<StackId, Rc<KnownStack>>,
 }

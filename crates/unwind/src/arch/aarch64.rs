@@ -1,5 +1,7 @@
 //! Only the few instruction classes that can change the flow, sp, x29 or x30 are told apart.
 
+mod operations;
+
 use hangprobe_model::{CodeAddress, Maps, Memory, Register, Registers};
 
 use super::{CallOperand, read_words};
@@ -7,6 +9,7 @@ use crate::code::Code;
 use crate::flow::Tracked::{Frame, Link, Stack};
 use crate::flow::{Effect, Flow, Instruction, Tracked};
 use crate::signal;
+pub(crate) use operations::{ARGUMENT_REGISTERS, lower};
 
 pub const LINK_REGISTER: Option<Register> = Some(hangprobe_model::arch::LINK_REGISTER);
 pub const PUSHED_BY_CALL: u64 = 0;

@@ -1,3 +1,5 @@
+mod operations;
+
 use hangprobe_model::{CodeAddress, Maps, Memory, Register, Registers};
 use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::amd64::{self, InstDecoder, Opcode, Operand, RegSpec, register_class};
@@ -7,6 +9,7 @@ use crate::code::Code;
 use crate::flow::Tracked::{Frame, Link, Stack};
 use crate::flow::{Effect, Flow, Instruction, Tracked};
 use crate::signal;
+pub(crate) use operations::{ARGUMENT_REGISTERS, lower};
 
 pub const LINK_REGISTER: Option<Register> = None;
 pub const PUSHED_BY_CALL: u64 = 8;
@@ -16,6 +19,9 @@ pub const LONGEST_INSTRUCTION: u64 = 15;
 const SIGNAL_CONTEXT_OFFSET: u64 = 40;
 pub const SIGNAL_MASK_OFFSET: u64 = 296;
 pub const SIGNAL_INFO_OFFSET: u64 = 304;
+
+/// By the numbers that instructions use.
+const DWARF_NUMBERS: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 const SYSCALL: &[u8] = &[0x0f, 0x05];
@@ -52,21 +58,29 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         }
     };
     let (first, second) = (operand(0), operand(1));
-    let target = immediate(&first)
-        .map(|distance| address.wrapping_add(length).wrapping_add_signed(distance));
-    let flow = match instruction.opcode() {
-        Opcode::CALL => Flow::Call,
-        Opcode::RETURN => Flow::Return,
-        Opcode::JMP => target.map_or(Flow::ComputedJump, Flow::Jump),
-        Opcode::LOOP | Opcode::LOOPZ | Opcode::LOOPNZ | Opcode::JRCXZ => Flow::Branch(target?),
-        Opcode::INT | Opcode::HLT | Opcode::UD0 | Opcode::UD1 | Opcode::UD2 => Flow::Trap,
-        opcode if opcode.is_jcc() => Flow::Branch(target?),
-        _ => Flow::Next,
-    };
     Some(Instruction {
         length,
         effects: effects(instruction.opcode(), &first, &second),
-        flow,
+        flow: flow(&instruction, address.wrapping_add(length))?,
+    })
+}
+
+/// Of a direct jump or call that ends at `end`.
+fn target(instruction: &amd64::Instruction, end: u64) -> Option<u64> {
+    let first = (instruction.operand_count() > 0).then(|| instruction.operand(0))?;
+    immediate(&first).map(|distance| end.wrapping_add_signed(distance))
+}
+
+fn flow(instruction: &amd64::Instruction, end: u64) -> Option<Flow> {
+    let target = || target(instruction, end);
+    Some(match instruction.opcode() {
+        Opcode::CALL => Flow::Call,
+        Opcode::RETURN => Flow::Return,
+        Opcode::JMP => target().map_or(Flow::ComputedJump, Flow::Jump),
+        Opcode::LOOP | Opcode::LOOPZ | Opcode::LOOPNZ | Opcode::JRCXZ => Flow::Branch(target()?),
+        Opcode::INT | Opcode::HLT | Opcode::UD0 | Opcode::UD1 | Opcode::UD2 => Flow::Trap,
+        opcode if opcode.is_jcc() => Flow::Branch(target()?),
+        _ => Flow::Next,
     })
 }
 
@@ -215,7 +229,6 @@ fn slot(operand: &Operand) -> Option<(Tracked, i64)> {
 }
 
 fn sum(to: Tracked, (from, offset): (RegSpec, i64)) -> Option<Effect> {
-    const DWARF_NUMBERS: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
     match tracked(from) {
         Some(from) => Some(Effect::Add { to, from, offset }),
         None if to == Stack && from.class() == register_class::Q => Some(Effect::Restore {

@@ -1,0 +1,263 @@
+//! MPICH's requests. It matches messages itself over shared memory, and leaves that to UCX or libfabric otherwise.
+
+use hangprobe_model::{Operation, OperationKind, Pattern};
+
+use super::Reading;
+use super::communicators::Version;
+use super::pools::{Handle, Kind};
+use crate::bytes::Object;
+use crate::implementation::{Abi, MAX_OPERATIONS, Queues, Reader, Request, Status};
+use crate::ucx::{Matching, UcpRequest};
+
+/// In `MPIR_Request`.
+const KIND: u64 = 8;
+const COUNTER_ADDRESS: u64 = 16;
+const COUNTER: u64 = 24;
+const SEND: i32 = 1;
+const RECEIVE: i32 = 2;
+const PERSISTENT_SEND: i32 = 3;
+const PERSISTENT_RECEIVE: i32 = 4;
+
+/// From the communicator, which the status follows.
+const BYTES: u64 = 8;
+const SOURCE: u64 = 16;
+const TAG: u64 = 20;
+/// The request that stands for a persistent one while it is active.
+const STARTED: u64 = 32;
+
+/// In a request of version 5 whose message MPICH matches itself, which is of this size.
+const MATCHED_SIZE: u64 = 520;
+const IS_MATCHED_HERE: u64 = 248;
+const BUFFER: u64 = 472;
+const COUNT: u64 = 480;
+const DATATYPE: u64 = 488;
+const CONTEXT: u64 = 496;
+
+/// The low bits of a context are set for collectives, and for the communicators that the library makes for them.
+const INTERNAL_CONTEXT: i32 = 0xf;
+
+/// In a tag for UCX, the context has 16 bits, the source 16 and the tag the rest.
+const UCX_SOURCE: u64 = 0xffff << 32;
+/// A receive ignores these two, which report errors.
+const UCX_ERRORS: u64 = 0xf << 28;
+
+impl Version {
+    fn communicator(self) -> u64 {
+        match self {
+            Self::Four => 40,
+            Self::Five => 32,
+        }
+    }
+
+    fn collective_kind(self) -> i32 {
+        match self {
+            Self::Four => 10,
+            Self::Five => 11,
+        }
+    }
+}
+
+fn is_pending(request: &Object) -> bool {
+    request.word(COUNTER_ADDRESS) == Some(request.address + COUNTER)
+        && request.int(COUNTER) > Some(0)
+}
+
+fn is_matched_here(request: &Object) -> bool {
+    request.size() == MATCHED_SIZE && request.int(IS_MATCHED_HERE) == Some(1)
+}
+
+impl Reading<'_> {
+    pub(super) fn read_request(&self, handle: Handle) -> Option<Status> {
+        if handle.is_null(Kind::Request) || handle.is_builtin(Kind::Request) {
+            return Some(Status::Done);
+        }
+        let (pools, version) = (&self.library.pools, self.library.world?.version);
+        let mut request = pools.object(self.memory, handle, Kind::Request)?;
+        (request.int(4)? > 0).then_some(())?;
+        if let PERSISTENT_SEND | PERSISTENT_RECEIVE = request.int(KIND)? {
+            let started = request.word(version.communicator() + STARTED)?;
+            if started == 0 {
+                return Some(Status::Done);
+            }
+            let handle = Handle(self.memory.read_u32(started)?);
+            if handle.is_builtin(Kind::Request) {
+                return Some(Status::Done);
+            }
+            request = pools
+                .object(self.memory, handle, Kind::Request)
+                .filter(|it| it.address == started)?;
+        }
+        if !is_pending(&request) {
+            return (self.memory.read_u32(request.word(COUNTER_ADDRESS)?)? == 0)
+                .then_some(Status::Done);
+        }
+        let pending = &self.queues().pending;
+        if let Some(listed) = pending
+            .iter()
+            .find(|listed| listed.address == request.address)
+        {
+            return Some(Status::Pending(listed.clone()));
+        }
+        let comm = self.comm_at(request.word(version.communicator())?);
+        let kind = match request.int(KIND)? {
+            SEND => OperationKind::Send,
+            RECEIVE => OperationKind::Receive,
+            kind if kind == version.collective_kind() => {
+                return Some(Status::Pending(Request::nonblocking_collective(
+                    request.address,
+                    &*comm?,
+                )));
+            }
+            _ => return None,
+        };
+        Some(Status::Pending(Request {
+            address: request.address,
+            operation: comm.map_or(Operation::new(kind.clone()), |comm| comm.operation(kind)),
+            buffer: None,
+        }))
+    }
+
+    pub(super) fn read_queues(&self) -> Option<Queues> {
+        let version = self.library.world?.version;
+        let mut requests = self.library.pools.in_use(self.memory, Kind::Request)?;
+        requests.retain(is_pending);
+        (requests.len() <= MAX_OPERATIONS).then_some(())?;
+        let is_of = |kind| move |request: &&Object| request.int(KIND) == Some(kind);
+        let mut queues = Queues {
+            // A send keeps no destination that could be trusted, so all that can be told is that there is none.
+            has_all_sends: !requests.iter().any(|request| is_of(SEND)(&request)),
+            has_all_receives: true,
+            ..Queues::default()
+        };
+        let mut carried = Vec::new();
+        for request in requests.iter().filter(is_of(RECEIVE)) {
+            if version == Version::Five && is_matched_here(request) {
+                queues.has_all_receives &= self
+                    .add_matched_here(request, version, &mut queues)
+                    .is_some();
+            } else if let Some(ucp) = self.ucp_request(request) {
+                carried.push((request.address, ucp));
+            } else {
+                queues.has_all_receives = false;
+            }
+        }
+        if self.library.ucx.get().is_none() {
+            self.library.ucx.set(
+                carried
+                    .first()
+                    .and_then(|(_, ucp)| Matching::find(self.memory, ucp.pool)),
+            );
+        }
+        match self.library.ucx.get() {
+            Some(matching) => {
+                queues.has_all_receives &=
+                    self.add_carried(matching, &carried, &mut queues).is_some()
+            }
+            None => queues.has_all_receives &= carried.is_empty(),
+        }
+        Some(queues)
+    }
+
+    fn add_matched_here(
+        &self,
+        request: &Object,
+        version: Version,
+        queues: &mut Queues,
+    ) -> Option<()> {
+        let (context, at) = (request.int(CONTEXT)?, version.communicator());
+        if context & INTERNAL_CONTEXT != 0 {
+            return Some(());
+        }
+        let comm = self.comm(self.handle_for(context)?)?;
+        let (peer, tag) = (
+            Abi::Mpich.peer(request.int(at + SOURCE)?),
+            Abi::Mpich.tag(request.int(at + TAG)?),
+        );
+        let mut operation = comm.message(OperationKind::Receive, Some(peer), Some(tag))?;
+        // A message that nothing has matched gets a request too, but no communicator.
+        if request.word(at)? == 0 {
+            operation.bytes = request
+                .word(COUNT)
+                .filter(|&bytes| request.word(at + BYTES) == Some(bytes));
+            queues.unmatched.push(operation);
+            return Some(());
+        }
+        (self.comm_at(request.word(at)?)?.described == comm.described).then_some(())?;
+        let (count, size) = (
+            request.word(COUNT)?,
+            self.datatype_size(request.int(DATATYPE)? as u64),
+        );
+        (operation.count, operation.bytes) =
+            (Some(count), size.and_then(|size| size.checked_mul(count)));
+        queues.pending.push(Request {
+            address: request.address,
+            operation,
+            buffer: request.word(BUFFER),
+        });
+        Some(())
+    }
+
+    /// UCX's request for one of MPICH's, which point to each other.
+    fn ucp_request(&self, request: &Object) -> Option<UcpRequest> {
+        let fields = request
+            .words()
+            .filter(|&(offset, word)| offset >= 128 && word >= 1 << 16);
+        let mut ours = fields.filter(|&(_, word)| word != request.address);
+        ours.find_map(|(_, word)| {
+            let ucp = UcpRequest::before(self.memory, word)?;
+            (ucp.refers_to(request.address) || self.memory.read_u64(word)? == request.address)
+                .then_some(ucp)
+        })
+    }
+
+    fn add_carried(
+        &self,
+        matching: Matching,
+        carried: &[(u64, UcpRequest)],
+        queues: &mut Queues,
+    ) -> Option<()> {
+        for arrival in matching.arrivals(self.memory) {
+            let (operation, bytes) = (self.ucx_message(arrival.tag, u64::MAX), arrival.bytes);
+            queues
+                .unmatched
+                .extend(operation.map(|operation| Operation { bytes, ..operation }));
+        }
+        let is_mask = |mask: u64| {
+            let tag = !(mask | UCX_ERRORS) as u32;
+            [0, UCX_SOURCE].contains(&(!mask >> 32 << 32)) && [0, !UCX_ERRORS as u32].contains(&tag)
+        };
+        let receives = matching.receives(self.memory, is_mask)?;
+        for (address, ucp) in carried {
+            let receive = receives.iter().find(|receive| ucp.holds(receive.address))?;
+            if (receive.tag >> 48) as i32 & INTERNAL_CONTEXT == 0 {
+                queues.pending.push(Request {
+                    address: *address,
+                    operation: self.ucx_message(receive.tag, receive.mask)?,
+                    buffer: None,
+                });
+            }
+        }
+        Some(())
+    }
+
+    fn ucx_message(&self, bits: u64, mask: u64) -> Option<Operation> {
+        let context =
+            Some((bits >> 48) as i32).filter(|context| context & INTERNAL_CONTEXT == 0)?;
+        let pattern = |field, value| {
+            if mask & field == 0 {
+                Pattern::Any
+            } else {
+                Pattern::Is(value)
+            }
+        };
+        let (source, tag) = (
+            pattern(UCX_SOURCE, ((bits & UCX_SOURCE) >> 32) as i32),
+            pattern(1, bits as i32),
+        );
+        self.comm(self.handle_for(context)?)?.message(
+            OperationKind::Receive,
+            Some(source),
+            Some(tag),
+        )
+    }
+}

@@ -1,0 +1,117 @@
+//! How Open MPI puts its messages to UCX: 24 bits of tag, 20 of source and 20 of the communicator's index.
+
+use hangprobe_model::{Memory, Operation, OperationKind, Pattern};
+
+use super::Reading;
+use crate::Symbols;
+use crate::bytes::Object;
+use crate::communicator::Comm;
+use crate::implementation::{Queues, Reader, Request};
+use crate::ucx::{Matching, UcpRequest};
+
+const CONTEXT: u64 = (1 << 20) - 1;
+const SOURCE: u64 = CONTEXT << 20;
+/// The sign of the tag is always matched, so that `MPI_ANY_TAG` takes no message of a collective.
+const TAG: u64 = 0x7f_ffff << 40;
+/// The worker follows the table of the component's functions, whose size depends on the version.
+const WORKER_OFFSETS: [u64; 2] = [200, 192];
+/// How many processes are searched for the one that an endpoint leads to.
+const MAX_PROCESSES: usize = 4096;
+
+/// `None` unless UCX carries the messages.
+pub(super) fn find(symbols: &mut dyn Symbols, memory: &dyn Memory) -> Option<Matching> {
+    let module = symbols.address("ompi_pml_ucx");
+    let module = module.or_else(|| symbols.address_in("mca_pml_ucx.so", "ompi_pml_ucx"))?;
+    let module = Object::read(memory, module, WORKER_OFFSETS[0] + 8)?;
+    // The table of the component that was chosen is copied.
+    (memory.read_u64(symbols.address("mca_pml")?)? == module.word(0)?).then_some(())?;
+    let workers = WORKER_OFFSETS
+        .into_iter()
+        .filter_map(|offset| module.word(offset));
+    workers
+        .filter(|&worker| worker != 0)
+        .find_map(|worker| Matching::find(memory, worker))
+}
+
+impl Reading<'_> {
+    pub(super) fn ucx_queues(&self, matching: Matching) -> Queues {
+        let is_mask = |mask: u64| [0, SOURCE, TAG, SOURCE | TAG].contains(&!mask);
+        let receives = matching.receives(self.memory, is_mask);
+        let mut queues = Queues {
+            has_all_receives: receives.is_some(),
+            ..Queues::default()
+        };
+        let receives = receives.into_iter().flatten();
+        for receive in receives.filter(|receive| receive.tag as i64 >= 0) {
+            match self.ucx_message(receive.tag, receive.mask) {
+                Some(operation) => queues.pending.push(Request {
+                    address: receive.address,
+                    operation,
+                    buffer: None,
+                }),
+                None => queues.has_all_receives = false,
+            }
+        }
+        for arrival in matching.arrivals(self.memory) {
+            let (operation, bytes) = (self.ucx_message(arrival.tag, u64::MAX), arrival.bytes);
+            queues
+                .unmatched
+                .extend(operation.map(|operation| Operation { bytes, ..operation }));
+        }
+        queues
+    }
+
+    fn ucx_message(&self, bits: u64, mask: u64) -> Option<Operation> {
+        let comm = self.communicator(*self.all_comms()?.get((bits & CONTEXT) as usize)?)?;
+        let pattern = |field, value| {
+            if mask & field == 0 {
+                Pattern::Any
+            } else {
+                Pattern::Is(value)
+            }
+        };
+        let source = pattern(SOURCE, ((bits & SOURCE) >> 20) as i32);
+        let tag = pattern(TAG, (bits as i64 >> 40) as i32);
+        comm.message(OperationKind::Receive, Some(source), Some(tag))
+    }
+
+    pub(super) fn ucx_request(&self, address: u64, comm: &Comm) -> Option<Request> {
+        let (request, queues) = (UcpRequest::before(self.memory, address)?, self.queues());
+        if let Some(listed) = queues
+            .pending
+            .iter()
+            .find(|listed| request.holds(listed.address))
+        {
+            return (listed.operation.communicator.as_ref() == Some(&comm.described))
+                .then(|| listed.clone());
+        }
+        let operation = match request.endpoint() {
+            Some(endpoint) => Operation {
+                peer: Some(Pattern::Is(self.rank_at(endpoint)?)),
+                ..comm.operation(OperationKind::Send)
+            },
+            None => Operation {
+                is_matched: queues.has_all_receives,
+                ..comm.operation(OperationKind::Receive)
+            },
+        };
+        Some(Request {
+            address,
+            operation,
+            buffer: None,
+        })
+    }
+
+    /// The world rank of the process that has an endpoint.
+    fn rank_at(&self, endpoint: u64) -> Option<u32> {
+        let processes = (0..)
+            .zip(self.world_processes()?)
+            .filter(|(_, process)| process & 1 == 0);
+        let has_it =
+            |process: Object| endpoint != 0 && process.words().any(|(_, word)| word == endpoint);
+        let mut processes = processes.take(MAX_PROCESSES);
+        processes.find_map(|(rank, process)| {
+            has_it(self.object(process, "ompi_proc_t")?).then_some(rank)
+        })
+    }
+}
