@@ -41,7 +41,7 @@ fn torchrun_with_a_rank_whose_data_loader_is_stuck() {
             .args(WINDOW),
     );
     let waiting = format!(
-        "2 ranks wait in all_reduce at train.py:{}.",
+        "Ranks 0,2 wait in all_reduce at train.py:{} (collective 1) for rank 1.",
         marker_line(TRAIN, "reduces")
     );
     assert_blames(

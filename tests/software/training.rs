@@ -47,20 +47,20 @@ cases! {
     #[ignore = "needs frameworks, netns"]
     torch_idle_server: torchrun(2, "idle_server") => IDLE;
     #[ignore = "needs frameworks, netns"]
-    torch_other_group: torchrun(3, "other_group") => fault("hung", "mismatched_call");
+    torch_other_group: torchrun(3, "other_group") => fault("deadlock", "mismatched_call");
     #[ignore = "needs frameworks, netns"]
     torch_rank_stuck_exiting: torchrun(2, "rank_stuck_exiting") => fault("stalled", "absent_rank");
     #[ignore = "needs frameworks, netns"]
     torch_loader_on_silent_socket: torch("loader_on_silent_socket") => fault("stalled", "silent_peer");
     #[ignore = "needs frameworks, netns"]
-    torch_missing_rank: torch("missing_rank") => fault("stalled", "rank_wait");
+    torch_missing_rank: torch("missing_rank") => fault("stalled", "unsampled_ranks");
     #[ignore = "needs frameworks, netns"]
     torch_missing_node: torchrun_on_one_node_of_two() => fault("stalled", "silent_peer").in_function("next_rendezvous");
 
     #[ignore = "needs frameworks, netns"]
     lightning_trains: lightning(2, "trains") => PROGRESSING;
     #[ignore = "needs frameworks, netns"]
-    lightning_checkpoint_on_one_rank: lightning(3, "checkpoint_on_one_rank") => fault("stalled", "rank_wait");
+    lightning_checkpoint_on_one_rank: lightning(3, "checkpoint_on_one_rank") => fault("deadlock", "mismatched_call");
 
     #[ignore = "needs frameworks, netns"]
     jax_trains: jax("trains") => PROGRESSING;

@@ -1,5 +1,6 @@
 //! The flags that say how and when to sample.
 
+mod gpus;
 mod session;
 mod window;
 
@@ -11,6 +12,7 @@ use clap::{Args, ValueEnum};
 use hangprobe_analyze::Rules;
 use hangprobe_sampler::{DebugSearch, Settings, StopMode};
 
+pub use gpus::Asked;
 pub use session::Session;
 pub use window::{FIRST_LOOK, Interrupt, observe};
 

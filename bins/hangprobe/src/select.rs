@@ -149,6 +149,10 @@ pub fn with_variables(belongs: impl Fn(u32, &Variables) -> bool) -> Vec<u32> {
     processes.into_iter().filter_map(is_picked).collect()
 }
 
+pub fn variables_of(pid: u32) -> Option<Variables> {
+    environment::read(pid).variables
+}
+
 /// A process's rank depends on its relatives, whether or not they are sampled.
 fn ranks_of(pids: &[u32], table: &mut Table) -> BTreeMap<u32, Rank> {
     let mut processes = BTreeMap::new();

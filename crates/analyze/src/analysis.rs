@@ -66,7 +66,7 @@ impl<'a> Analysis<'a> {
         self.liveness(thread) == Liveness::Deadlocked
             && self
                 .summary(thread)
-                .is_some_and(|summary| summary.owned.is_some())
+                .is_some_and(|summary| summary.owned.is_some() || summary.rank_call.is_some())
     }
 
     /// The job needs the thread, and nothing came of its waits in the whole window.

@@ -6,6 +6,7 @@ use hangprobe_model::{Activity, Job, ProcessId, Recording, Role, ThreadId, Threa
 use rustc_hash::FxHashMap;
 
 use crate::pace::{Step, steps};
+use crate::ranks::RankWaits;
 use crate::rules::{Reader, Rules};
 use crate::summary::summarize;
 use crate::window::Window;
@@ -20,6 +21,7 @@ pub(crate) struct Facts<'a> {
     pub steps: Vec<Vec<Step>>,
     pub summaries: Vec<Option<ThreadSummary>>,
     pub roles: Vec<Role>,
+    pub rank_waits: RankWaits,
     /// The live processes, by host and pid.
     by_pid: FxHashMap<(&'a Option<Arc<str>>, u32), ProcessId>,
 }
@@ -66,9 +68,11 @@ impl<'a> Facts<'a> {
             steps,
             summaries,
             roles: Vec::new(),
+            rank_waits: RankWaits::default(),
             by_pid,
         };
         facts.roles = roles::assign(&facts);
+        facts.rank_waits = RankWaits::follow(&facts);
         facts
     }
 

@@ -1,15 +1,19 @@
 //! Compares the ranks of a job, to find the ones that the others wait for.
 //!
-//! [`job`] sorts the processes into jobs, [`position`] says where each rank is, [`blame`] picks the suspects, and
-//! [`tree`] merges their stacks.
+//! [`job`] sorts the processes into jobs. [`waits`] follows the calls' peers, [`nccl`] compares NCCL's counts, and
+//! [`position`] says where each rank is. From these [`blame`] picks the suspects, and [`tree`] merges the stacks.
 
 mod blame;
 mod job;
+mod nccl;
+mod places;
 mod position;
+mod rendezvous;
 mod site;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod waits;
 
 use std::cmp::Reverse;
 
@@ -18,6 +22,7 @@ use hangprobe_model::{Job, ProcessId, RankComparison, RankNode, Recording};
 use crate::analysis::Analysis;
 pub(crate) use job::all as all_jobs;
 use position::Locator;
+pub(crate) use waits::{RankWaits, lasting_call};
 
 /// The live ranks of each job. Where jobs cannot be told apart, each of their ranks is given alone.
 pub fn jobs(recording: &Recording) -> Vec<Vec<ProcessId>> {
@@ -34,12 +39,18 @@ pub fn jobs(recording: &Recording) -> Vec<Vec<ProcessId>> {
 /// One comparison for each job, the most telling first, and the merged stacks of that one.
 pub(crate) fn compare(analysis: &Analysis) -> (Vec<RankComparison>, Vec<RankNode>) {
     let mut locator = Locator::new(analysis);
-    let compare = |job| {
-        let groups = blame::group(job, &mut locator);
+    let compare = |(job, waits)| {
+        let groups = places::group(job, &mut locator);
         let tree = tree::merge(&locator.sites, job, &groups);
-        (blame::blame(job, groups, &locator.sites), tree)
+        let nccl = nccl::compare(analysis, job);
+        let comparison = RankComparison {
+            not_joined: rendezvous::not_joined(analysis.recording, job),
+            ..blame::blame(job, groups, &locator.sites, waits, nccl)
+        };
+        (comparison, tree)
     };
-    let mut compared: Vec<_> = analysis.jobs.iter().map(compare).collect();
+    let jobs = analysis.jobs.iter().zip(&analysis.rank_waits.jobs);
+    let mut compared: Vec<_> = jobs.map(compare).collect();
     compared.sort_by_key(|(it, _)| {
         (
             it.suspect_ranks().next().is_none(),

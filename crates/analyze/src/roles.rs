@@ -66,10 +66,11 @@ fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
     };
     let mut services: Vec<_> = facts.processes().map(by_rule).collect();
     let launcher = (Kind::Launcher, Arc::from("launcher thread"));
-    for rank in facts
-        .processes()
-        .filter(|&process| facts.rank_of(process).is_some())
-    {
+    let is_launched = |&process: &ProcessId| {
+        let rank = facts.recording[process].info.rank.as_ref();
+        rank.is_some_and(|rank| !rank.helper && !rank.is_own_choice)
+    };
+    for rank in facts.processes().filter(is_launched) {
         for above in facts
             .ancestors(rank)
             .take_while(|&above| facts.rank_of(above).is_none())

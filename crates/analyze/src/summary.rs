@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::activity;
 use crate::crash::find_crash;
 use crate::pace::{Pace, Step, difference, only_dozes, readable, shows_stay};
+use crate::ranks::lasting_call;
 use crate::rules::Reader;
 use crate::window::Window;
 
@@ -77,6 +78,7 @@ pub(crate) fn summarize(
         entry: None,
         wait: reader.read(sample.stack).wait.clone(),
         owned: None,
+        rank_call: None,
         scheduler: sample.scheduler,
         call: sample.call.clone(),
         awaits_gil: sample.gil == Some(Gil::Waits),
@@ -146,6 +148,9 @@ pub(crate) fn summarize(
         if Some(arrival) > start {
             (summary.activity, summary.owned) = (Activity::Advances, None);
         }
+    }
+    if summary.activity == Activity::Waits(Resource::Ranks) {
+        summary.rank_call = lasting_call(recent);
     }
     if summary.activity != Activity::Exited {
         choose_stack(&mut summary, thread, recent, reader);

@@ -159,6 +159,7 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
                     helper: leader != Some(pid),
                     lost_neighbours,
                     handle,
+                    is_own_choice: claim.is_own_choice,
                 },
             );
         }

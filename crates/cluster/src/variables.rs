@@ -6,6 +6,10 @@ use std::sync::Arc;
 /// Set for the launchers that hangprobe starts, so that nodes do not take them for part of the job.
 pub const OWN_LAUNCHER: &str = "HANGPROBE_LAUNCHER";
 
+/// What a program has told PyTorch or JAX is kept under these names, which no environment can have.
+const FRAMEWORK_RANK: &str = "\0rank";
+const FRAMEWORK_SIZE: &str = "\0size";
+
 /// The variables of one kind of launcher.
 struct Launcher {
     rank: &'static str,
@@ -78,14 +82,20 @@ const LAUNCHERS: &[Launcher] = &[
         local_size: Some("MPI_LOCALNRANKS"),
         ..launcher("PMI_ID", Some("PMI_SIZE"), &[])
     },
-    // Last, since scripts export it by hand, and often with one value for all.
+    // Late, since scripts export it by hand, and often with one value for all.
     launcher("RANK", Some("WORLD_SIZE"), &[]),
+    launcher(FRAMEWORK_RANK, Some(FRAMEWORK_SIZE), &[]),
 ];
 
 /// Lists the tasks of a Slurm step that are on this node.
 const SLURM_LOCAL_TASKS: &str = "SLURM_GTIDS";
 
-const OTHER_NAMES: [&str; 3] = [SLURM_LOCAL_TASKS, "SLURMD_NODENAME", OWN_LAUNCHER];
+const OTHER_NAMES: [&str; 4] = [
+    SLURM_LOCAL_TASKS,
+    "SLURMD_NODENAME",
+    OWN_LAUNCHER,
+    crate::RAS_ADDRESS,
+];
 
 impl Launcher {
     fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -117,6 +127,7 @@ impl Launcher {
             local_size: number(self.local_size)
                 .or(slurm_tasks.map(|tasks| tasks.split(',').count() as u32)),
             job: (!job.is_empty()).then(|| job.join(".").into()),
+            is_own_choice: self.rank == FRAMEWORK_RANK,
         };
         claim
             .size
@@ -136,6 +147,7 @@ pub(crate) struct Claim {
     pub size: Option<u32>,
     pub local_size: Option<u32>,
     pub job: Option<Arc<str>>,
+    pub is_own_choice: bool,
 }
 
 impl Claim {
@@ -177,6 +189,16 @@ impl Variables {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
+    }
+
+    pub fn set_framework_rank(&mut self, rank: u32, size: u32) {
+        self.0.insert(FRAMEWORK_RANK, rank.to_string());
+        self.0.insert(FRAMEWORK_SIZE, size.to_string());
+    }
+
+    /// Whether torchrun has numbered it, and so knows better than any framework.
+    pub fn is_from_torchrun(&self) -> bool {
+        LAUNCHERS[0].claim(self).is_some()
     }
 
     pub fn has_rank(&self) -> bool {

@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Ends, Frame, Module, ProcessId, ProcessInfo, Sample, Stack, ThreadId, ThreadInfo};
+use crate::{
+    Ends, Frame, GpuState, Module, ProcessId, ProcessInfo, Sample, Stack, ThreadId, ThreadInfo,
+};
 
 /// One step of a recording. A live run, a saved file and a remote node all give the same stream of these.
 ///
@@ -27,6 +29,8 @@ pub enum Event {
     /// Some of the connections that a process has accepted from other hosts. A later list replaces an earlier one.
     Accepted(ProcessId, Vec<Ends>),
     Exited(ProcessId),
+    /// A later one replaces an earlier one.
+    Gpu(ProcessId, Arc<GpuState>),
     Note(Note),
     Unreached(UnreachedHost),
     Schedule(Schedule),

@@ -101,6 +101,9 @@ pub struct Rank {
     /// How many of the ranks that its launcher started on this host no longer exist.
     pub lost_neighbours: u32,
     pub handle: Option<JobHandle>,
+    /// The program chose the number itself, so what started it need not be a mere launcher.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_own_choice: bool,
 }
 
 /// What to give hangprobe so that it finds all ranks of a job.

@@ -15,6 +15,9 @@ pub struct RankCall {
     /// The call may return before all of `operations` are done, as `MPI_Waitany` does, or there may be more than were read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_any: bool,
+    /// The operations run on a GPU, in turn with other work, so the call may be waiting for something earlier.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_device: bool,
     /// The process's other sends and receives that have begun and not ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub posted: Vec<Operation>,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{FrameId, JobHandle, ProcessId, RankSet, Scope, ThreadId};
+use crate::{
+    Basis, FrameId, JobHandle, NcclComparison, ProcessId, RankSet, RankWait, Scope, ThreadId,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RankComparison {
@@ -16,6 +18,30 @@ pub struct RankComparison {
     pub suspects: Vec<usize>,
     /// The others wait for ranks that have no process.
     pub blames_lost: bool,
+    pub blame: Blame,
+    pub basis: Basis,
+    /// Of the ranks whose calls' arguments were read, the most telling first.
+    pub waits: Vec<RankWait>,
+    pub nccl: Option<NcclComparison>,
+    /// Ranks that are known not to have come to the rendezvous at which the others wait.
+    pub not_joined: RankSet,
+}
+
+/// What the suspects, or the lack of any, follow from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// Ranks wait for each other's messages.
+    Cycle,
+    /// Ranks wait for each other in collectives that do not match.
+    Mismatch,
+    /// NCCL's counts.
+    Counts,
+    /// The peers of the waits lead to ranks that do not wait.
+    Peers,
+    /// The calls match, and still do not end.
+    Transfer,
+    /// Not all peers could be read, so the ranks' places in the program were compared.
+    Places,
 }
 
 /// Which ranks a job has in the recording, and what became of the rest.
@@ -85,6 +111,13 @@ pub struct RankPosition {
     pub thread: Option<ThreadId>,
 }
 
+impl Job {
+    /// Of a live rank that was sampled.
+    pub fn index_of(&self, number: u32) -> Option<usize> {
+        self.ranks.binary_search_by_key(&number, |rank| rank.0).ok()
+    }
+}
+
 impl RankGroup {
     pub fn ranks(&self) -> RankSet {
         self.members.iter().map(|member| member.number).collect()
@@ -108,6 +141,10 @@ impl RankComparison {
         groups.map(|group| group.members.len()).sum()
     }
 
+    pub fn crowd_group(&self) -> Option<&RankGroup> {
+        Some(&self.groups[self.crowd?])
+    }
+
     pub fn suspect_groups(&self) -> impl Iterator<Item = &RankGroup> {
         self.suspects.iter().map(|&group| &self.groups[group])
     }
@@ -123,7 +160,10 @@ impl RankComparison {
             .iter()
             .map(|&(number, _)| number)
             .chain(self.job.gone.iter());
+        let by_counts = self.nccl.iter().filter(|_| self.blame == Blame::Counts);
         live.chain(lost.filter(|_| self.blames_lost))
+            .chain(by_counts.flat_map(|nccl| nccl.suspects.iter()))
+            .chain(self.not_joined.iter())
     }
 
     /// The ranks that work while the others wait for them.

@@ -22,6 +22,10 @@ impl RankSet {
         self.0.get(at).is_some_and(|range| range.contains(&rank))
     }
 
+    pub fn last(&self) -> Option<u32> {
+        self.0.last().map(|range| *range.end())
+    }
+
     pub fn len(&self) -> usize {
         self.0
             .iter()

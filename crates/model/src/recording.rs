@@ -1,10 +1,11 @@
 use std::fmt;
 use std::ops::Index;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Catalog, Ends, Event, Note, ProcessId, ProcessInfo, ProgressFile, Sample, Schedule, ThreadId,
-    ThreadInfo, ThreadRecord, UnreachedHost,
+    Catalog, Ends, Event, GpuState, Note, ProcessId, ProcessInfo, ProgressFile, Rendezvous, Sample,
+    Schedule, ThreadId, ThreadInfo, ThreadRecord, UnreachedHost,
 };
 
 /// Bounds the notes of a target that keeps giving cause for new ones.
@@ -37,6 +38,7 @@ pub struct ProcessRecord {
     pub exited: bool,
     /// See [`Event::Accepted`].
     pub accepted: Vec<Ends>,
+    pub gpu: Option<Arc<GpuState>>,
 }
 
 impl ProcessRecord {
@@ -89,6 +91,12 @@ impl Recording {
         &self[self[thread].info.process]
     }
 
+    /// Where the process waited for its job's other members in its last sample.
+    pub fn rendezvous_of(&self, process: ProcessId) -> Option<&Rendezvous> {
+        let mut threads = self[process].live_threads.iter();
+        threads.find_map(|&thread| self[thread].latest()?.rendezvous.as_deref())
+    }
+
     /// Takes in one event. Every id in a recording is valid, since an event with a bad one is refused whole.
     pub fn apply(&mut self, event: &Event) -> Result<(), DanglingId> {
         let catalog = &mut self.catalog;
@@ -132,6 +140,7 @@ impl Recording {
             Event::Sample(sample) => self.add_sample(sample)?,
             Event::Accepted(id, ends) => self.process_mut(*id)?.accepted = ends.clone(),
             Event::Exited(id) => self.process_mut(*id)?.exited = true,
+            Event::Gpu(id, state) => self.process_mut(*id)?.gpu = Some(state.clone()),
             Event::Note(note) => {
                 require(
                     note.process

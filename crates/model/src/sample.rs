@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Connection, DeadChild, Evidence, LockFile, Losses, ProcessId, Prospect, PythonState, RankCall,
-    StackId, SystemCall, ThreadId, Wait,
+    Rendezvous, StackId, SystemCall, ThreadId, Wait,
 };
 
 /// Every thread that one process had at one time.
@@ -58,6 +58,8 @@ pub struct ThreadSample {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank_call: Option<Arc<RankCall>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rendezvous: Option<Arc<Rendezvous>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<Arc<PythonState>>,
 }
 
@@ -83,6 +85,7 @@ impl ThreadSample {
             lock_file: None,
             prospect: None,
             rank_call: None,
+            rendezvous: None,
             python: None,
         }
     }

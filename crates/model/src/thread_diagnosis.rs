@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, Recording, SchedulerState,
-    StackId, SystemCall, ThreadId, Wait,
+    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, Proof, RankCall, Recording,
+    SchedulerState, StackId, SystemCall, ThreadId, Wait,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,6 +121,8 @@ pub struct ThreadSummary {
     pub wait: Option<NamedWait>,
     /// What it waited for throughout, where that has an owner.
     pub owned: Option<Arc<Wait>>,
+    /// The arguments of the call to other ranks that it was in throughout.
+    pub rank_call: Option<Arc<RankCall>>,
     /// These three are of the sample that is most typical of the window.
     pub scheduler: SchedulerState,
     pub call: Option<Arc<SystemCall>>,
@@ -158,6 +160,18 @@ impl ThreadSummary {
             }
             _ => false,
         }
+    }
+
+    /// Whether it is a fact that the thread was in the one wait throughout. In a snapshot that is taken as given.
+    pub fn has_lasted(&self) -> bool {
+        let proof = self.evidence.map(|evidence| evidence.proof);
+        let never_woke = !self.woke && self.used.is_some();
+        never_woke
+            || self.quiet_for.is_none()
+            || matches!(
+                proof,
+                Some(Proof::NoReturn | Proof::FrozenCallers | Proof::WatchingLoop)
+            )
     }
 
     pub fn has_lost_child(&self) -> bool {

@@ -14,6 +14,7 @@ mod code_check;
 mod decoder;
 mod ended_threads;
 mod event_writer;
+mod frameworks;
 mod observer;
 mod probes;
 mod python;
@@ -24,6 +25,7 @@ mod target;
 mod unwound_sample;
 mod worker;
 
+pub use frameworks::framework_rank;
 pub use hangprobe_attach::StopMode;
 pub use hangprobe_symbols::DebugSearch;
 pub use sampler::{Sampler, Settings};

@@ -283,7 +283,7 @@ impl Found {
     }
 }
 
-fn has_pythons_name(mapping: &Mapping) -> bool {
+pub(crate) fn has_pythons_name(mapping: &Mapping) -> bool {
     mapping
         .name
         .as_deref()

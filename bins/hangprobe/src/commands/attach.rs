@@ -8,7 +8,7 @@ use hangprobe_model::Recording;
 use crate::output::OutputFlags;
 use crate::progress::{ProgressEvents, ProgressFlag};
 use crate::rules::RuleFiles;
-use crate::sampling::{Interrupt, Probing, Session, Timing, observe};
+use crate::sampling::{Asked, Interrupt, Probing, Session, Timing, observe};
 use crate::save::SaveFlags;
 use crate::select::Selection;
 
@@ -69,6 +69,7 @@ impl Attach {
         session.progress = self.progress.start()?.map(ProgressEvents::new);
         let is_in_doubt = |recording: &Recording| needs_longer_look(&analyze(recording, &rules));
         observe(&mut session, &self.timing, &interrupt, is_in_doubt);
+        session.read_gpus_if_stuck(Asked::EveryJob);
         let recording = session.finish();
 
         let saved = saver.finish();

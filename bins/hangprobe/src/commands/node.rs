@@ -17,7 +17,7 @@ use hangprobe_model::{Event, ProcessRecord, Recording};
 use hangprobe_watch::Suspensions;
 use regex::Regex;
 
-use crate::sampling::{Interrupt, Probing, Session, Stop, Timing, observe};
+use crate::sampling::{Asked, Interrupt, Probing, Session, Stop, Timing, observe};
 use crate::select::{self, Selection};
 use crate::watchdog::{Members, Segment};
 
@@ -168,6 +168,7 @@ impl Node {
         }
         // Only the whole job can tell whether there is any doubt left, so that is for `job` to say.
         observe(&mut session, &self.timing, stop, |_| true);
+        session.read_gpus_if_stuck(Asked::FirstAndLastRank);
         let recording = session.finish();
         failure.map_or(Ok(()), Err)?;
         writer.finish()?;
@@ -230,6 +231,9 @@ impl Node {
             segment.identify(found, host)?;
         }
         segment.sample();
+        if identify {
+            segment.read_gpus_if_stuck(Asked::FirstAndLastRank);
+        }
         if let Some(refusal) = segment.refusals.first()
             && segment.recording().processes.is_empty()
         {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hangprobe_analyze::Rules;
+use hangprobe_analyze::{Rules, analyze};
 use hangprobe_attach::Refusal;
 use hangprobe_model::{Event, Note, ProcessId, ProcessInfo, Recording, Schedule};
 use hangprobe_sampler::Sampler;
 
-use super::Probing;
+use super::{Asked, Probing, gpus};
 use crate::progress::ProgressEvents;
 use crate::select::Selection;
 
@@ -18,6 +18,7 @@ const GRACE: Duration = Duration::from_millis(2500);
 
 pub struct Session<'a> {
     sampler: Sampler,
+    rules: Arc<Rules>,
     interval: Duration,
     recording: Recording,
     sink: Box<dyn FnMut(&Event) + 'a>,
@@ -35,6 +36,7 @@ impl<'a> Session<'a> {
         let sampler = Sampler::new(probing.settings(rules.clone(), interval));
         let mut session = Self {
             sampler,
+            rules: rules.clone(),
             interval,
             recording: Recording::default(),
             sink: Box::new(sink),
@@ -145,6 +147,25 @@ impl<'a> Session<'a> {
     pub fn sample(&mut self) {
         self.tick();
         self.settle(|| false);
+    }
+
+    /// Reads the GPUs' side if the job seems stuck, once for each time that it does.
+    pub fn read_gpus_if_stuck(&mut self, asked: Asked) {
+        if !gpus::may_be_in_use(&self.recording) {
+            return;
+        }
+        let Some(stuck_for) = analyze(&self.recording, &self.rules).stuck_for else {
+            return;
+        };
+        let is_read = self.recording.processes.iter().any(|process| {
+            let read_at = process.gpu.as_ref().and_then(|gpu| gpu.time);
+            read_at.is_some_and(|time| Some(time + stuck_for) >= process.last_time)
+        });
+        if !is_read {
+            for event in gpus::read(&self.recording, asked) {
+                self.record(&event);
+            }
+        }
     }
 
     pub fn avoid_busy_cpus(&mut self) {

@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use hangprobe_attach::{Process, within};
 use hangprobe_cluster::Variables;
-use hangprobe_model::{Mapping, Memory};
+use hangprobe_model::{Mapping, Memory, ProcessFiles};
+use hangprobe_sampler::framework_rank;
 use hangprobe_symbols::{AddressSpace, DebugSearch, ModuleCache};
 use regex::bytes::Regex;
 
@@ -17,6 +18,11 @@ const MAX_ENTRY_BYTES: usize = 4096;
 
 static COMMUNICATION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"/lib(mpi|torch|[nr]ccl|ucp|pmix)[^/\n]*\.so").unwrap());
+
+static FRAMEWORK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"/libtorch_python\.so|/jaxlib/").unwrap());
+static MODULES: LazyLock<Arc<ModuleCache>> =
+    LazyLock::new(|| ModuleCache::new(DebugSearch::default()));
 
 #[derive(Default)]
 pub struct Environment {
@@ -58,9 +64,19 @@ pub fn read(pid: u32) -> Environment {
         .flatten()
         .flatten()
         .unwrap_or_default();
-    let variables = Variables::from_entries(live.iter().map(Vec::as_slice).chain(at_start));
-    let communicates =
-        variables.has_rank() && file("maps").is_some_and(|maps| COMMUNICATION.is_match(&maps));
+    let mut variables = Variables::from_entries(live.iter().map(Vec::as_slice).chain(at_start));
+    let may_choose = is_stale && !variables.is_from_torchrun();
+    let maps = (may_choose || variables.has_rank())
+        .then(|| file("maps"))
+        .flatten()
+        .unwrap_or_default();
+    if may_choose
+        && FRAMEWORK.is_match(&maps)
+        && let Some((rank, size)) = within(TIMEOUT, move || chosen_rank(pid)).flatten()
+    {
+        variables.set_framework_rank(rank, size);
+    }
+    let communicates = variables.has_rank() && COMMUNICATION.is_match(&maps);
     Environment {
         program,
         variables: Some(variables),
@@ -68,15 +84,27 @@ pub fn read(pid: u32) -> Environment {
     }
 }
 
+fn open(pid: u32) -> Option<(Process, AddressSpace)> {
+    let process = Process::open(pid).ok()?;
+    process.memory.refresh();
+    let mut space = AddressSpace::new(
+        MODULES.clone(),
+        process.files.clone(),
+        process.memory.clone(),
+    );
+    space.set_maps(process.memory.maps());
+    Some((process, space))
+}
+
+fn chosen_rank(pid: u32) -> Option<(u32, u32)> {
+    let (Process { memory, files, .. }, mut space) = open(pid)?;
+    framework_rank(&mut space, &memory.maps(), &*memory, files.inner_pid())
+}
+
 /// What the C library's `environ` points to now.
 fn live_entries(pid: u32) -> Option<Vec<Vec<u8>>> {
-    static MODULES: LazyLock<Arc<ModuleCache>> =
-        LazyLock::new(|| ModuleCache::new(DebugSearch::default()));
-    let Process { memory, files, .. } = Process::open(pid).ok()?;
-    memory.refresh();
+    let (Process { memory, .. }, mut space) = open(pid)?;
     let maps = memory.maps();
-    let mut space = AddressSpace::new(MODULES.clone(), files, memory.clone());
-    space.set_maps(maps.clone());
 
     let program = fs::read_link(live_directory(pid) + "/exe").ok();
     let is_program = |mapping: &&Mapping| mapping.name.as_deref() == program.as_deref();

@@ -10,6 +10,7 @@ use hangprobe_watch::{Ending, Incident, Job, Look, ProcessKey};
 
 use super::{Members, Segment};
 use crate::message::say;
+use crate::sampling::Asked;
 
 /// What these start runs outside their process tree, and mostly on other nodes.
 const REMOTE_LAUNCHERS: [&str; 8] = [
@@ -89,6 +90,9 @@ impl<H: Host> Job for LocalJob<'_, H> {
             self.segment.identify(self.members.pids(), None)?;
         }
         self.segment.sample();
+        if identify {
+            self.segment.read_gpus_if_stuck(Asked::EveryJob);
+        }
         self.tell_blind_spots()?;
         let recording = self.segment.recording();
         Ok(Look::Sampled {

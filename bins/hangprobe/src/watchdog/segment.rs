@@ -12,7 +12,7 @@ use hangprobe_attach::Refusal;
 use hangprobe_formats::RecordingWriter;
 use hangprobe_model::{Event, Recording};
 
-use crate::sampling::{Probing, Session};
+use crate::sampling::{Asked, Probing, Session};
 
 /// `None` unless the saved form is wanted.
 type Writer = Option<io::Result<RecordingWriter<Vec<u8>>>>;
@@ -60,6 +60,10 @@ impl Segment {
 
     pub fn sample(&mut self) {
         self.session.sample();
+    }
+
+    pub fn read_gpus_if_stuck(&mut self, asked: Asked) {
+        self.session.read_gpus_if_stuck(asked);
     }
 
     pub fn recording(&self) -> &Recording {

@@ -1,9 +1,10 @@
 //! Says what is at the end of each chain of waits, most important first.
 
+mod of_gpus;
 mod of_ranks;
 mod of_threads;
 
-use hangprobe_model::{Basis, Finding, FindingKind, RankComparison};
+use hangprobe_model::{Basis, Blame, Finding, FindingKind, RankComparison};
 
 use crate::analysis::Analysis;
 use crate::decision::Decision;
@@ -19,7 +20,9 @@ pub(crate) fn findings(
     for (index, comparison) in comparisons.iter().enumerate() {
         let found = of_ranks::findings(analysis, index, comparison, &mut of_threads);
         // One rank has nothing to be compared with, so what it does itself comes first.
-        let is_news = comparison.job.ranks.len() > 1 || comparison.blames_lost;
+        let is_news = comparison.job.ranks.len() > 1
+            || comparison.blames_lost
+            || matches!(comparison.blame, Blame::Cycle | Blame::Counts);
         if is_news {
             &mut findings
         } else {
@@ -27,6 +30,7 @@ pub(crate) fn findings(
         }
         .extend(found);
     }
+    findings.splice(0..0, of_gpus::findings(analysis));
     if !analysis.recording.unreached.is_empty() {
         findings.push(about_no_thread(FindingKind::UnreachedNode));
     }

@@ -1,9 +1,9 @@
 //! Findings that come of comparing the ranks of a job.
 
 use hangprobe_model::{
-    Basis, Finding, FindingKind, RankComparison, RankSubject, Standing, ThreadId,
+    Basis, Blame, Finding, FindingKind, RankComparison, RankGroup, RankSubject, Standing, ThreadId,
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
 
@@ -56,16 +56,56 @@ pub(super) fn findings(
     };
 
     let mut findings = Vec::new();
+    let (blame, basis) = (comparison.blame, comparison.basis);
+    // One finding tells of all suspects that wait, and of those that were not sampled.
+    let waiting = || {
+        comparison
+            .suspect_groups()
+            .filter(|it| it.standing == Standing::Waiting)
+    };
+    let is_seen_elsewhere = |rank| {
+        let mut others = comparison
+            .suspect_groups()
+            .filter(|it| it.standing != Standing::Waiting);
+        others.any(|group| {
+            group
+                .members
+                .binary_search_by_key(&rank, |it| it.number)
+                .is_ok()
+        })
+    };
+    let of_all = match blame {
+        Blame::Cycle => Some(FindingKind::RankCycle),
+        Blame::Mismatch => Some(FindingKind::MismatchedCall),
+        Blame::Transfer => Some(FindingKind::StuckTransfer),
+        Blame::Counts if !comparison.suspect_ranks().all(is_seen_elsewhere) => {
+            Some(FindingKind::BehindRank)
+        }
+        _ => None,
+    };
+    if let Some(kind) = of_all {
+        let threads: Vec<_> = waiting().flat_map(RankGroup::threads).collect();
+        let mut found = finding(kind, basis, None);
+        found.chain.extend(threads.first());
+        if matches!(blame, Blame::Cycle | Blame::Mismatch) {
+            found.chain = round_of_cycle(comparison);
+        }
+        (found.subjects, found.threads) = (threads.len(), threads);
+        findings.push(found);
+    }
     if comparison.blames_lost {
         findings.push(finding(FindingKind::MissingRank, Basis::Observed, None));
     }
-    for &group in suspects.iter().take(MAX_SUSPECTS) {
+    let apart = (suspects.iter().copied())
+        .filter(|&group| of_all.is_none() || groups[group].standing != Standing::Waiting);
+    for group in apart.take(MAX_SUSPECTS) {
         let (kind, basis) = match groups[group].standing {
             Standing::Crashed => (FindingKind::Crash, Basis::Proven),
             Standing::Deadlocked => (FindingKind::AbsentRank, Basis::Proven),
-            Standing::Working => (FindingKind::Straggler, Basis::Observed),
-            Standing::Waiting => (FindingKind::MismatchedCall, Basis::Suspected),
-            _ => (FindingKind::AbsentRank, Basis::Observed),
+            Standing::Stopped => (FindingKind::AbsentRank, Basis::Observed),
+            Standing::Working => (FindingKind::Straggler, basis),
+            Standing::Waiting => (FindingKind::MismatchedCall, basis),
+            _ => (FindingKind::AbsentRank, basis),
         };
         findings.push(finding(kind, basis, Some(group)));
     }
@@ -90,7 +130,8 @@ pub(super) fn findings(
         .filter(|group| group.standing != Standing::Deadlocked);
     let mut told: FxHashSet<_> = told.flat_map(|group| group.threads()).collect();
     if let Some(first) = findings.first_mut().filter(|_| job.ranks.len() > 1) {
-        first.threads.extend(crowd.threads());
+        let subjects: FxHashSet<_> = first.threads.iter().copied().collect();
+        (first.threads).extend(crowd.threads().filter(|thread| !subjects.contains(thread)));
         told.extend(
             groups
                 .iter()
@@ -100,6 +141,33 @@ pub(super) fn findings(
     }
     of_threads.retain(|finding| !told.contains(&finding.threads[0]));
     findings
+}
+
+/// The threads of one round through the first cycle.
+fn round_of_cycle(comparison: &RankComparison) -> Vec<ThreadId> {
+    let mut members = FxHashMap::default();
+    for wait in &comparison.waits {
+        let waiters = wait.waiters.iter();
+        let in_cycle = waiters.filter(|it| wait.in_cycle.binary_search(&it.number).is_ok());
+        members.extend(in_cycle.map(|waiter| (waiter.number, (waiter, wait))));
+    }
+    let mut at = comparison
+        .waits
+        .first()
+        .and_then(|wait| wait.in_cycle.first().copied());
+    let (mut round, mut places) = (Vec::new(), FxHashMap::default());
+    while let Some((waiter, wait)) = at.and_then(|number| members.get(&number)) {
+        if let Some(start) = places.insert(waiter.number, round.len()) {
+            return round.split_off(start);
+        }
+        round.extend(waiter.thread);
+        let mut onwards = wait
+            .awaited
+            .iter()
+            .filter(|rank| members.contains_key(rank));
+        at = onwards.find(|&rank| rank != waiter.number).or(at);
+    }
+    round
 }
 
 /// From the rank's main thread, if its waits lead through `shown`.

@@ -1,8 +1,8 @@
 //! What each wait is a wait for.
 
 use hangprobe_model::{
-    Activity, CallClass, Liveness, Owner, ProcessId, Proof, Prospect, Resource, Role, Scope,
-    ThreadId, ThreadSummary, Wait, WaitKind,
+    Activity, CallClass, Liveness, Owner, ProcessId, Prospect, Resource, Role, Scope, ThreadId,
+    ThreadSummary, Wait, WaitKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -207,6 +207,9 @@ impl Linker<'_> {
         {
             return;
         }
+        if self.facts.rank_waits.is_deadlocked(thread) {
+            return;
+        }
         let own = self.own_liveness(thread, summary);
         let is_helper = matches!(self.facts.role(thread), Role::Helper(_));
         self.graph.raise(
@@ -240,6 +243,9 @@ impl Linker<'_> {
         .map(|set| self.set(set, process));
         let awaited: &[_] = match summary.activity {
             Activity::Polls | Activity::Spins => &[(workers, awaits), (children, Link::Progress)],
+            Activity::Waits(Resource::Ranks) if self.link_peers(thread) => {
+                &[(transfers, Link::Progress)]
+            }
             // Any thread may send a message, but hardly one besides the main thread joins a collective.
             Activity::Waits(Resource::Ranks) if awaits_message => &[
                 (self.ranks(job), Link::Awaits),
@@ -309,6 +315,22 @@ impl Linker<'_> {
         }
     }
 
+    /// False unless the thread waits for messages of ranks that are known and were sampled.
+    fn link_peers(&mut self, thread: ThreadId) -> bool {
+        let peers = self.facts.rank_waits.peers(thread);
+        for &main in peers {
+            let peer = self.facts.process_of(main);
+            for (awaited, link) in [
+                (main.index(), Link::Awaits),
+                (self.set(Set::Workers, peer), Link::Unlikely),
+                (self.set(Set::Transfers, peer), Link::Progress),
+            ] {
+                self.graph.link(thread.index(), awaited, link);
+            }
+        }
+        !peers.is_empty()
+    }
+
     /// What a thread's wait says by itself, before anything that it waits for is looked at.
     fn own_liveness(&self, thread: ThreadId, summary: &ThreadSummary) -> Liveness {
         match summary.activity {
@@ -328,7 +350,7 @@ impl Linker<'_> {
                 let is_primitive = matches!(resource, Resource::Thread | Resource::Condition);
                 let may_end_anyway = is_primitive && has_timeout(summary)
                     || resource == Resource::Condition && self.handles_signals(thread);
-                if has_lasted(summary)
+                if summary.has_lasted()
                     && !may_end_anyway
                     && !summary.may_be_shared(self.facts.recording)
                 {
@@ -464,16 +486,4 @@ fn has_timeout(summary: &ThreadSummary) -> bool {
         .call
         .as_ref()
         .is_some_and(|call| call.timed == Some(true) || call.class() == CallClass::Restarted)
-}
-
-/// Whether it is a fact that the thread was in the one wait throughout. In a snapshot that is taken as given.
-fn has_lasted(summary: &ThreadSummary) -> bool {
-    let proof = summary.evidence.map(|evidence| evidence.proof);
-    let never_woke = !summary.woke && summary.used.is_some();
-    never_woke
-        || summary.quiet_for.is_none()
-        || matches!(
-            proof,
-            Some(Proof::NoReturn | Proof::FrozenCallers | Proof::WatchingLoop)
-        )
 }

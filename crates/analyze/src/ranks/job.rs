@@ -6,9 +6,6 @@ use std::sync::Arc;
 use hangprobe_model::{Job, ProcessId, Rank, RankSet, Recording};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The target's environment gives the size, so a larger one is not believed.
-const MAX_SIZE: u32 = 1 << 22;
-
 type Member<'a> = (&'a Rank, ProcessId);
 
 /// Those that still have a live rank.
@@ -61,7 +58,7 @@ fn job(recording: &Recording, members: &[Member]) -> Job {
         size: members
             .iter()
             .find_map(|(rank, _)| rank.size)
-            .filter(|&size| size <= MAX_SIZE),
+            .filter(|&size| size <= RankSet::MAX_SIZE),
         ..Job::default()
     };
     (job.exited, job.ranks) = (members
@@ -78,7 +75,7 @@ fn job(recording: &Recording, members: &[Member]) -> Job {
         .iter()
         .copied()
         .max()
-        .filter(|&highest| highest < MAX_SIZE);
+        .filter(|&highest| highest < RankSet::MAX_SIZE);
     let missing: RankSet = (0..job.size.or(highest).unwrap_or(0))
         .filter(|number| !seen.contains(number))
         .collect();

@@ -1,7 +1,7 @@
 //! What one rank is doing, as far as the others are concerned.
 
 use hangprobe_model::{
-    Activity, Liveness, NamedWait, ProcessId, Resource, Role, Standing, ThreadId,
+    Activity, Liveness, NamedWait, ProcessId, Resource, Role, Scope, Standing, ThreadId,
 };
 
 use super::site::{CallSiteId, CallSites, Spot};
@@ -46,7 +46,8 @@ impl<'a> Locator<'a> {
         if analysis.has_crashed(most_telling) {
             return (Standing::Crashed, Some(most_telling));
         }
-        if analysis.is_deadlocked(most_telling) {
+        if analysis.is_deadlocked(most_telling) && !analysis.rank_waits.is_deadlocked(most_telling)
+        {
             return (Standing::Deadlocked, Some(most_telling));
         }
         if live().all(|thread| analysis.activity(thread) == Activity::Stopped) {
@@ -125,6 +126,9 @@ impl<'a> Locator<'a> {
             stack: summary.stack,
             call: wait.map(|wait| (wait.name.clone(), wait.frame)),
             scope: wait.map(|wait| wait.scope).unwrap_or_default(),
+            awaits_message: wait.is_some_and(|wait| {
+                wait.scope == Scope::Any && wait.resource == Some(Resource::Ranks)
+            }),
             focus: summary.focus,
         })
     }

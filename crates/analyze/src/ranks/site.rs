@@ -24,6 +24,8 @@ pub struct CallSite {
     /// The name of the wait that is called here, if any.
     pub call: Option<Arc<str>>,
     pub scope: Scope,
+    /// The call is one between two ranks.
+    pub awaits_message: bool,
     /// Innermost first: the call's own frame if there is a call, and then the program's.
     pub steps: Vec<(Step, FrameId)>,
     /// The stack ends too early, so the place may be any that begins like this.
@@ -48,6 +50,7 @@ pub struct Spot {
     pub stack: StackId,
     pub call: Option<(Arc<str>, Option<usize>)>,
     pub scope: Scope,
+    pub awaits_message: bool,
     pub focus: Option<usize>,
 }
 
@@ -93,6 +96,7 @@ impl<'a> CallSites<'a> {
             stack: id,
             call,
             scope,
+            awaits_message,
             focus,
         }: &Spot,
     ) -> CallSite {
@@ -158,6 +162,7 @@ impl<'a> CallSites<'a> {
             is_cut: stack.end != StackEnd::Complete,
             place: user.copied(),
             scope: *scope,
+            awaits_message: *awaits_message,
         }
     }
 }

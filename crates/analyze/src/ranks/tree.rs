@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use hangprobe_model::{FrameId, Job, RankNode};
 use rustc_hash::FxHashMap;
 
-use super::blame::Group;
+use super::places::Group;
 use super::site::{CallSites, Step};
 
 type Path<'a> = (&'a [(Step, FrameId)], &'a Group);

@@ -1,5 +1,6 @@
 //! The report for scripts. Fields may be added, but never renamed or given another meaning.
 
+mod ranks;
 mod stacks;
 
 use std::io::{self, Write};
@@ -7,8 +8,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hangprobe_model::{
-    Basis, Diagnosis, FindingKind, Gil, ProcessRecord, RankNode, Recording, SchedulerState,
-    StackId, SystemCall, ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
+    Basis, Diagnosis, FindingKind, Gil, ProcessRecord, RankNode, Recording, Rendezvous,
+    SchedulerState, StackId, SystemCall, ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
 };
 use serde::Serialize;
 
@@ -36,6 +37,7 @@ struct Document<'a> {
     notes: Vec<Note<'a>>,
     unreached: &'a [UnreachedHost],
     waits: Vec<WaitEdge<'a>>,
+    rank_waits: Vec<ranks::RankWait<'a>>,
     groups: Vec<Group<'a>>,
     rank_tree: Vec<RankCall<'a>>,
     processes: Vec<Process<'a>>,
@@ -111,6 +113,7 @@ struct Process<'a> {
     verdict: Verdict,
     samples: u64,
     exited: bool,
+    gpu: Option<ranks::Gpu<'a>>,
     threads: Vec<Thread<'a>>,
 }
 
@@ -128,6 +131,8 @@ struct Thread<'a> {
     scheduler: Option<SchedulerState>,
     call: Option<&'a SystemCall>,
     wait: Option<&'a Wait>,
+    rank_call: Option<ranks::Call<'a>>,
+    rendezvous: Option<&'a Rendezvous>,
     gil: Option<Gil>,
     stack: Option<StackId>,
     stacks: Vec<StackShare>,
@@ -275,6 +280,7 @@ fn document<'a>(
         notes: notes.collect(),
         unreached: &recording.unreached,
         waits: waits.collect(),
+        rank_waits: ranks::waits(report),
         groups: groups.collect(),
         rank_tree: rank_tree.collect(),
         processes: processes(recording, report, &activities),
@@ -311,6 +317,8 @@ fn processes<'a>(
             scheduler: latest.map(|sample| sample.scheduler),
             call: latest.and_then(|sample| sample.call.as_deref()),
             wait: latest.and_then(|sample| sample.wait.as_deref()),
+            rank_call: latest.and_then(|sample| sample.rank_call.as_deref().map(ranks::call)),
+            rendezvous: latest.and_then(|sample| sample.rendezvous.as_deref()),
             gil: latest.and_then(|sample| sample.gil),
             stack: record.most_frequent_stack(),
             stacks: shares
@@ -337,6 +345,7 @@ fn processes<'a>(
             verdict,
             samples: record.samples,
             exited: record.exited,
+            gpu: record.gpu.as_deref().map(ranks::gpu),
             threads: record.threads.iter().map(thread).collect(),
         }
     };

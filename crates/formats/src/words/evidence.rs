@@ -22,7 +22,9 @@ impl Words<'_> {
         };
         let sentences = [
             self.of_crash(thread, summary),
+            self.of_rendezvous(thread),
             self.of_progress(thread, None),
+            self.of_gpus(thread),
             self.of_waker(thread, summary),
             summary.dead_child.as_ref().map(of_dead_child),
             self.last_ran(thread)

@@ -22,6 +22,7 @@ impl Words<'_> {
                 self.of_ranks(finding, subject, opens_job)
             }
             (_, FindingKind::UnreachedNode) => self.of_unreached_nodes(),
+            (_, FindingKind::GpuError) => self.of_gpu_error(finding),
             (_, FindingKind::ProgressFile) => self.of_progress_file(),
             _ => self.of_threads(finding, index == 0),
         };
@@ -107,7 +108,7 @@ impl Words<'_> {
                 self.in_site(thread),
                 self.awaited(thread, wait)
             ),
-            None => format!("is {}", self.doing(thread)),
+            None => format!("is {}{}", self.doing(thread), self.for_whom(thread)),
         }
     }
 

@@ -5,6 +5,7 @@ mod advice;
 mod evidence;
 mod explain;
 mod findings;
+mod gpus;
 mod names;
 mod ranks;
 
@@ -172,7 +173,8 @@ impl<'a> Words<'a> {
                 in_cycle: node.in_cycle,
             })
         };
-        self.threads().filter_map(edge).collect()
+        let of_locks = self.threads().filter_map(edge);
+        of_locks.chain(self.rank_edges()).collect()
     }
 
     fn threads(&self) -> impl Iterator<Item = ThreadId> + use<> {

@@ -1,10 +1,14 @@
 //! Says who waits for whom, in the terms of ranks.
 
+mod nccl;
+mod operations;
+mod peers;
 mod phrases;
+mod rendezvous;
 
 use hangprobe_model::{
-    Finding, FindingKind, RankComparison, RankGroup, RankSet, RankSubject, Scope, Standing,
-    ThreadId,
+    Basis, Blame, Finding, FindingKind, RankComparison, RankGroup, RankSet, RankSubject, Scope,
+    Standing, ThreadId,
 };
 
 use super::{FindingText, Words, capitalize};
@@ -33,16 +37,9 @@ impl Words<'_> {
             words: *self,
             comparison,
         };
-        let mut text = match (
-            comparison.crowd.map(|crowd| &comparison.groups[crowd]),
-            finding.kind,
-        ) {
-            (Some(crowd), kind) if kind != FindingKind::DuplicateRanks => {
-                let mut text = match subject.group {
-                    Some(group) => narrator.suspect(finding, &comparison.groups[group], crowd),
-                    None if kind == FindingKind::MissingRank => narrator.lost(),
-                    None => narrator.no_suspect(kind, crowd),
-                };
+        let mut text = match comparison.crowd_group() {
+            Some(crowd) if finding.kind != FindingKind::DuplicateRanks => {
+                let mut text = narrator.finding(finding, subject, crowd);
                 if opens_job {
                     narrator.add_the_rest(&mut text, crowd, subject.comparison);
                 }
@@ -63,40 +60,52 @@ impl Words<'_> {
 }
 
 impl Narrator<'_> {
-    fn add_the_rest(&self, text: &mut FindingText, crowd: &RankGroup, index: usize) {
-        let RankComparison {
-            job,
-            groups,
-            suspects,
-            blames_lost,
-            ..
-        } = self.comparison;
-        let has_suspect = *blames_lost || !suspects.is_empty();
-        if has_suspect {
-            text.summary = format!(
-                "{}. {}",
-                capitalize(&self.waits(crowd, false)),
-                text.summary
-            );
+    fn finding(&self, finding: &Finding, subject: RankSubject, crowd: &RankGroup) -> FindingText {
+        match (subject.group, finding.kind, &self.comparison.nccl) {
+            (Some(group), ..) => self.suspect(finding, &self.comparison.groups[group], crowd),
+            (_, FindingKind::MissingRank, _) => self.lost(),
+            (_, FindingKind::RankCycle, _) => self.cycle(finding),
+            (_, FindingKind::MismatchedCall, _) => self.mismatch(),
+            (_, FindingKind::StuckTransfer, _) => self.transfer(),
+            (_, FindingKind::BehindRank, Some(nccl)) => self.behind(nccl),
+            (_, kind, _) => self.no_suspect(kind, crowd),
         }
-        let subjects = || {
-            self.words
-                .diagnosis
-                .findings
+    }
+
+    fn add_the_rest(&self, text: &mut FindingText, crowd: &RankGroup, index: usize) {
+        let RankComparison { job, blame, .. } = self.comparison;
+        let has_suspect = self.comparison.blames_lost
+            || !self.comparison.suspects.is_empty()
+            || *blame == Blame::Counts;
+        let tells_waits = matches!(blame, Blame::Cycle | Blame::Mismatch | Blame::Transfer);
+        let first_suspect = self.comparison.suspect_groups().next();
+        let opening = first_suspect
+            .and_then(|group| self.wait_for(group))
+            .filter(|_| *blame == Blame::Peers);
+        if has_suspect && !tells_waits {
+            let waits = match opening {
+                Some(wait) => self.sentence(wait),
+                None => format!("{}.", capitalize(&self.waits(crowd, false))),
+            };
+            text.summary = format!("{waits} {}", text.summary);
+        }
+        text.evidence
+            .extend(self.comparison.nccl.iter().flat_map(nccl::evidence));
+        let waiter = crowd.threads().next();
+        text.evidence.extend(
+            waiter
+                .and_then(|thread| self.words.of_rendezvous(thread))
+                .filter(|it| !text.evidence.contains(it) && !text.summary.contains(it)),
+        );
+        text.evidence.extend(self.more_suspects(index));
+        if *blame == Blame::Peers {
+            let others = self
+                .comparison
+                .waits
                 .iter()
-                .filter_map(|finding| finding.ranks)
-        };
-        let listed = subjects()
-            .filter(|subject| subject.comparison == index && subject.group.is_some())
-            .count();
-        let unlisted: RankSet = suspects[listed..]
-            .iter()
-            .flat_map(|&group| &groups[group].members)
-            .map(|member| member.number)
-            .collect();
-        if !unlisted.is_empty() {
+                .filter(|&wait| opening.is_none_or(|told| !std::ptr::eq(told, wait)));
             text.evidence
-                .push(format!("There are more suspects: {}.", label(&unlisted)));
+                .extend(others.take(MAX_LISTED).map(|wait| self.sentence(wait)));
         }
         if job.ranks.len() > 1 {
             text.evidence.extend(self.bystanders(has_suspect));
@@ -116,6 +125,35 @@ impl Narrator<'_> {
         }
     }
 
+    /// Those that have no finding of their own, and share none.
+    fn more_suspects(&self, index: usize) -> Option<String> {
+        let RankComparison {
+            groups,
+            suspects,
+            blame,
+            ..
+        } = self.comparison;
+        let subjects = self
+            .words
+            .diagnosis
+            .findings
+            .iter()
+            .filter_map(|finding| finding.ranks);
+        let listed: Vec<_> = subjects
+            .filter(|it| it.comparison == index)
+            .filter_map(|it| it.group)
+            .collect();
+        let share_finding = matches!(blame, Blame::Cycle | Blame::Mismatch | Blame::Counts);
+        let unlisted: RankSet = (suspects.iter())
+            .filter(|group| !listed.contains(group))
+            .map(|&group| &groups[group])
+            .filter(|group| !share_finding || group.standing != Standing::Waiting)
+            .flat_map(|group| &group.members)
+            .map(|member| member.number)
+            .collect();
+        (!unlisted.is_empty()).then(|| format!("There are more suspects: {}.", label(&unlisted)))
+    }
+
     fn suspect(&self, finding: &Finding, group: &RankGroup, crowd: &RankGroup) -> FindingText {
         let (words, first) = (self.words, &group.members[0]);
         let who = capitalize(&self.who(group));
@@ -125,23 +163,47 @@ impl Narrator<'_> {
             self.actor(first, group.members.len() == 1),
             self.doing(first)
         );
+        let wait = self
+            .wait_for(group)
+            .filter(|_| self.comparison.blame == Blame::Peers);
+        let owes_message = wait.is_some_and(|wait| !peers::is_collective(wait));
+        let (probably, to_blame) = match finding.basis {
+            Basis::Suspected => (
+                "probably ",
+                format!(", and {} probably to blame", is("is", "are")),
+            ),
+            _ => ("", String::new()),
+        };
         let summary = match group.standing {
             Standing::Crashed => format!("{who} crashed: {doing}."),
             Standing::Deadlocked => format!("{who} {} deadlocked: {doing}.", is("is", "are")),
             Standing::Stopped => format!("{who} cannot run: {doing}."),
             Standing::Working => format!(
-                "{who} {}: {doing}.",
-                is("is the straggler", "are the stragglers")
+                "{who} {} {probably}the {}: {doing}.",
+                is("is", "are"),
+                is("straggler", "stragglers")
             ),
+            Standing::Waiting if wait.is_some() => {
+                format!(
+                    "{who} {} gone on, and {} {}.",
+                    is("has", "have"),
+                    is("is", "are"),
+                    self.call(group)
+                )
+            }
             Standing::Waiting => format!(
                 "{who} {} {} instead, and probably to blame.",
                 is("is", "are"),
                 self.call(group)
             ),
+            _ if owes_message => format!(
+                "{who} {} not answered{to_blame}: {doing}.",
+                is("has", "have")
+            ),
             _ if first.thread.is_some_and(|thread| words.is_timed(thread)) => {
-                format!("{who} never got there: {doing}.")
+                format!("{who} never got there{to_blame}: {doing}.")
             }
-            _ => format!("{who} {} not there: {doing}.", is("is", "are")),
+            _ => format!("{who} {} not there{to_blame}: {doing}.", is("is", "are")),
         };
         // A cycle has a finding of its own, which says more than this one can.
         let Some(thread) = first
@@ -178,15 +240,13 @@ impl Narrator<'_> {
             .find(is_other_main);
         evidence.extend(main.map(|main| format!("Its main thread is {}.", words.doing(main))));
         let hint = match (group.scope(), crowd.scope()) {
+            (Scope::Finalize, theirs) if owes_message || theirs == Scope::Any => {
+                "It has finished. Look for a send or a receive that it skipped, or made with another tag or rank."
+            }
             (_, Scope::Finalize) => {
                 "The others have finished. Look for a send or a collective call that they skipped."
             }
-            (Scope::Finalize, Scope::Any) => {
-                "It has finished. Look for a send that it skipped, or made with another tag or to another rank."
-            }
-            (Scope::Any, _) => {
-                "Look for what it waits for: a message that no rank sends, or a GPU that does not finish."
-            }
+            (Scope::Any, _) => "Look for what it waits for, and why the others do not.",
             _ => {
                 "Every rank must make the same collective calls in the same order. Look for a branch or an early return."
             }
@@ -244,7 +304,13 @@ impl Narrator<'_> {
             .iter()
             .filter(|group| group.standing == Standing::Waiting)
             .nth(1);
-        if kind == FindingKind::UnsampledRanks {
+        let rendezvous = crowd
+            .threads()
+            .find_map(|thread| self.words.of_rendezvous(thread));
+        if let Some(rendezvous) = rendezvous.filter(|_| !self.comparison.not_joined.is_empty()) {
+            let hint = "Check that every rank was started, with the same address and size, and that its node can reach that address.";
+            plain(format!("{waits}. {rendezvous}"), hint.to_owned())
+        } else if kind == FindingKind::UnsampledRanks {
             let summary = match job.unsampled.is_empty() {
                 true => format!(
                     "{waits}. The job may have ranks that were not sampled, and those may only be slow."
@@ -264,11 +330,13 @@ impl Narrator<'_> {
                 "{waits}, and {}: neither side stands out.",
                 self.waits(other, false)
             );
-            plain(
-                summary,
-                "Compare the paths to these calls: the ranks disagree on what comes next."
-                    .to_owned(),
-            )
+            let hint = match self.comparison.blame {
+                Blame::Peers => {
+                    "Who holds up the others could not be read. Compare the paths to these calls."
+                }
+                _ => "Their peers could not be read. Compare the paths to these calls.",
+            };
+            plain(summary, hint.to_owned())
         } else if is_alike && job.ranks.len() > 1 {
             plain(
                 format!("{waits}, and none stands out."),
@@ -283,20 +351,16 @@ impl Narrator<'_> {
     }
 
     fn alike_hint(&self, crowd: &RankGroup) -> String {
-        let transport = crowd
-            .threads()
-            .find_map(|thread| self.words.summary(thread)?.wait.as_ref()?.transport.clone());
-        let transport = transport
-            .map(|name| format!(" ({name})"))
-            .unwrap_or_default();
+        let is_read = !self.comparison.waits.is_empty();
         match crowd.scope() {
-            Scope::Any => format!(
-                "Either each waits for another to go first, or the transport{transport} or a device has failed."
-            ),
-            _ => format!(
-                "Compare the call's arguments on each rank, such as counts and communicators. If they agree, suspect the transport{transport}."
-            ),
+            _ if self.comparison.nccl.as_ref().is_some_and(|nccl| nccl.launched > 0 && nccl.lags.is_empty()) => {
+                "Look for collectives of different sizes, a send with no receive, a kernel that does not end, or a fault of a GPU or a link."
+            }
+            _ if is_read => "Not all that these calls wait for could be read.",
+            Scope::Any => "Their peers could not be read. Check whether each waits for another to go first.",
+            _ => "The call's arguments could not be read. Compare them on each rank, such as counts and communicators.",
         }
+        .to_owned()
     }
 
     fn repeats(&self) -> FindingText {
@@ -321,10 +385,27 @@ impl Narrator<'_> {
             groups,
             crowd,
             suspects,
+            blame,
+            waits,
             ..
         } = self.comparison;
-        let others = (0..groups.len())
-            .filter(move |index| Some(*index) != *crowd && suspects.binary_search(index).is_err());
+        let tells_waits = !matches!(blame, Blame::Places | Blame::Counts);
+        let told: RankSet = waits
+            .iter()
+            .flat_map(|wait| &wait.waiters)
+            .map(|it| it.number)
+            .collect();
+        let others = (0..groups.len()).filter(move |index| {
+            let is_told = if tells_waits {
+                groups[*index]
+                    .members
+                    .iter()
+                    .all(|member| told.contains(member.number))
+            } else {
+                Some(*index) == *crowd
+            };
+            !is_told && suspects.binary_search(index).is_err()
+        });
         let reason = if has_suspect {
             ", perhaps only for the same reason"
         } else {

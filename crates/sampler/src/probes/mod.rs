@@ -17,6 +17,7 @@ mod polling;
 mod probe;
 mod python_loop;
 mod python_objects;
+mod rendezvous;
 mod shapes;
 mod signals;
 mod tools;
@@ -39,6 +40,7 @@ use polling::PollingProbe;
 use probe::{Look, Probe};
 use python_loop::PythonLoopProbe;
 use python_objects::PythonObjectProbe;
+use rendezvous::RendezvousProbe;
 use signals::SignalProbe;
 pub(crate) use tools::{ProbeCaches, Tools};
 use torch::TorchProbe;
@@ -53,7 +55,7 @@ const BURST_GAP: Duration = Duration::from_micros(100);
 /// The probes of one thread.
 pub(crate) struct Probes {
     /// Where two have evidence of the same strength, the earlier one's is recorded.
-    probes: [Box<dyn Probe>; 12],
+    probes: [Box<dyn Probe>; 13],
     samples: u64,
     /// The thread's count of sleeps at the last look.
     sleeps: Option<u64>,
@@ -75,6 +77,7 @@ impl Default for Probes {
             Box::<DeadChildProbe>::default(),
             Box::<MpiProbe>::default(),
             Box::<TorchProbe>::default(),
+            Box::<RendezvousProbe>::default(),
             Box::<PythonObjectProbe>::default(),
         ];
         Self {

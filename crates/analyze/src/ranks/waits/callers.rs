@@ -1,0 +1,101 @@
+//! Which thread of a rank is in a call to other ranks, and how much is known of that.
+
+use std::sync::Arc;
+
+use hangprobe_model::{
+    Activity, Job, Observation, Operation, ProcessId, RankCall, Resource, Role, Scope, ThreadId,
+};
+
+use super::messages::named_peer;
+use crate::facts::Facts;
+
+#[derive(Clone, Copy)]
+pub enum RankState<'a> {
+    Calls(Caller<'a>),
+    /// It is in `MPI_Finalize`, and will take part in nothing more.
+    Finished,
+    /// It waits for ranks or a GPU, in a call whose arguments were not read.
+    WaitsUnread,
+    /// It is in no such call.
+    Outside,
+}
+
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub thread: ThreadId,
+    pub call: &'a RankCall,
+    /// The call was seen to last, and nothing else in the process could act for the rank meanwhile.
+    pub is_committed: bool,
+}
+
+/// The call that all of these samples agree on. Some may not have read it.
+pub(crate) fn lasting_call(recent: &[Observation]) -> Option<Arc<RankCall>> {
+    let mut calls = recent.iter().rev().flat_map(|seen| &seen.sample.rank_call);
+    let latest = calls.next()?;
+    calls
+        .all(|call| call.operations == latest.operations)
+        .then(|| latest.clone())
+}
+
+pub fn state<'a>(
+    facts: &'a Facts,
+    job: &Job,
+    (number, process): (u32, ProcessId),
+) -> RankState<'a> {
+    let threads = facts.recording[process].live_threads.iter();
+    let threads = threads.filter_map(|&thread| Some((thread, facts.summary(thread)?)));
+    let users = threads
+        .clone()
+        .filter(|&(thread, _)| facts.role(thread).background().is_none());
+    let waiter = users
+        .clone()
+        .filter(|(_, summary)| {
+            matches!(
+                summary.activity,
+                Activity::Waits(Resource::Ranks | Resource::Gpu)
+            )
+        })
+        .min_by_key(|&(thread, _)| *facts.role(thread) != Role::Main);
+    let Some((thread, summary)) = waiter else {
+        return RankState::Outside;
+    };
+    let wait = summary.wait.as_ref();
+    if wait.is_some_and(|wait| wait.scope == Scope::Finalize) {
+        return RankState::Finished;
+    }
+    let is_usable = |call: &&RankCall| {
+        let fits = |operation| fits_job(operation, number, job);
+        !call.operations.is_empty() && call.operations.iter().all(fits)
+    };
+    let Some(call) = summary.rank_call.as_deref().filter(is_usable) else {
+        return RankState::WaitsUnread;
+    };
+    let is_alone = users.clone().all(|(other, summary)| {
+        other == thread
+            || matches!(
+                summary.activity,
+                Activity::Waits(Resource::Team | Resource::Thread)
+            ) && summary.has_lasted()
+    });
+    // A loop around a test may give up, or test other things too.
+    let blocks = !call.on_device && wait.is_some_and(|wait| !wait.polls);
+    RankState::Calls(Caller {
+        thread,
+        call,
+        is_committed: blocks
+            && facts.is_timed(thread)
+            && summary.has_lasted()
+            && is_alone
+            && !threads.clone().any(|(_, summary)| summary.moves_data),
+    })
+}
+
+/// False where the library numbers its ranks in another way than the launcher, as after `MPI_Comm_spawn`.
+fn fits_job(operation: &Operation, number: u32, job: &Job) -> bool {
+    let members = (operation.communicator.as_ref()).and_then(|it| it.members.as_ref());
+    let highest = members
+        .and_then(|members| members.last())
+        .max(named_peer(operation));
+    members.is_none_or(|members| members.contains(number))
+        && highest.zip(job.size).is_none_or(|(rank, size)| rank < size)
+}

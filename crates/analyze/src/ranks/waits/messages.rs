@@ -1,0 +1,103 @@
+//! Matches sends with receives.
+
+use hangprobe_model::{Communicator, Operation, OperationKind, Pattern, RankCall};
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    No,
+    /// Nothing that was read tells them apart.
+    Maybe,
+    Yes,
+}
+
+/// The sends and receives that a job's ranks have begun.
+#[derive(Default)]
+pub struct Messages<'a> {
+    /// By the rank that has begun them, and their peer. `None` stands for any peer, or an unknown one.
+    begun: FxHashMap<(u32, Option<u32>), Vec<&'a Operation>>,
+    sends_to: FxHashMap<u32, Vec<&'a Operation>>,
+}
+
+impl<'a> Messages<'a> {
+    pub fn add(&mut self, rank: u32, call: &'a RankCall) {
+        for operation in call.operations.iter().chain(&call.posted) {
+            let peer = named_peer(operation);
+            match (&operation.kind, peer) {
+                (OperationKind::Send, Some(peer)) => {
+                    self.sends_to.entry(peer).or_default().push(operation);
+                }
+                (OperationKind::Send | OperationKind::Receive, _) => {}
+                _ => continue,
+            }
+            self.begun.entry((rank, peer)).or_default().push(operation);
+        }
+    }
+
+    /// Whether the other side of `operation`, which is in `call` of `rank`, has been begun.
+    pub fn counterpart(&self, rank: u32, call: &RankCall, operation: &Operation) -> Match {
+        let lists = match named_peer(operation) {
+            Some(peer) => [Some(rank), None].map(|to| self.begun.get(&(peer, to))),
+            None => [self.sends_to.get(&rank), None],
+        };
+        let theirs = lists.into_iter().flatten().flatten();
+        let begun = theirs
+            .filter(|other| other.kind != operation.kind)
+            .map(|other| compare(operation, other));
+        // The queues are read while the library runs, so such a message may have been taken since.
+        let arrived = from_peer(call, operation).map(|it| compare(operation, it).min(Match::Maybe));
+        begun.chain(arrived).max().unwrap_or(Match::No)
+    }
+}
+
+pub fn named_peer(operation: &Operation) -> Option<u32> {
+    match operation.peer {
+        Some(Pattern::Is(peer)) => Some(peer),
+        _ => None,
+    }
+}
+
+/// The first message from a receive's source that has arrived and is not the one that it wants.
+pub fn near_miss<'a>(call: &'a RankCall, operation: &'a Operation) -> Option<&'a Operation> {
+    from_peer(call, operation).find(|message| compare(operation, message) == Match::No)
+}
+
+fn from_peer<'a>(
+    call: &'a RankCall,
+    operation: &'a Operation,
+) -> impl Iterator<Item = &'a Operation> {
+    call.unmatched.iter().filter(|message| {
+        let is_from_source = named_peer(operation).is_none() || message.peer == operation.peer;
+        operation.kind == OperationKind::Receive && is_from_source
+    })
+}
+
+fn compare(one: &Operation, other: &Operation) -> Match {
+    let peers = match one.peer.and(other.peer) {
+        Some(_) => Match::Yes,
+        None => Match::Maybe,
+    };
+    let tags = match one.tag.zip(other.tag) {
+        Some((Pattern::Is(ours), Pattern::Is(theirs))) if ours != theirs => Match::No,
+        Some(_) => Match::Yes,
+        None => Match::Maybe,
+    };
+    let communicators = (one.communicator.as_deref())
+        .zip(other.communicator.as_deref())
+        .map_or(Match::Maybe, |(ours, theirs)| is_same(ours, theirs));
+    peers.min(tags).min(communicators)
+}
+
+fn is_same(one: &Communicator, other: &Communicator) -> Match {
+    fn equal<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> Option<bool> {
+        Some(one.as_ref()? == other.as_ref()?)
+    }
+    match (
+        equal(&one.id, &other.id),
+        equal(&one.members, &other.members),
+    ) {
+        (Some(false), _) | (_, Some(false)) => Match::No,
+        (Some(true), _) => Match::Yes,
+        (None, _) => Match::Maybe,
+    }
+}

@@ -1,0 +1,346 @@
+//! Findings that rest on the peers of the ranks' calls.
+
+use hangprobe_model::{
+    Basis, Finding, OperationKind, Pattern, RankGroup, RankSet, RankWait, Standing,
+};
+use rustc_hash::FxHashMap;
+
+use super::super::{FindingText, WaitEdge, Words, capitalize};
+use super::operations::{arrived, details, object};
+use super::{MAX_LISTED, Narrator, label};
+
+/// Of the ranks in a cycle that is spelled out.
+const MAX_ROUND: usize = 8;
+
+impl Words<'_> {
+    /// From each rank whose call was read to the first rank that it waits for.
+    pub(in crate::words) fn rank_edges(&self) -> Vec<WaitEdge> {
+        let mut edges = Vec::new();
+        for comparison in &self.diagnosis.comparisons {
+            let waits = || comparison.waits.iter();
+            let in_cycle: RankSet = waits().flat_map(|wait| &wait.in_cycle).copied().collect();
+            let members = comparison.groups.iter().flat_map(|group| &group.members);
+            let thread_of: FxHashMap<_, _> = members
+                .map(|member| (member.number, member.thread))
+                .collect();
+            for wait in waits().filter(|wait| !wait.awaited.is_empty()) {
+                let (object, owner_label) = (object(&wait.operation), awaited(wait));
+                for waiter in &wait.waiters {
+                    let is_in_cycle = in_cycle.contains(waiter.number);
+                    // One arrow cannot say "any of these".
+                    let first = (wait.awaited.iter().take(MAX_ROUND))
+                        .min_by_key(|&rank| !(is_in_cycle && in_cycle.contains(rank)))
+                        .filter(|_| wait.operation.peer != Some(Pattern::Any));
+                    edges.extend(waiter.thread.map(|thread| WaitEdge {
+                        waiter: thread,
+                        object: object.clone(),
+                        owner: first.and_then(|rank| *thread_of.get(&rank)?),
+                        owner_label: owner_label.clone(),
+                        in_cycle: is_in_cycle,
+                    }));
+                }
+            }
+        }
+        edges
+    }
+}
+
+impl Narrator<'_> {
+    pub(super) fn cycle(&self, finding: &Finding) -> FindingText {
+        let cycle: Vec<_> = self.waits_in_cycle().collect();
+        let members: RankSet = cycle
+            .iter()
+            .flat_map(|wait| &wait.in_cycle)
+            .copied()
+            .collect();
+        let probably = if finding.basis == Basis::Proven {
+            ""
+        } else {
+            "probably "
+        };
+        let rank_of = |&thread| {
+            Some(
+                self.words
+                    .recording
+                    .process_of(thread)
+                    .info
+                    .rank
+                    .as_ref()?
+                    .number
+                    .to_string(),
+            )
+        };
+        let round: Vec<_> = finding.chain.iter().filter_map(rank_of).collect();
+        let who = capitalize(&label(&members));
+        let mut summary = match members.len() {
+            1 => format!("{who} {probably}waits for itself."),
+            ranks @ 3..=MAX_ROUND if ranks == round.len() => format!(
+                "{who} {probably}wait for each other in a cycle: {} → {}.",
+                round.join(" → "),
+                round[0]
+            ),
+            _ => format!("{who} {probably}wait for each other."),
+        };
+        let mut evidence: Vec<_> = cycle
+            .iter()
+            .take(MAX_ROUND)
+            .map(|wait| self.sentence(wait))
+            .collect();
+        if cycle[0].near_miss.is_some() || cycle.iter().any(|wait| is_collective(wait)) {
+            summary = format!("{summary} {}", evidence.remove(0));
+        }
+        evidence.extend(self.outside_cycle());
+        let all = |kind| cycle.iter().all(|wait| wait.operation.kind == kind);
+        let hint = match &cycle[0].near_miss {
+            Some(message) if message.communicator != cycle[0].operation.communicator => {
+                "A message matches only on its own communicator. Compare those of the send and the receive."
+            }
+            Some(_) => {
+                "Either the send has the wrong tag, or it was skipped and this message is a later one."
+            }
+            None if all(OperationKind::Send) => {
+                "A large send waits for its receive. Post the receives first, or send without blocking."
+            }
+            None if all(OperationKind::Receive) => {
+                "Look for a send that was skipped, or that comes only after the receive."
+            }
+            None => {
+                "Look for a send or a receive that was skipped, or for a branch that depends on the rank."
+            }
+        };
+        FindingText {
+            summary,
+            evidence,
+            hint: Some(hint.to_owned()),
+        }
+    }
+
+    pub(super) fn mismatch(&self) -> FindingText {
+        let mut calls: Vec<_> = self.waits_in_cycle().collect();
+        calls.sort_by_key(|wait| std::cmp::Reverse(wait.waiters.len()));
+        let (most, odd) = (calls[0], calls[calls.len() - 1]);
+        let (ours, theirs) = (&odd.operation, &most.operation);
+        let (difference, hint) = if ours.communicator != theirs.communicator {
+            (
+                "are on different communicators",
+                "Every rank must use its communicators in the same order. Look for a step that one rank skipped.",
+            )
+        } else if name(odd) != name(most) {
+            (
+                "are different collectives",
+                "Every rank must make the same collective calls in the same order. Look for a branch or an early return.",
+            )
+        } else if ours.root != theirs.root {
+            (
+                "have different roots",
+                "Every rank must give the same root.",
+            )
+        } else {
+            (
+                "have different sizes",
+                "Every rank must give the same amount of data. Look for a count that each works out for itself.",
+            )
+        };
+        let in_full = name(odd) == name(most);
+        let call = |wait: &RankWait| {
+            format!(
+                "{}{}",
+                self.call_of(wait),
+                details(&wait.operation, in_full)
+            )
+        };
+        let waits = |wait: &RankWait| format!("{} {}", subject(wait), call(wait));
+        let summary = if odd.waiters.len() < most.waiters.len() {
+            let (who, is) = match &odd.waiters[..] {
+                [one] => (self.named(one.number, one.process), "is"),
+                _ => (label(&odd.ranks()), "are"),
+            };
+            format!(
+                "{}. {} {is} {} instead, and probably to blame.",
+                capitalize(&waits(most)),
+                capitalize(&who),
+                call(odd)
+            )
+        } else {
+            format!(
+                "{}, and {}: neither side stands out.",
+                capitalize(&waits(most)),
+                waits(odd)
+            )
+        };
+        let between = calls
+            .iter()
+            .skip(1)
+            .take(calls.len().saturating_sub(2).min(MAX_LISTED));
+        let evidence = std::iter::once(format!(
+            "The calls {difference}, so each waits for the ranks that are in the other."
+        ))
+        .chain(between.map(|wait| format!("{}.", capitalize(&waits(wait)))))
+        .chain(self.outside_cycle());
+        FindingText {
+            summary,
+            evidence: evidence.collect(),
+            hint: Some(hint.to_owned()),
+        }
+    }
+
+    pub(super) fn transfer(&self) -> FindingText {
+        let (matched, others): (Vec<_>, Vec<_>) = self
+            .comparison
+            .waits
+            .iter()
+            .partition(|wait| wait.is_matched);
+        let mut sentences = matched
+            .iter()
+            .chain(&others)
+            .take(MAX_LISTED)
+            .map(|wait| self.sentence(wait));
+        let mut threads = matched
+            .iter()
+            .flat_map(|wait| &wait.waiters)
+            .filter_map(|it| it.thread);
+        let transport = threads
+            .find_map(|thread| {
+                self.words
+                    .summary(thread)?
+                    .wait
+                    .as_ref()?
+                    .transport
+                    .as_ref()
+            })
+            .map(|name| format!(" ({name})"));
+        FindingText {
+            summary: format!(
+                "{} The calls match, so the transport{} is probably to blame.",
+                sentences.next().unwrap_or_default(),
+                transport.unwrap_or_default()
+            ),
+            evidence: sentences.collect(),
+            hint: Some(
+                "Check the links between these ranks' nodes, and the kernel's log there."
+                    .to_owned(),
+            ),
+        }
+    }
+
+    /// The largest wait that is for a rank of this group.
+    pub(super) fn wait_for(&self, group: &RankGroup) -> Option<&RankWait> {
+        let waits = self.comparison.waits.iter().rev();
+        waits
+            .filter(|wait| wait.awaited.contains(group.members[0].number))
+            .max_by_key(|wait| {
+                (
+                    wait.operation.peer != Some(Pattern::Any),
+                    wait.waiters.len(),
+                )
+            })
+    }
+
+    /// Such as `Rank 1 waits in MPI_Recv at solver.c:12 for tag 11 from rank 0.`
+    pub(super) fn sentence(&self, wait: &RankWait) -> String {
+        let what = match (is_collective(wait), wait.is_matched) {
+            (true, true) => format!(
+                "{}, and every member has come",
+                details(&wait.operation, false)
+            ),
+            (true, false) if wait.awaited.is_empty() => details(&wait.operation, false),
+            (true, false) => format!("{} for {}", details(&wait.operation, false), awaited(wait)),
+            (false, true) => format!(
+                " for {}, and the other side has made its call",
+                object(&wait.operation)
+            ),
+            (false, false) => format!(" for {}", object(&wait.operation)),
+        };
+        let near_miss = (wait.near_miss.as_ref())
+            .map(|message| format!(" {}", arrived(message, &wait.operation)));
+        format!(
+            "{} {}{what}.{}",
+            capitalize(&subject(wait)),
+            self.call_of(wait),
+            near_miss.unwrap_or_default()
+        )
+    }
+
+    fn waits_in_cycle(&self) -> impl Iterator<Item = &RankWait> {
+        (self.comparison.waits.iter()).filter(|wait| !wait.in_cycle.is_empty())
+    }
+
+    fn outside_cycle(&self) -> Option<String> {
+        let outside: Vec<_> = (self.comparison.waits.iter())
+            .filter(|wait| wait.in_cycle.is_empty())
+            .collect();
+        let ranks: RankSet = outside
+            .iter()
+            .flat_map(|wait| &wait.waiters)
+            .map(|it| it.number)
+            .collect();
+        match outside[..] {
+            [] => None,
+            [one] => Some(self.sentence(one)),
+            _ => Some(format!(
+                "{} wait too, and are not part of the cycle.",
+                capitalize(&label(&ranks))
+            )),
+        }
+    }
+
+    /// The line is left out where the ranks came to one collective from several.
+    fn call_of(&self, wait: &RankWait) -> String {
+        let ranks = wait.ranks();
+        let mut groups = (self.comparison.groups.iter())
+            .filter(|group| group.standing <= Standing::Waiting)
+            .filter(|group| {
+                group
+                    .members
+                    .iter()
+                    .any(|member| ranks.contains(member.number))
+            });
+        let place = |group: &RankGroup| {
+            group
+                .site
+                .as_ref()
+                .map(|site| (site.call.clone(), site.place))
+        };
+        match groups.next() {
+            Some(first) if groups.all(|other| place(other) == place(first)) => self.call(first),
+            _ => format!("in {}", name(wait).unwrap_or("a call")),
+        }
+    }
+}
+
+fn subject(wait: &RankWait) -> String {
+    let waits = if wait.waiters.len() == 1 {
+        "waits"
+    } else {
+        "wait"
+    };
+    format!("{} {waits}", label(&wait.ranks()))
+}
+
+fn awaited(wait: &RankWait) -> String {
+    match (&wait.operation.kind, wait.operation.peer) {
+        (_, Some(Pattern::Any)) => "any rank".to_owned(),
+        // The others may have done their part and gone on.
+        (
+            OperationKind::Collective {
+                synchronizes: false,
+                ..
+            },
+            _,
+        ) if wait.awaited.len() > 1 => {
+            format!("some of {}", label(&wait.awaited))
+        }
+        _ => label(&wait.awaited),
+    }
+}
+
+pub(super) fn is_collective(wait: &RankWait) -> bool {
+    name(wait).is_some()
+}
+
+fn name(wait: &RankWait) -> Option<&str> {
+    match &wait.operation.kind {
+        OperationKind::Collective { name, .. } => Some(name),
+        _ => None,
+    }
+}

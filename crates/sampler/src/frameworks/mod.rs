@@ -1,0 +1,14 @@
+//! What PyTorch and JAX know of a job, read from their Python objects.
+
+mod counter;
+mod group;
+mod membership;
+mod rendezvous;
+mod torch_call;
+
+pub(crate) use counter::Counters;
+pub use membership::framework_rank;
+pub(crate) use rendezvous::{is_rendezvous, read_rendezvous};
+pub(crate) use torch_call::{is_torch_call, read_call};
+
+const C10D: &str = "distributed/distributed_c10d.py";
