@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use super::job::{Job, RunningJob};
-use crate::support::{Frame, Report, forbid, hangprobe, run};
+use crate::support::{Finding, Frame, Report, forbid, hangprobe, run};
 
 pub struct Expected {
     pub verdict: &'static str,
@@ -14,6 +14,8 @@ pub struct Expected {
     pub culprit: Option<Culprit>,
     /// Where not empty, any of these verdicts will do without perf events.
     pub without_perf: &'static [&'static str],
+    /// What the first finding must say.
+    pub words: &'static [&'static str],
 }
 
 #[derive(Debug)]
@@ -29,12 +31,14 @@ pub const PROGRESSING: Expected = Expected {
     kind: None,
     culprit: None,
     without_perf: &[],
+    words: &[],
 };
 pub const IDLE: Expected = Expected {
     verdict: "idle",
     kind: None,
     culprit: None,
     without_perf: &[],
+    words: &[],
 };
 
 pub fn fault(verdict: &'static str, kind: &'static str) -> Expected {
@@ -43,12 +47,18 @@ pub fn fault(verdict: &'static str, kind: &'static str) -> Expected {
         kind: Some(kind),
         culprit: Some(Culprit::MarkedLine),
         without_perf: &[],
+        words: &[],
     }
 }
 
 impl Expected {
     pub fn without_perf(mut self, verdicts: &'static [&'static str]) -> Self {
         self.without_perf = verdicts;
+        self
+    }
+
+    pub fn saying(mut self, words: &'static [&'static str]) -> Self {
+        self.words = words;
         self
     }
 
@@ -89,6 +99,14 @@ fn mistake(report: &Report, job: &Job, expected: &Expected) -> Option<String> {
             "{} by {kind:?}, not {} by {:?}",
             report.verdict, expected.verdict, expected.kind
         ));
+    }
+    let text = report
+        .findings
+        .first()
+        .map(Finding::text)
+        .unwrap_or_default();
+    if let Some(words) = expected.words.iter().find(|&words| !text.contains(words)) {
+        return Some(format!("the first finding lacks {words:?}"));
     }
     let culprit = expected.culprit.as_ref()?;
     let tids = report.findings.first().map(|finding| finding.tids());

@@ -22,7 +22,7 @@ cases! {
     #[ignore = "needs frameworks, netns"]
     ray_idle_cluster: ray("idle_cluster") => IDLE;
     #[ignore = "needs frameworks, netns"]
-    ray_actors_wait_for_each_other: ray("actors_wait_for_each_other") => fault("stalled", "silent_peer");
+    ray_actors_wait_for_each_other: ray("actors_wait_for_each_other") => fault("stalled", "silent_peer").saying(&["of ray::"]);
 
     #[ignore = "needs frameworks, netns"]
     dask_runs_tasks: dask("runs_tasks") => PROGRESSING;
@@ -30,11 +30,15 @@ cases! {
     dask_idle_cluster: dask("idle_cluster") => IDLE;
     #[ignore = "needs frameworks, netns"]
     dask_task_wants_clients_lock: dask("task_wants_clients_lock") => fault("stalled", "silent_peer");
+    #[ignore = "needs frameworks, netns"]
+    dask_no_worker_has_a_gpu: dask("no_worker_has_a_gpu") => fault("stalled", "silent_peer").saying(&["the dask scheduler"]);
+    #[ignore = "needs frameworks, netns"]
+    dask_threaded_task_sleeps: dask("threaded_task_sleeps") => fault("stalled", "sleep");
 
     #[ignore = "needs frameworks, netns"]
     joblib_runs_tasks: joblib("runs_tasks") => PROGRESSING;
     #[ignore = "needs frameworks, netns"]
     joblib_idle_pool: joblib("idle_pool") => IDLE;
     #[ignore = "needs frameworks, netns"]
-    joblib_input_never_written: joblib("input_never_written").ready_calls(2) => fault("stalled", "silent_peer");
+    joblib_input_never_written: joblib("input_never_written").ready_calls(2) => fault("stalled", "silent_peer").saying(&["unpacked.csv to read"]);
 }

@@ -25,6 +25,8 @@ cases! {
     grpc_idle_server: grpc("serves", "idle_client") => IDLE;
     #[ignore = "needs frameworks, netns"]
     grpc_handler_calls_own_server: grpc("handler_calls_own_server", "unanswered_call") => fault("stalled", "silent_peer");
+    #[ignore = "needs frameworks, netns"]
+    grpc_server_never_started: Job::python("grpc_job.py", "server_never_started") => fault("stalled", "silent_peer").saying(&["a gRPC connection"]);
     // Here the client is sampled, and the server is out of sight.
     #[ignore = "needs frameworks, netns"]
     grpc_unanswered_call: grpc("unanswered_call", "serves") => fault("stalled", "silent_peer");
@@ -34,7 +36,7 @@ cases! {
     #[ignore = "needs frameworks, netns"]
     uvicorn_idle_server: uvicorn("serves", "idle_client") => IDLE;
     #[ignore = "needs frameworks, netns"]
-    uvicorn_dead_engine: uvicorn("dead_engine", "client_that_asks_too_much") => fault("stalled", "dead_child");
+    uvicorn_dead_engine: uvicorn("dead_engine", "client_that_asks_too_much") => fault("stalled", "dead_child").saying(&["died of SIGKILL", "has had nothing back"]);
 
     #[ignore = "needs frameworks, netns"]
     ipykernel_cell_computes: ipykernel("kernel", "busy_client") => PROGRESSING;

@@ -156,6 +156,23 @@ impl Report {
         self
     }
 
+    /// The verdict, the kind of the first finding, and what its summary or evidence must hold.
+    #[track_caller]
+    pub fn assert_first(&self, verdict: &str, kind: &str, words: &[&str]) -> &Self {
+        let first = self.assert_verdict(verdict).findings.first();
+        let first = first.filter(|first| first.kind == kind);
+        let text = first
+            .unwrap_or_else(|| panic!("the first finding should be a {kind}:\n{self}"))
+            .text();
+        for words in words {
+            assert!(
+                text.contains(words),
+                "the first finding lacks {words:?}:\n{self}"
+            );
+        }
+        self
+    }
+
     #[track_caller]
     pub fn assert_state(&self, tid: u32, expected: &str) -> &Self {
         assert!(
@@ -189,6 +206,10 @@ impl Report {
 }
 
 impl Finding {
+    pub fn text(&self) -> String {
+        format!("{} {}", self.summary, self.evidence.join(" "))
+    }
+
     pub fn tids(&self) -> Vec<u32> {
         self.threads
             .iter()

@@ -50,6 +50,11 @@ impl Default for Network {
 }
 
 impl Network {
+    /// Of a process in it.
+    pub fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
     pub fn enter(&self, command: &Command) -> Command {
         let mut outer = Command::new("nsenter");
         outer.args(["--target", &self.0.pid().to_string(), "--net"]);

@@ -29,8 +29,9 @@ scored! {
     long_critical_section: native("healthy/long_critical_section.c") => "progressing", "work", "rebuild";
     paced_critical_section: Subject::native("healthy/long_critical_section.c", &[], &["paced"]) => "stalled";
     slow_pipeline: native("healthy/slow_pipeline.c").with_children() => "progressing";
-    unsampled_reader: native("healthy/slow_pipeline.c") => "unknown", "unsampled_process";
-    unsampled_child: native("healthy/unsampled_child.c") => "unknown", "unsampled_process";
+    followed_reader: native("healthy/slow_pipeline.c") => "progressing";
+    unsampled_reader: native("healthy/slow_pipeline.c").alone() => "unknown", "unsampled_process";
+    unsampled_child: native("healthy/unsampled_child.c").alone() => "unknown", "unsampled_process";
     guard_page: native("healthy/guard_page.c") => "progressing";
     idle_server: native("healthy/idle_server.c") => "idle";
     long_sleep: native("healthy/long_sleep.c") => "idle", "sleep";
@@ -89,7 +90,7 @@ scored! {
     #[ignore = "needs python3"]
     python_timer: Subject::python("python3", "healthy/timer.py") => "stalled";
     #[ignore = "needs python3"]
-    unsampled_child_of_a_loop: Subject::python("python3", "healthy/polled_children.py") => "unknown";
+    unsampled_child_of_a_loop: Subject::python("python3", "healthy/polled_children.py").alone() => "unknown";
     #[ignore = "needs python3"]
     python_daemon: Subject::python("python3", "healthy/daemon.py") => "stalled";
     #[ignore = "needs python3"]
@@ -111,7 +112,7 @@ scored! {
     #[ignore = "needs python3"]
     polled_child: Subject::python("python3", "healthy/polled_child.py").with_children() => "stalled";
     #[ignore = "needs python3"]
-    unsampled_polled_child: Subject::python("python3", "healthy/polled_child.py") => "stalled";
+    unsampled_polled_child: Subject::python("python3", "healthy/polled_child.py").alone() => "stalled";
     #[ignore = "needs pytorch, netns"]
     slow_partner: Subject::pytorch("healthy/slow_partner.py") => "progressing";
 

@@ -109,6 +109,12 @@ impl Subject {
         self
     }
 
+    /// Its waits are not followed to other processes.
+    pub fn alone(mut self) -> Self {
+        self.selection.push("--no-follow".into());
+        self
+    }
+
     pub fn with_other_ranks(mut self) -> Self {
         let launcher = status_field(self.pid, "PPid").unwrap();
         self.selection = vec![launcher, "--tree".into()];

@@ -1,6 +1,7 @@
 //! `run`, `watch` and `doctor`.
 
 mod doctor;
+mod outside;
 mod stalled;
 mod stalls;
 mod transparency;

@@ -267,7 +267,7 @@ fn watch_names_the_odd_rank_and_ends_a_real_mpi_job() {
     assert!(ranks.iter().all(|&rank| is_alive(rank)));
 
     let report = Report::of(run(&mut watch(job.launcher.pid())).code(3));
-    assert_eq!(report.assert_verdict("hung").suspect_ranks, [0]);
+    assert_eq!(report.assert_verdict("deadlock").suspect_ranks, [0]);
     assert!(!ranks.iter().any(|&rank| is_alive(rank)));
 }
 

@@ -178,6 +178,11 @@ impl OutputFlags {
 
 impl Output {
     /// The file named by `-o`.
+    /// A profile is of the processes that were asked for, and has no place to say that it holds others.
+    pub fn is_profile(&self) -> bool {
+        !matches!(self.format, Format::Text | Format::Json | Format::Html)
+    }
+
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }

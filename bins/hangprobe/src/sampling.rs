@@ -1,5 +1,6 @@
 //! The flags that say how and when to sample.
 
+mod follow;
 mod gpus;
 mod session;
 mod window;
@@ -61,6 +62,9 @@ pub struct Probing {
     /// Download missing debug files from the servers in DEBUGINFOD_URLS
     #[arg(long)]
     pub debuginfod: bool,
+    /// Sample only the selected processes, and not the children, lock holders and peers that they wait for
+    #[arg(long)]
+    pub no_follow: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

@@ -101,6 +101,10 @@ impl Selection {
     }
 }
 
+pub fn is_hangprobe(pid: u32) -> bool {
+    Table::default().is_hangprobe(pid)
+}
+
 fn matching(name: &Regex, table: &mut Table) -> Vec<u32> {
     // Whatever starts hangprobe has the pattern in its own command line, and is never what is meant.
     static OUR_COMMAND: LazyLock<Regex> =

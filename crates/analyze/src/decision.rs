@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{Activity, Liveness, ProcessId, RankComparison, Role, ThreadId, Verdict};
+use hangprobe_model::{
+    Activity, Liveness, ProcessId, ProcessRecord, RankComparison, Role, ThreadId, Verdict,
+};
 
 use crate::analysis::Analysis;
 use crate::window::DEFAULT_WINDOW;
@@ -128,7 +130,10 @@ fn of_process(analysis: &Analysis, process: ProcessId) -> Verdict {
         return Unknown;
     }
     let verdict_of = |thread| by_liveness(analysis.liveness(thread));
-    let main = needed().find(|&thread| *analysis.role(thread) == Role::Main);
+    let main = match analysis.is_outside_job(process) {
+        true => analysis.main_thread(process),
+        false => needed().find(|&thread| *analysis.role(thread) == Role::Main),
+    };
     let verdict = match main.map_or(Idle, verdict_of) {
         // A main thread that only awaits clients or sleeps leaves the work to the others.
         Idle if record.threads.iter().any(|&thread| analysis.works(thread)) => Progressing,
@@ -166,8 +171,12 @@ fn of_job(analysis: &Analysis, verdicts: &[Verdict]) -> Verdict {
     let first = |order: &[Verdict], processes: &[ProcessId]| {
         first_of(order, processes.iter().copied().map(verdict))
     };
-    let live: Vec<_> = analysis
-        .processes()
+    let members = || {
+        analysis
+            .processes()
+            .filter(|&process| !analysis.is_outside_job(process))
+    };
+    let live: Vec<_> = members()
         .filter(|&process| !analysis.window.has_ended(&analysis.recording[process]))
         .collect();
     if let Some(fatal) = first(&[Crashed, Deadlock], &live) {
@@ -190,8 +199,7 @@ fn of_job(analysis: &Analysis, verdicts: &[Verdict]) -> Verdict {
         .iter()
         .any(|&process| analysis.needed(process).any(is_unclear));
     // These include the short commands of a script.
-    let any_works = analysis
-        .processes()
+    let any_works = members()
         .any(|process| verdict(process) == Progressing && !analysis.is_below_needed(process));
 
     const ORDER: [Verdict; 5] = [Progressing, Hung, Stalled, Stopped, Unknown];
@@ -202,7 +210,7 @@ fn of_job(analysis: &Analysis, verdicts: &[Verdict]) -> Verdict {
         (_, Some(Hung | Stalled)) if may_work => Unknown,
         (_, Some(verdict)) => verdict,
         // All on top are idle. A server may yet deal with a worker of its own that hangs.
-        _ if verdicts.contains(&Progressing) => Progressing,
+        _ if members().any(|process| verdict(process) == Progressing) => Progressing,
         _ if first(&[Hung, Stalled], &below).is_some() => Stalled,
         _ if top.is_empty() => first(&[Stopped, Unknown, Idle], &live).unwrap_or(Unknown),
         _ => Idle,
@@ -214,6 +222,7 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
         analysis
             .threads()
             .filter(|&thread| !analysis.recording[thread].exited)
+            .filter(|&thread| !analysis.is_outside_job(analysis.process_of(thread)))
     };
     let longest = |is_it: &dyn Fn(ThreadId) -> bool| {
         live()
@@ -240,7 +249,9 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
                 .filter_map(|thread| analysis.quiet_for(thread));
             // Work that has stopped may be what they were waiting for. Work that goes on has been found not to be.
             let has_stopped = |&thread: &ThreadId| {
-                analysis.role(thread).background().is_none() && !analysis.works(thread)
+                analysis.role(thread).background().is_none()
+                    && !analysis.works(thread)
+                    && !analysis.is_outside_job(analysis.process_of(thread))
             };
             let since_work = analysis.threads().filter(has_stopped).filter_map(|thread| {
                 let last = analysis.steps[thread.index()]
@@ -253,7 +264,16 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
                         .saturating_sub(last.until),
                 )
             });
-            stuck.chain(since_work).min()
+            // What a process did before a wait led to it is not known.
+            let followed = analysis
+                .recording
+                .processes
+                .iter()
+                .filter(|process| process.info.followed.is_some() && !process.exited);
+            stuck
+                .chain(since_work)
+                .chain(followed.filter_map(ProcessRecord::observed))
+                .min()
         }
         _ => None,
     }

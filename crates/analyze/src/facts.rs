@@ -10,7 +10,7 @@ use crate::ranks::RankWaits;
 use crate::rules::{Reader, Rules};
 use crate::summary::summarize;
 use crate::window::Window;
-use crate::{ranks, roles};
+use crate::{details, ranks, roles};
 
 pub(crate) struct Facts<'a> {
     pub recording: &'a Recording,
@@ -72,6 +72,7 @@ impl<'a> Facts<'a> {
             by_pid,
         };
         facts.roles = roles::assign(&facts);
+        details::add(&mut facts);
         facts.rank_waits = RankWaits::follow(&facts);
         facts
     }
@@ -101,6 +102,15 @@ impl<'a> Facts<'a> {
     pub fn is_timed(&self, thread: ThreadId) -> bool {
         self.summary(thread)
             .is_some_and(|summary| summary.quiet_for.is_some())
+    }
+
+    /// A wait led to it so late that too little is known of it.
+    pub fn is_barely_seen(&self, process: ProcessId) -> bool {
+        Window::is_barely_seen(&self.recording[process])
+    }
+
+    pub fn is_outside_job(&self, process: ProcessId) -> bool {
+        self.recording[process].info.is_outside_job()
     }
 
     pub fn process_of(&self, thread: ThreadId) -> ProcessId {

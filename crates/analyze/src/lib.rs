@@ -1,15 +1,17 @@
 //! Turns a recording into a [`Diagnosis`]. It does no I/O, and writes no sentences.
 //!
 //! The [`rules`] name what each stack waits in. A thread's history gives its `pace` and then its `summary`, and `roles`
-//! says whether the job needs it. The `graph` follows the waits to their ends, and `decision` turns what is there into
+//! says whether the job needs it, and `details` what lies behind its wait. The `graph` follows the waits to their ends, and `decision` turns what is there into
 //! the verdict. `findings`, `groups` and `ranks` then say what to show, and change no verdict.
 
 #![forbid(unsafe_code)]
 
 mod activity;
 mod analysis;
+mod awaited;
 mod crash;
 mod decision;
+mod details;
 mod facts;
 mod findings;
 mod graph;
@@ -29,6 +31,7 @@ use std::time::Duration;
 use hangprobe_model::{Diagnosis, Recording, ThreadDiagnosis, Verdict};
 
 use analysis::Analysis;
+pub use awaited::{Awaited, awaited};
 use facts::Facts;
 pub use ranks::jobs;
 pub use rules::{RuleError, Rules};

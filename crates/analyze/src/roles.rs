@@ -12,7 +12,9 @@ pub(crate) fn assign(facts: &Facts) -> Vec<Role> {
     let services = services(facts);
     let lasts = |process| {
         let record = &facts.recording[process];
-        !facts.window.has_ended(record) && !facts.window.is_new(record)
+        !facts.window.has_ended(record)
+            && !facts.window.is_new(record)
+            && !record.info.is_outside_job()
     };
     let has_program = facts
         .processes()
@@ -24,6 +26,8 @@ pub(crate) fn assign(facts: &Facts) -> Vec<Role> {
             .as_ref()
             .filter(|(kind, _)| has_program || *kind == Kind::Daemon);
         match (role_in_process(facts, thread), service) {
+            // It counts only through the waits that lead to it.
+            (role, _) if role.is_needed() && facts.is_outside_job(process) => Role::Other,
             (role @ Role::Task(_), _) => role,
             (_, Some((_, name))) => Role::Helper(name.clone()),
             (role, None) if role.is_needed() && !lasts(process) => Role::Other,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Activity, CrashCause, DeadChild, Gil, Observation, ProcessRecord, Proof, Resource,
-    SchedulerState, StackEnd, StackId, ThreadRecord, ThreadSample, ThreadSummary, WaitKind,
+    SchedulerState, StackEnd, StackId, ThreadRecord, ThreadSample, ThreadSummary, WaitDetails,
+    WaitKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -78,6 +79,7 @@ pub(crate) fn summarize(
         entry: None,
         wait: reader.read(sample.stack).wait.clone(),
         owned: None,
+        details: WaitDetails::default(),
         rank_call: None,
         scheduler: sample.scheduler,
         call: sample.call.clone(),
@@ -112,6 +114,8 @@ pub(crate) fn summarize(
         Activity::Works
     } else if thread.exited || window.has_ended(process) {
         Activity::Exited
+    } else if Window::is_barely_seen(process) {
+        Activity::Unclear
     } else if has(Pace::Advances) || window.is_new(process) {
         Activity::Advances
     } else if is_stopped {
@@ -125,7 +129,8 @@ pub(crate) fn summarize(
         activity::of_waiter(&summary, reader.read(summary.stack))
     };
 
-    if matches!(summary.activity, Activity::Waits(_) | Activity::Unclear) {
+    let may_have_owner = matches!(summary.activity, Activity::Waits(_) | Activity::Unclear);
+    if may_have_owner && !Window::is_barely_seen(process) {
         let mut same = recent
             .iter()
             .rev()

@@ -12,6 +12,9 @@ pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 /// A thread may still be on its way into a wait when sampling begins, so the first tenth is not judged.
 const JUDGED_TENTHS: u32 = 9;
 
+/// With fewer, the probes have not finished with a process.
+const LEAST_SAMPLES: u64 = 4;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Window {
     /// As asked for. The recording may be shorter.
@@ -34,7 +37,8 @@ impl Window {
             length,
             start: start(first, last, length),
             end: last,
-            any_lives: processes().any(|process| !process.exited),
+            any_lives: processes()
+                .any(|process| !process.exited && process.info.followed.is_none()),
         }
     }
 
@@ -57,13 +61,19 @@ impl Window {
 
     /// It exited, and the job went on.
     pub fn has_ended(&self, process: &ProcessRecord) -> bool {
-        process.exited && self.any_lives
+        process.exited && (self.any_lives || process.info.followed.is_some())
     }
 
     /// It was started inside the window, as the commands of a script are.
     pub fn is_new(&self, process: &ProcessRecord) -> bool {
         let is_rank = process.info.rank.as_ref().is_some_and(|rank| !rank.helper);
-        !is_rank && self.start.is_some() && process.first_time > self.start
+        let came_late = self.start.is_some() && process.first_time > self.start;
+        came_late && !is_rank && process.info.followed.is_none()
+    }
+
+    /// A wait led to it so late that what it does cannot be told yet.
+    pub fn is_barely_seen(process: &ProcessRecord) -> bool {
+        process.info.followed.is_some() && process.samples < LEAST_SAMPLES
     }
 }
 

@@ -51,6 +51,9 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
             .map(Arc::from),
         rank: None,
         followed: None,
+        started: Some(Duration::from_millis(
+            stat.starttime * 1000 / procfs::ticks_per_second(),
+        )),
         fork,
     })
 }

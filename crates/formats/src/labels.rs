@@ -142,10 +142,13 @@ impl<'a> Labels<'a> {
     /// `python train.py (pid 24438, rank 3 of 16)`, `solver (64 ranks on 4 hosts)`.
     pub fn job(&self, report: &Diagnosis) -> String {
         let recording = self.recording;
+        // The job is what the user selected, and the ranks below that.
+        let is_named =
+            |process: &ProcessInfo| process.followed.is_none() || rank_number(process).is_some();
         let members: Vec<_> = recording
             .processes
             .iter()
-            .filter(|process| self.counts(process))
+            .filter(|process| self.counts(process) && is_named(&process.info))
             .map(|process| &process.info)
             .collect();
         let ranked: Vec<_> = members
@@ -157,7 +160,8 @@ impl<'a> Labels<'a> {
             .findings
             .iter()
             .flat_map(|finding| &finding.threads)
-            .map(|&id| &recording.process_of(id).info);
+            .map(|&id| &recording.process_of(id).info)
+            .filter(|process| is_named(process));
         let leading = if ranked.is_empty() {
             blamed.chain(members.iter().copied()).collect()
         } else {

@@ -26,7 +26,7 @@ pub use dumps::{DumpError, Dumps, MAX_DUMP_BYTES};
 pub use folded::{write_flame_graph, write_folded};
 pub use html::write_html;
 pub use json::write_json;
-pub use labels::duration;
+pub use labels::{command, duration};
 pub use plain::plain;
 pub use pprof::write_pprof;
 pub use profile::{ProfileOptions, Split};

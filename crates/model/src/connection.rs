@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{OpenFile, Owner};
+use crate::{OpenFile, Owner, SocketRole};
 
 /// Milliseconds since the recording began, and negative before that. Unlike an age, it is the same in every sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -54,11 +54,14 @@ impl Ends {
 pub struct Connection {
     pub file: OpenFile,
     pub state: ConnectionState,
-    /// Absent for a socket under `poll`.
+    /// Absent for a socket that is watched among others, or both ways.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub direction: Option<Direction>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends: Option<Ends>,
+    /// Of a Unix socket and of its peer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inodes: Option<[u64; 2]>,
     /// The path of the Unix socket that it connected to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_path: Option<Arc<str>>,
@@ -91,6 +94,7 @@ impl Connection {
             state: ConnectionState::Open,
             direction: None,
             ends: None,
+            inodes: None,
             peer_path: None,
             peers: None,
             traffic: None,
@@ -108,8 +112,17 @@ impl Connection {
 
     /// Whether the last bytes came from the peer, as they do while a request has had no answer.
     pub fn owes_reply(&self) -> bool {
+        self.has_received() && (!self.has_sent() || self.last_received > self.last_sent)
+    }
+
+    pub fn has_received(&self) -> bool {
         self.traffic.is_some_and(|traffic| traffic.received > 0)
-            && self.last_received > self.last_sent
+    }
+
+    pub fn has_sent(&self) -> bool {
+        // The kernel counts a client's request to connect as one byte.
+        let opening = u64::from(self.file.socket != Some(SocketRole::Accepted));
+        self.traffic.is_some_and(|traffic| traffic.sent > opening)
     }
 }
 

@@ -116,6 +116,7 @@ pub enum FindingKind {
     PollingLoop,
     Sleep,
     SilentPeer,
+    StaleLock,
     DeadChild,
     Input,
     Work,

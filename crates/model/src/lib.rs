@@ -31,6 +31,7 @@ mod sample;
 mod short_name;
 mod thread_diagnosis;
 mod wait;
+mod wait_details;
 
 pub use catalog::{Catalog, CatalogMark};
 pub use connection::*;
@@ -62,3 +63,4 @@ pub use thread_diagnosis::{
     ThreadState, ThreadSummary,
 };
 pub use wait::*;
+pub use wait_details::*;

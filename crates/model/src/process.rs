@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,9 @@ pub struct ProcessInfo {
     /// Set for a process that the user did not select, and that is sampled because a wait led to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub followed: Option<Followed>,
+    /// Since its host was started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Duration>,
     /// Set for a process that `fork` made, and that has started no program since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork: Option<Fork>,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, Proof, RankCall, Recording,
-    SchedulerState, StackId, SystemCall, ThreadId, Wait,
+    SchedulerState, StackId, SystemCall, ThreadId, Wait, WaitDetails,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -123,6 +123,7 @@ pub struct ThreadSummary {
     pub owned: Option<Arc<Wait>>,
     /// The arguments of the call to other ranks that it was in throughout.
     pub rank_call: Option<Arc<RankCall>>,
+    pub details: WaitDetails,
     /// These three are of the sample that is most typical of the window.
     pub scheduler: SchedulerState,
     pub call: Option<Arc<SystemCall>>,
@@ -172,12 +173,6 @@ impl ThreadSummary {
                 proof,
                 Some(Proof::NoReturn | Proof::FrozenCallers | Proof::WatchingLoop)
             )
-    }
-
-    pub fn has_lost_child(&self) -> bool {
-        self.dead_child
-            .as_ref()
-            .is_some_and(|child| child.end.is_violent())
     }
 }
 

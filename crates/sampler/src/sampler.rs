@@ -39,6 +39,7 @@ struct Sampled {
     id: ProcessId,
     process: Arc<Process>,
     stop: StopMode,
+    is_selected: bool,
     worker: Handle,
     /// Samples without touching memory or files, for as long as `worker` is stuck in them.
     fallback: Option<Handle>,
@@ -133,6 +134,7 @@ impl Sampler {
                     id,
                     process,
                     stop,
+                    is_selected: info.followed.is_none(),
                     worker,
                     fallback: None,
                 });
@@ -173,10 +175,11 @@ impl Sampler {
         self.targets.iter().all(|target| !target.active().is_busy())
     }
 
+    /// Of those that were selected.
     pub fn has_live_process(&self) -> bool {
         self.targets
             .iter()
-            .any(|target| !target.active().flags.ended.load(SeqCst))
+            .any(|target| target.is_selected && !target.active().flags.ended.load(SeqCst))
     }
 
     /// Waits for events, until `deadline` at the latest. It may come back early with none.

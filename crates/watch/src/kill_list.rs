@@ -17,8 +17,10 @@ pub(crate) fn kill_list<'a>(incident: &'a Incident, is_overdue: bool) -> Vec<Pro
     let verdict = |index: usize| report.process_verdicts[index];
     let is_proven = |verdict| matches!(verdict, Verdict::Deadlock | Verdict::Crashed);
     let is_overdue = is_overdue && !is_proven(report.verdict);
-    let is_all_idle = (recording.processes.iter().zip(&report.process_verdicts))
-        .all(|(process, &verdict)| process.exited || verdict == Verdict::Idle);
+    let is_all_idle =
+        (recording.processes.iter().zip(&report.process_verdicts)).all(|(process, &verdict)| {
+            process.exited || process.info.is_outside_job() || verdict == Verdict::Idle
+        });
     // A straggler works, so only the finding names it.
     let named: BTreeSet<_> = (report.findings.first().into_iter())
         .filter(|_| report.verdict == Verdict::Stalled)
@@ -48,7 +50,8 @@ pub(crate) fn kill_list<'a>(incident: &'a Incident, is_overdue: bool) -> Vec<Pro
             .processes
             .iter()
             .enumerate()
-            .filter(|(_, it)| !it.exited)
+            // A process that a wait led to is only looked at.
+            .filter(|(_, it)| !it.exited && !it.info.is_outside_job())
             .map(|(at, it)| (at, &it.info))
     };
     let by_pid: BTreeMap<_, _> = live()

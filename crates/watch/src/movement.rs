@@ -41,9 +41,10 @@ pub(crate) fn has_moved(reported: &Incident, now: &Incident) -> bool {
         .zip(&is.threads)
         .any(|(thread, judged)| {
             let key = key(after, thread);
-            if culprits
-                .as_ref()
-                .is_some_and(|culprits| !culprits.contains(&key))
+            if after[thread.info.process].info.is_outside_job()
+                || culprits
+                    .as_ref()
+                    .is_some_and(|culprits| !culprits.contains(&key))
             {
                 return false;
             }

@@ -333,7 +333,10 @@ impl<'a> Watchdog<'a> {
 
 /// False if nothing was sampled, or all of it is stopped. Then the job cannot be expected to change its file.
 fn can_run(recording: &Recording) -> bool {
-    let live = recording.processes.iter().filter(|process| !process.exited);
+    let live = recording
+        .processes
+        .iter()
+        .filter(|process| !process.exited && !process.info.is_outside_job());
     live.flat_map(|process| &process.live_threads)
         .filter_map(|&thread| recording[thread].latest())
         .any(|it| {

@@ -1,8 +1,10 @@
 """A client with a local dask cluster: the scheduler in a thread, and a worker process under a nanny."""
 
 import itertools
+import time
 
-from distributed import Client, Lock
+import dask
+from distributed import Client, Lock, as_completed
 from harness import count_primes, ready, run_mode, typed_lines
 
 
@@ -37,5 +39,22 @@ def task_wants_clients_lock():
         client.submit(append_row, Lock("table")).result()
 
 
+def fetch_row():
+    ready()
+    time.sleep(86400)  # culprit: threaded_task_sleeps
+
+
+def threaded_task_sleeps():
+    """Without a client, dask runs tasks on threads of this process."""
+    dask.delayed(fetch_row)().compute()
+
+
+def no_worker_has_a_gpu():
+    task = connect().submit(count_primes, 100, resources={"GPU": 1})
+    ready()
+    for done in as_completed([task]):  # culprit: no_worker_has_a_gpu
+        print(done.result())
+
+
 if __name__ == "__main__":
-    run_mode(runs_tasks, idle_cluster, task_wants_clients_lock)
+    run_mode(runs_tasks, idle_cluster, task_wants_clients_lock, threaded_task_sleeps, no_worker_has_a_gpu)

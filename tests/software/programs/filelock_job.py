@@ -11,11 +11,11 @@ from harness import ready, run_mode
 LOCK = "weights.lock"
 
 
-def start_holder(work):
+def start_holder(work, kind=FileLock):
     """Returns once a child holds the lock."""
     reader, writer = os.pipe()
     if os.fork() == 0:
-        with FileLock(LOCK):
+        with kind(LOCK):
             os.write(writer, b"held")
             work()
         os._exit(0)
@@ -56,4 +56,26 @@ def stale_lock():
     load_weights(SoftFileLock(LOCK))  # culprit: stale_lock
 
 
-run_mode(holder_works, holder_sleeps, stale_lock)
+def soft_holder_sleeps():
+    start_holder(lambda: time.sleep(86400), SoftFileLock)
+    load_weights(SoftFileLock(LOCK))  # culprit: soft_holder_sleeps
+
+
+def holder_joins_waiter():
+    with FileLock(LOCK):
+        if os.fork() == 0:
+            load_weights(FileLock(LOCK))  # culprit: holder_joins_waiter
+        os.wait()
+
+
+def stale_build_lock():
+    """The build of an extension was killed."""
+    from torch.utils.file_baton import FileBaton
+
+    Path("build").mkdir()
+    Path("build/lock").touch()
+    ready()
+    FileBaton("build/lock").wait()  # culprit: stale_build_lock
+
+
+run_mode(holder_works, holder_sleeps, stale_lock, soft_holder_sleeps, holder_joins_waiter, stale_build_lock)

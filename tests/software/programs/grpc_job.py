@@ -67,4 +67,10 @@ def unanswered_call():
     call(b"100")  # culprit: unanswered_call
 
 
-run_mode(serves, handler_calls_own_server, busy_client, idle_client, unanswered_call)
+def server_never_started():
+    channel = grpc.insecure_channel(ADDRESS)
+    ready()
+    grpc.channel_ready_future(channel).result()  # culprit: server_never_started
+
+
+run_mode(server_never_started, serves, handler_calls_own_server, busy_client, idle_client, unanswered_call)

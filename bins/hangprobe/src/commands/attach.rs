@@ -40,12 +40,13 @@ pub struct Attach {
 }
 
 impl Attach {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
         let output = self.output.open()?;
         let rules = self.rules.load(&output)?;
         let mut saver = self.save.open(&output)?.begin()?;
         let interrupt = Interrupt::catch()?;
 
+        self.probing.no_follow |= output.is_profile();
         let mut session = Session::start(&self.probing, &rules, self.timing.interval(), |event| {
             saver.write(event)
         });

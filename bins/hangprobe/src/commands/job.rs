@@ -100,6 +100,7 @@ pub struct Job {
 impl Job {
     pub fn run(mut self) -> Result<ExitCode> {
         let output = self.output.open()?;
+        self.probing.no_follow |= output.is_profile();
         let ((rules, rule_texts), save) = (
             self.rules.load_with_texts(&output)?,
             self.save.open(&output)?,

@@ -41,6 +41,8 @@ pub struct Node {
     debug_dir: Vec<PathBuf>,
     #[arg(long)]
     debuginfod: bool,
+    #[arg(long)]
+    no_follow: bool,
 }
 
 /// Which of a node's processes are the job's.
@@ -81,6 +83,7 @@ pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<Str
     let switches = [
         ("--tree", target.tree),
         ("--debuginfod", probing.debuginfod),
+        ("--no-follow", probing.no_follow),
     ];
     (values
         .into_iter()
@@ -184,6 +187,7 @@ impl Node {
             stop: self.stop,
             debug_dirs: self.debug_dir.clone(),
             debuginfod: self.debuginfod,
+            no_follow: self.no_follow,
         }
     }
 

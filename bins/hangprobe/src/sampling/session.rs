@@ -9,6 +9,7 @@ use hangprobe_attach::Refusal;
 use hangprobe_model::{Event, Note, ProcessId, ProcessInfo, Recording, Schedule};
 use hangprobe_sampler::Sampler;
 
+use super::follow::Follower;
 use super::{Asked, Probing, gpus};
 use crate::progress::ProgressEvents;
 use crate::select::Selection;
@@ -22,6 +23,8 @@ pub struct Session<'a> {
     interval: Duration,
     recording: Recording,
     sink: Box<dyn FnMut(&Event) + 'a>,
+    /// `None` if only the selected processes are to be sampled.
+    follower: Option<Follower>,
     pub progress: Option<ProgressEvents>,
 }
 
@@ -40,6 +43,7 @@ impl<'a> Session<'a> {
             interval,
             recording: Recording::default(),
             sink: Box::new(sink),
+            follower: (!probing.no_follow).then(Follower::default),
             progress: None,
         };
         session.record_schedule();
@@ -50,6 +54,7 @@ impl<'a> Session<'a> {
     pub fn restart(&mut self) {
         self.sampler.restart();
         self.recording = Recording::default();
+        self.follower = self.follower.take().map(|_| Follower::default());
         self.record_schedule();
     }
 
@@ -93,6 +98,29 @@ impl<'a> Session<'a> {
         Ok(refusals)
     }
 
+    /// From now on also samples the processes behind each wait that has lasted for `window`. Returns whether it found any.
+    pub fn follow_waits(&mut self, window: Duration) -> bool {
+        let Some(follower) = &mut self.follower else {
+            return false;
+        };
+        let mut has_added = false;
+        for mut lead in follower.leads(&self.recording, &self.rules, window) {
+            lead.processes.retain(|info| match self.add(info.clone()) {
+                Err(refusal) if !refusal.is_gone() => {
+                    self.note(format!(
+                        "could not follow the wait of {}: {refusal}",
+                        lead.waiter
+                    ));
+                    false
+                }
+                added => added.is_ok(),
+            });
+            has_added |= !lead.processes.is_empty();
+            lead.note().into_iter().for_each(|note| self.note(note));
+        }
+        has_added
+    }
+
     pub fn note(&mut self, text: String) {
         self.record(&Event::Note(Note {
             process: None,
@@ -111,6 +139,7 @@ impl<'a> Session<'a> {
         &self.recording
     }
 
+    /// Those that a wait led to do not count.
     pub fn has_live_process(&self) -> bool {
         self.sampler.has_live_process()
     }

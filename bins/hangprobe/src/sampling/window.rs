@@ -14,6 +14,11 @@ use super::{Session, Timing, USUAL_INTERVAL};
 
 pub const FIRST_LOOK: Duration = Duration::from_secs(2);
 const RECONSIDER: Duration = Duration::from_millis(500);
+/// A wait is followed once it has lasted this long, or for a part of a window that is short.
+const FOLLOW_AFTER: Duration = Duration::from_millis(500);
+const FOLLOW_AFTER_PARTS: u32 = 6;
+/// With fewer samples still to come, too little would be learnt of another process.
+const LEAST_SAMPLES_TO_FOLLOW: u32 = 6;
 const REDRAW: Duration = Duration::from_millis(100);
 
 /// Whether the user has asked for the report now. Asking twice ends hangprobe.
@@ -60,11 +65,16 @@ pub fn observe(
         (None, None) => {
             window.sample_for(FIRST_LOOK);
             let mut end = FIRST_LOOK;
-            while end < DEFAULT_WINDOW
-                && window.goes_on()
-                && is_in_doubt(window.session.recording())
+            // A process that a wait led to is given as long as those that were selected.
+            while window.goes_on()
+                && (end < window.followed_at + FIRST_LOOK
+                    || end < window.followed_at + DEFAULT_WINDOW
+                        && is_in_doubt(window.session.recording()))
             {
-                window.show_goal(DEFAULT_WINDOW, "no progress yet, making sure");
+                window.show_goal(
+                    window.followed_at + DEFAULT_WINDOW,
+                    "no progress yet, making sure",
+                );
                 end += RECONSIDER;
                 window.sample_until(end);
             }
@@ -79,6 +89,10 @@ struct Window<'a, 'b> {
     start: Instant,
     /// The number of the last tick.
     tick: u64,
+    /// The time in which waits are followed.
+    length: Duration,
+    /// When a wait last led to a new process.
+    followed_at: Duration,
     bar: ProgressBar,
     drawn: Duration,
 }
@@ -88,7 +102,15 @@ impl<'a, 'b> Window<'a, 'b> {
         let bar = ProgressBar::no_length()
             .with_finish(ProgressFinish::AndClear)
             .with_style(style("sampling, {elapsed}"));
+        let length = match (timing.samples, timing.duration) {
+            (Some(samples), _) => timing.interval().saturating_mul(samples),
+            (None, Some(duration)) => duration,
+            (None, None) if timing.is_automatic() => DEFAULT_WINDOW,
+            (None, None) => Duration::MAX,
+        };
         Self {
+            length,
+            followed_at: Duration::ZERO,
             session,
             interrupt,
             interval: timing.interval(),
@@ -111,6 +133,18 @@ impl<'a, 'b> Window<'a, 'b> {
         self.drawn = Duration::ZERO;
     }
 
+    /// Begins the sample that is due at `time`.
+    fn tick(&mut self, time: Duration) {
+        let window = (self.length / FOLLOW_AFTER_PARTS)
+            .min(FOLLOW_AFTER)
+            .max(2 * self.interval);
+        let has_time = self.length.saturating_sub(time) >= LEAST_SAMPLES_TO_FOLLOW * self.interval;
+        if has_time && self.session.follow_waits(window) {
+            self.followed_at = Duration::from_millis(self.start.elapsed().as_millis() as u64);
+        }
+        self.session.tick();
+    }
+
     fn take_samples(&mut self, samples: u32) {
         if samples > 1 {
             self.show_goal(self.interval.saturating_mul(samples - 1), "sampling");
@@ -119,7 +153,7 @@ impl<'a, 'b> Window<'a, 'b> {
             if !self.wait_until(self.interval.saturating_mul(tick)) {
                 return;
             }
-            self.session.tick();
+            self.tick(self.interval.saturating_mul(tick));
             self.settle();
         }
     }
@@ -152,7 +186,7 @@ impl<'a, 'b> Window<'a, 'b> {
                     .session
                     .settle(|| Instant::now() > deadline + RECONSIDER);
             }
-            self.session.tick();
+            self.tick(due);
         }
     }
 

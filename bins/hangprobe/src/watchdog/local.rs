@@ -143,7 +143,10 @@ impl<H: Host> Job for LocalJob<'_, H> {
 }
 
 fn remote_launcher(recording: &Recording) -> Option<&str> {
-    let live = recording.processes.iter().filter(|process| !process.exited);
+    let live = recording
+        .processes
+        .iter()
+        .filter(|process| !process.exited && !process.info.is_outside_job());
     live.filter_map(|process| process.info.program.as_deref())
         .find(|program| REMOTE_LAUNCHERS.contains(program))
 }

@@ -14,11 +14,15 @@ use hangprobe_model::{Event, Recording};
 
 use crate::sampling::{Asked, Probing, Session};
 
+/// A wait is followed once it has lasted for this many looks. The watchdog's time for its owner starts only then.
+const LOOKS_TO_FOLLOW: u32 = 2;
+
 /// `None` unless the saved form is wanted.
 type Writer = Option<io::Result<RecordingWriter<Vec<u8>>>>;
 
 pub struct Segment {
     session: Session<'static>,
+    interval: Duration,
     writer: Rc<RefCell<Writer>>,
     /// Processes that are there, but cannot be sampled.
     pub refusals: Vec<Refusal>,
@@ -40,6 +44,7 @@ impl Segment {
         };
         Self {
             session: Session::start(probing, rules, interval, sink),
+            interval,
             writer,
             refusals: Vec::new(),
         }
@@ -59,6 +64,7 @@ impl Segment {
     }
 
     pub fn sample(&mut self) {
+        self.session.follow_waits(LOOKS_TO_FOLLOW * self.interval);
         self.session.sample();
     }
 

@@ -1,5 +1,6 @@
 //! Says what is at the end of each chain of waits, most important first.
 
+mod by_details;
 mod of_gpus;
 mod of_ranks;
 mod of_threads;

@@ -8,6 +8,7 @@ use hangprobe_model::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::by_details;
 use crate::analysis::Analysis;
 use crate::decision::Decision;
 
@@ -194,6 +195,9 @@ fn umbrella<'a>(analysis: &Analysis<'a>, thread: ThreadId) -> Option<&'a str> {
 
 fn is_notable(analysis: &Analysis, decision: &Decision, thread: ThreadId, is_lead: bool) -> bool {
     let (process, role) = (analysis.process_of(thread), analysis.role(thread));
+    if analysis.is_outside_job(process) {
+        return false;
+    }
     if analysis.has_crashed(thread)
         || analysis.is_deadlocked(thread)
         || analysis.is_stuck(thread)
@@ -257,7 +261,14 @@ fn finding(
         {
             Basis::Suspected
         }
-        FindingKind::DeadChild => Basis::Suspected,
+        FindingKind::DeadChild | FindingKind::StaleLock => Basis::Suspected,
+        FindingKind::OwnerInParent
+            if analysis
+                .summary(first)
+                .is_some_and(|summary| summary.owned.is_none()) =>
+        {
+            Basis::Suspected
+        }
         FindingKind::Crash
         | FindingKind::LockCycle
         | FindingKind::OwnerExited
@@ -289,7 +300,7 @@ pub(crate) fn kind(analysis: &Analysis, thread: ThreadId) -> FindingKind {
     let owners = summary
         .and_then(|summary| summary.owned.as_ref())
         .map_or(&[][..], |wait| &wait.owners);
-    match (analysis.activity(thread), owners.first()) {
+    let by_activity = match (analysis.activity(thread), owners.first()) {
         _ if analysis.has_crashed(thread) => FindingKind::Crash,
         _ if node.in_cycle => FindingKind::LockCycle,
         (_, Some(Owner::Exited { .. })) => FindingKind::OwnerExited,
@@ -313,17 +324,20 @@ pub(crate) fn kind(analysis: &Analysis, thread: ThreadId) -> FindingKind {
         (Activity::Waits(Resource::Gpu), _) => FindingKind::GpuWait,
         (Activity::Waits(Resource::Kernel), _) => FindingKind::KernelWait,
         (Activity::Waits(Resource::Ranks), _) => FindingKind::RankWait,
-        (Activity::Waits(Resource::Clients), _)
-            if node.liveness == Liveness::Pending
-                && summary.is_some_and(ThreadSummary::has_lost_child) =>
-        {
-            FindingKind::DeadChild
-        }
         (Activity::Waits(Resource::Clients | Resource::Input), _) => FindingKind::Input,
         (Activity::Waits(_), _) if node.liveness <= Liveness::Dead && analysis.is_timed(thread) => {
             FindingKind::NoWaker
         }
         (Activity::Waits(Resource::Peer | Resource::OtherNodes), _) => FindingKind::SilentPeer,
         (Activity::Waits(_), _) => FindingKind::UnknownWaker,
-    }
+    };
+    let names_no_cause = matches!(
+        by_activity,
+        FindingKind::Input
+            | FindingKind::NoWaker
+            | FindingKind::SilentPeer
+            | FindingKind::UnknownWaker
+    );
+    let by_details = names_no_cause.then(|| by_details::kind(analysis, thread));
+    by_details.flatten().unwrap_or(by_activity)
 }

@@ -13,6 +13,8 @@ pub(super) enum Link {
     Awaits,
     /// The same for a task, which no client will come to finish.
     AwaitsForClient,
+    /// That is a server outside the job, whose work may be for any of its clients.
+    AwaitsAmongOthers,
     /// That is a thread which reads the standard input, as a server takes requests.
     AwaitsInput,
     /// That may or may not be what it waits for. Small steps may then be a heartbeat's.
@@ -39,6 +41,7 @@ impl Link {
             (Self::Beside, Unknown | Advancing | Working) => Some(Pending),
             (Self::Unlikely, _) => (liveness > Dead).then_some(Pending),
             (Self::Progress | Self::Server | Self::Beside | Self::Child, _) => None,
+            (Self::AwaitsAmongOthers, _) => Some(liveness.min(Pending)),
             (Self::AwaitsInput, Sleeping) => Some(Idle),
             (_, Sleeping) | (Self::AwaitsForClient, Idle) | (Self::Maybe, Advancing) => {
                 Some(Pending)

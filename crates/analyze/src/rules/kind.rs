@@ -50,6 +50,10 @@ pub enum Kind {
 
     /// A call that raises SIGABRT.
     Abort,
+    /// A call by which a process ends, and which runs other code first.
+    Exit,
+    /// The destructor of an object, which at exit is a static one.
+    Destructor,
     /// Code that stands between a wait and its caller.
     System,
     /// Code that is not the user's, and so is no call site.
@@ -96,6 +100,8 @@ impl Kind {
         matches!(
             self,
             Self::Abort
+                | Self::Exit
+                | Self::Destructor
                 | Self::System
                 | Self::Library
                 | Self::Startup

@@ -79,6 +79,19 @@ impl Diag {
     }
 
     pub fn tcp(&mut self, ends: Ends) -> Option<TcpSocket> {
+        self.tcp_or_listener(ends)
+            .filter(|socket| socket.state != LISTEN)
+    }
+
+    /// Whether a listener drops the request for this connection because too many wait to be accepted.
+    pub fn is_queue_full(&mut self, ends: Ends) -> bool {
+        // For a listener these two are the length of its queue, and the limit.
+        (self.tcp_or_listener(ends))
+            .is_some_and(|socket| socket.state == LISTEN && socket.unread > socket.unacknowledged)
+    }
+
+    /// Where there is no such connection, the kernel answers with the listener that would take it.
+    fn tcp_or_listener(&mut self, ends: Ends) -> Option<TcpSocket> {
         let padded = |address: IpAddr| match address {
             IpAddr::V4(address) => (u128::from(address.to_bits()) << 96).to_be_bytes(),
             IpAddr::V6(address) => address.octets(),
@@ -103,9 +116,7 @@ impl Diag {
             &[0; 4],
             &NO_COOKIE,
         ];
-        // Where there is no such connection, the kernel answers with the listener that would take it.
         self.ask(&request.concat(), 0, parse_tcp)
-            .filter(|socket| socket.state != LISTEN)
     }
 
     pub fn unix(&mut self, inode: u64) -> Option<UnixSocket> {

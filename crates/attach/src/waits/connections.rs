@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hangprobe_model::{
-    Connection, ConnectionState, Direction, Ends, FileKind, Moment, OpenFile, Owner,
+    Connection, ConnectionState, Direction, Ends, FileKind, Memory, Moment, OpenFile, Owner,
 };
 
 use super::holders;
+use crate::calls::Subject;
 use crate::mounts::{Key, is_local};
 use crate::net::diag::{ESTABLISHED, SYN_RECV, SYN_SENT};
 use crate::net::{Address, socket_inode, socket_link};
@@ -34,15 +35,19 @@ pub(super) fn read(
 ) -> Option<Connection> {
     let direction = if call.reads() {
         Some(Direction::Read)
+    } else if call.writes() || call.name() == "connect" {
+        Some(Direction::Write)
     } else {
-        (call.writes() || call.name() == "connect").then_some(Direction::Write)
+        polled_direction(process, call)
     };
     let mut reading = Reading {
         process,
         now,
         connection: Connection {
             direction,
-            timed: call.is_timed(),
+            timed: call
+                .is_timed()
+                .or((file.kind == FileKind::Pipe && blocks_on_file(call)).then_some(false)),
             ..Connection::new(file.clone())
         },
         other_ends: Vec::new(),
@@ -56,6 +61,24 @@ pub(super) fn read(
         _ => return None,
     }
     Some(reading.finish(earlier))
+}
+
+/// As against `poll` and the like, which have a timeout of their own.
+fn blocks_on_file(call: &Call) -> bool {
+    call.reads() || call.writes() || call.name() == "connect"
+}
+
+/// Python and many others give a socket a timeout by a `poll` of it alone.
+fn polled_direction(process: &Process, call: &Call) -> Option<Direction> {
+    let Subject::Polled(address) = call.subject()? else {
+        return None;
+    };
+    let events = process.memory.read_u32(address.checked_add(4)?)? as i16;
+    match (events & libc::POLLIN != 0, events & libc::POLLOUT != 0) {
+        (true, false) => Some(Direction::Read),
+        (false, true) => Some(Direction::Write),
+        _ => None,
+    }
 }
 
 fn unopened_fifo(file: &OpenFile, flags: i32) -> Connection {
@@ -84,14 +107,12 @@ impl Reading<'_> {
         if name != Path::new(&*self.connection.file.name) {
             return None;
         }
-        // A pipe has no timeout of its own.
-        if self.connection.direction.is_some() {
-            self.connection.timed = Some(false);
-        } else if holders::is_open_to(&link, Direction::Read) {
-            self.connection.direction = Some(Direction::Read);
-        } else {
-            self.connection.direction = Some(Direction::Write);
-        }
+        self.connection.direction.get_or_insert_with(|| {
+            match holders::is_open_to(&link, Direction::Read) {
+                true => Direction::Read,
+                false => Direction::Write,
+            }
+        });
         if name.is_absolute() && self.is_on_local_mount(descriptor) {
             let modified = std::fs::metadata(&link).and_then(|file| file.modified());
             let age = modified.ok().and_then(|time| time.elapsed().ok());
@@ -129,6 +150,7 @@ impl Reading<'_> {
             Address::Udp(_) => return None,
         }
         if let Some(direction) = self.connection.direction
+            && blocks_on_file(call)
             && let Some(earlier) = earlier.filter(|earlier| self.is_quiet_since(earlier))
         {
             let read = || network.has_timeout(descriptor, inode, direction);
@@ -146,7 +168,13 @@ impl Reading<'_> {
             Some((own, _)) if own.state == SYN_SENT => {
                 connection.state = ConnectionState::Connecting;
                 connection.retransmits = own.retransmits;
-                ends.are_on_one_host().then(listeners).unwrap_or_default()
+                let is_queue_full = ends.are_on_one_host()
+                    && network.ask(|diag| Some(diag.is_queue_full(ends.reversed()))) == Some(true);
+                if is_queue_full {
+                    listeners()
+                } else {
+                    Vec::new()
+                }
             }
             Some((own, peer)) => {
                 let moment = |age| Moment::before(self.now, age);
@@ -179,6 +207,8 @@ impl Reading<'_> {
             });
         if let Some((state, other)) = found {
             self.connection.state = state;
+            self.connection.inodes =
+                (state == ConnectionState::Open).then_some([inode, other.inode]);
             self.connection.peer_path = other.path.map(Into::into);
             self.connection.unread = other.unread.map(u64::from);
             self.other_ends.push(socket_link(other.inode));

@@ -73,6 +73,8 @@ pub(super) fn most_telling(files: impl Iterator<Item = OpenFile>) -> Vec<OpenFil
         (
             !file.admits_clients(),
             file.socket != Some(SocketRole::Connected),
+            // An event loop wakes itself through a pair of Unix sockets.
+            !file.name.starts_with("tcp "),
             file.kind == FileKind::Other,
         )
     });

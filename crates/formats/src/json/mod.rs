@@ -8,8 +8,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hangprobe_model::{
-    Basis, Diagnosis, FindingKind, Gil, ProcessRecord, RankNode, Recording, Rendezvous,
-    SchedulerState, StackId, SystemCall, ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
+    Basis, Connection, DeadChild, Diagnosis, ExitStage, FindingKind, Followed, Gil, LockFile,
+    Losses, ProcessRecord, RankNode, Recording, Rendezvous, SchedulerState, StackId, SystemCall,
+    ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
 };
 use serde::Serialize;
 
@@ -110,6 +111,7 @@ struct Process<'a> {
     world_size: Option<u32>,
     job: Option<&'a str>,
     helper: bool,
+    followed: Option<Followed>,
     verdict: Verdict,
     samples: u64,
     exited: bool,
@@ -133,6 +135,16 @@ struct Thread<'a> {
     wait: Option<&'a Wait>,
     rank_call: Option<ranks::Call<'a>>,
     rendezvous: Option<&'a Rendezvous>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connections: Option<&'a [Connection]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lock_file: Option<&'a LockFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_children: Option<&'a [DeadChild]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    losses: Option<&'a Losses>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exiting: Option<ExitStage>,
     gil: Option<Gil>,
     stack: Option<StackId>,
     stacks: Vec<StackShare>,
@@ -319,6 +331,12 @@ fn processes<'a>(
             wait: latest.and_then(|sample| sample.wait.as_deref()),
             rank_call: latest.and_then(|sample| sample.rank_call.as_deref().map(ranks::call)),
             rendezvous: latest.and_then(|sample| sample.rendezvous.as_deref()),
+            connections: latest.and_then(|sample| sample.connections.as_deref()),
+            lock_file: latest.and_then(|sample| sample.lock_file.as_deref()),
+            dead_children: latest.and_then(|sample| sample.dead_children.as_deref()),
+            losses: latest.and_then(|sample| sample.losses.as_deref()),
+            exiting: (report[id].summary.as_ref())
+                .and_then(|summary| Some(summary.details.exit?.stage)),
             gil: latest.and_then(|sample| sample.gil),
             stack: record.most_frequent_stack(),
             stacks: shares
@@ -342,6 +360,7 @@ fn processes<'a>(
             world_size: rank.and_then(|rank| rank.size),
             job: rank.and_then(|rank| rank.job.as_deref()),
             helper: rank.is_some_and(|rank| rank.helper),
+            followed: info.followed,
             verdict,
             samples: record.samples,
             exited: record.exited,

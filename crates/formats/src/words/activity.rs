@@ -52,6 +52,9 @@ impl<'a> Words<'a> {
                 return format!("progressing, mostly {place}");
             }
             (_, Activity::Works, ..) => "working",
+            (_, Activity::Advances, ..) if summary.details.transfer.is_some() => {
+                "transferring data"
+            }
             (_, Activity::Advances, ..) => "taking small steps between waits",
             (.., Some(place)) => return format!("{verb} {place}"),
             (_, Activity::Unclear, ..) if summary.is_on_cpu => "running",
@@ -106,6 +109,10 @@ fn runtime_place(summary: &ThreadSummary) -> Option<String> {
         .filter(|wait| wait.is_runtime || wait.polls)?;
     match wait.resource {
         Some(Resource::Processes) if summary.owned.is_some() => None,
+        _ if summary.details.lock_file.is_some() => Some(format!(
+            "on the lock file {}",
+            summary.details.lock_file.as_ref()?.path
+        )),
         _ if is_known_by_call(wait) => Some(format!("in {}", wait.name)),
         Some(Resource::Clients | Resource::Peer | Resource::OtherNodes)
             if !wait.polls && summary.activity == Activity::Advances =>

@@ -29,20 +29,36 @@ impl Words<'_> {
                 )
         );
         let owned = summary.owned.as_ref().map(|wait| wait.kind);
+        let is_held_up = is_timed && judged.liveness <= Liveness::Pending;
+        let by_facts = match kind {
+            FindingKind::StaleLock | FindingKind::SilentPeer | FindingKind::NoWaker
+                if is_held_up =>
+            {
+                (self.lock_file_advice(summary))
+                    .or_else(|| self.connection_advice(thread).map(str::to_owned))
+            }
+            _ => None,
+        };
+        if by_facts.is_some() {
+            return by_facts;
+        }
         let text = match kind {
             FindingKind::Crash => "Debug the crash: whatever else waits is only its consequence.",
             _ if is_lone_dump && waits_for_threads => {
                 "It only waits, so the cause is likely in a thread that the dump leaves out."
             }
             FindingKind::Work => return None,
-            FindingKind::DeadChild => {
-                "Look in its output for why the child died, and in dmesg for the out-of-memory killer."
-            }
+            FindingKind::DeadChild => self.death_advice(summary)?,
             FindingKind::OwnerExited => {
                 "Look for a return, an exception or a cancellation on a path that holds the lock."
             }
             FindingKind::OwnerInParent => {
                 "Fork before starting threads, or start children with spawn or exec."
+            }
+            FindingKind::NoWaker | FindingKind::UnknownWaker
+                if is_held_up && summary.details.is_alone_after_fork =>
+            {
+                "If a thread of the parent was to end this wait, fork before starting threads, or use spawn."
             }
             FindingKind::Stopped => {
                 "`kill -CONT` lets a stopped process go on; a debugger must continue or detach."
@@ -69,6 +85,15 @@ impl Words<'_> {
             }
             FindingKind::Unclear if is_timed && summary.is_on_cpu && summary.wait.is_some() => {
                 "A hardware breakpoint would tell whether the call returns: `hangprobe doctor` says how to allow one."
+            }
+            _ if is_awaited
+                && summary.activity == Activity::Waits(Resource::Processes)
+                && self.is_awaited_by_child_for_lock(thread) =>
+            {
+                "Release the lock before waiting for workers that need it."
+            }
+            _ if is_awaited && self.is_awaited_by_destroyer(thread) => {
+                "End this thread before the condition is destroyed, or never destroy it."
             }
             _ if is_awaited && matches!(judged.role, Role::Parked(_)) => {
                 "It is idle, so it was never told to stop, or did not release what it took."
@@ -105,6 +130,31 @@ impl Words<'_> {
         Some(text.to_owned())
     }
 
+    fn is_awaited_by_child_for_lock(&self, thread: ThreadId) -> bool {
+        let holder = &self.recording.process_of(thread).info;
+        self.threads().any(|other| {
+            let (wait, info) = (
+                self.summary(other)
+                    .and_then(|summary| summary.owned.as_ref()),
+                &self.recording.process_of(other).info,
+            );
+            wait.is_some_and(|wait| wait.kind == WaitKind::FileLock)
+                && self.diagnosis[other].root == thread
+                && (info.parent_pid, &info.host) == (holder.pid, &holder.host)
+        })
+    }
+
+    fn is_awaited_by_destroyer(&self, thread: ThreadId) -> bool {
+        let live = &self.recording.process_of(thread).live_threads;
+        live.iter().any(|&other| {
+            let wait = self
+                .summary(other)
+                .and_then(|summary| summary.owned.as_ref());
+            wait.is_some_and(|wait| wait.kind == WaitKind::ConditionWaiters)
+                && self.diagnosis[other].root == thread
+        })
+    }
+
     pub(super) fn cycle_advice(&self, finding: &Finding) -> &'static str {
         let members = || {
             finding
@@ -121,6 +171,10 @@ impl Words<'_> {
         };
         if has(WaitKind::Gil) {
             "Release the GIL before taking the lock, or the lock before calling into Python."
+        } else if has(WaitKind::SocketWrite) {
+            "One side must read while the other writes: a socket holds only so much."
+        } else if has(WaitKind::SocketRead) {
+            "Check that the request was sent whole and flushed, with the end mark that the other side reads up to."
         } else if has(WaitKind::PipeWrite) {
             "Read the pipe while the other process writes: it holds only 64 KiB."
         } else if has(WaitKind::PipeRead) {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Activity, CallClass, ChildEnd, CrashCause, DeadChild, Liveness, NamedWait, Proof, Resource,
-    Role, SchedulerState, ThreadId, ThreadSummary, fatal_signal_name,
+    Activity, CallClass, Connection, ConnectionState, CrashCause, Liveness, NamedWait, Proof,
+    Resource, Role, SchedulerState, ThreadId, ThreadSummary,
 };
 
 use super::Words;
@@ -26,7 +26,6 @@ impl Words<'_> {
             self.of_progress(thread, None),
             self.of_gpus(thread),
             self.of_waker(thread, summary),
-            summary.dead_child.as_ref().map(of_dead_child),
             self.last_ran(thread)
                 .map(|time| format!("It last ran about {} ago.", duration(time))),
             of_usage(summary),
@@ -34,7 +33,15 @@ impl Words<'_> {
             self.of_snapshots(thread, "It")
                 .filter(|_| is_first || self.recording.process_of(thread).samples > 1),
         ];
-        sentences.into_iter().flatten().collect()
+        let behind_wait = [
+            self.of_connections(thread, summary),
+            self.of_lock_file(thread, summary),
+            self.of_deaths(thread, summary),
+            Vec::from_iter(self.of_fork(thread, summary)),
+        ];
+        (behind_wait.into_iter().flatten())
+            .chain(sentences.into_iter().flatten())
+            .collect()
     }
 
     /// How long ago a thread that never woke last ran, where that is before it was first seen.
@@ -105,6 +112,7 @@ impl Words<'_> {
         let is_unread = self.recording.catalog[summary.stack].frames.is_empty();
         Some(match (summary.activity, summary.evidence) {
             (Activity::Works | Activity::Exited, _) => return None,
+            (Activity::Advances, _) if summary.details.transfer.is_some() => return None,
             (Activity::Advances, _) => "Its waits end, or its variables change.".to_owned(),
             (Activity::Unclear, _) if is_unread => {
                 "Its stack could not be read, so work cannot be told from a spin.".to_owned()
@@ -175,6 +183,9 @@ impl Words<'_> {
                 .depends_on
                 .map(|other| (other, &self.diagnosis[other])),
         ) {
+            _ if summary.details.is_alone_after_fork && judged.liveness == Liveness::Dead => {
+                return None;
+            }
             (Liveness::Dead, _) if is_between_threads => {
                 "No other thread is alive that could end the wait."
             }
@@ -219,7 +230,7 @@ impl Words<'_> {
             (Liveness::Pending, None) if is_between_threads && summary.used.is_some() => {
                 "The process has a signal handler, so this may be its wait for shutdown or an alarm."
             }
-            (Liveness::Pending, _) if resource == Resource::Peer => {
+            (Liveness::Pending, _) if resource == Resource::Peer && may_only_be_slow(summary) => {
                 "The other side may only be slow."
             }
             _ => return None,
@@ -228,16 +239,14 @@ impl Words<'_> {
     }
 }
 
-fn of_dead_child(DeadChild { pid, program, end }: &DeadChild) -> String {
-    let end = match *end {
-        ChildEnd::Status(status) => format!("exited with status {status}"),
-        ChildEnd::Signal(ChildEnd::SIGKILL) => "died of SIGKILL".to_owned(),
-        ChildEnd::Signal(number) => fatal_signal_name(number)
-            .map_or(format!("died of signal {number}"), |name| {
-                format!("died of {name}")
-            }),
-    };
-    format!("Its child {program} (pid {pid}) {end}, and has not been collected.")
+/// No fact says that there is nobody on the other side.
+fn may_only_be_slow(summary: &ThreadSummary) -> bool {
+    let details = &summary.details;
+    let is_open = |connection: &Connection| connection.state == ConnectionState::Open;
+    details.lock_file.is_none()
+        && details.peers.is_empty()
+        && details.death.is_none()
+        && details.connections.iter().all(is_open)
 }
 
 fn of_usage(summary: &ThreadSummary) -> Option<String> {

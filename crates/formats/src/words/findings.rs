@@ -26,7 +26,12 @@ impl Words<'_> {
             (_, FindingKind::ProgressFile) => self.of_progress_file(),
             _ => self.of_threads(finding, index == 0),
         };
-        findings.iter().enumerate().map(text).collect()
+        let with_exit = |(index, finding)| {
+            let mut text = text((index, finding));
+            self.add_exit(finding, &mut text);
+            text
+        };
+        findings.iter().enumerate().map(with_exit).collect()
     }
 
     fn of_threads(&self, finding: &Finding, is_first: bool) -> FindingText {
@@ -50,6 +55,7 @@ impl Words<'_> {
             },
         };
         let listed = &cycle[..cycle.len().min(MAX_LISTED)];
+        let behind_links = self.of_links(finding);
         text.evidence.extend(
             self.of_waiters(
                 waiters
@@ -57,11 +63,40 @@ impl Words<'_> {
                     .filter(|waiter| !listed.contains(waiter)),
             ),
         );
+        text.evidence.extend(behind_links);
         if finding.kind == FindingKind::LockCycle && finding.subjects > 1 {
             text.evidence
                 .push(format!("There are {} such cycles.", finding.subjects));
         }
         text
+    }
+
+    /// What is known of the first socket or lock file on the way to the cause.
+    fn of_links(&self, finding: &Finding) -> Vec<String> {
+        let links = finding
+            .chain
+            .iter()
+            .filter(|&&thread| self.diagnosis[thread].next.is_some());
+        let sentences = |&thread: &ThreadId| {
+            let summary = self
+                .summary(thread)
+                .filter(|summary| summary.owned.is_some())?;
+            let (who, facts) = (
+                capitalize(&self.who(thread)),
+                self.of_connections(thread, summary),
+            );
+            let of_socket = (!facts.is_empty()).then(|| format!("{who}: {}", facts.join(" ")));
+            let all = [
+                Vec::from_iter(of_socket),
+                self.of_lock_file(thread, summary),
+            ]
+            .concat();
+            (!all.is_empty()).then_some(all)
+        };
+        links
+            .take(MAX_LISTED)
+            .find_map(sentences)
+            .unwrap_or_default()
     }
 
     /// A sentence for each way in which they wait.
@@ -195,10 +230,16 @@ impl Words<'_> {
             } else {
                 &likewise
             };
-        if finding.kind == FindingKind::DeadChild {
-            return format!(
-                "{who} {doing}, and probably cannot serve them: a child process has died."
-            );
+        let clause = self.summary(thread).and_then(|summary| match finding.kind {
+            FindingKind::DeadChild => Some(self.death_clause(summary)),
+            FindingKind::OwnerInParent if summary.owned.is_none() => {
+                Some(self.fork_clause(summary))
+            }
+            FindingKind::StaleLock => Some("which is probably stale"),
+            _ => None,
+        });
+        if let Some(clause) = clause {
+            return format!("{who} {doing}, {clause}.");
         }
         let probably = if finding.basis == Basis::Suspected {
             "probably "

@@ -2,10 +2,15 @@
 
 mod activity;
 mod advice;
+mod connections;
+mod deaths;
 mod evidence;
+mod exit;
 mod explain;
 mod findings;
+mod fork;
 mod gpus;
+mod lock_files;
 mod names;
 mod ranks;
 
@@ -65,7 +70,10 @@ impl<'a> Words<'a> {
             .filter(|time| !time.is_zero())
             .map(duration);
         let has_exited = !recording.processes.is_empty()
-            && recording.processes.iter().all(|process| process.exited);
+            && recording
+                .processes
+                .iter()
+                .all(|process| process.exited || process.info.followed.is_some());
         let stragglers = diagnosis
             .comparisons
             .first()

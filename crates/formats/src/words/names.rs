@@ -125,8 +125,13 @@ impl<'a> Words<'a> {
         let (object, owner) = (object(wait), self.owner(thread, wait));
         match wait.kind {
             WaitKind::Join | WaitKind::Child => format!("the end of {owner}"),
-            WaitKind::PipeRead => format!("{object}, to be written by {owner}"),
-            WaitKind::PipeWrite => format!("{object}, to be read by {owner}"),
+            WaitKind::PipeRead | WaitKind::SocketRead => {
+                format!("{object}, to be written by {owner}")
+            }
+            WaitKind::PipeWrite | WaitKind::SocketWrite => {
+                format!("{object}, to be read by {owner}")
+            }
+            WaitKind::ConditionWaiters => format!("{owner} to stop waiting on {object}"),
             _ => format!("{object}, held by {owner}"),
         }
     }

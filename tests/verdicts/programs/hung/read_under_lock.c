@@ -1,6 +1,7 @@
 /* One thread waits for a reply that never comes with the connection's lock held, and all the others queue behind it. */
 #include <pthread.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 
 #include "ready.h"
 
@@ -18,6 +19,7 @@ static void *query(void *unused) {
 int main(void) {
     pthread_t threads[8];
     socketpair(AF_UNIX, SOCK_STREAM, 0, connection);
+    setsockopt(connection[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){3600}, sizeof(struct timeval));
     for (int i = 0; i < 8; i++) pthread_create(&threads[i], NULL, query, NULL);
     while (pthread_mutex_trylock(&connection_lock) == 0) {
         pthread_mutex_unlock(&connection_lock);

@@ -1,0 +1,72 @@
+//! Looks behind each thread's wait, with all processes in view.
+
+mod deaths;
+mod exit;
+mod fork;
+mod peers;
+mod traffic;
+
+use hangprobe_model::{Activity, Observation, ThreadId, ThreadSummary, WaitDetails};
+
+use crate::facts::Facts;
+pub(crate) use peers::serves_others;
+
+/// Fills in the `details` of each summary. A transfer or a peer may change what the thread is taken to do.
+pub(crate) fn add(facts: &mut Facts) {
+    for thread in facts.threads() {
+        traffic::add(facts, thread);
+    }
+    peers::add(facts);
+    let children = deaths::children(facts);
+    for thread in facts.threads() {
+        let Some(summary) = facts.summary(thread) else {
+            continue;
+        };
+        if summary.activity == Activity::Exited {
+            continue;
+        }
+        let lock_file = matches!(summary.activity, Activity::Waits(_))
+            .then(|| latest(facts, thread, |seen| seen.sample.lock_file.clone()));
+        let idle_pool = deaths::idle_pool(facts, thread, summary, &children);
+        let death = deaths::explaining(facts, thread, summary, idle_pool);
+        let details = WaitDetails {
+            lock_file: lock_file.flatten(),
+            idle_pool,
+            losses: deaths::losses(facts, thread, summary, death.as_ref()),
+            death,
+            is_alone_after_fork: fork::is_alone(facts, thread, summary),
+            exit: exit::find(&facts.reader, summary),
+            ..summary.details.clone()
+        };
+        change(facts, thread, |summary| summary.details = details);
+    }
+}
+
+fn change(facts: &mut Facts, thread: ThreadId, change: impl FnOnce(&mut ThreadSummary)) {
+    if let Some(summary) = &mut facts.summaries[thread.index()] {
+        change(summary);
+    }
+}
+
+/// The observations that reach into the window, and at least the last.
+fn recent<'a>(facts: &Facts<'a>, thread: ThreadId) -> &'a [Observation] {
+    let history = &facts.recording[thread].history;
+    let start = facts.window.start_for(facts.recording.process_of(thread));
+    let older = history.partition_point(|seen| start.is_none() || seen.until <= start);
+    &history[older.min(history.len().saturating_sub(1))..]
+}
+
+/// What was last read of the wait that the thread's summary is about.
+fn latest<'a, T>(
+    facts: &Facts<'a>,
+    thread: ThreadId,
+    read: impl Fn(&'a Observation) -> Option<T>,
+) -> Option<T> {
+    let callers = facts.reader.callers(facts.summary(thread)?.stack);
+    let in_wait = |seen: &&Observation| facts.reader.callers(seen.sample.stack) == callers;
+    recent(facts, thread)
+        .iter()
+        .rev()
+        .filter(in_wait)
+        .find_map(read)
+}

@@ -1,0 +1,52 @@
+//! Says that a process is exiting, and what holds it up.
+
+use hangprobe_model::{ExitStage, Finding, ThreadId};
+
+use super::{FindingText, Words, capitalize};
+
+impl Words<'_> {
+    /// The finding goes on to say what that in turn waits for.
+    pub(super) fn add_exit(&self, finding: &Finding, text: &mut FindingText) {
+        // The chain of a finding about ranks starts at one that only waits for the suspect.
+        let chain = finding
+            .chain
+            .iter()
+            .skip(usize::from(finding.ranks.is_some()));
+        let mut threads = chain.chain(finding.threads[..finding.subjects].first());
+        let Some(sentence) = threads
+            .find_map(|&thread| self.of_exit(thread))
+            .filter(|_| finding.is_cause)
+        else {
+            return;
+        };
+        match finding.ranks {
+            Some(_) => text.evidence.insert(0, sentence),
+            None => text.summary = format!("{sentence} {}", text.summary),
+        }
+    }
+
+    fn of_exit(&self, thread: ThreadId) -> Option<String> {
+        let summary = self.summary(thread)?;
+        let exit = summary.details.exit?;
+        let called = exit.frame.and_then(|index| self.frame(thread, index));
+        let called = called.map(|frame| self.frame_label(frame));
+        let holder = match (exit.stage, called) {
+            (ExitStage::Threads, _) => "a thread that is not a daemon".to_owned(),
+            (ExitStage::Finalize, _) => summary.wait.as_ref()?.name.to_string(),
+            (ExitStage::Destructor, Some(called)) => format!("the static destructor {called}"),
+            (_, Some(called)) => format!("the exit handler {called}"),
+            (_, None) => "a static destructor or an atexit handler".to_owned(),
+        };
+        let process = match self.recording.processes.len() {
+            1 => "the process".to_owned(),
+            _ => self.program_and_pid(self.recording[thread].info.process),
+        };
+        // A program's name keeps its case.
+        let process = if process.starts_with("the ") {
+            capitalize(&process)
+        } else {
+            process
+        };
+        Some(format!("{process} is exiting, and {holder} holds it up."))
+    }
+}
