@@ -22,7 +22,12 @@ pub const ROWS: &[Row] = &[
     Row {
         name: "ranks-100000",
         needs: &[],
-        run: simulated_ranks,
+        run: |sheet| simulated_ranks(sheet, false),
+    },
+    Row {
+        name: "rank-graph",
+        needs: &[],
+        run: |sheet| simulated_ranks(sheet, true),
     },
 ];
 
@@ -70,11 +75,12 @@ fn local_ranks(sheet: &Sheet) {
     sheet.cost("hangprobe attach --tree, beside 63 spinners", &runs[0]);
 }
 
-fn simulated_ranks(sheet: &Sheet) {
+/// With `has_peers`, the first half of the ranks wait for a neighbour's halo, and the rest in a collective of all.
+fn simulated_ranks(sheet: &Sheet, has_peers: bool) {
     let files = Scratch::default();
     let [few, many] = [10_000, 100_000].map(|ranks| {
         let path = files.join(ranks.to_string());
-        simulate(&path, ranks);
+        simulate(&path, ranks, has_peers);
         let cost = measure(hangprobe().args(["report", "--format=json"]).arg(path));
         assert!(is_right(&cost, ranks as usize));
         cost
@@ -110,11 +116,11 @@ fn is_right(cost: &Cost, processes: usize) -> bool {
 }
 
 /// Writes a part for each node, with its own frames and stacks, as the node would send it.
-fn simulate(path: &Path, size: u32) {
+fn simulate(path: &Path, size: u32, has_peers: bool) {
     let mut file = BufWriter::new(File::create(path).unwrap());
     for node in 0..size / RANKS_PER_NODE {
         let mut part = RecordingWriter::new(Vec::new()).unwrap();
-        node_events(node, size)
+        node_events(node, size, has_peers)
             .iter()
             .for_each(|event| part.write(event).unwrap());
         file.write_all(&part.finish().unwrap()).unwrap();
@@ -122,9 +128,11 @@ fn simulate(path: &Path, size: u32) {
     file.flush().unwrap();
 }
 
-fn node_events(node: u32, size: u32) -> Vec<Event> {
+fn node_events(node: u32, size: u32, has_peers: bool) -> Vec<Event> {
     let mut catalog = Catalog::default();
-    let [reducing, reading, helping] = [
+    let [exchanging, reducing, reading, helping] = [
+        "libopen-pal.so.40!opal_progress libmpi.so.40!ompi_request_default_wait_all libmpi.so.40!PMPI_Waitall \
+         solver!exchange solver!iterate solver!main libc.so.6!__libc_start_main solver!_start",
         "libopen-pal.so.40!opal_progress libmpi.so.40!ompi_request_default_wait libmpi.so.40!PMPI_Allreduce \
          solver!residual solver!iterate solver!main libc.so.6!__libc_start_main solver!_start",
         "libc.so.6!read solver!read_input solver!iterate solver!main libc.so.6!__libc_start_main solver!_start",
@@ -171,7 +179,12 @@ fn node_events(node: u32, size: u32) -> Vec<Event> {
             let main = if number == GUILTY {
                 asleep(threads[0], reading, "read")
             } else {
-                spinning(threads[0], reducing, second)
+                let is_in_halo = has_peers && number < size / 2;
+                let stack = if is_in_halo { exchanging } else { reducing };
+                ThreadSample {
+                    rank_call: has_peers.then(|| call(number, size, is_in_halo).into()),
+                    ..spinning(threads[0], stack, second)
+                }
             };
             let threads = vec![
                 main,
@@ -186,6 +199,38 @@ fn node_events(node: u32, size: u32) -> Vec<Event> {
         }
     }
     events
+}
+
+fn call(number: u32, size: u32, is_in_halo: bool) -> RankCall {
+    let world = Communicator {
+        name: Some("MPI_COMM_WORLD".into()),
+        id: Some("0".into()),
+        size: Some(size),
+        members: Some(RankSet::below(size)),
+    };
+    let kind = match is_in_halo {
+        true => OperationKind::Receive,
+        false => OperationKind::Collective {
+            name: "MPI_Allreduce".into(),
+            synchronizes: true,
+        },
+    };
+    let nearer = if number < GUILTY {
+        number + 1
+    } else {
+        number - 1
+    };
+    let operation = Operation {
+        communicator: Some(world.into()),
+        peer: is_in_halo.then_some(Pattern::Is(nearer)),
+        tag: is_in_halo.then_some(Pattern::Is(7)),
+        count: Some(64),
+        ..Operation::new(kind)
+    };
+    RankCall {
+        operations: vec![operation],
+        ..RankCall::default()
+    }
 }
 
 fn stack(catalog: &mut Catalog, frames: &str) -> StackId {

@@ -151,7 +151,7 @@ fn with_nothing_to_report_the_error_names_the_cause() {
 #[test]
 fn a_job_that_progresses_gets_no_long_look() {
     let found = report(&mut job("good", &StandIns::start(&["", "busy"], 2)));
-    assert_blames(&found, "progressing", &[1], &["is the straggler"]);
+    assert_blames(&found, "progressing", &[1], &["is probably the straggler"]);
     assert!(
         found
             .observed_seconds
@@ -247,7 +247,9 @@ fn the_watchdogs_end_only_the_stuck_one_of_two_jobs() {
 #[test]
 fn a_wait_for_a_process_that_was_not_sampled_is_no_sure_hang() {
     let look = |roles: &[&str]| {
-        report(job("good", &StandIns::start(roles, roles.len())).arg("--duration=1"))
+        report(
+            job("good", &StandIns::start(roles, roles.len())).args(["--duration=1", "--no-follow"]),
+        )
     };
     look(&["awaits-exit", ""]).assert_verdict("unknown");
     look(&["awaits-output", ""]).assert_verdict("unknown");

@@ -1,6 +1,7 @@
 //! Whole jobs: finding the ranks, naming the guilty one, and reaching other nodes.
 
 mod cluster;
+mod gpus;
 mod launchers;
 mod mpi;
 mod selection;

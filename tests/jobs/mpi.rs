@@ -68,7 +68,10 @@ fn a_late_rank(mpi: Mpi) {
     wait_in_call(guilty, libc::SYS_read);
     let blocked = job.report();
     let (waiting, reading) = (
-        format!("6 ranks wait in MPI_Allreduce at {}.", at("reduces")),
+        format!(
+            "Ranks 0-4,7 wait in MPI_Allreduce at {} for ranks 5-6.",
+            at("reduces")
+        ),
         format!("reading {}", input.display()),
     );
     assert_blames(
@@ -82,7 +85,8 @@ fn a_late_rank(mpi: Mpi) {
             &reading,
         ],
     );
-    blocked.finding("Rank 6 waits in MPI_Recv");
+    blocked.finding("for tag 0 from rank 5");
+    assert_eq!(blocked.findings[0].basis, "proven");
     assert_eq!(
         ranks(&blocked)
             .iter()
@@ -106,8 +110,8 @@ fn a_late_rank(mpi: Mpi) {
     job.await_ranks();
     wait_running(guilty);
     let astray = job.report();
-    assert_blames(&astray, "hung", &[0, GUILTY], &[&waiting]);
-    astray.finding(&format!("is in MPI_Barrier at {} instead", at("strays")));
+    let strays = format!("is in MPI_Barrier at {} instead", at("strays"));
+    assert_blames(&astray, "deadlock", &[GUILTY], &[&strays]);
     astray.finding(&format!("by way of astray ({})", at("validates")));
 }
 
@@ -116,20 +120,12 @@ fn a_rank_that_fails(mpi: Mpi) {
     let guilty = job.guilty();
     wait_running(guilty);
     let alike = job.report();
-    assert_blames(
-        &alike,
-        "hung",
-        &[],
-        &["All 8 ranks wait in MPI_Allreduce", "none stands out"],
-    );
-    assert!(
-        alike.json["findings"][0]["hint"]
-            .as_str()
-            .unwrap()
-            .contains("transport"),
-        "{}",
-        alike.json["findings"]
-    );
+    let sides = [
+        "Ranks 0,2,4,6 wait in MPI_Allreduce",
+        "neither side stands out",
+    ];
+    assert_blames(&alike, "deadlock", &[], &sides);
+    alike.finding("are on different communicators");
 
     signal(guilty, Signal::SIGSTOP);
     wait_state(guilty, 'T');
@@ -137,7 +133,7 @@ fn a_rank_that_fails(mpi: Mpi) {
         &job.report(),
         "hung",
         &[GUILTY],
-        &["7 ranks wait", "stopped by a signal"],
+        &["Rank 5", "stopped by a signal"],
     );
 
     let some = report(
@@ -178,12 +174,7 @@ fn a_rank_that_fails(mpi: Mpi) {
     wait_state(launcher, 'T');
     signal(guilty, Signal::SIGKILL);
     wait_until("the rank to die", || !is_alive(guilty));
-    assert_blames(
-        &job.report(),
-        "hung",
-        &[GUILTY],
-        &["7 ranks wait", "Rank 5 is gone"],
-    );
+    assert_blames(&job.report(), "hung", &[GUILTY], &["Rank 5 is gone"]);
 }
 
 #[test]

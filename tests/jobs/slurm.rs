@@ -139,7 +139,11 @@ fn an_mpi_job_is_sampled_and_then_cancelled_by_the_watchdog() {
         &found,
         "stalled",
         &[2],
-        &["2 ranks wait in MPI_Allreduce", "Rank 2 (n2, pid", "in.h5"],
+        &[
+            "Ranks 0-1 wait in MPI_Allreduce",
+            "Rank 2 (n2, pid",
+            "in.h5",
+        ],
     );
     assert!(!srun.has_exited());
 

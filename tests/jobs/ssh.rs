@@ -108,7 +108,11 @@ fn two_hosts_of_which_one_lacks_the_binary_and_is_then_cut_off() {
         &whole,
         "stalled",
         &[2],
-        &["2 ranks wait in MPI_Allreduce", "Rank 2 (n2, pid", "in.h5"],
+        &[
+            "Ranks 0-1 wait in MPI_Allreduce",
+            "Rank 2 (n2, pid",
+            "in.h5",
+        ],
     );
     assert_eq!(whole.json["partial"], false);
     assert_eq!(n2.shell("ls /run | grep -c hangprobe || true").trim(), "0");

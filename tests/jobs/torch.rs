@@ -1,5 +1,7 @@
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use super::{WINDOW, assert_blames, fifo, ranks, report};
 use crate::support::*;
 
@@ -62,4 +64,89 @@ fn torchrun_with_a_rank_whose_data_loader_is_stuck() {
         (None, Some(1))
     );
     found.finding("in.h5");
+}
+
+/// Gives the report on the whole tree, and each rank's pid.
+fn spawned(mode: &str, ranks: usize, is_there: impl Fn(&Report) -> bool) -> (Report, Vec<u32>) {
+    let mut python = Command::new(conda("pytorch").join("bin/python"));
+    python
+        .arg(source("tests/jobs/programs/peers.py"))
+        .arg(mode)
+        .env("GLOO_SOCKET_IFNAME", "lo");
+    let network = Network::default();
+    let parent = Target::spawn(&mut network.enter(&python));
+    let mut pids = vec![0; ranks];
+    for _ in 0..ranks {
+        let line = parent.wait_line("ready");
+        let (rank, pid) = line.split_once(' ').unwrap();
+        pids[rank.parse::<usize>().unwrap()] = pid.parse().unwrap();
+    }
+    let attach = |flags: &[&str]| attach(parent.pid(), &[&["--tree"], flags].concat());
+    wait_until("the ranks to wait", || is_there(&attach(&["--samples=1"])));
+    settle(&pids);
+    let found = attach(&WINDOW);
+    for (rank, &pid) in (0..).zip(&pids) {
+        assert_eq!(found.process(pid).rank, Some(rank), "{found}");
+    }
+    assert_eq!(found.process(parent.pid()).rank, None);
+    (found, pids)
+}
+
+fn count_in(report: &Report, function: &str) -> usize {
+    let stacks = report.threads().filter_map(|thread| thread.stack);
+    stacks
+        .filter(|&stack| report.stacks[stack].has(function))
+        .count()
+}
+
+fn operation(report: &Report, pid: u32) -> &Value {
+    &report.thread(pid).json["rank_call"]["operations"][0]
+}
+
+#[test]
+#[ignore = "needs pytorch, netns"]
+fn a_ring_of_receives_in_a_group_is_a_deadlock_in_the_jobs_own_numbers() {
+    let (found, pids) = spawned("stages", 4, |it| {
+        count_in(it, "recv") >= 3 && count_in(it, "broadcast") >= 1
+    });
+    assert_blames(&found, "deadlock", &[1, 2, 3], &["1 → 2 → 3 → 1"]);
+    found.finding("for tag 9 from rank 2 (on pipeline)");
+    let (receive, broadcast) = (operation(&found, pids[1]), operation(&found, pids[0]));
+    assert_eq!(
+        json!([
+            receive["peer"],
+            receive["communicator"]["members"],
+            broadcast["root"],
+            broadcast["sequence"]
+        ]),
+        json!([2, "1-3", 2, 2])
+    );
+}
+
+#[test]
+#[ignore = "needs pytorch, netns"]
+fn ranks_in_one_collective_have_one_sequence_number() {
+    let (found, _) = spawned("evaluates", 4, |it| count_in(it, "all_reduce") == 3);
+    assert_blames(
+        &found,
+        "stalled",
+        &[3],
+        &["Ranks 0-2 wait in all_reduce", "(collective 7) for rank 3"],
+    );
+    assert_eq!(found.findings[0].basis, "proven");
+}
+
+#[test]
+#[ignore = "needs pytorch, netns"]
+fn a_rank_that_was_never_started_has_not_joined() {
+    let (found, _) = spawned("absent", 3, |it| {
+        count_in(it, "init_process_group") == 3
+            && count_in(it, "c10d::detail::SocketImpl::waitForInput") >= 2
+    });
+    assert_blames(
+        &found,
+        "stalled",
+        &[3],
+        &["127.0.0.1:29500 needs 4 ranks. Rank 3 has not joined."],
+    );
 }

@@ -16,7 +16,7 @@ use super::samples::{
 };
 use crate::support::{Build, Report, Scratch, Target, run, run_with_input, wait_for, wait_until};
 
-const HEADER: &str = "{\"hangprobe_recording\":{\"version\":2}}\n";
+const HEADER: &str = "{\"hangprobe_recording\":{\"version\":3}}\n";
 
 fn json(file: &Path) -> Report {
     Report::of(report(file, &["--format", "json"]))
@@ -195,7 +195,7 @@ fn several_recordings_are_one_job_however_they_are_put_together() {
 fn what_cannot_be_read_is_refused_with_the_reason() {
     let kept = fs::read(kept()).unwrap();
     assert_refused(
-        &gzip("{\"hangprobe_recording\":{\"version\":3,\"more\":[]}}\n\0\0"),
+        &gzip("{\"hangprobe_recording\":{\"version\":4,\"more\":[]}}\n\0\0"),
         "use a newer hangprobe",
     );
     assert_refused(&gzip("#0  main () at a.c:1\n"), "not a hangprobe recording");

@@ -39,17 +39,17 @@ cases! {
     #[ignore = "needs lammps, openmpi, netns"]
     lammps_runs: lammps("runs") => PROGRESSING;
     #[ignore = "needs lammps, openmpi, netns"]
-    lammps_restart_on_one_rank: lammps("restart_on_one_rank") => fault("hung", "mismatched_call");
+    lammps_restart_on_one_rank: lammps("restart_on_one_rank") => fault("deadlock", "mismatched_call");
 
     #[ignore = "needs petsc, openmpi, netns"]
     petsc_solves: petsc("solves") => PROGRESSING;
     #[ignore = "needs petsc, openmpi, netns"]
-    petsc_norm_on_one_rank: petsc("norm_on_one_rank") => fault("hung", "mismatched_call");
+    petsc_norm_on_one_rank: petsc("norm_on_one_rank") => fault("deadlock", "mismatched_call");
 
     #[ignore = "needs hdf5, openmpi, netns"]
     hdf5_writes: hdf5("writes") => PROGRESSING;
     #[ignore = "needs hdf5, openmpi, netns"]
-    hdf5_flush_on_one_rank: hdf5("flush_on_one_rank") => fault("hung", "mismatched_call");
+    hdf5_flush_on_one_rank: hdf5("flush_on_one_rank") => fault("deadlock", "mismatched_call");
 
     #[ignore = "needs frameworks, openmpi, netns"]
     mpi4py_reduces: mpi4py("reduces") => PROGRESSING;

@@ -33,9 +33,9 @@ fn nccl(library: Library, mode: &'static str) -> Job {
 
 cases! {
     #[ignore = "needs nccl, binutils, openmpi, netns"]
-    nccl_waits_for_ranks: nccl(Named, "waits_for_ranks").under_mpi(2) => fault("hung", "all_ranks_wait");
+    nccl_waits_for_ranks: nccl(Named, "waits_for_ranks").under_mpi(2) => fault("deadlock", "rank_cycle");
     #[ignore = "needs nccl, binutils, openmpi, netns"]
-    nccl_waits_for_ranks_stripped: nccl(Stripped, "waits_for_ranks").under_mpi(2) => fault("hung", "all_ranks_wait");
+    nccl_waits_for_ranks_stripped: nccl(Stripped, "waits_for_ranks").under_mpi(2) => fault("deadlock", "rank_cycle");
     #[ignore = "needs nccl, binutils, openmpi, netns"]
     nccl_missing_rank: nccl(Named, "missing_rank") => fault("stalled", "rank_wait");
     #[ignore = "needs nccl, binutils, openmpi, netns"]

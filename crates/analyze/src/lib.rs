@@ -28,7 +28,7 @@ mod window;
 
 use std::time::Duration;
 
-use hangprobe_model::{Diagnosis, Recording, ThreadDiagnosis, Verdict};
+use hangprobe_model::{Blame, Diagnosis, Recording, ThreadDiagnosis, Verdict};
 
 use analysis::Analysis;
 pub use awaited::{Awaited, awaited};
@@ -47,7 +47,11 @@ pub fn analyze(recording: &Recording, rules: &Rules) -> Diagnosis {
 
 /// Whether the diagnosis rests on a wait that may yet end.
 pub fn needs_longer_look(diagnosis: &Diagnosis) -> bool {
-    matches!(diagnosis.verdict, Verdict::Hung | Verdict::Stalled)
+    // A large message that is on its way can pass for a cycle of ranks for some seconds.
+    let mut comparisons = diagnosis.comparisons.iter();
+    let has_rank_cycle = diagnosis.verdict == Verdict::Deadlock
+        && comparisons.any(|it| matches!(it.blame, Blame::Cycle | Blame::Mismatch));
+    (has_rank_cycle || matches!(diagnosis.verdict, Verdict::Hung | Verdict::Stalled))
         && diagnosis.stuck_for < Some(DEFAULT_WINDOW)
 }
 

@@ -32,6 +32,7 @@ mod waits;
 
 pub use calls::Call;
 pub use capture::{Attempt, Capture, CaptureOptions, Capturer, Snapshot, Stillness, StopMode};
+pub use clients::Acceptor;
 pub use clock::SchedulerClock;
 pub use deadline::{SupervisedThread, within};
 pub use descriptors::{reserve_files, retry_while_out_of_files};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use hangprobe_attach::{GpuLog, Process};
+use hangprobe_attach::{Acceptor, GpuLog, Process};
 use hangprobe_cluster::{RAS_ADDRESS, RAS_PORT, RasError, ask_ras};
 use hangprobe_model::{
     Event, GpuState, NcclStatus, Note, ProcessFiles, ProcessId, ProcessRecord, Recording,
@@ -14,8 +14,11 @@ use hangprobe_model::{
 use crate::select::variables_of;
 
 const RAS_TIMEOUT: Duration = Duration::from_secs(8);
-/// A listener that has not accepted by then is stopped, or is another job's.
-const ACCEPT_TIMEOUT: Duration = Duration::from_millis(400);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A listener that has not accepted by then is stopped.
+const ACCEPT_TIMEOUT: Duration = Duration::from_millis(200);
+/// With eight ranks on a node and one of them sampled, this misses it once in 5,000 times.
+const MAX_CONNECTIONS: usize = 64;
 const ACCEPT_POLL: Duration = Duration::from_millis(10);
 
 /// Which jobs' RAS threads are asked. Each question goes to every process of the job.
@@ -55,7 +58,7 @@ pub fn read(recording: &Recording, asked: Asked) -> Vec<Event> {
         .processes
         .iter()
         .enumerate()
-        .filter(|(_, record)| !record.exited);
+        .filter(|(_, record)| !record.exited && !record.info.is_outside_job());
     let members: Vec<_> = records
         .filter_map(|(index, record)| {
             let process = Process::open(record.info.pid?).ok()?;
@@ -168,17 +171,13 @@ fn ask_job(job: &[&Member], deadline: Instant) -> Result<Option<(ProcessId, Nccl
         let Some(address) = ras_address(&member.process) else {
             continue;
         };
-        if !member.process.is_in_our_network() {
-            return Err(
-                "it listens in another network namespace, so run hangprobe in there".to_owned(),
-            );
-        }
         listeners.entry(address).or_default().push(&member.process);
     }
     // The kernel hands each connection to any one of the processes that share the port.
     for (&address, listeners) in listeners
         .iter()
         .cycle()
+        .take(MAX_CONNECTIONS)
         .take_while(|_| Instant::now() < deadline)
     {
         let Some((stream, acceptor)) =
@@ -202,11 +201,13 @@ fn connect(
     address: SocketAddr,
     listeners: &[&Process],
 ) -> std::io::Result<Option<(TcpStream, u32)>> {
-    let stream = TcpStream::connect_timeout(&address, ACCEPT_TIMEOUT)?;
+    let stream = listeners[0].connect(address, CONNECT_TIMEOUT)?;
     let (client, deadline) = (stream.local_addr()?, Instant::now() + ACCEPT_TIMEOUT);
     while Instant::now() < deadline {
-        if let Some(acceptor) = Process::acceptor(listeners, address.port(), client) {
-            return Ok(Some((stream, acceptor.pid())));
+        match Process::acceptor(listeners, address.port(), client) {
+            Acceptor::Listener(pid) => return Ok(Some((stream, pid))),
+            Acceptor::Other => break,
+            Acceptor::NoneYet => {}
         }
         std::thread::sleep(ACCEPT_POLL);
     }

@@ -63,7 +63,9 @@ pub fn blame(
         (comparison.suspects, comparison.blames_lost) = suspects(&comparison, &marks, &named);
     }
     let is_blameless = comparison.suspect_ranks().next().is_none();
-    if blame == Blame::Peers && is_blameless && ends_in_transfer(&comparison) {
+    // Beside ranks that work, or in one look, it may only be a large message.
+    let is_still = waits.is_timed && comparison.count(Standing::Working) == 0;
+    if blame == Blame::Peers && is_blameless && is_still && ends_in_transfer(&comparison) {
         comparison.blame = Blame::Transfer;
     }
     comparison.basis = basis(&comparison, waits);

@@ -3,7 +3,7 @@
 use hangprobe_model::{Job, RankSet, Recording, Rendezvous};
 
 /// A rank that is not seen waiting may have joined and gone on, or be on another node. It is known not to have joined
-/// only if the server has no more clients than the waiting ranks account for.
+/// only if the server has just as many clients as there are waiting ranks.
 pub fn not_joined(recording: &Recording, job: &Job) -> RankSet {
     let (mut waiting, mut others) = (Vec::<&Rendezvous>::new(), Vec::new());
     for &(number, process) in &job.ranks {
@@ -16,7 +16,7 @@ pub fn not_joined(recording: &Recording, job: &Job) -> RankSet {
         }
     }
     let clients = waiting.iter().find_map(|it| it.connections);
-    if job.has_repeats || clients.is_none_or(|clients| clients as usize > waiting.len()) {
+    if job.has_repeats || clients.is_none_or(|clients| clients as usize != waiting.len()) {
         return RankSet::default();
     }
     let exited = job.exited.iter().map(|rank| rank.0);

@@ -5,6 +5,7 @@
 
 mod callers;
 mod cycles;
+mod lasting;
 mod messages;
 mod needs;
 
@@ -15,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::facts::Facts;
 use callers::RankState;
-pub(crate) use callers::lasting_call;
+pub(crate) use lasting::lasting_call;
 use messages::{named_peer, near_miss};
 use needs::{Need, NeedGraph};
 
@@ -38,6 +39,8 @@ pub(crate) struct JobWaits {
     pub surely_awaited: RankSet,
     /// A cycle was seen to last, and nothing else could end it.
     pub is_deadlocked: bool,
+    /// The calls were seen to last, and not just once.
+    pub is_timed: bool,
 }
 
 impl RankWaits {
@@ -74,11 +77,12 @@ impl RankWaits {
         if callers().next().is_none() {
             return JobWaits::default();
         }
+        let world = RankSet::below(job.size.unwrap_or(0));
         let NeedGraph {
             graph,
             needs,
             of_rank,
-        } = needs::build(job, &states);
+        } = needs::build(job, &world, &states);
         let cycle_of = graph.cycles();
         let doubtful: FxHashSet<_> = callers()
             .filter(|(_, caller)| !caller.is_committed)
@@ -133,6 +137,7 @@ impl RankWaits {
         found.waits.sort_by_key(|wait| {
             Reverse((
                 !wait.in_cycle.is_empty(),
+                wait.awaited.is_empty(),
                 wait.near_miss.is_some(),
                 !matches!(wait.operation.kind, OperationKind::Collective { .. }),
                 Reverse(wait.waiters.len()),
@@ -140,6 +145,7 @@ impl RankWaits {
         });
         let is_unread = |state: &RankState| matches!(state, RankState::WaitsUnread);
         found.is_complete = !states.iter().any(is_unread);
+        found.is_timed = callers().all(|(_, caller)| facts.is_timed(caller.thread));
         found.awaited = union(needs.iter());
         found.surely_awaited = union(needs.iter().filter(|need| need.is_exact));
         found

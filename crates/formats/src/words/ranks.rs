@@ -99,13 +99,14 @@ impl Narrator<'_> {
         );
         text.evidence.extend(self.more_suspects(index));
         if *blame == Blame::Peers {
-            let others = self
+            let sentences = self
                 .comparison
                 .waits
                 .iter()
-                .filter(|&wait| opening.is_none_or(|told| !std::ptr::eq(told, wait)));
+                .take(MAX_LISTED)
+                .map(|wait| self.sentence(wait));
             text.evidence
-                .extend(others.take(MAX_LISTED).map(|wait| self.sentence(wait)));
+                .extend(sentences.filter(|it| !text.summary.contains(it)));
         }
         if job.ranks.len() > 1 {
             text.evidence.extend(self.bystanders(has_suspect));
@@ -325,17 +326,21 @@ impl Narrator<'_> {
                 false => "Look first at the nodes that did not answer.".to_owned(),
             };
             plain(summary, hint)
+        } else if let Some(wait) = self.unexplained_wait() {
+            let hint = "Compare the paths to these calls, and what each rank did before them.";
+            plain(
+                format!(
+                    "{} Who holds that up could not be read.",
+                    self.sentence(wait)
+                ),
+                hint.to_owned(),
+            )
         } else if let Some(other) = other_place {
             let summary = format!(
                 "{waits}, and {}: neither side stands out.",
                 self.waits(other, false)
             );
-            let hint = match self.comparison.blame {
-                Blame::Peers => {
-                    "Who holds up the others could not be read. Compare the paths to these calls."
-                }
-                _ => "Their peers could not be read. Compare the paths to these calls.",
-            };
+            let hint = "Not all peers could be read. Compare the paths to these calls.";
             plain(summary, hint.to_owned())
         } else if is_alike && job.ranks.len() > 1 {
             plain(

@@ -323,6 +323,45 @@ fn a_cycle_that_something_else_could_end_is_no_deadlock() {
 }
 
 #[test]
+fn a_message_whose_data_is_on_its_way_makes_no_cycle() {
+    let job = four().waiting(
+        [0],
+        RECEIVE,
+        Operation {
+            is_matched: true,
+            ..from(1)
+        },
+    );
+    job.receives(1, 0)
+        .ranks(2..4, WORK)
+        .expect(Progressing, "", Work);
+}
+
+#[test]
+fn samples_may_read_less_of_a_call_but_not_another_call() {
+    let job = |earlier: Operation| {
+        let job = four()
+            .receives(0, 1)
+            .receives(1, 0)
+            .waiting(2..4, BARRIER, barrier());
+        job.change(|all| {
+            let history = &mut all.threads[0].history;
+            history.insert(0, history[0].clone());
+            history[0].sample.rank_call = Some(call([earlier]).into());
+        })
+    };
+    job(Operation {
+        peer: None,
+        ..from(1)
+    })
+    .expect(Deadlock, "0-1", RankCycle);
+    assert_eq!(
+        analyze(&job(from(2)).recording, &Rules::builtin()).verdict,
+        Hung
+    );
+}
+
+#[test]
 fn numbers_that_do_not_fit_the_job_are_not_used() {
     let spawned = |peer| Operation {
         peer: Some(Pattern::Is(peer)),

@@ -1,9 +1,7 @@
 //! Which thread of a rank is in a call to other ranks, and how much is known of that.
 
-use std::sync::Arc;
-
 use hangprobe_model::{
-    Activity, Job, Observation, Operation, ProcessId, RankCall, Resource, Role, Scope, ThreadId,
+    Activity, Job, Operation, ProcessId, RankCall, Resource, Role, Scope, ThreadId,
 };
 
 use super::messages::named_peer;
@@ -26,15 +24,6 @@ pub struct Caller<'a> {
     pub call: &'a RankCall,
     /// The call was seen to last, and nothing else in the process could act for the rank meanwhile.
     pub is_committed: bool,
-}
-
-/// The call that all of these samples agree on. Some may not have read it.
-pub(crate) fn lasting_call(recent: &[Observation]) -> Option<Arc<RankCall>> {
-    let mut calls = recent.iter().rev().flat_map(|seen| &seen.sample.rank_call);
-    let latest = calls.next()?;
-    calls
-        .all(|call| call.operations == latest.operations)
-        .then(|| latest.clone())
 }
 
 pub fn state<'a>(

@@ -36,6 +36,9 @@ impl<'a> Messages<'a> {
 
     /// Whether the other side of `operation`, which is in `call` of `rank`, has been begun.
     pub fn counterpart(&self, rank: u32, call: &RankCall, operation: &Operation) -> Match {
+        if operation.is_matched {
+            return Match::Yes;
+        }
         let lists = match named_peer(operation) {
             Some(peer) => [Some(rank), None].map(|to| self.begun.get(&(peer, to))),
             None => [self.sends_to.get(&rank), None],

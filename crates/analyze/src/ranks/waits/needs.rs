@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::callers::RankState;
 use super::cycles::{Graph, Needs, Node};
+use super::lasting::may_be_same;
 use super::messages::{Match, Messages};
 
 /// Of different collectives in progress on one communicator. Each is compared with every other.
@@ -44,6 +45,7 @@ type CommunicatorKey<'a> = (&'a RankSet, Option<&'a str>);
 
 struct Builder<'a, 'b> {
     job: &'b Job,
+    world: &'a RankSet,
     states: &'b [RankState<'a>],
     built: NeedGraph<'a>,
     /// Stands for whatever is not known to be blocked.
@@ -53,8 +55,8 @@ struct Builder<'a, 'b> {
     member_budget: usize,
 }
 
-/// `states` has an entry for each of the job's ranks.
-pub fn build<'a>(job: &Job, states: &[RankState<'a>]) -> NeedGraph<'a> {
+/// `states` has an entry for each of the job's ranks. `world` is empty if the job's size is not known.
+pub fn build<'a>(job: &Job, world: &'a RankSet, states: &[RankState<'a>]) -> NeedGraph<'a> {
     let callers = || {
         let ranks = job.ranks.iter().zip(states).enumerate();
         ranks.filter_map(|(index, (&(number, _), state))| match state {
@@ -71,6 +73,7 @@ pub fn build<'a>(job: &Job, states: &[RankState<'a>]) -> NeedGraph<'a> {
     }
     let mut builder = Builder {
         job,
+        world,
         states,
         open: graph.add(Needs::All),
         built: NeedGraph {
@@ -109,6 +112,16 @@ impl<'a> Builder<'a, '_> {
         self.job.index_of(number).unwrap_or(self.open)
     }
 
+    fn members(&self, operation: &'a Operation) -> Option<&'a RankSet> {
+        let communicator = operation.communicator.as_deref()?;
+        let is_world =
+            communicator.name.as_deref() == Some("MPI_COMM_WORLD") && !self.world.is_empty();
+        communicator
+            .members
+            .as_ref()
+            .or(is_world.then_some(self.world))
+    }
+
     fn add_need(&mut self, operation: &'a Operation, node: Node, awaited: RankSet) -> usize {
         self.built.needs.push(Need {
             operation,
@@ -126,7 +139,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn on_message(&mut self, operation: &'a Operation, counterpart: Match) -> usize {
-        match (counterpart, operation.peer, members(operation)) {
+        match (counterpart, operation.peer, self.members(operation)) {
             (Match::No, Some(Pattern::Is(peer)), _) => self.on_rank(operation, Some(peer)),
             (Match::No, Some(Pattern::Any), Some(members)) => match self.any_of(members) {
                 Some(node) => self.add_need(operation, node, members.clone()),
@@ -155,7 +168,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn join_collective(&mut self, number: u32, operation: &'a Operation) -> usize {
-        let Some(members) = members(operation) else {
+        let Some(members) = self.members(operation) else {
             return self.on_rank(operation, None);
         };
         let id = operation
@@ -220,28 +233,19 @@ impl<'a> Builder<'a, '_> {
                 self.built.graph.link(node, any);
             }
             let need = &mut self.built.needs[*need];
-            need.is_matched = absent.is_empty();
+            need.is_matched = absent.is_empty() && is_fully_read(operation);
             need.is_exact = synchronizes || absent.len() == 1;
             need.awaited = absent;
         }
     }
 }
 
-fn members(operation: &Operation) -> Option<&RankSet> {
-    operation.communicator.as_ref()?.members.as_ref()
-}
-
-/// Of two collectives on one communicator.
-fn may_be_same(one: &Operation, other: &Operation) -> bool {
-    fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
-        one.zip(other).is_none_or(|(one, other)| one == other)
-    }
-    let name = |operation: &'_ Operation| match &operation.kind {
-        OperationKind::Collective { name, .. } => Some(name.clone()),
-        _ => None,
-    };
-    name(one) == name(other)
-        && agree(one.root, other.root)
-        && agree(one.bytes, other.bytes)
-        && agree(one.sequence, other.sequence)
+/// Whether two collectives that agree with this one surely match.
+fn is_fully_read(operation: &Operation) -> bool {
+    let is_barrier = matches!(&operation.kind, OperationKind::Collective { name, .. } if &**name == "MPI_Barrier");
+    let has_id = operation
+        .communicator
+        .as_ref()
+        .is_some_and(|it| it.id.is_some());
+    has_id && (is_barrier || operation.bytes.or(operation.sequence).is_some())
 }

@@ -1,7 +1,8 @@
 //! Findings that rest on the peers of the ranks' calls.
 
 use hangprobe_model::{
-    Basis, Finding, OperationKind, Pattern, RankGroup, RankSet, RankWait, Standing,
+    Basis, Blame, Finding, OperationKind, Pattern, RankComparison, RankGroup, RankSet, RankWait,
+    Standing,
 };
 use rustc_hash::FxHashMap;
 
@@ -176,6 +177,7 @@ impl Narrator<'_> {
             "The calls {difference}, so each waits for the ranks that are in the other."
         ))
         .chain(between.map(|wait| format!("{}.", capitalize(&waits(wait)))))
+        .chain(self.places_of(most))
         .chain(self.outside_cycle());
         FindingText {
             summary,
@@ -221,6 +223,15 @@ impl Narrator<'_> {
                     .to_owned(),
             ),
         }
+    }
+
+    /// The wait for which the others wait, and whose own peer is not known.
+    pub(super) fn unexplained_wait(&self) -> Option<&RankWait> {
+        let RankComparison { waits, blame, .. } = self.comparison;
+        let first = waits
+            .first()
+            .filter(|_| *blame == Blame::Peers && waits.len() > 1)?;
+        (first.awaited.is_empty() && !first.is_matched).then_some(first)
     }
 
     /// The largest wait that is for a rank of this group.
@@ -282,6 +293,20 @@ impl Narrator<'_> {
                 capitalize(&label(&ranks))
             )),
         }
+    }
+
+    /// Where the ranks came to one collective by different paths: a sentence for each.
+    pub(super) fn places_of(&self, wait: &RankWait) -> Vec<String> {
+        let ranks = wait.ranks();
+        let groups = self.comparison.groups.iter();
+        let groups: Vec<_> = groups
+            .filter(|group| group.members.iter().all(|it| ranks.contains(it.number)))
+            .collect();
+        if groups.iter().all(|group| group.site == groups[0].site) {
+            return Vec::new();
+        }
+        let sentence = |group: &&RankGroup| format!("{}.", capitalize(&self.waits(group, false)));
+        groups.iter().take(MAX_LISTED).map(sentence).collect()
     }
 
     /// The line is left out where the ranks came to one collective from several.
