@@ -106,15 +106,25 @@ fn a_series_is_samples_of_one_process() {
 }
 
 #[test]
-fn a_dump_past_the_limit_is_refused_unread() {
+fn a_binary_file_is_refused_unread_by_what_it_is() {
     let scratch = Scratch::default();
-    File::create(scratch.join("huge"))
-        .unwrap()
-        .set_len(1 << 40)
-        .unwrap();
-    run(hangprobe().arg("report").arg(scratch.join("huge")))
-        .code(1)
-        .stderr_has("larger than 512 MiB");
+    let program = fs::read("/bin/sh").unwrap();
+    let noise: Vec<_> = (0..=u8::MAX).collect();
+    for (head, what) in [
+        (&program[..], "a program or a library"),
+        (b"\x89PNG\r\n", "a PNG image"),
+        (b"PK\x03\x04", "a zip archive"),
+        (b"BZh91AY&SY", "bzip2 -dc FILE"),
+        (&noise, "a binary file"),
+        (b"", "zero bytes"),
+    ] {
+        let path = scratch.write("huge", head);
+        let file = File::options().write(true).open(&path).unwrap();
+        file.set_len(1 << 40).unwrap();
+        run(hangprobe().arg("report").arg(path))
+            .code(1)
+            .stderr_has(what);
+    }
 }
 
 #[test]

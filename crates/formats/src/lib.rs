@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod binary;
 mod branches;
 mod dumps;
 mod folded;
@@ -22,7 +23,8 @@ use std::io::{self, Write};
 
 use hangprobe_model::{Diagnosis, Recording};
 
-pub use dumps::{DumpError, Dumps, MAX_DUMP_BYTES};
+pub use binary::{Binary, HEAD_BYTES};
+pub use dumps::{DumpError, Dumps};
 pub use folded::{write_flame_graph, write_folded};
 pub use html::write_html;
 pub use json::write_json;

@@ -1,14 +1,14 @@
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Cursor, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use hangprobe_analyze::analyze;
 use hangprobe_formats::{
-    DumpError, Dumps, MAX_DUMP_BYTES, MAX_RECORDING_BYTES, RECORDING_SIGNATURE_BYTES,
-    RecordingError, is_recording, plain, read_recording,
+    Binary, Dumps, HEAD_BYTES, MAX_RECORDING_BYTES, RecordingError, is_recording, plain,
+    read_recording,
 };
 use hangprobe_model::{Note, Recording};
 
@@ -16,13 +16,14 @@ use crate::message::say;
 use crate::output::OutputFlags;
 use crate::rules::RuleFiles;
 
-/// Report on saved recordings and on pasted stack dumps
+/// Report on saved recordings, job logs and pasted stack dumps
 ///
-/// Reads recordings made with --save, and the output of gdb, gstack, cuda-gdb, eu-stack, valgrind, py-spy dump,
-/// pystack and Python's faulthandler, as people paste it. Several files are the ranks of one job.
+/// Reads recordings made with --save, and finds the stacks in any text: those of debuggers such as gdb and py-spy,
+/// Python's tracebacks, and crash traces. In a job's log it tells which rank failed first. Several files are the ranks
+/// of one job.
 #[derive(clap::Args)]
 pub struct Report {
-    /// Recordings or dumps; - is standard input
+    /// Recordings, logs or dumps; - is standard input
     #[arg(required = true, value_name = "FILE")]
     inputs: Vec<PathBuf>,
     /// Take the dumps as successive samples of one process, in the order given
@@ -58,17 +59,19 @@ impl Report {
             } else {
                 path.to_string_lossy()
             };
-            let outcome = read_file(path).and_then(|bytes| {
-                if is_recording(&bytes) {
+            let outcome = Input::open(path).and_then(|input| {
+                if is_recording(&input.head) {
                     ensure!(
                         !self.series,
                         "--series is for dumps, and a recording is a series already"
                     );
-                    recordings.push(read_recording(&bytes)?);
-                } else {
-                    dumps.add(&name, &bytes)?;
+                    recordings.push(input.into_recording()?);
+                    return Ok(());
                 }
-                Ok(())
+                match Binary::of(&input.head) {
+                    Some(binary) => Err(binary.into()),
+                    None => Ok(dumps.add(&name, input.into_reader())?),
+                }
             });
             failures.extend(
                 outcome
@@ -109,31 +112,40 @@ fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Reads one byte past the limit at most, which is enough for the readers to refuse it.
-fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let mut file = if is_stdin(path) {
-        io::stdin().as_fd().try_clone_to_owned()?.into()
-    } else {
-        File::open(path)?
-    };
-    if file.is_terminal() {
-        say("paste the dump, then press Ctrl-D");
+/// A file or a pipe, of which enough has been read to tell what it is.
+struct Input {
+    head: Vec<u8>,
+    rest: File,
+}
+
+impl Input {
+    fn open(path: &Path) -> Result<Self> {
+        let mut rest = if is_stdin(path) {
+            io::stdin().as_fd().try_clone_to_owned()?.into()
+        } else {
+            File::open(path)?
+        };
+        if rest.is_terminal() {
+            say("paste the dump, then press Ctrl-D");
+        }
+        let mut head = Vec::new();
+        (rest.by_ref().take(HEAD_BYTES as u64)).read_to_end(&mut head)?;
+        Ok(Self { head, rest })
     }
-    let mut bytes = Vec::new();
-    file.by_ref()
-        .take(RECORDING_SIGNATURE_BYTES as u64)
-        .read_to_end(&mut bytes)?;
-    let size = file.metadata()?.len();
-    let (limit, too_large) = match is_recording(&bytes) {
-        true => (MAX_RECORDING_BYTES, Error::from(RecordingError::TooLarge)),
-        false => (MAX_DUMP_BYTES, Error::from(DumpError::TooLarge)),
-    };
-    ensure!(size <= limit, too_large);
-    bytes.reserve_exact(size as usize);
-    // A terminal that has given its end would wait for more.
-    if bytes.len() == RECORDING_SIGNATURE_BYTES {
-        file.take(limit + 1 - bytes.len() as u64)
-            .read_to_end(&mut bytes)?;
+
+    /// From its first byte.
+    fn into_reader(self) -> impl Read {
+        // A terminal that has given its end would wait for more.
+        let has_ended = self.head.len() < HEAD_BYTES;
+        Cursor::new(self.head).chain(self.rest.take(if has_ended { 0 } else { u64::MAX }))
     }
-    Ok(bytes)
+
+    fn into_recording(self) -> Result<Recording> {
+        let size = self.rest.metadata()?.len();
+        ensure!(size <= MAX_RECORDING_BYTES, RecordingError::TooLarge);
+        let mut bytes = Vec::with_capacity(size as usize);
+        // One byte past the limit is enough for the reader to refuse it.
+        (self.into_reader().take(MAX_RECORDING_BYTES + 1)).read_to_end(&mut bytes)?;
+        Ok(read_recording(&bytes)?)
+    }
 }

@@ -24,13 +24,15 @@ mod tests;
 mod trace;
 mod valgrind;
 
+use std::io::Read;
+
 use hangprobe_model::{Note, Recording};
 use rustc_hash::FxHashMap;
 
 use self::processes::File;
 use self::stream::{Shared, Stream};
 
-pub const MAX_DUMP_BYTES: u64 = 512 << 20;
+const MAX_DUMP_BYTES: u64 = 512 << 20;
 const MAX_STACKS: usize = 1_000_000;
 /// For all of a file's `[Previous line repeated N more times]` together.
 const MAX_REPEATED_FRAMES: usize = 1_000_000;
@@ -50,6 +52,8 @@ pub enum DumpError {
     Empty,
     #[error("it is larger than {} MiB, the limit for one dump", MAX_DUMP_BYTES >> 20)]
     TooLarge,
+    #[error("{0}")]
+    Unreadable(String),
     #[error("it holds more than {MAX_STACKS} stacks, the limit for one dump")]
     TooManyStacks,
     #[error("--series takes dumps of one process, but {0} is of pid {1} and {2} is of pid {3}")]
@@ -67,11 +71,14 @@ pub struct Dumps {
 
 impl Dumps {
     /// `name` is how messages call the file. It may also tell the rank.
-    pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<(), DumpError> {
+    pub fn add(&mut self, name: &str, input: impl Read) -> Result<(), DumpError> {
+        let mut bytes = Vec::new();
+        (input.take(MAX_DUMP_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| DumpError::Unreadable(error.to_string()))?;
         if bytes.len() as u64 > MAX_DUMP_BYTES {
             return Err(DumpError::TooLarge);
         }
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         if text.trim().is_empty() {
             return Err(DumpError::Empty);
         }

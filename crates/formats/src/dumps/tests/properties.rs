@@ -261,7 +261,7 @@ proptest! {
             bytes.splice(start..(start + length).min(bytes.len()), new.bytes());
         }
         let mut dumps = Dumps::default();
-        if dumps.add("dump", &bytes).is_ok() {
+        if dumps.add("dump", &bytes[..]).is_ok() {
             let lines = bytes.split(|byte| b"\r\n".contains(byte)).count();
             prop_assert!((1..=lines).contains(&dumps.into_job().threads.len()));
         }
