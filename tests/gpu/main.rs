@@ -2,6 +2,7 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+mod torch;
 
 use support::gpu::KERNELS;
 use support::{Build, Target, attach, snapshot, wait_until};
