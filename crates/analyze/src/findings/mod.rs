@@ -31,18 +31,20 @@ pub(crate) fn findings(
         }
         .extend(found);
     }
-    findings.splice(0..0, of_gpus::findings(analysis));
+    let (own_errors, device_errors) = of_gpus::findings(analysis);
+    findings.splice(0..0, own_errors);
     if !analysis.recording.unreached.is_empty() {
         findings.push(about_no_thread(FindingKind::UnreachedNode));
     }
     if decision.is_by_progress_file {
         findings.insert(0, about_no_thread(FindingKind::ProgressFile));
     }
+    // Such an error may be days old, and have nothing to do with the hang.
+    let place = findings.len().max(1);
+    findings.extend(of_threads.into_iter().chain(trailing));
+    let place = place.min(findings.len());
+    findings.splice(place..place, device_errors);
     findings
-        .into_iter()
-        .chain(of_threads)
-        .chain(trailing)
-        .collect()
 }
 
 fn about_no_thread(kind: FindingKind) -> Finding {

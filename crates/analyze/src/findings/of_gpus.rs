@@ -7,8 +7,8 @@ use crate::analysis::Analysis;
 /// The JSON has them all.
 const MAX_FINDINGS: usize = 3;
 
-/// One for each device that has an error which bears on a process of the job. Those that name a process come first.
-pub(super) fn findings(analysis: &Analysis) -> Vec<Finding> {
+/// One for each device that has an error which bears on a process of the job. Those that name a process, and the others.
+pub(super) fn findings(analysis: &Analysis) -> (Vec<Finding>, Vec<Finding>) {
     let error_of = |process: ProcessId| -> Option<(ProcessId, &GpuError)> {
         let record = &analysis.recording[process];
         let main = analysis.main_thread(process)?;
@@ -38,5 +38,9 @@ pub(super) fn findings(analysis: &Analysis) -> Vec<Finding> {
         observed: None,
         ranks: None,
     };
-    errors.into_iter().take(MAX_FINDINGS).map(finding).collect()
+    errors.truncate(MAX_FINDINGS);
+    let named = errors.partition_point(|(_, error)| error.names_process);
+    let mut own: Vec<_> = errors.into_iter().map(finding).collect();
+    let others = own.split_off(named);
+    (own, others)
 }
