@@ -5,7 +5,7 @@ use std::fs;
 use hangprobe_formats::read_recording;
 use hangprobe_model::{
     Counters, Event, FileKind, FoundBy, FrameKind, Gil, Proof, Prospect, SchedulerState,
-    SocketRole, StackEnd, ThreadSample, WaitKind,
+    SocketRole, StackEnd, TaskWaitKind, ThreadSample, WaitKind,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -136,6 +136,9 @@ fn every_name_is_still_read() {
     check::<SocketRole>("listening datagram accepted connected");
     check::<Prospect>("wakes sets_flag counts awaits_signal");
     check::<Gil>("holds waits");
+    check::<WaitKind>("python_lock python_rlock import_lock future");
+    check::<TaskWaitKind>("running ready tasks lock semaphore condition event queue timer");
+    check::<TaskWaitKind>("socket pipe clients child executor future");
     check::<FileKind>("file pipe socket terminal device other");
     check::<WaitKind>("mutex rw_lock join gil file_lock pipe_read pipe_write child");
 }

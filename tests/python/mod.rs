@@ -2,18 +2,23 @@
 
 mod builds;
 mod direct;
+mod exits;
 mod faults;
 mod gil;
+mod locks;
+mod mutations;
 mod objects;
 mod outputs;
 mod pytorch;
 mod running;
 mod scenes;
+mod tasks;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 
-use crate::support::{Build, Frame, Stack, conda, source};
+use crate::support::{Build, Frame, Report, Stack, attach, conda, patience, source};
 
 /// Makes a test of `$check(&Path)` for each interpreter, or for those that are listed.
 macro_rules! on_pythons {
@@ -65,6 +70,30 @@ fn script(interpreter: &Path, name: &str) -> Command {
         .arg(program(name))
         .env_remove("PYTHON_GIL");
     command
+}
+
+/// Long enough for the tasks of a loop to be read twice.
+const WINDOW: [&str; 4] = ["--samples", "7", "--interval", "200ms"];
+
+/// The first report that `is_settled`. A program may still be on its way into its waits when it says that it is ready.
+#[track_caller]
+fn settled(pid: u32, flags: &[&str], is_settled: impl Fn(&Report) -> bool) -> Report {
+    let deadline = Instant::now() + patience();
+    loop {
+        let report = attach(pid, flags);
+        if is_settled(&report) || Instant::now() > deadline {
+            return report;
+        }
+    }
+}
+
+#[track_caller]
+fn assert_says(report: &Report, kind: &str, parts: &[&str]) {
+    let finding = report.finding_of(kind);
+    let words = format!("{} {}", finding.summary, finding.evidence.join(" "));
+    for part in parts {
+        assert!(words.contains(part), "no `{part}` in: {words}");
+    }
 }
 
 fn bridges() -> PathBuf {

@@ -56,7 +56,7 @@ scored! {
     polled_flag_in_rust: native("hung/polled_flag.rs") => "stalled", "polling_loop";
 
     #[ignore = "needs python3.12"]
-    python_lock_order: Subject::python("python3.12", "hung/lock_order.py") => "stalled", "unknown_waker";
+    python_lock_order: Subject::python("python3.12", "hung/lock_order.py") => "deadlock", "lock_cycle";
     #[ignore = "needs python3"]
     wait_for_file: Subject::python("python3", "hung/wait_for_file.py") => "stalled", "polling_loop";
     #[ignore = "needs python3.13"]
@@ -70,7 +70,7 @@ scored! {
     #[ignore = "needs python3"]
     skipped_task_done: Subject::python("python3", "hung/skipped_task_done.py") => "stalled", "unknown_waker";
     #[ignore = "needs python3"]
-    starved_executor: Subject::python("python3", "hung/starved_executor.py") => "stalled", "unknown_waker";
+    starved_executor: Subject::python("python3", "hung/starved_executor.py") => "deadlock", "lock_cycle";
     #[ignore = "needs python3.9"]
     popen_wait: Subject::python("python3.9", "hung/popen_wait.py").with_children() => "deadlock", "lock_cycle", "head";
     #[ignore = "needs python3.12"]

@@ -69,6 +69,12 @@ impl<'a> Analysis<'a> {
                 .is_some_and(|summary| summary.owned.is_some() || summary.rank_call.is_some())
     }
 
+    /// For how long tasks of its event loop have been deadlocked, if any are. The thread may yet run others.
+    pub fn task_deadlock(&self, thread: ThreadId) -> Option<Option<Duration>> {
+        let judged = self.summary(thread)?.tasks.as_ref()?;
+        judged.is_deadlocked().then(|| judged.stuck_for())
+    }
+
     /// The job needs the thread, and nothing came of its waits in the whole window.
     pub fn is_stuck(&self, thread: ThreadId) -> bool {
         self.role(thread).is_needed()

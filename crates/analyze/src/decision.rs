@@ -111,7 +111,7 @@ fn of_process(analysis: &Analysis, process: ProcessId) -> Verdict {
     if live().any(|thread| analysis.has_crashed(thread)) {
         return Crashed;
     }
-    if live().any(|thread| analysis.is_deadlocked(thread)) {
+    if live().any(|it| analysis.is_deadlocked(it) || analysis.task_deadlock(it).is_some()) {
         return Deadlock;
     }
     if live().next().is_some()
@@ -242,7 +242,11 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
                     .max(),
             )
         }
-        Verdict::Deadlock => longest(&|thread| analysis.is_deadlocked(thread)),
+        Verdict::Deadlock => longest(&|thread| analysis.is_deadlocked(thread)).max(
+            live()
+                .filter_map(|thread| analysis.task_deadlock(thread)?)
+                .max(),
+        ),
         Verdict::Hung | Verdict::Stalled => {
             let stuck = live()
                 .filter(|&thread| analysis.is_stuck(thread))

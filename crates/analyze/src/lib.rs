@@ -22,6 +22,7 @@ mod roles;
 pub mod rules;
 mod states;
 mod summary;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod window;

@@ -120,6 +120,7 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
         Some(role) => role,
         None if is_in_rare_wait
             || has_no_main
+            || summary.has_stalled_tasks()
             || summary.owned.is_some() && summary.activity != Activity::Waits(Resource::Peer) =>
         {
             Role::Waiter

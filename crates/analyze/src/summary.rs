@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Activity, CrashCause, DeadChild, Gil, Observation, ProcessRecord, Proof, Resource,
+    Activity, CrashCause, DeadChild, Gil, Observation, ProcessRecord, Proof, Resource, Role,
     SchedulerState, StackEnd, StackId, ThreadRecord, ThreadSample, ThreadSummary, WaitDetails,
     WaitKind,
 };
@@ -14,6 +14,7 @@ use crate::crash::find_crash;
 use crate::pace::{Pace, Step, difference, only_dozes, readable, shows_stay};
 use crate::ranks::lasting_call;
 use crate::rules::Reader;
+use crate::tasks;
 use crate::window::Window;
 
 pub(crate) fn summarize(
@@ -85,6 +86,7 @@ pub(crate) fn summarize(
         call: sample.call.clone(),
         awaits_gil: sample.gil == Some(Gil::Waits),
         crash: None,
+        tasks: None,
         dead_child: lasting_dead_child(recent),
         evidence: latest
             .sample
@@ -134,7 +136,8 @@ pub(crate) fn summarize(
         let mut same = recent
             .iter()
             .rev()
-            .filter(|seen| seen.sample.stack == sample.stack);
+            .filter(|seen| seen.sample.stack == sample.stack)
+            .take_while(|seen| !is_open_python_wait(&seen.sample));
         summary.owned = same.find_map(|seen| {
             seen.sample
                 .wait
@@ -169,7 +172,32 @@ pub(crate) fn summarize(
         None => reader.read(summary.stack).known.user,
     };
     summary.entry = reader.entry_call(summary.stack);
+    let runs_task = matches!(reader.read(summary.stack).role, Some(Role::Task(_)));
+    let (span, is_needed) = (
+        start.zip(process.last_time),
+        thread.info.is_main || runs_task,
+    );
+    summary.tasks = tasks::judge(latest, &summary, span, is_needed, reader.rules).map(Box::new);
     Some(summary)
+}
+
+/// A loop of `join(timeout)` looks after threads, and one of `acquire(timeout)` backs off. Neither hangs on the owner.
+/// Nor does a wait for a lock that has been found to have no sure holder, whatever was read before.
+fn is_open_python_wait(sample: &ThreadSample) -> bool {
+    let is_pythons = sample
+        .python
+        .as_ref()
+        .is_some_and(|python| python.wait.is_some());
+    let is_timed = sample
+        .call
+        .as_ref()
+        .is_none_or(|call| call.timed != Some(false));
+    is_pythons
+        && (is_timed
+            || sample
+                .wait
+                .as_ref()
+                .is_some_and(|wait| wait.owners.is_empty()))
 }
 
 /// The latest sample of the commonest stack among those with the commonest callers.

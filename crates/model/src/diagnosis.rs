@@ -106,6 +106,8 @@ pub enum FindingKind {
     LockCycle,
     OwnerExited,
     OwnerInParent,
+    TaskCycle,
+    StuckTask,
     GpuWait,
     KernelWait,
     RankWait,

@@ -29,6 +29,7 @@ mod registers;
 mod rendezvous;
 mod sample;
 mod short_name;
+mod task_diagnosis;
 mod thread_diagnosis;
 mod wait;
 mod wait_details;
@@ -58,6 +59,7 @@ pub use registers::{CodeAddress, Register, Registers};
 pub use rendezvous::Rendezvous;
 pub use sample::{Counters, Gil, Sample, SchedulerState, ThreadSample};
 pub use short_name::short_name;
+pub use task_diagnosis::*;
 pub use thread_diagnosis::{
     Activity, Crash, CrashCause, Liveness, NamedWait, Resource, Role, Scope, ThreadDiagnosis,
     ThreadState, ThreadSummary,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, Proof, RankCall, Recording,
-    SchedulerState, StackId, SystemCall, ThreadId, Wait, WaitDetails,
+    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, LoopDiagnosis, Proof, RankCall,
+    Recording, SchedulerState, StackId, SystemCall, ThreadId, Wait, WaitDetails,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -131,6 +131,8 @@ pub struct ThreadSummary {
     pub crash: Option<Crash>,
     /// Of a main thread: a child that had failed before the window, and is still not collected.
     pub dead_child: Option<DeadChild>,
+    /// Of a thread that runs an asyncio loop.
+    pub tasks: Option<Box<LoopDiagnosis>>,
     /// Only what covers the whole window.
     pub evidence: Option<Evidence>,
     /// What it used in `measured`, which is the window to the nearest observation.
@@ -146,6 +148,11 @@ pub struct ThreadSummary {
 }
 
 impl ThreadSummary {
+    /// Whether the tasks of its event loop show that it is not idle.
+    pub fn has_stalled_tasks(&self) -> bool {
+        self.tasks.as_ref().is_some_and(|tasks| tasks.stalls)
+    }
+
     /// Whether another process might end a wait that looks like one between threads.
     pub fn may_be_shared(&self, recording: &Recording) -> bool {
         let class = self.call.as_ref().map(|call| call.class());

@@ -152,6 +152,7 @@ pub enum WaitKind {
     Gil,
     /// A `threading.Lock`, which any thread may release.
     PythonLock,
+    #[serde(rename = "python_rlock")]
     PythonRLock,
     /// The lock of a module that is being imported, or the interpreter's own.
     ImportLock,

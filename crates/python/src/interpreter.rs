@@ -44,7 +44,7 @@ pub struct ThreadStack {
     pub(crate) frames: Frames,
     /// It is of the same instant as the native stack.
     pub(crate) has_place: bool,
-    tid: u32,
+    pub(crate) tid: u32,
     gils: Vec<GilState>,
     fingerprint: Fingerprint,
 }
@@ -102,6 +102,18 @@ impl Interpreter {
         self.states.all.iter().any(|state| state.tid == Some(tid))
     }
 
+    /// The frames of every thread, none of which need be still. A thread whose frames were changing is left out.
+    pub fn read_all_threads(&mut self, memory: &dyn Memory) -> Vec<ThreadStack> {
+        let tids: FxHashSet<_> = (self.states.all.iter())
+            .filter_map(|state| state.tid)
+            .collect();
+        let mut stacks: Vec<_> = (tids.into_iter())
+            .filter_map(|tid| (0..3).find_map(|_| self.read_thread(tid, memory).ok())?)
+            .collect();
+        stacks.sort_by_key(|stack| stack.tid);
+        stacks
+    }
+
     /// Reads a thread, which must be still. Gives `None` for one that Python does not know.
     pub fn read_thread(
         &mut self,
@@ -145,7 +157,7 @@ impl Interpreter {
         with_floats: bool,
         memory: &dyn Memory,
     ) -> Vec<u64> {
-        let heap = Heap {
+        let mut heap = Heap {
             memory: ReadCache::new(memory, &Plan::default()),
             layout: &self.layout,
         };
@@ -154,7 +166,8 @@ impl Interpreter {
             .frames
             .iter()
             .filter(|frame| is_wanted(&frame.code.texts.file));
-        variables::hash(heap, frames, with_floats)
+        let frames = frames.map(|frame| (frame.link.address, &*frame.code));
+        variables::hash(&mut heap, frames, with_floats)
     }
 
     /// Starts one look at the interpreter's objects.

@@ -65,6 +65,11 @@ impl Runtime {
         Ok(states)
     }
 
+    /// What libc has as the id of the thread with this `pthread_t`. It clears that when the thread ends.
+    pub fn tid_of(heap: &mut Heap, pthread: u64) -> Result<i32, Torn> {
+        heap.memory.int(pthread + PTHREAD_TID)
+    }
+
     pub fn thread_state(self, heap: &mut Heap, address: u64) -> Result<ThreadState, Torn> {
         let (layout, memory) = (heap.layout.thread, &mut heap.memory);
         let pthread = memory.word(address + layout.pthread)?;

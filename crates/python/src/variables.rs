@@ -7,7 +7,8 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashSet, FxHasher};
 
-use crate::frames::{PythonFrame, REFERENCE_TAG};
+use crate::code::Code;
+use crate::frames::REFERENCE_TAG;
 use crate::objects::{Family, Heap};
 use crate::read_cache::Torn;
 
@@ -20,18 +21,18 @@ const DEPTH: u32 = 2;
 /// Bounds the objects that one call looks at.
 const EFFORT: u32 = 2048;
 
-struct Reader<'a> {
-    heap: Heap<'a>,
+struct Reader<'a, 'h> {
+    heap: &'a mut Heap<'h>,
     /// Names are interned, so their addresses tell them apart.
     mentioned: FxHashSet<u64>,
     with_floats: bool,
     effort_left: u32,
 }
 
-/// One hash for each variable.
+/// One hash for each variable. A frame is its address and its code.
 pub fn hash<'a>(
-    heap: Heap,
-    frames: impl Iterator<Item = &'a PythonFrame>,
+    heap: &mut Heap,
+    frames: impl Iterator<Item = (u64, &'a Code)>,
     with_floats: bool,
 ) -> Vec<u64> {
     let mut reader = Reader {
@@ -41,8 +42,11 @@ pub fn hash<'a>(
         effort_left: EFFORT,
     };
     let mut hashes = Vec::new();
-    for frame in frames.take(MAX_FRAMES) {
-        for object in reader.variables(frame).unwrap_or_default() {
+    for (frame, code) in frames.take(MAX_FRAMES) {
+        for object in reader
+            .variables(frame, code.header.local_count)
+            .unwrap_or_default()
+        {
             let mut hasher = FxHasher::default();
             reader.value(object, DEPTH, &mut hasher).ok();
             hashes.push(hasher.finish());
@@ -51,14 +55,14 @@ pub fn hash<'a>(
     hashes
 }
 
-impl Reader<'_> {
-    fn variables(&mut self, frame: &PythonFrame) -> Result<Vec<u64>, Torn> {
-        let (layout, address) = (self.heap.layout, frame.link.address);
+impl Reader<'_, '_> {
+    fn variables(&mut self, address: u64, local_count: i32) -> Result<Vec<u64>, Torn> {
+        let layout = self.heap.layout;
         let code = self.heap.memory.word(address + layout.frame.code)? & !REFERENCE_TAG;
         let names = self.heap.memory.word(code + layout.code.names)?;
         self.mentioned = self.heap.sequence(names, MAX_NAMES)?.into_iter().collect();
 
-        let local_count = u64::try_from(frame.code.header.local_count).map_err(|_| Torn)?;
+        let local_count = u64::try_from(local_count).map_err(|_| Torn)?;
         let mut variables =
             self.words(address + layout.frame.locals, local_count.min(MAX_NAMES))?;
         let globals = self.heap.memory.word(address + layout.frame.globals)?;

@@ -1,6 +1,6 @@
 //! Adds Python's frames, thread names and GIL to the samples of a process.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,8 @@ use hangprobe_model::{
     ThreadSample, Wait, WaitKind,
 };
 use hangprobe_python::{
-    EVAL_FUNCTION, GilRole, Interpreter, NativeFrame, Objects, StackMerger, ThreadStack, Torn,
-    Unsupported, is_interpreter_file,
+    EVAL_FUNCTION, GilRole, Holdings, Interpreter, NativeFrame, Objects, StackMerger, ThreadStack,
+    Torn, Unsupported, is_interpreter_file,
 };
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
@@ -36,6 +36,16 @@ pub(crate) struct Python {
     lead: Option<Mapping>,
     followed: Option<Mapping>,
     notes: Vec<String>,
+    round: Round,
+}
+
+/// What the threads of one sample share.
+#[derive(Default)]
+struct Round {
+    first_time: Option<Duration>,
+    time: Option<Duration>,
+    holdings: OnceCell<Holdings>,
+    cost: Cell<Duration>,
 }
 
 struct Found {
@@ -60,6 +70,7 @@ impl Python {
             lead: None,
             followed: None,
             notes: Vec::new(),
+            round: Round::default(),
         }
     }
 
@@ -169,10 +180,37 @@ impl Python {
     }
 
     /// Starts one look at the interpreter's objects.
-    #[allow(dead_code)]
     pub fn objects(&self) -> Option<Objects<'_>> {
         let interpreter = self.found.as_ref()?.interpreter.borrow();
         Some(interpreter.objects(&*self.memory))
+    }
+
+    /// Called before [`holdings`](Self::holdings) is used in the sample of this time. Says whether that is the first.
+    pub fn begin_round(&mut self, time: Duration) -> bool {
+        let round = &mut self.round;
+        if round.time.replace(time) != Some(time) {
+            round.holdings.take();
+        }
+        *round.first_time.get_or_insert(time) == time
+    }
+
+    /// What all threads hold. It is read at most once in a sample.
+    pub fn holdings(&self) -> &Holdings {
+        self.round.holdings.get_or_init(|| {
+            let Some((found, objects)) = self.found.as_ref().zip(self.objects()) else {
+                return Holdings::default();
+            };
+            let start = Instant::now();
+            let threads = (found.interpreter.borrow_mut()).read_all_threads(&*self.memory);
+            let holdings = Holdings::read(&objects, &threads);
+            self.round.cost.set(start.elapsed());
+            holdings
+        })
+    }
+
+    /// How long that last took.
+    pub fn cost_of_holdings(&self) -> Duration {
+        self.round.cost.get()
     }
 
     /// See [`Interpreter::hash_variables`].

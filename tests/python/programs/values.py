@@ -61,7 +61,7 @@ def outer(captured):
         call = functools.partial(len, captured)
         ready(*symbols())
         park()
-        unbound = lambda: argument  # noqa: E731
+        unbound = lambda: argument
         return simple, containers, wide, instances, listed, weak, dead, call, unbound
 
     inner("in a cell")

@@ -1,6 +1,6 @@
 //! The kinds of finding that come of what lies behind a wait.
 
-use hangprobe_model::{Activity, FindingKind, Liveness, Resource, ThreadId};
+use hangprobe_model::{Activity, FindingKind, Liveness, Resource, ThreadId, WaitKind};
 
 use crate::analysis::Analysis;
 
@@ -18,7 +18,10 @@ pub(super) fn kind(analysis: &Analysis, thread: ThreadId) -> Option<FindingKind>
     let awaits_lock_or_team = matches!(
         summary.activity,
         Activity::Waits(Resource::Lock | Resource::Team)
-    );
+    ) || analysis.recording[thread]
+        .latest()
+        .and_then(|sample| sample.wait.as_ref())
+        .is_some_and(|wait| wait.kind == WaitKind::PythonLock);
     if is_stale {
         Some(FindingKind::StaleLock)
     } else if details.death.is_some() {

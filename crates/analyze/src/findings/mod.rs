@@ -3,6 +3,7 @@
 mod by_details;
 mod of_gpus;
 mod of_ranks;
+mod of_tasks;
 mod of_threads;
 
 use hangprobe_model::{Basis, Blame, Finding, FindingKind, RankComparison};
@@ -17,6 +18,7 @@ pub(crate) fn findings(
     decision: &Decision,
 ) -> Vec<Finding> {
     let mut of_threads = of_threads::findings(analysis, decision);
+    of_tasks::refine(analysis, &mut of_threads);
     let (mut findings, mut trailing) = (Vec::new(), Vec::new());
     for (index, comparison) in comparisons.iter().enumerate() {
         let found = of_ranks::findings(analysis, index, comparison, &mut of_threads);

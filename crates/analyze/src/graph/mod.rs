@@ -1,10 +1,11 @@
 //! Follows who waits for whom, to find the best that lies at the end of each thread's waits.
 //!
-//! A node is a thread, or a set of threads of which any one may end a wait. Tasks and devices can be nodes as well.
+//! A node is a thread, a group of asyncio tasks, or a set of threads of which any one may end a wait.
 
 mod chains;
 mod links;
 mod search;
+mod tasks;
 
 use hangprobe_model::{Basis, Liveness, ThreadId};
 

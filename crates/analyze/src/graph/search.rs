@@ -82,6 +82,13 @@ impl Graph {
         }
     }
 
+    /// Gives the first of them.
+    pub fn add_nodes(&mut self, count: usize) -> Node {
+        let first = self.nodes.len();
+        self.nodes.extend(Self::new(count).nodes);
+        first
+    }
+
     /// The node is at least this alive, whatever it waits for.
     pub fn raise(&mut self, node: Node, liveness: Liveness) {
         self.nodes[node].liveness = self.nodes[node].liveness.max(liveness);

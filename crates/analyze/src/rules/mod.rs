@@ -22,13 +22,14 @@ use pattern::{Endings, Pattern, Subject};
 pub(crate) use reading::example_stack;
 pub(crate) use reading::{Reader, Reading};
 
-const BUILTIN: [(&str, &str); 7] = [
+const BUILTIN: [(&str, &str); 8] = [
     ("helpers.toml", include_str!("../../rules/helpers.toml")),
     ("processes.toml", include_str!("../../rules/processes.toml")),
     (
         "frameworks.toml",
         include_str!("../../rules/frameworks.toml"),
     ),
+    ("tasks.toml", include_str!("../../rules/tasks.toml")),
     ("idle.toml", include_str!("../../rules/idle.toml")),
     ("runtimes.toml", include_str!("../../rules/runtimes.toml")),
     (

@@ -70,6 +70,11 @@ impl<'a> Reader<'a> {
         user_frame(&self.marked(stack).collect::<Vec<_>>(), from)
     }
 
+    /// The innermost frame that is neither the system's nor a known library's.
+    pub fn own_frame(&self, stack: StackId) -> Option<usize> {
+        self.marked(stack).position(|marked| is_own(&marked))
+    }
+
     /// The call by which the user's code entered a library, where that is outside the wait and says more than it.
     pub fn entry_call(&self, stack: StackId) -> Option<usize> {
         let reading = self.read(stack);

@@ -3,6 +3,7 @@
 
 mod flame;
 mod stacks;
+mod tasks;
 mod timeline;
 mod waits;
 
@@ -31,6 +32,8 @@ struct Page<'a> {
     findings: Vec<FindingText>,
     explanation: Vec<Paragraph>,
     caveats: Vec<String>,
+    event_loops: Vec<tasks::EventLoop>,
+    more_loops: Option<String>,
     /// JSON without a `<`, which could end the element that holds it.
     data: String,
     style: &'a str,
@@ -72,6 +75,7 @@ pub fn write_html(
         stacks: stacks::stacks(&labels, recording, report),
         flame: flame::flame(recording, report, options),
     };
+    let (event_loops, more_loops) = tasks::event_loops(words);
     let page = Page {
         verdict: report.verdict.name(),
         job: labels.job(report),
@@ -84,6 +88,8 @@ pub fn write_html(
             Vec::new()
         },
         caveats: words.notes(),
+        event_loops,
+        more_loops,
         data: serde_json::to_string(&data)?.replace('<', r"\u003c"),
         style: include_str!("page.css"),
         scripts: [

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::owned;
 use crate::labels::{Labels, gather};
 use crate::profile::Numbering;
-use crate::words::{WaitEdge, Words};
+use crate::words::{LoopWords, WaitEdge, Words};
 
 #[derive(Default, Serialize)]
 pub struct Cluster {
@@ -101,8 +101,31 @@ pub fn clusters(labels: &Labels, words: Words, report: &Diagnosis) -> Vec<Cluste
                 .collect(),
         });
     }
+    clusters.extend(words.event_loops().iter().filter_map(of_tasks));
     clusters.sort_by_key(|cluster| !cluster.nodes.iter().any(|node| node.in_cycle));
     clusters
+}
+
+/// A loop's cycle of tasks, or else the longest chain from one that is stuck.
+fn of_tasks(words: &LoopWords) -> Option<Cluster> {
+    const MAX_CHAINS: usize = 8;
+    let (judged, in_cycle) = (words.judged, words.judged.cycle.is_some());
+    let stuck = judged.order.iter().filter(|&&it| judged.tasks[it].is_stuck);
+    let chains = stuck.take(MAX_CHAINS).map(|&start| judged.chain(start));
+    let members = match &judged.cycle {
+        Some((cycle, _)) => cycle.clone(),
+        None => chains.filter(|it| it.len() > 1).max_by_key(Vec::len)?,
+    };
+    let node = |&group: &usize| Node {
+        who: owned(&words.who(group)),
+        detail: owned(&words.activity(group)),
+        in_cycle,
+    };
+    let starts = 0..members.len() - usize::from(!in_cycle);
+    Some(Cluster {
+        nodes: members.iter().map(node).collect(),
+        arrows: (starts.map(|from| (from, (from + 1) % members.len(), in_cycle))).collect(),
+    })
 }
 
 /// The connected parts of the graph, each in an order that keeps a chain of waits together.

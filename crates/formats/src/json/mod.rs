@@ -2,6 +2,7 @@
 
 mod ranks;
 mod stacks;
+mod tasks;
 
 use std::io::{self, Write};
 use std::rc::Rc;
@@ -40,6 +41,7 @@ struct Document<'a> {
     waits: Vec<WaitEdge<'a>>,
     rank_waits: Vec<ranks::RankWait<'a>>,
     groups: Vec<Group<'a>>,
+    event_loops: Vec<tasks::EventLoop<'a>>,
     rank_tree: Vec<RankCall<'a>>,
     processes: Vec<Process<'a>>,
     stacks: Vec<Stack<'a>>,
@@ -294,6 +296,9 @@ fn document<'a>(
         waits: waits.collect(),
         rank_waits: ranks::waits(report),
         groups: groups.collect(),
+        event_loops: (words.event_loops().into_iter())
+            .map(|words| tasks::event_loop(words, key(words.thread)))
+            .collect(),
         rank_tree: rank_tree.collect(),
         processes: processes(recording, report, &activities),
         stacks: stacks(catalog),

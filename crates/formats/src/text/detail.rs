@@ -14,6 +14,8 @@ pub struct Detail {
     pub stacks: usize,
     pub first_frames: usize,
     pub later_frames: usize,
+    /// Groups of asyncio tasks.
+    pub tasks: usize,
     pub caveats: usize,
 }
 
@@ -24,13 +26,14 @@ impl Detail {
         explained: 0,
         hints: false,
         branches: 0,
+        tasks: 0,
         first_frames: 4,
         later_frames: 3,
         ..Self::each(1)
     };
 
     /// What to add while there is room, most telling first.
-    const STEPS: [fn(&mut Self); 30] = [
+    const STEPS: [fn(&mut Self); 33] = [
         |detail| detail.branches = 5,
         |detail| detail.caveats = 2,
         |detail| detail.explained = 1,
@@ -40,6 +43,7 @@ impl Detail {
         |detail| detail.stacks = 2,
         |detail| detail.findings = 2,
         |detail| detail.evidence = 4,
+        |detail| detail.tasks = 3,
         |detail| detail.groups = 4,
         |detail| detail.first_frames = 6,
         |detail| detail.branches = 9,
@@ -48,6 +52,7 @@ impl Detail {
         |detail| detail.caveats = 4,
         |detail| detail.later_frames = 5,
         |detail| detail.explained = 2,
+        |detail| detail.tasks = 8,
         |detail| detail.groups = 8,
         |detail| detail.first_frames = 9,
         |detail| detail.stacks = 4,
@@ -60,6 +65,7 @@ impl Detail {
         |detail| detail.evidence = 12,
         |detail| detail.stacks = 9,
         |detail| (detail.first_frames, detail.later_frames) = (16, 12),
+        |detail| detail.tasks = 16,
         |detail| detail.stacks = 16,
     ];
 
@@ -74,6 +80,7 @@ impl Detail {
             stacks: limit,
             first_frames: limit,
             later_frames: limit,
+            tasks: limit,
             caveats: limit,
         }
     }

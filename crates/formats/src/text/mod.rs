@@ -5,6 +5,7 @@ mod detail;
 mod page;
 mod ranks;
 mod stack;
+mod tasks;
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
@@ -16,7 +17,7 @@ use hangprobe_model::{Diagnosis, Gil, Recording, ThreadGroup, ThreadId, ThreadSt
 use crate::Options;
 use crate::branches::{Branch, branches};
 use crate::labels::{Labels, count, gather, some_of};
-use crate::words::{FindingText, Paragraph, Words};
+use crate::words::{FindingText, LoopWords, Paragraph, Words};
 use detail::Detail;
 use page::{BOLD, DIM, Page, WARNING, state_style, verdict_style};
 use stack::{Columns, Table};
@@ -82,6 +83,7 @@ struct Text<'a> {
     caveats: Vec<String>,
     branches: Vec<Branch<'a>>,
     listed: Vec<Listed<'a>>,
+    event_loops: Vec<LoopWords<'a>>,
     /// Such as `62 OpenMP workers`.
     idle: Vec<String>,
 }
@@ -133,6 +135,7 @@ impl<'a> Text<'a> {
             caveats,
             branches,
             listed: listed.collect(),
+            event_loops: words.event_loops(),
             idle: tally(idle, count),
         }
     }
@@ -157,6 +160,7 @@ impl<'a> Text<'a> {
             self.options.all,
         );
         self.groups(&mut page, detail);
+        tasks::write(&mut page, &self.event_loops, detail.tasks, self.options.all);
 
         page.gap();
         let left_out = self.left_out(detail);
@@ -257,6 +261,11 @@ impl<'a> Text<'a> {
             explained
                 .any(|finding| finding.evidence.len() > detail.evidence)
                 .then(|| "more evidence".to_owned()),
+            more(
+                tasks::left_out(&self.event_loops, detail.tasks, self.options.all),
+                0,
+                "task",
+            ),
             more(self.caveats.len(), detail.caveats, "note"),
             (self.branches.len() > detail.branches.max(1))
                 .then(|| "the whole rank tree".to_owned()),

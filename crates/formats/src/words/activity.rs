@@ -64,6 +64,7 @@ impl<'a> Words<'a> {
             (_, Activity::Polls, ..) => "polling in a loop that sleeps",
             (_, Activity::Spins, ..) => "spinning on a flag that does not change",
             (_, Activity::LoopsForever, ..) => "spinning in a loop that has no way out",
+            _ if self.only_runs_tasks(thread) => "waiting in its event loop",
             (_, Activity::Waits(resource), ..) => return plain_wait(summary, resource, verb),
         };
         text.to_owned()
@@ -132,6 +133,10 @@ fn plain_wait(summary: &ThreadSummary, resource: Resource, verb: &str) -> String
             "waiting for a thread or task to finish".to_owned()
         }
         (Resource::Processes, ..) => "waiting for a child process".to_owned(),
+        (_, Some(WaitKind::PythonLock | WaitKind::PythonRLock), _) => {
+            format!("{verb} on a Python lock")
+        }
+        (_, Some(WaitKind::ImportLock), _) => format!("{verb} on an import lock"),
         (_, Some(WaitKind::FileLock), _) => format!("{verb} on a file lock"),
         (Resource::Condition, Some(WaitKind::Mutex), _) => format!("{verb} on a mutex"),
         (_, Some(WaitKind::PipeWrite), _) => format!("{verb} writing to a full pipe"),

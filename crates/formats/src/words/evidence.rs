@@ -23,7 +23,8 @@ impl Words<'_> {
         let sentences = [
             self.of_crash(thread, summary),
             self.of_rendezvous(thread),
-            self.of_progress(thread, None),
+            self.of_progress(thread, None)
+                .filter(|_| !has_advancing_tasks(summary)),
             self.of_gpus(thread),
             self.of_waker(thread, summary),
             self.last_ran(thread)
@@ -34,9 +35,11 @@ impl Words<'_> {
                 .filter(|_| is_first || self.recording.process_of(thread).samples > 1),
         ];
         let behind_wait = [
+            Vec::from_iter(self.evidence_of_python_wait(thread)),
             self.of_connections(thread, summary),
             self.of_lock_file(thread, summary),
             self.of_deaths(thread, summary),
+            self.evidence_of_tasks(thread),
             Vec::from_iter(self.of_fork(thread, summary)),
         ];
         (behind_wait.into_iter().flatten())
@@ -247,6 +250,12 @@ fn may_only_be_slow(summary: &ThreadSummary) -> bool {
         && details.peers.is_empty()
         && details.death.is_none()
         && details.connections.iter().all(is_open)
+}
+
+/// The thread's own variables then say nothing.
+fn has_advancing_tasks(summary: &ThreadSummary) -> bool {
+    let mut tasks = summary.tasks.iter().flat_map(|judged| &judged.tasks);
+    tasks.any(|task| task.has_advanced)
 }
 
 fn of_usage(summary: &ThreadSummary) -> Option<String> {

@@ -13,12 +13,14 @@ impl Words<'_> {
             .iter()
             .skip(usize::from(finding.ranks.is_some()));
         let mut threads = chain.chain(finding.threads[..finding.subjects].first());
-        let Some(sentence) = threads
-            .find_map(|&thread| self.of_exit(thread))
+        let Some((thread, sentence)) = threads
+            .find_map(|&thread| Some((thread, self.of_exit(thread)?)))
             .filter(|_| finding.is_cause)
         else {
             return;
         };
+        let freed = self.of_freed_exception(thread);
+        text.evidence.splice(0..0, freed.map(str::to_owned));
         match finding.ranks {
             Some(_) => text.evidence.insert(0, sentence),
             None => text.summary = format!("{sentence} {}", text.summary),
@@ -26,17 +28,8 @@ impl Words<'_> {
     }
 
     fn of_exit(&self, thread: ThreadId) -> Option<String> {
-        let summary = self.summary(thread)?;
-        let exit = summary.details.exit?;
-        let called = exit.frame.and_then(|index| self.frame(thread, index));
-        let called = called.map(|frame| self.frame_label(frame));
-        let holder = match (exit.stage, called) {
-            (ExitStage::Threads, _) => "a thread that is not a daemon".to_owned(),
-            (ExitStage::Finalize, _) => summary.wait.as_ref()?.name.to_string(),
-            (ExitStage::Destructor, Some(called)) => format!("the static destructor {called}"),
-            (_, Some(called)) => format!("the exit handler {called}"),
-            (_, None) => "a static destructor or an atexit handler".to_owned(),
-        };
+        let holder =
+            (self.holder_of_python_exit(thread)).or_else(|| self.holder_of_exit(thread))?;
         let process = match self.recording.processes.len() {
             1 => "the process".to_owned(),
             _ => self.program_and_pid(self.recording[thread].info.process),
@@ -47,6 +40,23 @@ impl Words<'_> {
         } else {
             process
         };
-        Some(format!("{process} is exiting, and {holder} holds it up."))
+        let after = self.after_exception(thread).unwrap_or_default();
+        Some(format!(
+            "{process} is exiting{after}, and {holder} holds it up."
+        ))
+    }
+
+    fn holder_of_exit(&self, thread: ThreadId) -> Option<String> {
+        let summary = self.summary(thread)?;
+        let exit = summary.details.exit?;
+        let called = exit.frame.and_then(|index| self.frame(thread, index));
+        let called = called.map(|frame| self.frame_label(frame));
+        Some(match (exit.stage, called) {
+            (ExitStage::Threads, _) => "a thread that is not a daemon".to_owned(),
+            (ExitStage::Finalize, _) => summary.wait.as_ref()?.name.to_string(),
+            (ExitStage::Destructor, Some(called)) => format!("the static destructor {called}"),
+            (_, Some(called)) => format!("the exit handler {called}"),
+            (_, None) => "a static destructor or an atexit handler".to_owned(),
+        })
     }
 }

@@ -44,6 +44,8 @@ impl Words<'_> {
                 Vec::new(),
             ));
         }
+        let loops = self.event_loops().into_iter();
+        paragraphs.extend(loops.filter_map(|it| it.explanation()).take(MAX_LISTED));
         let by_role = gather(
             others
                 .iter()

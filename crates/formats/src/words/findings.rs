@@ -24,7 +24,7 @@ impl Words<'_> {
             (_, FindingKind::UnreachedNode) => self.of_unreached_nodes(),
             (_, FindingKind::GpuError) => self.of_gpu_error(finding),
             (_, FindingKind::ProgressFile) => self.of_progress_file(),
-            _ => self.of_threads(finding, index == 0),
+            _ => (self.of_tasks(finding)).unwrap_or_else(|| self.of_threads(finding, index == 0)),
         };
         let with_exit = |(index, finding)| {
             let mut text = text((index, finding));
@@ -188,7 +188,11 @@ impl Words<'_> {
         FindingText {
             summary,
             evidence,
-            hint: Some(self.cycle_advice(finding).to_owned()),
+            hint: Some(
+                (self.python_cycle_advice(cycle))
+                    .unwrap_or_else(|| self.cycle_advice(finding))
+                    .to_owned(),
+            ),
         }
     }
 

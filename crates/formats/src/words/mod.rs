@@ -12,7 +12,9 @@ mod fork;
 mod gpus;
 mod lock_files;
 mod names;
+mod python;
 mod ranks;
+mod tasks;
 
 use hangprobe_model::{
     Diagnosis, FindingKind, Recording, ThreadGroup, ThreadId, ThreadState, ThreadSummary, Verdict,
@@ -21,6 +23,7 @@ use hangprobe_model::{
 use crate::labels::{self, Labels, duration};
 
 pub use explain::Paragraph;
+pub use tasks::{LoopWords, place};
 
 const ACT_ON_STALLED: &str =
     "a stall may yet end, so --kill, --on-hang and --check act on it only with --act-on stalled";
@@ -175,7 +178,7 @@ impl<'a> Words<'a> {
             );
             Some(WaitEdge {
                 waiter,
-                object: names::object(wait),
+                object: (self.python_object(waiter, wait)).unwrap_or_else(|| names::object(wait)),
                 owner: node.next.map(|(owner, _)| owner),
                 owner_label: self.owner(waiter, wait),
                 in_cycle: node.in_cycle,

@@ -105,6 +105,7 @@ impl<'a> Words<'a> {
                     format!("{program} (pid {pid}), which was not sampled")
                 }
             }
+            Some(Owner::Exited { tid: 0 }) => "a thread that the process no longer has".to_owned(),
             Some(Owner::Exited { tid }) => format!("thread {tid}, which has exited"),
             Some(Owner::LeftInParent { tid }) => {
                 format!("thread {tid}, which stayed behind in the parent at fork")
@@ -123,6 +124,9 @@ impl<'a> Words<'a> {
     /// Fits after "waits for": `mutex 0x4040, held by thread 7`.
     pub(super) fn awaited(&self, thread: ThreadId, wait: &Wait) -> String {
         let (object, owner) = (object(wait), self.owner(thread, wait));
+        if let Some(text) = self.python_awaited(thread, wait, &owner) {
+            return text;
+        }
         match wait.kind {
             WaitKind::Join | WaitKind::Child => format!("the end of {owner}"),
             WaitKind::PipeRead | WaitKind::SocketRead => {

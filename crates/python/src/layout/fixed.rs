@@ -4,6 +4,7 @@ use super::*;
 
 pub const PYTHON_3_8: StructLayouts = StructLayouts {
     first_interpreter: 32,
+    finalizing: 16,
     interpreter: InterpreterLayout {
         next: 0,
         first_thread: 8,
@@ -44,6 +45,7 @@ pub const PYTHON_3_8: StructLayouts = StructLayouts {
         line_table: 120,
         line_format: LineFormat::Starts,
         local_count: 28,
+        stack_size: 32,
         names: 64,
         local_names: LocalNames::ByKind(72),
         first_traceable: None,
@@ -111,6 +113,7 @@ pub const PYTHON_3_10: StructLayouts = StructLayouts {
 
 pub const PYTHON_3_11: StructLayouts = StructLayouts {
     first_interpreter: 40,
+    finalizing: 24,
     interpreter: InterpreterLayout {
         next: 0,
         first_thread: 16,
@@ -150,6 +153,7 @@ pub const PYTHON_3_11: StructLayouts = StructLayouts {
         line_table: 136,
         line_format: LineFormat::Locations,
         local_count: 76,
+        stack_size: 68,
         names: 32,
         local_names: LocalNames::Together(96),
         first_traceable: Some(168),
@@ -199,6 +203,7 @@ pub const PYTHON_3_12: StructLayouts = StructLayouts {
     code: CodeLayout {
         first_line: 68,
         local_count: 72,
+        stack_size: 64,
         first_traceable: Some(176),
         version: Some(92),
         ..PYTHON_3_11.code

@@ -14,6 +14,8 @@ use crate::{Unsupported, Version};
 pub struct StructLayouts {
     /// `_PyRuntimeState.interpreters.head`
     pub first_interpreter: u64,
+    /// `_PyRuntimeState._finalizing`
+    pub finalizing: u64,
     pub interpreter: InterpreterLayout,
     pub gil: GilLayout,
     pub thread: ThreadLayout,
@@ -141,6 +143,7 @@ pub struct CodeLayout {
     pub line_table: u64,
     pub line_format: LineFormat,
     pub local_count: u64,
+    pub stack_size: u64,
     /// `co_names`: the globals and attributes that the code mentions.
     pub names: u64,
     pub local_names: LocalNames,

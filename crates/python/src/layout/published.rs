@@ -126,6 +126,7 @@ impl Table {
             .filter(|_| free_threaded);
         Some(StructLayouts {
             first_interpreter: at("runtime", "interpreters_head")?,
+            finalizing: at("runtime", "finalizing")?,
             interpreter: InterpreterLayout {
                 next: at("interpreter", "next")?,
                 first_thread: at("interpreter", "threads_head")?,
@@ -166,6 +167,7 @@ impl Table {
                 line_table: at("code", "linetable")?,
                 line_format: LineFormat::Locations,
                 local_count: at("code", "firstlineno")? + 4,
+                stack_size: at("code", "firstlineno")?.checked_sub(4)?,
                 names: header + 16,
                 local_names: LocalNames::Together(at("code", "localsplusnames")?),
                 first_traceable: Some(

@@ -21,7 +21,6 @@ pub(crate) struct Class {
     /// The names and offsets of `__slots__`, and of the fields that a type written in C exposes.
     pub members: Vec<(String, u64)>,
     /// `tp_basicsize`
-    #[allow(dead_code)]
     pub size: u64,
 }
 

@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Object, Objects, cached};
 use crate::code::Code;
 use crate::frames::REFERENCE_TAG;
@@ -11,6 +13,7 @@ use crate::objects::Heap;
 use crate::read_cache::Torn;
 
 const MAX_LOCALS: u64 = 4096;
+const MAX_STACK: usize = 64;
 
 /// `CO_FAST_CELL` and `CO_FAST_FREE`
 const IS_CELL: u8 = 0xc0;
@@ -25,8 +28,13 @@ pub struct Frame<'a> {
     pub(crate) offset: i32,
 }
 
-/// The name of each of a frame's slots for variables, and whether it holds a cell.
-pub(super) struct CodeNames(Vec<(String, bool)>);
+pub(super) struct CodeNames {
+    /// The name of each of a frame's slots for variables, and whether it holds a cell. Free variables come last.
+    pub slots: Vec<(String, bool)>,
+    /// `co_names`: the globals and attributes that the code mentions.
+    pub mentioned: FxHashSet<String>,
+    stack_size: usize,
+}
 
 impl<'a> Frame<'a> {
     pub fn function(&self) -> &str {
@@ -54,7 +62,7 @@ impl<'a> Frame<'a> {
     pub fn local(&self, name: &str) -> Option<Object<'a>> {
         let names = self.names()?;
         // Before 3.11 an argument that is a cell has two slots, of which the first is empty.
-        let mut slots = names.0.iter().enumerate();
+        let mut slots = names.slots.iter().enumerate();
         slots.find_map(|(index, (own, is_cell))| {
             (own == name).then(|| self.variable(index, *is_cell))?
         })
@@ -63,7 +71,9 @@ impl<'a> Frame<'a> {
     /// Those that are bound. A module's frame has only globals.
     pub fn locals(&self) -> Vec<(String, Object<'a>)> {
         let names = self.names();
-        let slots = names.iter().flat_map(|names| names.0.iter().enumerate());
+        let slots = names
+            .iter()
+            .flat_map(|names| names.slots.iter().enumerate());
         slots
             .filter_map(|(index, (name, is_cell))| {
                 Some((name.clone(), self.variable(index, *is_cell)?))
@@ -92,6 +102,22 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// Whether its code uses a global or an attribute of this name.
+    pub(crate) fn mentions(&self, name: &str) -> bool {
+        (self.objects.code_names(self.code_address))
+            .is_some_and(|names| names.mentioned.contains(name))
+    }
+
+    /// Its stack of values, from the bottom, with a method's object in the method's place. These include the operands of
+    /// the call that it is in. Above them is what earlier instructions left, which may have been freed.
+    pub(crate) fn operands(&self) -> impl Iterator<Item = Object<'a>> {
+        let slots = (self.names()).map_or(0..0, |names| {
+            names.slots.len()..names.slots.len() + names.stack_size
+        });
+        let objects = slots.filter_map(|index| self.slot(index));
+        objects.map(|object| object.receiver().unwrap_or(object))
+    }
+
     /// The variables come first, and then the stack of values.
     pub(crate) fn slot(&self, index: usize) -> Option<Object<'a>> {
         let address = self.address + self.objects.layout.frame.locals + index as u64 * 8;
@@ -103,14 +129,20 @@ impl<'a> Frame<'a> {
     }
 
     /// `None` once other code runs at the frame's address.
-    fn names(&self) -> Option<Rc<CodeNames>> {
+    pub(super) fn names(&self) -> Option<Rc<CodeNames>> {
         let objects = self.objects;
         let code = objects.read(|heap| heap.memory.word(self.address + heap.layout.frame.code))?;
         if code & !REFERENCE_TAG != self.code_address {
             return None;
         }
-        cached(&objects.code_names, self.code_address, || {
-            objects.read(|heap| CodeNames::read(heap, self.code_address))
+        objects.code_names(self.code_address)
+    }
+}
+
+impl Objects<'_> {
+    pub(super) fn code_names(&self, code: u64) -> Option<Rc<CodeNames>> {
+        cached(&self.code_names, code, || {
+            self.read(|heap| CodeNames::read(heap, code))
         })
     }
 }
@@ -140,6 +172,11 @@ impl CodeNames {
                 slots.extend(strings(heap, field)?.into_iter().zip(are_cells));
             }
         }
-        Ok(Self(slots))
+        let layout = heap.layout.code;
+        Ok(Self {
+            slots,
+            mentioned: strings(heap, layout.names)?.into_iter().collect(),
+            stack_size: (heap.memory.int(code + layout.stack_size)? as usize).min(MAX_STACK),
+        })
     }
 }

@@ -5,37 +5,47 @@
 
 mod class;
 mod containers;
+mod contexts;
+mod coroutine;
 mod frame;
+mod function;
 mod object;
+mod reach;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use hangprobe_model::Memory;
 use rustc_hash::FxHashMap;
 
+use crate::code::{Code, CodeCache};
+use crate::frames::{REFERENCE_TAG, instruction_offset};
 use crate::layout::StructLayouts;
 use crate::objects::Heap;
 use crate::read_cache::{ADDRESS_LIMIT, ReadCache, Suspended, Torn};
 use crate::threads::Runtime;
 use crate::{ThreadStack, Version};
 use class::Class;
+use contexts::Handler;
 use frame::CodeNames;
 pub use frame::Frame;
 pub use object::{Object, Value};
 
 /// Enough to search the modules of a large program many times over.
-const READS: u64 = 1 << 21;
+pub(crate) const READS: u64 = 1 << 21;
 
 /// One look at an interpreter's objects. It keeps a copy of what it has read, so a later look needs a new one.
 pub struct Objects<'a> {
     memory: &'a dyn Memory,
-    pub version: Version,
+    pub(crate) version: Version,
     pub(crate) layout: StructLayouts,
     pub(crate) runtime: Runtime,
     copy: Cell<Suspended>,
     classes: Cache<Class>,
+    codes: RefCell<FxHashMap<u64, Option<Arc<Code>>>>,
     code_names: Cache<CodeNames>,
+    exception_tables: Cache<Vec<Handler>>,
 }
 
 /// By address. A failure is kept too.
@@ -64,7 +74,9 @@ impl<'a> Objects<'a> {
             runtime,
             copy: Cell::default(),
             classes: Cache::default(),
+            codes: RefCell::default(),
             code_names: Cache::default(),
+            exception_tables: Cache::default(),
         };
         objects.allow_reads(READS);
         objects
@@ -75,6 +87,38 @@ impl<'a> Objects<'a> {
         let mut copy = self.copy.take();
         copy.reads_left = count;
         self.copy.set(copy);
+    }
+
+    /// Whether the look has made all the reads that it may, so that what it did not find may yet be there.
+    pub(crate) fn is_spent(&self) -> bool {
+        let copy = self.copy.take();
+        let is_spent = copy.reads_left == 0;
+        self.copy.set(copy);
+        is_spent
+    }
+
+    pub(crate) fn code(&self, address: u64) -> Option<Arc<Code>> {
+        let read = || self.read(|heap| CodeCache::default().get(heap, address));
+        let mut codes = self.codes.borrow_mut();
+        codes.entry(address).or_insert_with(read).clone()
+    }
+
+    /// The frame at this address, which need not be on a thread's stack.
+    pub(crate) fn frame_at(&self, address: u64) -> Option<Frame<'_>> {
+        let code_address = self.read(|heap| heap.memory.word(address + heap.layout.frame.code))?;
+        let code_address = code_address & !REFERENCE_TAG;
+        let code = self.code(code_address)?;
+        let offset = self.read(|heap| instruction_offset(heap, address, code_address))?;
+        if (code.header.body).is_some_and(|(_, end)| !(-2..end).contains(&offset)) {
+            return None;
+        }
+        Some(Frame {
+            objects: self,
+            address,
+            code,
+            code_address,
+            offset: offset.try_into().ok()?,
+        })
     }
 
     /// `step` must not use the look in any other way.

@@ -10,6 +10,7 @@ use crate::objects::Family;
 
 /// Longer values are cut.
 const MAX_BYTES: u64 = 4096;
+const MAX_BODY: u64 = 2048;
 
 /// Two are equal if they are the same object.
 #[derive(Clone, Copy)]
@@ -55,6 +56,13 @@ impl<'a> Object<'a> {
     /// The object that such a word points to.
     pub(crate) fn field(self, offset: u64) -> Option<Self> {
         self.objects.at(self.word(offset)?)
+    }
+
+    /// What the words of its body point to, with their offsets. Only their types can show which are objects.
+    pub(crate) fn fields(self) -> impl DoubleEndedIterator<Item = (u64, Self)> {
+        let size = self.class().map_or(0, |class| class.size.min(MAX_BODY));
+        let words = size.saturating_sub(self.objects.layout.object.header) / 8;
+        (0..words).filter_map(move |index| Some((index * 8, self.field(index * 8)?)))
     }
 
     pub(crate) fn class(self) -> Option<Rc<Class>> {

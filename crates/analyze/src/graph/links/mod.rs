@@ -8,6 +8,7 @@ use hangprobe_model::{Activity, Liveness, ProcessId, Resource, Role, ThreadId, T
 use rustc_hash::FxHashMap;
 
 use super::search::{Graph, Link, Node};
+use super::tasks::{self, Surroundings};
 use crate::facts::Facts;
 
 /// Each process has a node for each of these sets of threads.
@@ -83,6 +84,7 @@ pub(super) fn link(facts: &Facts) -> Linked {
         if let Some(summary) = facts.summary(thread) {
             linker.join_sets(thread, summary);
             linker.link_thread(thread, summary);
+            linker.link_tasks(thread, summary);
         }
     }
     Linked {
@@ -149,6 +151,18 @@ impl Linker<'_> {
             self.graph
                 .link(self.set(Set::Family, parent), family, Link::Progress);
         }
+    }
+
+    fn link_tasks(&mut self, thread: ThreadId, summary: &ThreadSummary) {
+        let Some(judged) = &summary.tasks else { return };
+        let process = self.facts.process_of(thread);
+        let around = Surroundings {
+            thread: thread.index(),
+            family: [Set::Workers, Set::Children].map(|set| self.set(set, process)),
+            everyone: self.everyone(),
+            thread_with: |tid| Some(self.by_tid.get(&(process, tid))?.index()),
+        };
+        tasks::link(&mut self.graph, summary, judged, around);
     }
 
     fn join_sets(&mut self, thread: ThreadId, summary: &ThreadSummary) {

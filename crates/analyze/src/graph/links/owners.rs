@@ -71,8 +71,8 @@ impl Linker<'_> {
             };
             match found {
                 Some((awaited, owner)) => {
-                    // No client will come to make an idle server release a file lock.
-                    let link = if wait.kind == WaitKind::FileLock {
+                    // No client will come to make an idle server release a lock that is polled.
+                    let link = if summary.details.lock_file.is_some() {
                         Link::AwaitsForClient
                     } else {
                         Link::Awaits

@@ -169,6 +169,11 @@ impl Linker<'_> {
                 Liveness::Pending
             }
             Activity::Waits(Resource::Peer) if is_host_silent(summary) => Liveness::Dead,
+            Activity::Sleeps | Activity::Waits(Resource::Clients | Resource::Input)
+                if summary.has_stalled_tasks() =>
+            {
+                Liveness::Pending
+            }
             Activity::Waits(Resource::Clients) => Liveness::Idle,
             Activity::Sleeps | Activity::Waits(Resource::Input) => Liveness::Sleeping,
             Activity::Polls
