@@ -8,8 +8,8 @@ use nix::unistd::Pid;
 
 use super::subject::{Subject, build};
 use crate::support::{
-    Build, Report, Scratch, Target, attach_with, children, descendants, hangprobe, run, settle,
-    source, wait_in_call, wait_until, wrap,
+    Build, Mpi, Report, Scratch, Target, Transport, attach_with, children, descendants, hangprobe,
+    run, settle, source, wait_in_call, wait_until, wrap,
 };
 
 /// A wait is followed only once it has lasted, and what it leads to then needs samples of its own.
@@ -96,6 +96,18 @@ fn a_fifo_that_nobody_opens_or_writes_says_so() {
 }
 
 #[test]
+#[ignore = "needs python3"]
+fn a_wait_for_a_commands_output_leads_to_what_it_left_running() {
+    let subject = Subject::python("python3", "waits/background_output.py");
+    subject.settle();
+    sample(hangprobe(), subject.pid, &[]).assert_first(
+        "stalled",
+        "sleep",
+        &["of sleep (pid", "background_output.py"],
+    );
+}
+
+#[test]
 fn a_forked_child_is_told_what_stayed_in_its_parent() {
     for (mode, words) in [
         ("team", "a team of threads that stayed"),
@@ -125,6 +137,38 @@ fn what_holds_up_an_exit_is_named() {
             &["The process is exiting", words, "at_exit.cc"],
         );
     }
+}
+
+#[test]
+#[ignore = "needs openmpi, netns"]
+fn a_rank_in_mpi_finalize_is_exiting() {
+    let subject = Subject::mpi(
+        Mpi::OpenMpi4,
+        Transport::SharedMemory,
+        "waits/early_finalize.c",
+        &[],
+    );
+    subject.settle();
+    let report = sample(hangprobe(), subject.pid, &[]);
+    report
+        .assert_verdict("stalled")
+        .finding("is exiting, and MPI_Finalize holds it up");
+    assert_eq!(report.thread(subject.pid).json["exiting"], "finalize");
+}
+
+#[test]
+fn a_pool_that_is_too_large_is_not_sampled_in_part() {
+    let subject = Subject::native("waits/large_pool.c", &[], &[]);
+    wait_in_call(subject.pid, libc::SYS_wait4);
+    let report = sample(hangprobe(), subject.pid, &[]);
+    assert_eq!(report.assert_verdict("unknown").processes.len(), 1);
+    assert!(
+        report.json["notes"]
+            .to_string()
+            .contains("300 more processes"),
+        "{}",
+        report.json["notes"]
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::causes::{TIMING, program, sample};
 use crate::support::{
-    Network, Report, Scratch, Target, hangprobe, is_long, marker_line, run, settle,
+    Network, OrdinaryUser, Report, Scratch, Target, hangprobe, is_long, marker_line, run, settle,
     wait_all_asleep, wrap,
 };
 
@@ -62,7 +62,7 @@ impl Pair {
 }
 
 #[test]
-#[ignore = "needs netns"]
+#[ignore = "needs netns, sock-diag"]
 fn an_unanswered_request_has_its_peer_its_age_and_its_timeout() {
     for (client, timeout) in [
         ("asks", Some("has no timeout")),
@@ -91,7 +91,7 @@ fn an_unanswered_request_has_its_peer_its_age_and_its_timeout() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, sock-diag"]
 fn a_socket_in_another_network_namespace_is_read_too() {
     let pair = Pair::start(TCP, "asks", "loses_request");
     sample(hangprobe(), pair.client.pid(), &[]).assert_first(
@@ -102,7 +102,7 @@ fn a_socket_in_another_network_namespace_is_read_too() {
 }
 
 #[test]
-#[ignore = "needs netns"]
+#[ignore = "needs netns, sock-diag"]
 fn a_server_that_awaits_clients_is_idle_and_leads_nowhere() {
     let pair = Pair::start(TCP, "asks_when_told", "reads_line");
     let report = sample(hangprobe(), pair.server.pid(), &[]);
@@ -110,7 +110,7 @@ fn a_server_that_awaits_clients_is_idle_and_leads_nowhere() {
 }
 
 #[test]
-#[ignore = "needs netns"]
+#[ignore = "needs netns, sock-diag"]
 fn two_processes_that_both_read_or_both_write_are_deadlocked() {
     for (listener, address) in [(TCP, TCP), ("::1", "::1"), ("::", TCP), (UNIX, UNIX)] {
         let report = Pair::with_listener(listener, address, "asks", "reads_line").sample(&[]);
@@ -131,10 +131,12 @@ fn two_processes_that_both_read_or_both_write_are_deadlocked() {
 }
 
 #[test]
-fn a_timeout_or_another_thread_could_still_end_two_reads() {
+#[ignore = "needs sock-diag"]
+fn a_timeout_a_signal_or_another_thread_could_still_end_two_reads() {
     for (client, server) in [
         ("asks_with_timeout", "reads_line"),
         ("asks_with_poll", "reads_line"),
+        ("asks_with_alarm", "reads_line"),
         ("asks", "reads_line_in_thread"),
     ] {
         let report = Pair::start(UNIX, client, server).sample(&[]);
@@ -147,6 +149,27 @@ fn a_timeout_or_another_thread_could_still_end_two_reads() {
 }
 
 #[test]
+#[ignore = "needs sock-diag"]
+fn an_ordinary_user_is_told_the_same() {
+    let user = OrdinaryUser::default();
+    let start = |name, mode| {
+        let built = program(name).command();
+        Target::start(
+            user.command(built.get_program().as_ref())
+                .args([UNIX, mode]),
+        )
+    };
+    let (server, client) = (start("server.c", "reads_line"), start("client.c", "asks"));
+    settle(&[client.pid(), server.pid()]);
+    sample(user.hangprobe(), client.pid(), &[]).assert_first(
+        "deadlock",
+        "lock_cycle",
+        &["has no timeout"],
+    );
+}
+
+#[test]
+#[ignore = "needs sock-diag"]
 fn a_client_is_as_alive_as_its_server() {
     let line = marker_line("tests/verdicts/programs/waits/server.c", "server relocks");
     let pair = Pair::start(UNIX, "asks", "relocks");
@@ -166,7 +189,7 @@ fn a_client_is_as_alive_as_its_server() {
 }
 
 #[test]
-#[ignore = "needs perf-events"]
+#[ignore = "needs perf-events, sock-diag"]
 fn a_servers_work_is_progress_unless_it_may_be_for_other_clients() {
     Pair::start(UNIX, "asks", "computes")
         .sample(&[])
@@ -176,7 +199,7 @@ fn a_servers_work_is_progress_unless_it_may_be_for_other_clients() {
 }
 
 #[test]
-#[ignore = "needs netns"]
+#[ignore = "needs netns, sock-diag"]
 fn a_slow_transfer_is_progress_and_has_its_rate() {
     for (client, server, words) in [
         ("asks_with_poll", "writes_slowly", "It received "),
@@ -195,7 +218,7 @@ fn a_slow_transfer_is_progress_and_has_its_rate() {
 }
 
 #[test]
-#[ignore = "needs netns"]
+#[ignore = "needs netns, sock-diag"]
 fn a_connection_that_nobody_takes_names_the_listener() {
     for address in [TCP, UNIX] {
         let pair = Pair::start(address, "asks", "never_accepts");
@@ -213,7 +236,7 @@ fn a_connection_that_nobody_takes_names_the_listener() {
 }
 
 #[test]
-#[ignore = "needs netns"]
+#[ignore = "needs netns, sock-diag"]
 fn a_host_that_answers_nothing_is_a_hang() {
     let pair = Pair::start(TCP, "connects", "drops_packets");
     // The kernel first sends its request again after a second.
@@ -225,7 +248,7 @@ fn a_host_that_answers_nothing_is_a_hang() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root, sock-diag"]
 fn a_peer_on_another_node_is_found_in_its_recording() {
     let (nodes, files) = ([Network::default(), Network::default()], Scratch::default());
     let wire = format!(
@@ -272,7 +295,6 @@ fn a_peer_on_another_node_is_found_in_its_recording() {
 }
 
 #[test]
-#[ignore = "needs root"]
 fn a_server_with_very_many_sockets_is_still_idle() {
     let (files, count) = (
         Scratch::default(),

@@ -74,7 +74,10 @@ impl Awaited {
             self.pids
                 .extend(owners.chain(holders).filter_map(Owner::pid));
         }
-        if summary.activity == Activity::Waits(Resource::Peer) {
+        if matches!(
+            summary.activity,
+            Activity::Waits(Resource::Peer | Resource::Processes)
+        ) {
             let connections = summary.awaited_connections();
             self.pids
                 .extend(connections.flat_map(|connection| connection.peer_pids()));

@@ -3,6 +3,7 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hangprobe_model::{Ends, SocketRole};
 use rustc_hash::FxHashMap;
@@ -17,6 +18,8 @@ use crate::{LiveFiles, LiveMemory, Refusal};
 const MAX_SEARCHED_FILES: usize = 256;
 /// The same for a question that is asked only once.
 const MAX_LISTED_FILES: usize = 1 << 17;
+/// For a question that is asked of every process, again and again.
+const ROUTINE_LISTING_AGE: Duration = Duration::from_secs(5);
 
 /// A process that we may read. Holding one has no effect on it.
 pub struct Process {
@@ -147,7 +150,7 @@ impl Process {
 
     /// The TCP addresses on which this process itself listens, in its own network namespace.
     pub fn tcp_listeners(&self) -> Vec<SocketAddr> {
-        let sockets = self.tcp_sockets(MAX_LISTED_FILES, SocketRole::Listening);
+        let sockets = self.tcp_sockets(MAX_LISTED_FILES, SocketRole::Listening, Duration::ZERO);
         sockets.into_iter().map(|ends| ends.local).collect()
     }
 
@@ -158,16 +161,19 @@ impl Process {
 
     /// Some of the connections that it has accepted from other hosts.
     pub fn accepted_from_other_hosts(&self) -> Vec<Ends> {
-        let mut sockets = self.tcp_sockets(MAX_SEARCHED_FILES, SocketRole::Accepted);
+        let mut sockets = self.tcp_sockets(
+            MAX_SEARCHED_FILES,
+            SocketRole::Accepted,
+            ROUTINE_LISTING_AGE,
+        );
         sockets.retain(|ends| !ends.are_on_one_host());
         sockets
     }
 
-    fn tcp_sockets(&self, searched: usize, role: SocketRole) -> Vec<Ends> {
+    fn tcp_sockets(&self, searched: usize, role: SocketRole, max_age: Duration) -> Vec<Ends> {
         let paths = self.lowest_open_paths(searched);
-        let inodes = paths.iter().filter_map(|path| socket_inode(path));
-        inodes
-            .filter_map(|inode| self.network.socket(inode))
+        let inodes: Vec<_> = paths.iter().filter_map(|path| socket_inode(path)).collect();
+        (self.network.sockets(&inodes, max_age).into_iter())
             .filter(|socket| socket.role == role)
             .filter_map(|socket| socket.tcp_ends())
             .collect()

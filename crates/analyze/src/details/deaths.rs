@@ -8,8 +8,7 @@ use hangprobe_model::{
     Role, ThreadId, ThreadSummary, WaitKind,
 };
 
-use rustc_hash::FxHashMap;
-
+use super::Children;
 use crate::facts::Facts;
 
 /// A pool starts its workers one right after another. One that came this much later stands out.
@@ -134,20 +133,4 @@ pub(super) fn idle_pool(
         workers: workers.len(),
         latecomer: latecomer(),
     })
-}
-
-/// The live children of each process.
-pub(super) type Children = FxHashMap<ProcessId, Vec<ProcessId>>;
-
-pub(super) fn children(facts: &Facts) -> Children {
-    let mut children = Children::default();
-    for child in facts
-        .processes()
-        .filter(|&child| !facts.window.has_ended(&facts.recording[child]))
-    {
-        if let Some(parent) = facts.parent(child) {
-            children.entry(parent).or_default().push(child);
-        }
-    }
-    children
 }

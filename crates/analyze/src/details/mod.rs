@@ -6,7 +6,10 @@ mod fork;
 mod peers;
 mod traffic;
 
-use hangprobe_model::{Activity, Observation, ThreadId, ThreadSummary, WaitDetails};
+use hangprobe_model::{
+    Activity, Observation, ProcessId, Resource, ThreadId, ThreadSummary, WaitDetails,
+};
+use rustc_hash::FxHashMap;
 
 use crate::facts::Facts;
 pub(crate) use peers::serves_others;
@@ -15,9 +18,19 @@ pub(crate) use peers::serves_others;
 pub(crate) fn add(facts: &mut Facts) {
     for thread in facts.threads() {
         traffic::add(facts, thread);
+        // The ranks of a process outside the job are out of sight, and its GPU may be waiting for them too.
+        let may_await_ranks = matches!(
+            facts.activity(thread),
+            Activity::Waits(Resource::Ranks | Resource::Gpu)
+        );
+        if may_await_ranks && facts.is_outside_job(facts.process_of(thread)) {
+            change(facts, thread, |summary| {
+                summary.activity = Activity::Waits(Resource::Peer)
+            });
+        }
     }
-    peers::add(facts);
-    let children = deaths::children(facts);
+    let children = children(facts);
+    peers::add(facts, &children);
     for thread in facts.threads() {
         let Some(summary) = facts.summary(thread) else {
             continue;
@@ -69,4 +82,20 @@ fn latest<'a, T>(
         .rev()
         .filter(in_wait)
         .find_map(read)
+}
+
+/// The live children of each process.
+type Children = FxHashMap<ProcessId, Vec<ProcessId>>;
+
+fn children(facts: &Facts) -> Children {
+    let mut children = Children::default();
+    for child in facts
+        .processes()
+        .filter(|&child| !facts.window.has_ended(&facts.recording[child]))
+    {
+        if let Some(parent) = facts.parent(child) {
+            children.entry(parent).or_default().push(child);
+        }
+    }
+    children
 }

@@ -8,7 +8,7 @@ use hangprobe_model::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{change, recent};
+use super::{Children, change, recent};
 use crate::facts::Facts;
 
 /// One end of a connection, in a form that its peer can work out too.
@@ -34,9 +34,9 @@ struct Found {
     wait: Option<Wait>,
 }
 
-pub(super) fn add(facts: &mut Facts) {
+pub(super) fn add(facts: &mut Facts, children: &Children) {
     let index = Index::new(facts);
-    let found = |thread| Some((thread, find(facts, &index, thread)?));
+    let found = |thread| Some((thread, find(facts, &index, children, thread)?));
     let all: Vec<_> = facts.threads().filter_map(found).collect();
     for (thread, found) in all {
         change(facts, thread, |summary| {
@@ -118,7 +118,12 @@ impl<'a> Index<'a> {
     }
 }
 
-fn find<'a>(facts: &Facts<'a>, index: &Index<'a>, thread: ThreadId) -> Option<Found> {
+fn find<'a>(
+    facts: &Facts<'a>,
+    index: &Index<'a>,
+    children: &Children,
+    thread: ThreadId,
+) -> Option<Found> {
     let summary = facts
         .summary(thread)
         .filter(|summary| summary.owned.is_none())?;
@@ -134,20 +139,28 @@ fn find<'a>(facts: &Facts<'a>, index: &Index<'a>, thread: ThreadId) -> Option<Fo
         let &(other, theirs) = index.blocked.get(&other_end)?;
         (theirs == direction && peers.contains(&facts.process_of(other))).then_some(other)
     });
-    // A server that reads from a client awaits a request, unless that client awaits the reply.
-    if peers.is_empty()
-        || summary.activity != Activity::Waits(Resource::Peer) && counterpart.is_none()
-    {
+    let process = facts.process_of(thread);
+    let mut others = peers.iter().filter(|&&peer| peer != process);
+    let (first, second) = (others.next().copied(), others.next());
+    let awaits_peers = match summary.activity {
+        Activity::Waits(Resource::Peer) => !peers.is_empty(),
+        // A child that has ended may have left its output open in a process of its own.
+        Activity::Waits(Resource::Processes) => first.is_some() && !children.contains_key(&process),
+        // A server that reads from a client awaits a request, unless that client awaits the reply.
+        _ => counterpart.is_some(),
+    };
+    if !awaits_peers {
         return None;
     }
-    let mut others = peers
-        .iter()
-        .filter(|&&peer| peer != facts.process_of(thread));
-    let peer_thread = match (&awaited[..], others.next(), others.next()) {
-        _ if counterpart.is_some() => counterpart,
-        ([_], Some(&only), None) => thread_to_act(facts, thread, only),
-        _ => None,
+    let is_at_every_end = |peer: &ProcessId| {
+        (awaited.iter()).all(|connection| index.peers(facts, thread, connection).contains(peer))
     };
+    let only = first.filter(|peer| second.is_none() && is_at_every_end(peer));
+    let peer_thread = counterpart.or_else(|| thread_to_act(facts, thread, only?));
+    // An event loop may be waiting for a timer, so it makes no cycle with a peer that awaits it.
+    let peer_thread = peer_thread.filter(|&other| {
+        !summary.watches_several() || facts.activity(other) != Activity::Waits(Resource::Peer)
+    });
     let wait = peer_thread.and_then(|owner| wait_for(facts, awaited.first()?, owner));
     Some(Found {
         peers,
@@ -199,7 +212,7 @@ fn thread_to_act(facts: &Facts, waiter: ThreadId, peer: ProcessId) -> Option<Thr
             // Beside a main thread that awaits clients, this may be a heartbeat.
             _ => {
                 is_main && !serves_others(facts, peer)
-                    || matches!(facts.role(thread), Role::Task(_))
+                    || matches!(facts.reader.read(summary.stack).role, Some(Role::Task(_)))
             }
         }
     };

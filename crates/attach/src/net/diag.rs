@@ -261,6 +261,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs sock-diag"]
     fn a_unix_socket_leads_to_its_listener_and_then_to_its_peer() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("socket");

@@ -6,6 +6,7 @@ mod table;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::Duration;
 
 use hangprobe_model::Direction;
 
@@ -67,6 +68,11 @@ impl ProcessNetwork {
 
     pub fn socket(&self, inode: u64) -> Option<Socket> {
         lock(&self.namespace().table).find(inode, self.directory.live_tid())
+    }
+
+    /// Those that are listed. A listing that is no older than `max_age` will do.
+    pub fn sockets(&self, inodes: &[u64], max_age: Duration) -> Vec<Socket> {
+        lock(&self.namespace().table).find_all(inodes, self.directory.live_tid(), max_age)
     }
 
     /// As of the last listing.

@@ -9,6 +9,7 @@ use procfs::net::{TcpState, UnixState};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const MAX_UNLISTED: usize = 1 << 17;
+const UNLISTED_LIFETIME: Duration = Duration::from_secs(5);
 /// Listing sockets may take a tenth of the time, and this much more in a burst.
 const LISTING_BURST: Duration = Duration::from_millis(250);
 const LISTING_SHARE: u32 = 10;
@@ -57,6 +58,7 @@ pub(crate) struct Table {
     listed: FxHashMap<u64, Socket>,
     /// Those of other protocols or namespaces, which a new listing would lack too, and when that was found.
     unlisted: FxHashMap<u64, Instant>,
+    listed_at: Option<Instant>,
     listings_paid_at: Option<Instant>,
 }
 
@@ -64,24 +66,44 @@ impl Table {
     /// `tid` is a thread in the namespace.
     pub(super) fn find(&mut self, inode: u64, tid: u32) -> Option<Socket> {
         // A TCP socket is listed only once it listens or connects.
-        const RETRY: Duration = Duration::from_secs(5);
+        if self
+            .unlisted
+            .get(&inode)
+            .is_some_and(|since| since.elapsed() > UNLISTED_LIFETIME)
+        {
+            self.unlisted.remove(&inode);
+        }
+        self.find_all(&[inode], tid, Duration::ZERO).pop()
+    }
+
+    /// Lists the sockets again if one of these is new, and the last listing is older than `max_age`.
+    pub(super) fn find_all(&mut self, inodes: &[u64], tid: u32, max_age: Duration) -> Vec<Socket> {
         let start = Instant::now();
-        let is_unlisted = (self.unlisted.get(&inode)).is_some_and(|&since| start < since + RETRY);
-        let is_new = !self.listed.contains_key(&inode) && !is_unlisted;
+        let is_new = |inode| !self.listed.contains_key(inode) && !self.unlisted.contains_key(inode);
+        let is_old = self.listed_at.is_none_or(|time| start >= time + max_age);
         let paid_at = self.listings_paid_at.unwrap_or(start).max(start);
-        if is_new && paid_at < start + LISTING_BURST * LISTING_SHARE {
-            if let Some(listed) = list(tid) {
-                self.listed = listed;
-            }
+        let is_affordable = paid_at < start + LISTING_BURST * LISTING_SHARE;
+        if is_old
+            && is_affordable
+            && inodes.iter().any(is_new)
+            && let Some(listed) = list(tid)
+        {
+            (self.listed, self.listed_at) = (listed, Some(start));
             self.listings_paid_at = Some(paid_at + start.elapsed() * LISTING_SHARE);
             if self.unlisted.len() > MAX_UNLISTED {
                 self.unlisted.clear();
             }
-            if !self.listed.contains_key(&inode) {
-                self.unlisted.insert(inode, Instant::now());
-            }
+            let absent = inodes
+                .iter()
+                .filter(|inode| !self.listed.contains_key(inode));
+            self.unlisted
+                .extend(absent.map(|&inode| (inode, Instant::now())));
         }
-        self.listed.get(&inode).cloned()
+        inodes
+            .iter()
+            .filter_map(|inode| self.listed.get(inode))
+            .cloned()
+            .collect()
     }
 
     /// The inodes of the sockets that would take a connection to `address`.

@@ -182,13 +182,14 @@ impl Inspector {
         })
     }
 
-    /// The most telling of the files that a thread in `poll`, `select` or `epoll_wait` watches.
-    pub fn watched_by(&mut self, sleeper: &Sleeper) -> Option<Vec<OpenFile>> {
+    /// The most telling of the files that a thread in `poll`, `select` or `epoll_wait` watches, and how many there are in all.
+    pub fn watched_by(&mut self, sleeper: &Sleeper) -> Option<(Vec<OpenFile>, usize)> {
         let descriptors = watched::descriptors(&sleeper.call?, &self.process)?;
         let files = descriptors
-            .into_iter()
-            .filter_map(|descriptor| self.open_files.by_descriptor(descriptor));
-        Some(watched::most_telling(files))
+            .iter()
+            .take(watched::MAX_DESCRIPTORS)
+            .filter_map(|&descriptor| self.open_files.by_descriptor(descriptor));
+        Some((watched::most_telling(files), descriptors.len()))
     }
 
     /// The state of a socket or pipe on which the thread sleeps. `now` is the recording's time.

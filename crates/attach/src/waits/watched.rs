@@ -5,11 +5,12 @@ use hangprobe_model::{FileKind, Memory, OpenFile, SocketRole};
 use crate::{Call, Process};
 
 /// Of a larger set only the lowest are looked at. A server opens its listener before its connections.
-const MAX_DESCRIPTORS: usize = 256;
+pub(super) const MAX_DESCRIPTORS: usize = 256;
 const MAX_READ: u64 = 1 << 16;
 /// How many go into a recording.
 const MAX_KEPT: usize = 8;
 
+/// In order.
 pub(super) fn descriptors(call: &Call, process: &Process) -> Option<Vec<i32>> {
     let [first, second, third, ..] = call.arguments;
     let read = |address, length: u64| {
@@ -62,7 +63,6 @@ pub(super) fn descriptors(call: &Call, process: &Process) -> Option<Vec<i32>> {
     descriptors.retain(|&descriptor| descriptor >= 0);
     descriptors.sort_unstable();
     descriptors.dedup();
-    descriptors.truncate(MAX_DESCRIPTORS);
     Some(descriptors)
 }
 

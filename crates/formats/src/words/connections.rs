@@ -1,8 +1,8 @@
 //! What is known of the sockets and pipes on which a thread waits.
 
 use hangprobe_model::{
-    Activity, Connection, ConnectionState, Direction, FileKind, Moment, Owner, ProcessId, Resource,
-    ThreadId, ThreadSummary, Transfer,
+    Activity, Connection, ConnectionState, Direction, FileKind, Liveness, Moment, Owner, ProcessId,
+    Resource, ThreadId, ThreadSummary, Transfer,
 };
 
 use super::Words;
@@ -131,7 +131,11 @@ impl Words<'_> {
             } else {
                 "read"
             };
-            return Some(format!("Both ends of the connection wait to {verb}."));
+            let hope = match self.diagnosis[thread].liveness {
+                Liveness::Deadlocked => "",
+                _ => " A timeout, a signal or another thread might still end that.",
+            };
+            return Some(format!("Both ends of the connection wait to {verb}.{hope}"));
         }
         // Every worker of a pool has the pipe of its results, which says nothing.
         if summary.owned.is_some() || summary.activity == Activity::Waits(Resource::Processes) {

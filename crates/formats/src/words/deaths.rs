@@ -89,6 +89,7 @@ fn of_idle_pool(summary: &ThreadSummary) -> Option<String> {
     let IdlePool { workers, latecomer } = summary.details.idle_pool?;
     let idle = match workers {
         1 => "Its one worker is idle.".to_owned(),
+        2 => "Both of its workers are idle.".to_owned(),
         workers => format!("All {workers} of its workers are idle."),
     };
     Some(

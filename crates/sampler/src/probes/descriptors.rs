@@ -1,7 +1,7 @@
 //! Reads what a thread in `poll`, `select` or `epoll_wait` watches, which tells a server from a client.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hangprobe_model::{CallClass, OpenFile, StackId, SystemCall, ThreadSample};
 
@@ -10,9 +10,8 @@ use super::tools::Tools;
 
 /// An event loop wakes many times a second, and watches the same files each time.
 const LIFETIME: Duration = Duration::from_secs(1);
-/// A set of very many descriptors takes long to list, and its owner cannot change it meanwhile.
-const LIFETIME_PER_COST: u32 = 100;
-const MAX_LIFETIME: Duration = Duration::from_secs(30);
+/// An `epoll` set delivers no event while it is being listed, so a large one is listed more rarely.
+const LIFETIME_PER_DESCRIPTOR: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct DescriptorProbe(Option<Reading>);
@@ -39,18 +38,16 @@ impl Probe for DescriptorProbe {
             last.stack != stack || last.capture != capture && look.time > last.expiry
         });
         if self.0.is_none() {
-            let start = Instant::now();
             // The list of a thread that has moved on may have been written over.
             let files = tools
                 .observer
                 .inspector
                 .watched_by(sleeper)
-                .filter(|files| !look.thread.has_woken() || !files.is_empty());
-            self.0 = files.map(|files| Reading {
+                .filter(|(files, _)| !look.thread.has_woken() || !files.is_empty());
+            self.0 = files.map(|(files, count)| Reading {
                 stack,
                 capture,
-                expiry: look.time
-                    + (start.elapsed() * LIFETIME_PER_COST).clamp(LIFETIME, MAX_LIFETIME),
+                expiry: look.time + LIFETIME.max(LIFETIME_PER_DESCRIPTOR * count as u32),
                 files,
             });
         }

@@ -1,5 +1,6 @@
 /* Talks to server.c. It takes the address to connect to, and how to behave. */
 #include <poll.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/time.h>
 
@@ -7,6 +8,8 @@
 #include "ready.h"
 
 static char reply[4096];
+
+static void give_up(int number) { _exit(number); }
 
 static void run_event_loop(int server) {
     int loop = epoll_create1(0), wake_up[2];
@@ -25,6 +28,7 @@ int main(int count, char **words) {
     if (is(mode, "connects")) ready();
     if (connect(server, &to.address.any, to.length)) return 1;
     if (is(mode, "asks_with_timeout")) setsockopt(server, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){3600}, sizeof(struct timeval));
+    if (is(mode, "asks_with_alarm")) signal(SIGALRM, give_up), alarm(3600);
     ready();
     if (is(mode, "asks_when_told")) getchar();
     if (is(mode, "writes")) send_much(server);
