@@ -34,6 +34,7 @@ scored! {
     unsampled_child: native("healthy/unsampled_child.c").alone() => "unknown", "unsampled_process";
     guard_page: native("healthy/guard_page.c") => "progressing";
     idle_server: native("healthy/idle_server.c") => "idle";
+    accept_lock: native("healthy/accept_lock.c").with_children() => "idle";
     long_sleep: native("healthy/long_sleep.c") => "idle", "sleep";
     sleeping_children: native("healthy/sleeping_children.c").with_children() => "idle";
     keep_alive: native("healthy/keep_alive.c") => "stalled", "polling_loop";
