@@ -203,6 +203,9 @@ impl Describer<'_> {
                 Abi::OpenMpi => handles.word(offset)?,
                 Abi::Mpich => handles.int(offset)? as u64,
             };
+            if wait.operations.len() > MAX_LISTED {
+ break;
+}
             match self.reader.request(handle) {
                 Some(Status::Done) => {}
                 Some(Status::Pending(request)) => wait.operations.push(request.operation),

@@ -1,5 +1,6 @@
 //! MPICH's communicators.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use hangprobe_model::{Communicator, Memory, RankSet};
@@ -21,8 +22,11 @@ const MAP_OFFSET: u64 = 12;
 const MAP_STRIDE: u64 = 16;
 const MAP_BLOCK: u64 = 20;
 const MAP_LIST: u64 = 32;
-/// A communicator ends with two of those, and a pointer.
-const MAP_FROM_END: u64 = 88;
+const MAP_LENGTH: u64 = 40;
+/// The mode of the second map, which only an intercommunicator uses.
+const NO_MAP: i32 = 11;
+/// The maps are near the communicator's end. In version 4.0 only a pointer follows them.
+const MAPS_FROM_END: Range<u64> = 2 * MAP_LENGTH + 8..256;
 
 /// In `MPIR_Group` of version 5.
 const GROUP_SIZE: u64 = 8;
@@ -32,8 +36,18 @@ const GROUP_STRIDE: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Version {
-    Four,
-    Five,
+    V4_0,
+    /// And 4.2.
+    V4_1,
+    V4_3,
+    V5,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub version: Version,
+    /// Where version 4 has its map from ranks to processes.
+    map: u64,
 }
 
 /// What an `MPIR_Comm` holds.
@@ -47,11 +61,11 @@ struct Fields {
     size: u32,
 }
 
-impl Version {
+impl Layout {
     fn fields(self, comm: &Object) -> Option<Fields> {
         let short = |offset| comm.short(offset + SHIFT).map(i32::from);
-        let (contexts, rank, local_size, remote_size, kind, name) = match self {
-            Self::Four => (
+        let (contexts, rank, local_size, remote_size, kind, name) = match self.version {
+            Version::V4_0 | Version::V4_1 | Version::V4_3 => (
                 [short(64)?, short(66)?],
                 72 + SHIFT,
                 88 + SHIFT,
@@ -59,7 +73,7 @@ impl Version {
                 112 + SHIFT,
                 116 + SHIFT,
             ),
-            Self::Five => (
+            Version::V5 => (
                 [comm.int(12)?, comm.int(16)?],
                 20,
                 24,
@@ -113,7 +127,7 @@ impl Version {
             };
             Group::of((0..size.into()).map(rank), world_size)
         };
-        if self == Self::Five {
+        if self.version == Version::V5 {
             let group = comm.word(if fields.is_inter { 184 + SHIFT } else { 32 })?;
             let group = Object::read(memory, group, GROUP_STRIDE + 8)?;
             (group.int(GROUP_SIZE)? as u32 == size).then_some(())?;
@@ -124,7 +138,7 @@ impl Version {
                 _ => None,
             };
         }
-        let map = comm.part(comm.size().checked_sub(MAP_FROM_END)?, MAP_LIST + 8)?;
+        let map = comm.part(self.map, MAP_LENGTH)?;
         // Any other table than the first is of another job's processes.
         (map.int(MAP_SIZE)? as u32 == size && map.int(MAP_TABLE)? == 0).then_some(())?;
         let [offset, stride, block] =
@@ -143,7 +157,7 @@ impl Version {
 
 #[derive(Clone, Copy)]
 pub(super) struct World {
-    pub version: Version,
+    pub layout: Layout,
     size: u32,
     rank: u32,
 }
@@ -153,20 +167,24 @@ impl World {
     pub fn read(pools: &Pools, memory: &dyn Memory) -> Option<Self> {
         let world = pools.object(memory, WORLD, Kind::Communicator)?;
         let own = pools.object(memory, SELF, Kind::Communicator)?;
-        [Version::Four, Version::Five]
-            .into_iter()
-            .find_map(|version| {
-                let (all, one) = (version.fields(&world)?, version.fields(&own)?);
+        let of_version_4 = MAPS_FROM_END.step_by(8).filter_map(|from_end| {
+            let map = world.size().checked_sub(from_end)?;
+            let version = match pools.have_block_lengths() {
+                true => Version::V4_3,
+                false if from_end == MAPS_FROM_END.start => Version::V4_0,
+                false => Version::V4_1,
+            };
+            (world.int(map + MAP_LENGTH)? == NO_MAP).then_some(Layout { version, map })
+        });
+        let of_version_5 = Layout { version: Version::V5, map: 0 };
+        of_version_4.chain([of_version_5]).find_map(|layout| {
+                let (all, one) = (layout.fields(&world)?, layout.fields(&own)?);
                 let (size, rank) = (all.size, all.rank as u32);
                 let fits = (all.receive_context, one.receive_context, one.size) == (0, 16, 1)
                     && one.name.as_deref() == Some("MPI_COMM_SELF")
-                    && version.peers(&world, &all, size, memory)? == Group::World(size)
-                    && version.peers(&own, &one, size, memory)?.world_rank(0)? == rank;
-                fits.then_some(Self {
-                    version,
-                    size,
-                    rank,
-                })
+                    && layout.peers(&world, &all, size, memory)? == Group::World(size)
+                    && layout.peers(&own, &one, size, memory)?.world_rank(0)? == rank;
+                fits.then_some(Self { layout, size, rank })
             })
     }
 }
@@ -180,9 +198,9 @@ impl Reading<'_> {
             .library
             .pools
             .object(self.memory, handle, Kind::Communicator)?;
-        let fields = world.version.fields(&object)?;
+        let fields = world.layout.fields(&object)?;
         let peers = world
-            .version
+            .layout
             .peers(&object, &fields, world.size, self.memory)?;
         let (sends, receives) = (fields.send_context, fields.receive_context);
         if fields.is_inter {
@@ -201,12 +219,12 @@ impl Reading<'_> {
     /// The communicator that receives the program's messages in a context.
     pub(super) fn handle_for(&self, context: i32) -> Option<Handle> {
         let read = || {
-            let (pools, version) = (&self.library.pools, self.library.world?.version);
+            let (pools, layout) = (&self.library.pools, self.library.world?.layout);
             let builtin =
                 [WORLD, SELF].map(|handle| pools.object(self.memory, handle, Kind::Communicator));
             let comms = pools.in_use(self.memory, Kind::Communicator)?.into_iter();
             let entry =
-                |comm: Object| Some((version.fields(&comm)?.receive_context, Handle::of(&comm)?));
+                |comm: Object| Some((layout.fields(&comm)?.receive_context, Handle::of(&comm)?));
             Some(
                 comms
                     .chain(builtin.into_iter().flatten())

@@ -59,6 +59,10 @@ impl Handle {
         self.storage(kind) == Some(Self::BUILTIN)
     }
 
+    pub fn is_of(self, kind: Kind) -> bool {
+        self.storage(kind) > Some(0)
+    }
+
     pub fn is_null(self, kind: Kind) -> bool {
         self.0 == (kind as u32) << 26
     }
@@ -70,7 +74,7 @@ struct Pool {
     object_size: u64,
     first_objects: u64,
     first_count: u64,
-    /// Its blocks have a length of their own, as from version 4.1 or so.
+    /// Its blocks have a length of their own, as from version 4.3.
     has_block_length: bool,
 }
 
@@ -99,15 +103,12 @@ impl Pools {
                 if word as u32 == WORLD.0 && offset < CHUNK && worlds.len() < MAX_POOLS {
                     worlds.push(start + offset);
                 }
-                let pool = offset
-                    .checked_sub(FIRST_OBJECTS)
-                    .filter(|&pool| pool < CHUNK);
-                let pool = pool.filter(|_| data.iter().any(|range| range.contains(&word)));
-                found
-                    .pools
-                    .extend(pool.and_then(|pool| Pool::parse(&chunk.part(pool, POOL_SIZE)?)));
+                // The objects' size is in one half of this word.
+                let has_size = [word as i32, (word >> 32) as i32].iter().any(|size| OBJECT_SIZES.contains(size));
+                let pool = offset.checked_sub(KINDS[1]).filter(|&pool| has_size && pool < CHUNK);
+                found.pools.extend(pool.and_then(|pool| Pool::parse(&chunk.part(pool, POOL_SIZE)?, data)));
             }
-            found.pools.truncate(MAX_POOLS);
+found.pools.truncate(MAX_POOLS);
         }
         let size = found
             .of_kind(Kind::Communicator)
@@ -118,6 +119,10 @@ impl Pools {
             worlds.into_iter().find(is_followed_by_self)
         });
         found
+    }
+
+    pub fn have_block_lengths(&self) -> bool {
+        self.of_kind(Kind::Communicator).any(|pool| pool.has_block_length)
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Pool> {
@@ -167,7 +172,7 @@ impl Pools {
                 let used = used.filter_map(|offset| block.part(offset, pool.object_size));
                 objects.extend(
                     used.filter(|object| {
-                        Handle::of(object).and_then(|it| it.storage(kind)).is_some()
+                        Handle::of(object).is_some_and(|handle| handle.is_of(kind))
                     }),
                 );
             }
@@ -177,16 +182,19 @@ impl Pools {
 }
 
 impl Pool {
-    fn parse(pool: &Object) -> Option<Self> {
+    fn parse(pool: &Object, data: &[Range<u64>]) -> Option<Self> {
         let kinds = [
             Kind::Communicator,
             Kind::Datatype,
             Kind::Window,
             Kind::Request,
         ];
-        let first_count = pool
-            .int(FIRST_COUNT)
-            .filter(|count| (1..=4096).contains(count))?;
+        let (first_objects, first_count) = (pool.word(FIRST_OBJECTS)?, pool.int(FIRST_COUNT)?);
+        let has_first = (1..=4096).contains(&first_count) && data.iter().any(|range| range.contains(&first_objects));
+        // Version 5 keeps all its datatypes in blocks.
+        let is_of_kind = |offset, kind| {
+            pool.int(offset) == Some(kind as i32) && (has_first || kind == Kind::Datatype && (first_objects, first_count) == (0, 0))
+        };
         KINDS.into_iter().find_map(|offset| {
             let size = pool
                 .int(offset + 4)
@@ -195,9 +203,9 @@ impl Pool {
                 address: pool.address,
                 kind: kinds
                     .into_iter()
-                    .find(|&kind| pool.int(offset) == Some(kind as i32))?,
+                    .find(|&kind| is_of_kind(offset, kind))?,
                 object_size: size as u64,
-                first_objects: pool.word(FIRST_OBJECTS)?,
+                first_objects,
                 first_count: first_count as u64,
                 has_block_length: offset == KINDS[1],
             })

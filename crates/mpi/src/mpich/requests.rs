@@ -19,41 +19,53 @@ const PERSISTENT_SEND: i32 = 3;
 const PERSISTENT_RECEIVE: i32 = 4;
 
 /// From the communicator, which the status follows.
-const BYTES: u64 = 8;
 const SOURCE: u64 = 16;
 const TAG: u64 = 20;
 /// The request that stands for a persistent one while it is active.
 const STARTED: u64 = 32;
 
-/// In a request of version 5 whose message MPICH matches itself, which is of this size.
-const MATCHED_SIZE: u64 = 520;
+/// From version 4.2 on, this says that MPICH matches the message itself. The request then ends with the arguments.
 const IS_MATCHED_HERE: u64 = 248;
-const BUFFER: u64 = 472;
-const COUNT: u64 = 480;
-const DATATYPE: u64 = 488;
-const CONTEXT: u64 = 496;
+/// From the buffer.
+const COUNT: u64 = 8;
+const DATATYPE: u64 = 16;
 
 /// The low bits of a context are set for collectives, and for the communicators that the library makes for them.
 const INTERNAL_CONTEXT: i32 = 0xf;
 
 /// In a tag for UCX, the context has 16 bits, the source 16 and the tag the rest.
 const UCX_SOURCE: u64 = 0xffff << 32;
-/// A receive ignores these two, which report errors.
+/// A receive ignores two of these bits, which report errors. A build with a wider source has them further down.
 const UCX_ERRORS: u64 = 0xf << 28;
+
+/// Where a receive that MPICH matches itself has its arguments.
+struct Arguments {
+    buffer: u64,
+    context: u64,
+    source: u64,
+    tag: u64,
+}
 
 impl Version {
     fn communicator(self) -> u64 {
-        match self {
-            Self::Four => 40,
-            Self::Five => 32,
-        }
+        if self == Self::V4_0 { 40 } else { 32 }
     }
 
     fn collective_kind(self) -> i32 {
-        match self {
-            Self::Four => 10,
-            Self::Five => 11,
-        }
+        if self == Self::V4_0 { 10 } else { 11 }
+    }
+
+    fn arguments(self, request: &Object) -> Option<Arguments> {
+        let (end, at) = (request.size(), self.communicator());
+        (request.int(IS_MATCHED_HERE)? == 1).then_some(())?;
+        let (buffer, context, source, tag) = match self {
+            Self::V4_0 => return None,
+            Self::V4_1 => (end - 32, end - 8, end - 12, end - 4),
+            Self::V4_3 => (end - 32, end - 12, at + SOURCE, at + TAG),
+            Self::V5 => (end - 48, end - 24, at + SOURCE, at + TAG),
+        };
+        let datatype = Handle(request.int(buffer + DATATYPE)? as u32);
+        datatype.is_of(Kind::Datatype).then_some(Arguments { buffer, context, source, tag })
     }
 }
 
@@ -62,16 +74,12 @@ fn is_pending(request: &Object) -> bool {
         && request.int(COUNTER) > Some(0)
 }
 
-fn is_matched_here(request: &Object) -> bool {
-    request.size() == MATCHED_SIZE && request.int(IS_MATCHED_HERE) == Some(1)
-}
-
 impl Reading<'_> {
     pub(super) fn read_request(&self, handle: Handle) -> Option<Status> {
         if handle.is_null(Kind::Request) || handle.is_builtin(Kind::Request) {
             return Some(Status::Done);
         }
-        let (pools, version) = (&self.library.pools, self.library.world?.version);
+        let (pools, version) = (&self.library.pools, self.library.world?.layout.version);
         let mut request = pools.object(self.memory, handle, Kind::Request)?;
         (request.int(4)? > 0).then_some(())?;
         if let PERSISTENT_SEND | PERSISTENT_RECEIVE = request.int(KIND)? {
@@ -118,7 +126,7 @@ impl Reading<'_> {
     }
 
     pub(super) fn read_queues(&self) -> Option<Queues> {
-        let version = self.library.world?.version;
+        let version = self.library.world?.layout.version;
         let mut requests = self.library.pools.in_use(self.memory, Kind::Request)?;
         requests.retain(is_pending);
         (requests.len() <= MAX_OPERATIONS).then_some(())?;
@@ -131,9 +139,8 @@ impl Reading<'_> {
         };
         let mut carried = Vec::new();
         for request in requests.iter().filter(is_of(RECEIVE)) {
-            if version == Version::Five && is_matched_here(request) {
-                queues.has_all_receives &= self
-                    .add_matched_here(request, version, &mut queues)
+            if let Some(arguments) = version.arguments(request) {
+                queues.has_all_receives &= self.add_matched_here(request, &arguments, version, &mut queues)
                     .is_some();
             } else if let Some(ucp) = self.ucp_request(request) {
                 carried.push((request.address, ucp));
@@ -160,39 +167,35 @@ impl Reading<'_> {
 
     fn add_matched_here(
         &self,
-        request: &Object,
-        version: Version,
-        queues: &mut Queues,
+        request: &Object, arguments: &Arguments, version: Version, queues: &mut Queues,
     ) -> Option<()> {
-        let (context, at) = (request.int(CONTEXT)?, version.communicator());
+        let (context, at) = (i32::from(request.short(arguments.context)?), version.communicator());
         if context & INTERNAL_CONTEXT != 0 {
             return Some(());
         }
         let comm = self.comm(self.handle_for(context)?)?;
         let (peer, tag) = (
-            Abi::Mpich.peer(request.int(at + SOURCE)?),
-            Abi::Mpich.tag(request.int(at + TAG)?),
+            Abi::Mpich.peer(request.int(arguments.source)?),
+            Abi::Mpich.tag(request.int(arguments.tag)?),
         );
         let mut operation = comm.message(OperationKind::Receive, Some(peer), Some(tag))?;
+        let count = request.word(arguments.buffer + COUNT)?;
+        let size = self.datatype_size(request.int(arguments.buffer + DATATYPE)? as u64);
+        let bytes = size.and_then(|size| size.checked_mul(count));
         // A message that nothing has matched gets a request too, but no communicator.
         if request.word(at)? == 0 {
-            operation.bytes = request
-                .word(COUNT)
-                .filter(|&bytes| request.word(at + BYTES) == Some(bytes));
+            operation.bytes = bytes;
             queues.unmatched.push(operation);
             return Some(());
         }
         (self.comm_at(request.word(at)?)?.described == comm.described).then_some(())?;
-        let (count, size) = (
-            request.word(COUNT)?,
-            self.datatype_size(request.int(DATATYPE)? as u64),
-        );
+        
         (operation.count, operation.bytes) =
-            (Some(count), size.and_then(|size| size.checked_mul(count)));
+            (Some(count), bytes);
         queues.pending.push(Request {
             address: request.address,
             operation,
-            buffer: request.word(BUFFER),
+            buffer: request.word(arguments.buffer),
         });
         Some(())
     }
@@ -224,7 +227,7 @@ impl Reading<'_> {
         }
         let is_mask = |mask: u64| {
             let tag = !(mask | UCX_ERRORS) as u32;
-            [0, UCX_SOURCE].contains(&(!mask >> 32 << 32)) && [0, !UCX_ERRORS as u32].contains(&tag)
+            (!mask & UCX_ERRORS).count_ones() == 2 && [0, UCX_SOURCE].contains(&(!mask >> 32 << 32)) && tag & tag.wrapping_add(1) == 0
         };
         let receives = matching.receives(self.memory, is_mask)?;
         for (address, ucp) in carried {
@@ -243,6 +246,7 @@ impl Reading<'_> {
     fn ucx_message(&self, bits: u64, mask: u64) -> Option<Operation> {
         let context =
             Some((bits >> 48) as i32).filter(|context| context & INTERNAL_CONTEXT == 0)?;
+        (bits & UCX_ERRORS == 0).then_some(())?;
         let pattern = |field, value| {
             if mask & field == 0 {
                 Pattern::Any

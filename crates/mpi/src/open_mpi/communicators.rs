@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use hangprobe_model::{Memory, RankSet};
+use rustc_hash::FxHashMap;
 
 use super::Reading;
 use super::objects::{self, Classes, MUTEX};
@@ -14,6 +15,7 @@ use crate::implementation::Reader;
 const NAME: u64 = 96 + MUTEX;
 const NAME_LENGTH: usize = 64;
 const INTER: i32 = 0x1;
+const NAME_IS_SET: i32 = 0x2;
 const INVALID: i32 = 0x20;
 
 /// In `ompi_group_t`.
@@ -25,6 +27,9 @@ const DENSE: i32 = 0x4;
 
 /// In `opal_proc_t`: the job's id, and then the rank in it.
 const PROCESS_NAME: u64 = 40;
+/// In `ompi_proc_t`, the endpoints of the components start here or soon after.
+const PROCESS_ENDPOINTS: u64 = 72;
+const MAX_CONNECTED: usize = 4096;
 
 /// In `ompi_win_t`.
 const WINDOW_GROUP: u64 = NAME + 64;
@@ -139,7 +144,6 @@ impl Reading<'_> {
             )
         };
         // The library makes up names such as "MPI COMMUNICATOR 3 DUP FROM 0", which the program does not know.
-        const NAME_IS_SET: i32 = 0x2;
         let flags = comm.int(layout.index + 8)?;
         let name = name.filter(|_| flags & NAME_IS_SET != 0);
         if flags & INTER != 0 {
@@ -160,7 +164,7 @@ impl Reading<'_> {
     }
 
     /// The members' `ompi_proc_t`. One with which the process has not talked yet is its name, with the lowest bit set.
-    pub(super) fn processes(&self, group: u64) -> Option<Vec<u64>> {
+    fn processes(&self, group: u64) -> Option<Vec<u64>> {
         let group = self.object(group, "ompi_group_t")?;
         let size = u32::try_from(group.int(GROUP_SIZE)?).ok()?;
         (size <= self.library.world.size && group.int(GROUP_FLAGS)? & DENSE != 0).then_some(())?;
@@ -172,8 +176,25 @@ impl Reading<'_> {
         Some(entries.words().map(|(_, process)| process).collect())
     }
 
-    pub(super) fn world_processes(&self) -> Option<Vec<u64>> {
-        self.processes(self.library.world.group)
+    /// The world rank of the one process that has an endpoint with this address. A process uses one network, so
+    /// `address_of` is the same at each call.
+    pub(super) fn rank_at(&self, address: u64, address_of: impl Fn(&Self, u64) -> Option<u64>) -> Option<u32> {
+        let read = || {
+            let mut ranks = FxHashMap::default();
+            let processes = (0..).zip(self.processes(self.library.world.group).unwrap_or_default());
+            for (rank, process) in processes.filter(|(_, process)| process & 1 == 0).take(MAX_CONNECTED) {
+                let process = self.object(process, "ompi_proc_t");
+                let fields = process.iter().flat_map(Object::words);
+                for (_, endpoint) in fields.filter(|&(at, word)| at >= PROCESS_ENDPOINTS && word > 1) {
+                    if let Some(address) = address_of(self, endpoint) {
+                        let known = ranks.entry(address).or_insert(Some(rank));
+                        known.take_if(|other| *other != rank);
+                    }
+                }
+            }
+            ranks
+        };
+        *self.endpoints.get_or_init(read).get(&address)?
     }
 
     /// `None` where a member belongs to another job.

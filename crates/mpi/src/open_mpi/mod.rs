@@ -1,6 +1,7 @@
 //! Open MPI 4 and 5.
 
 mod communicators;
+mod libfabric;
 mod ob1;
 mod objects;
 mod ucx;
@@ -8,7 +9,7 @@ mod ucx;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use hangprobe_model::{Memory, Operation, OperationKind};
+use hangprobe_model::Memory;
 use rustc_hash::FxHashMap;
 
 use crate::Symbols;
@@ -28,6 +29,10 @@ const REQUEST_COMPLETE: u64 = 88;
 const REQUEST_STATE: u64 = 96;
 const REQUEST_OBJECT: u64 = 152;
 const REQUEST_SIZE: u64 = 160;
+/// In the requests of ob1 and of cm, which go on alike.
+const MESSAGE_TYPE: u64 = REQUEST_SIZE + 8;
+const COMMUNICATOR: u64 = REQUEST_SIZE + 16;
+const CONVERTOR: u64 = REQUEST_SIZE + 32;
 const TYPE_MESSAGE: i32 = 0;
 const TYPE_COLLECTIVE: i32 = 4;
 const STATE_INACTIVE: i32 = 1;
@@ -71,6 +76,7 @@ impl Implementation for OpenMpi {
             memory,
             comms: RefCell::default(),
             all_comms: OnceCell::new(),
+            endpoints: OnceCell::new(),
             queues: OnceCell::new(),
         })
     }
@@ -81,6 +87,8 @@ struct Reading<'a> {
     memory: &'a dyn Memory,
     comms: RefCell<FxHashMap<u64, Option<Rc<Comm>>>>,
     all_comms: OnceCell<Option<Vec<u64>>>,
+    /// The world rank to which each address of the network leads.
+    endpoints: OnceCell<FxHashMap<u64, Option<u32>>>,
     queues: OnceCell<Queues>,
 }
 
@@ -141,11 +149,6 @@ impl Reader for Reading<'_> {
             return Some(Status::Pending(listed.clone()));
         }
         let comm = || self.communicator(request.word(REQUEST_OBJECT)?);
-        let of_kind = |kind: OperationKind| Request {
-            address: handle,
-            operation: comm().map_or(Operation::new(kind.clone()), |comm| comm.operation(kind)),
-            buffer: None,
-        };
         let request = match (request.int(REQUEST_TYPE)?, class.name()) {
             (TYPE_COLLECTIVE, _) => Request::nonblocking_collective(handle, &*comm()?),
             (TYPE_MESSAGE, "ompi_request_t") => self.ucx_request(handle, &*comm()?)?,
@@ -154,12 +157,7 @@ impl Reader for Reading<'_> {
                 let inner = self.object(started, "ompi_request_t").filter(is_pending)?;
                 self.ucx_request(inner.address, &*comm()?)?
             }
-            (TYPE_MESSAGE, name) if name.ends_with("_send_request_t") => {
-                of_kind(OperationKind::Send)
-            }
-            (TYPE_MESSAGE, name) if name.ends_with("_recv_request_t") => {
-                of_kind(OperationKind::Receive)
-            }
+            (TYPE_MESSAGE, name) if name.starts_with("mca_pml_cm_") => self.cm_request(&request)?,
             _ => return None,
         };
         Some(Status::Pending(request))
@@ -168,7 +166,7 @@ impl Reader for Reading<'_> {
     fn queues(&self) -> &Queues {
         self.queues.get_or_init(|| match self.library.ucx {
             Some(matching) => self.ucx_queues(matching),
-            None => self.ob1_queues(),
+            None => self.cm_queues().unwrap_or_else(|| self.ob1_queues()),
         })
     }
 }

@@ -4,7 +4,7 @@ use hangprobe_model::{Operation, OperationKind, Pattern, RankSet};
 use rustc_hash::FxHashSet;
 
 use super::objects::{self, HEADER, ITEM, LIST, MUTEX};
-use super::{REQUEST_OBJECT, REQUEST_SIZE, Reading, is_pending};
+use super::{COMMUNICATOR, CONVERTOR, MESSAGE_TYPE, REQUEST_OBJECT, REQUEST_SIZE, Reading, is_pending};
 use crate::bytes::Object;
 use crate::implementation::{Abi, MAX_OPERATIONS, Queues, Reader, Request};
 
@@ -12,15 +12,12 @@ const SEND: &str = "mca_pml_ob1_send_request_t";
 const RECEIVE: &str = "mca_pml_ob1_recv_request_t";
 
 /// In `mca_pml_base_request_t`.
-const COMMUNICATOR: u64 = REQUEST_SIZE + 16;
 const DATATYPE: u64 = REQUEST_SIZE + 24;
-const CONVERTOR: u64 = REQUEST_SIZE + 32;
 /// From the end of the convertor, which is larger in a build for GPUs.
 const COUNT: u64 = 8;
 const PEER: u64 = 16;
 const TAG: u64 = 20;
 const REST: u64 = 40;
-const TYPE: u64 = REQUEST_SIZE + 8;
 const TYPE_SEND: i32 = 1;
 const TYPE_RECEIVE: i32 = 2;
 
@@ -107,7 +104,7 @@ impl Reading<'_> {
         if tag < -1 {
             return Some(None);
         }
-        let (handle, request_type) = (request.word(COMMUNICATOR)?, request.int(TYPE)?);
+        let (handle, request_type) = (request.word(COMMUNICATOR)?, request.int(MESSAGE_TYPE)?);
         let is_send = class.name() == SEND;
         let has_data = is_send || request_type == TYPE_RECEIVE;
         (is_send == (request_type == TYPE_SEND) && request.word(REQUEST_OBJECT)? == handle)

@@ -15,8 +15,6 @@ const SOURCE: u64 = CONTEXT << 20;
 const TAG: u64 = 0x7f_ffff << 40;
 /// The worker follows the table of the component's functions, whose size depends on the version.
 const WORKER_OFFSETS: [u64; 2] = [200, 192];
-/// How many processes are searched for the one that an endpoint leads to.
-const MAX_PROCESSES: usize = 4096;
 
 /// `None` unless UCX carries the messages.
 pub(super) fn find(symbols: &mut dyn Symbols, memory: &dyn Memory) -> Option<Matching> {
@@ -87,7 +85,7 @@ impl Reading<'_> {
         }
         let operation = match request.endpoint() {
             Some(endpoint) => Operation {
-                peer: Some(Pattern::Is(self.rank_at(endpoint)?)),
+                peer: self.rank_at(endpoint, |_, endpoint| Some(endpoint)).map(Pattern::Is),
                 ..comm.operation(OperationKind::Send)
             },
             None => Operation {
@@ -99,19 +97,6 @@ impl Reading<'_> {
             address,
             operation,
             buffer: None,
-        })
-    }
-
-    /// The world rank of the process that has an endpoint.
-    fn rank_at(&self, endpoint: u64) -> Option<u32> {
-        let processes = (0..)
-            .zip(self.world_processes()?)
-            .filter(|(_, process)| process & 1 == 0);
-        let has_it =
-            |process: Object| endpoint != 0 && process.words().any(|(_, word)| word == endpoint);
-        let mut processes = processes.take(MAX_PROCESSES);
-        processes.find_map(|(rank, process)| {
-            has_it(self.object(process, "ompi_proc_t")?).then_some(rank)
         })
     }
 }
