@@ -4,6 +4,7 @@ mod amd;
 mod cuda;
 mod julia;
 mod mpi;
+mod mpi_calls;
 mod opencl;
 mod openmp;
 

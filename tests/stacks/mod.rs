@@ -1,5 +1,6 @@
 //! Stacks are whole and true, and their frames have the right names and lines.
 
+mod arguments;
 mod assembled;
 mod damage;
 mod debug_info;

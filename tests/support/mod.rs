@@ -8,6 +8,7 @@ pub mod gpu;
 mod hangprobe;
 mod mpi;
 mod proc;
+mod rank_calls;
 mod report;
 mod sandbox;
 mod target;
@@ -22,6 +23,7 @@ pub use proc::{
     threads, wait_all_asleep, wait_asleep, wait_for, wait_in_call, wait_in_ioctl, wait_running,
     wait_state, wait_until,
 };
+pub use rank_calls::*;
 pub use report::{Finding, Frame, Process, Report, Stack, Thread};
 pub use sandbox::{Network, OrdinaryUser, forbid, is_root, wrap};
 pub use target::{Output, Target, run, run_with_input};

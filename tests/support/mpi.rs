@@ -89,11 +89,11 @@ impl Mpi {
                 }
             }
             Self::Mpich4 | Self::Mpich5 => {
-                assert_eq!(
-                    transport,
-                    Transport::SharedMemory,
-                    "MPICH's transport is fixed when it is built"
+                assert!(
+                    self == Self::Mpich5 || transport == Transport::SharedMemory,
+                    "Debian's MPICH leaves all to UCX"
                 );
+                launcher.envs(mpich_settings(transport).iter().copied());
                 launcher.args(["-launcher", "fork", "-iface", "lo"]);
             }
         }
@@ -104,6 +104,20 @@ impl Mpi {
             ranks,
             files,
         }
+    }
+}
+
+/// Ranks that are told that they are on different nodes talk through the network's library.
+fn mpich_settings(transport: Transport) -> &'static [(&'static str, &'static str)] {
+    const APART: (&str, &str) = ("MPIR_CVAR_NOLOCAL", "1");
+    match transport {
+        Transport::SharedMemory => &[],
+        Transport::Ucx => &[APART, ("MPIR_CVAR_CH4_NETMOD", "ucx")],
+        Transport::Libfabric | Transport::Tcp => &[
+            APART,
+            ("MPIR_CVAR_CH4_NETMOD", "ofi"),
+            ("FI_PROVIDER", "tcp"),
+        ],
     }
 }
 

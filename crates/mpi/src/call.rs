@@ -13,6 +13,11 @@ pub trait Arguments {
 
     /// A pointer, or an integer of 64 bits.
     fn word(&mut self, position: usize) -> Option<u64>;
+
+    /// An `int` argument of the function that this one has called.
+    fn passed_on(&mut self, _position: usize) -> Option<i32> {
+        None
+    }
 }
 
 /// A function of MPI's C interface, to which the other languages' bindings lead.
@@ -70,7 +75,7 @@ pub struct Call {
     values: [Option<u64>; MAX_ARGUMENTS],
     /// The part of the stack that the call's frames take up.
     pub frames: Range<u64>,
-    /// The words in those frames and their registers. They tell the call's own request from others.
+    /// The words in those frames, in order, and then those in their registers. They tell the call's own request from others.
     pub held: Vec<u64>,
 }
 
@@ -97,6 +102,22 @@ impl Call {
                 true => arguments.word(position),
                 false => arguments.int(position).map(|int| int as u64),
             };
+        }
+        // MPICH replaces a datatype with its own equivalent, and hands a collective's arguments on in the same order.
+        if let (
+            Abi::Mpich,
+            Shape::Collective {
+                data: Some(both), ..
+            },
+        ) = (function.abi, function.shape())
+        {
+            for Data { count, datatype } in <[_; 2]>::from(both) {
+                let own = values[count].and_then(|count| i32::try_from(count).ok());
+                if values[datatype].is_none() && own.is_some() && arguments.passed_on(count) == own
+                {
+                    values[datatype] = arguments.passed_on(datatype).map(|handle| handle as u64);
+                }
+            }
         }
         Self {
             function,

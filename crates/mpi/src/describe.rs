@@ -130,7 +130,7 @@ impl Describer<'_> {
                 let (count, bytes) = self.amount(data)?;
                 let synchronizes = match synchronizes {
                     Synchronizes::Always => true,
-                    Synchronizes::WithData => bytes.is_some_and(|bytes| bytes > 0),
+                    Synchronizes::WithData => bytes.or(count).is_some_and(|amount| amount > 0),
                     Synchronizes::WithAllCounts(data) => {
                         self.has_all_counts(data, &comm) == Some(true)
                     }
@@ -187,7 +187,10 @@ impl Describer<'_> {
         let size = u64::from(comm.described.size?);
         let counts = Object::read(self.memory, self.call.word(data.count)?, size * width)?;
         let mut offsets = (0..size).map(|member| member * width);
-        Some(self.element_size(data)? > 0 && offsets.all(|offset| counts.int(offset) > Some(0)))
+        Some(
+            self.element_size(data) != Some(0)
+                && offsets.all(|offset| counts.int(offset) > Some(0)),
+        )
     }
 
     fn requests(&self, array: u64, count: usize, needs_any: bool) -> Option<Wait> {
@@ -204,8 +207,8 @@ impl Describer<'_> {
                 Abi::Mpich => handles.int(offset)? as u64,
             };
             if wait.operations.len() > MAX_LISTED {
- break;
-}
+                break;
+            }
             match self.reader.request(handle) {
                 Some(Status::Done) => {}
                 Some(Status::Pending(request)) => wait.operations.push(request.operation),
@@ -274,6 +277,9 @@ impl Describer<'_> {
             return Some(half);
         }
 
+        if kind == OperationKind::Send && peer.is_none() && is_alone {
+            half.operation.peer = self.reader.destination(call).map(Pattern::Is);
+        }
         let queues = self.reader.queues();
         // MPI_Sendrecv_replace copies one of its halves.
         let buffer = message.data.and_then(|data| call.word(data.count - 1));

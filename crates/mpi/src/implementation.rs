@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use hangprobe_model::{Memory, Operation, OperationKind, Pattern};
 
+use crate::Call;
 use crate::communicator::Comm;
 
 /// Of each kind, no more operations than this are read.
@@ -63,6 +64,11 @@ pub(crate) trait Reader {
     fn request(&self, handle: u64) -> Option<Status>;
 
     fn queues(&self) -> &Queues;
+
+    /// The world rank to which a blocking send goes, where its frames show that and the queues do not.
+    fn destination(&self, _call: &Call) -> Option<u32> {
+        None
+    }
 }
 
 pub(crate) enum Status {

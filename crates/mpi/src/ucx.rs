@@ -38,6 +38,7 @@ const RENDEZVOUS: u16 = 1 << 6;
 const REQUEST_FLAGS: u64 = 4;
 const USER_DATA: u64 = 16;
 const ENDPOINT: u64 = 24;
+const COMPLETED: i32 = 1;
 const SEND_TAG: i32 = 1 << 14;
 const RECEIVE_TAG: i32 = 1 << 17;
 
@@ -109,6 +110,16 @@ impl UcpRequest {
     fn kind(&self) -> Option<i32> {
         Some(self.object.int(REQUEST_FLAGS)? & (SEND_TAG | RECEIVE_TAG))
     }
+}
+
+/// The endpoint of whatever looks like an unfinished send among consecutive words.
+pub(crate) fn pending_sends(words: &[u64]) -> impl Iterator<Item = u64> {
+    words
+        .windows(ENDPOINT as usize / 8 + 1)
+        .filter_map(|request| {
+            let flags = (request[0] >> (8 * REQUEST_FLAGS)) as i32;
+            (flags & (COMPLETED | SEND_TAG | RECEIVE_TAG) == SEND_TAG).then_some(*request.last()?)
+        })
 }
 
 fn is_pointer(word: u64) -> bool {

@@ -176,16 +176,19 @@ impl World {
             };
             (world.int(map + MAP_LENGTH)? == NO_MAP).then_some(Layout { version, map })
         });
-        let of_version_5 = Layout { version: Version::V5, map: 0 };
+        let of_version_5 = Layout {
+            version: Version::V5,
+            map: 0,
+        };
         of_version_4.chain([of_version_5]).find_map(|layout| {
-                let (all, one) = (layout.fields(&world)?, layout.fields(&own)?);
-                let (size, rank) = (all.size, all.rank as u32);
-                let fits = (all.receive_context, one.receive_context, one.size) == (0, 16, 1)
-                    && one.name.as_deref() == Some("MPI_COMM_SELF")
-                    && layout.peers(&world, &all, size, memory)? == Group::World(size)
-                    && layout.peers(&own, &one, size, memory)?.world_rank(0)? == rank;
-                fits.then_some(Self { layout, size, rank })
-            })
+            let (all, one) = (layout.fields(&world)?, layout.fields(&own)?);
+            let (size, rank) = (all.size, all.rank as u32);
+            let fits = (all.receive_context, one.receive_context, one.size) == (0, 16, 1)
+                && one.name.as_deref() == Some("MPI_COMM_SELF")
+                && layout.peers(&world, &all, size, memory)? == Group::World(size)
+                && layout.peers(&own, &one, size, memory)?.world_rank(0)? == rank;
+            fits.then_some(Self { layout, size, rank })
+        })
     }
 }
 

@@ -104,11 +104,17 @@ impl Pools {
                     worlds.push(start + offset);
                 }
                 // The objects' size is in one half of this word.
-                let has_size = [word as i32, (word >> 32) as i32].iter().any(|size| OBJECT_SIZES.contains(size));
-                let pool = offset.checked_sub(KINDS[1]).filter(|&pool| has_size && pool < CHUNK);
-                found.pools.extend(pool.and_then(|pool| Pool::parse(&chunk.part(pool, POOL_SIZE)?, data)));
+                let has_size = [word as i32, (word >> 32) as i32]
+                    .iter()
+                    .any(|size| OBJECT_SIZES.contains(size));
+                let pool = offset
+                    .checked_sub(KINDS[1])
+                    .filter(|&pool| has_size && pool < CHUNK);
+                found
+                    .pools
+                    .extend(pool.and_then(|pool| Pool::parse(&chunk.part(pool, POOL_SIZE)?, data)));
             }
-found.pools.truncate(MAX_POOLS);
+            found.pools.truncate(MAX_POOLS);
         }
         let size = found
             .of_kind(Kind::Communicator)
@@ -122,7 +128,8 @@ found.pools.truncate(MAX_POOLS);
     }
 
     pub fn have_block_lengths(&self) -> bool {
-        self.of_kind(Kind::Communicator).any(|pool| pool.has_block_length)
+        self.of_kind(Kind::Communicator)
+            .any(|pool| pool.has_block_length)
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Pool> {
@@ -190,10 +197,12 @@ impl Pool {
             Kind::Request,
         ];
         let (first_objects, first_count) = (pool.word(FIRST_OBJECTS)?, pool.int(FIRST_COUNT)?);
-        let has_first = (1..=4096).contains(&first_count) && data.iter().any(|range| range.contains(&first_objects));
+        let has_first = (1..=4096).contains(&first_count)
+            && data.iter().any(|range| range.contains(&first_objects));
         // Version 5 keeps all its datatypes in blocks.
         let is_of_kind = |offset, kind| {
-            pool.int(offset) == Some(kind as i32) && (has_first || kind == Kind::Datatype && (first_objects, first_count) == (0, 0))
+            pool.int(offset) == Some(kind as i32)
+                && (has_first || kind == Kind::Datatype && (first_objects, first_count) == (0, 0))
         };
         KINDS.into_iter().find_map(|offset| {
             let size = pool
@@ -201,9 +210,7 @@ impl Pool {
                 .filter(|size| OBJECT_SIZES.contains(size) && size % 8 == 0)?;
             Some(Self {
                 address: pool.address,
-                kind: kinds
-                    .into_iter()
-                    .find(|&kind| is_of_kind(offset, kind))?,
+                kind: kinds.into_iter().find(|&kind| is_of_kind(offset, kind))?,
                 object_size: size as u64,
                 first_objects,
                 first_count: first_count as u64,

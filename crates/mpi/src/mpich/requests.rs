@@ -35,7 +35,7 @@ const INTERNAL_CONTEXT: i32 = 0xf;
 
 /// In a tag for UCX, the context has 16 bits, the source 16 and the tag the rest.
 const UCX_SOURCE: u64 = 0xffff << 32;
-/// A receive ignores two of these bits, which report errors. A build with a wider source has them further down.
+/// No tag of a program has these bits. Some report errors, and a receive may ignore those.
 const UCX_ERRORS: u64 = 0xf << 28;
 
 /// Where a receive that MPICH matches itself has its arguments.
@@ -65,7 +65,12 @@ impl Version {
             Self::V5 => (end - 48, end - 24, at + SOURCE, at + TAG),
         };
         let datatype = Handle(request.int(buffer + DATATYPE)? as u32);
-        datatype.is_of(Kind::Datatype).then_some(Arguments { buffer, context, source, tag })
+        datatype.is_of(Kind::Datatype).then_some(Arguments {
+            buffer,
+            context,
+            source,
+            tag,
+        })
     }
 }
 
@@ -140,7 +145,8 @@ impl Reading<'_> {
         let mut carried = Vec::new();
         for request in requests.iter().filter(is_of(RECEIVE)) {
             if let Some(arguments) = version.arguments(request) {
-                queues.has_all_receives &= self.add_matched_here(request, &arguments, version, &mut queues)
+                queues.has_all_receives &= self
+                    .add_matched_here(request, &arguments, version, &mut queues)
                     .is_some();
             } else if let Some(ucp) = self.ucp_request(request) {
                 carried.push((request.address, ucp));
@@ -167,9 +173,15 @@ impl Reading<'_> {
 
     fn add_matched_here(
         &self,
-        request: &Object, arguments: &Arguments, version: Version, queues: &mut Queues,
+        request: &Object,
+        arguments: &Arguments,
+        version: Version,
+        queues: &mut Queues,
     ) -> Option<()> {
-        let (context, at) = (i32::from(request.short(arguments.context)?), version.communicator());
+        let (context, at) = (
+            i32::from(request.short(arguments.context)?),
+            version.communicator(),
+        );
         if context & INTERNAL_CONTEXT != 0 {
             return Some(());
         }
@@ -189,9 +201,8 @@ impl Reading<'_> {
             return Some(());
         }
         (self.comm_at(request.word(at)?)?.described == comm.described).then_some(())?;
-        
-        (operation.count, operation.bytes) =
-            (Some(count), bytes);
+
+        (operation.count, operation.bytes) = (Some(count), bytes);
         queues.pending.push(Request {
             address: request.address,
             operation,
@@ -227,7 +238,7 @@ impl Reading<'_> {
         }
         let is_mask = |mask: u64| {
             let tag = !(mask | UCX_ERRORS) as u32;
-            (!mask & UCX_ERRORS).count_ones() == 2 && [0, UCX_SOURCE].contains(&(!mask >> 32 << 32)) && tag & tag.wrapping_add(1) == 0
+            [0, UCX_SOURCE].contains(&(!mask >> 32 << 32)) && tag & tag.wrapping_add(1) == 0
         };
         let receives = matching.receives(self.memory, is_mask)?;
         for (address, ucp) in carried {

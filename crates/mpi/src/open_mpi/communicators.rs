@@ -178,14 +178,23 @@ impl Reading<'_> {
 
     /// The world rank of the one process that has an endpoint with this address. A process uses one network, so
     /// `address_of` is the same at each call.
-    pub(super) fn rank_at(&self, address: u64, address_of: impl Fn(&Self, u64) -> Option<u64>) -> Option<u32> {
+    pub(super) fn rank_at(
+        &self,
+        address: u64,
+        address_of: impl Fn(&Self, u64) -> Option<u64>,
+    ) -> Option<u32> {
         let read = || {
             let mut ranks = FxHashMap::default();
             let processes = (0..).zip(self.processes(self.library.world.group).unwrap_or_default());
-            for (rank, process) in processes.filter(|(_, process)| process & 1 == 0).take(MAX_CONNECTED) {
+            for (rank, process) in processes
+                .filter(|(_, process)| process & 1 == 0)
+                .take(MAX_CONNECTED)
+            {
                 let process = self.object(process, "ompi_proc_t");
                 let fields = process.iter().flat_map(Object::words);
-                for (_, endpoint) in fields.filter(|&(at, word)| at >= PROCESS_ENDPOINTS && word > 1) {
+                for (_, endpoint) in
+                    fields.filter(|&(at, word)| at >= PROCESS_ENDPOINTS && word > 1)
+                {
                     if let Some(address) = address_of(self, endpoint) {
                         let known = ranks.entry(address).or_insert(Some(rank));
                         known.take_if(|other| *other != rank);

@@ -36,18 +36,28 @@ impl Reading<'_> {
         let pending = receives.filter_map(|request| self.cm_request(request));
         Some(Queues {
             // One of which nothing is known may be a collective's.
-            pending: pending.filter(|request| request.operation.peer.is_some()).collect(),
+            pending: pending
+                .filter(|request| request.operation.peer.is_some())
+                .collect(),
             ..Queues::default()
         })
     }
 
     pub(super) fn cm_request(&self, request: &Object) -> Option<Request> {
-        let rest = CONVERTOR + self.library.classes.part(self.memory, request, CONVERTOR, "opal_convertor_t")?;
+        let rest = CONVERTOR
+            + self
+                .library
+                .classes
+                .part(self.memory, request, CONVERTOR, "opal_convertor_t")?;
         let handle = request.word(COMMUNICATOR)?;
         let comm = self.communicator(handle)?;
         let kept = |kind, at: u64| {
             let (peer, tag) = (request.int(at + PEER)?, request.int(at + TAG)?);
-            comm.message(kind, Some(Abi::OpenMpi.peer(peer)), Some(Abi::OpenMpi.tag(tag)))
+            comm.message(
+                kind,
+                Some(Abi::OpenMpi.peer(peer)),
+                Some(Abi::OpenMpi.tag(tag)),
+            )
         };
         let operation = match request.int(MESSAGE_TYPE)? {
             HEAVY_SEND => kept(OperationKind::Send, rest + 8)?,
@@ -77,9 +87,13 @@ impl Reading<'_> {
         (request.word(rest)? == request.address).then_some(())?;
         let mut fields = request.words().filter(|&(at, _)| at > rest);
         let (at, _) = fields.find(|&(at, word)| {
-            word == request.address + CONVERTOR && request.word(at - BACK_TO_COMMUNICATOR) == Some(comm)
+            word == request.address + CONVERTOR
+                && request.word(at - BACK_TO_COMMUNICATOR) == Some(comm)
         })?;
-        let (bits, source) = (request.word(at + MATCH_BITS)?, request.word(at + SOURCE_ADDRESS)?);
+        let (bits, source) = (
+            request.word(at + MATCH_BITS)?,
+            request.word(at + SOURCE_ADDRESS)?,
+        );
         let index = usize::try_from(bits >> CONTEXT_SHIFT).ok()?;
         (source != NO_ADDRESS && self.all_comms()?.get(index) == Some(&comm)).then_some(())?;
         Some((self.rank_at(source, Self::fabric_address)?, bits as i32))

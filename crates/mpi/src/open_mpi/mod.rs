@@ -12,11 +12,11 @@ use std::rc::Rc;
 use hangprobe_model::Memory;
 use rustc_hash::FxHashMap;
 
-use crate::Symbols;
 use crate::bytes::{Object, read_field, read_text};
 use crate::communicator::Comm;
 use crate::implementation::{Implementation, Queues, Reader, Request, Status};
 use crate::ucx::Matching;
+use crate::{Call, Symbols};
 use communicators::{Layout, World};
 use objects::Classes;
 
@@ -161,6 +161,10 @@ impl Reader for Reading<'_> {
             _ => return None,
         };
         Some(Status::Pending(request))
+    }
+
+    fn destination(&self, call: &Call) -> Option<u32> {
+        self.library.ucx.and_then(|_| self.ucx_destination(call))
     }
 
     fn queues(&self) -> &Queues {

@@ -4,7 +4,9 @@ use hangprobe_model::{Operation, OperationKind, Pattern, RankSet};
 use rustc_hash::FxHashSet;
 
 use super::objects::{self, HEADER, ITEM, LIST, MUTEX};
-use super::{COMMUNICATOR, CONVERTOR, MESSAGE_TYPE, REQUEST_OBJECT, REQUEST_SIZE, Reading, is_pending};
+use super::{
+    COMMUNICATOR, CONVERTOR, MESSAGE_TYPE, REQUEST_OBJECT, REQUEST_SIZE, Reading, is_pending,
+};
 use crate::bytes::Object;
 use crate::implementation::{Abi, MAX_OPERATIONS, Queues, Reader, Request};
 

@@ -2,12 +2,12 @@
 
 use hangprobe_model::{Memory, Operation, OperationKind, Pattern};
 
-use super::Reading;
-use crate::Symbols;
+use super::{Reading, is_pending};
 use crate::bytes::Object;
 use crate::communicator::Comm;
 use crate::implementation::{Queues, Reader, Request};
-use crate::ucx::{Matching, UcpRequest};
+use crate::ucx::{self, Matching, UcpRequest};
+use crate::{Call, Symbols};
 
 const CONTEXT: u64 = (1 << 20) - 1;
 const SOURCE: u64 = CONTEXT << 20;
@@ -73,6 +73,29 @@ impl Reading<'_> {
         comm.message(OperationKind::Receive, Some(source), Some(tag))
     }
 
+    fn rank_of_endpoint(&self, endpoint: u64) -> Option<u32> {
+        self.rank_at(endpoint, |_, endpoint| Some(endpoint))
+    }
+
+    /// A synchronous send has a request from the pool, and any other has one in its frame. Another operation's may be
+    /// left over there, so all that are found must agree.
+    pub(super) fn ucx_destination(&self, call: &Call) -> Option<u32> {
+        let from_pool = |&word: &u64| {
+            self.object(word, "ompi_request_t").filter(is_pending)?;
+            UcpRequest::before(self.memory, word)?.endpoint()
+        };
+        let endpoints: Vec<_> = match call.function.name() {
+            "MPI_Ssend" => call.held.iter().filter_map(from_pool).collect(),
+            _ => ucx::pending_sends(&call.held).collect(),
+        };
+        let mut ranks = endpoints
+            .into_iter()
+            .filter_map(|endpoint| self.rank_of_endpoint(endpoint));
+        ranks
+            .next()
+            .filter(|&first| ranks.all(|rank| rank == first))
+    }
+
     pub(super) fn ucx_request(&self, address: u64, comm: &Comm) -> Option<Request> {
         let (request, queues) = (UcpRequest::before(self.memory, address)?, self.queues());
         if let Some(listed) = queues
@@ -85,7 +108,7 @@ impl Reading<'_> {
         }
         let operation = match request.endpoint() {
             Some(endpoint) => Operation {
-                peer: self.rank_at(endpoint, |_, endpoint| Some(endpoint)).map(Pattern::Is),
+                peer: self.rank_of_endpoint(endpoint).map(Pattern::Is),
                 ..comm.operation(OperationKind::Send)
             },
             None => Operation {

@@ -175,6 +175,11 @@ impl Arguments for InFrames<'_, '_> {
     fn word(&mut self, position: usize) -> Option<u64> {
         self.0.word(self.1, position)
     }
+
+    fn passed_on(&mut self, position: usize) -> Option<i32> {
+        let callee = self.0.made_by(self.1)?;
+        self.0.int(callee, position)
+    }
 }
 
 /// The registers at a function's first instruction.

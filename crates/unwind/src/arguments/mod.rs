@@ -135,6 +135,14 @@ impl<'a> Calls<'a> {
         activations.map(call).collect()
     }
 
+    /// The call that another has made, where it is certain which function that went to.
+    pub fn made_by(&mut self, call: CallInProgress) -> Option<CallInProgress> {
+        let frame = self.callee(call.frame).filter(|&frame| self.join(frame))?;
+        self.leading_to(frame)
+            .pop()
+            .or_else(|| self.of_frame(frame))
+    }
+
     /// An argument of the type `int`. Positions count from 0, and floating-point arguments have none.
     pub fn int(&mut self, call: CallInProgress, position: usize) -> Option<i32> {
         Some(self.argument(call, position, Width::Low)? as i32)
@@ -165,7 +173,7 @@ impl<'a> Calls<'a> {
             }
             if goes_in {
                 let last = inner[inner.len() - 1];
-                let callee = (0..last).rev().find(|&at| !is_frameless(&self.frames[at]));
+                let callee = self.callee(last);
                 let callee = callee.filter(|&at| inner.len() <= INNER_FRAMES && self.join(at));
                 goes_in = callee.is_some();
                 inner.extend(callee);
@@ -213,6 +221,10 @@ impl<'a> Calls<'a> {
                 }
             }
         }
+    }
+
+    fn callee(&self, frame: usize) -> Option<usize> {
+        (0..frame).rev().find(|&at| !is_frameless(&self.frames[at]))
     }
 
     fn caller(&self, frame: usize) -> Option<usize> {

@@ -1,0 +1,2 @@
+/* For Fortran. */
+#include "steps.h"
