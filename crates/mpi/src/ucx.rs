@@ -14,6 +14,7 @@ use crate::implementation::MAX_OPERATIONS;
 const REQUEST_SIZES: Range<u64> = 160..512;
 /// How far into a worker its `ucp_tag_match_t` may be.
 const WORKER_SEARCH: u64 = 4 << 10;
+const HASH_SIZE: u64 = 1021;
 const BUCKETS: u64 = 1024;
 
 /// In `ucp_tag_match_t`, which starts with the queue of receives that have a wildcard.
@@ -122,6 +123,11 @@ pub(crate) fn pending_sends(words: &[u64]) -> impl Iterator<Item = u64> {
         })
 }
 
+/// A receive with a wildcard is in no bucket.
+fn bucket_of(tag: u64, mask: u64) -> Option<u64> {
+    (mask == u64::MAX).then_some(((tag & 0xffff_ffff) % HASH_SIZE) ^ ((tag >> 32) % HASH_SIZE))
+}
+
 fn is_pointer(word: u64) -> bool {
     (1 << 16..1 << 56).contains(&word)
 }
@@ -169,18 +175,21 @@ impl Matching {
         let matching = Object::read(memory, self.0, MATCHING_SIZE)?;
         let buckets = Object::read(memory, matching.word(EXPECTED_HASH)?, BUCKETS * QUEUE_SIZE)?;
         let next_sequence = matching.word(SEQUENCE)?;
-        let queues = (0..BUCKETS).map(|bucket| (&buckets, bucket * QUEUE_SIZE));
+        let queues = (0..BUCKETS).map(|bucket| (&buckets, bucket * QUEUE_SIZE, Some(bucket)));
         let mut receives = Vec::new();
-        for (object, offset) in std::iter::once((&matching, 0)).chain(queues) {
+        for (object, offset, bucket) in std::iter::once((&matching, 0, None)).chain(queues) {
             // A queue has its head, and the address of its last link.
             let (mut next, last) = (object.word(offset)?, object.word(offset + 8)?);
             let mut link = object.address + offset;
             while link != last {
                 (receives.len() < MAX_OPERATIONS).then_some(())?;
                 let element = Object::read_up_to(memory, next, REQUEST_SIZES.end / 2);
-                // The tag and its mask are followed by the receive's number, and its callback.
+                // The tag and its mask are followed by the receive's number. Other fields may hold anything.
                 let mut masks = element.words().skip(2).filter(|&(at, mask)| {
                     is_mask(mask)
+                        && element
+                            .word(at - 8)
+                            .is_some_and(|tag| bucket_of(tag, mask) == bucket)
                         && element
                             .word(at + 8)
                             .is_some_and(|sequence| sequence < next_sequence)
