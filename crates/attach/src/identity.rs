@@ -36,19 +36,15 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
     let arguments: Vec<_> = command.split('\0').collect();
 
     let executable = executable.map_or(stat.comm, |path| path.to_string_lossy().into_owned());
-    let executable = file_name(executable.strip_suffix(" (deleted)").unwrap_or(&executable));
-    // A program may overwrite its arguments with anything, so the first is used only as a short form.
-    let program = Some(file_name(arguments[0]))
-        .filter(|name| !name.is_empty() && executable.starts_with(name));
+    let (program, script) = program_and_script(&executable, &arguments);
     Ok(ProcessInfo {
         host: nix::unistd::gethostname()
             .ok()
             .map(|name| name.to_string_lossy().into()),
         pid: Some(pid),
         parent_pid: u32::try_from(stat.ppid).ok().filter(|&parent| parent != 0),
-        program: Some(program.unwrap_or(executable).into()),
-        script: (title(arguments[0]).or_else(|| script(executable, &arguments[1..])))
-            .map(Arc::from),
+        program: Some(program),
+        script,
         rank: None,
         followed: None,
         started: Some(Duration::from_millis(
@@ -56,6 +52,17 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
         )),
         fork,
     })
+}
+
+/// All that is kept of a command line. `executable` is the program's path.
+pub fn program_and_script(executable: &str, arguments: &[&str]) -> (Arc<str>, Option<Arc<str>>) {
+    let executable = file_name(executable.strip_suffix(" (deleted)").unwrap_or(executable));
+    let (first, rest) = arguments.split_first().unwrap_or((&"", &[]));
+    // A program may overwrite its arguments with anything, so the first is used only as a short form.
+    let program =
+        Some(file_name(first)).filter(|name| !name.is_empty() && executable.starts_with(name));
+    let script = title(first).or_else(|| script(executable, rest));
+    (program.unwrap_or(executable).into(), script.map(Arc::from))
 }
 
 /// An orphan has another parent, which its memory is not laid out like.

@@ -13,6 +13,8 @@ use crate::LiveMemory;
 const WINDOW: u64 = 32 << 10;
 /// The unit in which more is copied.
 const BLOCK: u64 = 16 << 10;
+/// No mapping begins or ends inside such a piece.
+const PAGE: u64 = 4 << 10;
 /// Bounds a pause to a few milliseconds.
 const MAX_BLOCKS: usize = 512;
 
@@ -129,6 +131,30 @@ fn copy_from(start: u64, bytes: &[u8], address: u64, buffer: &mut [u8]) -> usize
 pub struct StackCopy(pub(crate) Vec<(u64, Vec<u8>)>);
 
 impl StackCopy {
+    /// Of memory that does not change. `frames` are the extents of a walk's frames, the last of which has no end.
+    pub fn of_frames(
+        frames: impl Iterator<Item = (u64, Option<u64>)>,
+        memory: &dyn Memory,
+    ) -> Self {
+        let mut blocks = BTreeSet::new();
+        for (sp, cfa) in frames {
+            // Of a very large frame only the ends are copied.
+            let (start, end) = (sp.saturating_sub(RED_ZONE), cfa.unwrap_or(sp));
+            blocks.extend(start / PAGE..=end.min(sp.saturating_add(WINDOW)) / PAGE + 1);
+            blocks.extend(end.saturating_sub(WINDOW).max(sp) / PAGE..=end / PAGE);
+            if blocks.len() as u64 * PAGE > MAX_BLOCKS as u64 * BLOCK {
+                break;
+            }
+        }
+        let page = |block: u64| {
+            let (start, mut bytes) = (block.checked_mul(PAGE)?, vec![0; PAGE as usize]);
+            let length = memory.read(start, &mut bytes);
+            bytes.truncate(length);
+            (length > 0).then_some((start, bytes))
+        };
+        Self(blocks.into_iter().filter_map(page).collect())
+    }
+
     /// Adds the bytes below the stack pointer to a perf sample. They are of a later moment, so no walk may use them.
     pub fn add_red_zone(&mut self, memory: &dyn Memory) {
         let Some(start) = self.0.first().and_then(|(sp, _)| sp.checked_sub(RED_ZONE)) else {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Memory, Owner, Wait, WaitKind};
+use hangprobe_model::{Maps, Memory, Owner, Wait, WaitKind};
 
-use super::{Suspected, TidMap};
-use crate::{Call, LiveMemory};
+use super::{Owners, Suspected};
+use crate::Call;
 
 const MAX_TID: u32 = 1 << 22;
 /// A thread id below this could be any small number in some other structure.
@@ -23,7 +23,12 @@ const DESTROY_PENDING: u32 = 4;
 /// The bits from here up count the waiters.
 const ONE_WAITER: u32 = 8;
 
-pub(super) fn wait(call: &Call, memory: &LiveMemory, tid_map: &TidMap) -> Option<Suspected> {
+pub(super) fn wait(
+    call: &Call,
+    memory: &dyn Memory,
+    maps: &Maps,
+    owners: &dyn Owners,
+) -> Option<Suspected> {
     let (address, operation, value) = (
         call.arguments[0],
         call.arguments[1] as i32,
@@ -35,7 +40,8 @@ pub(super) fn wait(call: &Call, memory: &LiveMemory, tid_map: &TidMap) -> Option
         value,
         is_restarted,
         memory,
-        tid_map,
+        maps,
+        owners,
     };
     let is_private = operation & libc::FUTEX_PRIVATE_FLAG != 0;
     let command = operation & libc::FUTEX_CMD_MASK;
@@ -86,11 +92,8 @@ pub(super) fn condition_waiters(
     })
 }
 
-pub(super) fn is_shared(address: u64, memory: &LiveMemory) -> bool {
-    memory
-        .maps()
-        .find(address)
-        .is_some_and(|mapping| mapping.shared)
+pub(super) fn is_shared(address: u64, maps: &Maps) -> bool {
+    maps.find(address).is_some_and(|mapping| mapping.shared)
 }
 
 struct Futex<'a> {
@@ -99,8 +102,9 @@ struct Futex<'a> {
     value: u32,
     /// The arguments may then be those of `poll` or of a sleep, and only the stack can tell.
     is_restarted: bool,
-    memory: &'a LiveMemory,
-    tid_map: &'a TidMap,
+    memory: &'a dyn Memory,
+    maps: &'a Maps,
+    owners: &'a dyn Owners,
 }
 
 impl Futex<'_> {
@@ -111,12 +115,12 @@ impl Futex<'_> {
     }
 
     fn is_in_shared_memory(&self) -> bool {
-        is_shared(self.address, self.memory)
+        is_shared(self.address, self.maps)
     }
 
     /// A joiner waits for the kernel to clear the id in the other thread's descriptor, which tops that thread's stack.
     fn join(&self) -> Option<Suspected> {
-        let owner = self.tid_map.live_thread(self.value)?;
+        let owner = self.owners.live_thread(self.value)?;
         let is_join = !self.is_in_shared_memory() && self.words(self.address)? == [self.value];
         let wait = Arc::new(Wait {
             kind: WaitKind::Join,
@@ -147,7 +151,7 @@ impl Futex<'_> {
         let wait = Wait {
             kind: WaitKind::Join,
             object: None,
-            owners: vec![self.tid_map.live_thread(tid)?],
+            owners: vec![self.owners.live_thread(tid)?],
         };
         Some(Suspected {
             wait: Arc::new(wait),
@@ -169,7 +173,7 @@ impl Futex<'_> {
         let is_sure = is_plain_wait
             && users > 0
             && tid >= DISTINCTIVE_TID
-            && self.tid_map.live_thread(tid).is_some();
+            && self.owners.live_thread(tid).is_some();
         let proof: &[_] = match (is_sure && !self.is_restarted, is_plain_wait) {
             (true, _) => &[],
             (false, true) => &["pthread_mutex", "pthread_cond"],
@@ -225,9 +229,9 @@ impl Futex<'_> {
     ) -> Suspected {
         let owner = (1..MAX_TID).contains(&tid).then(|| {
             if self.is_in_shared_memory() {
-                self.tid_map.shared_owner(tid)
+                self.owners.shared_owner(tid)
             } else {
-                self.tid_map.owner(tid)
+                self.owners.owner(tid)
             }
         });
         // An owner that is gone may have unlocked in good order since the lock was read.

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hangprobe_model::{
-    CallClass, Connection, FileKind, LockFile, OpenFile, Owner, SchedulerState, SystemCall, Wait,
-    request_name,
+    CallClass, Catalog, Connection, FileKind, FrameKind, LockFile, Maps, Memory, OpenFile, Owner,
+    SchedulerState, StackId, SystemCall, Wait, request_name,
 };
 use rustc_hash::FxHashSet;
 
@@ -27,7 +27,11 @@ pub use children::ChildList;
 use children::Children;
 use file_locks::FileLocks;
 use open_files::OpenFiles;
-pub use tid_map::TidMap;
+pub use tid_map::{Owners, TidMap};
+
+/// How many of the innermost frames may show that a wait is for a lock.
+const PROOF_DEPTH: usize = 8;
+const MAX_DESTROYERS: usize = 64;
 
 const FIFO_WAITS: &[&str] = &[
     "wait_for_partner",
@@ -55,6 +59,66 @@ pub struct Sleeper {
     descriptor: Option<i32>,
 }
 
+impl Sleeper {
+    /// Of a thread that is known only by its registers, as in a core file.
+    pub fn of_call(tid: u32, number: usize, arguments: [u64; 6], maps: &Arc<Maps>) -> Self {
+        let call = Some(Call::new(number, arguments));
+        Self {
+            description: Arc::new(describe_call(call, || maps.clone())),
+            kernel_frames: Vec::new(),
+            tid,
+            call,
+            descriptor: None,
+        }
+    }
+
+    /// The part of [`Inspector::wait_of`] that needs only memory.
+    pub fn futex_wait(
+        &self,
+        memory: &dyn Memory,
+        maps: &Maps,
+        owners: &dyn Owners,
+    ) -> Option<Suspected> {
+        let call = self
+            .call
+            .filter(|call| matches!(call.name(), "futex" | "restart_syscall"))?;
+        futex::wait(&call, memory, maps, owners)
+    }
+
+    /// Each thread that destroys a condition, by its place among `threads`, with those that still wait on it.
+    pub fn destroyed_conditions<'a>(
+        pid: u32,
+        threads: impl Iterator<Item = Option<&'a Self>> + Clone,
+    ) -> impl Iterator<Item = (usize, Suspected)> {
+        let calls = (threads.clone().flatten()).filter_map(|other| Some((other.tid, other.call?)));
+        // Each search goes through all threads, so only the oldest are asked about.
+        (threads.enumerate().take(MAX_DESTROYERS)).filter_map(move |(index, sleeper)| {
+            Some((
+                index,
+                futex::condition_waiters(&sleeper?.call?, pid, calls.clone())?,
+            ))
+        })
+    }
+}
+
+/// What the registers say of a call.
+fn describe_call(call: Option<Call>, maps: impl FnOnce() -> Arc<Maps>) -> SystemCall {
+    let name = match call {
+        None => "page fault".into(),
+        Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
+        Some(call) => call.name().into(),
+    };
+    let mut description = SystemCall {
+        name,
+        timed: call.and_then(|call| call.is_timed()),
+        ..SystemCall::default()
+    };
+    if matches!(description.class(), CallClass::Futex | CallClass::Restarted) {
+        description.shared = call.is_some_and(|call| futex::is_shared(call.arguments[0], &maps()));
+    }
+    description
+}
+
 /// A wait as the target's memory shows it. Other data can look like a lock, so the stack has the last word.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Suspected {
@@ -64,6 +128,15 @@ pub struct Suspected {
 }
 
 impl Suspected {
+    pub fn is_borne_out(&self, stack: StackId, catalog: &Catalog) -> bool {
+        let frames = catalog
+            .frames_of(stack)
+            .filter(|frame| frame.kind != FrameKind::Kernel)
+            .take(PROOF_DEPTH);
+        let mut names = frames.filter_map(|frame| frame.function.as_deref());
+        self.proof.is_empty() || names.any(|name| self.proof.iter().any(|part| name.contains(part)))
+    }
+
     fn certain(wait: impl Into<Arc<Wait>>) -> Self {
         Self {
             wait: wait.into(),
@@ -155,24 +228,12 @@ impl Inspector {
         if (!is_routine || file.is_some()) && thread.has_woken() {
             (file, wchan, kernel_frames) = (None, None, Vec::new());
         }
-        let name = match call {
-            None => "page fault".into(),
-            Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
-            Some(call) => call.name().into(),
-        };
-        let mut description = SystemCall {
-            name,
-            timed: call.and_then(|call| call.is_timed()),
+        let description = Arc::new(SystemCall {
             file,
             request,
             wchan,
-            ..SystemCall::default()
-        };
-        if matches!(description.class(), CallClass::Futex | CallClass::Restarted) {
-            description.shared =
-                call.is_some_and(|call| futex::is_shared(call.arguments[0], &self.process.memory));
-        }
-        let description = Arc::new(description);
+            ..describe_call(call, || self.process.memory.maps())
+        });
         Some(Sleeper {
             description,
             kernel_frames,
@@ -214,16 +275,6 @@ impl Inspector {
         children::examine(&self.process.directory)
     }
 
-    /// For a thread that destroys a condition: those of `others` that still wait on it.
-    pub fn condition_waiters<'a>(
-        &self,
-        sleeper: &Sleeper,
-        others: impl Iterator<Item = &'a Sleeper>,
-    ) -> Option<Suspected> {
-        let others = others.filter_map(|other| Some((other.tid, other.call?)));
-        futex::condition_waiters(&sleeper.call?, self.process.pid(), others)
-    }
-
     /// An owner can change while the waiter sleeps on, so this is asked anew for each sample.
     pub fn wait_of(&mut self, sleeper: &Sleeper, tid_map: &TidMap) -> Option<Suspected> {
         if self.round.asked.contains(&sleeper.tid) {
@@ -234,7 +285,8 @@ impl Inspector {
         let directory = &self.process.directory;
         match call.name() {
             "futex" | "restart_syscall" if !self.proc_only => {
-                futex::wait(&call, &self.process.memory, tid_map)
+                let memory = &*self.process.memory;
+                futex::wait(&call, memory, &memory.maps(), tid_map)
             }
             "wait4" | "waitid" => Some(Suspected::certain(
                 self.round

@@ -9,6 +9,18 @@ use crate::proc::{IS_COPY, ProcDir, Task, is_gone};
 use hangprobe_model::ProcessFiles;
 
 /// Turns the thread ids that a process keeps in its memory, which are of its own namespace, into owners.
+pub trait Owners {
+    /// One of the process's own.
+    fn live_thread(&self, inner_tid: u32) -> Option<Owner>;
+
+    /// The owner of a lock that is private to the process. `None` if a read failed, since that shows no exit.
+    fn owner(&self, inner_tid: u32) -> Option<Owner>;
+
+    /// The owner of a lock in memory that processes share. It is not told where a namespace leaves room for doubt.
+    fn shared_owner(&self, inner_tid: u32) -> Option<Owner>;
+}
+
+/// The owners in a live process.
 pub struct TidMap {
     process: Arc<Process>,
     by_inner_tid: FxHashMap<u32, u32>,
@@ -25,19 +37,6 @@ impl TidMap {
 
     pub fn thread_count(&self) -> usize {
         self.by_inner_tid.len()
-    }
-
-    pub(super) fn live_thread(&self, inner_tid: u32) -> Option<Owner> {
-        self.by_inner_tid.get(&inner_tid).map(|&tid| Owner::Thread {
-            pid: self.process.pid(),
-            tid,
-        })
-    }
-
-    /// The owner of a lock that is private to the process. `None` if a read failed, since that shows no exit.
-    pub fn owner(&self, inner_tid: u32) -> Option<Owner> {
-        self.live_thread(inner_tid)
-            .or_else(|| self.unlisted_owner(inner_tid).ok())
     }
 
     fn unlisted_owner(&self, inner_tid: u32) -> io::Result<Owner> {
@@ -73,26 +72,6 @@ impl TidMap {
         )
     }
 
-    /// The owner of a lock in memory that processes share. It is not told where a namespace leaves room for doubt.
-    pub(super) fn shared_owner(&self, inner_tid: u32) -> Option<Owner> {
-        let own = self.live_thread(inner_tid);
-        if own.is_some() || self.is_in_another_namespace() {
-            return own;
-        }
-        let thread = match ProcDir::open(inner_tid) {
-            Ok(thread) if thread.is_alive(inner_tid) => thread,
-            Err(error) if !is_gone(&error) => return None,
-            _ => return Some(Owner::Exited { tid: inner_tid }),
-        };
-        let pid = crate::proc::field(&thread.text("status").ok()?, "Tgid")?
-            .parse()
-            .ok()?;
-        Some(Owner::Thread {
-            pid,
-            tid: inner_tid,
-        })
-    }
-
     fn is_in_another_namespace(&self) -> bool {
         self.process.files.inner_pid() != self.process.pid()
     }
@@ -115,5 +94,38 @@ impl TidMap {
             }
         }
         Ok(None)
+    }
+}
+
+impl Owners for TidMap {
+    fn live_thread(&self, inner_tid: u32) -> Option<Owner> {
+        self.by_inner_tid.get(&inner_tid).map(|&tid| Owner::Thread {
+            pid: self.process.pid(),
+            tid,
+        })
+    }
+
+    fn owner(&self, inner_tid: u32) -> Option<Owner> {
+        self.live_thread(inner_tid)
+            .or_else(|| self.unlisted_owner(inner_tid).ok())
+    }
+
+    fn shared_owner(&self, inner_tid: u32) -> Option<Owner> {
+        let own = self.live_thread(inner_tid);
+        if own.is_some() || self.is_in_another_namespace() {
+            return own;
+        }
+        let thread = match ProcDir::open(inner_tid) {
+            Ok(thread) if thread.is_alive(inner_tid) => thread,
+            Err(error) if !is_gone(&error) => return None,
+            _ => return Some(Owner::Exited { tid: inner_tid }),
+        };
+        let pid = crate::proc::field(&thread.text("status").ok()?, "Tgid")?
+            .parse()
+            .ok()?;
+        Some(Owner::Thread {
+            pid,
+            tid: inner_tid,
+        })
     }
 }

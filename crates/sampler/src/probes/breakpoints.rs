@@ -13,6 +13,7 @@ const MAX_BREAKPOINTS: usize = 96;
 pub(super) struct Breakpoints {
     /// Has one reference for each that is set.
     in_use: Arc<()>,
+    are_forbidden: bool,
 }
 
 /// It switches itself off at the first pass, so a healthy thread pays for one trap.
@@ -22,6 +23,13 @@ pub(super) struct Breakpoint<T = ReturnCounter> {
 }
 
 impl Breakpoints {
+    pub fn forbidden() -> Self {
+        Self {
+            are_forbidden: true,
+            ..Self::default()
+        }
+    }
+
     /// `None` where perf events are forbidden, or the thread has no debug register left.
     pub fn set(&self, tid: u32, address: u64) -> Option<Breakpoint> {
         self.open(|| ReturnCounter::new(tid, address, 1).ok())
@@ -33,7 +41,7 @@ impl Breakpoints {
     }
 
     fn open<T>(&self, open: impl FnOnce() -> Option<T>) -> Option<Breakpoint<T>> {
-        if Arc::strong_count(&self.in_use) > MAX_BREAKPOINTS {
+        if self.are_forbidden || Arc::strong_count(&self.in_use) > MAX_BREAKPOINTS {
             return None;
         }
         Some(Breakpoint {

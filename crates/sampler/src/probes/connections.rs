@@ -38,7 +38,7 @@ impl Probe for ConnectionProbe {
             let read = |file: &OpenFile| {
                 let earlier = earlier.iter().find(|earlier| earlier.file == *file);
                 let now = tools.shared.start.elapsed();
-                (tools.observer.inspector).connection(sleeper, file, earlier, now)
+                (tools.live.as_ref()?.inspector).connection(sleeper, file, earlier, now)
             };
             let read = (self.pacing).read(look, PERIOD, || files.iter().filter_map(read).collect());
             self.last = Some((files.clone(), class, read));

@@ -37,8 +37,9 @@ impl Probe for DeadChildProbe {
 
 impl DeadChildProbe {
     fn read(&mut self, time: Duration, tools: &Tools) {
-        let (process, shared) = (&tools.observer.process, tools.shared);
-        let children = tools.observer.inspector.children();
+        let Some(live) = &tools.live else { return };
+        let (process, shared) = (live.process, tools.shared);
+        let children = live.inspector.children();
         let dead = (!children.dead.is_empty()).then(|| children.dead.into());
         let has_died = shared
             .with_child_watch(process.pid(), |watch| watch.see_children(children.pids))

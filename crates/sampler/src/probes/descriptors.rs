@@ -39,10 +39,8 @@ impl Probe for DescriptorProbe {
         });
         if self.0.is_none() {
             // The list of a thread that has moved on may have been written over.
-            let files = tools
-                .observer
-                .inspector
-                .watched_by(sleeper)
+            let files = (tools.live.as_mut())
+                .and_then(|live| live.inspector.watched_by(sleeper))
                 .filter(|(files, _)| !look.thread.has_woken() || !files.is_empty());
             self.0 = files.map(|(files, count)| Reading {
                 stack,

@@ -32,9 +32,10 @@ impl Probe for LockFileProbe {
             return;
         }
         if self.pacing.is_due(look)
+            && let Some(live) = &tools.live
             && let Some((path, is_marker)) = polled_file(look, tools)
         {
-            let (inspector, now) = (&tools.observer.inspector, tools.shared.start.elapsed());
+            let (inspector, now) = (&live.inspector, tools.shared.start.elapsed());
             let read = || inspector.lock_file(Path::new(&path), is_marker, now);
             let mut lock = self.pacing.read(look, PERIOD, read);
             let earlier = self.last.as_ref().and_then(|last| last.modified);
@@ -67,7 +68,7 @@ fn is_polling(frame: &Frame) -> bool {
 
 /// Its path, and whether the file itself is the lock.
 fn polled_file(look: &Look, tools: &Tools) -> Option<(String, bool)> {
-    let objects = tools.observer.decoder.python.objects()?;
+    let objects = tools.decoder.python.objects()?;
     let stack = look.unwound.python.as_ref()?;
     let found = objects.frames(stack).find_map(|frame| {
         if frame.is(BATON, "wait") {

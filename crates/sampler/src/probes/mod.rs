@@ -28,6 +28,9 @@ use std::time::{Duration, Instant};
 use hangprobe_attach::Thread;
 use hangprobe_model::{StackId, ThreadSample};
 
+use crate::observer::Observer;
+use crate::shared::Shared;
+use crate::target::TargetThread;
 use crate::unwound_sample::UnwoundSample;
 use call::CallProbe;
 use connections::ConnectionProbe;
@@ -97,22 +100,28 @@ impl Probes {
         unwound: &UnwoundSample,
         stack: StackId,
         time: Duration,
-        tools: &mut Tools,
+        (observer, shared, caches): (&mut Observer, &Shared, &mut ProbeCaches),
     ) {
-        self.show(thread, unwound, stack, time, tools);
+        self.show(
+            thread,
+            unwound,
+            stack,
+            time,
+            &mut Tools::live(observer, shared, caches),
+        );
         let is_due = self
             .last_burst
             .is_none_or(|last| time >= last + BURST_PERIOD);
         if is_due && unwound.is_running() && self.wants_burst(time) {
             self.last_burst = Some(time);
-            self.burst(thread, time, tools);
+            self.burst(thread, time, observer, shared, caches);
         }
     }
 
     /// Called for each sample, with the latest look at the thread.
     pub fn record(
         &mut self,
-        thread: &Thread,
+        thread: &dyn TargetThread,
         unwound: &UnwoundSample,
         time: Duration,
         sample: &mut ThreadSample,
@@ -130,29 +139,40 @@ impl Probes {
             && !self.probes.iter().any(|probe| probe.is_watching())
     }
 
-    fn burst(&mut self, thread: &mut Thread, time: Duration, tools: &mut Tools) {
+    fn burst(
+        &mut self,
+        thread: &mut Thread,
+        time: Duration,
+        observer: &mut Observer,
+        shared: &Shared,
+        caches: &mut ProbeCaches,
+    ) {
         let start = Instant::now();
         for _ in 0..BURST_LOOKS {
             std::thread::sleep(BURST_GAP);
             thread.change();
-            let unwound = tools.observer.observe(&mut [&mut *thread], Duration::ZERO);
-            let stacks = tools
-                .observer
-                .decoder
-                .name(&unwound, &mut tools.shared.event_writer());
+            let unwound = observer.observe(&mut [&mut *thread], Duration::ZERO);
+            let stacks = observer.decoder.name(&unwound, &mut shared.event_writer());
             let ([Some(unwound)], [Some(stack)]) = (&unwound[..], &stacks[..]) else {
                 return;
             };
-            self.show(thread, unwound, *stack, time, tools);
+            self.show(
+                thread,
+                unwound,
+                *stack,
+                time,
+                &mut Tools::live(observer, shared, caches),
+            );
             if !self.wants_burst(time) || start.elapsed() > BURST_TIME {
                 return;
             }
         }
     }
 
-    fn show(
+    /// One look, with no burst after it.
+    pub fn show(
         &mut self,
-        thread: &Thread,
+        thread: &dyn TargetThread,
         unwound: &UnwoundSample,
         stack: StackId,
         time: Duration,
@@ -170,7 +190,7 @@ impl Probes {
 
     fn look<'a>(
         &self,
-        thread: &'a Thread,
+        thread: &'a dyn TargetThread,
         unwound: &'a UnwoundSample,
         stack: StackId,
         time: Duration,
@@ -183,7 +203,7 @@ impl Probes {
             unwound,
             stack: tools.known_stack(stack),
             is_first,
-            is_main: thread.tid() == tools.observer.process.pid(),
+            is_main: thread.tid() == tools.decoder.target.pid(),
             earlier_sleeps: self.sleeps,
         }
     }

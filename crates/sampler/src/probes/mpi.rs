@@ -121,7 +121,7 @@ impl Probe for MpiProbe {
         if !calls.is_empty() && look.time >= self.next_reading {
             let start = Instant::now();
             let described = mpi_library::describe(&calls, tools);
-            let memory = tools.observer.decoder.space.memory();
+            let memory = tools.decoder.space.memory();
             let has_stayed = links
                 .iter()
                 .all(|&(at, word)| memory.read_u64(at) == Some(word));

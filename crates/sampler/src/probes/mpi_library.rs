@@ -46,7 +46,7 @@ fn is_named_like_mpi(mapping: &Mapping) -> bool {
 }
 
 pub(super) fn library<'a>(tools: &'a mut Tools) -> Option<&'a Library> {
-    let (cache, space) = (&mut tools.caches.mpi, &tools.observer.decoder.space);
+    let (cache, space) = (&mut tools.caches.mpi, &tools.decoder.space);
     cache
         .found
         .take_if(|(_, code)| space.maps().find(code.start) != Some(code));
@@ -58,7 +58,7 @@ pub(super) fn entry_of(test: &str, tools: &mut Tools) -> Option<u64> {
     let test = test.to_ascii_lowercase();
     let name = test.split("mpi_").nth(1)?.split('_').next()?;
     if library(tools).is_none() {
-        let space = &mut tools.observer.decoder.space;
+        let space = &mut tools.decoder.space;
         let modules = space.maps().all().iter().filter(|at| is_named_like_mpi(at));
         for code in Vec::from_iter(modules.cloned()) {
             tools.caches.mpi.try_module(&code, space);
@@ -84,7 +84,7 @@ pub(super) fn outermost_frame(look: &Look, tools: &mut Tools) -> Option<usize> {
         let named = named
             .next()
             .and_then(|(index, _)| look.frames_from(index).first().copied());
-        let space = &mut tools.observer.decoder.space;
+        let space = &mut tools.decoder.space;
         for frame in frames {
             let is_named = named.is_some_and(|named| std::ptr::eq(named, frame));
             let code = space.maps().find(frame.address.lookup());
@@ -97,7 +97,7 @@ pub(super) fn outermost_frame(look: &Look, tools: &mut Tools) -> Option<usize> {
         }
     }
     let (library, code) = tools.caches.mpi.found.as_ref()?;
-    let space = &mut tools.observer.decoder.space;
+    let space = &mut tools.decoder.space;
     let is_shared = is_named_like_mpi(code);
     frames.iter().rposition(|frame| {
         let address = frame.address.lookup();
@@ -118,7 +118,7 @@ pub(super) fn read_call(look: &Look, outermost: usize, tools: &mut Tools) -> Opt
     let (library, code) = found.as_ref()?;
     let Decoder {
         unwinder, space, ..
-    } = &mut tools.observer.decoder;
+    } = &mut *tools.decoder;
     let (walk, stack) = (&look.unwound.walk, &look.unwound.stack);
     let mut calls = unwinder.calls(space, functions, walk, stack);
     let known = |call: CallInProgress| Some((call, library.function_at(call.function)?));
@@ -161,7 +161,7 @@ pub(super) fn read_call(look: &Look, outermost: usize, tools: &mut Tools) -> Opt
 
 pub(super) fn describe(calls: &[Call], tools: &mut Tools) -> Option<RankCall> {
     let (library, code) = tools.caches.mpi.found.as_mut()?;
-    let Decoder { target, space, .. } = &mut tools.observer.decoder;
+    let Decoder { target, space, .. } = &mut *tools.decoder;
     library.describe(calls, &mut Module { space, code }, &*target.memory())
 }
 

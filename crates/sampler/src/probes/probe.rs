@@ -3,11 +3,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use hangprobe_attach::Thread;
 use hangprobe_model::{Evidence, FoundBy, Frame, FrameKind, KnownFrames, Proof, ThreadSample};
 use hangprobe_unwind::WalkedFrame;
 
 use super::tools::{KnownStack, Tools};
+use crate::target::TargetThread;
 use crate::unwound_sample::UnwoundSample;
 
 pub(super) trait Probe {
@@ -29,7 +29,7 @@ pub(super) trait Probe {
 }
 
 pub(super) struct Look<'a> {
-    pub thread: &'a Thread,
+    pub thread: &'a dyn TargetThread,
     /// The looks of a burst have the time of their sample.
     pub time: Duration,
     pub unwound: &'a UnwoundSample,
@@ -93,7 +93,7 @@ impl Look<'_> {
                 .own_frames()
                 .any(|frame| frame.file.as_deref() == Some(file))
         };
-        Some(tools.observer.decoder.python.hash_variables(
+        Some(tools.decoder.python.hash_variables(
             self.unwound.python.as_ref()?,
             is_own,
             with_floats,

@@ -28,16 +28,16 @@ impl Probe for RendezvousProbe {
             return;
         }
         let read = || {
-            let (mut found, _) = read_rendezvous(&tools.observer.decoder.python.objects()?, stack)?;
+            let (mut found, _) = read_rendezvous(&tools.decoder.python.objects()?, stack)?;
             let port = found
                 .address
                 .rsplit_once(':')
                 .and_then(|(_, port)| port.parse().ok());
-            let clients = port.and_then(|port| tools.observer.process.count_clients(port));
+            let clients = port.and_then(|port| tools.live.as_ref()?.process.count_clients(port));
             found.connections = clients.map(|clients| clients as u32);
             Some(Arc::new(found))
         };
-        if self.pacing.is_due(look) {
+        if tools.live.is_none() || self.pacing.is_due(look) {
             self.last = self.pacing.read(look, PERIOD, read).or(self.last.take());
         }
         sample.rendezvous = self.last.clone();

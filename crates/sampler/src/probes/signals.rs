@@ -11,7 +11,7 @@ pub(super) struct SignalProbe;
 impl Probe for SignalProbe {
     fn record(&mut self, look: &Look, sample: &mut ThreadSample, _: &mut Tools) {
         if look.is_main {
-            sample.caught_signals = Some(look.thread.caught_signals());
+            sample.caught_signals = look.thread.caught_signals();
         }
     }
 }

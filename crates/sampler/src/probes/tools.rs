@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hangprobe_attach::{Inspector, Process};
 use hangprobe_model::{Callee, CodeAddress, FoundBy, Frame, KnownFrames, StackId};
 use hangprobe_unwind::WalkedFrame;
 use rustc_hash::FxHashMap;
@@ -19,9 +20,17 @@ use crate::shared::Shared;
 const MAX_STACKS: usize = 256;
 
 pub(crate) struct Tools<'a> {
-    pub observer: &'a mut Observer,
+    pub decoder: &'a mut Decoder,
+    /// `None` for a core file, in which nothing changes while it is read.
+    pub live: Option<Live<'a>>,
     pub shared: &'a Shared,
     pub caches: &'a mut ProbeCaches,
+}
+
+/// The way to what the kernel knows of a process.
+pub(crate) struct Live<'a> {
+    pub process: &'a Process,
+    pub inspector: &'a mut Inspector,
 }
 
 /// What the probes of one process share.
@@ -48,7 +57,33 @@ impl KnownStack {
     }
 }
 
-impl Tools<'_> {
+impl ProbeCaches {
+    /// The thread ids of a core file may now be those of any process, so no breakpoint is ever set on one.
+    pub fn for_core() -> Self {
+        Self {
+            breakpoints: Breakpoints::forbidden(),
+            ..Self::default()
+        }
+    }
+}
+
+impl<'a> Tools<'a> {
+    pub fn live(
+        observer: &'a mut Observer,
+        shared: &'a Shared,
+        caches: &'a mut ProbeCaches,
+    ) -> Self {
+        Self {
+            decoder: &mut observer.decoder,
+            live: Some(Live {
+                process: &observer.process,
+                inspector: &mut observer.inspector,
+            }),
+            shared,
+            caches,
+        }
+    }
+
     pub(super) fn known_stack(&mut self, id: StackId) -> Rc<KnownStack> {
         let (stacks, shared) = (&mut self.caches.stacks, self.shared);
         if stacks.len() > MAX_STACKS {
@@ -79,9 +114,9 @@ impl Tools<'_> {
     ) -> Option<NativeLoop> {
         self.caches
             .shapes
-            .forget_unless_at(self.observer.decoder.space.generation());
-        let mut program = LiveProgram {
-            observer: self.observer,
+            .forget_unless_at(self.decoder.space.generation());
+        let mut program = TargetProgram {
+            decoder: self.decoder,
             shared: self.shared,
         };
         self.caches
@@ -90,31 +125,30 @@ impl Tools<'_> {
     }
 }
 
-struct LiveProgram<'a> {
-    observer: &'a mut Observer,
+struct TargetProgram<'a> {
+    decoder: &'a mut Decoder,
     shared: &'a Shared,
 }
 
-impl Program for LiveProgram<'_> {
+impl Program for TargetProgram<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        self.observer.decoder.space.memory().read(address, buffer)
+        self.decoder.space.memory().read(address, buffer)
     }
 
     fn function(&mut self, address: u64) -> Option<Range<u64>> {
-        Some(self.observer.decoder.space.rule(address)?.function)
+        Some(self.decoder.space.rule(address)?.function)
     }
 
     fn callee(&mut self, return_address: u64) -> Option<u64> {
-        self.observer
-            .decoder
+        self.decoder
             .unwinder
-            .callee(&mut self.observer.decoder.space, return_address)
+            .callee(&mut self.decoder.space, return_address)
     }
 
     fn identify(&mut self, address: u64) -> Option<(Arc<str>, Callee)> {
         let Decoder {
             unwinder, space, ..
-        } = &mut self.observer.decoder;
+        } = &mut *self.decoder;
         let name: Arc<str> = match unwinder.import(space, address) {
             Some(name) => name.into(),
             None => {

@@ -49,14 +49,15 @@ impl Probe for TorchProbe {
 }
 
 fn read(look: &Look, tools: &mut Tools) -> Option<RankCall> {
-    let (memory, decoder) = (&tools.observer.process.memory, &mut tools.observer.decoder);
-    let counters = Counters::find(&mut decoder.space, &memory.maps());
+    let (memory, decoder) = (tools.decoder.target.memory(), &mut *tools.decoder);
+    let counters = Counters::find(&mut decoder.space, &decoder.target.maps());
     let call = read_call(
         &decoder.python.objects()?,
         look.unwound.python.as_ref()?,
         &counters,
-        &**memory,
+        &*memory,
     );
     // In a first sample nothing else shows that the variables are still those of this call.
-    call.filter(|_| !look.is_first || !look.is_running() && !look.thread.has_woken())
+    let is_still = || tools.live.is_none() || !look.is_running() && !look.thread.has_woken();
+    call.filter(|_| !look.is_first || is_still())
 }

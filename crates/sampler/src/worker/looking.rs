@@ -7,7 +7,6 @@ use hangprobe_model::{SchedulerState, StackId, ThreadId, ThreadInfo, ThreadSampl
 use hangprobe_symbols::Site;
 
 use super::{Last, Worker};
-use crate::probes::Tools;
 use crate::unwound_sample::UnwoundSample;
 
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
@@ -198,14 +197,10 @@ impl Worker {
                 capture: thread.capture_count(),
             });
             if !self.proc_only {
-                let mut tools = Tools {
-                    observer: &mut self.observer,
-                    shared: &self.shared,
-                    caches: &mut self.probe_caches,
-                };
+                let tools = (&mut self.observer, &*self.shared, &mut self.probe_caches);
                 tracked
                     .probes
-                    .examine(thread, &last.unwound, last.sample.stack, time, &mut tools);
+                    .examine(thread, &last.unwound, last.sample.stack, time, tools);
             }
             last.unwound.stack = StackCopy::default();
         }

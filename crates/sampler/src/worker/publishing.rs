@@ -2,16 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use hangprobe_attach::{Change, Suspected};
-use hangprobe_model::{Catalog, FrameKind, SchedulerState, StackId, ThreadSample};
+use hangprobe_attach::{Change, Owners, Sleeper, Suspected};
+use hangprobe_model::{SchedulerState, ThreadSample};
 
-use super::{Last, Tracked, Worker};
+use super::{Tracked, Worker};
 use crate::probes::Tools;
 
 const FREEZER_CHECK: Duration = Duration::from_millis(250);
-/// How many of the innermost frames may show that a wait is for a lock.
-const PROOF_DEPTH: usize = 8;
-const MAX_DESTROYERS: usize = 64;
 const MAX_ACCEPTED: usize = 64;
 const ACCEPTED_PERIOD: Duration = Duration::from_secs(10);
 const ACCEPTED_PERIOD_PER_COST: u32 = 1000;
@@ -67,11 +64,8 @@ impl Worker {
             let Some(last) = last else { continue };
             let (mut info, mut sample) = (last.info.clone(), last.sample.clone());
             if !self.proc_only {
-                let mut tools = Tools {
-                    observer: &mut self.observer,
-                    shared: &self.shared,
-                    caches: &mut self.probe_caches,
-                };
+                let mut tools =
+                    Tools::live(&mut self.observer, &self.shared, &mut self.probe_caches);
                 probes.record(thread, &last.unwound, time, &mut sample, &mut tools);
             }
             self.observer.decoder.python.annotate(
@@ -111,7 +105,7 @@ impl Worker {
         let mut event_writer = self.shared.event_writer();
         for (index, suspected) in suspicions {
             let (_, sample) = &mut threads[index];
-            if is_borne_out(&suspected, sample.stack, &event_writer.catalog) {
+            if suspected.is_borne_out(sample.stack, &event_writer.catalog) {
                 sample.wait = Some(suspected.wait);
             }
         }
@@ -137,30 +131,11 @@ impl Worker {
 
     /// With the place of each destroyer in the sample.
     fn destroyed_conditions(&self) -> impl Iterator<Item = (usize, Suspected)> {
-        let looks = || {
-            self.threads
-                .iter()
-                .filter_map(|tracked| tracked.last.as_ref())
-        };
-        let sleepers = move || looks().filter_map(|last| last.unwound.sleeper.as_ref());
-        let waiters = move |(index, last): (usize, &Last)| {
-            let (inspector, sleeper) = (&self.observer.inspector, last.unwound.sleeper.as_ref()?);
-            Some((index, inspector.condition_waiters(sleeper, sleepers())?))
-        };
-        // Each search goes through all threads, so only the oldest are asked about.
-        looks().enumerate().take(MAX_DESTROYERS).filter_map(waiters)
+        let looks = self.threads.iter().filter_map(|it| it.last.as_ref());
+        let sleepers = looks.map(|last| last.unwound.sleeper.as_ref());
+        Sleeper::destroyed_conditions(self.process.pid(), sleepers)
     }
 }
 
 const PROC_ONLY_NOTE: &str = "the process's memory did not answer, so stacks are missing: a thread holds its mmap lock, or a \
                      page is on a file system or device that does not answer";
-
-fn is_borne_out(suspected: &Suspected, stack: StackId, catalog: &Catalog) -> bool {
-    let frames = catalog
-        .frames_of(stack)
-        .filter(|frame| frame.kind != FrameKind::Kernel)
-        .take(PROOF_DEPTH);
-    let mut names = frames.filter_map(|frame| frame.function.as_deref());
-    suspected.proof.is_empty()
-        || names.any(|name| suspected.proof.iter().any(|part| name.contains(part)))
-}

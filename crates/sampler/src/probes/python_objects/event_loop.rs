@@ -142,7 +142,7 @@ impl Stay {
 
     /// Also says whether nothing can change until the thread wakes.
     fn read_tasks(&mut self, scene: &Scene) -> Option<(Arc<EventLoop>, bool)> {
-        let (look, python) = (scene.look, &scene.tools.observer.decoder.python);
+        let (look, python) = (scene.look, &scene.tools.decoder.python);
         let (stack, objects) = (look.unwound.python.as_ref()?, python.objects()?);
         let event_loop = objects.running_loop(stack, scene.uvloop)?;
         let list = event_loop.tasks(&|| python.holdings())?;

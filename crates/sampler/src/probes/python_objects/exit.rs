@@ -29,7 +29,7 @@ impl ExitReader {
         {
             // The exception is freed along the way, so the first sight of it is kept.
             let known = self.found.take().and_then(|exit| exit.exception);
-            let objects = scene.tools.observer.decoder.python.objects();
+            let objects = scene.tools.decoder.python.objects();
             let is_there = stage != PythonExitStage::Finalizing;
             let exception = known.or_else(|| objects.filter(|_| is_there)?.uncaught_exception());
             self.found = Some(PythonExit { stage, exception });
@@ -70,7 +70,7 @@ fn stage(scene: &Scene) -> Option<PythonExitStage> {
     if !has(&EXITING_CALLERS) || is_in_program && !is_named {
         return None;
     }
-    let objects = scene.tools.observer.decoder.python.objects()?;
+    let objects = scene.tools.decoder.python.objects()?;
     if objects.is_finalizing() {
         return Some(PythonExitStage::Finalizing);
     }

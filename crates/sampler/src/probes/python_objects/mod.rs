@@ -8,7 +8,6 @@ mod waits;
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use hangprobe_attach::TidMap;
 use hangprobe_model::{FrameKind, Owner, PythonState, StackId, ThreadSample};
 use rustc_hash::FxHashMap;
 
@@ -40,7 +39,7 @@ struct Scene<'a> {
 
 impl Probe for PythonObjectProbe {
     fn record(&mut self, look: &Look, sample: &mut ThreadSample, tools: &mut Tools) {
-        let python = &mut tools.observer.decoder.python;
+        let python = &mut tools.decoder.python;
         let is_process_first = python.begin_round(look.time);
         if python.code().is_none()
             || look.unwound.python.is_none() && !look.is_main && self.last.is_none()
@@ -75,7 +74,7 @@ impl Probe for PythonObjectProbe {
 impl Scene<'_> {
     /// `tid` is of the process's own namespace.
     fn owner(&self, tid: u32) -> Option<Owner> {
-        let find = || TidMap::new(self.tools.observer.process.clone(), []).owner(tid);
+        let find = || self.tools.decoder.target.clone().owner(tid);
         let mut owners = self.owners.borrow_mut();
         owners.entry(tid).or_insert_with(find).clone()
     }

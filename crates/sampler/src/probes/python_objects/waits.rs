@@ -49,7 +49,7 @@ impl WaitReader {
             found: None,
         });
         // All waiters are due in the same samples, so that one look at the other threads serves them.
-        let cost = scene.tools.observer.decoder.python.cost_of_holdings() * PERIOD_PER_COST;
+        let cost = scene.tools.decoder.python.cost_of_holdings() * PERIOD_PER_COST;
         let periods = (cost.div_duration_f64(PERIOD) as u64).next_power_of_two();
         let round = |time: Duration| time.as_secs() / PERIOD.as_secs() / periods.min(MAX_PERIODS);
         let is_due = match stay.read_at {
@@ -72,7 +72,7 @@ impl WaitReader {
 }
 
 fn read(scene: &Scene) -> Option<Found> {
-    let (unwound, python) = (scene.look.unwound, &scene.tools.observer.decoder.python);
+    let (unwound, python) = (scene.look.unwound, &scene.tools.decoder.python);
     let (stack, objects) = (unwound.python.as_ref()?, python.objects()?);
     let futex = (unwound.walk.frames.first()?.registers).get(SYSTEM_CALL_ARGUMENTS[0])?;
     let found = objects.thread_wait(stack, futex, scene.uvloop, &|| python.holdings())?;
