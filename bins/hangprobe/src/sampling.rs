@@ -65,6 +65,9 @@ pub struct Probing {
     /// Sample only the selected processes, and not the children, lock holders and peers that they wait for
     #[arg(long)]
     pub no_follow: bool,
+    /// Read the frames' variables, and compare them between ranks. Their values go into reports and recordings
+    #[arg(long)]
+    pub locals: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -94,6 +97,7 @@ impl Probing {
             debug_search,
             interval,
             waits: rules,
+            locals: self.locals,
         }
     }
 }

@@ -31,6 +31,7 @@ mod sample;
 mod short_name;
 mod task_diagnosis;
 mod thread_diagnosis;
+mod variable;
 mod wait;
 mod wait_details;
 
@@ -64,5 +65,6 @@ pub use thread_diagnosis::{
     Activity, Crash, CrashCause, Liveness, NamedWait, Resource, Role, Scope, ThreadDiagnosis,
     ThreadState, ThreadSummary,
 };
+pub use variable::*;
 pub use wait::*;
 pub use wait_details::*;

@@ -4,8 +4,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Connection, DeadChild, Evidence, LockFile, Losses, ProcessId, Prospect, PythonState, RankCall,
-    Rendezvous, StackId, SystemCall, ThreadId, Wait,
+    Connection, DeadChild, Evidence, FrameVariables, LockFile, Losses, ProcessId, Prospect,
+    PythonState, RankCall, Rendezvous, StackId, SystemCall, ThreadId, Wait,
 };
 
 /// Every thread that one process had at one time.
@@ -61,6 +61,9 @@ pub struct ThreadSample {
     pub rendezvous: Option<Arc<Rendezvous>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<Arc<PythonState>>,
+    /// Innermost frame first. It is set if the user asked for variables, even where none could be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Arc<[FrameVariables]>>,
 }
 
 impl ThreadSample {
@@ -87,6 +90,7 @@ impl ThreadSample {
             rank_call: None,
             rendezvous: None,
             python: None,
+            variables: None,
         }
     }
 }

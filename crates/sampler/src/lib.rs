@@ -23,6 +23,7 @@ mod sampler;
 mod shared;
 mod target;
 mod unwound_sample;
+mod variables;
 mod worker;
 
 pub use frameworks::framework_rank;

@@ -21,6 +21,8 @@ pub struct Settings {
     /// The time between ticks, which bounds how long a sample waits for a thread that is hard to catch.
     pub interval: Duration,
     pub waits: Arc<dyn KnownWaits>,
+    /// Whether to read the variables of frames.
+    pub locals: bool,
 }
 
 pub struct Sampler {
@@ -89,6 +91,7 @@ impl Sampler {
             interval: settings.interval,
             start: Instant::now(),
             waits: settings.waits.clone(),
+            locals: settings.locals,
             modules,
             affinity: CpuAffinity::new(),
             event_writer: Mutex::new(EventWriter::new(sender.clone(), symbolizer)),

@@ -15,6 +15,7 @@ pub(crate) struct Shared {
     pub interval: Duration,
     pub start: Instant,
     pub waits: Arc<dyn KnownWaits>,
+    pub locals: bool,
     pub modules: Arc<ModuleCache>,
     pub affinity: CpuAffinity,
     pub event_writer: Mutex<EventWriter>,

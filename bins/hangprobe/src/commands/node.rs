@@ -43,6 +43,8 @@ pub struct Node {
     debuginfod: bool,
     #[arg(long)]
     no_follow: bool,
+    #[arg(long)]
+    locals: bool,
 }
 
 /// Which of a node's processes are the job's.
@@ -84,6 +86,7 @@ pub fn arguments(target: &Target, timing: &Timing, probing: &Probing) -> Vec<Str
         ("--tree", target.tree),
         ("--debuginfod", probing.debuginfod),
         ("--no-follow", probing.no_follow),
+        ("--locals", probing.locals),
     ];
     (values
         .into_iter()
@@ -188,6 +191,7 @@ impl Node {
             debug_dirs: self.debug_dir.clone(),
             debuginfod: self.debuginfod,
             no_follow: self.no_follow,
+            locals: self.locals,
         }
     }
 

@@ -8,6 +8,7 @@ use hangprobe_symbols::Site;
 
 use super::{Last, Worker};
 use crate::unwound_sample::UnwoundSample;
+use crate::variables::WantedFrames;
 
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -196,6 +197,15 @@ impl Worker {
                 unwound,
                 capture: thread.capture_count(),
             });
+            if self.shared.locals && !self.proc_only {
+                let waits = &*self.shared.waits;
+                let wanted = WantedFrames::new(&self.shared.event_writer().catalog, stack, waits);
+                let (decoder, unwound) = (&mut self.observer.decoder, &last.unwound);
+                let memory = &*self.process.memory;
+                let variables = self.variables.read_still(decoder, unwound, &wanted, memory);
+                let is_still = thread.change() == Change::None;
+                last.sample.variables = Some(if is_still { variables } else { [].into() });
+            }
             if !self.proc_only {
                 let tools = (&mut self.observer, &*self.shared, &mut self.probe_caches);
                 tracked

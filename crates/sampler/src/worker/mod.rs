@@ -18,6 +18,7 @@ use crate::observer::Observer;
 use crate::probes::{ProbeCaches, Probes};
 use crate::shared::Shared;
 use crate::unwound_sample::UnwoundSample;
+use crate::variables::VariableReader;
 
 pub(crate) struct Worker {
     shared: Arc<Shared>,
@@ -27,6 +28,7 @@ pub(crate) struct Worker {
     proc_only: bool,
     observer: Observer,
     probe_caches: ProbeCaches,
+    variables: VariableReader,
     threads: Vec<Tracked>,
     tid_map: TidMap,
     idle_thread_filter: IdleThreadFilter,
@@ -81,6 +83,7 @@ impl Worker {
             stop,
             proc_only,
             probe_caches: ProbeCaches::default(),
+            variables: VariableReader::default(),
             threads: Vec::new(),
             idle_thread_filter: IdleThreadFilter::default(),
             listed: None,
@@ -127,6 +130,7 @@ impl Worker {
             );
             self.threads.clear();
             self.probe_caches = ProbeCaches::default();
+            self.variables = VariableReader::default();
             if let Ok(info) = identify(self.process.pid()) {
                 let mut event_writer = self.shared.event_writer();
                 let known = event_writer
