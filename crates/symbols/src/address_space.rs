@@ -13,7 +13,7 @@ use crate::{ModuleCache, Site, UnwindRule};
 
 /// The code of one process. Its addresses are the process's own.
 pub struct AddressSpace {
-    cache: Arc<ModuleCache>,
+    pub(crate) cache: Arc<ModuleCache>,
     files: Arc<dyn ProcessFiles>,
     memory: Arc<dyn Memory + Send + Sync>,
     maps: Arc<Maps>,
@@ -21,7 +21,7 @@ pub struct AddressSpace {
     /// By the start of a mapping. `None` for one that holds no module.
     loaded: FxHashMap<u64, Option<Loaded>>,
     perf_map: PerfMap,
-    notes: Vec<String>,
+    pub(crate) notes: Vec<String>,
 }
 
 #[derive(Clone)]

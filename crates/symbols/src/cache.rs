@@ -23,6 +23,7 @@ use crate::{Bytes, DebugSearch};
 pub struct ModuleCache {
     search: Arc<DebugSearch>,
     modules: Mutex<FxHashMap<Key, Arc<Module>>>,
+    pub(crate) places: Mutex<crate::variables::Places>,
 }
 
 /// patchelf moves a build's segments and keeps its id, so the whole layout is the key. Without an id, so is the file.
@@ -33,11 +34,13 @@ impl ModuleCache {
         Arc::new(Self {
             search: Arc::new(search),
             modules: Mutex::default(),
+            places: Mutex::default(),
         })
     }
 
     /// Drops the modules that nothing else holds, that have no file, or that `keep` does not want.
     pub(crate) fn retain_used(&self, keep: impl Fn(&Arc<Module>) -> bool) {
+        *self.places.lock().unwrap() = Default::default();
         let mut modules = self.modules.lock().unwrap();
         modules.retain(|_, it| Arc::strong_count(it) > 1 && it.file.is_some() && keep(it));
     }

@@ -24,6 +24,7 @@ mod site;
 mod split_dwarf;
 mod symbol_table;
 mod symbolizer;
+pub mod variables;
 
 pub use address_space::AddressSpace;
 pub use bytes::Bytes;

@@ -148,7 +148,7 @@ fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
     }
 }
 
-fn debug_file(module: &Module) -> Found {
+pub(crate) fn debug_file(module: &Module) -> Found {
     let local = module.debug_file();
     let has_dwarf = module
         .file

@@ -5,7 +5,7 @@ mod secrets;
 
 use std::sync::Arc;
 
-use hangprobe_model::{Catalog, FrameKind, FrameVariables, KnownWaits, Memory, StackId};
+use hangprobe_model::{Catalog, FrameVariables, KnownWaits, Memory, StackId};
 
 use crate::decoder::Decoder;
 use crate::unwound_sample::UnwoundSample;
@@ -22,23 +22,7 @@ pub(crate) struct WantedFrames {
 impl WantedFrames {
     pub fn new(catalog: &Catalog, stack: StackId, waits: &dyn KnownWaits) -> Self {
         let own = waits.own_frames(catalog, stack);
-        let (mut native, mut walked, mut depth) = (Vec::new(), 0, 0);
-        for (index, frame) in catalog.frames_of(stack).enumerate() {
-            if matches!(frame.kind, FrameKind::Python | FrameKind::Kernel) {
-                continue;
-            }
-            if own.binary_search(&index).is_ok() && native.len() < MAX_FRAMES {
-                native.push(NativeFrame {
-                    index,
-                    walked,
-                    depth,
-                });
-            }
-            (walked, depth) = match frame.kind {
-                FrameKind::Inline => (walked, depth + 1),
-                _ => (walked + 1, 0),
-            };
-        }
+        let native = NativeFrame::among(catalog, stack, &own, MAX_FRAMES);
         Self { native }
     }
 }

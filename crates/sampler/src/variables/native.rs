@@ -1,20 +1,49 @@
 //! The variables of C, C++, Fortran and Rust frames.
 
-use hangprobe_model::{FrameVariables, Memory};
+use hangprobe_dwarf::{Code, Frames, SourceFrame};
+use hangprobe_model::{Catalog, FoundBy, FrameKind, FrameVariables, Memory, StackId};
 use hangprobe_unwind::Walk;
 
 use crate::decoder::Decoder;
 
-#[expect(dead_code)]
 pub(super) struct NativeFrame {
     /// In the named stack.
-    pub index: usize,
-    /// In the walk.
-    pub walked: usize,
-    /// How many frames are inlined into it at this address.
-    pub depth: usize,
+    index: usize,
+    /// In the walk, without its inferred tail calls. Only some of those are named.
+    walked: usize,
+    source: SourceFrame,
 }
 
+impl NativeFrame {
+    /// The first `limit` of the frames at the indexes `own`, which are in order.
+    pub fn among(catalog: &Catalog, stack: StackId, own: &[usize], limit: usize) -> Vec<Self> {
+        let mut named: Vec<_> = catalog.frames_of(stack).enumerate().collect();
+        named.retain(|(_, frame)| {
+            !matches!(frame.kind, FrameKind::Python | FrameKind::Kernel)
+                && frame.found_by != FoundBy::TailCall
+        });
+        let by_address = named.split_inclusive(|(_, frame)| frame.kind != FrameKind::Inline);
+        let all = by_address.enumerate().flat_map(|(walked, frames)| {
+            frames
+                .iter()
+                .enumerate()
+                .map(move |(depth, &(index, frame))| Self {
+                    index,
+                    walked,
+                    source: SourceFrame {
+                        depth,
+                        count: frames.len(),
+                        line: frame.line,
+                    },
+                })
+        });
+        all.filter(|frame| own.binary_search(&frame.index).is_ok())
+            .take(limit)
+            .collect()
+    }
+}
+
+/// What it parses is kept with the modules, which all processes share.
 #[derive(Default)]
 pub(super) struct NativeVariables {}
 
@@ -22,11 +51,26 @@ impl NativeVariables {
     /// `memory` gives only what belongs to the instant of `walk`.
     pub fn read(
         &mut self,
-        _decoder: &mut Decoder,
-        _walk: &Walk,
-        _frames: &[NativeFrame],
-        _memory: &dyn Memory,
+        decoder: &mut Decoder,
+        walk: &Walk,
+        frames: &[NativeFrame],
+        memory: &dyn Memory,
     ) -> Vec<FrameVariables> {
-        Vec::new()
+        let is_real = |&index: &usize| walk.frames[index].site.found_by() != FoundBy::TailCall;
+        let real: Vec<_> = (0..walk.frames.len()).filter(is_real).collect();
+        let code = Code {
+            space: &mut decoder.space,
+            unwinder: &mut decoder.unwinder,
+        };
+        let walked = Frames::new(code, &walk.frames, memory);
+        let read = |frame: &NativeFrame| {
+            let (variables, omitted) = walked.variables(*real.get(frame.walked)?, frame.source)?;
+            Some(FrameVariables {
+                frame: frame.index,
+                variables,
+                omitted,
+            })
+        };
+        frames.iter().filter_map(read).collect()
     }
 }

@@ -1,0 +1,357 @@
+//! Evaluates DWARF expressions in a frame.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use gimli::{EndianSlice, EvaluationResult, LittleEndian, Operation, UnitOffset, Value, ValueType};
+use hangprobe_model::{Absence, CodeAddress, Register};
+use hangprobe_symbols::variables::{Argument, ArgumentKey, Expression, Location};
+
+use crate::frames::{Frame, Frames};
+use crate::object::{Object, Piece};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+const OPERATION_LIMIT: u32 = 1000;
+/// For one variable. An entry value may be its caller's entry value, and so on outwards.
+const EXPRESSION_LIMIT: u32 = 256;
+
+/// Reads one variable.
+pub(crate) struct Evaluator<'a, 'f> {
+    pub frames: &'a Frames<'f>,
+    frame: &'a Frame,
+    expressions_left: Rc<Cell<u32>>,
+}
+
+impl<'a, 'f> Evaluator<'a, 'f> {
+    pub fn new(frames: &'a Frames<'f>, frame: &'a Frame) -> Self {
+        Self {
+            frames,
+            frame,
+            expressions_left: Rc::new(EXPRESSION_LIMIT.into()),
+        }
+    }
+
+    pub fn locate<'l>(&self, location: &'l Location) -> Result<Object<'l>, Absence> {
+        match location {
+            Location::OptimizedOut => Err(Absence::OptimisedOut),
+            Location::Unknown => Err(Absence::Unreadable),
+            Location::Constant(bytes) => Ok(Object::Bytes(bytes.to_vec())),
+            Location::Computed(expression) => self.object(expression),
+        }
+    }
+
+    fn object<'l>(&self, expression: &'l Expression) -> Result<Object<'l>, Absence> {
+        let whole = match self.run(expression, &expression.code) {
+            Ok(pieces) => return Ok(self.assemble(expression, pieces)),
+            Err(why) => why,
+        };
+        // One piece that cannot be had need not cost the others.
+        let code = gimli::Expression(Slice::new(&expression.code, LittleEndian));
+        let (mut operations, mut start, mut end, mut pieces) =
+            (code.operations(expression.encoding), 0, 0, Vec::new());
+        while let Some(operation) = operations.next().map_err(|_| whole)? {
+            let before = std::mem::replace(&mut end, operations.offset_from(&code));
+            let Operation::Piece {
+                size_in_bits,
+                bit_offset,
+            } = operation
+            else {
+                continue;
+            };
+            let part = &expression.code[std::mem::replace(&mut start, end)..before];
+            let object = self
+                .run(expression, part)
+                .map_or_else(Object::Absent, |part| self.assemble(expression, part));
+            pieces.push(Piece {
+                bit_size: size_in_bits,
+                bit_offset: bit_offset.unwrap_or(0),
+                object,
+            });
+        }
+        if pieces.is_empty() {
+            Err(whole)
+        } else {
+            Ok(Object::Pieces(pieces))
+        }
+    }
+
+    fn assemble<'l>(
+        &self,
+        expression: &'l Expression,
+        pieces: Vec<gimli::Piece<Slice>>,
+    ) -> Object<'l> {
+        let object = |location| match location {
+            gimli::Location::Empty => Object::Absent(Absence::OptimisedOut),
+            gimli::Location::Address { address } => Object::Memory(address),
+            gimli::Location::Register { register } => (self.register(register))
+                .map_or_else(Object::Absent, |value| {
+                    Object::Bytes(value.to_le_bytes().into())
+                }),
+            gimli::Location::Value { value } => Object::Bytes(bits(value).to_le_bytes().into()),
+            gimli::Location::Bytes { value } => Object::Bytes(Slice::slice(&value).into()),
+            gimli::Location::ImplicitPointer { value, byte_offset } => {
+                match expression
+                    .pointees
+                    .iter()
+                    .find(|(offset, _)| *offset == value.0)
+                {
+                    Some((_, location)) if byte_offset >= 0 => {
+                        Object::Pointer(location, byte_offset.cast_unsigned())
+                    }
+                    _ => Object::Absent(Absence::OptimisedOut),
+                }
+            }
+        };
+        if let [
+            gimli::Piece {
+                size_in_bits: None,
+                location,
+                ..
+            },
+        ] = pieces[..]
+        {
+            return object(location);
+        }
+        let pieces = pieces.into_iter().map(|piece| Piece {
+            bit_size: piece.size_in_bits.unwrap_or(0),
+            bit_offset: piece.bit_offset.unwrap_or(0),
+            object: object(piece.location),
+        });
+        Object::Pieces(pieces.collect())
+    }
+
+    fn register(&self, register: gimli::Register) -> Result<u64, Absence> {
+        self.frame
+            .registers
+            .get(Register(register.0))
+            .ok_or(Absence::UnknownRegister)
+    }
+
+    /// Of an expression that computes a number, and not the place of one.
+    fn number(&self, expression: &Expression, code: &[u8]) -> Result<u64, Absence> {
+        match self.run(expression, code)?[..] {
+            [
+                gimli::Piece {
+                    size_in_bits: None,
+                    location,
+                    ..
+                },
+            ] => match location {
+                gimli::Location::Address { address } => Ok(address),
+                gimli::Location::Register { register } => self.register(register),
+                gimli::Location::Value { value } => Ok(bits(value)),
+                _ => Err(Absence::OptimisedOut),
+            },
+            _ => Err(Absence::OptimisedOut),
+        }
+    }
+
+    /// gimli takes what is left on the stack for an address, which a float cannot be.
+    fn passed(&self, expression: &Expression) -> Result<u64, Absence> {
+        self.number(expression, &expression.code).or_else(|why| {
+            let code = [&expression.code[..], &[gimli::DW_OP_stack_value.0]].concat();
+            if expression.base_types.is_empty() {
+                Err(why)
+            } else {
+                self.number(expression, &code)
+            }
+        })
+    }
+
+    fn run<'c>(
+        &self,
+        expression: &Expression,
+        code: &'c [u8],
+    ) -> Result<Vec<gimli::Piece<Slice<'c>>>, Absence> {
+        const BROKEN: Absence = Absence::Unreadable;
+        if code.is_empty() {
+            return Err(Absence::OptimisedOut);
+        }
+        self.expressions_left.set(
+            self.expressions_left
+                .get()
+                .checked_sub(1)
+                .ok_or(Absence::OptimisedOut)?,
+        );
+        let mut evaluation =
+            gimli::Expression(Slice::new(code, LittleEndian)).evaluation(expression.encoding);
+        evaluation.set_max_iterations(OPERATION_LIMIT);
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state.map_err(|_| BROKEN)? {
+                EvaluationResult::Complete => return Ok(evaluation.result()),
+                EvaluationResult::RequiresMemory {
+                    address,
+                    size,
+                    space: None,
+                    base_type,
+                } => {
+                    let number = Object::Memory(address).bits(
+                        self.frames.memory,
+                        0,
+                        u64::from(size.min(8)) * 8,
+                    )?;
+                    evaluation.resume_with_memory(typed(expression, base_type, number as u64)?)
+                }
+                EvaluationResult::RequiresRegister {
+                    register,
+                    base_type,
+                } => evaluation.resume_with_register(typed(
+                    expression,
+                    base_type,
+                    self.register(register)?,
+                )?),
+                EvaluationResult::RequiresFrameBase => {
+                    let base = self
+                        .frame
+                        .place
+                        .frame_base
+                        .as_ref()
+                        .ok_or(Absence::OptimisedOut)?;
+                    evaluation.resume_with_frame_base(self.number(base, &base.code)?)
+                }
+                EvaluationResult::RequiresCallFrameCfa => evaluation
+                    .resume_with_call_frame_cfa(self.frame.cfa.ok_or(Absence::UnknownRegister)?),
+                EvaluationResult::RequiresEntryValue(inner) => {
+                    evaluation.resume_with_entry_value(self.entry_value(expression, inner)?)
+                }
+                EvaluationResult::RequiresParameterRef(offset) => {
+                    let key = ArgumentKey::Removed(expression.unit.wrapping_add(offset.0));
+                    evaluation
+                        .resume_with_parameter_ref(self.argument(key, |argument| &argument.value)?)
+                }
+                // The linker leaves a variable that it dropped at address 0.
+                EvaluationResult::RequiresRelocatedAddress(0) => return Err(Absence::OptimisedOut),
+                EvaluationResult::RequiresRelocatedAddress(address) => {
+                    evaluation.resume_with_relocated_address(address.wrapping_add(self.frame.bias))
+                }
+                EvaluationResult::RequiresIndexedAddress { index, relocate } => {
+                    let (_, address) = expression
+                        .addresses
+                        .iter()
+                        .find(|(at, _)| *at == index.0)
+                        .ok_or(BROKEN)?;
+                    let bias = if relocate { self.frame.bias } else { 0 };
+                    evaluation.resume_with_indexed_address(address.wrapping_add(bias))
+                }
+                EvaluationResult::RequiresBaseType(offset) => {
+                    evaluation.resume_with_base_type(value_type(expression, offset)?)
+                }
+                // Thread-local storage is found through the thread pointer, which a sample does not hold.
+                EvaluationResult::RequiresTls(_) => return Err(Absence::UnknownRegister),
+                _ => return Err(BROKEN),
+            };
+        }
+    }
+
+    /// What a register held, or pointed to, when the function was entered.
+    fn entry_value(
+        &self,
+        expression: &Expression,
+        inner: gimli::Expression<Slice>,
+    ) -> Result<Value, Absence> {
+        let operations: Result<Vec<_>, _> = inner.operations(expression.encoding).take(3).collect();
+        let key = |register: gimli::Register| ArgumentKey::Register(register.0);
+        let (number, base_type) = match operations.map_err(|_| Absence::Unreadable)?[..] {
+            [Operation::Register { register }] => (
+                self.argument(key(register), |argument| &argument.value)?,
+                UnitOffset(0),
+            ),
+            [
+                Operation::RegisterOffset {
+                    register,
+                    offset: 0,
+                    base_type,
+                },
+            ] => (
+                self.argument(key(register), |argument| &argument.value)?,
+                base_type,
+            ),
+            [
+                Operation::RegisterOffset {
+                    register,
+                    offset: 0,
+                    ..
+                },
+                Operation::Deref {
+                    base_type,
+                    size,
+                    space: false,
+                },
+            ] => {
+                let pointee = self.argument(key(register), |argument| &argument.pointee)?;
+                (
+                    crate::object::truncated(pointee.into(), u64::from(size) * 8) as u64,
+                    base_type,
+                )
+            }
+            _ => return Err(Absence::OptimisedOut),
+        };
+        typed(expression, base_type, number)
+    }
+
+    /// What the caller says that it passed. That counts only if its call went straight to this function's entry.
+    fn argument(
+        &self,
+        key: ArgumentKey,
+        part: fn(&Argument) -> &Option<Expression>,
+    ) -> Result<u64, Absence> {
+        const GONE: Absence = Absence::OptimisedOut;
+        let entry = self
+            .frame
+            .place
+            .sole_entry
+            .ok_or(GONE)?
+            .wrapping_add(self.frame.bias);
+        let caller = self.frames.get(self.frame.index + 1).ok_or(GONE)?;
+        let (CodeAddress::Return(return_address), Some(call)) =
+            (caller.address, &caller.place.call)
+        else {
+            return Err(GONE);
+        };
+        let argument = call.arguments.iter().find(|argument| argument.key == key);
+        let passed = argument
+            .and_then(|argument| part(argument).as_ref())
+            .ok_or(GONE)?;
+        let outer = Evaluator {
+            frames: self.frames,
+            frame: &caller,
+            expressions_left: self.expressions_left.clone(),
+        };
+        let target = match self.frames.callee(return_address) {
+            Some(target) => target,
+            None => outer.passed(call.target.as_ref().ok_or(GONE)?)?,
+        };
+        if target == entry {
+            outer.passed(passed)
+        } else {
+            Err(GONE)
+        }
+    }
+}
+
+fn value_type(expression: &Expression, offset: UnitOffset) -> Result<ValueType, Absence> {
+    let found = expression.base_types.iter().find(|(at, _)| *at == offset.0);
+    match found {
+        _ if offset.0 == 0 => Ok(ValueType::Generic),
+        Some((_, found)) => Ok(*found),
+        None => Err(Absence::OptimisedOut),
+    }
+}
+
+fn typed(expression: &Expression, base_type: UnitOffset, bits: u64) -> Result<Value, Absence> {
+    match value_type(expression, base_type)? {
+        ValueType::Generic => Ok(Value::Generic(bits)),
+        other => Value::parse(other, Slice::new(&bits.to_le_bytes(), LittleEndian))
+            .map_err(|_| Absence::Unreadable),
+    }
+}
+
+fn bits(value: Value) -> u64 {
+    match value {
+        Value::F32(number) => number.to_bits().into(),
+        Value::F64(number) => number.to_bits(),
+        integer => integer.to_u64(u64::MAX).unwrap_or(0),
+    }
+}

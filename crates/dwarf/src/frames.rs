@@ -1,0 +1,90 @@
+//! The frames of one walk, each with what is sure of its registers and what the debug information says.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use hangprobe_model::{CodeAddress, FoundBy, Memory, Registers};
+use hangprobe_symbols::variables::Place;
+use hangprobe_symbols::{AddressSpace, CfaRule};
+use hangprobe_unwind::{Unwinder, WalkedFrame};
+
+/// What is known of the code of a process.
+pub struct Code<'a> {
+    pub space: &'a mut AddressSpace,
+    pub unwinder: &'a mut Unwinder,
+}
+
+pub struct Frames<'a> {
+    code: RefCell<Code<'a>>,
+    walked: &'a [WalkedFrame],
+    pub(crate) memory: &'a dyn Memory,
+    frames: Vec<OnceCell<Option<Rc<Frame>>>>,
+}
+
+pub(crate) struct Frame {
+    pub index: usize,
+    pub place: Arc<Place>,
+    pub address: CodeAddress,
+    pub registers: Registers,
+    pub cfa: Option<u64>,
+    /// What turns an ELF address into an address in the process.
+    pub bias: u64,
+}
+
+impl<'a> Frames<'a> {
+    /// `memory` must give only bytes that are of the same instant as the walk.
+    pub fn new(code: Code<'a>, walked: &'a [WalkedFrame], memory: &'a dyn Memory) -> Self {
+        Self {
+            code: code.into(),
+            walked,
+            memory,
+            frames: vec![OnceCell::new(); walked.len()],
+        }
+    }
+
+    /// `None` for a frame that is a guess, or has no debug information.
+    pub(crate) fn get(&self, index: usize) -> Option<Rc<Frame>> {
+        self.frames
+            .get(index)?
+            .get_or_init(|| self.read(index).map(Rc::new))
+            .clone()
+    }
+
+    fn read(&self, index: usize) -> Option<Frame> {
+        let is_sure = |frame: &&WalkedFrame| !frame.site.found_by().is_guess();
+        let walked = self.walked.get(index).filter(is_sure)?;
+        let code = &mut *self.code.borrow_mut();
+        let (place, bias) = code.space.place(&walked.site, walked.address)?;
+        let mut callers = self.walked[index + 1..].iter();
+        let caller = callers.find(|frame| frame.site.found_by() != FoundBy::TailCall);
+        let mut registers = walked.registers;
+        let mut cfa = walked.cfa.filter(|_| caller.filter(is_sure).is_some());
+        // Either gives the other. A sleeping thread does not show its frame pointer, but its walk found the frame's end.
+        if let Some(rule) = code.space.rule(walked.address.lookup())
+            && let CfaRule::RegisterPlus(register, offset) = rule.cfa
+        {
+            match registers.get(register) {
+                Some(base) => cfa = Some(base.wrapping_add_signed(offset)),
+                None => registers.set(
+                    register,
+                    cfa.map(|cfa| cfa.wrapping_sub(offset.cast_unsigned())),
+                ),
+            }
+        }
+        Some(Frame {
+            index,
+            place,
+            address: walked.address,
+            registers,
+            cfa,
+            bias,
+        })
+    }
+
+    /// Where the call that returns to the address goes, if the instruction fixes that.
+    pub(crate) fn callee(&self, return_address: u64) -> Option<u64> {
+        let code = &mut *self.code.borrow_mut();
+        code.unwinder.callee(code.space, return_address)
+    }
+}
