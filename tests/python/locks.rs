@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{WINDOW, assert_says, interpreter, on_pythons, script, settled};
-use crate::support::{Report, Target, attach, wait_all_asleep, wait_asleep};
+use crate::support::{Report, Target, attach, is_long, snapshot, wait_all_asleep, wait_asleep};
 
 on_pythons!(owners_are_named);
 
@@ -158,6 +158,17 @@ fn a_forked_child_is_told_that_the_holder_stayed_in_the_parent() {
                 basis,
                 "{report}"
             );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs python3.8, python3, python3.14t"]
+fn no_snapshot_of_contended_locks_is_a_deadlock() {
+    for need in ["python3.8", "python3", "python3.14t"] {
+        let target = Target::start(&mut script(&interpreter(need), "contended.py"));
+        for _ in 0..if is_long() { 300 } else { 12 } {
+            snapshot(target.pid()).assert_verdict("unknown");
         }
     }
 }

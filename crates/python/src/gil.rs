@@ -53,6 +53,10 @@ impl GilState {
         })
     }
 
+    pub fn holder(&self) -> Option<u32> {
+        self.holder
+    }
+
     /// Goes by the addresses that the thread works on, since `take_gil` has no name in a stripped interpreter.
     pub fn role<'a>(
         &self,

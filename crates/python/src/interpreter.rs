@@ -319,6 +319,16 @@ impl ThreadStack {
         }
     }
 
+    /// In the process's own namespace.
+    pub fn tid(&self) -> u32 {
+        self.tid
+    }
+
+    /// Whether that thread held a GIL of this one's.
+    pub fn saw_gil_with(&self, holder: u32) -> bool {
+        self.gils.iter().any(|gil| gil.holder() == Some(holder))
+    }
+
     /// `registers` are those of the thread's native frames, innermost first, from the same instant.
     pub fn gil_role<'a>(
         &self,

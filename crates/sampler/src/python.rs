@@ -297,7 +297,17 @@ impl Python {
         ) {
             Some(GilRole::Holds) => sample.gil = Some(Gil::Holds),
             Some(GilRole::Waits(holder)) => {
-                let owners = holder.and_then(owner_with_tid).into_iter().collect();
+                // A holder that is gone now has as a rule let go first, and only a later look shows that it has not.
+                let mut is_still_held = |holder| {
+                    let now = found.interpreter.get_mut().read_thread(tid, &*self.memory);
+                    matches!(now, Ok(Some(now)) if now.saw_gil_with(holder))
+                };
+                let owner = holder.and_then(|holder| {
+                    owner_with_tid(holder).filter(|owner| {
+                        matches!(owner, Owner::Thread { .. }) || is_still_held(holder)
+                    })
+                });
+                let owners = owner.into_iter().collect();
                 sample.gil = Some(Gil::Waits);
                 sample.wait = Some(Arc::new(Wait {
                     kind: WaitKind::Gil,

@@ -20,6 +20,8 @@ pub struct Holdings {
     queued: FxHashMap<u64, usize>,
     /// The workers of each pool that can start no more.
     pools: Vec<Vec<u32>>,
+    /// Where each thread was.
+    places: FxHashMap<u32, Option<u64>>,
     /// Nothing was left unread for lack of time.
     pub(super) is_whole: bool,
 }
@@ -30,6 +32,7 @@ impl Holdings {
         let mut holdings = Self::default();
         let mut pools: FxHashMap<Object, (Frame, Vec<u32>)> = FxHashMap::default();
         for stack in threads {
+            holdings.places.insert(stack.tid, place(stack));
             holdings.locks.add(stack.tid, objects.frames(stack));
             for frame in objects.frames(stack) {
                 if frame.is(POOL, "run") {
@@ -67,9 +70,18 @@ impl Holdings {
             .or_else(|| Some(&self.pools[*self.queued.get(&future.address())?]))
     }
 
+    /// Whether the thread was still where `stack` has it. If not, it may have got the lock that it waited for.
+    pub(super) fn agrees_with(&self, stack: &ThreadStack) -> bool {
+        self.places.get(&stack.tid) == Some(&place(stack))
+    }
+
     pub(super) fn is_queued(&self, future: Object) -> bool {
         !self.running.contains_key(&future.address())
     }
+}
+
+fn place(stack: &ThreadStack) -> Option<u64> {
+    stack.fingerprint().map(|print| print.instructions)
 }
 
 /// Whether a pool can have no workers but these.

@@ -5,6 +5,8 @@ mod futures;
 mod holdings;
 mod threads;
 
+use std::cell::Cell;
+
 use hangprobe_model::{SignalHandler, WaitKind};
 
 use crate::{Frame, Object, Objects, RunningLoop, ThreadStack};
@@ -83,6 +85,12 @@ impl<'a> Objects<'a> {
         let parked_on = (self.version.0 >= 13)
             .then(|| self.read(|heap| heap.memory.word(futex.wrapping_sub(8))))
             .flatten();
+        let has_moved = Cell::new(false);
+        let holdings = &|| {
+            let holdings = holdings();
+            has_moved.set(!holdings.agrees_with(stack));
+            holdings
+        };
         let sleeper = Sleeper {
             objects: self,
             tid: stack.tid,
@@ -93,7 +101,12 @@ impl<'a> Objects<'a> {
             holdings,
         };
         let wait = sleeper.wait();
-        wait.filter(|_| !self.is_spent())
+        // A thread that has one of these does not wait for it, so it has just got it.
+        let has_got_it = |wait: &ThreadWait| {
+            matches!(wait.kind, WaitKind::PythonRLock | WaitKind::ImportLock)
+                && wait.holders == [Holder::Thread(stack.tid)]
+        };
+        wait.filter(|wait| !self.is_spent() && !has_moved.get() && !has_got_it(wait))
     }
 
     /// The innermost handler of a signal that the thread is in. It is told by its arguments: a signal's number, and the

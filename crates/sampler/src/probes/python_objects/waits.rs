@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
 use hangprobe_model::{CallClass, Owner, PythonWait, StackId, ThreadSample, Wait};
-use hangprobe_python::Holder;
+use hangprobe_python::{Holder, Objects};
 
 use super::Scene;
 
@@ -15,6 +15,9 @@ const PATIENCE: Duration = Duration::from_millis(200);
 const PERIOD: Duration = Duration::from_secs(1);
 const PERIOD_PER_COST: u32 = 100;
 const MAX_PERIODS: u64 = 32;
+
+/// A later thread may be given the same ident, take the lock and end in turn.
+const READINGS_OF_ABSENCE: u32 = 4;
 
 type Found = (Arc<Wait>, PythonWait);
 
@@ -62,7 +65,7 @@ impl WaitReader {
         if is_due {
             let found = read(scene);
             // Its frames were read as if it were still in them.
-            let is_valid = !look.thread.has_woken();
+            let is_valid = !look.thread.has_woken() && (found.is_none() || is_in_place(scene));
             stay.found = found.filter(|_| is_valid);
             stay.read_at = is_valid.then_some(look.time);
             stay.since = if is_valid { stay.since } else { look.time };
@@ -71,11 +74,28 @@ impl WaitReader {
     }
 }
 
+/// The kernel does not always show whether a thread has woken.
+fn is_in_place(scene: &Scene) -> bool {
+    let (look, python) = (scene.look, &scene.tools.decoder.python);
+    look.unwound.python.as_ref().is_some_and(|then| {
+        let now = python.try_read(then.tid());
+        now.is_some_and(|now| now.has_frames_of(then))
+    })
+}
+
 fn read(scene: &Scene) -> Option<Found> {
     let (unwound, python) = (scene.look.unwound, &scene.tools.decoder.python);
     let (stack, objects) = (unwound.python.as_ref()?, python.objects()?);
     let futex = (unwound.walk.frames.first()?.registers).get(SYSTEM_CALL_ARGUMENTS[0])?;
-    let found = objects.thread_wait(stack, futex, scene.uvloop, &|| python.holdings())?;
+    let read =
+        |objects: &Objects| objects.thread_wait(stack, futex, scene.uvloop, &|| python.holdings());
+    let found = read(&objects)?;
+    // A holder may let go of the lock and end between the read of the one and that of the other.
+    let is_gone = (found.holders.iter()).any(|holder| matches!(holder, Holder::Gone(_)));
+    let agrees = |_| python.objects().and_then(|again| read(&again)).as_ref() == Some(&found);
+    if is_gone && !(0..READINGS_OF_ABSENCE).all(agrees) {
+        return None;
+    }
     let owner = |&holder: &Holder| match holder {
         Holder::Thread(tid) => scene.live_threads(&[tid]).pop(),
         // A thread that has left Python is about to end, and a later one may have been given its id.
