@@ -134,6 +134,25 @@ fn a_cycle_that_may_yet_be_broken_is_a_stall() {
 }
 
 #[test]
+#[ignore = "needs python3, python3.14"]
+fn task_groups_timeouts_and_children_are_followed() {
+    for python in ["python3", "python3.14"].map(interpreter) {
+        let look = |scene| snapshot(start(&python, "tasks.py", &[scene]).pid());
+        let report = look("grouped_cycle");
+        assert_says(
+            report.assert_verdict("deadlock"),
+            "task_cycle",
+            &["for task member"],
+        );
+        let report = look("grouped_cycle_with_timeout");
+        let mut tasks = groups(report.assert_verdict("unknown")).iter();
+        assert!(tasks.len() == 2 && tasks.all(|group| group["timeout"] == true));
+        let expected = ["Task-1 x1 child [] child_process", "reader x1 pipe [] call"];
+        assert_eq!(listing(&look("child_process")), expected);
+    }
+}
+
+#[test]
 #[ignore = "needs python3"]
 fn a_stuck_task_is_named() {
     for (scene, verdict, says) in [
@@ -204,6 +223,7 @@ fn a_server_whose_engine_died_is_not_idle() {
         ["uvloop", "lost"],
         ["asyncio", "stream"],
         ["aiohttp", "lost"],
+        ["tornado", "lost"],
     ] {
         let target = start(&frameworks(), "server.py", &arguments);
         let report = settled(target.pid(), &WINDOW, |it| it.verdict != "progressing");

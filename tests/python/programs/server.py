@@ -68,6 +68,18 @@ async def serve_aiohttp():
     await asyncio.Event().wait()
 
 
+async def serve_tornado():
+    from tornado import httpserver, web
+
+    class Complete(web.RequestHandler):
+        async def post(self, prompt):
+            self.write(await generate(prompt))
+
+    listener.setblocking(False)
+    httpserver.HTTPServer(web.Application([("/(.*)", Complete)])).add_socket(listener)
+    await asyncio.Event().wait()
+
+
 async def main():
     global requests
     requests = asyncio.Queue()
@@ -75,7 +87,7 @@ async def main():
     length = 100 if path == "upload" else 0
     client.send(f"POST /{path} HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n".encode())
     running = asyncio.create_task(engine())
-    await (serve_aiohttp() if server == "aiohttp" else serve_fastapi())
+    await {"aiohttp": serve_aiohttp, "tornado": serve_tornado}.get(server, serve_fastapi)()
     await running
 
 

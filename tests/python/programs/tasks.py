@@ -145,6 +145,25 @@ async def timed_cycle():
     await asyncio.wait_for(asyncio.gather(*cross()), 3600)
 
 
+async def grouped_cycle():
+    lock = asyncio.Lock()
+    async with lock, asyncio.TaskGroup() as group:
+        group.create_task(hold(lock), name="member")
+        await settle()
+
+
+async def grouped_cycle_with_timeout():
+    async with asyncio.timeout(3600):
+        await grouped_cycle()
+
+
+async def child_process():
+    child = await asyncio.create_subprocess_exec("sleep", "3600", stdout=asyncio.subprocess.PIPE)
+    start("reader", call(child.stdout.read))
+    await settle()
+    await child.wait()
+
+
 async def supervised_cycle():
     one, _ = cross()
     await settle()
