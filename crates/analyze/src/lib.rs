@@ -25,6 +25,7 @@ mod summary;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod window;
 
 use std::time::Duration;
@@ -68,6 +69,7 @@ fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Di
         .threads()
         .map(|thread| findings::kind(&analysis, thread))
         .collect();
+    let variables = variables::diagnose(&analysis, &comparisons);
     let Analysis { facts, graph } = analysis;
     let threads = (facts
         .summaries
@@ -105,5 +107,6 @@ fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Di
         groups,
         comparisons,
         rank_tree,
+        variables,
     }
 }

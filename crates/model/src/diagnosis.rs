@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{FrameId, RankComparison, RankSet, StackId, ThreadDiagnosis, ThreadId, ThreadState};
+use crate::{
+    FrameId, RankComparison, RankSet, StackId, ThreadDiagnosis, ThreadId, ThreadState,
+    VariableDiagnosis,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Diagnosis {
@@ -29,6 +32,7 @@ pub struct Diagnosis {
     pub comparisons: Vec<RankComparison>,
     /// The roots of the ranks' merged stacks. Empty unless several ranks were sampled.
     pub rank_tree: Vec<RankNode>,
+    pub variables: VariableDiagnosis,
 }
 
 impl Index<ThreadId> for Diagnosis {

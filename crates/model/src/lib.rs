@@ -32,6 +32,7 @@ mod short_name;
 mod task_diagnosis;
 mod thread_diagnosis;
 mod variable;
+mod variable_diagnosis;
 mod wait;
 mod wait_details;
 
@@ -66,5 +67,6 @@ pub use thread_diagnosis::{
     ThreadState, ThreadSummary,
 };
 pub use variable::*;
+pub use variable_diagnosis::*;
 pub use wait::*;
 pub use wait_details::*;

@@ -28,6 +28,8 @@ pub(crate) struct Observer {
     pub process: Arc<Process>,
     mode: StopMode,
     proc_only: bool,
+    /// Variables may lie below the stack pointer, where a perf sample has nothing.
+    wants_red_zone: bool,
     capturer: Capturer,
     pub inspector: Inspector,
     pub decoder: Decoder,
@@ -85,6 +87,7 @@ impl Observer {
             process,
             mode,
             proc_only,
+            wants_red_zone: shared.locals,
             map_read_at: None,
             care: LibraryCheck::None,
             libraries: FxHashMap::default(),
@@ -223,6 +226,7 @@ impl Observer {
         if needs_stillness {
             Stillness::Required
         } else if tries > 0
+            || self.wants_red_zone
             || thread.has_deep_stack()
             || self.decoder.python.knows(thread.inner_tid())
         {
@@ -269,6 +273,7 @@ impl Observer {
             sleeper,
             walk,
             stack,
+            has_late_red_zone: false,
             python,
         };
         let mut walked = match snapshot {
@@ -319,7 +324,10 @@ impl Observer {
             .or_default()
             .vouch_for(&walk, &checked);
         let is_torn = python.is_err();
-        let unwound = unwound(walk, stack, python.ok().flatten());
+        let unwound = UnwoundSample {
+            has_late_red_zone: moving,
+            ..unwound(walk, stack, python.ok().flatten())
+        };
         Slot::Drafted {
             tries,
             draft: Draft {

@@ -181,8 +181,12 @@ impl Python {
 
     /// Starts one look at the interpreter's objects.
     pub fn objects(&self) -> Option<Objects<'_>> {
-        let interpreter = self.found.as_ref()?.interpreter.borrow();
-        Some(interpreter.objects(&*self.memory))
+        self.objects_in(&*self.memory)
+    }
+
+    /// The same, in a copy of the process's memory.
+    pub fn objects_in<'a>(&self, memory: &'a dyn Memory) -> Option<Objects<'a>> {
+        Some(self.found.as_ref()?.interpreter.borrow().objects(memory))
     }
 
     /// Called before [`holdings`](Self::holdings) is used in the sample of this time. Says whether that is the first.

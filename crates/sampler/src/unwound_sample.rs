@@ -14,6 +14,8 @@ pub(crate) struct UnwoundSample {
     pub walk: Walk,
     /// Holds all that the walk read.
     pub stack: StackCopy,
+    /// What `stack` has below the stack pointer was read after the thread had run on.
+    pub has_late_red_zone: bool,
     pub python: Option<ThreadStack>,
 }
 

@@ -70,6 +70,10 @@ impl<'a> Reader<'a> {
         user_frame(&self.marked(stack).collect::<Vec<_>>(), from)
     }
 
+    pub fn is_own(&self, frame: FrameId) -> bool {
+        is_own(&(&self.catalog[frame], self.marks(frame)))
+    }
+
     /// The innermost frame that is neither the system's nor a known library's.
     pub fn own_frame(&self, stack: StackId) -> Option<usize> {
         self.marked(stack).position(|marked| is_own(&marked))

@@ -5,6 +5,7 @@ mod flame;
 mod stacks;
 mod tasks;
 mod timeline;
+mod variables;
 mod waits;
 
 use std::io::{self, Write};
@@ -16,7 +17,7 @@ use serde::Serialize;
 use crate::branches::branches;
 use crate::labels::{self, Labels, count};
 use crate::origin::is_in_system_library;
-use crate::words::{FindingText, Paragraph, Words};
+use crate::words::{FindingText, Paragraph, VariableText, Words};
 use crate::{Options, plain};
 
 /// Findings and notes past these many start folded away.
@@ -34,6 +35,9 @@ struct Page<'a> {
     caveats: Vec<String>,
     event_loops: Vec<tasks::EventLoop>,
     more_loops: Option<String>,
+    variables: Vec<VariableText>,
+    thread_variables: Vec<variables::Thread>,
+    more_variables: Option<String>,
     /// JSON without a `<`, which could end the element that holds it.
     data: String,
     style: &'a str,
@@ -76,6 +80,7 @@ pub fn write_html(
         flame: flame::flame(recording, report, options),
     };
     let (event_loops, more_loops) = tasks::event_loops(words);
+    let (thread_variables, more_variables) = variables::threads(&labels, words, report);
     let page = Page {
         verdict: report.verdict.name(),
         job: labels.job(report),
@@ -90,6 +95,9 @@ pub fn write_html(
         caveats: words.notes(),
         event_loops,
         more_loops,
+        variables: words.variable_findings(),
+        thread_variables,
+        more_variables,
         data: serde_json::to_string(&data)?.replace('<', r"\u003c"),
         style: include_str!("page.css"),
         scripts: [

@@ -3,6 +3,7 @@
 mod ranks;
 mod stacks;
 mod tasks;
+mod variables;
 
 use std::io::{self, Write};
 use std::rc::Rc;
@@ -40,6 +41,8 @@ struct Document<'a> {
     unreached: &'a [UnreachedHost],
     waits: Vec<WaitEdge<'a>>,
     rank_waits: Vec<ranks::RankWait<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    variables: Option<Vec<variables::Finding<'a>>>,
     groups: Vec<Group<'a>>,
     event_loops: Vec<tasks::EventLoop<'a>>,
     rank_tree: Vec<RankCall<'a>>,
@@ -147,6 +150,8 @@ struct Thread<'a> {
     losses: Option<&'a Losses>,
     #[serde(skip_serializing_if = "Option::is_none")]
     exiting: Option<ExitStage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    variables: Option<variables::Variables<'a>>,
     gil: Option<Gil>,
     stack: Option<StackId>,
     stacks: Vec<StackShare>,
@@ -295,6 +300,7 @@ fn document<'a>(
         unreached: &recording.unreached,
         waits: waits.collect(),
         rank_waits: ranks::waits(report),
+        variables: variables::findings(recording, report, key),
         groups: groups.collect(),
         event_loops: (words.event_loops().into_iter())
             .map(|words| tasks::event_loop(words, key(words.thread)))
@@ -342,6 +348,7 @@ fn processes<'a>(
             losses: latest.and_then(|sample| sample.losses.as_deref()),
             exiting: (report[id].summary.as_ref())
                 .and_then(|summary| Some(summary.details.exit?.stage)),
+            variables: variables::of_thread(recording, report, id),
             gil: latest.and_then(|sample| sample.gil),
             stack: record.most_frequent_stack(),
             stacks: shares

@@ -17,6 +17,10 @@ pub struct Detail {
     /// Groups of asyncio tasks.
     pub tasks: usize,
     pub caveats: usize,
+    /// Of the variables that stand out.
+    pub variables: usize,
+    /// Of the frames whose variables are shown under a stack.
+    pub variable_frames: usize,
 }
 
 impl Detail {
@@ -27,19 +31,22 @@ impl Detail {
         hints: false,
         branches: 0,
         tasks: 0,
+        variables: 3,
+        variable_frames: 0,
         first_frames: 4,
         later_frames: 3,
         ..Self::each(1)
     };
 
     /// What to add while there is room, most telling first.
-    const STEPS: [fn(&mut Self); 33] = [
+    const STEPS: [fn(&mut Self); 36] = [
         |detail| detail.branches = 5,
         |detail| detail.caveats = 2,
         |detail| detail.explained = 1,
         |detail| detail.groups = 2,
         |detail| detail.hints = true,
         |detail| detail.evidence = 2,
+        |detail| detail.variable_frames = 1,
         |detail| detail.stacks = 2,
         |detail| detail.findings = 2,
         |detail| detail.evidence = 4,
@@ -47,6 +54,7 @@ impl Detail {
         |detail| detail.groups = 4,
         |detail| detail.first_frames = 6,
         |detail| detail.branches = 9,
+        |detail| detail.variables = 6,
         |detail| detail.stacks = 3,
         |detail| detail.findings = 3,
         |detail| detail.caveats = 4,
@@ -55,6 +63,7 @@ impl Detail {
         |detail| detail.tasks = 8,
         |detail| detail.groups = 8,
         |detail| detail.first_frames = 9,
+        |detail| detail.variable_frames = 3,
         |detail| detail.stacks = 4,
         |detail| detail.branches = 16,
         |detail| detail.findings = 6,
@@ -81,6 +90,8 @@ impl Detail {
             first_frames: limit,
             later_frames: limit,
             tasks: limit,
+            variables: limit,
+            variable_frames: limit,
             caveats: limit,
         }
     }

@@ -6,6 +6,7 @@ mod page;
 mod ranks;
 mod stack;
 mod tasks;
+mod variables;
 
 use std::cell::OnceCell;
 use std::cmp::Reverse;
@@ -17,7 +18,7 @@ use hangprobe_model::{Diagnosis, Gil, Recording, ThreadGroup, ThreadId, ThreadSt
 use crate::Options;
 use crate::branches::{Branch, branches};
 use crate::labels::{Labels, count, gather, some_of};
-use crate::words::{FindingText, LoopWords, Paragraph, Words};
+use crate::words::{FindingText, LoopWords, Paragraph, VariableText, Words};
 use detail::Detail;
 use page::{BOLD, DIM, Page, WARNING, state_style, verdict_style};
 use stack::{Columns, Table};
@@ -80,6 +81,7 @@ struct Text<'a> {
     job: String,
     headline: String,
     findings: Vec<FindingText>,
+    variables: Vec<VariableText>,
     caveats: Vec<String>,
     branches: Vec<Branch<'a>>,
     listed: Vec<Listed<'a>>,
@@ -132,6 +134,7 @@ impl<'a> Text<'a> {
             job,
             headline: words.headline(),
             findings: words.findings(),
+            variables: words.variable_findings(),
             caveats,
             branches,
             listed: listed.collect(),
@@ -151,6 +154,12 @@ impl<'a> Text<'a> {
             BOLD,
         );
         self.findings(&mut page, detail);
+        variables::write_findings(
+            &mut page,
+            &self.variables,
+            detail.variables,
+            self.options.all,
+        );
         page.gap();
         ranks::write(
             &mut page,
@@ -243,8 +252,22 @@ impl<'a> Text<'a> {
             );
             page.titled(who, BOLD, &activity, state_style(group.state));
             match tables.get(index) {
-                Some(table) => table.write(page, columns, detail.frames(index)),
-                None if all => stack::write_whole(page, catalog, group),
+                Some(table) => {
+                    table.write(page, columns, detail.frames(index));
+                    let limit = detail.variable_frames;
+                    variables::write_brief(
+                        page,
+                        self.words,
+                        self.report,
+                        &self.labels,
+                        group,
+                        limit,
+                    );
+                }
+                None if all => {
+                    stack::write_whole(page, catalog, group);
+                    variables::write_whole(page, self.words, self.report, &self.labels, group);
+                }
                 None => {}
             }
         }
@@ -266,6 +289,8 @@ impl<'a> Text<'a> {
                 0,
                 "task",
             ),
+            (!self.options.all && !self.report.variables.shown.is_empty())
+                .then(|| "every variable".to_owned()),
             more(self.caveats.len(), detail.caveats, "note"),
             (self.branches.len() > detail.branches.max(1))
                 .then(|| "the whole rank tree".to_owned()),

@@ -15,6 +15,7 @@ mod names;
 mod python;
 mod ranks;
 mod tasks;
+mod variables;
 
 use hangprobe_model::{
     Diagnosis, FindingKind, Recording, ThreadGroup, ThreadId, ThreadState, ThreadSummary, Verdict,
@@ -24,6 +25,7 @@ use crate::labels::{self, Labels, duration};
 
 pub use explain::Paragraph;
 pub use tasks::{LoopWords, place};
+pub use variables::{VariableText, assignment, value_text};
 
 const ACT_ON_STALLED: &str =
     "a stall may yet end, so --kill, --on-hang and --check act on it only with --act-on stalled";

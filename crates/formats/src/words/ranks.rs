@@ -47,6 +47,11 @@ impl Words<'_> {
             }
             _ => narrator.repeats(),
         };
+        if finding.kind == FindingKind::AllRanksWait
+            && let Some((hint, more)) = text.hint.as_mut().zip(self.variables_hint())
+        {
+            *hint = format!("{hint} {more}");
+        }
         if let Some(name) = comparison
             .job
             .name

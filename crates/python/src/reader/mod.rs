@@ -11,6 +11,7 @@ mod frame;
 mod function;
 mod object;
 mod reach;
+mod values;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;

@@ -1,29 +1,59 @@
 //! Reads the variables of a thread's frames, for `--locals`.
 
+mod copies;
 mod native;
+mod python;
 mod secrets;
 
 use std::sync::Arc;
 
-use hangprobe_model::{Catalog, FrameVariables, KnownWaits, Memory, StackId};
+use hangprobe_attach::{Change, LiveMemory, Thread};
+use hangprobe_model::{Catalog, FrameKind, FrameVariables, KnownWaits, Memory, StackId};
 
 use crate::decoder::Decoder;
 use crate::unwound_sample::UnwoundSample;
+use copies::{AtCapture, Rounds};
 use native::{NativeFrame, NativeVariables};
+use python::PythonFrames;
 
 /// Of a deep stack, the innermost frames of each language are read.
 const MAX_FRAMES: usize = 64;
 
 /// The frames of a stack whose variables are to be read.
 pub(crate) struct WantedFrames {
+    /// Only the user's.
     native: Vec<NativeFrame>,
+    /// By their indexes.
+    python: Vec<usize>,
 }
 
 impl WantedFrames {
     pub fn new(catalog: &Catalog, stack: StackId, waits: &dyn KnownWaits) -> Self {
         let own = waits.own_frames(catalog, stack);
         let native = NativeFrame::among(catalog, stack, &own, MAX_FRAMES);
-        Self { native }
+        let all = catalog[stack]
+            .frames
+            .iter()
+            .chain(&catalog[stack].unplaced_python);
+        let python = all
+            .enumerate()
+            .filter(|&(_, &id)| catalog[id].kind == FrameKind::Python);
+        Self {
+            native,
+            python: python.map(|(index, _)| index).take(MAX_FRAMES).collect(),
+        }
+    }
+
+    fn python<'a>(
+        &'a self,
+        decoder: &'a Decoder,
+        unwound: &'a UnwoundSample,
+    ) -> Option<PythonFrames<'a>> {
+        Some(PythonFrames {
+            python: &decoder.python,
+            stack: unwound.python.as_ref()?,
+            indexes: &self.python,
+        })
     }
 }
 
@@ -31,6 +61,8 @@ impl WantedFrames {
 #[derive(Default)]
 pub(crate) struct VariableReader {
     native: NativeVariables,
+    rounds: Rounds,
+    has_lacked: bool,
 }
 
 impl VariableReader {
@@ -42,10 +74,66 @@ impl VariableReader {
         wanted: &WantedFrames,
         memory: &dyn Memory,
     ) -> Arc<[FrameVariables]> {
-        finish(
+        let mut frames = self
+            .native
+            .read(decoder, &unwound.walk, &wanted.native, memory);
+        let python = wanted.python(decoder, unwound);
+        frames.extend(python.into_iter().flat_map(|python| python.read(memory)));
+        finish(frames)
+    }
+
+    /// To be called between a round of captures and the reading of their variables.
+    pub fn begin_round(&mut self) {
+        self.rounds.begin();
+        self.has_lacked = false;
+    }
+
+    /// Whether another round would give values that this one could not.
+    pub fn wants_another_round(&self) -> bool {
+        self.has_lacked
+    }
+
+    /// For a thread of a live process, which may have run since `unwound`.
+    pub fn read_live(
+        &mut self,
+        decoder: &mut Decoder,
+        unwound: &UnwoundSample,
+        wanted: &WantedFrames,
+        thread: &mut Thread,
+        live: &LiveMemory,
+    ) -> Arc<[FrameVariables]> {
+        if wanted.native.is_empty() && wanted.python.is_empty() {
+            return Arc::default();
+        }
+        if !unwound.is_running() {
+            let frames = self.read_still(decoder, unwound, wanted, live);
+            if thread.change() == Change::None {
+                return frames;
+            }
+        }
+        let sp = (unwound.walk.frames.iter()).find_map(|frame| frame.registers.sp());
+        let memory = AtCapture {
+            stack: &unwound.stack,
+            stack_start: sp.filter(|_| unwound.has_late_red_zone).unwrap_or(0),
+            live,
+            maps: &live.maps(),
+            rounds: &self.rounds,
+            is_rehearsal: false.into(),
+            has_lacked: false.into(),
+        };
+        let mut read = || {
             self.native
-                .read(decoder, &unwound.walk, &wanted.native, memory),
-        )
+                .read(decoder, &unwound.walk, &wanted.native, &memory)
+        };
+        let mut frames = read();
+        if memory.has_lacked.get() {
+            memory.is_rehearsal.set(true);
+            read();
+            self.has_lacked = true;
+        }
+        let python = wanted.python(decoder, unwound).into_iter();
+        frames.extend(python.flat_map(|python| python.read_running(thread, live)));
+        finish(frames)
     }
 }
 

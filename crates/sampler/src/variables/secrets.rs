@@ -149,3 +149,38 @@ fn mask_settings(text: &str) -> String {
     }
     text.to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_judged_by_their_words() {
+        let text = Value::text("value");
+        for name in ["key", "HF_TOKEN", "apikey", "accessKeyId", "db_passwd", "pass", "tokens"] {
+            assert!(is_secret(name, &text), "{name}");
+        }
+        for name in ["tokenizer", "keyboard", "passes", "author", "step"] {
+            assert!(!is_secret(name, &text), "{name}");
+        }
+        assert!(is_secret("key", &Value::Int(1)));
+        assert!(!is_secret("max_tokens", &Value::Int(1)));
+    }
+
+    #[test]
+    fn urls_and_settings_lose_their_secret_parts() {
+        for (text, masked) in [
+            ("s3://bucket/a", "s3://bucket/a"),
+            ("get https://a:b/c@host/d?e=f now", "get https://***@host/d?*** now"),
+            ("https://host/?mail=a@b&sig=c", "https://***"),
+            ("a://u@h b://h#t", "a://***@h b://h#***"),
+            ("host=db password=a b", "host=db password=***"),
+            ("{\"token\": \"é\"}", "{\"token\":***"),
+            ("run --api-key abc", "run --api-key ***"),
+            ("the key is missing", "the key is missing"),
+        ] {
+            assert_eq!(mask_text(text, false), masked);
+        }
+        assert_eq!(mask_text("https://me:passw", true), "https://***");
+    }
+}

@@ -159,6 +159,7 @@ impl Worker {
     ) {
         let clock = self.is_first.then(SchedulerClock::read).flatten();
         let now = self.shared.start.elapsed();
+        self.variables.begin_round();
         let ran = self
             .threads
             .iter_mut()
@@ -201,10 +202,9 @@ impl Worker {
                 let waits = &*self.shared.waits;
                 let wanted = WantedFrames::new(&self.shared.event_writer().catalog, stack, waits);
                 let (decoder, unwound) = (&mut self.observer.decoder, &last.unwound);
-                let memory = &*self.process.memory;
-                let variables = self.variables.read_still(decoder, unwound, &wanted, memory);
-                let is_still = thread.change() == Change::None;
-                last.sample.variables = Some(if is_still { variables } else { [].into() });
+                let (reader, live) = (&mut self.variables, &self.process.memory);
+                last.sample.variables =
+                    Some(reader.read_live(decoder, unwound, &wanted, thread, live));
             }
             if !self.proc_only {
                 let tools = (&mut self.observer, &*self.shared, &mut self.probe_caches);

@@ -101,6 +101,10 @@ impl Worker {
         let is_alive = self.process.summary().is_some_and(|summary| {
             self.keep_up(summary);
             self.look_at_threads(time);
+            // The first sample may be the only one.
+            if self.is_first && self.variables.wants_another_round() {
+                self.look_at_threads(time);
+            }
             // What was read of a process on its way out is not a sample of it.
             self.listed.is_some() || self.process.summary().is_some()
         });
