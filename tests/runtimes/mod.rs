@@ -5,6 +5,7 @@ mod cuda;
 mod julia;
 mod mpi;
 mod mpi_calls;
+mod mpi_damage;
 mod opencl;
 mod openmp;
 

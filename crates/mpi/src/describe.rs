@@ -58,7 +58,9 @@ pub(crate) fn describe(
     let own: FxHashSet<_> = described.operations.iter().map(envelope).collect();
     let queues = reader.queues();
     let posted = queues.pending.iter();
-    let posted = posted.filter(|request| !own.contains(&envelope(&request.operation)));
+    let posted = posted.filter(|request| {
+        request.operation.peer.is_some() && !own.contains(&envelope(&request.operation))
+    });
     described.posted = shortened(posted.map(|request| request.operation.clone()).collect());
     described.unmatched = shortened(queues.unmatched.clone());
     let operations = std::mem::take(&mut described.operations);

@@ -241,23 +241,23 @@ impl Reading<'_> {
             [0, UCX_SOURCE].contains(&(!mask >> 32 << 32)) && tag & tag.wrapping_add(1) == 0
         };
         let receives = matching.receives(self.memory, is_mask)?;
-        let mut is_whole = true;
         for (address, ucp) in carried {
-            // One that is in no queue has been matched, or is still being posted.
-            let receive = receives.iter().find(|receive| ucp.holds(receive.address));
-            if receive.is_some_and(|receive| (receive.tag >> 48) as i32 & INTERNAL_CONTEXT != 0) {
-                continue;
-            }
-            match receive.and_then(|receive| self.ucx_message(receive.tag, receive.mask)) {
-                Some(operation) => queues.pending.push(Request {
-                    address: *address,
-                    operation,
-                    buffer: None,
-                }),
-                None => is_whole = false,
-            }
+            let operation = match receives.iter().find(|receive| ucp.holds(receive.address)) {
+                Some(receive) if (receive.tag >> 48) as i32 & INTERNAL_CONTEXT != 0 => continue,
+                Some(receive) => self.ucx_message(receive.tag, receive.mask)?,
+                // It has left the queues, and with them its envelope.
+                None => Operation {
+                    is_matched: true,
+                    ..Operation::new(OperationKind::Receive)
+                },
+            };
+            queues.pending.push(Request {
+                address: *address,
+                operation,
+                buffer: None,
+            });
         }
-        is_whole.then_some(())
+        Some(())
     }
 
     fn ucx_message(&self, bits: u64, mask: u64) -> Option<Operation> {

@@ -51,6 +51,7 @@ struct Visit {
 struct Answer {
     calls: Vec<Call>,
     described: Option<Arc<RankCall>>,
+    time: Duration,
 }
 
 impl Probe for MpiProbe {
@@ -115,8 +116,14 @@ impl Probe for MpiProbe {
             ),
         };
         self.answer.take_if(|answer| {
+            // A call with the same arguments may be a later one, with other requests.
+            let may_have_returned = sample
+                .evidence
+                .is_none_or(|evidence| evidence.since > answer.time);
             let mut pairs = answer.calls.iter().zip(&calls);
-            answer.calls.len() != calls.len() || !pairs.all(|(one, other)| one.agrees_with(other))
+            may_have_returned
+                || answer.calls.len() != calls.len()
+                || !pairs.all(|(one, other)| one.agrees_with(other))
         });
         if !calls.is_empty() && look.time >= self.next_reading {
             let start = Instant::now();
@@ -139,7 +146,11 @@ impl Probe for MpiProbe {
                     .unwrap_or_else(|| Arc::new(described))
             };
             let described = described.filter(|_| has_stayed).map(share);
-            self.answer = Some(Answer { calls, described });
+            self.answer = Some(Answer {
+                calls,
+                described,
+                time: look.time,
+            });
         }
         if let Some(described) = self
             .answer

@@ -96,15 +96,6 @@ impl Operation {
             width,
         }
     }
-
-    pub fn load_word(to: Variable, from: Address) -> Self {
-        Self::Load {
-            to,
-            from,
-            size: 8,
-            is_signed: false,
-        }
-    }
 }
 
 pub(crate) struct Lowered {

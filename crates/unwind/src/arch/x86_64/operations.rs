@@ -189,7 +189,7 @@ impl Lowering<'_> {
     }
 
     fn pop(&mut self, to: Variable) -> Option<()> {
-        self.emit(Operation::load_word(to, Address::at(RSP, 0)));
+        self.emit(load_word(to, Address::at(RSP, 0)));
         self.move_stack(8)
     }
 
@@ -209,7 +209,7 @@ impl Lowering<'_> {
                 self.pop(RBP)
             }
             CALL | JMP if first.is_memory() => match self.address(&first) {
-                Some(from) => self.emit(Operation::load_word(TARGET, from)),
+                Some(from) => self.emit(load_word(TARGET, from)),
                 None => self.emit(Operation::Clobber(TARGET)),
             },
             CALL | JMP => match wide(&first) {
@@ -404,4 +404,13 @@ fn wide(operand: &Operand) -> Option<(Variable, Width)> {
         _ => return None,
     };
     Some((variable(reg)?, width))
+}
+
+fn load_word(to: Variable, from: Address) -> Operation {
+    Operation::Load {
+        to,
+        from,
+        size: 8,
+        is_signed: false,
+    }
 }
