@@ -15,13 +15,13 @@ fn assert_arguments(compiler: &str, flags: &[&str]) {
     for kept in [1, 2, 3, 4, 9] {
         assert!(shown.contains(&truth(kept)), "{kept} is not in {shown:?}");
     }
-    assert_eq!(shown.len(), 9, "{shown:?}");
+    assert_eq!(shown.len(), 10, "{shown:?}");
     // Of a tag that was changed, the compiler may have left a copy somewhere.
     for (peer, tag) in shown {
         let fits = |(true_peer, true_tag)| {
             (peer.is_none() || peer == true_peer) && (tag.is_none() || tag == true_tag)
         };
-        assert!((1..=9).map(truth).any(fits), "{peer:?} with {tag:?}");
+        assert!((1..=10).map(truth).any(fits), "{peer:?} with {tag:?}");
     }
 }
 
@@ -56,4 +56,10 @@ fn from_gcc_unoptimized() {
 #[ignore = "needs clang, g++"]
 fn from_clang() {
     assert_arguments("clang++", &["-O2"]);
+}
+
+#[test]
+#[ignore = "needs clang, g++"]
+fn from_clang_unoptimized() {
+    assert_arguments("clang++", &["-O0"]);
 }

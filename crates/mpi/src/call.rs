@@ -138,11 +138,10 @@ impl Call {
             && pairs.all(|(one, other)| one.zip(*other).is_none_or(|(one, other)| one == other))
     }
 
-    /// Takes the arguments that it lacks from another sighting of the same call.
-    pub fn complete(&mut self, other: &Self) {
-        for (ours, theirs) in self.values.iter_mut().zip(other.values) {
-            *ours = ours.or(theirs);
-        }
+    /// Whether it has every argument that another has.
+    pub fn knows_as_much_as(&self, other: &Self) -> bool {
+        let mut pairs = self.values.iter().zip(&other.values);
+        pairs.all(|(ours, theirs)| ours.is_some() || theirs.is_none())
     }
 
     pub(crate) fn int(&self, position: usize) -> Option<i32> {

@@ -21,6 +21,11 @@ NOINLINE static void keep(int first, int second) {
 
 NOINLINE static void overwrite(int *place) { *place = 999; }
 
+NOINLINE static void overwrite_last(long, long, long, long, long, long, long, long, long last) {
+    overwrite((int *)&last);
+    sink = last;
+}
+
 NOINLINE static void fail() {
     if (one) throw 1;
 }
@@ -89,6 +94,13 @@ NOINLINE void PMPI_Recv(void *, int, int, int peer, int tag, int comm) {
     sink = peer, sink = tag, sink = comm;
 }
 
+// An earlier callee overwrites the copy of the tag that it was passed on the stack.
+NOINLINE void PMPI_Recv_c(void *, long, int, int peer, int tag, int comm) {
+    overwrite_last(0, 0, 0, 0, 0, 0, 0, 0, tag);
+    block();
+    sink = peer, sink = comm;
+}
+
 // A loop changes the tag, in a frame that is aligned and of no fixed size.
 NOINLINE void PMPI_Send_c(void *, long, int, int peer, int tag, int comm) {
     alignas(64) int aligned[16];
@@ -115,6 +127,7 @@ NOINLINE static void *run(void *which) {
     case 6: PMPI_Ssend_c(0, 1, INT, numbers[6], numbers[16], world); break;
     case 7: PMPI_Recv(0, 1, INT, numbers[7], numbers[17], world); break;
     case 8: PMPI_Send_c(0, 1, INT, numbers[8], numbers[18], world); break;
+    case 9: PMPI_Recv_c(0, 1, INT, numbers[10], numbers[20], world); break;
     }
     NO_TAIL_CALL();
     return 0;
@@ -123,8 +136,8 @@ NOINLINE static void *run(void *which) {
 int main() {
     for (int number = 0; number < 32; number++) numbers[number] = number;
     pthread_t thread;
-    for (long which = 1; which <= 8; which++) pthread_create(&thread, 0, run, (void *)which);
-    while (arrived < 8) usleep(1000);
+    for (long which = 1; which <= 9; which++) pthread_create(&thread, 0, run, (void *)which);
+    while (arrived < 9) usleep(1000);
     ready();
     pause();
 }

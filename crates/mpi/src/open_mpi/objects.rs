@@ -35,13 +35,13 @@ const TABLE_SIZE: u64 = HEADER + MUTEX + 8;
 const TABLE_ENTRIES: u64 = HEADER + MUTEX + 32;
 const MAX_TABLE: u64 = 1 << 16;
 
-/// In `opal_free_list_t`.
-const ALLOCATED: u64 = 88;
-const PER_ALLOCATION: u64 = 96;
-const ITEM_SIZE: u64 = 112;
-const ITEM_ALIGNMENT: u64 = 120;
-const ITEM_CLASS: u64 = 144;
-const ALLOCATIONS: u64 = 192 + MUTEX;
+/// In `opal_free_list_t`, from the end of its `opal_lifo_t`, whose size depends on the processor's atomic operations.
+const ALLOCATED: u64 = 8;
+const PER_ALLOCATION: u64 = 16;
+const ITEM_SIZE: u64 = 32;
+const ITEM_ALIGNMENT: u64 = 40;
+const ITEM_CLASS: u64 = 64;
+const ALLOCATIONS: u64 = 112 + MUTEX;
 const MAX_FREE_LIST_BYTES: u64 = 16 << 20;
 
 pub(super) struct Class {
@@ -159,6 +159,8 @@ pub(super) fn free_list(
     is_wanted: impl Fn(&Object) -> bool,
 ) -> Option<Vec<Object>> {
     let free_list = classes.object(memory, address, "opal_free_list_t")?;
+    let lifo = classes.of(memory, address)?.size_of("opal_lifo_t")?;
+    let free_list = free_list.part(lifo, free_list.size().checked_sub(lifo)?)?;
     let class = free_list.word(ITEM_CLASS)?;
     (classes.at(memory, class)?.name() == name).then_some(())?;
     let alignment = free_list.word(ITEM_ALIGNMENT)?;

@@ -171,7 +171,10 @@ impl MpiProbe {
             .find(|(other, _)| other.agrees_with(&call))
         {
             Some((other, seen)) => {
-                other.complete(&call);
+                // Two partial sightings may be of different calls, so they are never put together.
+                if call.knows_as_much_as(other) {
+                    *other = call;
+                }
                 *seen = time;
             }
             None if room => self.tests.push((call, time)),

@@ -111,9 +111,13 @@ impl Activation {
                 is_passed(slot) || activation.function.borrow().names.reloaded.contains(&slot);
             let is_link = crate::arch::LINK_REGISTER
                 .is_some_and(|link| value.term == Term::Entry(link.0 as u8));
-            if !is_own || is_link || activation.state.is_exposed(slot) {
+            let Some(value) = activation
+                .state
+                .private(slot)
+                .filter(|_| is_own && !is_link)
+            else {
                 continue;
-            }
+            };
             let address =
                 activation.evaluate(Value::of(slot.0).plus(slot.1), Trust::ReadOnly, space);
             let held = address
@@ -144,7 +148,7 @@ impl Activation {
         }
         let word = (position - ARGUMENT_REGISTERS.len()) as i64;
         let at = self.state.get(SP).plus(self.arguments_offset + 8 * word);
-        self.state.slot((at.term, at.offset))
+        self.state.argument((at.term, at.offset))
     }
 
     pub fn learn(&mut self, value: Value, number: Number, space: &AddressSpace) {

@@ -41,6 +41,8 @@ pub(super) struct State {
     pub slots: Vec<(Slot, Value)>,
     /// Slots whose address other code may know. An object's size is not known, so all above them count too.
     exposed: Vec<Slot>,
+    /// The slots that were stored to since the last call, which may have changed its own arguments.
+    fresh: Vec<Slot>,
 }
 
 /// The instruction that is being carried out.
@@ -71,6 +73,7 @@ impl State {
             variables: std::array::from_fn(|variable| Value::of(Term::Entry(variable as u8))),
             slots: (0..PASSED_WORDS).map(passed).collect(),
             exposed: Vec::new(),
+            fresh: Vec::new(),
         }
     }
 
@@ -83,6 +86,7 @@ impl State {
             }),
             slots: Vec::new(),
             exposed: Vec::new(),
+            fresh: Vec::new(),
         };
         if let Some((variable, offset)) = anchor {
             state.variables[usize::from(variable)] = Value::of(Term::Entry(SP)).plus(offset);
@@ -100,8 +104,15 @@ impl State {
         found.map(|&(_, value)| value)
     }
 
-    pub fn is_exposed(&self, slot: Slot) -> bool {
-        covers(&self.exposed, slot)
+    /// As much of a slot's value as no other code can change.
+    pub fn private(&self, slot: Slot) -> Option<Value> {
+        unexposed(&self.exposed, slot, self.slot(slot)?)
+    }
+
+    /// What a callee finds in a slot as its argument, and nothing but itself can change.
+    pub fn argument(&self, slot: Slot) -> Option<Value> {
+        let is_set_up = self.fresh.contains(&slot) || is_passed(slot);
+        self.private(slot).filter(|_| is_set_up)
     }
 
     /// Keeps what holds on both of two paths into a block.
@@ -122,6 +133,7 @@ impl State {
                 slots.into_iter().flatten().for_each(|at| self.expose(at));
             }
         }
+        self.fresh.retain(|slot| other.fresh.contains(slot));
         self.slots.retain_mut(|(slot, value)| {
             let common = other.slot(*slot).and_then(|theirs| value.meet(theirs));
             common.map(|common| *value = common).is_some()
@@ -173,6 +185,7 @@ impl State {
                 self.variables[usize::from(variable)] = Value::of(Term::Written(index, variable));
             }
         }
+        self.fresh.clear();
         let top = self.get(SP);
         self.slots
             .retain(|&((base, offset), _)| base != top.term || offset >= top.offset);
@@ -209,14 +222,17 @@ impl State {
     }
 
     fn expose(&mut self, slot: Slot) {
-        if !self.is_exposed(slot) {
+        if !covers(&self.exposed, slot) {
             self.exposed.retain(|&other| !covers(&[slot], other));
             self.exposed.push(slot);
         }
     }
 
     fn forget_exposed(&mut self) {
-        self.slots.retain(|&(slot, _)| !covers(&self.exposed, slot));
+        self.slots.retain_mut(|(slot, value)| {
+            let rest = unexposed(&self.exposed, *slot, *value);
+            rest.map(|rest| *value = rest).is_some()
+        });
     }
 
     fn address(&self, address: Address) -> (Value, Option<(Value, u8)>) {
@@ -281,6 +297,9 @@ impl State {
             }
             offset.saturating_add(4) <= start || *offset >= end
         });
+        if !self.fresh.contains(&(base, start)) && self.fresh.len() < MAX_SLOTS {
+            self.fresh.push((base, start));
+        }
         match (value, size) {
             (Some(value), 8) => self.fill((base, start), value),
             (Some(value), 4) => self.fill((base, start), value.narrowed(Width::Low)),
@@ -295,6 +314,12 @@ impl State {
         }
         self.slots.push((slot, value));
     }
+}
+
+fn unexposed(exposed: &[Slot], slot: Slot, value: Value) -> Option<Value> {
+    let is_whole = !covers(exposed, (slot.0, slot.1.saturating_add(7)));
+    (!covers(exposed, slot))
+        .then(|| value.narrowed(if is_whole { Width::Full } else { Width::Low }))
 }
 
 /// The function's own variables and the arguments that it was passed are never parts of one object.
