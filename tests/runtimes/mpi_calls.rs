@@ -303,6 +303,10 @@ fn assert_calls_from_c(mpi: Mpi, transport: Transport) {
     if transport == SharedMemory {
         steps.extend(other_collectives());
     }
+    // This one sends at once, whatever the size, and TCP's buffers may take it all.
+    if (mpi, transport) == (Mpich5, Libfabric) {
+        steps.retain(|(name, _)| !["send", "sendrecv_large"].contains(name));
+    }
     assert_calls(mpi, transport, &steps, SNAPSHOT);
 }
 
