@@ -12,6 +12,7 @@ mod sheet;
 mod snapshot;
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod variables;
 mod watchdog;
 mod workload;
 
@@ -28,6 +29,7 @@ const GROUPS: &[&[Row]] = &[
     outputs::ROWS,
     analysis::ROWS,
     pytorch::ROWS,
+    variables::ROWS,
     libtorch::ROWS,
     dumps::ROWS,
     jobs::ROWS,

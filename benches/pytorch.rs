@@ -17,8 +17,8 @@ pub const ROWS: &[Row] = &[Row {
 /// With these in PyTorch's pool, and gloo's own, rank 0 has about 30 threads.
 const POOL_THREADS: &str = "14";
 
-fn hung_all_reduce(sheet: &Sheet) {
-    let (network, scratch) = (Network::default(), Scratch::default());
+/// Gives the ranks, and the pid of the one that waits in `all_reduce`.
+pub fn start_ranks(network: &Network, scratch: &Scratch) -> ([Target; 2], u32) {
     let ranks = ["0", "1"].map(|rank| {
         let mut python = Command::new(conda("pytorch").join("bin/python3"));
         python
@@ -38,7 +38,12 @@ fn hung_all_reduce(sheet: &Sheet) {
             .has("c10d::Work::wait")
             .then_some(())
     });
+    (ranks, pid)
+}
 
+fn hung_all_reduce(sheet: &Sheet) {
+    let (network, scratch) = (Network::default(), Scratch::default());
+    let (_ranks, pid) = start_ranks(&network, &scratch);
     let (mut pystack, mut py_spy) = (Command::new(pip("pystack")), Command::new(pip("py-spy")));
     pystack
         .args(["remote", "--native-all", &pid.to_string()])

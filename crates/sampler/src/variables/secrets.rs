@@ -46,7 +46,10 @@ fn clean(value: &mut Value) {
             let (kept, is_longer) = cut(&masked);
             (*text, *is_cut) = (kept.into(), *is_cut || is_longer);
         }
-        Value::Items { items, .. } => {
+        Value::Items {
+            type_name, items, ..
+        } => {
+            *type_name = cut(type_name).0.into();
             items.truncate(MAX_ITEMS);
             // As in `["--token", "abc"]` and `("Authorization", "abc")`.
             let mut follows_name = false;
@@ -58,7 +61,10 @@ fn clean(value: &mut Value) {
                 clean(item);
             }
         }
-        Value::Fields { fields, .. } => {
+        Value::Fields {
+            type_name, fields, ..
+        } => {
+            *type_name = cut(type_name).0.into();
             fields.truncate(MAX_FIELDS);
             fields.iter_mut().for_each(clean_variable);
         }
@@ -157,7 +163,15 @@ mod tests {
     #[test]
     fn names_are_judged_by_their_words() {
         let text = Value::text("value");
-        for name in ["key", "HF_TOKEN", "apikey", "accessKeyId", "db_passwd", "pass", "tokens"] {
+        for name in [
+            "key",
+            "HF_TOKEN",
+            "apikey",
+            "accessKeyId",
+            "db_passwd",
+            "pass",
+            "tokens",
+        ] {
             assert!(is_secret(name, &text), "{name}");
         }
         for name in ["tokenizer", "keyboard", "passes", "author", "step"] {
@@ -171,7 +185,10 @@ mod tests {
     fn urls_and_settings_lose_their_secret_parts() {
         for (text, masked) in [
             ("s3://bucket/a", "s3://bucket/a"),
-            ("get https://a:b/c@host/d?e=f now", "get https://***@host/d?*** now"),
+            (
+                "get https://a:b/c@host/d?e=f now",
+                "get https://***@host/d?*** now",
+            ),
             ("https://host/?mail=a@b&sig=c", "https://***"),
             ("a://u@h b://h#t", "a://***@h b://h#***"),
             ("host=db password=a b", "host=db password=***"),

@@ -110,7 +110,8 @@ fn tensor(object: Object, native: u64, type_name: Arc<str>) -> Option<Value> {
     let device = match (has_device, device, index.cast_signed()) {
         (1, 0, _) => Some("cpu".into()),
         (1, 1, 0..) => Some(format!("cuda:{index}").into()),
-        (1, 9, _) => Some("meta".into()),
+        (1, 12, 0..) => Some(format!("xpu:{index}").into()),
+        (1, 14, _) => Some("meta".into()),
         _ => None,
     };
     (product == Some(elements)).then(|| Value::Tensor {

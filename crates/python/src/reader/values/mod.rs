@@ -87,7 +87,9 @@ fn value(object: Object, depth: u32) -> Value {
 fn read(object: Object, depth: u32) -> Option<Value> {
     let type_name = object.type_name()?;
     if object.is_instance("Enum") {
-        let member = object.attribute("_name_").and_then(Object::string);
+        let members = object.class_attribute("_member_map_")?.items()?;
+        let member = members.into_iter().find(|(_, member)| *member == object);
+        let member = member.and_then(|(name, _)| name.string());
         return Some(member.map_or(Value::Opaque((*type_name).into()), |member| {
             Value::Symbol(format!("{type_name}.{member}").into())
         }));
@@ -177,7 +179,9 @@ fn container(object: Object, depth: u32) -> Option<Value> {
 
 /// Those that have a value to show. Every module of PyTorch has a dozen private containers, which are left out.
 fn attributes(object: Object, depth: u32) -> Option<Value> {
-    let all = object.attributes();
+    let mut all = object.attributes();
+    // Their order differs between versions. The private ones are the first to be left out.
+    all.sort_by_cached_key(|(name, _)| (name.starts_with('_'), name.clone()));
     let length = all.len() as u64;
     let fields = all.into_iter().filter_map(|(name, attribute)| {
         let is_private = name.starts_with('_');

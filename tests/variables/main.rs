@@ -1,0 +1,6 @@
+//! `--locals`.
+
+mod python;
+mod ranks;
+#[path = "../support/mod.rs"]
+mod support;
