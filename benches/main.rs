@@ -6,6 +6,7 @@ mod dumps;
 mod jobs;
 mod libtorch;
 mod measure;
+mod native_variables;
 mod outputs;
 mod pytorch;
 mod sheet;
@@ -26,6 +27,7 @@ use sheet::Sheet;
 const GROUPS: &[&[Row]] = &[
     // One line for each file of rows.
     snapshot::ROWS,
+    native_variables::ROWS,
     outputs::ROWS,
     analysis::ROWS,
     pytorch::ROWS,

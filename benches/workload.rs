@@ -67,16 +67,13 @@ pub fn eu_stack(pid: u32, flags: &[&str]) -> Command {
 }
 
 pub fn gdb(pid: u32) -> Command {
+    gdb_with(pid, "thread apply all bt")
+}
+
+pub fn gdb_with(pid: u32, order: &str) -> Command {
     let mut command = Command::new("gdb");
     command
-        .args([
-            "-nx",
-            "-batch",
-            "-p",
-            &pid.to_string(),
-            "-ex",
-            "thread apply all bt",
-        ])
+        .args(["-nx", "-batch", "-p", &pid.to_string(), "-ex", order])
         .env_remove("DEBUGINFOD_URLS");
     command
 }

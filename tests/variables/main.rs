@@ -1,5 +1,8 @@
 //! `--locals`.
 
+mod native;
+mod native_damage;
+mod native_values;
 mod python;
 mod ranks;
 #[path = "../support/mod.rs"]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Operation, UnitOffset, Value, ValueType};
 use hangprobe_model::{Absence, CodeAddress, Register};
-use hangprobe_symbols::variables::{Argument, ArgumentKey, Expression, Location};
+use hangprobe_symbols::variables::{Argument, ArgumentKey, Expression, Location, Number};
 
 use crate::frames::{Frame, Frames};
 use crate::object::{Object, Piece};
@@ -14,13 +14,15 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 const OPERATION_LIMIT: u32 = 1000;
 /// For one variable. An entry value may be its caller's entry value, and so on outwards.
-const EXPRESSION_LIMIT: u32 = 256;
+const EXPRESSION_LIMIT: u32 = 512;
 
 /// Reads one variable.
 pub(crate) struct Evaluator<'a, 'f> {
     pub frames: &'a Frames<'f>,
     frame: &'a Frame,
     expressions_left: Rc<Cell<u32>>,
+    /// That of the descriptor whose bounds are being computed.
+    object_address: Cell<Option<u64>>,
 }
 
 impl<'a, 'f> Evaluator<'a, 'f> {
@@ -29,6 +31,7 @@ impl<'a, 'f> Evaluator<'a, 'f> {
             frames,
             frame,
             expressions_left: Rc::new(EXPRESSION_LIMIT.into()),
+            object_address: Cell::new(None),
         }
     }
 
@@ -38,6 +41,30 @@ impl<'a, 'f> Evaluator<'a, 'f> {
             Location::Unknown => Err(Absence::Unreadable),
             Location::Constant(bytes) => Ok(Object::Bytes(bytes.to_vec())),
             Location::Computed(expression) => self.object(expression),
+        }
+    }
+
+    /// Of the type of what starts at `offset` in `object`.
+    pub fn type_number(
+        &self,
+        number: &Number,
+        object: &Object,
+        offset: u64,
+    ) -> Result<i64, Absence> {
+        self.object_address.set(match object {
+            Object::Memory(address) => address.checked_add(offset),
+            _ => None,
+        });
+        match number {
+            Number::Fixed(number) => Ok(*number),
+            Number::Computed(expression) => {
+                Ok(self.number(expression, &expression.code)?.cast_signed())
+            }
+            Number::Stored { location, size } => {
+                let count = *size.clamp(&1, &8) * 8;
+                let bits = self.locate(location)?.bits(self.frames.memory, 0, count)? as i64;
+                Ok(bits << (64 - count) >> (64 - count))
+            }
         }
     }
 
@@ -177,6 +204,9 @@ impl<'a, 'f> Evaluator<'a, 'f> {
         let mut evaluation =
             gimli::Expression(Slice::new(code, LittleEndian)).evaluation(expression.encoding);
         evaluation.set_max_iterations(OPERATION_LIMIT);
+        if let Some(address) = self.object_address.get() {
+            evaluation.set_object_address(address);
+        }
         let mut state = evaluation.evaluate();
         loop {
             state = match state.map_err(|_| BROKEN)? {
@@ -202,6 +232,9 @@ impl<'a, 'f> Evaluator<'a, 'f> {
                     base_type,
                     self.register(register)?,
                 )?),
+                EvaluationResult::RequiresFrameBase if !self.frame.has_base => {
+                    return Err(Absence::UnknownRegister);
+                }
                 EvaluationResult::RequiresFrameBase => {
                     let base = self
                         .frame
@@ -318,6 +351,7 @@ impl<'a, 'f> Evaluator<'a, 'f> {
             frames: self.frames,
             frame: &caller,
             expressions_left: self.expressions_left.clone(),
+            object_address: Cell::new(None),
         };
         let target = match self.frames.callee(return_address) {
             Some(target) => target,

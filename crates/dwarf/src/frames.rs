@@ -28,6 +28,8 @@ pub(crate) struct Frame {
     pub address: CodeAddress,
     pub registers: Registers,
     pub cfa: Option<u64>,
+    /// False in a prologue or an epilogue, where a frame base that is a register does not point to the frame.
+    pub has_base: bool,
     /// What turns an ELF address into an address in the process.
     pub bias: u64,
 }
@@ -72,7 +74,17 @@ impl<'a> Frames<'a> {
                 ),
             }
         }
+        let mut cfa_rule = |address| match code.space.rule(address)?.cfa {
+            CfaRule::RegisterPlus(register, offset) => Some((register, offset)),
+            CfaRule::Expression(_) => None,
+        };
+        let is_by_cfa = (place.frame_base.as_ref())
+            .is_some_and(|base| *base.code == [gimli::DW_OP_call_frame_cfa.0]);
+        let is_as_in_body =
+            |body: u64| cfa_rule(body.wrapping_add(bias)) == cfa_rule(walked.address.lookup());
+        let has_base = is_by_cfa || place.body.is_none_or(is_as_in_body);
         Some(Frame {
+            has_base,
             index,
             place,
             address: walked.address,

@@ -32,10 +32,12 @@ impl Frames<'_> {
         let frame = self
             .get(walked)
             .filter(|frame| frame.place.frames.len() == count)?;
-        // Until its declaration has run, a variable's place holds what was there before.
+        // Until its declaration has run, a variable's slot holds what was there before.
         let is_set = |until: Option<u32>| until.zip(line).is_none_or(|(until, line)| until < line);
         let all = frame.place.frames.get(depth)?.iter();
-        let mut all = all.filter(|declared| is_set(declared.unset_until));
+        let is_framed = frame.has_base && !frame.place.is_in_prologue;
+        let mut all =
+            all.filter(|declared| !declared.has_slot || is_framed && is_set(declared.unset_until));
         let variables = all.by_ref().take(MAX_VARIABLES).map(|declared| {
             let evaluator = evaluation::Evaluator::new(self, &frame);
             let object = evaluator.locate(&declared.location);

@@ -1,7 +1,7 @@
 //! Reads an object as its type says.
 
 use hangprobe_model::{Absence, MAX_ITEMS, Value, Variable};
-use hangprobe_symbols::variables::{Length, Member, Shape, Type, Variant};
+use hangprobe_symbols::variables::{DynamicArray, Member, Shape, Type, Variant};
 
 use crate::evaluation::Evaluator;
 use crate::numbers::{float, integer};
@@ -26,13 +26,9 @@ impl Evaluator<'_, '_> {
                 Shape::Byte { .. } => self.terminated_text(object, offset, *count),
                 _ => self.items(object, offset, element, *count, of_type),
             },
+            Shape::Dynamic(array) => self.dynamic_array(object, offset, array, of_type),
             Shape::Padded(length) => {
-                let length = match length {
-                    Length::Fixed(length) => *length,
-                    Length::Stored { location, size } => {
-                        self.unsigned(&self.locate(location)?, 0, *size)?
-                    }
-                };
+                let length = self.type_number(length, object, offset)?.cast_unsigned();
                 let bytes = self.bytes(object, offset, length)?;
                 let end = bytes
                     .iter()
@@ -210,6 +206,64 @@ impl Evaluator<'_, '_> {
             length: count,
         };
         (count < LENGTH_LIMIT).then_some(items).ok_or(BROKEN)
+    }
+
+    /// Gives the first items of its first row.
+    fn dynamic_array(
+        &self,
+        object: &Object,
+        offset: u64,
+        array: &DynamicArray,
+        whole: &Type,
+    ) -> Result<Value, Absence> {
+        let number = |number| self.type_number(number, object, offset);
+        let data = array.data.as_ref().map(number).transpose()?;
+        let is_null = data == Some(0) || matches!(object, Object::Memory(0));
+        if array.exists.as_ref().map(number).transpose()? == Some(0) {
+            return Ok(Value::Symbol("not allocated".into()));
+        }
+        let mut extents = Vec::new();
+        for dimension in &array.dimensions {
+            let span = number(&dimension.upper)?.checked_sub(number(&dimension.lower)?);
+            extents.push(span.ok_or(BROKEN)?.saturating_add(1).max(0).cast_unsigned());
+        }
+        let length = extents
+            .iter()
+            .try_fold(1u64, |length, &extent| length.checked_mul(extent));
+        let length = length
+            .filter(|&length| length < LENGTH_LIMIT && !is_null)
+            .ok_or(BROKEN)?;
+        let stride = array.dimensions[0]
+            .stride
+            .as_ref()
+            .map(number)
+            .transpose()?;
+        let stride = stride.map(i64::cast_unsigned).or(array.element.size);
+        let start = match (data, object) {
+            (Some(data), _) => data.cast_unsigned(),
+            (None, Object::Memory(address)) => address.wrapping_add(offset),
+            _ => return Err(Absence::OptimisedOut),
+        };
+        if let Shape::Byte { .. } = array.element.shape {
+            return self.terminated_text(&Object::Memory(start), 0, length);
+        }
+        let item = |index: u64| {
+            let item = Object::Memory(start.wrapping_add(index.wrapping_mul(stride?)));
+            Some(
+                self.value(&item, 0, &array.element)
+                    .unwrap_or_else(Value::Absent),
+            )
+        };
+        let items: Vec<_> = (0..length.min(extents[0]))
+            .take(MAX_ITEMS)
+            .map_while(item)
+            .collect();
+        all_absent(items.iter())?;
+        Ok(Value::Items {
+            type_name: whole.name.clone(),
+            items,
+            length,
+        })
     }
 
     fn variant(

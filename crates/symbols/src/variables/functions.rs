@@ -1,12 +1,14 @@
 //! Finds the entry of the function at an address.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use addr2line::SplitDwarfLoad;
 use gimli::{DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entries::{DebugFile, Entry, Unit};
+use super::line_rows::LineRows;
 use crate::split_dwarf::SplitUnits;
 
 /// Code in address order, and whose it is.
@@ -29,17 +31,23 @@ impl<T: Copy + Ord> Ranges<T> {
 }
 
 pub(super) struct Functions<'a> {
-    file: std::rc::Rc<DebugFile<'a>>,
-    pub split: SplitUnits<'a>,
+    file: Rc<DebugFile<'a>>,
+    split: SplitUnits<'a>,
     /// The units that `.debug_aranges` lists.
     listed: Ranges<DebugInfoOffset>,
     /// The others, which must each be opened.
     unlisted: Option<Ranges<DebugInfoOffset>>,
-    indexes: FxHashMap<DebugInfoOffset, Option<(Unit<'a>, Ranges<UnitOffset>)>>,
+    indexes: FxHashMap<DebugInfoOffset, Option<Index<'a>>>,
+}
+
+struct Index<'a> {
+    unit: Unit<'a>,
+    functions: Ranges<UnitOffset>,
+    rows: LineRows<'a>,
 }
 
 impl<'a> Functions<'a> {
-    pub fn new(file: std::rc::Rc<DebugFile<'a>>, split: SplitUnits<'a>) -> Self {
+    pub fn new(file: Rc<DebugFile<'a>>, split: SplitUnits<'a>) -> Self {
         let mut listed = Vec::new();
         for header in file.dwarf.debug_aranges.headers().map_while(Result::ok) {
             let ranges = header
@@ -57,20 +65,20 @@ impl<'a> Functions<'a> {
         }
     }
 
-    pub fn find(&mut self, address: u64) -> Option<Entry<'a>> {
+    pub fn find(&mut self, address: u64) -> Option<(Entry<'a>, &LineRows<'a>)> {
         let offset = self
             .listed
             .find(address)
             .or_else(|| self.unlisted().find(address))?;
         if !self.indexes.contains_key(&offset) {
-            let index = self.open(offset).map(|unit| {
-                let functions = index(&unit);
-                (unit, functions)
-            });
+            let index = self.open(offset);
             self.indexes.insert(offset, index);
         }
-        let (unit, functions) = self.indexes[&offset].as_ref()?;
-        unit.entry(functions.find(address)?)
+        let index = self.indexes[&offset].as_ref()?;
+        Some((
+            index.unit.entry(index.functions.find(address)?)?,
+            &index.rows,
+        ))
     }
 
     fn unlisted(&mut self) -> &Ranges<DebugInfoOffset> {
@@ -90,8 +98,17 @@ impl<'a> Functions<'a> {
         })
     }
 
-    fn open(&mut self, offset: DebugInfoOffset) -> Option<Unit<'a>> {
-        let unit = self.file.unit(self.file.dwarf.unit_header(offset).ok()?)?;
+    fn open(&mut self, offset: DebugInfoOffset) -> Option<Index<'a>> {
+        let skeleton = self.file.unit(self.file.dwarf.unit_header(offset).ok()?)?;
+        let unit = self.whole(skeleton.clone())?;
+        Some(Index {
+            functions: index(&unit),
+            rows: LineRows::new(skeleton),
+            unit,
+        })
+    }
+
+    fn whole(&mut self, unit: Unit<'a>) -> Option<Unit<'a>> {
         let Some(dwo_id) = unit.parsed.dwo_id else {
             return Some(unit);
         };

@@ -63,14 +63,12 @@ impl Types {
     }
 }
 
-/// Clang leaves it to the library to describe `std::string`. The namespace names the ABI, which fixes the layout.
+/// Clang leaves it to the library to describe `std::string` in full. The namespace names the ABI, which fixes the layout.
 fn declared_string(entry: &Entry) -> Option<Shape> {
-    (entry.is(gimli::DW_AT_declaration) && is_in(entry, &["std", "__cxx11"])).then_some(
-        Shape::Text {
-            address: 0,
-            length: 8,
-        },
-    )
+    is_in(entry, &["std", "__cxx11"]).then_some(Shape::Text {
+        address: 0,
+        length: 8,
+    })
 }
 
 /// Whether the entry is anywhere within these nested namespaces.

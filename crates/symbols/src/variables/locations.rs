@@ -2,6 +2,9 @@
 
 use gimli::{AttributeValue, DwAt, Operation, UnitOffset, ValueType};
 
+use hangprobe_model::Register;
+use hangprobe_model::arch::CALLEE_SAVED;
+
 use super::entries::{Entry, Unit};
 use super::place::{Expression, Location};
 use crate::lines::Slice;
@@ -13,6 +16,43 @@ const NESTING_LIMIT: u32 = 3;
 /// Of a variable or parameter.
 pub(super) fn of_variable(entry: &Entry, address: u64) -> Location {
     nested_variable(entry, address, 0)
+}
+
+/// Clang has an argument in its register until a call returns, though the call is free to change that. If it is the
+/// entry value from then on, it was never assigned to.
+pub(super) fn of_argument_in_call(entry: &Entry, return_address: u64) -> Location {
+    fn first(location: &Location) -> Option<Operation<Slice<'_>>> {
+        let Location::Computed(expression) = location else {
+            return None;
+        };
+        Operation::parse(
+            &mut Slice::new(&expression.code, gimli::LittleEndian),
+            expression.encoding,
+        )
+        .ok()
+    }
+    let during = of_variable(entry, return_address.wrapping_sub(1));
+    if let Some(Operation::Register { register }) = first(&during)
+        && !CALLEE_SAVED.contains(&Register(register.0))
+        && let after = of_variable(entry, return_address)
+        && matches!(first(&after), Some(Operation::EntryValue { .. }))
+        && is_from_clang(entry)
+    {
+        return after;
+    }
+    during
+}
+
+fn is_from_clang(entry: &Entry) -> bool {
+    let root = entry.unit.entry(entry.unit.parsed.root_offset());
+    let producer = root.and_then(|root| {
+        entry
+            .unit
+            .get()
+            .attr_string(root.own(gimli::DW_AT_producer)?)
+            .ok()
+    });
+    producer.is_some_and(|producer| producer.to_string_lossy().contains("clang"))
 }
 
 pub(super) fn of_attribute(entry: &Entry, name: DwAt, address: u64) -> Location {

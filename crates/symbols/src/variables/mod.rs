@@ -3,9 +3,11 @@
 //! A [`Place`] is worked out once for an address. It is plain data that refers to no file, and so it can be evaluated
 //! for any thread of any process that has the module.
 
+mod arrays;
 mod entries;
 mod functions;
 mod library_types;
+mod line_rows;
 mod locations;
 mod members;
 mod place;
@@ -14,7 +16,7 @@ mod scopes;
 mod types;
 
 pub use place::{
-    Argument, ArgumentKey, CallSite, Declared, Expression, Length, Location, Member, Place, Shape,
-    Type, Variant,
+    Argument, ArgumentKey, CallSite, Declared, Dimension, DynamicArray, Expression, Location,
+    Member, Number, Place, Shape, Type, Variant,
 };
 pub(crate) use places::Places;

@@ -12,6 +12,9 @@ pub struct Place {
     /// Where the function is entered. `None` if it may make a tail call, which could lead back to it with other
     /// arguments than its caller gave.
     pub sole_entry: Option<u64>,
+    /// Where the prologue ends. It is looked for only where the frame was interrupted.
+    pub body: Option<u64>,
+    pub is_in_prologue: bool,
     /// The call that is made at the address.
     pub call: Option<CallSite>,
 }
@@ -21,7 +24,9 @@ pub struct Declared {
     pub is_argument: bool,
     pub of_type: Arc<Type>,
     pub location: Location,
-    /// The line that declares it, if the same location holds before that line has run.
+    /// It has one place in the frame throughout, which holds what was there before until the variable is set.
+    pub has_slot: bool,
+    /// The last line at which its slot may not be set.
     pub unset_until: Option<u32>,
 }
 
@@ -97,8 +102,9 @@ pub enum Shape {
         element: Arc<Type>,
         count: u64,
     },
+    Dynamic(Box<DynamicArray>),
     /// Fortran's `character`, padded with blanks.
-    Padded(Length),
+    Padded(Number),
     /// Text elsewhere, by the offsets of its address and its length in bytes.
     Text {
         address: u64,
@@ -127,8 +133,29 @@ pub enum Shape {
     Opaque,
 }
 
-pub enum Length {
-    Fixed(u64),
+/// An array whose size is known only when the program runs.
+pub struct DynamicArray {
+    pub element: Arc<Type>,
+    /// The address of the elements, where the object is only a descriptor.
+    pub data: Option<Number>,
+    /// Zero unless it is allocated or associated.
+    pub exists: Option<Number>,
+    /// First the one whose elements are neighbours.
+    pub dimensions: Vec<Dimension>,
+}
+
+pub struct Dimension {
+    pub lower: Number,
+    pub upper: Number,
+    /// In bytes.
+    pub stride: Option<Number>,
+}
+
+/// A length, a bound or an address that belongs to a type.
+pub enum Number {
+    Fixed(i64),
+    /// It may refer to the address of the object.
+    Computed(Expression),
     /// An integer of `size` bytes.
     Stored {
         location: Location,

@@ -3,7 +3,7 @@
 //! The threads are not the namers, so that debug information that is damaged or slow costs variables and no names.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use gimli::{Dwarf, SectionId};
@@ -33,14 +33,14 @@ const READER_LIMIT: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct Places {
-    known: FxHashMap<(Shared, u64), Option<Arc<Place>>>,
+    known: FxHashMap<(Shared, CodeAddress), Option<Arc<Place>>>,
     /// `None` for a module that was given up.
     readers: FxHashMap<Shared, Option<Reader>>,
     notes: Vec<String>,
 }
 
 struct Reader {
-    requests: Sender<u64>,
+    requests: Sender<CodeAddress>,
     replies: Receiver<Option<Place>>,
 }
 
@@ -61,7 +61,7 @@ impl Places {
         let (Origin::Module(module), Role::Ordinary) = (&site.origin, site.role) else {
             return None;
         };
-        let key = (module.clone(), site.address.lookup());
+        let key = (module.clone(), site.address);
         if let Some(known) = self.known.get(&key) {
             return known.clone();
         }
@@ -74,12 +74,12 @@ impl Places {
         place
     }
 
-    fn ask(&mut self, module: &Shared, address: u64) -> Option<Place> {
+    fn ask(&mut self, module: &Shared, address: CodeAddress) -> Option<Place> {
         let start = || Reader::start(module.0.clone());
         let slot = self.readers.entry(module.clone()).or_insert_with(start);
         let reader = slot.as_ref()?;
         reader.requests.send(address).ok();
-        let why = match reader.replies.recv_deadline(Instant::now() + TIMEOUT) {
+        let why = match reader.replies.recv_timeout(TIMEOUT) {
             Ok(place) => return place,
             Err(RecvTimeoutError::Timeout) => {
                 format!("took more than {} s to read", TIMEOUT.as_secs())
@@ -107,7 +107,11 @@ impl Reader {
 }
 
 /// The namer has already said what is wrong with the module's debug files.
-fn serve(module: &Module, requests: &Receiver<u64>, replies: &Sender<Option<Place>>) -> Option<()> {
+fn serve(
+    module: &Module,
+    requests: &Receiver<CodeAddress>,
+    replies: &Sender<Option<Place>>,
+) -> Option<()> {
     let debug_file = crate::namer::debug_file(module).file;
     let Some(file) = module
         .file
@@ -127,8 +131,9 @@ fn serve(module: &Module, requests: &Receiver<u64>, replies: &Sender<Option<Plac
     let mut functions = Functions::new(sections, SplitUnits::new(module, &arena));
     for address in requests {
         budget.set(ENTRIES_PER_PLACE);
-        let function = functions.find(address);
-        let place = function.and_then(|function| scopes::place(&function, address, &mut types));
+        let function = functions.find(address.lookup());
+        let place = function
+            .and_then(|(function, rows)| scopes::place(&function, rows, address, &mut types));
         if budget.is_spent() {
             // Any of them may be cut short.
             types = Types::default();

@@ -1,9 +1,13 @@
 //! Goes down through the blocks and inlined calls that hold an address, and lists their variables.
 
+use std::ops::Range;
+
 use gimli::{AttributeValue, DwAt, DwTag, Operation};
+use hangprobe_model::CodeAddress;
 use rustc_hash::FxHashSet;
 
 use super::entries::Entry;
+use super::line_rows::LineRows;
 use super::locations;
 use super::place::{Argument, ArgumentKey, CallSite, Declared, Place};
 use super::types::Types;
@@ -13,7 +17,13 @@ const NESTING_LIMIT: usize = 512;
 const VARIABLE_LIMIT: usize = 256;
 const ARGUMENT_LIMIT: usize = 32;
 
-pub(super) fn place(function: &Entry, address: u64, types: &mut Types) -> Option<Place> {
+pub(super) fn place(
+    function: &Entry,
+    rows: &LineRows,
+    at: CodeAddress,
+    types: &mut Types,
+) -> Option<Place> {
+    let address = at.lookup();
     let language = function.unit.language();
     // The scopes of each frame, and each scope's children, outermost first.
     let mut frames: Vec<Vec<(Entry, Vec<Entry>)>> = Vec::new();
@@ -29,12 +39,18 @@ pub(super) fn place(function: &Entry, address: u64, types: &mut Types) -> Option
     }
     let (call, may_jump) = calls(function, address);
     let frames = frames.iter().rev();
+    let entered = first_range(function)?;
+    let body = matches!(at, CodeAddress::Exact(_))
+        .then(|| rows.end_of_prologue(entered.clone()))
+        .flatten();
     Some(Place {
         frames: frames
-            .map(|scopes| variables(scopes, address, language, types))
+            .map(|scopes| variables(scopes, rows, at, language, types))
             .collect(),
         frame_base: locations::expression(function, gimli::DW_AT_frame_base, address),
-        sole_entry: entry_address(function).filter(|_| !may_jump),
+        sole_entry: (!may_jump).then_some(entered.start),
+        body,
+        is_in_prologue: body.is_some_and(|body| (entered.start..body).contains(&address)),
         call,
     })
 }
@@ -63,44 +79,75 @@ fn is_variable(tag: DwTag) -> bool {
 /// Arguments first. Of several with one name, only the innermost is listed.
 fn variables<'a>(
     scopes: &[(Entry<'a>, Vec<Entry<'a>>)],
-    address: u64,
+    rows: &LineRows,
+    at: CodeAddress,
     language: Option<gimli::DwLang>,
     types: &mut Types,
 ) -> Vec<Declared> {
-    let all = scopes
-        .iter()
-        .flat_map(|(scope, children)| members(scope, children));
-    let named = all.filter_map(|entry| Some((name_of(&entry)?, entry)));
+    let all = scopes.iter().flat_map(|(scope, children)| {
+        members(scope, children)
+            .into_iter()
+            .map(move |entry| (entry, scope))
+    });
+    let named = all.filter_map(|(entry, scope)| Some((name_of(&entry)?, entry, scope)));
     let mut named: Vec<_> = named.take(VARIABLE_LIMIT).collect();
     let mut seen = FxHashSet::default();
     named.reverse();
-    named.retain(|(name, _)| seen.insert(name.clone()));
+    named.retain(|(name, ..)| seen.insert(name.clone()));
     named.reverse();
-    named.sort_by_key(|(_, entry)| entry.tag() != gimli::DW_TAG_formal_parameter);
+    named.sort_by_key(|(_, entry, _)| entry.tag() != gimli::DW_TAG_formal_parameter);
 
-    let declare = |(name, entry): (String, Entry)| {
+    let declare = |(name, entry, scope): (String, Entry, &Entry)| {
         let is_argument = entry.tag() == gimli::DW_TAG_formal_parameter;
-        let is_always_there = (entry.own(gimli::DW_AT_location))
-            .is_some_and(|location| location.exprloc_value().is_some());
-        let line = || {
-            entry
-                .holder(gimli::DW_AT_decl_line)?
-                .number(gimli::DW_AT_decl_line)
-        };
+        let has_slot = has_slot(&entry);
         // Rust starts a block behind each declaration, and Fortran declares all before it runs any.
-        let may_be_unset = !is_argument && is_always_there && is_like_c(language);
+        let may_be_unset = has_slot && !is_argument && is_like_c(language);
         Declared {
             name: name.into(),
             is_argument,
-            of_type: types.of_variable(&entry, address, language),
-            location: locations::of_variable(&entry, address),
+            of_type: types.of_variable(&entry, at.lookup(), language),
+            location: match at {
+                CodeAddress::Return(address) if is_argument => {
+                    locations::of_argument_in_call(&entry, address)
+                }
+                _ => locations::of_variable(&entry, at.lookup()),
+            },
+            has_slot,
             unset_until: may_be_unset
-                .then(line)
-                .flatten()
-                .and_then(|line| line.try_into().ok()),
+                .then(|| unset_until(&entry, scope, rows))
+                .flatten(),
         }
     };
     named.into_iter().map(declare).collect()
+}
+
+fn has_slot(variable: &Entry) -> bool {
+    let code = variable
+        .own(gimli::DW_AT_location)
+        .and_then(|location| location.exprloc_value());
+    let first = code.and_then(|code| {
+        code.operations(variable.unit.parsed.encoding())
+            .next()
+            .ok()?
+    });
+    matches!(
+        first,
+        Some(Operation::FrameOffset { .. } | Operation::RegisterOffset { .. })
+    )
+}
+
+/// A call on the line of a declaration is likely to give the variable its value, unless that is a loop's counter.
+fn unset_until(variable: &Entry, scope: &Entry, rows: &LineRows) -> Option<u32> {
+    let line = variable
+        .holder(gimli::DW_AT_decl_line)?
+        .number(gimli::DW_AT_decl_line)?;
+    let line = u32::try_from(line).ok()?;
+    let block = first_range(scope).filter(|_| scope.tag() == gimli::DW_TAG_lexical_block);
+    line.checked_sub(
+        block
+            .is_some_and(|block| rows.is_loop_on(block, line))
+            .into(),
+    )
 }
 
 fn is_like_c(language: Option<gimli::DwLang>) -> bool {
@@ -146,19 +193,26 @@ fn flattened<'a>(children: &[Entry<'a>]) -> Vec<Entry<'a>> {
         .collect()
 }
 
-/// `None` for what the compiler made up, and for the declaration of a global variable.
+/// `None` for what the compiler made up, and for the declaration of a global variable. What a lambda or an OpenMP region
+/// captures is marked as made up too, but has its own name.
 fn name_of(entry: &Entry) -> Option<String> {
     let has = |flag| entry.holder(flag).is_some_and(|holder| holder.is(flag));
     let name = entry.name()?;
-    let is_hidden = has(gimli::DW_AT_artificial) && name != "this" && name != "__closure";
+    let is_hidden = has(gimli::DW_AT_artificial) && (name.starts_with('_') || name.contains('.'));
     let is_elsewhere = has(gimli::DW_AT_declaration) && !entry.raw.has_attr(gimli::DW_AT_location);
     (!is_hidden && !is_elsewhere).then_some(name)
 }
 
 /// Of a function with a cold part, the first range is the one that is entered.
-fn entry_address(function: &Entry) -> Option<u64> {
-    let mut ranges = function.unit.get().die_ranges(&function.raw).ok()?;
-    Some(ranges.next().ok()??.begin)
+fn first_range(scope: &Entry) -> Option<Range<u64>> {
+    let range = scope
+        .unit
+        .get()
+        .die_ranges(&scope.raw)
+        .ok()?
+        .next()
+        .ok()??;
+    Some(range.begin..range.end)
 }
 
 /// The call at the address, and whether the function may make a tail call.

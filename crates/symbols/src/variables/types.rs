@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use gimli::{AttributeValue, DwLang};
+use gimli::{AttributeValue, DieReference, DwLang, Operation};
 use hangprobe_model::MAX_FIELDS;
 use rustc_hash::FxHashMap;
 
 use super::entries::{Entry, EntryId};
 use super::locations::{self, constant_number};
 use super::members::{self, Field};
-use super::place::{Length, Member, Shape, Type, Variant};
+use super::place::{Member, Number, Shape, Type, Variant};
 
 /// How many typedefs and qualifiers may stand before a type.
 const ALIAS_LIMIT: usize = 32;
@@ -21,9 +21,9 @@ const VARIANT_LIMIT: usize = 256;
 #[derive(Default)]
 pub(super) struct Types {
     known: FxHashMap<(EntryId, Context), Arc<Type>>,
-    address: u64,
+    pub address: u64,
     /// How many types were read that hold only at `address`.
-    varying: u64,
+    pub varying: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,6 +47,11 @@ impl Context {
             level: self.level + 1,
             ..self
         }
+    }
+
+    /// Not one inside two others, since their items would multiply.
+    pub fn may_open_array(self) -> bool {
+        self.level <= 1
     }
 
     pub fn is_top(self) -> bool {
@@ -165,51 +170,25 @@ impl Types {
         Shape::Pointer { to, is_reference }
     }
 
-    /// One with several dimensions is shown in the order of memory.
-    fn array(&mut self, entry: &Entry, context: Context) -> Option<Shape> {
-        let is_plain = ![
-            gimli::DW_AT_data_location,
-            gimli::DW_AT_byte_stride,
-            gimli::DW_AT_bit_stride,
-        ]
-        .into_iter()
-        .any(|name| entry.raw.has_attr(name));
-        let dimensions = Some(entry.children()).filter(|all| is_plain && !all.is_empty())?;
-        let count = dimensions.iter().try_fold(1u64, |count, dimension| {
-            count.checked_mul(extent(dimension, context.language)?)
-        })?;
-        let element = self.get(entry.of_type(), context.inside());
-        let is_shown = match element.shape {
-            Shape::Byte { .. } => dimensions.len() == 1,
-            Shape::Opaque => false,
-            _ => context.is_top() || context.level == 1,
-        };
-        is_shown.then_some(Shape::Array { element, count })
-    }
-
     fn string(&mut self, entry: &Entry) -> Option<Shape> {
         if entry.raw.has_attr(gimli::DW_AT_data_location) {
             return None;
         }
         if !entry.raw.has_attr(gimli::DW_AT_string_length) {
-            return Some(Shape::Padded(Length::Fixed(
-                entry.number(gimli::DW_AT_byte_size)?,
+            return Some(Shape::Padded(Number::Fixed(
+                entry.number(gimli::DW_AT_byte_size)?.cast_signed(),
             )));
         }
+        if let Some(variable) = length_variable(entry) {
+            return self.stored(&variable).map(Shape::Padded);
+        }
         self.varying += 1;
-        let (location, size) = match entry.follow(gimli::DW_AT_string_length) {
-            Some(variable) => (
-                locations::of_variable(&variable, self.address),
-                size_of(&underlying(&variable.of_type()?)?)?,
-            ),
-            None => (
-                locations::of_attribute(entry, gimli::DW_AT_string_length, self.address),
-                (entry.number(gimli::DW_AT_string_length_byte_size))
-                    .or(entry.number(gimli::DW_AT_byte_size))
-                    .unwrap_or(8),
-            ),
-        };
-        Some(Shape::Padded(Length::Stored { location, size }))
+        Some(Shape::Padded(Number::Stored {
+            location: locations::of_attribute(entry, gimli::DW_AT_string_length, self.address),
+            size: (entry.number(gimli::DW_AT_string_length_byte_size))
+                .or(entry.number(gimli::DW_AT_byte_size))
+                .unwrap_or(8),
+        }))
     }
 
     fn structure(&mut self, entry: &Entry, context: Context) -> Option<Shape> {
@@ -260,6 +239,29 @@ impl Types {
             of_type: self.get(Some(field.of_type), context),
         }
     }
+}
+
+/// DWARF 4 has no reference for this, so gcc names the variable in an expression.
+fn length_variable<'a>(string: &Entry<'a>) -> Option<Entry<'a>> {
+    let length = string.own(gimli::DW_AT_string_length)?;
+    let Some(code) = length.exprloc_value() else {
+        return string.unit.follow(length);
+    };
+    let operations: Result<Vec<_>, _> = code
+        .operations(string.unit.parsed.encoding())
+        .take(3)
+        .collect();
+    string.unit.follow(match operations.ok()?[..] {
+        [
+            Operation::Call {
+                offset: DieReference::UnitRef(offset),
+            },
+        ] => AttributeValue::UnitRef(offset),
+        [Operation::VariableValue { offset }, Operation::StackValue] => {
+            AttributeValue::DebugInfoRef(offset)
+        }
+        _ => return None,
+    })
 }
 
 fn is_qualifier(entry: &Entry) -> bool {
@@ -358,32 +360,4 @@ fn enumeration(entry: &Entry) -> Option<Shape> {
         None => names.iter().any(|&(number, _)| number < 0),
     };
     Some(Shape::Enum { is_signed, names })
-}
-
-/// `None` unless it is fixed.
-fn extent(dimension: &Entry, language: Language) -> Option<u64> {
-    let bound = |name| {
-        // An expression of just the size of a wide constant is still an expression.
-        dimension
-            .own(name)?
-            .exprloc_value()
-            .is_none()
-            .then_some(())?;
-        constant_number(dimension, name)
-    };
-    if dimension.raw.has_attr(gimli::DW_AT_byte_stride) {
-        return None;
-    }
-    if dimension.raw.has_attr(gimli::DW_AT_count) {
-        return bound(gimli::DW_AT_count)?.try_into().ok();
-    }
-    let lower = match dimension.raw.has_attr(gimli::DW_AT_lower_bound) {
-        true => bound(gimli::DW_AT_lower_bound)?,
-        false => (language == Language::Fortran).into(),
-    };
-    bound(gimli::DW_AT_upper_bound)?
-        .checked_sub(lower)?
-        .checked_add(1)?
-        .try_into()
-        .ok()
 }

@@ -1,0 +1,6 @@
+/* For the Fortran program. */
+#include "native_wait.h"
+
+void wait_here(void) {
+    rest();
+}
