@@ -1,12 +1,14 @@
 """Run by gdb: prints a line of JSON for each number, enumerator and string in the frames of the test's own files."""
 
 import json
+import re
 from collections.abc import Iterator
 
 import gdb
 
 ITEMS = 8
 TEXT = 100
+CLOBBERED = r"a variable in \$(r[acd]x|r[sd]i|r8|r9|r10|r11|xmm\d+)\b"
 
 
 def is_char(of_type: gdb.Type) -> bool:
@@ -81,6 +83,14 @@ def symbols(frame: gdb.Frame) -> dict[str, gdb.Symbol]:
         block = block.superblock
 
 
+def is_stale(name: str, frame: gdb.Frame) -> bool:
+    """Clang leaves variables in registers that a call changes, and gdb then shows what the callee put there."""
+    where = gdb.execute(f"info address {name}", to_string=True)
+    ranges = re.findall(rf"Range (0x\w+)-(0x\w+): {CLOBBERED}", where)
+    in_range = any(int(start, 16) < frame.pc() <= int(end, 16) for start, end, _ in ranges)
+    return in_range or bool(re.search(f" is {CLOBBERED}", where))
+
+
 def main() -> None:
     frame, lines = gdb.newest_frame(), set()
     while frame:
@@ -91,6 +101,8 @@ def main() -> None:
             frame.select()
             for name, symbol in symbols(frame).items():
                 try:
+                    if is_stale(name, frame):
+                        continue
                     value = symbol.value(frame)
                 except gdb.error:
                     continue
