@@ -1,6 +1,7 @@
 //! Measures hangprobe beside other tools. `scripts/bench` installs what a row needs and runs this.
 
 mod analysis;
+mod cores;
 mod disturbance;
 mod dumps;
 mod jobs;
@@ -34,6 +35,7 @@ const GROUPS: &[&[Row]] = &[
     variables::ROWS,
     libtorch::ROWS,
     dumps::ROWS,
+    cores::ROWS,
     jobs::ROWS,
     watchdog::ROWS,
     disturbance::ROWS,

@@ -1,6 +1,7 @@
 //! Tests that run the `hangprobe` binary on real programs.
 
 mod attach;
+mod cores;
 mod dumps;
 mod jobs;
 mod outputs;

@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod build;
+pub mod cores;
 mod files;
 pub mod gpu;
 mod hangprobe;

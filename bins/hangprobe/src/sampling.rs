@@ -82,7 +82,7 @@ pub enum Stop {
 }
 
 impl Probing {
-    fn settings(&self, rules: Arc<Rules>, interval: Duration) -> Settings {
+    pub fn settings(&self, rules: Arc<Rules>, interval: Duration) -> Settings {
         let stop = match self.stop {
             Stop::Running => StopMode::Running,
             Stop::All => StopMode::All,
@@ -115,7 +115,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or("it must be between 100us and a year".into())
 }
 
-fn parse_directory(text: &str) -> Result<PathBuf, String> {
+pub fn parse_directory(text: &str) -> Result<PathBuf, String> {
     let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
     path.is_dir()
         .then_some(path)

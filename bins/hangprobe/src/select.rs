@@ -14,6 +14,7 @@ use hangprobe_formats::plain;
 use hangprobe_model::{ProcessInfo, Rank};
 use regex::Regex;
 
+pub use environment::in_core as environment_in_core;
 use table::{Table, in_parallel};
 pub use table::{has_exited, read_entry};
 

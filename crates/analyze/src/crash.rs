@@ -16,13 +16,21 @@ pub(crate) fn find_crash(
     fatal_signal: Option<i32>,
     reader: &Reader,
 ) -> Option<Crash> {
+    let frames: Vec<_> = reader.catalog.frames_of(summary.stack).collect();
     if let Some(name) = fatal_signal.and_then(fatal_signal_name) {
+        // A handler that has printed its trace raises the signal again, or aborts.
+        let (name, frame) = match in_handler(summary.stack, &frames, reader) {
+            Some(Crash {
+                cause: CrashCause::Handler(first),
+                frame,
+            }) => (first.unwrap_or(name), frame),
+            _ => (name, 0),
+        };
         return Some(Crash {
             cause: CrashCause::Signal(name),
-            frame: 0,
+            frame,
         });
     }
-    let frames: Vec<_> = reader.catalog.frames_of(summary.stack).collect();
     let reading = reader.read(summary.stack);
     // Some runtimes fault on purpose, and their handlers work and return.
     let may_return = match summary.activity {

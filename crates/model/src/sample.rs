@@ -31,8 +31,8 @@ pub struct ThreadSample {
     /// What it waits for, where that has an owner.
     pub wait: Option<Arc<Wait>>,
     pub gil: Option<Gil>,
-    /// A pasted dump says that this signal killed or stopped the thread at its innermost frame.
-    #[serde(skip)]
+    /// A core file or a pasted dump says that this signal killed or stopped the thread at its innermost frame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fatal_signal: Option<i32>,
     pub evidence: Option<Evidence>,
     /// The test that its loop calls, such as `MPI_Iprobe`, wherever in that loop it was found.

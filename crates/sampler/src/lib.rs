@@ -11,6 +11,7 @@
 mod affinity;
 mod child_watch;
 mod code_check;
+mod cores;
 mod decoder;
 mod ended_threads;
 mod event_writer;
@@ -26,6 +27,7 @@ mod unwound_sample;
 mod variables;
 mod worker;
 
+pub use cores::CoreSampler;
 pub use frameworks::framework_rank;
 pub use hangprobe_attach::StopMode;
 pub use hangprobe_symbols::DebugSearch;

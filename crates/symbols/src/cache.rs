@@ -95,10 +95,13 @@ impl ModuleCache {
                 } else {
                     error.to_string()
                 };
-                notes.push(format!(
-                    "{} {why}: using the unwind tables and exported names in memory",
-                    path.display()
-                ));
+                // A core file holds little more than a library's first page.
+                let tables = layout.eh_frame_header;
+                let outcome = match tables.is_some_and(|it| image.read(it.offset, 1).is_none()) {
+                    true => "its frames may have no names, and stacks end at them",
+                    false => "using the unwind tables and exported names in memory",
+                };
+                notes.push(format!("{} {why}: {outcome}", path.display()));
                 let bias = image.bias(&layout)?;
                 Module::new(path, layout, image, bias, None, finder)
             }

@@ -6,33 +6,40 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use hangprobe_analyze::analyze;
+use hangprobe_core_file::{CoreError, is_gzipped_core};
 use hangprobe_formats::{
     Binary, Dumps, HEAD_BYTES, MAX_RECORDING_BYTES, RecordingError, is_recording, plain,
     read_recording,
 };
-use hangprobe_model::{Note, Recording};
+use hangprobe_model::{Event, Note, Recording};
 
+use crate::cores::{CoreFlags, Cores};
 use crate::message::say;
 use crate::output::OutputFlags;
 use crate::rules::RuleFiles;
+use crate::save::SaveFlags;
 
-/// Report on saved recordings, job logs and pasted stack dumps
+/// Report on saved recordings, core files, job logs and pasted stack dumps
 ///
-/// Reads recordings made with --save, and finds the stacks in any text: those of debuggers such as gdb and py-spy,
+/// Reads recordings made with --save and core files, and finds the stacks in any text: those of debuggers such as gdb and py-spy,
 /// Python's tracebacks, and crash traces. In a job's log it tells which rank failed first. Several files are the ranks
 /// of one job.
 #[derive(clap::Args)]
 pub struct Report {
-    /// Recordings, logs or dumps; - is standard input
+    /// Recordings, core files, logs or dumps; - is standard input
     #[arg(required = true, value_name = "FILE")]
     inputs: Vec<PathBuf>,
     /// Take the dumps as successive samples of one process, in the order given
     #[arg(long)]
     series: bool,
     #[command(flatten)]
+    cores: CoreFlags,
+    #[command(flatten)]
     rules: RuleFiles,
     #[command(flatten)]
     output: OutputFlags,
+    #[command(flatten)]
+    save: SaveFlags,
 }
 
 impl Report {
@@ -46,12 +53,20 @@ impl Report {
             })
         })?;
         let rules = self.rules.load(&output)?;
-        let recording = self.read_job()?;
-        output.write(&recording, &analyze(&recording, &rules))
+        let save_file = self.save.open(&output)?;
+        let mut saver = save_file.begin()?;
+        let cores = Cores::new(&self.cores, &rules, |event| saver.write(event));
+        let recording = self.read_job(cores, save_file.is_set())?;
+        for note in recording.notes.iter().filter(|it| it.process.is_none()) {
+            saver.write(&Event::Note(note.clone()));
+        }
+        let saved = saver.finish();
+        let status = output.write(&recording, &analyze(&recording, &rules))?;
+        saved.map(|()| status)
     }
 
     /// One bad file among many is a note, since the other ranks may still tell the story.
-    fn read_job(&self) -> Result<Recording> {
+    fn read_job(&self, mut cores: Cores, is_saved: bool) -> Result<Recording> {
         let (mut recordings, mut dumps, mut failures) = (Vec::new(), Dumps::default(), Vec::new());
         for path in &self.inputs {
             let name = if is_stdin(path) {
@@ -60,6 +75,18 @@ impl Report {
                 path.to_string_lossy()
             };
             let outcome = Input::open(path).and_then(|input| {
+                let binary = Binary::of(&input.head);
+                if let Some(binary) = binary.filter(|&binary| may_be_core(binary, &input.head)) {
+                    ensure!(
+                        !self.series || binary != Binary::Core,
+                        "--series is for dumps of stacks, and not for core files"
+                    );
+                    return match cores.add(&input.head, input.rest) {
+                        Err(CoreError::NotACore) => Err(binary.into()),
+                        added => Ok(added?),
+                    };
+                }
+                ensure!(!is_saved, "--save is for core files, and this is none");
                 if is_recording(&input.head) {
                     ensure!(
                         !self.series,
@@ -68,7 +95,7 @@ impl Report {
                     recordings.push(input.into_recording()?);
                     return Ok(());
                 }
-                match Binary::of(&input.head) {
+                match binary {
                     Some(binary) => Err(binary.into()),
                     None => Ok(dumps.add(&name, input.into_reader())?),
                 }
@@ -88,6 +115,7 @@ impl Report {
                     .join("\nhangprobe: ")
             );
         }
+        recordings.push(cores.finish());
         recordings.push(if self.series {
             dumps.into_series()?
         } else {
@@ -105,6 +133,15 @@ impl Report {
             });
         }
         Ok(job)
+    }
+}
+
+/// What a compressed file holds shows only once some of it is unpacked.
+fn may_be_core(binary: Binary, head: &[u8]) -> bool {
+    match binary {
+        Binary::Core | Binary::Compressed("zstd" | "xz" | "lz4") => true,
+        Binary::Compressed("gzip") => is_gzipped_core(head),
+        _ => false,
     }
 }
 

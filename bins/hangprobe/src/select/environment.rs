@@ -1,11 +1,13 @@
 //! Reads the launchers' variables out of a process, and whether it talks to other ranks.
 
 use std::fs;
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use hangprobe_attach::{Process, within};
 use hangprobe_cluster::Variables;
-use hangprobe_model::{Mapping, Memory, ProcessFiles};
+use hangprobe_core_file::CoreFile;
+use hangprobe_model::{Mapping, Maps, Memory, ProcessFiles};
 use hangprobe_sampler::framework_rank;
 use hangprobe_symbols::{AddressSpace, DebugSearch, ModuleCache};
 use regex::bytes::Regex;
@@ -56,9 +58,7 @@ pub fn read(pid: u32) -> Environment {
         .unwrap_or(&at_start)
         .split(|&byte| byte == 0);
 
-    // Python programs set their rank after they start, and setproctitle overwrites what the kernel shows.
-    let is_stale =
-        program.starts_with("python") || at_start.clone().any(|entry| !entry.contains(&b'='));
+    let is_stale = is_stale(&program, at_start.clone());
     let live = is_stale
         .then(|| within(TIMEOUT, move || live_entries(pid)))
         .flatten()
@@ -84,6 +84,40 @@ pub fn read(pid: u32) -> Environment {
     }
 }
 
+pub fn in_core(core: &CoreFile, space: &mut AddressSpace) -> Environment {
+    let (memory, executable) = (&*core.memory, core.executable.as_deref());
+    let program = executable.and_then(Path::file_name).unwrap_or_default();
+    let program = program.to_string_lossy().into_owned();
+    let at_start = core.command_line.environment.iter().map(Vec::as_slice);
+    // A core that was cut short has lost the top of the stack first.
+    let is_stale = at_start.len() == 0 || is_stale(&program, at_start.clone());
+    let last = is_stale.then(|| entries_in(space, &core.maps, memory, executable));
+    let last = last.flatten().unwrap_or_default();
+    let mut variables = Variables::from_entries(last.iter().map(Vec::as_slice).chain(at_start));
+    let has_loaded = |library: &Regex| {
+        let mut paths = core.maps.all().iter().filter_map(|it| it.name.as_deref());
+        paths.any(|path| library.is_match(path.as_os_str().as_encoded_bytes()))
+    };
+    if is_stale
+        && !variables.is_from_torchrun()
+        && has_loaded(&FRAMEWORK)
+        && let Some((rank, size)) =
+            framework_rank(space, &core.maps, memory, core.files.inner_pid())
+    {
+        variables.set_framework_rank(rank, size);
+    }
+    Environment {
+        program,
+        communicates: variables.has_rank() && has_loaded(&COMMUNICATION),
+        variables: Some(variables),
+    }
+}
+
+/// Python programs set their rank after they start, and setproctitle overwrites what the kernel shows.
+fn is_stale<'a>(program: &str, mut at_start: impl Iterator<Item = &'a [u8]>) -> bool {
+    program.starts_with("python") || at_start.any(|entry| !entry.contains(&b'='))
+}
+
 fn open(pid: u32) -> Option<(Process, AddressSpace)> {
     let process = Process::open(pid).ok()?;
     process.memory.refresh();
@@ -104,10 +138,17 @@ fn chosen_rank(pid: u32) -> Option<(u32, u32)> {
 /// What the C library's `environ` points to now.
 fn live_entries(pid: u32) -> Option<Vec<Vec<u8>>> {
     let (Process { memory, .. }, mut space) = open(pid)?;
-    let maps = memory.maps();
-
     let program = fs::read_link(live_directory(pid) + "/exe").ok();
-    let is_program = |mapping: &&Mapping| mapping.name.as_deref() == program.as_deref();
+    entries_in(&mut space, &memory.maps(), &*memory, program.as_deref())
+}
+
+fn entries_in(
+    space: &mut AddressSpace,
+    maps: &Maps,
+    memory: &dyn Memory,
+    program: Option<&Path>,
+) -> Option<Vec<Vec<u8>>> {
+    let is_program = |mapping: &&Mapping| mapping.name.as_deref() == program;
     let is_libc = |mapping: &&Mapping| {
         let name = mapping
             .name

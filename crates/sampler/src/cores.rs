@@ -1,0 +1,351 @@
+//! Takes the one sample that a core file gives, with the decoder and the probes that a live process gets.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use hangprobe_attach::{Owners, Sleeper, StackCopy};
+use hangprobe_core_file::{CoreFile, CoreThread};
+use hangprobe_model::{
+    Event, FoundBy, Maps, Memory, Owner, ProcessFiles, ProcessId, ProcessInfo, SchedulerState,
+    StackEnd, StackId, ThreadId, ThreadInfo, ThreadSample, fatal_signal_name,
+};
+use hangprobe_symbols::{AddressSpace, ModuleCache, Symbolizer};
+use hangprobe_unwind::Walk;
+use nix::sys::signal::Signal;
+use rustc_hash::FxHashMap;
+
+use crate::Settings;
+use crate::affinity::CpuAffinity;
+use crate::decoder::Decoder;
+use crate::event_writer::EventWriter;
+use crate::probes::{ProbeCaches, Probes, Tools};
+use crate::shared::Shared;
+use crate::target::{Target, TargetThread};
+use crate::unwound_sample::UnwoundSample;
+use crate::variables::{VariableReader, WantedFrames};
+
+/// Reads the cores of one job, one after another. Each library's symbols are read once for all of them.
+pub struct CoreSampler {
+    shared: Shared,
+    events: Receiver<Vec<Event>>,
+    count: usize,
+}
+
+impl CoreSampler {
+    pub fn new(settings: Settings) -> Self {
+        hangprobe_attach::reserve_files();
+        let (sender, events) = crossbeam_channel::unbounded();
+        let shared = Shared {
+            interval: settings.interval,
+            start: Instant::now(),
+            waits: settings.waits,
+            locals: settings.locals,
+            modules: ModuleCache::new(settings.debug_search),
+            affinity: CpuAffinity::new(),
+            event_writer: Mutex::new(EventWriter::new(sender, Symbolizer::default())),
+            child_watches: Mutex::default(),
+        };
+        Self {
+            shared,
+            events,
+            count: 0,
+        }
+    }
+
+    /// `identify` is given the process's modules, in which it may look for the rank.
+    pub fn sample(
+        &mut self,
+        core: CoreFile,
+        identify: impl FnOnce(&CoreFile, &mut AddressSpace) -> ProcessInfo,
+    ) -> (ProcessId, Vec<Event>) {
+        let id = ProcessId::from_index(self.count);
+        self.count += 1;
+        let target = Arc::new(Dead::new(core));
+        let core = &target.core;
+        let mut decoder = Decoder::new(target.clone(), self.shared.modules.clone());
+        decoder.prepare();
+        let info = identify(core, &mut decoder.space);
+        self.shared.event_writer().set_process(id, info);
+
+        let (mut unwound, stacks, ending) = loop {
+            let unwind = |thread| Some(target.unwind(thread, &mut decoder));
+            let mut unwound = Vec::from_iter(core.threads.iter().map(unwind));
+            let ending = target.ending(&mut unwound, &mut decoder);
+            let stacks = decoder.name(&unwound, &mut self.shared.event_writer());
+            if !decoder.has_found_python() {
+                break (unwound, stacks, ending);
+            }
+        };
+        let mut caches = ProbeCaches::for_core();
+        let mut tools = Tools {
+            decoder: &mut decoder,
+            live: None,
+            shared: &self.shared,
+            caches: &mut caches,
+        };
+        let looks = unwound
+            .iter_mut()
+            .flatten()
+            .zip(stacks.into_iter().flatten());
+        let mut threads = Vec::from_iter((core.threads.iter().zip(looks)).map(
+            |(thread, (unwound, stack))| target.probe(id, thread, unwound, stack, &mut tools),
+        ));
+
+        if self.shared.locals {
+            let mut reader = VariableReader::default();
+            for ((_, sample), unwound) in threads.iter_mut().zip(unwound.iter().flatten()) {
+                let waits = &*self.shared.waits;
+                let wanted =
+                    WantedFrames::new(&self.shared.event_writer().catalog, sample.stack, waits);
+                sample.variables =
+                    Some(reader.read_still(&mut decoder, unwound, &wanted, &*core.memory));
+            }
+        }
+
+        let mut writer = self.shared.event_writer();
+        let sleepers = unwound.iter().flatten().map(|it| it.sleeper.as_ref());
+        for (index, suspected) in Sleeper::destroyed_conditions(core.process.pid, sleepers) {
+            let (_, sample) = &mut threads[index];
+            if suspected.is_borne_out(sample.stack, &writer.catalog) {
+                sample.wait = Some(suspected.wait);
+            }
+        }
+        let mut notes = core.notes.clone();
+        match ending {
+            Some(Ending::Crash { thread, signal }) => threads[thread].1.fatal_signal = Some(signal),
+            Some(Ending::Other(note)) => notes.push(note),
+            None => {}
+        }
+        for note in [notes, decoder.take_notes(), core.files.notes()].concat() {
+            writer.note(id, note);
+        }
+        writer.publish(id, Duration::ZERO, threads);
+        (id, self.events.try_iter().flatten().collect())
+    }
+}
+
+/// Why the core was written.
+enum Ending {
+    Crash {
+        thread: usize,
+        signal: i32,
+    },
+    /// A note. Such a signal says nothing about the thread that happened to take it.
+    Other(String),
+}
+
+struct Dead {
+    core: CoreFile,
+    by_inner_tid: FxHashMap<u32, u32>,
+}
+
+impl Dead {
+    fn new(core: CoreFile) -> Self {
+        let ids = core.threads.iter().map(|it| (it.inner_tid, it.tid));
+        Self {
+            by_inner_tid: ids.collect(),
+            core,
+        }
+    }
+
+    fn unwind(&self, thread: &CoreThread, decoder: &mut Decoder) -> UnwoundSample {
+        let sleeper = (thread.call).map(|(number, arguments)| {
+            Sleeper::of_call(thread.tid, number, arguments, &self.core.maps)
+        });
+        let mut walk = decoder.unwind(thread.registers, &*self.core.memory);
+        self.stop_at_missing_file(&mut walk, &mut decoder.space);
+        UnwoundSample {
+            scheduler: match sleeper {
+                Some(_) => SchedulerState::Sleeping,
+                None => SchedulerState::Running,
+            },
+            counters: None,
+            sleeper,
+            walk,
+            stack: StackCopy::default(),
+            has_late_red_zone: false,
+            python: decoder.python.read(thread.inner_tid).ok().flatten(),
+        }
+    }
+
+    /// A guess at a caller is checked against the callee's code. Without that, any old return address would pass.
+    fn stop_at_missing_file(&self, walk: &mut Walk, space: &mut AddressSpace) {
+        let last = walk.frames.iter().position(|frame| {
+            let address = frame.address.lookup();
+            let mapping = self.core.maps.find(address);
+            frame.site.found_by() != FoundBy::TailCall
+                && mapping.is_some_and(|it| it.executable && it.file.is_some())
+                && self.core.memory.read(address, &mut [0]) == 0
+                && space.rule(address).is_none()
+        });
+        if let Some(last) = last {
+            walk.frames.truncate(last + 1);
+            (walk.frames[last].cfa, walk.end) = (None, StackEnd::NoUnwindInfo);
+        }
+    }
+
+    fn ending(
+        &self,
+        unwound: &mut [Option<UnwoundSample>],
+        decoder: &mut Decoder,
+    ) -> Option<Ending> {
+        let (core, signal) = (&self.core, self.core.signal?);
+        let thread = core.threads.iter().position(|it| it.tid == signal.tid)?;
+        let is_other = |sender: &u32| *sender != core.files.inner_pid();
+        let mut sender = signal.sender.filter(is_other);
+
+        // MPI libraries catch the signal and raise it again. The thread is then shown as the first one found it.
+        let unwound = unwound[thread].as_mut()?;
+        let interrupted = unwound.walk.frames.windows(2).rev().find_map(|pair| {
+            let is_handled = pair[1].site.found_by() == FoundBy::SignalContext;
+            let frame = pair[0].registers.sp().filter(|_| is_handled)?;
+            let sender = core
+                .sender_in_frame(frame, signal.number)
+                .filter(is_other)?;
+            Some((sender, pair[1].registers))
+        });
+        // Open MPI's handler raises it while it is blocked, so it comes once the handler has returned.
+        let returned = || {
+            let registers = core.threads[thread].registers;
+            let sender = core
+                .sender_below(&registers, signal.number)
+                .filter(is_other)?;
+            Some((sender, registers))
+        };
+        if let Some((first_sender, registers)) = interrupted.or_else(returned) {
+            sender = Some(first_sender);
+            let earlier = CoreThread {
+                registers,
+                call: None,
+                ..core.threads[thread]
+            };
+            *unwound = UnwoundSample {
+                scheduler: SchedulerState::Unknown,
+                ..self.unwind(&earlier, decoder)
+            };
+        }
+
+        let name = Signal::try_from(signal.number)
+            .map_or_else(|_| format!("signal {}", signal.number), |it| it.to_string());
+        Some(match sender {
+            None if fatal_signal_name(signal.number).is_some() => Ending::Crash {
+                thread,
+                signal: signal.number,
+            },
+            None => Ending::Other(format!("the core file was written for {name}")),
+            Some(_) => Ending::Other(format!(
+                "the core file was written for a {name} that another process sent, and not for a crash"
+            )),
+        })
+    }
+
+    fn probe(
+        &self,
+        process: ProcessId,
+        thread: &CoreThread,
+        unwound: &mut UnwoundSample,
+        stack: StackId,
+        tools: &mut Tools,
+    ) -> (ThreadInfo, ThreadSample) {
+        let CoreFile { memory, maps, .. } = &self.core;
+        let is_main = thread.tid == self.core.process.pid;
+        let name = Some(&*self.core.process.name).filter(|name| is_main && !name.is_empty());
+        let mut info = ThreadInfo {
+            process,
+            tid: Some(thread.tid),
+            is_main,
+            name: name.map(Arc::from),
+            python_name: None,
+        };
+        let mut sample = ThreadSample {
+            scheduler: unwound.scheduler,
+            call: unwound.sleeper.as_ref().map(|it| it.description.clone()),
+            ..ThreadSample::new(ThreadId(0), stack)
+        };
+        let frames = unwound.walk.frames.iter();
+        let extents = frames.filter_map(|frame| Some((frame.registers.sp()?, frame.cfa)));
+        unwound.stack = StackCopy::of_frames(extents, &**memory);
+        let mut probes = Probes::default();
+        probes.show(thread, unwound, stack, Duration::ZERO, tools);
+        unwound.stack = StackCopy::default();
+        probes.record(thread, unwound, Duration::ZERO, &mut sample, tools);
+
+        let owner = |tid| Owners::owner(self, tid);
+        (tools.decoder.python).annotate(thread.inner_tid, unwound, owner, &mut info, &mut sample);
+        if sample.wait.is_none() {
+            let catalog = &tools.shared.event_writer().catalog;
+            sample.wait = (unwound.sleeper.as_ref())
+                .and_then(|sleeper| sleeper.futex_wait(&**memory, maps, self))
+                .filter(|suspected| suspected.is_borne_out(stack, catalog))
+                .map(|suspected| suspected.wait);
+        }
+        (info, sample)
+    }
+}
+
+impl Owners for Dead {
+    fn live_thread(&self, inner_tid: u32) -> Option<Owner> {
+        let (pid, &tid) = (self.core.process.pid, self.by_inner_tid.get(&inner_tid)?);
+        Some(Owner::Thread { pid, tid })
+    }
+
+    fn owner(&self, tid: u32) -> Option<Owner> {
+        // An id below the process's own was given out before the fork.
+        let gone = match self.core.process.is_copy && tid < self.core.files.inner_pid() {
+            true => Owner::LeftInParent { tid },
+            false => Owner::Exited { tid },
+        };
+        (self.live_thread(tid)).or(self.core.has_all_ids.then_some(gone))
+    }
+
+    /// Whether another process still lived is not in the core.
+    fn shared_owner(&self, inner_tid: u32) -> Option<Owner> {
+        self.live_thread(inner_tid)
+    }
+}
+
+impl Target for Dead {
+    fn pid(&self) -> u32 {
+        self.core.process.pid
+    }
+
+    fn owner(self: Arc<Self>, inner_tid: u32) -> Option<Owner> {
+        Owners::owner(&*self, inner_tid)
+    }
+
+    fn thread_ids(&self) -> io::Result<Vec<u32>> {
+        Ok(self.core.threads.iter().map(|thread| thread.tid).collect())
+    }
+
+    fn memory(&self) -> Arc<dyn Memory + Send + Sync> {
+        self.core.memory.clone()
+    }
+
+    fn maps(&self) -> Arc<Maps> {
+        self.core.maps.clone()
+    }
+
+    fn files(&self) -> Arc<dyn ProcessFiles> {
+        self.core.files.clone()
+    }
+}
+
+impl TargetThread for CoreThread {
+    fn tid(&self) -> u32 {
+        self.tid
+    }
+
+    fn capture_count(&self) -> u64 {
+        1
+    }
+
+    fn has_woken(&self) -> bool {
+        false
+    }
+
+    fn caught_signals(&self) -> Option<u64> {
+        None
+    }
+}
