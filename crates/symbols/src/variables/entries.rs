@@ -18,6 +18,8 @@ const NAME_LIMIT: usize = 200;
 
 pub(super) type Attribute<'a> = AttributeValue<Slice<'a>>;
 
+type Parsed<'a> = Rc<gimli::Unit<Slice<'a>>>;
+
 /// How many more entries may be read for one address. Types can refer to each other without end.
 #[derive(Clone, Default)]
 pub(super) struct Budget(Rc<Cell<usize>>);
@@ -44,7 +46,7 @@ pub(super) struct DebugFile<'a> {
     headers: OnceCell<Vec<UnitHeader<Slice<'a>>>>,
     type_units: OnceCell<FxHashMap<DebugTypeSignature, UnitHeader<Slice<'a>>>>,
     /// By offset, and whether that is in `.debug_types`.
-    units: RefCell<FxHashMap<(usize, bool), Rc<gimli::Unit<Slice<'a>>>>>,
+    units: RefCell<FxHashMap<(usize, bool), Parsed<'a>>>,
 }
 
 impl<'a> DebugFile<'a> {
@@ -126,7 +128,7 @@ fn signature(header: &UnitHeader<Slice>) -> Option<(DebugTypeSignature, UnitOffs
 #[derive(Clone)]
 pub(super) struct Unit<'a> {
     pub file: Rc<DebugFile<'a>>,
-    pub parsed: Rc<gimli::Unit<Slice<'a>>>,
+    pub parsed: Parsed<'a>,
 }
 
 impl<'a> Unit<'a> {

@@ -21,6 +21,7 @@ impl Types {
             (pointer.tag() == gimli::DW_TAG_pointer_type).then(|| pointer.of_type())?
         };
         let mut sequence = |element, address, extent, is_counted| {
+            context.may_open_array().then_some(())?;
             Some(Shape::Sequence {
                 element: self.get(Some(element), context.inside()),
                 address: offset(address)?,
