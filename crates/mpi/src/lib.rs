@@ -49,7 +49,12 @@ impl Library {
         let abi = if symbols.address("ompi_mpi_communicators").is_some() {
             Abi::OpenMpi
         } else {
-            symbols.address("MPIR_Dup_fn").map(|_| Abi::Mpich)?
+            // A program that is linked statically has only what it uses.
+            let names = ["MPIR_Dup_fn", "MPIR_Err_create_code"];
+            names
+                .into_iter()
+                .find_map(|name| symbols.address(name))
+                .map(|_| Abi::Mpich)?
         };
         let entry = |function: Function| Some((symbols.address(&function.symbol())?, function));
         Some(Self {

@@ -6,7 +6,7 @@ import signal
 
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 
-from mpi4py import MPI  # noqa: E402
+from mpi4py import MPI
 
 PR_SET_PTRACER = 0x59616D61
 world = MPI.COMM_WORLD
