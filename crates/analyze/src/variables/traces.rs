@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    FrameId, FrameVariables, Movement, Observation, ShownVariables, ThreadId, Value, Variable,
+    FrameId, FrameVariables, Movement, Observation, SchedulerState, ShownVariables, ThreadId,
+    Value, Variable,
 };
 use rustc_hash::FxHashMap;
 
@@ -48,26 +49,46 @@ fn frames(
 ) -> impl DoubleEndedIterator<Item = (FrameId, bool)> {
     let stack = &facts.recording.catalog[observation.sample.stack];
     let all = stack.frames.iter().chain(&stack.unplaced_python);
-    all.map(|&frame| (frame, facts.reader.is_own(frame)))
+    all.map(|&frame| (frame, is_own(facts, frame)))
 }
 
+/// Python's own extension modules may have debug information too.
+fn is_own(facts: &Facts, frame: FrameId) -> bool {
+    let catalog = &facts.recording.catalog;
+    let module = catalog.module_of(&catalog[frame]);
+    facts.reader.is_own(frame) && module.is_none_or(|it| !it.path.contains("/lib-dynload/"))
+}
+
+/// The last look at a thread that sleeps. Of one that runs, the recent look that tells the most of the function that the
+/// report points to.
 pub(super) fn shown(facts: &Facts, thread: ThreadId) -> Option<ShownVariables> {
-    let history = &facts.recording[thread].history;
+    let (history, catalog) = (&facts.recording[thread].history, &facts.recording.catalog);
     let start = facts.window.start_for(facts.recording.process_of(thread));
-    let recent = history.iter().enumerate().rev().take(RECENT_LOOKS);
-    let recent = recent.filter(|(index, it)| it.until >= start || index + 1 == history.len());
-    let telling = facts.summary(thread).map(|summary| summary.stack);
-    let (last, _) = recent.clone().next()?;
-    // An earlier look must be of the place that the report gives, unless the last has nothing to show.
-    let rated = recent
+    let focus = facts
+        .summary(thread)
+        .and_then(|it| catalog.frames_of(it.stack).nth(it.focus?));
+    let known_at_focus = |observation: &Observation| {
+        let all: Vec<_> = frames(facts, observation).collect();
+        let is_focus = |it: &&FrameVariables| {
+            let frame = all.get(it.frame).map(|&(id, _)| &catalog[id]);
+            frame
+                .zip(focus)
+                .is_some_and(|(it, focus)| it.function == focus.function)
+        };
+        let values = variables(observation).iter().filter(is_focus).take(1);
+        let values = values.flat_map(|frame| &frame.variables);
+        values
+            .filter(|it| !matches!(it.value, Value::Absent(_)))
+            .count()
+    };
+    let last = history.last()?;
+    let is_settled =
+        last.sample.scheduler != SchedulerState::Running && !variables(last).is_empty();
+    let recent = history.iter().enumerate().rev();
+    let (observation, _) = (recent.take(if is_settled { 1 } else { RECENT_LOOKS }))
+        .filter(|(index, it)| it.until >= start || index + 1 == history.len())
         .filter(|(_, it)| !variables(it).is_empty())
-        .map(|(index, it)| {
-            let is_current = index == last || Some(it.sample.stack) == telling;
-            let values = variables(it).iter().flat_map(|frame| &frame.variables);
-            let known = values.filter(|it| !matches!(it.value, Value::Absent(_)));
-            (is_current, known.count(), index)
-        });
-    let (.., observation) = rated.max()?;
+        .max_by_key(|&(index, it)| (known_at_focus(it), index))?;
     let all: Vec<_> = frames(facts, &history[observation]).collect();
     let frames = variables(&history[observation]).iter();
     Some(ShownVariables {

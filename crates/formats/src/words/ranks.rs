@@ -47,8 +47,10 @@ impl Words<'_> {
             }
             _ => narrator.repeats(),
         };
-        if finding.kind == FindingKind::AllRanksWait
-            && let Some((hint, more)) = text.hint.as_mut().zip(self.variables_hint())
+        if matches!(
+            finding.kind,
+            FindingKind::AllRanksWait | FindingKind::StuckTransfer
+        ) && let Some((hint, more)) = text.hint.as_mut().zip(self.variables_hint())
         {
             *hint = format!("{hint} {more}");
         }

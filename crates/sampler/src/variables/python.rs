@@ -38,8 +38,8 @@ impl PythonFrames<'_> {
             .collect()
     }
 
-    /// The values of an instant at which a frame and its callers were again at the lines of the sample. A number comes
-    /// from a copy made then, while the thread was off its CPU. Any other value must be the same before and after.
+    /// The values of an instant at which a frame and its callers were again at the lines of the sample. A number or a
+    /// string comes from a copy made then, while the thread was off its CPU. Any other value must be the same before and after.
     pub fn read_running(&self, thread: &Thread, live: &dyn Memory) -> Vec<FrameVariables> {
         let plan = Plan::default();
         let before = self.read(&plan.noting(live));
@@ -107,8 +107,12 @@ fn settle(after: &mut Value, before: Option<&Value>, exact: Option<&Value>) {
         }
     }
     match (&mut *after, exact) {
-        (_, Some(number @ (Value::Int(_) | Value::Float(_) | Value::Bool(_)))) => {
-            *after = number.clone();
+        // The copy may lack blocks, and these are read whole or not at all.
+        (
+            _,
+            Some(whole @ (Value::Int(_) | Value::Float(_) | Value::Bool(_) | Value::Text { .. })),
+        ) => {
+            *after = whole.clone();
         }
         (Value::Fields { fields: own, .. }, _) if matches!(before, Some(Value::Fields { .. })) => {
             for field in own {

@@ -3,6 +3,7 @@
 mod nccl;
 mod peers;
 mod places;
+mod variables;
 
 use std::sync::Arc;
 use std::time::Duration;
