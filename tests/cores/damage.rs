@@ -182,7 +182,7 @@ fn survives_mutations(core: &Path, runs: u32, most_changes: usize) {
         }
         let mut limited = Command::new("prlimit");
         limited.arg("--data=400000000");
-        let output = run(&mut wrap(limited, &report_command(&files))).success();
+        let output = run(&mut wrap(limited, report_command(&files).arg("--locals"))).success();
         prop_assert!(!output.stderr.contains("panicked"), "{}", output.stderr);
         Ok(())
     });

@@ -65,6 +65,10 @@ fn open_mpis_ranks_that_were_aborted_show_their_ring() {
     assert_same_ring(&report(&cores, &[]), &live, &pids);
 
     let some = report(&cores[1..3], &[]);
+    assert!(
+        some.json.to_string().contains("the core file of each rank"),
+        "{some}"
+    );
     assert_eq!(
         some.assert_verdict("unknown").process(pids[2]).rank,
         Some(2)

@@ -7,8 +7,18 @@ use std::process::Command;
 use super::{SCENES, Scene, assert_same, notes, relay, text};
 use crate::support::cores::{abort, gcore, kernel_core, report, report_command};
 use crate::support::{
-    Build, Report, Scratch, Target, children, run, run_with_input, snapshot, wait_all_asleep, wrap,
+    Build, Report, Scratch, Target, attach, children, run, run_with_input, snapshot,
+    wait_all_asleep, wrap,
 };
+
+/// None, and one that raises the signal again: with `SA_SIGINFO`, with `SA_NODEFER`, with both or neither.
+const HANDLERS: [&[&str]; 5] = [
+    &["plain"],
+    &["handler", "i"],
+    &["handler", "in"],
+    &["handler", ""],
+    &["handler", "n"],
+];
 
 #[test]
 #[ignore = "needs gdb, kernel-cores"]
@@ -52,8 +62,8 @@ fn code_is_found_in_gdbs_core_however_it_was_linked() {
 #[test]
 #[ignore = "needs kernel-cores"]
 fn a_crash_is_put_at_its_line_also_under_a_handler_that_raises_it_again() {
-    for name in ["plain", "handler"] {
-        let mut scene = Scene::start(&[name]);
+    for arguments in HANDLERS {
+        let mut scene = Scene::start(arguments);
         let pid = scene.pid();
         let found = report(
             &[kernel_core(pid, None, || scene.target.send_line("store"))],
@@ -67,24 +77,23 @@ fn a_crash_is_put_at_its_line_also_under_a_handler_that_raises_it_again() {
         assert_eq!(found.findings[0].tids(), [pid]);
         assert!(!found.findings[0].text().contains("kill"), "{found}");
 
-        let mut scene = Scene::start(&[name]);
-        let core = kernel_core(scene.pid(), None, || scene.target.send_line("abort"));
-        report(&[core], &[]).assert_first("crashed", "crash", &["SIGABRT in await_order"]);
+        for order in ["abort", "raise", "kill"] {
+            let mut scene = Scene::start(arguments);
+            let core = kernel_core(scene.pid(), None, || scene.target.send_line(order));
+            report(&[core], &[]).assert_first("crashed", "crash", &["SIGABRT in await_order"]);
+        }
     }
 }
 
 #[test]
 #[ignore = "needs kernel-cores"]
 fn a_signal_from_another_process_is_no_crash() {
-    for name in ["plain", "handler"] {
-        let scene = Scene::start(&[name]);
+    for arguments in HANDLERS {
+        let scene = Scene::start(arguments);
         let live = snapshot(scene.pid());
         let found = report(&[abort(scene.pid())], &[]);
         assert_same(&found, &live);
-        assert!(
-            notes(&found).contains("SIGABRT that another process sent"),
-            "{found}"
-        );
+        assert!(notes(&found).contains("and not for a crash"), "{found}");
     }
 }
 
@@ -170,4 +179,27 @@ fn only_what_is_needed_is_read_of_a_vast_core() {
         .parse()
         .unwrap();
     assert!(read < 4 << 20, "{read} bytes");
+}
+
+#[test]
+#[ignore = "needs kernel-cores"]
+fn variables_are_those_of_the_live_process_and_only_on_request() {
+    let scene = Scene::built_with(&["-O0"], &["deadlock"]);
+    let live = attach(scene.pid(), &["--samples=1", "--locals"]);
+    let core = [abort(scene.pid())];
+    let found = report(&core, &["--locals"]);
+    for thread in live.threads() {
+        let frames = &found.thread(thread.tid.unwrap()).json["variables"]["frames"];
+        assert_eq!(*frames, thread.json["variables"]["frames"]);
+    }
+    let main = found.thread(scene.pid()).json["variables"].to_string();
+    assert!(
+        main.contains("scene") && main.contains("deadlock"),
+        "{main}"
+    );
+    assert!(
+        report(&core, &[])
+            .threads()
+            .all(|it| it.json["variables"].is_null())
+    );
 }

@@ -5,7 +5,9 @@ use std::process::Command;
 
 use super::{assert_same, notes};
 use crate::support::cores::{abort, gcore, kernel_core, report};
-use crate::support::{Scratch, Target, conda, snapshot, source, wait_all_asleep, wait_until};
+use crate::support::{
+    Report, Scratch, Target, attach, conda, snapshot, source, wait_all_asleep, wait_until,
+};
 
 pub fn start(interpreter: &Path) -> (Target, Scratch) {
     let (scratch, mut python) = (Scratch::default(), Command::new(interpreter));
@@ -25,13 +27,23 @@ pub fn start(interpreter: &Path) -> (Target, Scratch) {
 
 fn gives_what_a_snapshot_gave(interpreter: &Path) {
     let (target, scratch) = start(interpreter);
-    let live = snapshot(target.pid());
+    let live = attach(target.pid(), &["--samples=1", "--locals"]);
     assert_eq!(live.processes[0].rank, Some(5));
     let by_gdb = gcore(target.pid(), &scratch);
     wait_all_asleep(target.pid());
     for core in [by_gdb, abort(target.pid())] {
-        let found = report(&[core], &[]);
+        let found = report(&[core], &["--locals"]);
         assert_same(&found, &live);
+        let variables = |report: &Report| {
+            let frames = report.thread(target.pid()).json["variables"]["frames"].as_array();
+            frames
+                .unwrap()
+                .iter()
+                .find(|it| it["function"] == "<module>")
+                .unwrap()
+                .clone()
+        };
+        assert_eq!(variables(&found), variables(&live));
         assert_eq!(found.findings[0].summary, live.findings[0].summary);
         assert!(found.json.to_string().contains("consumer"), "{found}");
     }

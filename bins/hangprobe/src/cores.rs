@@ -11,7 +11,7 @@ use hangprobe_analyze::Rules;
 use hangprobe_attach::program_and_script;
 use hangprobe_cluster::{LocalProcess, Variables, assign_ranks};
 use hangprobe_core_file::{CoreError, CoreFile, FileSearch};
-use hangprobe_model::{Event, Fork, JobHandle, ProcessId, ProcessInfo, Recording};
+use hangprobe_model::{Event, Fork, ProcessId, ProcessInfo, Recording};
 use hangprobe_sampler::CoreSampler;
 use hangprobe_symbols::AddressSpace;
 
@@ -129,9 +129,7 @@ impl<'a> Cores<'a> {
                     continue;
                 };
                 // A rank that left no core need not have been lost, and the launcher is gone.
-                rank.lost_neighbours = 0;
-                rank.handle
-                    .take_if(|it| matches!(it, JobHandle::Launcher(_)));
+                (rank.lost_neighbours, rank.handle) = (0, None);
                 let info = ProcessInfo {
                     rank: Some(rank),
                     ..self.recording[id].info.clone()
@@ -193,6 +191,7 @@ fn identify(core: &CoreFile, process: &LocalProcess) -> ProcessInfo {
         fork: process.is_copy.then_some(Fork {
             parent_threads: None,
         }),
+        is_from_core: true,
         ..ProcessInfo::default()
     }
 }

@@ -51,6 +51,7 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
             stat.starttime * 1000 / procfs::ticks_per_second(),
         )),
         fork,
+        is_from_core: false,
     })
 }
 

@@ -25,6 +25,9 @@ pub struct ProcessInfo {
     /// Set for a process that `fork` made, and that has started no program since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fork: Option<Fork>,
+    /// It was read from a core file, and so may be long gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_core: bool,
 }
 
 impl ProcessInfo {

@@ -46,6 +46,14 @@ impl Site {
         }
     }
 
+    /// For a signal frame, with the signal's number if that is known.
+    pub fn signal(&self) -> Option<Option<i32>> {
+        match self.role {
+            Role::Signal(number) => Some(number),
+            _ => None,
+        }
+    }
+
     pub fn found_by(&self) -> FoundBy {
         self.found_by
     }

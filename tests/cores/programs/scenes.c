@@ -57,6 +57,8 @@ __attribute__((noinline)) static void await_order(void) {
     char order;
     if (read(STDIN_FILENO, &order, 1) != 1) exit(0); /* order */
     if (order == 'a') abort();
+    if (order == 'r') raise(SIGABRT);
+    if (order == 'k') kill(getpid(), SIGABRT), pause();
     store();
     exit(1);
 }
@@ -71,7 +73,8 @@ int main(int count, char **arguments) {
         pthread_join(start(keep_lock), NULL);
         start(want_lock);
     } else if (!strcmp(scene, "handler")) {
-        struct sigaction action = {.sa_sigaction = raise_again, .sa_flags = SA_SIGINFO | SA_NODEFER};
+        int flags = (strchr(arguments[2], 'i') ? SA_SIGINFO : 0) | (strchr(arguments[2], 'n') ? SA_NODEFER : 0);
+        struct sigaction action = {.sa_sigaction = raise_again, .sa_flags = flags};
         sigaction(SIGSEGV, &action, NULL), sigaction(SIGABRT, &action, NULL);
     } else if (!strcmp(scene, "sparse")) {
         int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;

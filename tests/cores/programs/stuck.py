@@ -8,6 +8,7 @@ import threading
 os.environ.update(RANK="5", WORLD_SIZE="8")
 first, second = threading.RLock(), threading.RLock()
 together = threading.Barrier(3)
+step = 41
 
 
 def take_both(one, other):

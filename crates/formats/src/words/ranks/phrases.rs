@@ -120,6 +120,9 @@ impl Narrator<'_> {
         match &job.handle {
             Some(JobHandle::Slurm(id)) => format!("hangprobe job --slurm {id}"),
             Some(JobHandle::Launcher(pid)) => format!("hangprobe attach --tree {pid}"),
+            None if info.is_from_core => {
+                "hangprobe report, with the core file of each rank".to_owned()
+            }
             None if info.program.is_none() || info.host.is_none() => {
                 "hangprobe report, with a dump of each rank".to_owned()
             }

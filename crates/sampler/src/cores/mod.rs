@@ -1,5 +1,7 @@
 //! Takes the one sample that a core file gives, with the decoder and the probes that a live process gets.
 
+mod ending;
+
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,11 +11,10 @@ use hangprobe_attach::{Owners, Sleeper, StackCopy};
 use hangprobe_core_file::{CoreFile, CoreThread};
 use hangprobe_model::{
     Event, FoundBy, Maps, Memory, Owner, ProcessFiles, ProcessId, ProcessInfo, SchedulerState,
-    StackEnd, StackId, ThreadId, ThreadInfo, ThreadSample, fatal_signal_name,
+    StackEnd, StackId, ThreadId, ThreadInfo, ThreadSample,
 };
 use hangprobe_symbols::{AddressSpace, ModuleCache, Symbolizer};
 use hangprobe_unwind::Walk;
-use nix::sys::signal::Signal;
 use rustc_hash::FxHashMap;
 
 use crate::Settings;
@@ -25,6 +26,7 @@ use crate::shared::Shared;
 use crate::target::{Target, TargetThread};
 use crate::unwound_sample::UnwoundSample;
 use crate::variables::{VariableReader, WantedFrames};
+use ending::Ending;
 
 /// Reads the cores of one job, one after another. Each library's symbols are read once for all of them.
 pub struct CoreSampler {
@@ -114,8 +116,10 @@ impl CoreSampler {
         }
         let mut notes = core.notes.clone();
         match ending {
-            Some(Ending::Crash { thread, signal }) => threads[thread].1.fatal_signal = Some(signal),
-            Some(Ending::Other(note)) => notes.push(note),
+            Some((index, Ending::Crash)) => {
+                threads[index].1.fatal_signal = core.signal.map(|it| it.number)
+            }
+            Some((_, Ending::Other { note, .. })) => notes.push(note),
             None => {}
         }
         for note in [notes, decoder.take_notes(), core.files.notes()].concat() {
@@ -124,16 +128,6 @@ impl CoreSampler {
         writer.publish(id, Duration::ZERO, threads);
         (id, self.events.try_iter().flatten().collect())
     }
-}
-
-/// Why the core was written.
-enum Ending {
-    Crash {
-        thread: usize,
-        signal: i32,
-    },
-    /// A note. Such a signal says nothing about the thread that happened to take it.
-    Other(String),
 }
 
 struct Dead {
@@ -186,59 +180,33 @@ impl Dead {
         }
     }
 
+    /// Gives the place of the thread that took the signal too. If it was sent, that thread is shown as it was found.
     fn ending(
         &self,
         unwound: &mut [Option<UnwoundSample>],
         decoder: &mut Decoder,
-    ) -> Option<Ending> {
+    ) -> Option<(usize, Ending)> {
         let (core, signal) = (&self.core, self.core.signal?);
-        let thread = core.threads.iter().position(|it| it.tid == signal.tid)?;
-        let is_other = |sender: &u32| *sender != core.files.inner_pid();
-        let mut sender = signal.sender.filter(is_other);
-
-        // MPI libraries catch the signal and raise it again. The thread is then shown as the first one found it.
-        let unwound = unwound[thread].as_mut()?;
-        let interrupted = unwound.walk.frames.windows(2).rev().find_map(|pair| {
-            let is_handled = pair[1].site.found_by() == FoundBy::SignalContext;
-            let frame = pair[0].registers.sp().filter(|_| is_handled)?;
-            let sender = core
-                .sender_in_frame(frame, signal.number)
-                .filter(is_other)?;
-            Some((sender, pair[1].registers))
-        });
-        // Open MPI's handler raises it while it is blocked, so it comes once the handler has returned.
-        let returned = || {
-            let registers = core.threads[thread].registers;
-            let sender = core
-                .sender_below(&registers, signal.number)
-                .filter(is_other)?;
-            Some((sender, registers))
-        };
-        if let Some((first_sender, registers)) = interrupted.or_else(returned) {
-            sender = Some(first_sender);
+        let index = core.threads.iter().position(|it| it.tid == signal.tid)?;
+        let (thread, unwound) = (&core.threads[index], unwound[index].as_mut()?);
+        let ending = ending::find(core, signal, thread, &unwound.walk, &mut decoder.space);
+        if let Ending::Other {
+            interrupted: Some(registers),
+            ..
+        } = ending
+        {
             let earlier = CoreThread {
                 registers,
                 call: None,
-                ..core.threads[thread]
+                ..*thread
             };
+            // A signal frame does not say whether the thread slept.
             *unwound = UnwoundSample {
                 scheduler: SchedulerState::Unknown,
                 ..self.unwind(&earlier, decoder)
             };
         }
-
-        let name = Signal::try_from(signal.number)
-            .map_or_else(|_| format!("signal {}", signal.number), |it| it.to_string());
-        Some(match sender {
-            None if fatal_signal_name(signal.number).is_some() => Ending::Crash {
-                thread,
-                signal: signal.number,
-            },
-            None => Ending::Other(format!("the core file was written for {name}")),
-            Some(_) => Ending::Other(format!(
-                "the core file was written for a {name} that another process sent, and not for a crash"
-            )),
-        })
+        Some((index, ending))
     }
 
     fn probe(
