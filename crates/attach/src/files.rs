@@ -118,6 +118,26 @@ impl LiveFiles {
     }
 }
 
+impl LiveFiles {
+    /// A handle that opens nothing, and gives only the file's metadata.
+    pub(crate) fn locate_in_root(&self, path: &Path) -> io::Result<OwnedFd> {
+        require_answer(self.answers_in_root(path))?;
+        let root = self
+            .process
+            .open_with(&self.process.shared("root"), LOCATE)?;
+        let how = OpenHow::new()
+            .flags(LOCATE)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        match fcntl::openat2(&root, path, how) {
+            // Before Linux 5.6, an absolute symbolic link leads out of the target's root.
+            Err(Errno::ENOSYS | Errno::EPERM | Errno::EAGAIN | Errno::EMFILE) => {
+                locate(&self.under_root(path))
+            }
+            located => Ok(located?),
+        }
+    }
+}
+
 impl ProcessFiles for LiveFiles {
     fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
         require_answer(self.backing_answers(mapping))?;
@@ -153,25 +173,7 @@ impl ProcessFiles for LiveFiles {
     }
 
     fn open_in_root(&self, path: &Path) -> io::Result<File> {
-        require_answer(self.answers_in_root(path))?;
-        let root = self
-            .process
-            .open_with(&self.process.shared("root"), LOCATE)?;
-        open_regular(
-            match fcntl::openat2(
-                &root,
-                path,
-                OpenHow::new()
-                    .flags(LOCATE)
-                    .resolve(ResolveFlag::RESOLVE_IN_ROOT),
-            ) {
-                // Before Linux 5.6, an absolute symbolic link leads out of the target's root.
-                Err(Errno::ENOSYS | Errno::EPERM | Errno::EAGAIN | Errno::EMFILE) => {
-                    locate(&self.under_root(path))?
-                }
-                located => located?,
-            },
-        )
+        open_regular(self.locate_in_root(path)?)
     }
 
     fn open_local(&self, path: &Path) -> io::Result<File> {

@@ -87,7 +87,18 @@ fn named_by_facts(
     nccl: Option<&NcclComparison>,
 ) -> (Blame, RankSet) {
     let cycle: Vec<_> = (waits.waits.iter().filter(|wait| !wait.in_cycle.is_empty())).collect();
-    if !cycle.is_empty() {
+    // The call may be a listener's, beside which its rank does something else.
+    let members: RankSet = cycle
+        .iter()
+        .flat_map(|wait| &wait.in_cycle)
+        .copied()
+        .collect();
+    let mut elsewhere = (groups
+        .iter()
+        .filter(|group| group.standing != Standing::Waiting))
+    .flat_map(|group| &group.members);
+    if waits.is_deadlocked || !cycle.is_empty() && !elsewhere.any(|it| members.contains(it.number))
+    {
         return named_by_cycle(&cycle);
     }
     if let Some(nccl) = nccl.filter(|nccl| !nccl.suspects.is_empty()) {

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{LockFile, Moment, ProcessFiles};
+use hangprobe_model::{LockFile, Moment};
 
 use super::file_locks::FileLocks;
 use super::{holders, process_owner};
@@ -29,9 +29,9 @@ pub(super) fn read(process: &Process, path: &Path, is_marker: bool, now: Duratio
     };
     let file = path
         .is_absolute()
-        .then(|| process.files.open_in_root(&path));
+        .then(|| process.files.locate_in_root(&path));
     if let Some(Ok(file)) = file {
-        examine(process, file, now, &mut lock);
+        examine(process, file.into(), now, &mut lock);
     }
     lock
 }
@@ -43,6 +43,7 @@ fn absolute(process: &Process, path: &Path) -> Option<PathBuf> {
     Some(directory.join(path).components().collect())
 }
 
+/// `file` is only located, and not open.
 fn examine(process: &Process, file: File, now: Duration, lock: &mut LockFile) -> Option<()> {
     let (metadata, real_path) = (
         file.metadata().ok()?,
@@ -57,7 +58,10 @@ fn examine(process: &Process, file: File, now: Duration, lock: &mut LockFile) ->
     let shared = mounts.by_path(&real_path).filter(|mount| !is_local(mount));
     lock.shared_file_system = shared.map(|mount| mount.fs_type.as_str().into());
     lock.holders = Some(if lock.is_marker {
-        lock.maker = maker(file);
+        // The target chooses the path. The kernel's own files, which a read may change, have no size.
+        if metadata.is_file() && (1..=MAX_MARKER_BYTES).contains(&metadata.len()) {
+            lock.maker = maker(&file);
+        }
         // Whoever made the file keeps it open.
         holders::of(&real_path, None)
     } else {
@@ -69,7 +73,12 @@ fn examine(process: &Process, file: File, now: Duration, lock: &mut LockFile) ->
 }
 
 /// `filelock` writes a pid and a host, a line each. Any other content is none of our business.
-fn maker(file: File) -> Option<(u32, Arc<str>)> {
+fn maker(located: &File) -> Option<(u32, Arc<str>)> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(own_link(located))
+        .ok()?;
     let mut text = String::new();
     file.take(MAX_MARKER_BYTES).read_to_string(&mut text).ok()?;
     let mut lines = text.lines();

@@ -49,7 +49,9 @@ impl Counters {
             let backend = memory.read_u64(memory.read_u64(at)?.checked_add(NODE_VALUE)?)?;
             let class = memory.read_u64(backend)?;
             let (_, offset) = self.0.iter().find(|known| known.0 == class)?;
-            memory.read_u32(backend + offset).map(u64::from)
+            memory
+                .read_u32(backend.checked_add(*offset)?)
+                .map(u64::from)
         })
     }
 }

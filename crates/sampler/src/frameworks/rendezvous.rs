@@ -116,6 +116,18 @@ fn variable(objects: &Objects, name: &str) -> Option<String> {
 
 /// Leaves out a URL's user part and query.
 fn without_secrets(address: &str) -> &str {
-    let address = address.split('?').next().unwrap_or(address);
-    address.rsplit('@').next().unwrap_or(address)
+    let after_user = address.rsplit('@').next().unwrap_or(address);
+    match address.split_once('?') {
+        // Either the password has a `?` or the query has an `@`, so no part is sure to be harmless.
+        Some((_, rest)) if rest.contains('@') => "an address that is not shown",
+        _ => after_user.split('?').next().unwrap_or(after_user),
+    }
+}
+
+#[test]
+fn an_address_keeps_no_secret() {
+    assert_eq!(without_secrets("user:word@host:1?token=x"), "host:1");
+    for address in ["user:wo?rd@host:1", "host:1?token=wo@rd"] {
+        assert_eq!(without_secrets(address), "an address that is not shown");
+    }
 }

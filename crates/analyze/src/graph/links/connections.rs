@@ -1,6 +1,6 @@
 //! Links a wait on sockets or pipes to the sampled processes at their other ends.
 
-use hangprobe_model::{Liveness, ProcessId, ThreadId, ThreadSummary};
+use hangprobe_model::{Connection, Liveness, ProcessId, SocketRole, ThreadId, ThreadSummary};
 
 use super::{Linker, Set};
 use crate::details::serves_others;
@@ -32,7 +32,11 @@ impl Linker<'_> {
         if may_be_relayed {
             self.graph.link(node, self.everyone(), Link::Progress);
         }
-        if is_in_runtime || !self.is_only_for_peers(thread, summary) {
+        // A client that was suspended, or hangs, is no reason to end the server.
+        let is_accepted = |it: &Connection| it.file.socket == Some(SocketRole::Accepted);
+        let serves_stranger = details.connections.iter().any(is_accepted)
+            && (details.peers.iter()).any(|&peer| facts.recording[peer].info.is_outside_job());
+        if is_in_runtime || serves_stranger || !self.is_only_for_peers(thread, summary) {
             self.graph.raise(node, Liveness::Pending);
         } else if details.peer_thread.is_none() {
             self.graph.raise(node, Liveness::Dead);

@@ -300,26 +300,41 @@ fn a_cycle_that_something_else_could_end_is_no_deadlock() {
             Basis::Suspected
         );
     }
-    let add_thread = |all: &mut Recording| {
-        let mut thread = all.threads[0].clone();
-        (thread.info.is_main, thread.info.tid) = (false, Some(9));
-        let stack = example_stack(&mut all.catalog, SLEEP);
-        let sleep = SystemCall {
-            name: "nanosleep".into(),
-            ..SystemCall::default()
+    let beside = |text, call: &str, owner: Option<u32>| {
+        let add_thread = |all: &mut Recording| {
+            let mut thread = all.threads[2].clone();
+            (thread.info.is_main, thread.info.tid) = (false, Some(9));
+            thread.info.process = ProcessId(3);
+            let stack = example_stack(&mut all.catalog, text);
+            let call = SystemCall {
+                name: call.into(),
+                timed: Some(false),
+                ..SystemCall::default()
+            };
+            let wait = owner.map(|tid| Wait {
+                kind: WaitKind::Join,
+                object: None,
+                owners: vec![Owner::Thread { pid: 1003, tid }],
+            });
+            for seen in &mut thread.history {
+                (seen.sample.stack, seen.sample.call) = (stack, Some(call.clone().into()));
+                (seen.sample.wait, seen.sample.rank_call) = (wait.clone().map(Arc::new), None);
+            }
+            all.processes[3]
+                .live_threads
+                .push(ThreadId::from_index(all.threads.len()));
+            all.threads.push(thread);
         };
-        for seen in &mut thread.history {
-            (seen.sample.stack, seen.sample.call) = (stack, Some(sleep.clone().into()));
-        }
-        all.processes[0]
-            .live_threads
-            .push(ThreadId::from_index(all.threads.len()));
-        all.threads.push(thread);
+        analyze(
+            &others().receives(0, 1).change(add_thread).recording,
+            &Rules::builtin(),
+        )
+        .verdict
     };
-    others()
-        .receives(0, 1)
-        .change(add_thread)
-        .expect(Stalled, "0-1", RankCycle);
+    let joins = "libc.so.6!pthread_join < solver!manage";
+    assert_eq!(beside(SLEEP, "nanosleep", None), Stalled);
+    assert_eq!(beside(joins, "futex", None), Hung);
+    assert_eq!(beside(joins, "futex", Some(1003)), Deadlock);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Which thread of a rank is in a call to other ranks, and how much is known of that.
 
 use hangprobe_model::{
-    Activity, Job, Operation, ProcessId, RankCall, Resource, Role, Scope, ThreadId,
+    Activity, Job, Operation, Owner, ProcessId, RankCall, Resource, Role, Scope, ThreadId,
+    ThreadSummary, WaitKind,
 };
 
 use super::messages::named_peer;
@@ -59,13 +60,9 @@ pub fn state<'a>(
     let Some(call) = summary.rank_call.as_deref().filter(is_usable) else {
         return RankState::WaitsUnread;
     };
-    let is_alone = users.clone().all(|(other, summary)| {
-        other == thread
-            || matches!(
-                summary.activity,
-                Activity::Waits(Resource::Team | Resource::Thread)
-            ) && summary.has_lasted()
-    });
+    let tid = facts.recording[thread].info.tid;
+    let is_alone =
+        (users.clone()).all(|(other, summary)| other == thread || only_awaits(summary, tid));
     // A loop around a test may give up, or test other things too.
     let blocks = !call.on_device && wait.is_some_and(|wait| !wait.polls);
     RankState::Calls(Caller {
@@ -77,6 +74,20 @@ pub fn state<'a>(
             && is_alone
             && !threads.clone().any(|(_, summary)| summary.moves_data),
     })
+}
+
+/// Whether a thread can do nothing until its team, or the thread with that id, has got on.
+fn only_awaits(summary: &ThreadSummary, tid: Option<u32>) -> bool {
+    let is_timed = summary
+        .call
+        .as_ref()
+        .is_some_and(|call| call.timed != Some(false));
+    let joins_it = summary.owned.as_ref().is_some_and(|wait| {
+        let is_it =
+            matches!(wait.owners[..], [Owner::Thread { tid: owner, .. }] if Some(owner) == tid);
+        wait.kind == WaitKind::Join && is_it && !is_timed
+    });
+    summary.has_lasted() && (joins_it || summary.activity == Activity::Waits(Resource::Team))
 }
 
 /// False where the library numbers its ranks in another way than the launcher, as after `MPI_Comm_spawn`.

@@ -2,9 +2,8 @@
 
 use hangprobe_model::{
     Basis, Blame, Finding, OperationKind, Pattern, RankComparison, RankGroup, RankSet, RankWait,
-    Standing,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::{FindingText, WaitEdge, Words, capitalize};
 use super::operations::{arrived, details, object};
@@ -311,15 +310,9 @@ impl Narrator<'_> {
 
     /// The line is left out where the ranks came to one collective from several.
     fn call_of(&self, wait: &RankWait) -> String {
-        let ranks = wait.ranks();
+        let threads: FxHashSet<_> = wait.waiters.iter().filter_map(|it| it.thread).collect();
         let mut groups = (self.comparison.groups.iter())
-            .filter(|group| group.standing <= Standing::Waiting)
-            .filter(|group| {
-                group
-                    .members
-                    .iter()
-                    .any(|member| ranks.contains(member.number))
-            });
+            .filter(|group| group.threads().any(|thread| threads.contains(&thread)));
         let place = |group: &RankGroup| {
             group
                 .site
@@ -328,7 +321,11 @@ impl Narrator<'_> {
         };
         match groups.next() {
             Some(first) if groups.all(|other| place(other) == place(first)) => self.call(first),
-            _ => format!("in {}", name(wait).unwrap_or("a call")),
+            _ => {
+                let summary = wait.waiters[0].thread.and_then(|it| self.words.summary(it));
+                let call = summary.and_then(|summary| summary.wait.as_ref());
+                format!("in {}", call.map_or("a call", |call| &call.name))
+            }
         }
     }
 }
