@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::{WINDOW, assert_says, interpreter, on_pythons, program, script, settled};
 use crate::support::{
     Report, Scratch, Target, attach, hangprobe, marker_line, run, settle, snapshot, venv,
-    wait_asleep,
+    wait_asleep, wait_until,
 };
 
 on_pythons!(each_task_is_listed_with_what_it_awaits);
@@ -289,4 +290,41 @@ fn tasks_are_saved_and_are_text_in_every_format() {
         let text = String::from_utf8_lossy(output.stdout.as_ref());
         assert!(!text.contains('\x1b') && (format != "html" || !text.contains("<marquee>")));
     }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_server_that_awaits_all_tasks_to_run_for_ever_is_idle() {
+    watch(&interpreter("python3"), &["awaits_all_tasks"]).assert_verdict("idle");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn the_tasks_of_a_loop_that_has_ended_are_forgotten() {
+    let mut target = start(&interpreter("python3"), "tasks.py", &["cycle_until_told"]);
+    let files = Scratch::default();
+    let mut command = hangprobe();
+    command.args([
+        "attach",
+        &target.pid().to_string(),
+        "--interval=50ms",
+        "--format=json",
+        "--save",
+    ]);
+    let sampler = Target::spawn(command.arg(files.join("saved")));
+    let saved_so_far = || {
+        let output = run(hangprobe()
+            .args(["report", "--format=json"])
+            .arg(files.join("saved")));
+        (!output.stdout.is_empty()).then(|| Report::parse(&output.stdout))
+    };
+    wait_until("the cycle to be read", || {
+        saved_so_far().is_some_and(|it| it.verdict == "deadlock")
+    });
+    target.send_line("");
+    wait_until("the loop to be forgotten", || {
+        saved_so_far().is_some_and(|it| groups(&it).is_empty())
+    });
+    sampler.signal(Signal::SIGINT);
+    Report::of(sampler.finish().success()).assert_verdict("progressing");
 }

@@ -2,10 +2,12 @@
 
 use std::process::Command;
 
+use nix::sys::signal::Signal;
+
 use super::causes::{TIMING, program, sample};
 use crate::support::{
     Network, OrdinaryUser, Report, Scratch, Target, hangprobe, is_long, marker_line, run, settle,
-    wait_all_asleep, wrap,
+    wait_all_asleep, wait_state, wrap,
 };
 
 const TCP: &str = "127.0.0.1";
@@ -322,4 +324,13 @@ fn a_server_with_very_many_sockets_is_still_idle() {
     );
     report.assert_first("idle", "input", &["unix service"]);
     assert!(saved.metadata().unwrap().len() < 50_000);
+}
+
+#[test]
+#[ignore = "needs sock-diag"]
+fn a_client_that_is_suspended_does_not_make_its_server_hung() {
+    let pair = Pair::start(UNIX, "writes", "writes");
+    pair.client.signal(Signal::SIGSTOP);
+    wait_state(pair.client.pid(), 'T');
+    sample(hangprobe(), pair.server.pid(), &[]).assert_first("stalled", "stopped", &[]);
 }

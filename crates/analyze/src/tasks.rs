@@ -224,7 +224,13 @@ impl Judge<'_> {
     /// The groups whose waits all lead into cycles, by links that count and that lasted.
     fn closed_set(&self, counts: impl Fn(usize, &TaskGroup) -> bool) -> Vec<bool> {
         let has_way_out = |(index, group): (usize, &TaskGroup)| {
-            group.awaited.is_empty() || !counts(index, group) || !self.covers_window(group.since)
+            // To await all tasks, and so oneself, is a way to run for ever.
+            let runs_for_ever =
+                group.kind == TaskWaitKind::Tasks && self.awaited(index).any(|it| it == index);
+            group.awaited.is_empty()
+                || runs_for_ever
+                || !counts(index, group)
+                || !self.covers_window(group.since)
         };
         let open = self.spread_up(self.groups.iter().enumerate().map(has_way_out).collect());
         open.into_iter().map(|is_open| !is_open).collect()

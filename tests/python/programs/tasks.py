@@ -132,6 +132,21 @@ async def cycle():
     await both
 
 
+async def awaits_all_tasks():
+    await listen()
+    start("announcer", settle())
+    await asyncio.gather(*asyncio.all_tasks())
+
+
+async def cycle_until_told():
+    """A line of input ends the loop, and the program then computes."""
+    cross()
+    told = asyncio.Event()
+    asyncio.get_running_loop().add_reader(0, told.set)
+    await settle()
+    await told.wait()
+
+
 async def parent_and_child():
     lock = asyncio.Lock()
     async with lock:
@@ -283,3 +298,5 @@ if sys.argv[2:] == ["uvloop"]:
     uvloop.run(globals()[sys.argv[1]]())
 else:
     asyncio.run(globals()[sys.argv[1]]())
+while sys.argv[1] == "cycle_until_told":
+    sum(range(10**5))

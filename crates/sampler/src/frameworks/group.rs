@@ -5,7 +5,6 @@ use hangprobe_python::Object;
 
 /// `rank_` and `size_` lie within this many bytes of the start of `c10d::ProcessGroup`.
 const HEAD_BYTES: u64 = 64;
-const PAGE_BYTES: u64 = 4096;
 const MAX_DESCRIPTION_BYTES: u64 = 256;
 /// A `std::string` keeps this many bytes inside itself.
 const SHORT_STRING_BYTES: u64 = 15;
@@ -54,8 +53,6 @@ impl NativeGroup {
     fn read(group: Object, size: u32, memory: &dyn Memory) -> Option<Self> {
         // pybind11 keeps the C++ object's address in its first field.
         let start = group.word(0)?;
-        // The sums below stay far within this.
-        start.checked_add(PAGE_BYTES)?;
         (start..start + HEAD_BYTES).step_by(8).find_map(|at| {
             let rank = memory.read_u32(at).filter(|&rank| rank < size)?;
             memory.read_u32(at + 4).filter(|&found| found == size)?;

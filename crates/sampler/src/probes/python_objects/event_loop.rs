@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hangprobe_model::{Catalog, EventLoop, FoundBy, Frame, FrameKind, Stack, StackEnd};
+use hangprobe_model::{
+    Catalog, EventLoop, FoundBy, Frame, FrameKind, Stack, StackEnd, TaskWaitKind,
+};
 use hangprobe_python::Task;
 use rustc_hash::FxHashMap;
 
@@ -17,6 +19,8 @@ const BUSY_PERIOD: Duration = Duration::from_secs(10);
 const BUSY_PARTS: u32 = 4;
 /// A reading is put off until this many times its cost has passed. The first few come sooner, as a window may be short.
 const PERIOD_PER_COST: [u32; 4] = [4, 4, 16, 50];
+/// A look at a running thread may lack frames. After more than this many, the loop has ended.
+const MAX_MISSED_LOOKS: u32 = 2;
 /// Only so many tasks have their variables compared by value, and each at only so many places.
 const MAX_COMPARED: usize = 64;
 const MAX_PLACES: usize = 16;
@@ -27,6 +31,8 @@ pub(super) struct LoopReader(Option<Stay>);
 struct Stay {
     since: Duration,
     in_callback_since: Option<Duration>,
+    /// How many looks in a row have not shown the loop.
+    missed_looks: u32,
     last: Option<Reading>,
     /// The time, and the thread's CPU time, from which its use of the CPU is judged.
     usage: (Duration, u64),
@@ -59,15 +65,20 @@ impl LoopReader {
         match is_in_callback(scene) {
             Some(is_in_callback) => {
                 let stay = (self.0).get_or_insert_with(|| Stay::new(look.time, cpu_nanos));
+                stay.missed_looks = 0;
                 let since = stay.in_callback_since.unwrap_or(look.time);
                 stay.in_callback_since = is_in_callback.then_some(since);
                 if stay.is_due(scene, cpu_nanos) {
                     stay.read(scene);
                 }
             }
-            // A look that lacks frames shows nothing.
-            None if look.unwound.python.is_none() || look.is_running() => {}
-            None => self.0 = None,
+            None => {
+                let may_lack_frames = look.unwound.python.is_none() || look.is_running();
+                self.0.take_if(|stay| {
+                    stay.missed_looks += 1;
+                    !may_lack_frames || stay.missed_looks > MAX_MISSED_LOOKS
+                });
+            }
         }
         let stay = self.0.as_mut()?;
         let found = stay.last.as_mut()?.found.as_mut()?;
@@ -102,6 +113,7 @@ impl Stay {
         Self {
             since,
             in_callback_since: None,
+            missed_looks: 0,
             last: None,
             usage: (since, cpu_nanos),
             seen: FxHashMap::default(),
@@ -122,7 +134,14 @@ impl Stay {
         }
         let used = Duration::from_nanos(cpu_nanos.saturating_sub(self.usage.1));
         let is_busy = used * BUSY_PARTS > elapsed;
-        let period = if is_busy { BUSY_PERIOD } else { PERIOD };
+        // A verdict may rest on a wait for a lock, so that must not go stale.
+        let mut groups = last.found.iter().flat_map(|found| found.groups.iter());
+        let awaits_lock = groups.any(|group| group.is_sure && group.kind == TaskWaitKind::Lock);
+        let period = if is_busy && !awaits_lock {
+            BUSY_PERIOD
+        } else {
+            PERIOD
+        };
         self.usage = (look.time, cpu_nanos);
         let factor = PERIOD_PER_COST[last.earlier.min(PERIOD_PER_COST.len() - 1)];
         look.time >= last.time + period.max(last.cost * factor)
