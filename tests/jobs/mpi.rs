@@ -110,8 +110,8 @@ fn a_late_rank(mpi: Mpi) {
     job.await_ranks();
     wait_running(guilty);
     let astray = job.report();
-    let strays = format!("is in MPI_Barrier at {} instead", at("strays"));
-    assert_blames(&astray, "deadlock", &[GUILTY], &[&strays]);
+    let strays = format!("is in MPI_Barrier at {} (on communicator", at("strays"));
+    assert_blames(&astray, "deadlock", &[0, GUILTY], &[&strays]);
     astray.finding(&format!("by way of astray ({})", at("validates")));
 }
 

@@ -109,6 +109,7 @@ pub(super) fn findings(
         };
         findings.push(finding(kind, basis, Some(group)));
     }
+    findings.sort_by_key(|finding| finding.kind != FindingKind::Crash);
     if findings.is_empty() && comparison.count(Standing::Working) == 0 {
         let is_timed = crowd.threads().any(|thread| analysis.is_timed(thread));
         let may_be_unsampled = !job.unsampled.is_empty() || is_timed && !job.is_whole;

@@ -46,7 +46,8 @@ pub fn state<'a>(
             )
         })
         .min_by_key(|&(thread, _)| *facts.role(thread) != Role::Main);
-    let Some((thread, summary)) = waiter else {
+    // A handler that never returns may stand on top of the call.
+    let Some((thread, summary)) = waiter.filter(|(_, summary)| summary.crash.is_none()) else {
         return RankState::Outside;
     };
     let wait = summary.wait.as_ref();
