@@ -72,8 +72,7 @@ fn one_bad_file_does_not_cost_the_others() {
 
 #[test]
 fn lines_that_do_not_parse_are_counted() {
-    let text =
-        dump(5, "read", "load") + "./solver(main+0x1a) [0x401136]\n./solver(+0x2b) [0x401137]\n";
+    let text = dump(5, "read", "load") + "@ 0x401136 main\n@ 0x401137 _start\n";
     report_files(&[], &[("dump", &text)])
         .success()
         .stdout_has("2 lines look like frames");

@@ -1,6 +1,8 @@
 //! `hangprobe report` on what the real tools print, as it is and as people paste it.
 
 mod command;
+mod crashes;
+mod logs;
 mod native;
 mod pastes;
 mod python;
@@ -51,6 +53,15 @@ fn assert_all_read(report: &Report) {
         !json.contains("could not be read") && !json.contains("frames missing"),
         "{json}"
     );
+}
+
+/// Each failure of a log as `rank part kind`, the cause first.
+fn failures(report: &Report) -> Vec<String> {
+    let show = |it: &serde_json::Value| {
+        format!("{} {} {}", it["rank"], it["part"], it["kind"]).replace('"', "")
+    };
+    let failures = report.json["failures"].as_array();
+    failures.into_iter().flatten().map(show).collect()
 }
 
 /// All that a report knows of each thread of its first process.

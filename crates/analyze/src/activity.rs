@@ -47,6 +47,13 @@ fn blocked_on(summary: &ThreadSummary, reading: &Reading) -> Option<Resource> {
     let by_rule = summary.wait.as_ref().and_then(|wait| wait.resource);
     let is_runtime = summary.wait.as_ref().is_some_and(|wait| wait.is_runtime);
     let Some(call) = summary.call.as_deref() else {
+        // The kernel's report of a hung task has neither a system call nor a frame of the program.
+        if summary.scheduler == SchedulerState::Uninterruptible
+            && summary.quiet_for.is_none()
+            && reading.known.user.is_none()
+        {
+            return Some(Resource::Kernel);
+        }
         let is_asleep = summary.scheduler != SchedulerState::Running;
         let by_primitive = by_rule.or(reading
             .known

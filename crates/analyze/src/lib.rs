@@ -17,6 +17,7 @@ mod findings;
 mod graph;
 mod groups;
 mod pace;
+mod post_mortem;
 mod ranks;
 mod roles;
 pub mod rules;
@@ -62,7 +63,18 @@ fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Di
     let (comparisons, rank_tree) = ranks::compare(&analysis);
     let decision = decision::decide(&analysis, &comparisons, stall);
 
-    let findings = findings::findings(&analysis, &comparisons, &decision);
+    let mut findings = findings::findings(&analysis, &comparisons, &decision);
+    let post_mortem = post_mortem::examine(&analysis);
+    if let Some(post_mortem) = &post_mortem {
+        findings::of_logs::add(&analysis, post_mortem, &mut findings);
+    }
+    let by_log = post_mortem
+        .as_ref()
+        .and_then(|it| Some((post_mortem::verdict(it)?, it.suspects.clone())));
+    let (verdict, suspect_ranks) = by_log.unwrap_or_else(|| {
+        let suspects = comparisons.iter().flat_map(|it| it.suspect_ranks());
+        (decision.verdict, suspects.collect())
+    });
     let states = states::states(&analysis, &findings);
     let groups = groups::groups(&analysis, &states, &findings);
     let kinds: Vec<_> = analysis
@@ -93,14 +105,11 @@ fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Di
         },
     );
     Diagnosis {
-        verdict: decision.verdict,
+        verdict,
         observed: recording.observed(),
         stuck_for: decision.stuck_for,
         findings,
-        suspect_ranks: comparisons
-            .iter()
-            .flat_map(|comparison| comparison.suspect_ranks())
-            .collect(),
+        suspect_ranks,
         partial: decision.partial,
         process_verdicts: decision.processes,
         threads: threads.collect(),
@@ -108,5 +117,6 @@ fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Di
         comparisons,
         rank_tree,
         variables,
+        post_mortem,
     }
 }

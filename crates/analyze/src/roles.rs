@@ -100,6 +100,8 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
     let main = facts.main_thread(facts.process_of(thread));
     let has_no_main =
         facts.is_timed(thread) && main.is_none_or(|main| facts.recording[main].exited);
+    let record = facts.recording.process_of(thread);
+    let wrote_dump = (record.log.dumper).is_some_and(|index| record.threads[index] == thread);
     let is_in_rare_wait = matches!(
         summary.activity,
         Activity::Waits(
@@ -118,6 +120,7 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
         Some(role @ Role::Parked(_)) => role,
         _ if is_main => Role::Main,
         Some(role) => role,
+        None if wrote_dump && summary.wait.is_none() => Role::Helper("dump-writing thread".into()),
         None if is_in_rare_wait
             || has_no_main
             || summary.has_stalled_tasks()

@@ -174,6 +174,7 @@ impl<'a> Labels<'a> {
             .filter(|command| seen.insert(command.clone()));
 
         let details = match members[..] {
+            [] if !recording.log.ends.is_empty() => "the job".to_owned(),
             [only] => Self::identity(only),
             _ => self.census(&ranked, members.len() - ranked.len()),
         };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::{
-    FrameId, RankComparison, RankSet, StackId, ThreadDiagnosis, ThreadId, ThreadState,
+    FrameId, PostMortem, RankComparison, RankSet, StackId, ThreadDiagnosis, ThreadId, ThreadState,
     VariableDiagnosis,
 };
 
@@ -33,6 +33,8 @@ pub struct Diagnosis {
     /// The roots of the ranks' merged stacks. Empty unless several ranks were sampled.
     pub rank_tree: Vec<RankNode>,
     pub variables: VariableDiagnosis,
+    /// What a log says of the job's end.
+    pub post_mortem: Option<PostMortem>,
 }
 
 impl Index<ThreadId> for Diagnosis {
@@ -141,6 +143,10 @@ pub enum FindingKind {
     DuplicateRanks,
     UnreachedNode,
     ProgressFile,
+    FirstFailure,
+    FailedWait,
+    BlockedTask,
+    JobEnded,
 }
 
 /// What a finding rests on, weakest first.

@@ -16,8 +16,10 @@ mod gpu;
 mod history;
 mod id;
 mod ioctl;
+mod job_log;
 mod maps;
 mod memory;
+mod post_mortem;
 mod process;
 mod python_state;
 mod rank_call;
@@ -48,8 +50,12 @@ pub use gpu::*;
 pub use history::{Observation, StackCount, ThreadRecord};
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use ioctl::request_name;
+pub use job_log::{
+    EndReason, Failure, FailureKind, JobLog, LogPlace, ProcessLog, Symptom, WorkCounts,
+};
 pub use maps::{FileIdentity, Mapping, Maps};
 pub use memory::{Memory, ProcessFiles};
+pub use post_mortem::{Cause, FailureGroup, FailureId, Part, PostMortem};
 pub use process::*;
 pub use python_state::*;
 pub use rank_call::*;

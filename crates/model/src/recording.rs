@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Catalog, Ends, Event, GpuState, Note, ProcessId, ProcessInfo, ProgressFile, Rendezvous, Sample,
-    Schedule, ThreadId, ThreadInfo, ThreadRecord, UnreachedHost,
+    Catalog, Ends, Event, GpuState, JobLog, Note, ProcessId, ProcessInfo, ProcessLog, ProgressFile,
+    Rendezvous, Sample, Schedule, ThreadId, ThreadInfo, ThreadRecord, UnreachedHost,
 };
 
 /// Bounds the notes of a target that keeps giving cause for new ones.
@@ -23,6 +23,7 @@ pub struct Recording {
     /// Every process of the job is here, so a rank that is not here is gone.
     pub whole_job: bool,
     pub progress: Option<ProgressFile>,
+    pub log: JobLog,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,6 +40,7 @@ pub struct ProcessRecord {
     /// See [`Event::Accepted`].
     pub accepted: Vec<Ends>,
     pub gpu: Option<Arc<GpuState>>,
+    pub log: ProcessLog,
 }
 
 impl ProcessRecord {
@@ -245,6 +247,7 @@ impl Recording {
         }
         self.unreached.extend(other.unreached);
         self.whole_job |= other.whole_job;
+        self.log.merge(other.log);
         self.progress = other.progress.or(self.progress.take());
         if let Some(theirs) = other.schedule {
             let ours = self.schedule.get_or_insert(Schedule {

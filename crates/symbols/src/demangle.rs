@@ -18,7 +18,7 @@ const CLONE_MARKS: &[&str] = &[
 /// Template-heavy code such as Eigen's and PyTorch's nests deeper than the library allows by default.
 const NESTING_LIMIT: u32 = 512;
 
-pub(crate) fn demangle(symbol: &str) -> String {
+pub fn demangle(symbol: &str) -> String {
     // glibc calls its own functions through aliases with this prefix.
     let symbol = without_clone_marks(symbol.strip_prefix("__GI_").unwrap_or(symbol));
     rust(symbol)

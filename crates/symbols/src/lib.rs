@@ -31,5 +31,6 @@ pub use bytes::Bytes;
 pub use cache::ModuleCache;
 pub use cfi::{CfaRule, RegisterRule, UnwindRule};
 pub use debug_files::DebugSearch;
+pub use demangle::demangle;
 pub use site::Site;
 pub use symbolizer::Symbolizer;

@@ -2,6 +2,7 @@
 
 mod by_details;
 mod of_gpus;
+pub(crate) mod of_logs;
 mod of_ranks;
 mod of_tasks;
 mod of_threads;

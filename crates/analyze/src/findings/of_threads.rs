@@ -80,7 +80,8 @@ pub(super) fn findings(analysis: &Analysis, decision: &Decision) -> Vec<Finding>
                 .unwrap_or_default();
             let is_fatal =
                 any(&|thread| analysis.has_crashed(thread) || analysis.is_deadlocked(thread));
-            let is_most = 3 * subjects.len() > analysis.recording.threads.len()
+            let is_most = subjects.len() > 1
+                && 3 * subjects.len() > analysis.recording.threads.len()
                 && umbrella(analysis, subjects[0]).is_some();
             let explains = match decision.verdict {
                 Verdict::Progressing => {
@@ -208,12 +209,16 @@ fn is_notable(analysis: &Analysis, decision: &Decision, thread: ThreadId, is_lea
     if role.background().is_some() || analysis.window.has_ended(&analysis.recording[process]) {
         return false;
     }
+    let is_frameless =
+        (analysis.summary(thread)).is_some_and(|it| analysis.reader.is_empty(it.stack));
     let is_process_stuck = matches!(
         decision.processes[process.index()],
         Verdict::Hung | Verdict::Stalled
     );
     match analysis.activity(thread) {
         Activity::Exited => false,
+        // A dump of Python's frames lists the threads that have none too.
+        Activity::Unclear if is_frameless && !analysis.is_timed(thread) => *role == Role::Main,
         Activity::Unclear | Activity::Spins | Activity::LoopsForever => true,
         Activity::Waits(Resource::Clients | Resource::Input | Resource::Unknown) => {
             *role == Role::Main

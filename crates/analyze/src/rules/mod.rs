@@ -261,12 +261,17 @@ impl KnownWaits for Rules {
 
 fn parse(file: &str, text: &str) -> Result<Vec<Spanned<Rule>>, RuleError> {
     let mut parsed: RuleFile = toml::from_str(text).map_err(|error| {
-        error_at(
-            file,
-            text,
-            error.span().map_or(0, |span| span.start),
-            error.message().to_owned(),
-        )
+        let start = error.span().map_or(0, |span| span.start);
+        // Web pages and word processors put these in, and they cannot be seen.
+        let before = text.get(..start).unwrap_or_default();
+        let line_start = before.rfind('\n').map_or(0, |end| end + 1);
+        let cause = match text[line_start..].lines().next() {
+            Some(line) if line.contains(['\u{a0}', '\u{202f}']) => {
+                "; the line has a no-break space, which TOML does not take for a space"
+            }
+            _ => "",
+        };
+        error_at(file, text, start, format!("{}{cause}", error.message()))
     })?;
     if parsed.rule.is_empty() {
         return Err(error_at(

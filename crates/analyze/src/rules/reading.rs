@@ -392,9 +392,11 @@ fn user_frame(frames: &[Marked], from: usize) -> Option<usize> {
     let is_started = frames.last().is_some_and(|last| last.1.is(Kind::Startup));
     let end = frames.len() - usize::from(is_started);
     let first = |wanted: &dyn Fn(&Marked) -> bool| (from..end).find(|&at| wanted(&frames[at]));
+    let is_library = |marked: &Marked| !is_system(marked) && marked.0.kind != FrameKind::Signal;
     first(&|marked| is_own(marked) && marked.0.kind == FrameKind::Python)
         .or_else(|| first(&is_own))
-        .or_else(|| first(&|marked| !is_system(marked) && marked.0.kind != FrameKind::Signal))
+        .or_else(|| first(&|marked| is_library(marked) && !marked.1.is(Kind::Team)))
+        .or_else(|| first(&is_library))
 }
 
 /// Python's names mean what they say, leading underscores too.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use regex::Captures;
 
 use super::pattern::Pattern;
-use super::{line, paste, prefix};
+use super::{formats, paste, prefix};
 
 static ENTITY: Pattern =
     Pattern::new(r"&(lt|gt|quot|amp|apos|nbsp|#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6});");
@@ -29,7 +29,7 @@ pub fn unescape(text: &str) -> Cow<'_, str> {
 fn is_escaped_dump(row: &str) -> bool {
     ENTITY.is_match(row)
         && (row.contains("File \"&lt;") || ENTITY.is_match(&STRING.replace_all(row, "")))
-        && line::may_matter(prefix::peel(&decode(row), false).body.trim())
+        && formats::may_matter(prefix::peel(&decode(row), false).body.trim())
 }
 
 fn decode(text: &str) -> String {

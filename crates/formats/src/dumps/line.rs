@@ -1,36 +1,14 @@
 //! What one line of a dump can say, whichever tool wrote it.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use hangprobe_model::{FoundBy, Frame, FrameKind, Gil, Module, SchedulerState, StackEnd};
+use hangprobe_model::{
+    EndReason, FailureKind, FoundBy, Frame, FrameKind, Gil, Module, SchedulerState, StackEnd,
+    WorkCounts,
+};
 
-use super::pattern::Pattern;
-use super::{elfutils, gdb, py_spy, python, valgrind};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Tool {
-    Gdb,
-    EuStack,
-    Valgrind,
-    PySpy,
-    Pystack,
-    Faulthandler,
-    Traceback,
-}
-
-impl Tool {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Gdb => "gdb",
-            Self::EuStack => "eu-stack",
-            Self::Valgrind => "valgrind",
-            Self::PySpy => "py-spy",
-            Self::Pystack => "pystack",
-            Self::Faulthandler => "faulthandler",
-            Self::Traceback => "Python's traceback",
-        }
-    }
-}
+use super::tool::{Order, Tool};
 
 pub enum Line {
     /// A tool starts on a process.
@@ -46,13 +24,37 @@ pub enum Line {
     /// A signal stopped or ended the process, in that thread.
     Signalled(Option<i32>, Header),
     Thread(Tool, Header),
-    /// A Python traceback follows, in this order.
-    Traceback(Order),
+    /// A thread in a table, with its innermost frame.
+    Row(Tool, Header, Entry),
+    /// valgrind's heading for a thread. This line alone lacks the `==PID==` that tells whose it is.
+    NextThread(Header),
+    /// Someone's heading, which counts only if a tool's output follows.
+    Heading(Facts),
+    /// A process starts to report on itself.
+    Report(Tool, Facts, Header, Option<FailureKind>),
+    /// Why it does.
+    Cause(FailureKind),
+    /// The pid of the thread that is being reported.
+    Leader(u32),
+    /// The frames of a report follow.
+    Frames(Tool, Header),
+    /// A trace follows that goes with the traceback or the message before it.
+    Sequel(Tool, Header),
+    /// The trace is over.
+    Close,
+    /// A Python traceback follows, in this order, and whether it is of an exception.
+    Traceback(Order, bool),
+    /// The last line of a traceback: the class, and the whole line.
+    Exception(Arc<str>, String),
     /// The next traceback is of the same thread as the last.
     Chained,
     /// faulthandler's native stack for the thread that it called current.
     NativeOfCurrent,
     Frame(Tool, Entry),
+    /// A frame in a form that other tools print after a number of their own.
+    Unlabelled(Tool, Entry),
+    /// Numbers of frames, of which so many are on later lines.
+    Parted(usize),
     /// The last frame's file and line.
     Place(Arc<str>, u32),
     /// The last frame's build id and ELF address.
@@ -61,16 +63,39 @@ pub enum Line {
     Cut(StackEnd),
     /// It looks like a frame, but not like any that is known.
     Unread,
+    /// It belongs to the trace, and says nothing that is kept.
+    Known,
+    /// A process says this of itself, and perhaps which rank it is.
+    Says(Option<u32>, Message),
+    /// A launcher names the process whose end it tells of next.
+    Names(Facts),
+    /// A launcher tells of the end of a process.
+    Ended(Facts, FailureKind),
+    /// `srun` does so of some tasks, which may be on one host.
+    TasksEnded(Option<Arc<str>>, Vec<RangeInclusive<u32>>, FailureKind),
+    JobEnded(EndReason),
+    /// The job has at least so many ranks.
+    JobSize(u32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    InnermostFirst,
-    OutermostFirst,
+impl Line {
+    /// The start of a report that does not say whose it is.
+    pub fn report(tool: Tool, cause: Option<FailureKind>) -> Self {
+        Self::Report(tool, Facts::default(), Header::default(), cause)
+    }
+}
+
+pub enum Message {
+    Failure(FailureKind),
+    Counts(WorkCounts),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
+    pub host: Option<Arc<str>>,
+    pub rank: Option<u32>,
+    /// An agent such as torchrun started it.
+    pub has_agent: bool,
     pub pid: Option<u32>,
     pub parent_pid: Option<u32>,
     pub program: Option<Arc<str>>,
@@ -84,6 +109,13 @@ impl Facts {
     pub fn of_pid(pid: Option<u32>) -> Self {
         Self {
             pid,
+            ..Self::default()
+        }
+    }
+
+    pub fn of_rank(rank: Option<u32>) -> Self {
+        Self {
+            rank,
             ..Self::default()
         }
     }
@@ -107,6 +139,9 @@ impl Facts {
     }
 
     pub fn learn(&mut self, other: Self) {
+        self.host = self.host.take().or(other.host);
+        self.rank = self.rank.or(other.rank);
+        self.has_agent |= other.has_agent;
         self.pid = self.pid.or(other.pid);
         self.parent_pid = self.parent_pid.or(other.parent_pid);
         self.program = self.program.take().or(other.program);
@@ -132,6 +167,7 @@ pub struct Header {
     pub is_current: bool,
     pub scheduler: Option<SchedulerState>,
     pub gil: Option<Gil>,
+    pub fatal_signal: Option<i32>,
 }
 
 impl Header {
@@ -203,6 +239,11 @@ impl Entry {
         entry
     }
 
+    /// For the tools that print a symbol as it is.
+    pub fn mangled(symbol: &str) -> Self {
+        Self::native(&hangprobe_symbols::demangle(symbol))
+    }
+
     pub fn python(function: &str) -> Self {
         let mut entry = Self::new(FrameKind::Python);
         entry.frame.function = (!matches!(function, "" | "???")).then(|| function.into());
@@ -210,14 +251,14 @@ impl Entry {
     }
 
     pub fn at(mut self, file: &str, line: Option<u32>) -> Self {
-        if !matches!(file, "" | "???") {
+        if !matches!(file, "" | "??" | "???") {
             (self.frame.file, self.frame.line) = (Some(file.into()), line.filter(|&line| line > 0));
         }
         self
     }
 
     pub fn in_module(self, path: &str) -> Self {
-        let is_known = !matches!(path, "" | "?" | "???" | "n/a");
+        let is_known = !matches!(path, "" | "?" | "??" | "???" | "n/a");
         Self {
             module: is_known.then(|| Module {
                 path: path.into(),
@@ -238,73 +279,12 @@ impl Entry {
     }
 }
 
-/// Reads a line that can stand alone. Frames that start with `#` may run over several, and go through [`numbered`].
-pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
-    let known = valgrind::parse(text)
-        .or_else(|| python::parse(text, context))
-        .or_else(|| gdb::parse(text));
-    let known = known
-        .or_else(|| elfutils::parse(text, context))
-        .or_else(|| py_spy::parse(text, context));
-    known.or_else(|| looks_like_frame(text).then_some(Line::Unread))
-}
-
-pub fn looks_like_frame(text: &str) -> bool {
-    FOREIGN_FRAME.is_match(text)
-}
-
-/// As glibc, PyTorch, lldb and glog print them, or a known one that was damaged.
-static FOREIGN_FRAME: Pattern = Pattern::new(
-    r#"^(?:frame #[0-9]|@ +0x|(?:at|by) 0x|(?:\(\S+\) |Binary )?[Ff]ile "[^"]*", |\S+\(\S*\) ?\[0x[0-9a-f]+\]$)"#,
-);
-
 /// Splits `#3  rest`.
 pub fn numbered(text: &str) -> Option<(u32, &str)> {
     let (number, rest) = text.strip_prefix('#')?.split_once([' ', '\t'])?;
     Some((number.parse().ok()?, rest.trim_start()))
 }
 
-pub fn starts_something(text: &str) -> bool {
-    numbered(text).is_some() || !matches!(parse(text, None), None | Some(Line::Unread))
-}
-
-/// Whether a line is worth a stream for its source. Most of a job's log is not.
-pub fn may_matter(text: &str) -> bool {
-    let is_known =
-        numbered(text).is_some() || parse(text, None).is_some() || valgrind::thread(text).is_some();
-    is_known || late_start(text).is_some()
-}
-
-static START: Pattern = Pattern::new(concat!(
-    r"#[0-9]+ +(?:0x[0-9a-f]+|<signal|[^ ].* \((?:\)|$|[^ ]+=))|(?:Current thread|Thread) (?:0x[0-9a-fA-F]+|[0-9.]+) [(\[]",
-    r#"|(?:\((?:Python|C)\) )?File "|Traceback (?:\(most|for thread)|TID [0-9]+:|PID [0-9]+ - |==[0-9]+==|Process [0-9]+: "#,
-));
-
-/// Where a tool's line starts behind words that are not known, unless they are the start of a variable's value.
-pub fn late_start(text: &str) -> Option<usize> {
-    let start = START.find(text)?.start();
-    (start > 0 && !text[..start].contains(['"', '\'']) && !text[..start].contains(" = "))
-        .then_some(start)
-}
-
 pub fn hexadecimal(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
-}
-
-/// The number of a signal that kills a program for a fault of its own, by its name or its description.
-pub fn fatal_signal(text: &str) -> Option<i32> {
-    let signals = [
-        (4, "SIGILL", "Illegal instruction"),
-        (6, "SIGABRT", "Aborted"),
-        (7, "SIGBUS", "Bus error"),
-        (8, "SIGFPE", "Floating"),
-        (11, "SIGSEGV", "Segmentation fault"),
-    ];
-    let is_named = |(_, name, description): &(i32, &str, &str)| {
-        text.contains(name) || text.contains(description)
-    };
-    signals
-        .into_iter()
-        .find(is_named)
-        .map(|(number, ..)| number)
 }

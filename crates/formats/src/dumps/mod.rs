@@ -1,48 +1,48 @@
-//! Reads the stack dumps that people paste, into a recording.
+//! Reads job logs, and the stack dumps that people paste, into a recording.
 //!
-//! A web page is unescaped (`html`). Each line is cleaned (`paste`), loses its prefixes (`prefix`) and is recognised
-//! by one of the tools' modules (`line`).
+//! A `file` is read in blocks (`input`). Each line is cleaned (`html`, `paste`, `tags`), loses its prefixes (`prefix`)
+//! and any `remark`, and is turned into a `line` by one of the `formats`.
 //!
-//! A `stream` for each source gathers lines into a `trace` for each thread, and traces into a `snapshot` for
-//! each process. `processes` tells which snapshots are one process and which rank that is, and `record` writes them down.
+//! A `stream` for each source gathers lines into a `trace` for each thread, and traces into a `snapshot` for each process.
+//! `processes` and `logs` tell which snapshots are one process and which rank that is, and `record` writes them down.
 
-mod elfutils;
-mod gdb;
+mod execinfo;
+mod failure;
+mod file;
+mod formats;
 mod html;
+mod input;
 mod line;
+mod logs;
 mod paste;
 mod pattern;
 mod prefix;
 mod processes;
-mod py_spy;
-mod python;
 mod record;
+mod remark;
 mod snapshot;
 mod stream;
+mod tags;
 #[cfg(test)]
 mod tests;
+mod tool;
 mod trace;
-mod valgrind;
 
 use std::io::Read;
 
 use hangprobe_model::{Note, Recording};
-use rustc_hash::FxHashMap;
 
+pub(crate) use self::failure::signal_name;
 use self::processes::File;
-use self::stream::{Shared, Stream};
 
-const MAX_DUMP_BYTES: u64 = 512 << 20;
 const MAX_STACKS: usize = 1_000_000;
-/// For all of a file's `[Previous line repeated N more times]` together.
-const MAX_REPEATED_FRAMES: usize = 1_000_000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DumpError {
     #[error(
-        "it holds no stack in a form that hangprobe knows{}. It reads its own recordings, and the output of gdb \
-         (`thread apply all bt`), gstack, cuda-gdb, eu-stack, valgrind, py-spy dump, pystack, and Python's \
-         faulthandler and tracebacks",
+        "it holds no stack in a form that hangprobe knows{}. It reads its own recordings; the output of gdb \
+         (`thread apply all bt`), gstack, cuda-gdb, lldb, eu-stack, valgrind, py-spy dump, pystack and faulthandler; \
+         and the tracebacks, crash traces and NCCL timeouts in a job's log",
         .unread.map_or_else(String::new, |line| format!(", though line {line} looks like a frame"))
     )]
     NoStack { unread: Option<usize> },
@@ -50,8 +50,6 @@ pub enum DumpError {
         "it is empty, where the output of gdb, eu-stack, valgrind, py-spy, pystack or faulthandler was expected"
     )]
     Empty,
-    #[error("it is larger than {} MiB, the limit for one dump", MAX_DUMP_BYTES >> 20)]
-    TooLarge,
     #[error("{0}")]
     Unreadable(String),
     #[error("it holds more than {MAX_STACKS} stacks, the limit for one dump")]
@@ -60,6 +58,8 @@ pub enum DumpError {
     SeriesOfSeveralProcesses(String, u32, String, u32),
     #[error("--series compares the dumps of one tool, but {0} is from {1} and {2} is from {3}")]
     SeriesOfSeveralTools(String, &'static str, String, &'static str),
+    #[error("--series compares stacks, and {0} holds none")]
+    SeriesWithoutStack(String),
 }
 
 /// The dumps of one job.
@@ -72,52 +72,17 @@ pub struct Dumps {
 impl Dumps {
     /// `name` is how messages call the file. It may also tell the rank.
     pub fn add(&mut self, name: &str, input: impl Read) -> Result<(), DumpError> {
-        let mut bytes = Vec::new();
-        (input.take(MAX_DUMP_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| DumpError::Unreadable(error.to_string()))?;
-        if bytes.len() as u64 > MAX_DUMP_BYTES {
-            return Err(DumpError::TooLarge);
-        }
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        if text.trim().is_empty() {
-            return Err(DumpError::Empty);
-        }
-        let mut shared = Shared {
-            catalog: &mut self.recording.catalog,
-            line: 0,
-            unread: None,
-            stacks: 0,
-            repeats_left: MAX_REPEATED_FRAMES,
-            valgrind_thread: None,
-        };
-        let streams = read_streams(&paste::unpadded(&html::unescape(&text)), &mut shared)?;
-        let snapshots: Vec<_> = streams
-            .into_iter()
-            .flat_map(|stream| stream.finish(&mut shared))
-            .collect();
-        let unread = shared.unread;
-        if snapshots.is_empty() {
-            return Err(DumpError::NoStack {
-                unread: unread.map(|(_, first)| first),
-            });
-        }
-        if let Some((count, first)) = unread {
-            let text = match count {
-                1 => format!("{name}: line {first} looks like a frame, but could not be read"),
-                _ => {
-                    format!(
-                        "{name}: {count} lines look like frames, but could not be read; the first is line {first}"
-                    )
-                }
-            };
+        let contents = file::read(name, input, &mut self.recording.catalog)?;
+        for text in contents.notes {
             self.recording.add_note(Note {
                 process: None,
                 text,
             });
         }
+        self.recording.log.merge(contents.job);
         self.files.push(File {
             name: name.to_owned(),
-            snapshots,
+            snapshots: contents.snapshots,
         });
         Ok(())
     }
@@ -142,28 +107,4 @@ impl Dumps {
             processes::of_series(self.files)?,
         ))
     }
-}
-
-/// One stream for each source, in the order of the sources.
-fn read_streams(text: &str, shared: &mut Shared) -> Result<Vec<Stream>, DumpError> {
-    let numbered_lines = prefix::numbers_lines(text);
-    let mut streams = FxHashMap::default();
-    for (number, whole) in paste::lines(text) {
-        let peeled = prefix::peel(&whole, numbered_lines);
-        shared.line = number;
-        if let Some(stream) = streams.get_mut(&peeled.source) {
-            Stream::read(stream, &whole, &peeled, shared);
-        } else if peeled.by_valgrind || peeled.after_prompt || line::may_matter(peeled.body.trim())
-        {
-            let mut stream = Stream::new(peeled.source.clone());
-            stream.read(&whole, &peeled, shared);
-            streams.insert(peeled.source, stream);
-        }
-        if shared.stacks.max(streams.len()) > MAX_STACKS {
-            return Err(DumpError::TooManyStacks);
-        }
-    }
-    let mut streams: Vec<_> = streams.into_iter().collect();
-    streams.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-    Ok(streams.into_iter().map(|(_, stream)| stream).collect())
 }

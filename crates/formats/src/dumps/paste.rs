@@ -7,7 +7,7 @@ use regex::Captures;
 use rustc_hash::FxHashSet;
 
 use super::pattern::Pattern;
-use super::{line, prefix};
+use super::{formats, line, prefix};
 
 /// Escape sequences, also where the escape character was spelled out or lost, and characters that editors put in.
 static NOISE: Pattern = Pattern::new(concat!(
@@ -46,8 +46,7 @@ pub fn unpadded(text: &str) -> Cow<'_, str> {
 }
 
 /// The lines of `text` that are not empty, as the tool wrote them, each with its number in the file.
-pub fn lines(text: &str) -> impl Iterator<Item = (usize, Cow<'_, str>)> {
-    let width = wrap_width(text);
+pub fn lines(text: &str, width: Option<usize>) -> impl Iterator<Item = (usize, Cow<'_, str>)> {
     let mut rows = rows(text).peekable();
     std::iter::from_fn(move || {
         let (number, mut last) = rows.next()?;
@@ -104,7 +103,7 @@ fn may_have_noise(line: &[u8]) -> bool {
 }
 
 /// The width of the terminal whose screen was copied, if it broke lines.
-fn wrap_width(text: &str) -> Option<usize> {
+pub fn wrap_width(text: &str) -> Option<usize> {
     width_of_broken_frames(text).or_else(|| width_of_screen(text))
 }
 
@@ -123,7 +122,7 @@ fn width_of_broken_frames(text: &str) -> Option<usize> {
     let counts = broken.into_iter().map(|(width, rows)| (rows.len(), width));
     let (count, width) = counts.max().filter(|&(count, _)| count >= FEWEST_WRAPS)?;
     let is_longer_frame =
-        |&(_, row): &(_, &str)| row.len() > width && line::starts_something(body(row));
+        |&(_, row): &(_, &str)| row.len() > width && formats::starts_something(body(row));
     rows(text)
         .filter(is_longer_frame)
         .nth(count / WRAPS_PER_LONGER_FRAME)
@@ -142,8 +141,8 @@ fn breaks_frame(row: &str, next: &str) -> bool {
     match line::numbered(body(row)) {
         Some((_, frame)) => frame.contains(['(', ' ']) && !FRAME_END.is_match(frame),
         None => {
-            !line::starts_something(body(row))
-                && line::starts_something(body(&[row, next].concat()))
+            !formats::starts_something(body(row))
+                && formats::starts_something(body(&[row, next].concat()))
         }
     }
 }
@@ -162,10 +161,12 @@ fn width_of_screen(text: &str) -> Option<usize> {
     let (mut starts, mut ends) = (FxHashSet::default(), FxHashSet::default());
     let is_new =
         |&(row, next): &(_, _)| wraps(row, next, width) && starts.insert(row) && ends.insert(next);
-    pairs(text)
-        .filter(is_new)
-        .nth(FEWEST_WRAPS - 1)
-        .map(|_| width)
+    pairs(text).filter(is_new).nth(FEWEST_WRAPS - 1)?;
+    // The lines of a table or of a job's progress all have one width too.
+    let is_of_dump = |(row, next): (&str, &str)| {
+        wraps(row, next, width) && formats::may_matter(body(&[row, next].concat()))
+    };
+    pairs(text).any(is_of_dump).then_some(width)
 }
 
 fn wraps(row: &str, next: &str, width: usize) -> bool {
@@ -177,5 +178,5 @@ fn wraps(row: &str, next: &str, width: usize) -> bool {
         prefix::peel(next, false).body,
     );
     let both_have_prefixes = row_body.len() < row.len() && next_body.len() < next.len();
-    !both_have_prefixes && !line::starts_something(next_body.trim())
+    !both_have_prefixes && !formats::starts_something(next_body.trim())
 }

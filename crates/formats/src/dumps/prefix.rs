@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use super::pattern::Pattern;
-use super::{paste, python};
+use super::tool::Tool;
+use super::{formats, paste};
 
 /// Who wrote a line. Lines of different sources may be interleaved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +16,8 @@ pub struct LineOrigin {
     pub task: Option<u32>,
     pub rank: Option<u32>,
     pub pid: Option<u32>,
+    /// The rank is from PyTorch's own `[rank3]:`, and so is that in the whole job.
+    pub is_global: bool,
 }
 
 pub struct Peeled<'a> {
@@ -28,6 +31,8 @@ pub struct Peeled<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Layer {
     Plain,
+    /// A bullet or a line number, which a tool's own line may start with too.
+    Ambiguous,
     TableBar,
     Prompt,
     /// A rank, unless the file's lines are numbered this way.
@@ -50,25 +55,26 @@ const LAYERS: &[(Layer, &str, &str)] = &[
     (Layer::TableBar, "|│", r"[|│]"),
     (Layer::Valgrind, "=", r"==(?:[\d:.]+ )?\d+=="),
     // Quotes, code marks, bullets and comments.
-    (Layer::Plain, ">`</-+*#", r">|`+|<(?:pre|code)>|//\s|[-+*#]\s"),
+    (Layer::Plain, ">`</-+#=", r">|`+|<(?:pre|code)>|//\s|[-+#]\s|(?:-+|=+)>"),
+    (Layer::Ambiguous, "*", r"\*\s"),
     // 2024-05-06T07:08:09.123Z, [07:08:09], [ 1234.567], and Open MPI's `Mon May  6 07:08:09 2024`.
     (Layer::Plain, "[0123456789ADFJMNOSTW", concat!(
         r"\[?(?:\d{2,4}[-/]\d\d[-/]\d{2,4}[T _]|(?:[A-Z][a-z]{2} +){1,2}\d\d? )?\d\d:\d\d:\d\d(?:[.,]\d+)?",
-        r"(?:Z| ?[-+]\d\d:?\d\d| UTC)?(?: \d{4}(?-u:\b))?\]?(?:<std(?:out|err)>)?:?|\[ *\d+\.\d+\]|\d{10}\.\d+:?",
+        r"(?:Z| ?[-+]\d\d:?\d\d| UTC)?(?: \d{4}(?-u:\b))?\]?(?:<std(?:out|err)>)?:?|\[ *\d+\.\d+\](?:\[ *[TC]\d+\])?|\d{10}\.\d+:?",
     )),
     // Open MPI's and Horovod's [1,3]<stdout>:, MPICH's [3], PyTorch's [rank3]: and torchrun's [default3]:.
     (Layer::Rank, "[", r"\[(?:[\w.@-]+,)?\d+\](?: ?<std(?:out|err)>:|:)?|\[(?:[Rr]ank|RANK|default) ?\d+\]:?"),
     (Layer::NumberAndColon, DIGITS, r"\d+:"),
     // A line number.
-    (Layer::Plain, DIGITS, r"\d+[.)]?(?:\s|$)"),
-    (Layer::Prompt, "(", r"\((?:cuda-|roc)?gdb\)"),
+    (Layer::Ambiguous, DIGITS, r"\d+[.)]?(?:\s|$)"),
+    (Layer::Prompt, "(", r"\((?:(?:cuda-|roc)?gdb|lldb)\)"),
     (Layer::Plain, "[sSiIwWeEdD", r"\[?(?i-u:stdout|stderr|info|warn|warning|error|debug)(?:\]:?|:)"),
     // Ray.
     (Layer::Pid, "(", r"\([\w.]+ pid=\d+\)|\(pid=\d+\)"),
     // Open MPI's [node1:4711], and the system log's `node1 program[4711]:`.
     (Layer::HostAndPid, "[abcdefghijklmnopqrstuvwxyz", r"\[[\w.-]+:\d+\]|[\w.-]+ [\w.-]+\[\d+\]:"),
-    // pdsh and clush, Docker Compose, kubectl.
-    (Layer::Host, "[abcdefghijklmnopqrstuvwxyz", r"[\w.-]+(?::(?:\s|$)| +\|)|\[pod/[\w./-]+\]"),
+    // pdsh and clush, Docker Compose, kubectl, and the system log for the kernel.
+    (Layer::Host, "[abcdefghijklmnopqrstuvwxyz", r"[\w.-]+(?:(?: kernel)?:(?:\s|$)| +\|)|\[pod/[\w./-]+\]"),
 ];
 
 type Candidates = Vec<(Layer, Arc<Regex>)>;
@@ -91,7 +97,7 @@ static PATTERNS: LazyLock<Vec<Candidates>> = LazyLock::new(|| {
 
 /// A rank's mark behind a logger's own words.
 static LATE_RANK: Pattern =
-    Pattern::new(r#"^[^"=]+?(?:\[rank[0-9]+\]:|\[[0-9]+,[0-9]+\]<std(?:out|err)>:)"#);
+    Pattern::new(r#"^[^"]+?(?:\[rank[0-9]+\]:|\[[0-9]+,[0-9]+\]<std(?:out|err)>:)"#);
 
 /// Whether `3:` numbers the lines of `text`, as `grep -n` does, and not its ranks: no rank writes only one line.
 pub fn numbers_lines(text: &str) -> bool {
@@ -107,6 +113,15 @@ pub fn numbers_lines(text: &str) -> bool {
 }
 
 pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
+    peel_in(line, numbered_lines, |_| None)
+}
+
+/// `context` gives the tool whose stack a source is in the middle of.
+pub fn peel_in(
+    line: &str,
+    numbered_lines: bool,
+    context: impl Fn(&LineOrigin) -> Option<Tool>,
+) -> Peeled<'_> {
     let mut peeled = Peeled {
         source: LineOrigin::default(),
         body: line,
@@ -117,6 +132,11 @@ pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
         let Some((layer, text)) = next_layer(peeled.body) else {
             break;
         };
+        let may_be_tools = matches!(layer, Layer::Ambiguous | Layer::Host)
+            || layer == Layer::Rank && text.ends_with(']');
+        if may_be_tools && formats::claims(peeled.body.trim(), context(&peeled.source)) {
+            break;
+        }
         let rest = &peeled.body[text.len()..];
         peeled.body = if text.ends_with([' ', '\t']) {
             rest
@@ -125,13 +145,14 @@ pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
         };
         let source = &mut peeled.source;
         match layer {
-            Layer::Plain => {}
+            Layer::Plain | Layer::Ambiguous => {}
             Layer::NumberAndColon if numbered_lines && depth == 0 => {}
             Layer::TableBar => peeled.body = without_closing_bars(peeled.body),
             Layer::Prompt => peeled.after_prompt = true,
             Layer::Rank | Layer::NumberAndColon => {
                 source.task = source.task.or(source.rank);
                 source.rank = last_number(text);
+                source.is_global = text.contains("[rank");
             }
             Layer::Pid => source.pid = last_number(text),
             Layer::Host => source.host = Some(host(text)),
@@ -156,27 +177,19 @@ pub fn peel(line: &str, numbered_lines: bool) -> Peeled<'_> {
 /// With the spaces before it.
 fn next_layer(text: &str) -> Option<(Layer, &str)> {
     let bare = text.trim_ascii_start();
-    // Nearly every line of a large dump is a numbered frame. eu-stack signs its messages as pdsh names hosts.
-    if matches!(bare.as_bytes(), [] | [b'#', b'0'..=b'9', ..]) || bare.starts_with("eu-stack:") {
+    // Nearly every line of a large dump is a numbered frame.
+    if matches!(bare.as_bytes(), [] | [b'#', b'0'..=b'9', ..]) {
         return None;
     }
     let mut patterns = PATTERNS[usize::from(bare.as_bytes()[0])].iter();
     let known = patterns.find_map(|(layer, pattern)| Some((*layer, pattern.find(bare)?.end())));
-    let known = known.filter(|&(layer, end)| layer != Layer::Host || !is_exception(&bare[..end]));
     let late = || {
-        Some((
-            Layer::Rank,
-            bare.contains(']').then(|| LATE_RANK.find(bare))??.end(),
-        ))
+        let found = bare.contains(']').then(|| LATE_RANK.find(bare))??;
+        (!found.as_str().contains(" = ")).then_some((Layer::Rank, found.end()))
     };
     known
         .or_else(late)
         .map(|(layer, end)| (layer, &text[..text.len() - bare.len() + end]))
-}
-
-/// `subprocess.CalledProcessError:` has the form of a host's prefix.
-fn is_exception(prefix: &str) -> bool {
-    prefix.contains('.') && python::exception(prefix).is_some()
 }
 
 fn without_closing_bars(text: &str) -> &str {

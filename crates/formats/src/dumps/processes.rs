@@ -1,13 +1,14 @@
 //! Tells which snapshots are of one process, and which rank each process is.
 
-use hangprobe_model::Rank;
+use std::sync::Arc;
+
+use hangprobe_model::{Failure, FailureKind, Rank, fatal_signal_name};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::DumpError;
-use super::line::Tool;
 use super::pattern::Pattern;
 use super::prefix::LineOrigin;
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, Teller};
+use super::{DumpError, logs};
 
 static RANK_IN_NAME: Pattern = Pattern::new(r"(?i)(?:^|\PL)rank[-_.= ]?([0-9]+)");
 static NUMBER: Pattern = Pattern::new(r"([0-9]+)");
@@ -27,10 +28,14 @@ pub struct File {
 pub struct Process {
     pub file: String,
     pub rank: Option<Rank>,
+    pub pid: Option<u32>,
+    pub host: Option<Arc<str>>,
     /// It is no launcher, and no helper of another process.
-    may_be_rank: bool,
-    /// Oldest first, and at least one.
+    pub may_be_rank: bool,
+    /// Oldest first.
     pub samples: Vec<Snapshot>,
+    /// What it and its launcher wrote of it. It has at least one of these, or a sample.
+    pub reports: Vec<Snapshot>,
 }
 
 impl Process {
@@ -40,21 +45,72 @@ impl Process {
             .program
             .as_deref()
             .is_some_and(|program| LAUNCHERS.contains(&program));
-        let may_be_rank = !is_launcher && !snapshot.traces.iter().any(|trace| trace.is_bystander);
-        Self {
+        let may_be_rank = !is_launcher
+            && !snapshot.is_stray()
+            && !snapshot.traces.iter().any(|trace| trace.is_bystander);
+        let mut process = Self {
             file: file.to_owned(),
             rank: None,
+            pid: None,
+            host: None,
             may_be_rank,
-            samples: vec![snapshot],
+            samples: Vec::new(),
+            reports: Vec::new(),
+        };
+        process.add(snapshot);
+        process
+    }
+
+    fn add(&mut self, snapshot: Snapshot) {
+        self.pid = self.pid.or(snapshot.facts.pid).or(snapshot.source.pid);
+        let host = snapshot
+            .facts
+            .host
+            .as_ref()
+            .or(snapshot.source.host.as_ref());
+        self.host = self.host.take().or_else(|| host.cloned());
+        match snapshot.is_report() {
+            true => self.reports.push(snapshot),
+            false => self.samples.push(snapshot),
         }
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.samples.iter().find_map(|snapshot| snapshot.facts.pid)
+        self.pid
+    }
+
+    pub fn host(&self) -> Option<&str> {
+        self.host.as_deref()
+    }
+
+    pub fn rank_number(&self) -> Option<u32> {
+        self.rank.as_ref().map(|rank| rank.number)
+    }
+
+    pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.samples.iter().chain(&self.reports)
     }
 
     pub fn first(&self) -> &Snapshot {
-        &self.samples[0]
+        self.snapshots()
+            .next()
+            .expect("a process is made of a snapshot")
+    }
+
+    /// Those of its reports.
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.reports.iter().flat_map(|report| {
+            let of_traces = report
+                .traces
+                .iter()
+                .filter_map(|trace| trace.failure.as_deref());
+            report.failure.iter().chain(of_traces)
+        })
+    }
+
+    /// Only its launcher tells of it.
+    pub fn is_hearsay(&self) -> bool {
+        self.snapshots().all(|it| it.teller != Teller::Itself)
     }
 
     fn set_rank(&mut self, number: u32) {
@@ -83,22 +139,42 @@ pub fn of_job(files: Vec<File>) -> (Vec<Process>, Option<String>) {
                 .parent_pid
                 .is_some_and(|parent| parents.contains(&parent));
         }
-        let leaders = found.iter().filter(|process| process.may_be_rank).count();
+        let is_leader = |process: &&Process| process.may_be_rank && !process.is_hearsay();
+        let leaders = found.iter().filter(is_leader).count();
         if let Some((numbers, is_explicit)) = &named
             && (*is_explicit || leaders == 1)
         {
-            found
-                .iter_mut()
-                .for_each(|process| process.set_rank(numbers[index]));
+            let own = found.iter_mut().filter(|process| !process.is_hearsay());
+            own.for_each(|process| process.set_rank(numbers[index]));
         }
         processes.extend(found);
     }
-    if processes
+    let tells_rank =
+        |it: &Snapshot| it.teller == Teller::Itself && it.facts.rank.or(it.source.rank).is_some();
+    let has_own_ranks = processes
         .iter()
-        .any(|process| process.first().source.rank.is_some())
+        .flat_map(Process::snapshots)
+        .any(tells_rank);
+    rank_by_prefix(&mut processes);
+    logs::unnumber_agents(&mut processes);
+    let mut processes = logs::join(processes);
+
+    // Made-up numbers let stacks be compared, but "rank 0 failed first" must be of the real rank 0.
+    let is_from_outside = |failure: &Failure| match failure.kind {
+        FailureKind::Signal(number) => fatal_signal_name(number).is_none(),
+        FailureKind::Status(_) => true,
+        _ => false,
+    };
+    let seen = || processes.iter().filter(|process| !process.is_hearsay());
+    if !has_own_ranks
+        && seen().any(|process| process.rank.is_none())
+        && processes
+            .iter()
+            .flat_map(Process::failures)
+            .all(is_from_outside)
+        && (seen().count() > 1 || seen().count() == processes.len())
     {
-        rank_by_prefix(&mut processes);
-    } else if processes.iter().any(|process| process.rank.is_none()) {
+        processes.retain(|process| !process.is_hearsay());
         let note = rank_by_order(&mut processes);
         return (processes, note);
     }
@@ -118,7 +194,15 @@ pub fn of_series(files: Vec<File>) -> Result<Vec<Process>, DumpError> {
     };
     let by_pid = files.iter().any(has_several);
     let (mut processes, mut places) = (Vec::<Process>::new(), FxHashMap::<_, usize>::default());
-    for File { name, snapshots } in files {
+    for File {
+        name,
+        mut snapshots,
+    } in files
+    {
+        snapshots.retain(|snapshot| snapshot.tool().is_some());
+        if snapshots.is_empty() {
+            return Err(DumpError::SeriesWithoutStack(name));
+        }
         for snapshot in snapshots {
             let source = LineOrigin {
                 pid: snapshot.facts.pid.filter(|_| by_pid),
@@ -126,7 +210,9 @@ pub fn of_series(files: Vec<File>) -> Result<Vec<Process>, DumpError> {
             };
             let place = *places.entry(source).or_insert(processes.len());
             let Some(process) = processes.get_mut(place) else {
-                processes.push(Process::new(&name, snapshot));
+                let mut process = Process::new(&name, snapshot);
+                process.samples.append(&mut process.reports);
+                processes.push(process);
                 continue;
             };
             if let (Some(first), Some(pid)) = (process.first().facts.pid, snapshot.facts.pid)
@@ -144,11 +230,12 @@ pub fn of_series(files: Vec<File>) -> Result<Vec<Process>, DumpError> {
             {
                 return Err(DumpError::SeriesOfSeveralTools(
                     process.file.clone(),
-                    first.name(),
+                    first.name,
                     name,
-                    tool.name(),
+                    tool.name,
                 ));
             }
+            process.pid = process.pid.or(snapshot.facts.pid);
             process.samples.push(snapshot);
         }
     }
@@ -169,6 +256,21 @@ fn of_file(file: File) -> Vec<Process> {
     let (mut processes, mut places) = (Vec::<Process>::new(), FxHashMap::<_, usize>::default());
     let mut last_place = None;
     for snapshot in file.snapshots {
+        // These are joined once the ranks are known.
+        if snapshot.is_report() {
+            // Nothing tells how many processes the traces of no known rank are from.
+            let goes_with = |last: &&mut Process| {
+                snapshot.continues
+                    || snapshot.is_stray()
+                        && last.first().is_stray()
+                        && last.first().source == snapshot.source
+            };
+            match processes.last_mut().filter(goes_with) {
+                Some(last) => last.add(snapshot),
+                None => processes.push(Process::new(&file.name, snapshot)),
+            }
+            continue;
+        }
         let main_handle = snapshot
             .traces
             .iter()
@@ -181,13 +283,20 @@ fn of_file(file: File) -> Vec<Process> {
         let keys: Vec<_> = identities
             .into_iter()
             .flatten()
-            .map(|it| (snapshot.source.clone(), it))
+            .map(|it| {
+                (
+                    snapshot.source.clone(),
+                    snapshot.facts.host.clone(),
+                    snapshot.facts.rank,
+                    it,
+                )
+            })
             .collect();
         // Forked processes share their main thread's handle, so a pid overrules it.
         let known = keys.first().and_then(|key| places.get(key).copied());
         let place = match known.or(last_place.filter(|_| snapshot.continues)) {
             Some(place) if processes[place].first().tool() == snapshot.tool() => {
-                processes[place].samples.push(snapshot);
+                processes[place].add(snapshot);
                 place
             }
             Some(place) if join_languages(&mut processes[place], &snapshot) => place,
@@ -204,8 +313,7 @@ fn of_file(file: File) -> Vec<Process> {
 
 /// People often paste gdb's view of a process beside py-spy's. Each thread then gets both stacks.
 fn join_languages(process: &mut Process, other: &Snapshot) -> bool {
-    let is_native =
-        |snapshot: &Snapshot| matches!(snapshot.tool(), Some(Tool::Gdb | Tool::EuStack));
+    let is_native = |snapshot: &Snapshot| snapshot.tool().is_some_and(|tool| tool.is_debugger);
     let Some(known) = process
         .samples
         .last_mut()
@@ -247,6 +355,7 @@ fn join_languages(process: &mut Process, other: &Snapshot) -> bool {
         (thread.header.python_name, thread.header.gil) =
             (trace.header.python_name.clone(), trace.header.gil);
     }
+    process.pid = process.pid.or(joined.facts.pid);
     *known = joined;
     true
 }
@@ -291,6 +400,7 @@ fn rank_by_prefix(processes: &mut [Process]) {
     let place = |source: &LineOrigin| Some((source.task, source.host.clone(), source.rank?));
     let mut places: Vec<_> = processes
         .iter()
+        .filter(|process| !process.first().source.is_global)
         .filter_map(|process| place(&process.first().source))
         .collect();
     places.sort_unstable();
@@ -306,7 +416,10 @@ fn rank_by_prefix(processes: &mut [Process]) {
         .len()
         < nested.len();
     for process in processes {
-        if let Some(place) = place(&process.first().source) {
+        let Snapshot { source, facts, .. } = process.first();
+        if let Some(number) = source.rank.filter(|_| source.is_global).or(facts.rank) {
+            process.set_rank(number);
+        } else if let Some(place) = place(source) {
             let through = nested.binary_search(&place).ok().filter(|_| are_local);
             process.set_rank(through.map_or(place.2, |index| index as u32));
         }

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use hangprobe_model::{
-    Note, Owner, ProcessId, ProcessInfo, Recording, Sample, SchedulerState, Stack, SystemCall,
-    ThreadId, ThreadInfo, ThreadSample, Wait, WaitKind, request_name,
+    Failure, FailureKind, Note, Owner, ProcessId, ProcessInfo, ProcessLog, Recording, Sample,
+    SchedulerState, Stack, StackEnd, SystemCall, ThreadId, ThreadInfo, ThreadSample, Wait,
+    WaitKind, request_name,
 };
 use rustc_hash::FxHashMap;
 
-use super::line::Tool;
+use super::formats::gdb::GDB;
+use super::formats::python::FAULTHANDLER;
+use super::formats::valgrind::VALGRIND;
+use super::logs;
 use super::processes::Process;
 use super::snapshot::Snapshot;
 use super::trace::Trace;
@@ -35,11 +39,17 @@ pub fn all(mut recording: Recording, processes: Vec<Process>) -> Recording {
             text: note,
         });
     }
-    for process in processes {
-        let Snapshot { source, facts, .. } = process.first();
+    for mut process in processes {
+        let counts = process.reports.iter_mut().filter_map(|it| it.counts.take());
+        let mut log = ProcessLog {
+            counts: counts.collect(),
+            failures: logs::fold_reports(&mut process),
+            dumper: None,
+        };
+        let facts = &process.first().facts;
         let id = recording.add_process(ProcessInfo {
-            host: source.host.clone(),
-            pid: process.pid(),
+            host: process.host.clone(),
+            pid: process.pid,
             parent_pid: facts.parent_pid,
             program: facts.program.clone(),
             script: facts.script.clone(),
@@ -47,9 +57,19 @@ pub fn all(mut recording: Recording, processes: Vec<Process>) -> Recording {
             ..ProcessInfo::default()
         });
         let mut threads = FxHashMap::default();
-        for snapshot in process.samples {
-            add_sample(&mut recording, id, &mut threads, snapshot);
+        for snapshot in process
+            .samples
+            .into_iter()
+            .filter(|it| !it.traces.is_empty())
+        {
+            add_sample(&mut recording, id, &mut threads, &mut log, snapshot);
         }
+        // A launcher fails because its ranks have.
+        let is_own = |failure: &Failure| {
+            process.may_be_rank || !matches!(failure.kind, FailureKind::Exception { .. })
+        };
+        log.failures.retain(is_own);
+        recording.processes[id.index()].log = log;
     }
     recording
 }
@@ -58,6 +78,7 @@ fn add_sample(
     recording: &mut Recording,
     process: ProcessId,
     known: &mut FxHashMap<ThreadKey, ThreadId>,
+    log: &mut ProcessLog,
     snapshot: Snapshot,
 ) {
     let tids_by_handle: FxHashMap<_, _> = snapshot
@@ -70,7 +91,8 @@ fn add_sample(
         Vec::with_capacity(snapshot.traces.len()),
         FxHashMap::default(),
     );
-    for trace in snapshot.traces {
+    let has_others = snapshot.traces.len() > 1;
+    for mut trace in snapshot.traces {
         let occurrence = *seen
             .entry(key(&trace))
             .and_modify(|count| *count += 1)
@@ -87,6 +109,16 @@ fn add_sample(
                 .add_thread(info)
                 .expect("the process was just added")
         });
+        // The threads of a process are added one after the other.
+        let index = Some(thread.index() - recording[process].threads[0].index());
+        log.failures
+            .extend(trace.failure.take().map(|failure| Failure {
+                thread: index,
+                ..*failure
+            }));
+        if has_others && wrote_dump(&trace) {
+            log.dumper = index;
+        }
         let joined = trace
             .joined_handle
             .and_then(|handle| pid.zip(tids_by_handle.get(&handle).copied()));
@@ -100,7 +132,7 @@ fn add_sample(
             gil: trace.header.gil,
             call: trace.ioctl_request.map(ioctl),
             wait: joined.map(join),
-            fatal_signal: trace.fatal_signal,
+            fatal_signal: trace.header.fatal_signal,
             ..ThreadSample::new(thread, recording.catalog.add_stack(stack))
         });
     }
@@ -111,6 +143,15 @@ fn add_sample(
             threads,
         })
         .expect("its threads and stacks were just added");
+}
+
+/// A signal from outside goes to the main thread, so another that is current, and has not crashed, asked for the dump.
+fn wrote_dump(trace: &Trace) -> bool {
+    let is_other_thread = !trace.is_main && trace.end == StackEnd::Complete;
+    trace.tool == FAULTHANDLER
+        && trace.header.is_current
+        && trace.header.fatal_signal.is_none()
+        && is_other_thread
 }
 
 fn key(trace: &Trace) -> Key {
@@ -147,7 +188,7 @@ fn join((pid, tid): (u32, u32)) -> Arc<Wait> {
 /// For the processes of one file.
 fn notes(processes: &[Process]) -> Vec<String> {
     let file = &processes[0].file;
-    let snapshots = || processes.iter().flat_map(|process| &process.samples);
+    let snapshots = || processes.iter().flat_map(Process::snapshots);
     let total = |count: fn(&Trace) -> usize| {
         snapshots()
             .flat_map(|snapshot| &snapshot.traces)
@@ -164,7 +205,7 @@ fn notes(processes: &[Process]) -> Vec<String> {
             "junk addresses, which are in no module, left off the outer end of a stack",
         ),
         (
-            total(|trace| usize::from(trace.tool == Tool::Valgrind && !trace.listed)),
+            total(|trace| usize::from(trace.tool == VALGRIND && !trace.listed)),
             "stacks from valgrind's reports, which were taken at different times and are each shown as a thread",
         ),
         (
@@ -177,10 +218,7 @@ fn notes(processes: &[Process]) -> Vec<String> {
         .map(|(count, what)| format!("{file}: {what}: {count}"))
         .collect();
     if snapshots().any(|snapshot| {
-        snapshot
-            .traces
-            .iter()
-            .all(|trace| trace.tool == Tool::Gdb && !trace.listed)
+        snapshot.tool() == Some(GDB) && snapshot.traces.iter().all(|trace| !trace.listed)
     }) {
         notes.push(
             "gdb's `bt` shows one thread, so any others are missing: ask for `thread apply all bt`"

@@ -1,10 +1,13 @@
-//! The stacks of one process at one time.
+//! The stacks of one process at one time, or a message about it.
 
-use hangprobe_model::{Catalog, FrameId, FrameKind};
+use hangprobe_model::{Catalog, Failure, FailureKind, FrameId, FrameKind, LogPlace, WorkCounts};
 use rustc_hash::FxHashSet;
 
-use super::line::{Entry, Facts, Header, Tool};
+use super::formats::gdb::GDB;
+use super::formats::valgrind::VALGRIND;
+use super::line::{Entry, Facts, Header};
 use super::prefix::LineOrigin;
+use super::tool::Tool;
 use super::trace::Trace;
 
 /// A session at gdb's prompt has a few plain backtraces. Comparing many with each other would take too long.
@@ -18,11 +21,31 @@ pub struct Snapshot {
     /// The snapshot before this one is of the same process.
     pub continues: bool,
     /// The signal that killed the process, and the thread that took it.
-    pub fatal: Option<(i32, Header)>,
+    pub fatal: Option<(i32, Header, LogPlace)>,
+    /// Threads of which only the innermost frame was shown. Those that have no whole stack become traces.
+    pub rows: Vec<Trace>,
+    pub teller: Teller,
+    /// It is one line, which is no part of a trace.
+    pub is_message: bool,
+    /// It is the second half of a traceback or a message, and so no process by itself.
+    pub is_sequel: bool,
+    /// One that came with no frames.
+    pub failure: Option<Failure>,
+    pub counts: Option<WorkCounts>,
     listed: FxHashSet<(Option<u32>, Option<u64>, Option<u32>)>,
     has_listed_main: bool,
     /// The index of the last trace that is not chained to another.
     first_cause: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Teller {
+    /// Or a tool that looked at it.
+    #[default]
+    Itself,
+    Launcher,
+    /// It numbers tasks, which need not be ranks.
+    Srun,
 }
 
 impl Snapshot {
@@ -34,12 +57,29 @@ impl Snapshot {
     }
 
     pub fn tool(&self) -> Option<Tool> {
-        self.traces.first().map(|trace| trace.tool)
+        self.traces
+            .first()
+            .or(self.rows.first())
+            .map(|trace| trace.tool)
+    }
+
+    /// It is no look at the whole process.
+    pub fn is_report(&self) -> bool {
+        self.tool().is_none_or(|tool| tool.is_report)
+    }
+
+    pub fn is_stray(&self) -> bool {
+        self.is_sequel && self.facts.rank.is_none() && !self.source.is_global
     }
 
     /// Whether `next` starts another snapshot, though nothing in the text says so.
     pub fn ends_before(&self, next: &Trace) -> bool {
-        if self.tool().is_some_and(|tool| tool != next.tool) {
+        let Some(first) = self.traces.first() else {
+            return false;
+        };
+        // Without a prefix, what follows a launcher's traceback is another process's.
+        if first.tool != next.tool || first.tool.is_report && first.is_bystander && !next.is_chained
+        {
             return true;
         }
         let last_listed = next
@@ -56,13 +96,11 @@ impl Snapshot {
             ..
         } = next.header;
         // These list the newest thread first.
-        let ends_listing = match next.tool {
-            Tool::Gdb => {
-                last.header.inferior != inferior
-                    || last.header.number == Some(1) && self.listed.len() > 1
-            }
-            Tool::Faulthandler | Tool::Pystack => last.is_main,
-            _ => false,
+        let ends_listing = if next.tool == GDB {
+            last.header.inferior != inferior
+                || last.header.number == Some(1) && self.listed.len() > 1
+        } else {
+            next.tool.ends_with_main && last.is_main
         };
         ends_listing
             || next.is_main && self.has_listed_main
@@ -76,8 +114,14 @@ impl Snapshot {
             .get_mut(self.first_cause)
             .filter(|_| trace.is_chained)
         {
-            Some(cause) => cause.is_main |= std::mem::take(&mut trace.is_main),
+            Some(cause) => {
+                cause.is_main |= std::mem::take(&mut trace.is_main);
+                cause.is_bystander |= trace.is_bystander;
+            }
             None => self.first_cause = self.traces.len(),
+        }
+        if trace.is_chained {
+            trace.failure = None;
         }
         if trace.listed {
             self.has_listed_main |= trace.is_main;
@@ -89,11 +133,12 @@ impl Snapshot {
 
     /// Settles what the text left open. Stacks without headings may turn out to be of several processes.
     pub fn finish(mut self, catalog: &Catalog, snapshots: &mut Vec<Self>) {
+        self.add_rows();
         if self.traces.iter().all(|trace| trace.frames.is_empty()) {
             return;
         }
         self.listed = FxHashSet::default();
-        if self.tool() == Some(Tool::Gdb) {
+        if self.tool() == Some(GDB) {
             self.drop_repeats(catalog);
         }
         let has_many_mains = self
@@ -102,7 +147,7 @@ impl Snapshot {
             .filter(|trace| trace.is_main)
             .nth(1)
             .is_some();
-        if !has_many_mains || self.facts.has_messages || self.tool() == Some(Tool::Valgrind) {
+        if !has_many_mains || self.facts.has_messages || self.tool() == Some(VALGRIND) {
             return snapshots.push(self.settled());
         }
         // gstack prints no heading for a process of one thread, and nor does a traceback.
@@ -122,6 +167,40 @@ impl Snapshot {
                 source: self.source,
                 ..Self::default()
             };
+        }
+    }
+
+    fn add_rows(&mut self) {
+        let rows = std::mem::take(&mut self.rows);
+        // A plain backtrace is of the thread that the table marks.
+        if let Some(row) = rows.iter().rfind(|row| row.header.is_current) {
+            let is_unnamed = |trace: &&mut Trace| {
+                trace.header.is_same_thread(&row.header).is_none() && trace.header.name.is_none()
+            };
+            for trace in self.traces.iter_mut().filter(is_unnamed) {
+                trace.header = row.header.clone();
+            }
+        }
+        let keys = |Header {
+                        tid,
+                        number,
+                        inferior,
+                        ..
+                    }: &Header| {
+            [
+                tid.map(|tid| (None, tid)),
+                number.map(|number| (Some(*inferior), number)),
+            ]
+        };
+        let mut shown: FxHashSet<_> = (self.traces.iter().filter(|_| !rows.is_empty()))
+            .flat_map(|trace| keys(&trace.header))
+            .flatten()
+            .collect();
+        for row in rows {
+            let keys = keys(&row.header).into_iter().flatten();
+            if keys.filter(|&key| !shown.insert(key)).count() == 0 {
+                self.traces.push(row);
+            }
         }
     }
 
@@ -146,24 +225,45 @@ impl Snapshot {
     }
 
     fn settled(mut self) -> Self {
+        // An exception that has come to the root of the main thread has ended the program.
+        for trace in self.traces.iter_mut().filter(|trace| trace.is_main) {
+            if let Some(FailureKind::Exception { is_uncaught, .. }) =
+                trace.failure.as_mut().map(|it| &mut it.kind)
+            {
+                *is_uncaught = true;
+            }
+        }
         let main = self.main_thread();
         for (index, trace) in self.traces.iter_mut().enumerate() {
             trace.is_main = main == Some(index);
         }
+        // Some tools give every thread of a core the signal, and list the one that took it first.
+        let signalled = self
+            .traces
+            .iter_mut()
+            .filter(|it| it.listed && it.header.fatal_signal.is_some());
+        signalled
+            .skip(1)
+            .for_each(|trace| trace.header.fatal_signal = None);
         let main = main.map(|index| &self.traces[index].header);
         self.facts.learn(Facts {
             pid: self.source.pid.or(main.and_then(|header| header.tid)),
-            program: main.and_then(|header| header.name.clone()),
+            program: (main.and_then(|header| header.name.clone())).filter(|_| !self.is_sequel),
             ..Facts::default()
         });
-        if let Some((signal, thread)) = &self.fatal {
+        if let Some((signal, thread, place)) = &self.fatal {
             let took_it = |trace: &&mut Trace| {
                 thread
                     .is_same_thread(&trace.header)
                     .unwrap_or(trace.header.is_current)
             };
             if let Some(trace) = self.traces.iter_mut().find(took_it) {
-                trace.fatal_signal = Some(*signal);
+                trace.set_failure(Failure {
+                    kind: FailureKind::Signal(*signal),
+                    place: place.clone(),
+                    by_launcher: false,
+                    thread: None,
+                });
             }
         }
         self
@@ -173,7 +273,7 @@ impl Snapshot {
         let find = |test: &dyn Fn(&Trace) -> bool| self.traces.iter().position(test);
         let pid = self.facts.pid;
         // valgrind's reports are not threads. In a core, gdb's first thread is the one that crashed.
-        let is_thread = |trace: &Trace| trace.listed || trace.tool != Tool::Valgrind;
+        let is_thread = |trace: &Trace| trace.listed || trace.tool != VALGRIND;
         find(&|trace| pid.is_some() && trace.header.tid == pid)
             .or_else(|| find(&|trace| trace.is_main && is_thread(trace)))
             .or_else(|| find(&|trace| trace.header.number == Some(1) && !self.facts.is_core))

@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Catalog, Frame, FrameId, FrameKind, StackEnd};
+use hangprobe_model::{
+    Catalog, Failure, FailureKind, Frame, FrameId, FrameKind, StackEnd, fatal_signal_name,
+};
 
-use super::line::{Argument, Entry, Header, Order, Tool};
+use super::file::Lines;
+use super::formats::valgrind::VALGRIND;
+use super::line::{Argument, Entry, Header};
+use super::tool::{Inlining, Order, Tool};
 
 /// Frames past this are counted and left out.
 const MAX_DEPTH: usize = 100_000;
 /// Linux maps nothing below this.
 const LOWEST_CODE_ADDRESS: u64 = 0x1_0000;
 
-const MAIN_ROOTS: [&str; 7] = [
+const MAIN_ROOTS: [&str; 8] = [
     "main",
     "_start",
     "__libc_start_main",
@@ -19,6 +24,8 @@ const MAIN_ROOTS: [&str; 7] = [
     "MAIN__",
     "<module>",
     "_run_module_as_main",
+    // Of a worker of `torch.multiprocessing.spawn`.
+    "_wrap",
 ];
 const THREAD_ROOTS: [&str; 7] = [
     "start_thread",
@@ -51,6 +58,13 @@ pub struct OpenTrace {
     pub entries: Vec<Entry>,
     /// It is the native half of the thread that faulthandler called current.
     pub completes_current: bool,
+    /// Why it was printed.
+    pub failure: Option<Box<Failure>>,
+    pub first_line: usize,
+    /// The lines since its last frame that were not understood.
+    pub strays: Lines,
+    /// How many lines have come since its last frame.
+    pub idle_lines: usize,
     missing: usize,
 }
 
@@ -72,9 +86,18 @@ pub struct Trace {
     pub missing: usize,
     /// Addresses at the outer end that cannot be frames.
     pub junk: usize,
-    pub fatal_signal: Option<i32>,
+    pub failure: Option<Box<Failure>>,
     pub ioctl_request: Option<u64>,
     pub joined_handle: Option<u64>,
+}
+
+impl Trace {
+    pub fn set_failure(&mut self, failure: Failure) {
+        if let FailureKind::Signal(number) = failure.kind {
+            self.header.fatal_signal = fatal_signal_name(number).map(|_| number);
+        }
+        self.failure = Some(Box::new(failure));
+    }
 }
 
 impl OpenTrace {
@@ -87,6 +110,10 @@ impl OpenTrace {
             cut: None,
             entries: Vec::new(),
             completes_current: false,
+            failure: None,
+            first_line: 0,
+            strays: Lines::default(),
+            idle_lines: 0,
             missing: 0,
         }
     }
@@ -96,6 +123,16 @@ impl OpenTrace {
             .last()
             .and_then(|entry| entry.number)
             .map_or(0, |number| number.saturating_add(1))
+    }
+
+    /// Whether its last frame is the one at which a native thread begins.
+    pub fn is_at_root(&self) -> bool {
+        let mut outer = self.entries.iter().rev().map(|entry| {
+            let is_native = entry.module.is_some() && entry.frame.file.is_none();
+            entry.frame.function.as_deref().filter(|_| is_native)
+        });
+        matches!(outer.next().flatten(), Some("_start" | "clone" | "__clone"))
+            || outer.next().flatten() == Some("__libc_start_main")
     }
 
     /// gdb prints a frame again when the user moves to it.
@@ -138,12 +175,13 @@ impl OpenTrace {
     }
 
     pub fn close(mut self, catalog: &mut Catalog) -> Trace {
-        let printed_outermost_first = matches!(self.tool, Tool::Traceback | Tool::Pystack);
-        if self.order.map_or(printed_outermost_first, |order| {
-            order == Order::OutermostFirst
-        }) {
+        if self.order.unwrap_or(self.tool.order) == Order::OutermostFirst {
             self.entries.reverse();
         }
+        let kind = self.failure.as_ref().map(|failure| &failure.kind);
+        let own =
+            (self.tool.own_frames)(&self.entries, matches!(kind, Some(FailureKind::Signal(_))));
+        self.entries.drain(..own);
         let junk = self.cut_junk();
         self.mark_inlined();
         self.number_signals();
@@ -157,9 +195,10 @@ impl OpenTrace {
                 .filter_map(|entry| entry.frame.function.as_deref())
         };
         let is_thread = outer_names().any(|name| THREAD_ROOTS.contains(&name));
-        let is_main = !is_thread && outer_names().any(|name| MAIN_ROOTS.contains(&name));
+        let has_main_root = !is_thread && outer_names().any(|name| MAIN_ROOTS.contains(&name));
+        let is_main = has_main_root || self.header.python_name.as_deref() == Some("MainThread");
         let end = self.cut.unwrap_or(match junk {
-            _ if is_main || is_thread => StackEnd::Complete,
+            _ if has_main_root || is_thread => StackEnd::Complete,
             0 => StackEnd::EndOfDump,
             _ => StackEnd::BadReturnAddress,
         });
@@ -179,7 +218,7 @@ impl OpenTrace {
                 _ => {}
             }
         }
-        Trace {
+        let mut trace = Trace {
             is_bystander: is_main && self.is_bystander(),
             frames: self
                 .entries
@@ -195,10 +234,14 @@ impl OpenTrace {
             is_chained: false,
             missing: self.missing,
             junk,
-            fatal_signal: None,
+            failure: None,
             ioctl_request,
             joined_handle,
-        }
+        };
+        self.failure
+            .into_iter()
+            .for_each(|failure| trace.set_failure(*failure));
+        trace
     }
 
     /// A forked child still has its parent's frames, so only those inside the fork count.
@@ -234,9 +277,8 @@ impl OpenTrace {
             .rev()
             .take_while(is_bare)
             .count();
-        let is_junk = |entry: &Entry| {
-            self.tool == Tool::Valgrind || entry.address < Some(LOWEST_CODE_ADDRESS)
-        };
+        let is_junk =
+            |entry: &Entry| self.tool == VALGRIND || entry.address < Some(LOWEST_CODE_ADDRESS);
         let first_bare = self.entries.len() - bare;
         let junk = self.entries[first_bare..]
             .iter()
@@ -252,9 +294,11 @@ impl OpenTrace {
                 entry.frame.kind = FrameKind::Inline;
             }
         };
-        match self.tool {
+        match self.tool.inlining {
             // gdb leaves out the address of a function into which the frame before was inlined.
-            Tool::Gdb if self.entries.iter().any(|entry| entry.address.is_some()) => {
+            Inlining::CallerHasNoAddress
+                if self.entries.iter().any(|entry| entry.address.is_some()) =>
+            {
                 for index in 1..self.entries.len() {
                     let caller = &self.entries[index];
                     if caller.address.is_none() && caller.frame.file.is_some() {
@@ -263,7 +307,7 @@ impl OpenTrace {
                 }
             }
             // These repeat the address, as recursion does too.
-            Tool::EuStack | Tool::Valgrind => {
+            Inlining::SameAddress => {
                 for run in self
                     .entries
                     .chunk_by_mut(|inner, outer| inner.address == outer.address)

@@ -1,5 +1,6 @@
 //! The report for scripts. Fields may be added, but never renamed or given another meaning.
 
+mod failures;
 mod ranks;
 mod stacks;
 mod tasks;
@@ -37,6 +38,8 @@ struct Document<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     explanation: Option<Vec<String>>,
     suspect_ranks: Vec<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    failures: Vec<failures::Failure<'a>>,
     notes: Vec<Note<'a>>,
     unreached: &'a [UnreachedHost],
     waits: Vec<WaitEdge<'a>>,
@@ -296,6 +299,7 @@ fn document<'a>(
                 .collect()
         }),
         suspect_ranks: report.suspect_ranks.iter().collect(),
+        failures: failures::failures(recording, report),
         notes: notes.collect(),
         unreached: &recording.unreached,
         waits: waits.collect(),

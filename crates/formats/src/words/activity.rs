@@ -36,6 +36,7 @@ impl<'a> Words<'a> {
             }
             (Some(CrashCause::Signal(signal)), ..) => return format!("stopped by {signal}"),
             (Some(CrashCause::WildJump), ..) => "at an address that is in no module",
+            (_, Activity::Unclear, ..) if self.has_raised(thread) => "stopped by an error",
             (_, Activity::Exited, ..) => "gone: it ended while observed",
             (_, Activity::Stopped, ..) if summary.scheduler == SchedulerState::Traced => {
                 "stopped by a debugger"
@@ -170,6 +171,7 @@ fn plain_wait(summary: &ThreadSummary, resource: Resource, verb: &str) -> String
             format!("waiting to read {}", file.name)
         }
         (.., Some(call)) => format!("{verb} {}", in_call(call)),
+        (Resource::Kernel, _, None) => "blocked in the kernel".to_owned(),
         (.., None) => format!("{verb} for {}", what.unwrap_or("something")),
     }
 }

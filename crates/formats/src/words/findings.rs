@@ -22,6 +22,13 @@ impl Words<'_> {
                 self.of_ranks(finding, subject, opens_job)
             }
             (_, FindingKind::UnreachedNode) => self.of_unreached_nodes(),
+            (
+                _,
+                FindingKind::FirstFailure
+                | FindingKind::FailedWait
+                | FindingKind::BlockedTask
+                | FindingKind::JobEnded,
+            ) => self.of_log(),
             (_, FindingKind::GpuError) => self.of_gpu_error(finding),
             (_, FindingKind::ProgressFile) => self.of_progress_file(),
             _ => (self.of_tasks(finding)).unwrap_or_else(|| self.of_threads(finding, index == 0)),

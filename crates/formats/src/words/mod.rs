@@ -12,6 +12,7 @@ mod fork;
 mod gpus;
 mod lock_files;
 mod names;
+mod post_mortem;
 mod python;
 mod ranks;
 mod tasks;
@@ -66,6 +67,9 @@ impl<'a> Words<'a> {
 
     /// What follows the verdict and the job's name on the first line, such as `no progress in 10 s`.
     pub fn headline(&self) -> String {
+        if let Some(headline) = self.headline_of_log() {
+            return headline;
+        }
         let Self {
             recording,
             diagnosis,

@@ -96,13 +96,13 @@ fn inlined_frames_are_told_from_recursion() {
 fn missing_and_unread_frames_leave_a_gap_and_a_note() {
     let recording = read(
         "Thread 1 (LWP 5):\n#0  0x1 in wait ()\n#1  0x2 in \n#2  0x3 in step ()\n...\n#6  0x4 in main ()\n\
-         frame #0: c10::Error::Error() + 0x57 (0x7f in libc10.so)",
+         @ 0x7f01 google::LogMessage::Fail()",
     );
     assert_eq!(stacks(&recording), [["wait", "?", "step", "?", "main"]]);
     assert_eq!(
         notes(&recording),
         [
-            "dump: 2 lines look like frames, but could not be read; the first is line 3",
+            "dump: 2 lines look like frames, but could not be read: lines 3, 7",
             "dump: frames missing from the middle or the inner end of a stack: 3"
         ]
     );
@@ -254,7 +254,7 @@ fn text_without_a_stack_is_refused() {
         assert_eq!(refusal(text), DumpError::NoStack { unread: None }, "{text}");
     }
     assert_eq!(
-        refusal("crash\n./a.out(main+0x1a) [0x401136]"),
+        refusal("crash\n@ 0x401136 main"),
         DumpError::NoStack { unread: Some(2) }
     );
 }

@@ -1,5 +1,6 @@
 //! Short dumps, written for the case at hand. `tests/dumps` has the real tools make theirs.
 
+mod formats;
 mod frames;
 mod processes;
 mod properties;

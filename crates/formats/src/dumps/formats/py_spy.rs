@@ -2,16 +2,30 @@
 
 use hangprobe_model::{Gil, SchedulerState};
 
-use super::line::{Entry, Facts, Header, Line, Tool, hexadecimal};
-use super::pattern::Pattern;
+use super::Format;
+use crate::dumps::line::{Entry, Facts, Header, Line, hexadecimal};
+use crate::dumps::pattern::Pattern;
+use crate::dumps::tool::{Tool, Traits};
 
+pub const FORMAT: Format = Format {
+    start: Some(r"Process [0-9]+: |Thread (?:0x[0-9a-fA-F]+|[0-9]+) \("),
+    ..Format::new(parse)
+};
+
+const PY_SPY: Tool = &Traits {
+    fills: |text| VARIABLE.is_match(text),
+    ..Traits::dump("py-spy")
+};
+
+/// Or the heading of some.
+static VARIABLE: Pattern = Pattern::new(r"^[^ :]+:(?: |$)");
 static PROCESS: Pattern = Pattern::new(r"^(Parent )?Process ([0-9]+): (.*)");
 static THREAD: Pattern =
     Pattern::new(r#"^Thread (0x[0-9A-Fa-f]+|[0-9]+) \((idle|active)(\+gil)?\)(?:: "(.*)")?$"#);
 static NATIVE_SOURCE: Pattern =
     Pattern::new(r"\.(?i:c|cc|cpp|cxx|h|hh|hpp|tcc|inl|cu|cuh|rs|s|f|f90|pyx)$");
 
-pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
+fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(found) = PROCESS.captures(text) {
         let pid = found[2].parse().ok();
         return Some(match found.get(1) {
@@ -38,9 +52,9 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
             python_name: found.get(4).map(|name| name.as_str().into()),
             ..Header::default()
         };
-        return Some(Line::Thread(Tool::PySpy, header));
+        return Some(Line::Thread(PY_SPY, header));
     }
-    frame(text, context).map(|entry| Line::Frame(Tool::PySpy, entry))
+    frame(text, context).map(|entry| Line::Frame(PY_SPY, entry))
 }
 
 /// `name (file:line)` or `name (library)`. Much other text looks like that, so the parts must be plausible.
@@ -60,7 +74,7 @@ fn frame(text: &str, context: Option<Tool>) -> Option<Entry> {
     };
     let is_python = file.ends_with(".py") || file.starts_with('<');
     match context {
-        Some(Tool::PySpy) => {}
+        Some(tool) if tool == PY_SPY => {}
         None if is_word && is_python && line.is_some() => {}
         _ => return None,
     }

@@ -3,11 +3,38 @@
 //! gdb translates its messages but not its frames, nor the names of threads and processes inside messages. Only
 //! those parts are relied on where stacks would otherwise be lost or mixed.
 
-use hangprobe_model::StackEnd;
+use hangprobe_model::{SchedulerState, StackEnd};
 
-use super::line::{Argument, Entry, Facts, Header, Line, Tool, fatal_signal, hexadecimal};
-use super::pattern::Pattern;
+use super::Format;
+use crate::dumps::failure::fatal_signal;
+use crate::dumps::line::{Argument, Entry, Facts, Header, Line, hexadecimal};
+use crate::dumps::pattern::Pattern;
+use crate::dumps::tool::{Inlining, Tool, Traits};
 
+pub const FORMAT: Format = Format {
+    claims: |text, _| THREAD_ROW.is_match(text) || KERNEL_ROW.is_match(text),
+    start: Some(r"#[0-9]+ +(?:0x[0-9a-f]+|<signal|[^ ].* \((?:\)|$|[^ ]+=))|Thread [0-9.]+ [(\[]"),
+    ..Format::new(parse)
+};
+
+pub const GDB: Tool = &Traits {
+    inlining: Inlining::CallerHasNoAddress,
+    is_debugger: true,
+    ..Traits::dump("gdb")
+};
+
+/// Of `info threads`: the mark of the selected thread, its number, its ids and name, and its frame.
+static THREAD_ROW: Pattern = Pattern::new(concat!(
+    r"^(\* +)?([0-9]+(?:\.[0-9]+)?) +((?:Thread (?:0x[0-9a-f]+ \(LWP [0-9]+\)|[0-9]+\.[0-9]+)|LWP [0-9]+|process [0-9]+)",
+    r#"(?: ".{0,64}?")?) +([^ "].*)$"#,
+));
+/// Of cuda-gdb's `info cuda kernels`.
+static KERNEL_ROW: Pattern = Pattern::new(
+    r"^(?:\* +)?([0-9]+) +(?:-|[0-9]+) +([0-9]+) +[0-9]+ +([A-Za-z]+) +0x[0-9a-f]+ +\([0-9,]+\) +\([0-9,]+\) +([^(]+)",
+);
+static FOCUS: Pattern = Pattern::new(
+    r"^\[(?:Switching|Current) focus (?:set )?to (CUDA kernel [0-9]+), grid [0-9]+,(?: cluster \S+,)? (block \S+, thread \([0-9,]+\))",
+);
 /// `Thread 1.4 (Thread 0x7f… (LWP 4711) "name"):`
 static THREAD: Pattern = Pattern::new(
     r"^[^0-9\[#]{1,30} [0-9]+(?:\.[0-9]+)? \((?:Thread |LWP |process |AMDGPU ).*\) ?[:：]$",
@@ -26,16 +53,26 @@ static PAGER: Pattern = Pattern::new(
     r"---?[^-<>=]{1,24} <(?i:ret|return|enter|eingabe|entrée|intro)>[^-]{1,100}---?(?:[cq] *$| +$)?|--More--(?:\([0-9]+%\))?",
 );
 
-pub fn parse(text: &str) -> Option<Line> {
+fn parse(text: &str, _: Option<Tool>) -> Option<Line> {
     let said = |facts| Facts {
         has_messages: true,
         ..facts
     };
     if THREAD.is_match(text) {
         return Some(Line::Thread(
-            Tool::Gdb,
+            GDB,
             header(text.trim_start_matches(|letter: char| !letter.is_ascii_digit())),
         ));
+    }
+    if let Some(row) = row(text) {
+        return Some(row);
+    }
+    if let Some(found) = FOCUS.captures(text) {
+        return Some(Line::Selected(Header {
+            name: Some(format!("{}, {}", &found[1], &found[2]).into()),
+            is_current: true,
+            ..Header::default()
+        }));
     }
     if let Some(found) = SELECTED.captures(text) {
         // Without a number, it was gdb that switched, to the thread that took a signal.
@@ -88,6 +125,23 @@ pub fn parse(text: &str) -> Option<Line> {
     }
 }
 
+fn row(text: &str) -> Option<Line> {
+    if let Some(found) = KERNEL_ROW.captures(text) {
+        let header = Header {
+            name: Some(format!("CUDA kernel {} on device {}", &found[1], &found[2]).into()),
+            scheduler: (&found[3] == "Active").then_some(SchedulerState::Running),
+            ..Header::default()
+        };
+        return Some(Line::Row(GDB, header, Entry::native(&found[4])));
+    }
+    let found = THREAD_ROW.captures(text)?;
+    let header = Header {
+        is_current: found.get(1).is_some(),
+        ..header(&format!("{} {}", &found[2], &found[3]))
+    };
+    Some(frame(&found[4]).map_or(Line::Unread, |entry| Line::Row(GDB, header, entry)))
+}
+
 /// Reads `1.4 (Thread 0x7f… (LWP 4711) "name")`, or any part of it.
 fn header(text: &str) -> Header {
     let (ids, name) = match text.split_once(" \"") {
@@ -122,6 +176,19 @@ pub fn resumes(command: &str) -> bool {
         word,
         Some("c" | "cont" | "continue" | "n" | "next" | "s" | "step" | "fin" | "finish")
     )
+}
+
+/// Whether a command only goes to another frame of the same thread.
+pub fn moves(command: &str) -> bool {
+    matches!(
+        command.split_whitespace().next(),
+        Some("up" | "down" | "f" | "frame")
+    )
+}
+
+/// Whether this is the innermost frame as gdb prints it when a signal has come: with no number.
+pub fn is_stop_frame(text: &str) -> bool {
+    frame(text).is_some_and(|entry| entry.address.is_some() || entry.frame.file.is_some())
 }
 
 /// The text before and after a pager's prompt, which may stand in the middle of a word.

@@ -1,7 +1,22 @@
 //! valgrind: the stacks of its reports, and of every thread when it gives up or is asked for `v.info scheduler`.
 
-use super::line::{Entry, Facts, Header, Line, Tool, fatal_signal, hexadecimal};
-use super::pattern::Pattern;
+use super::Format;
+use crate::dumps::failure::fatal_signal;
+use crate::dumps::line::{Entry, Facts, Header, Line, hexadecimal};
+use crate::dumps::pattern::Pattern;
+use crate::dumps::tool::{Inlining, Tool, Traits};
+
+pub const FORMAT: Format = Format {
+    start: Some("==[0-9]+=="),
+    ..Format::new(|text, _| parse(text).or_else(|| thread(text).map(Line::NextThread)))
+};
+
+pub const VALGRIND: Tool = &Traits {
+    inlining: Inlining::SameAddress,
+    // Its own lines have its prefix, so any other is the program's.
+    fills: |_| true,
+    ..Traits::dump("valgrind")
+};
 
 static THREAD: Pattern =
     Pattern::new(r"^Thread ([0-9]+): status = VgTs_\S+(?:.*\(lwpid ([0-9]+)\))?");
@@ -16,7 +31,7 @@ pub fn parse(text: &str) -> Option<Line> {
     let (address, call) = rest.split_once(": ")?;
     let address = Some(hexadecimal(address)?);
     Some(Line::Frame(
-        Tool::Valgrind,
+        VALGRIND,
         Entry {
             address,
             number,
@@ -40,8 +55,7 @@ fn frame(call: &str) -> Entry {
     placed().unwrap_or_else(|| Entry::native(call))
 }
 
-/// This line alone lacks the `==PID==` that tells whose it is.
-pub fn thread(text: &str) -> Option<Header> {
+fn thread(text: &str) -> Option<Header> {
     let found = THREAD.captures(text)?;
     let tid = found.get(2).and_then(|tid| tid.as_str().parse().ok());
     Some(Header {

@@ -2,8 +2,23 @@
 
 use hangprobe_model::StackEnd;
 
-use super::line::{Entry, Facts, Header, Line, Tool, hexadecimal};
-use super::pattern::Pattern;
+use super::Format;
+use crate::dumps::line::{Entry, Facts, Header, Line, hexadecimal};
+use crate::dumps::pattern::Pattern;
+use crate::dumps::tool::{Inlining, Tool, Traits};
+
+pub const FORMAT: Format = Format {
+    numbered,
+    claims: |text, _| text.starts_with("eu-stack:"),
+    start: Some("TID [0-9]+:|PID [0-9]+ - "),
+    ..Format::new(parse)
+};
+
+const EU_STACK: Tool = &Traits {
+    inlining: Inlining::SameAddress,
+    is_debugger: true,
+    ..Traits::dump("eu-stack")
+};
 
 static PROCESS: Pattern = Pattern::new(r"^PID ([0-9]+) - (process|core)");
 static THREAD: Pattern = Pattern::new(r"^(?:TID|Stack trace of thread) ([0-9]+):$");
@@ -13,7 +28,7 @@ static PLACE: Pattern = Pattern::new(r"^([^:]*[./][^: ]*):([0-9]+)(?::[0-9]+)?$"
 /// A program that loads below this is not position-independent, so its addresses are its ELF addresses.
 const LOWEST_RELOCATED_ADDRESS: u64 = 1 << 32;
 
-pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
+fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(found) = PROCESS.captures(text) {
         return Some(Line::Begin(Facts {
             is_core: &found[2] == "core",
@@ -22,14 +37,14 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     }
     if let Some(found) = THREAD.captures(text) {
         return Some(Line::Thread(
-            Tool::EuStack,
+            EU_STACK,
             Header {
                 tid: found[1].parse().ok(),
                 ..Header::default()
             },
         ));
     }
-    if context != Some(Tool::EuStack) {
+    if context != Some(EU_STACK) {
         return None;
     }
     if let Some(found) = BUILD.captures(text) {
@@ -50,8 +65,19 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     Some(Line::Place(found[1].into(), found[2].parse().ok()?))
 }
 
+/// A damaged frame in the middle of another tool's stack may look like one.
+fn numbered(number: u32, rest: &str, context: Option<Tool>) -> Option<(Tool, Entry)> {
+    let may_be_ours =
+        number == 0 || context.is_none_or(|tool| tool == EU_STACK || !tool.is_debugger);
+    let entry = Entry {
+        number: Some(number),
+        ..may_be_ours.then(|| frame(rest))??
+    };
+    Some((EU_STACK, entry))
+}
+
 /// Reads what follows a frame's number: `0x7f… - 1 name - /path`, or systemd's `0x7f… name (libc.so.6 + 0x1a2b)`.
-pub fn frame(text: &str) -> Option<Entry> {
+fn frame(text: &str) -> Option<Entry> {
     let (address, rest) = text.split_once(' ').unwrap_or((text, ""));
     let (address, rest) = (hexadecimal(address)?, rest.trim_start());
     if rest == "in" || rest.starts_with("in ") {

@@ -2,8 +2,37 @@
 
 use hangprobe_model::{FrameKind, Gil, StackEnd};
 
-use super::line::{Entry, Facts, Header, Line, Order, Tool, fatal_signal, hexadecimal};
-use super::pattern::Pattern;
+use super::Format;
+use crate::dumps::failure::fatal_signal;
+use crate::dumps::line::{Entry, Facts, Header, Line, hexadecimal};
+use crate::dumps::pattern::Pattern;
+use crate::dumps::tool::{Order, Tool, Traits};
+
+pub const FORMAT: Format = Format {
+    // `subprocess.CalledProcessError:` has the form of a host's prefix.
+    claims: |text, _| exception(text).is_some_and(|class| class.contains('.')),
+    start: Some(concat!(
+        r#"(?:Current thread|Thread) 0x[0-9a-f]+ [(\[]|(?:\((?:Python|C)\) )?File ""#,
+        r"|Traceback (?:\(most|for thread)|Fatal Python error: ",
+    )),
+    ..Format::new(parse)
+};
+
+pub const FAULTHANDLER: Tool = &Traits {
+    ends_with_main: true,
+    ..Traits::dump("faulthandler")
+};
+const PYSTACK: Tool = &Traits {
+    order: Order::OutermostFirst,
+    ends_with_main: true,
+    fills: is_source,
+    ..Traits::dump("pystack")
+};
+pub const TRACEBACK: Tool = &Traits {
+    order: Order::OutermostFirst,
+    fills: is_source,
+    ..Traits::report("Python's traceback")
+};
 
 static FAULTHANDLER_THREAD: Pattern = Pattern::new(
     r"^(?:(Current t|T)hread (0x[0-9a-f]+)(?: \[(.*)\])?|Stack) \(most recent call first\):",
@@ -28,11 +57,16 @@ static EXCEPTION: Pattern = Pattern::new(concat!(
 ));
 
 /// The class that the last line of a traceback names.
-pub fn exception(text: &str) -> Option<&str> {
+fn exception(text: &str) -> Option<&str> {
     Some(EXCEPTION.find(text)?.as_str().trim_end_matches(':'))
 }
 
-pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
+/// A line of source may be anything but a part of a frame.
+fn is_source(text: &str) -> bool {
+    !text.contains(", line ")
+}
+
+fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
     if let Some(line) = frame(text) {
         return Some(line);
     }
@@ -43,7 +77,7 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
             is_current: !text.starts_with('T'),
             ..Header::default()
         };
-        return Some(Line::Thread(Tool::Faulthandler, header));
+        return Some(Line::Thread(FAULTHANDLER, header));
     }
     if let Some(found) = PYSTACK_THREAD.captures(text) {
         let gil = match found.get(3).map_or("", |status| status.as_str()) {
@@ -56,7 +90,7 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
             found.get(2).map(|name| name.as_str().into()),
         );
         return Some(Line::Thread(
-            Tool::Pystack,
+            PYSTACK,
             Header {
                 tid,
                 name,
@@ -70,7 +104,7 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
             address: hexadecimal(&found[3]),
             ..Entry::native(&found[2]).in_module(&found[1])
         };
-        return Some(Line::Frame(Tool::Faulthandler, entry));
+        return Some(Line::Frame(FAULTHANDLER, entry));
     }
     if let Some(found) = REPEATED.captures(text) {
         return Some(Line::Repeated(found[1].parse().ok()?));
@@ -79,18 +113,22 @@ pub fn parse(text: &str, context: Option<Tool>) -> Option<Line> {
         return Some(Line::Signalled(fatal_signal(cause), Header::default()));
     }
     match text {
-        "Traceback (most recent call last):" | "Stack (most recent call last):" => {
-            Some(Line::Traceback(Order::OutermostFirst))
+        "Traceback (most recent call last):" => Some(Line::Traceback(Order::OutermostFirst, true)),
+        "Stack (most recent call last):" => Some(Line::Traceback(Order::OutermostFirst, false)),
+        "Traceback (most recent call first):" => {
+            Some(Line::Traceback(Order::InnermostFirst, false))
         }
-        "Traceback (most recent call first):" => Some(Line::Traceback(Order::InnermostFirst)),
         _ if CHAIN_LINKS.iter().any(|link| text.starts_with(link)) => Some(Line::Chained),
         _ if text.starts_with('+') && GROUP_MEMBER.is_match(text) => Some(Line::Chained),
         "Current thread's C stack trace (most recent call first):" => Some(Line::NativeOfCurrent),
-        "..." | "<truncated rest of calls>" if context == Some(Tool::Faulthandler) => {
+        "..." | "<truncated rest of calls>" if context == Some(FAULTHANDLER) => {
             Some(Line::Cut(StackEnd::DepthLimit))
         }
         _ if text.starts_with("Timeout (") && text.ends_with(")!") => {
             Some(Line::Begin(Facts::default()))
+        }
+        _ if context == Some(TRACEBACK) => {
+            Some(Line::Exception(exception(text)?.into(), text.to_owned()))
         }
         _ => None,
     }
@@ -101,12 +139,17 @@ fn frame(text: &str) -> Option<Line> {
     let (file, rest) = rest.split_once("\", line ")?;
     let (line, function) = rest.split_once(" in")?;
     let function = function.trim_start();
+    // A name has no space, so any further words are someone's remark.
+    let name = match function.split_once(char::is_whitespace) {
+        Some((name, _)) if !name.starts_with('<') || name.ends_with('>') => name,
+        _ => function,
+    };
     // Only faulthandler has no comma here.
     let (tool, entry) = match mark {
-        "" if line.ends_with(',') => (Tool::Traceback, Entry::python(function)),
-        "" => (Tool::Faulthandler, Entry::python(function)),
-        "(Python) " => (Tool::Pystack, Entry::python(function)),
-        "(C) " => (Tool::Pystack, pystack_native(function)?),
+        "" if line.ends_with(',') => (TRACEBACK, Entry::python(name)),
+        "" => (FAULTHANDLER, Entry::python(name)),
+        "(Python) " => (PYSTACK, Entry::python(name)),
+        "(C) " => (PYSTACK, pystack_native(function)?),
         _ => return None,
     };
     let line = match line.trim_end_matches(',') {
