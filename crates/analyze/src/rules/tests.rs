@@ -142,6 +142,7 @@ fn a_bad_rule_gives_its_file_and_line() {
             "its own example",
         ),
         ("kind = gpu", 5, ""),
+        ("kind =\u{a0}'gpu'", 5, "no-break space"),
     ] {
         let mut rules = Rules::builtin();
         let error = rules

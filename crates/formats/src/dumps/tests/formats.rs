@@ -64,7 +64,7 @@ const FORMS: [(&str, &[&str], Option<i32>); 11] = [
     ),
     (
         "* thread #1, name = 'a', stop reason = signal SIGSTOP\n  * frame #0: 0x01 a`outer [inlined] inner(n=1) at a.c:1:2 [opt]\n    \
-         frame #1: 0x01 a`outer at a.c:5\n    frame #2: 0x02 libx.so`___lldb_unnamed_symbol12 + 40\n    frame #3: 0x03",
+         frame #1: 0x01 a`outer at a.c:5\n    frame #2: 0x02 libx.so`___lldb_unnamed_symbol12 + 40\n    frame #3: 0x7f0003",
         &["+inner a.c:1 [a]", "outer a.c:5 [a]", "? [libx.so]", "?"],
         None,
     ),
