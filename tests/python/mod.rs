@@ -18,46 +18,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use crate::support::{Build, Frame, Report, Stack, attach, conda, patience, source};
-
-/// Makes a test of `$check(&Path)` for each interpreter, or for those that are listed.
-macro_rules! on_pythons {
-    ($check:ident) => {
-        $crate::python::on_pythons!($check:
-            debian "python3" #[ignore = "needs python3"]
-            v3_8 "python3.8" #[ignore = "needs python3.8"]
-            v3_9 "python3.9" #[ignore = "needs python3.9"]
-            v3_10 "python3.10" #[ignore = "needs python3.10"]
-            v3_11 "python3.11" #[ignore = "needs python3.11"]
-            v3_12 "python3.12" #[ignore = "needs python3.12"]
-            v3_13 "python3.13" #[ignore = "needs python3.13"]
-            v3_13_free_threaded "python3.13t" #[ignore = "needs python3.13t"]
-            v3_14 "python3.14" #[ignore = "needs python3.14"]
-            v3_14_free_threaded "python3.14t" #[ignore = "needs python3.14t"]
-        );
-    };
-    ($check:ident: $($test:ident $need:literal #[$ignore:meta])*) => {
-        mod $check {
-            $(
-                #[test]
-                #[$ignore]
-                fn $test() {
-                    super::$check(&$crate::python::interpreter($need));
-                }
-            )*
-        }
-    };
-}
-use on_pythons;
-
-/// Debian's is stripped and not position-independent.
-fn interpreter(need: &str) -> PathBuf {
-    if need == "python3" {
-        "/usr/bin/python3".into()
-    } else {
-        conda(need).join("bin/python3")
-    }
-}
+use crate::support::{
+    Build, Frame, Report, Stack, attach, interpreter, on_pythons, patience, source,
+};
 
 fn program(name: &str) -> PathBuf {
     source("tests/python/programs").join(name)

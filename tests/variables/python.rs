@@ -7,7 +7,8 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::{
-    Report, Scratch, Target, attach, conda, hangprobe, run, source, wait_asleep, wait_for,
+    Report, Scratch, Target, attach, conda, hangprobe, on_pythons, run, source, wait_asleep,
+    wait_for,
 };
 
 const SNAPSHOT: [&str; 3] = ["--locals", "--samples", "1"];
@@ -47,33 +48,7 @@ fn assert_values(variables: &[Value], expected: &[(&str, &str)]) {
     }
 }
 
-macro_rules! on_pythons {
-    ($($test:ident $need:literal #[$ignore:meta])*) => {
-        $(
-            #[test]
-            #[$ignore]
-            fn $test() {
-                each_kind_is_read(&match $need {
-                    "python3" => DEBIAN.into(),
-                    need => conda(need).join("bin/python3"),
-                });
-            }
-        )*
-    };
-}
-
-on_pythons! {
-    debian "python3" #[ignore = "needs python3"]
-    v3_8 "python3.8" #[ignore = "needs python3.8"]
-    v3_9 "python3.9" #[ignore = "needs python3.9"]
-    v3_10 "python3.10" #[ignore = "needs python3.10"]
-    v3_11 "python3.11" #[ignore = "needs python3.11"]
-    v3_12 "python3.12" #[ignore = "needs python3.12"]
-    v3_13 "python3.13" #[ignore = "needs python3.13"]
-    v3_13_free_threaded "python3.13t" #[ignore = "needs python3.13t"]
-    v3_14 "python3.14" #[ignore = "needs python3.14"]
-    v3_14_free_threaded "python3.14t" #[ignore = "needs python3.14t"]
-}
+on_pythons!(each_kind_is_read);
 
 fn each_kind_is_read(python: &Path) {
     let target = asleep(&mut script(python, "kinds"));

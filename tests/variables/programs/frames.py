@@ -1,5 +1,8 @@
 """Holds variables of each kind in the mode that its argument names. Each secret contains `hunter`."""
 
+# The variables are there for hangprobe to read.
+# ruff: noqa: F841
+
 import argparse
 import ctypes
 import dataclasses
