@@ -75,24 +75,28 @@ fn check_c(build: &Build, is_optimized: bool) -> Values {
         row[2] = ~12
         grid = 10 items
         grid[7] = 8
-        solver.step = 6
-        solver.residual = 0.125000
-        solver.phase = SOLVING
-        solver.method = "jacobi"
-        solver.label = "12345678"
-        solver.limits = <limits>
-        solver.level = 5
-        solver.offset = -3
-        solver.hidden = 9
-        solver.either = <union>"#,
+        solver.step = ~6
+        solver.method = ~"jacobi""#,
     );
     expect(
         "forgets",
-        "tag = 77\n scale = ~1.500000\n passed_on = 123456789012",
+        "tag = 77\n scale = ~1.500000\n passed_on = ~123456789012",
     );
     expect("reentered", "turns = ~8");
     expect("jumped_to", "amount = ~21");
-    expect("main", "state.step = 6");
+    expect(
+        "main",
+        r#"state.step = 6
+        state.residual = 0.125000
+        state.phase = SOLVING
+        state.method = "jacobi"
+        state.label = "12345678"
+        state.limits = <limits>
+        state.level = 5
+        state.offset = -3
+        state.hidden = 9
+        state.either = <union>"#,
+    );
     values
 }
 
@@ -214,10 +218,29 @@ fn fortran_agrees_with_gdb() {
     against_gdb(builds("f90", "gfortran"), check_fortran);
 }
 
+/// The guest for Arm has no gdb.
+fn without_gdb(extension: &str, compiler: &str, check: fn(&Build, bool) -> Values) {
+    for level in ["-O0", "-O2"] {
+        let build = program(extension, &[level, "-gdwarf-5"]).compiler(compiler);
+        check(&build, level == "-O2");
+    }
+}
+
 #[test]
-fn c_needs_no_other_tool() {
-    check_c(&program("c", &["-O0", "-gdwarf-5"]).compiler("gcc"), false);
-    check_c(&program("c", &["-O2", "-gdwarf-5"]).compiler("gcc"), true);
+fn c_has_the_values_that_it_set() {
+    without_gdb("c", "gcc", check_c);
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn cpp_has_the_values_that_it_set() {
+    without_gdb("cc", "g++", check_cpp);
+}
+
+#[test]
+#[ignore = "needs gfortran"]
+fn fortran_has_the_values_that_it_set() {
+    without_gdb("f90", "gfortran", check_fortran);
 }
 
 #[test]
@@ -233,6 +256,9 @@ fn an_entry_value_is_not_taken_across_a_jump() {
     values.assert("reentered", "turns = <OptimisedOut>");
     values.assert("jumped_to", "amount = <OptimisedOut>");
     values.assert("forgets", "scale = 1.500000");
+    if cfg!(target_arch = "x86_64") {
+        values.assert("forgets", "passed_on = 123456789012");
+    }
 }
 
 #[test]

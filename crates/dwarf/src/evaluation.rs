@@ -20,16 +20,19 @@ const EXPRESSION_LIMIT: u32 = 512;
 pub(crate) struct Evaluator<'a, 'f> {
     pub frames: &'a Frames<'f>,
     frame: &'a Frame,
+    /// Whether the variable has one place in the frame throughout.
+    has_slot: bool,
     expressions_left: Rc<Cell<u32>>,
     /// That of the descriptor whose bounds are being computed.
     object_address: Cell<Option<u64>>,
 }
 
 impl<'a, 'f> Evaluator<'a, 'f> {
-    pub fn new(frames: &'a Frames<'f>, frame: &'a Frame) -> Self {
+    pub fn new(frames: &'a Frames<'f>, frame: &'a Frame, has_slot: bool) -> Self {
         Self {
             frames,
             frame,
+            has_slot,
             expressions_left: Rc::new(EXPRESSION_LIMIT.into()),
             object_address: Cell::new(None),
         }
@@ -235,6 +238,11 @@ impl<'a, 'f> Evaluator<'a, 'f> {
                 EvaluationResult::RequiresFrameBase if !self.frame.has_base => {
                     return Err(Absence::UnknownRegister);
                 }
+                EvaluationResult::RequiresFrameBase
+                    if self.frame.misplaces_spills && !self.has_slot =>
+                {
+                    return Err(Absence::OptimisedOut);
+                }
                 EvaluationResult::RequiresFrameBase => {
                     let base = self
                         .frame
@@ -350,6 +358,7 @@ impl<'a, 'f> Evaluator<'a, 'f> {
         let outer = Evaluator {
             frames: self.frames,
             frame: &caller,
+            has_slot: false,
             expressions_left: self.expressions_left.clone(),
             object_address: Cell::new(None),
         };

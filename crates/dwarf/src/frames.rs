@@ -4,6 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use hangprobe_model::arch::FRAME_POINTER;
 use hangprobe_model::{CodeAddress, FoundBy, Memory, Registers};
 use hangprobe_symbols::variables::Place;
 use hangprobe_symbols::{AddressSpace, CfaRule};
@@ -30,6 +31,8 @@ pub(crate) struct Frame {
     pub cfa: Option<u64>,
     /// False in a prologue or an epilogue, where a frame base that is a register does not point to the frame.
     pub has_base: bool,
+    /// On Arm, where a frame's size varies, gcc 12 gives wrong offsets for what it spills from registers.
+    pub misplaces_spills: bool,
     /// What turns an ELF address into an address in the process.
     pub bias: u64,
 }
@@ -80,11 +83,16 @@ impl<'a> Frames<'a> {
         };
         let is_by_cfa = (place.frame_base.as_ref())
             .is_some_and(|base| *base.code == [gimli::DW_OP_call_frame_cfa.0]);
+        let misplaces_spills = cfg!(target_arch = "aarch64")
+            && is_by_cfa
+            && cfa_rule(walked.address.lookup())
+                .is_some_and(|(register, _)| register == FRAME_POINTER);
         let is_as_in_body =
             |body: u64| cfa_rule(body.wrapping_add(bias)) == cfa_rule(walked.address.lookup());
         let has_base = is_by_cfa || place.body.is_none_or(is_as_in_body);
         Some(Frame {
             has_base,
+            misplaces_spills,
             index,
             place,
             address: walked.address,

@@ -39,7 +39,7 @@ impl Frames<'_> {
         let mut all =
             all.filter(|declared| !declared.has_slot || is_framed && is_set(declared.unset_until));
         let variables = all.by_ref().take(MAX_VARIABLES).map(|declared| {
-            let evaluator = evaluation::Evaluator::new(self, &frame);
+            let evaluator = evaluation::Evaluator::new(self, &frame, declared.has_slot);
             let object = evaluator.locate(&declared.location);
             let value: Result<_, Absence> =
                 object.and_then(|object| evaluator.value(&object, 0, &declared.of_type));
