@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -166,7 +167,14 @@ fn survives_mutations(core: &Path, runs: u32, most_changes: usize) {
     let outcome = runner.run(&vec(mutation, CORES_PER_RUN), |mutations| {
         let mut files = vec![core.to_owned()];
         for (number, (area, changes)) in mutations.into_iter().enumerate() {
-            let mut bytes = whole.clone();
+            // The copy keeps the holes, which are most of a core.
+            let path = scratch.join(number.to_string());
+            run(Command::new("cp")
+                .arg("--sparse=always")
+                .arg(core)
+                .arg(&path))
+            .success();
+            let file = fs::File::options().write(true).open(&path).unwrap();
             // A few changes to the headers are enough to lose all else.
             for (place, change) in changes.into_iter().take([3, 12, usize::MAX][area]) {
                 let at = *place.get(&places[area]);
@@ -176,9 +184,9 @@ fn survives_mutations(core: &Path, runs: u32, most_changes: usize) {
                     Change::Flip(bit) => word(at) ^ 1 << bit,
                     Change::Copy(from) => word(*from.get(&places[area])),
                 };
-                bytes[at..at + 8].copy_from_slice(&value.to_le_bytes());
+                file.write_all_at(&value.to_le_bytes(), at as u64).unwrap();
             }
-            files.push(scratch.write(number.to_string(), bytes));
+            files.push(path);
         }
         let mut limited = Command::new("prlimit");
         limited.arg("--data=400000000");

@@ -78,8 +78,8 @@ impl Report {
                 let binary = Binary::of(&input.head);
                 if let Some(binary) = binary.filter(|&binary| may_be_core(binary, &input.head)) {
                     ensure!(
-                        !self.series || binary != Binary::Core,
-                        "--series is for dumps of stacks, and not for core files"
+                        !self.series,
+                        "--series is for dumps in plain text, and not for core files or compressed ones"
                     );
                     return match cores.add(&input.head, input.rest) {
                         Err(CoreError::NotACore) => Err(binary.into()),
