@@ -54,8 +54,12 @@ __attribute__((noinline)) static void store(void) {
 }
 
 __attribute__((noinline)) static void await_order(void) {
-    char order;
-    if (read(STDIN_FILENO, &order, 1) != 1) exit(0); /* order */
+    /* The whole line is read, so that its writer never finds the pipe closed. */
+    char order = 0, next;
+    do {
+        if (read(STDIN_FILENO, &next, 1) != 1) exit(0);
+        order = order ? order : next;
+    } while (next != '\n');
     if (order == 'a') abort();
     if (order == 'r') raise(SIGABRT);
     if (order == 'k') kill(getpid(), SIGABRT), pause();
