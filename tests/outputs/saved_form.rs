@@ -4,8 +4,9 @@ use std::fs;
 
 use hangprobe_formats::read_recording;
 use hangprobe_model::{
-    Counters, Event, FileKind, FoundBy, FrameKind, Gil, Proof, Prospect, SchedulerState,
-    SocketRole, StackEnd, TaskWaitKind, ThreadSample, WaitKind,
+    Absence, ConnectionState, Counters, Direction, Event, FileKind, Followed, FoundBy, FrameKind,
+    Gil, NcclState, Proof, Prospect, PythonExitStage, SchedulerState, SocketRole, StackEnd,
+    TaskWaitKind, ThreadSample, WaitKind,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -95,6 +96,19 @@ fn every_field_of_version_2_is_still_read() {
     assert_lines_understood(&every_field);
 }
 
+#[test]
+fn every_field_of_version_3_is_still_read() {
+    let path = source("tests/outputs/kept/every-field-3.jsonl");
+    let every_field = fs::read_to_string(&path).unwrap();
+    let recording = read_recording(&gzip(&every_field)).unwrap();
+    let call = recording.threads[0].latest().unwrap().rank_call.as_ref();
+    assert_eq!(call.unwrap().operations[0].sequence, Some(6));
+    assert_lines_understood(&every_field);
+    for format in ["text", "json", "html"] {
+        report(&path, &["--format", format]).stdout_has("Xid 31");
+    }
+}
+
 fn assert_lines_understood(lines: &str) {
     for line in lines.lines() {
         let line: Value = serde_json::from_str(line).unwrap();
@@ -141,4 +155,13 @@ fn every_name_is_still_read() {
     check::<TaskWaitKind>("socket pipe clients child executor future");
     check::<FileKind>("file pipe socket terminal device other");
     check::<WaitKind>("mutex rw_lock join gil file_lock pipe_read pipe_write child");
+    check::<WaitKind>("python_lock python_rlock import_lock future");
+    check::<ConnectionState>("open connecting unaccepted unopened");
+    check::<Direction>("read write");
+    check::<Followed>("descendant outside");
+    check::<NcclState>("dead unresponsive left aborted initializing finalizing running");
+    check::<PythonExitStage>("threads finalizing");
+    check::<TaskWaitKind>("running ready tasks lock semaphore condition event queue timer");
+    check::<TaskWaitKind>("socket pipe clients child executor future");
+    check::<Absence>("optimised_out unknown_register unreadable masked");
 }
