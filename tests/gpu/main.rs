@@ -1,4 +1,4 @@
-//! Tests that need nvcc and an NVIDIA GPU. `scripts/test-gpu` runs them.
+//! Tests that need nvcc, PyTorch and an NVIDIA GPU. `scripts/test-gpu` runs them.
 
 #[path = "../support/mod.rs"]
 mod support;
