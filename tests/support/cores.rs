@@ -12,10 +12,14 @@ use super::{Report, Scratch, hangprobe, is_alive, run, wait_until};
 /// The process goes on afterwards.
 #[track_caller]
 pub fn gcore(pid: u32, scratch: &Scratch) -> PathBuf {
-    let mut command = Command::new("gcore");
-    command.arg("-o").arg(scratch.join("gcore"));
-    run(command.arg(pid.to_string()).env_remove("DEBUGINFOD_URLS")).success();
-    scratch.join(format!("gcore.{pid}"))
+    let core = scratch.join(format!("gcore.{pid}"));
+    // This is what the `gcore` script runs, but without reading libraries' symbols, which for PyTorch takes long.
+    let mut command = Command::new("gdb");
+    command.args(["-nx", "-batch", "-iex", "set auto-solib-add off"]);
+    command.args(["-p", &pid.to_string(), "-ex"]);
+    command.arg(format!("gcore {}", core.display()));
+    run(command.env_remove("DEBUGINFOD_URLS")).success();
+    core
 }
 
 /// The core that the kernel writes once `end` has ended the process, which must work in a directory of the test's own.
