@@ -1,5 +1,7 @@
 """Run by gdb: prints a line of JSON for each number, enumerator and string in the frames of the test's own files."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Iterator
