@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "software/programs"))
-from harness import ready, run_mode  # noqa: E402
+from harness import ready, run_mode
 
 ENDLESS = 2**60
 
