@@ -282,7 +282,7 @@ proptest! {
     #[test]
     fn exports_keep_every_sample_whatever_the_names(events in events(), lines: bool) {
         let recording = replay(&events);
-        let samples: u64 = recording.threads.iter().flat_map(|thread| thread.stacks.values()).map(|n| n.samples).sum();
+        let samples: u64 = recording.threads.iter().flat_map(|thread| thread.stacks.iter()).map(|(_, n)| n.samples).sum();
         prop_assume!(samples > 0);
         let profile = ProfileOptions { lines, split: lines.then_some(Split::Thread), ..Default::default() };
         let write = |writer| write(writer, &recording, &Options { profile, ..Options::default() }).unwrap();

@@ -26,7 +26,7 @@ impl AddAssign for Weight {
 pub fn weights(recording: &Recording, thread: &ThreadRecord) -> BTreeMap<(StackId, bool), Weight> {
     let nanos = |nanos: u128| u64::try_from(nanos).unwrap_or(u64::MAX);
     let mut weights = BTreeMap::new();
-    for (&stack, count) in &thread.stacks {
+    for (&stack, count) in thread.stacks.iter() {
         let [off, on] = count.time.map(|time| nanos(time.as_nanos()));
         weights.insert(
             (stack, false),

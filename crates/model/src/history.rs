@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::{SchedulerState, StackId, ThreadInfo, ThreadSample};
@@ -11,7 +10,7 @@ const MAX_OBSERVATIONS: usize = 64;
 pub struct ThreadRecord {
     pub info: ThreadInfo,
     /// Exact, over every sample.
-    pub stacks: BTreeMap<StackId, StackCount>,
+    pub stacks: StackCounts,
     /// Oldest first. The first sample and the last are always kept as they were.
     pub history: Vec<Observation>,
     /// The thread was not in its process's last sample.
@@ -25,6 +24,29 @@ pub struct StackCount {
     pub on_cpu: u64,
     /// The time that lies nearer to these samples than to the thread's others: off a CPU, and on one.
     pub time: [Duration; 2],
+}
+
+/// By stack. Most threads have only one, for which a tree's node would be ten times too large.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StackCounts(Vec<(StackId, StackCount)>);
+
+impl StackCounts {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&StackId, &StackCount)> {
+        self.0.iter().map(|(stack, count)| (stack, count))
+    }
+
+    /// A stack that is new to the thread is mostly new to the recording too, and so goes last.
+    fn entry(&mut self, stack: StackId) -> &mut StackCount {
+        let place = self
+            .0
+            .binary_search_by_key(&stack, |entry| entry.0)
+            .unwrap_or_else(|place| {
+                self.0.reserve_exact(usize::from(self.0.is_empty()));
+                self.0.insert(place, (stack, StackCount::default()));
+                place
+            });
+        &mut self.0[place].1
+    }
 }
 
 impl StackCount {
@@ -57,7 +79,7 @@ impl ThreadRecord {
         // Most threads of a large job, and all of a dump, never have a second observation.
         Self {
             info,
-            stacks: BTreeMap::new(),
+            stacks: StackCounts::default(),
             history: Vec::with_capacity(1),
             exited: false,
         }
@@ -76,7 +98,7 @@ impl ThreadRecord {
 
     pub(crate) fn add(&mut self, time: Option<Duration>, sample: &ThreadSample) {
         self.exited = false;
-        let count = self.stacks.entry(sample.stack).or_default();
+        let count = self.stacks.entry(sample.stack);
         count.samples += 1;
         count.on_cpu += u64::from(sample.scheduler == SchedulerState::Running);
         if let Some((last, gap)) = self
@@ -85,10 +107,7 @@ impl ThreadRecord {
             .and_then(|last| Some((last, time?.saturating_sub(last.until?))))
         {
             for end in [&last.sample, sample] {
-                self.stacks
-                    .entry(end.stack)
-                    .or_default()
-                    .add_time(end, gap / 2);
+                self.stacks.entry(end.stack).add_time(end, gap / 2);
             }
         }
 
@@ -140,21 +159,17 @@ impl ThreadRecord {
         for end in history.first().into_iter().chain(history.last()) {
             stacks
                 .entry(end.sample.stack)
-                .or_default()
                 .add_time(&end.sample, period / 2);
         }
-        for (stack, count) in stacks {
-            self.stacks.entry(stack).or_default().add(count);
+        for (stack, count) in stacks.0 {
+            self.stacks.entry(stack).add(count);
         }
     }
 
     /// Renumbers the stacks, as when recordings merge.
     pub(crate) fn renumber_stacks(&mut self, ids: &[StackId]) {
-        for (stack, count) in std::mem::take(&mut self.stacks) {
-            self.stacks
-                .entry(ids[stack.index()])
-                .or_default()
-                .add(count);
+        for (stack, count) in std::mem::take(&mut self.stacks).0 {
+            self.stacks.entry(ids[stack.index()]).add(count);
         }
         for observation in &mut self.history {
             observation.sample.stack = ids[observation.sample.stack.index()];

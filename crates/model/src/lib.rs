@@ -47,7 +47,7 @@ pub use event::{Event, Note, ProgressFile, Schedule, UnreachedHost, WatchdogView
 pub use evidence::{Callee, Evidence, KnownFrames, KnownWaits, Proof, Prospect};
 pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd, fatal_signal_name, file_name};
 pub use gpu::*;
-pub use history::{Observation, StackCount, ThreadRecord};
+pub use history::{Observation, StackCount, StackCounts, ThreadRecord};
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use ioctl::request_name;
 pub use job_log::{

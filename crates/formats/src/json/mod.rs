@@ -15,7 +15,7 @@ use hangprobe_model::{
     Losses, ProcessRecord, RankNode, Recording, Rendezvous, SchedulerState, StackId, SystemCall,
     ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
 };
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::Options;
 use crate::plain::{is_active, replace_where};
@@ -49,7 +49,7 @@ struct Document<'a> {
     groups: Vec<Group<'a>>,
     event_loops: Vec<tasks::EventLoop<'a>>,
     rank_tree: Vec<RankCall<'a>>,
-    processes: Vec<Process<'a>>,
+    processes: Processes<'a>,
     stacks: Vec<Stack<'a>>,
 }
 
@@ -310,84 +310,100 @@ fn document<'a>(
             .map(|words| tasks::event_loop(words, key(words.thread)))
             .collect(),
         rank_tree: rank_tree.collect(),
-        processes: processes(recording, report, &activities),
+        processes: Processes {
+            recording,
+            report,
+            activities,
+        },
         stacks: stacks(catalog),
     }
 }
 
-fn processes<'a>(
+/// They are most of a large job's report, so each is made only as it is written.
+struct Processes<'a> {
     recording: &'a Recording,
     report: &'a Diagnosis,
-    activities: &[Rc<str>],
-) -> Vec<Process<'a>> {
-    let mut groups = vec![None; recording.threads.len()];
-    for (group, activity) in report.groups.iter().zip(activities) {
-        group
-            .threads
-            .iter()
-            .for_each(|id| groups[id.index()] = Some((group, activity)));
+    /// One for each group.
+    activities: Vec<Rc<str>>,
+}
+
+impl<'a> Serialize for Processes<'a> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self {
+            recording,
+            report,
+            ref activities,
+        } = *self;
+        let mut groups = vec![None; recording.threads.len()];
+        for (group, activity) in report.groups.iter().zip(activities) {
+            group
+                .threads
+                .iter()
+                .for_each(|id| groups[id.index()] = Some((group, activity)));
+        }
+        let thread = |&id: &ThreadId| {
+            let (record, group) = (&recording[id], groups[id.index()]);
+            let latest = record.latest();
+            let shares = record.stacks.iter();
+            Thread {
+                tid: record.info.tid,
+                name: record.info.name.as_deref(),
+                python_name: record.info.python_name.as_deref(),
+                main: record.info.is_main,
+                state: report.threads[id.index()].state,
+                activity: group.map(|(_, activity)| activity.clone()),
+                needed: report[id].role.is_needed(),
+                pool: group.and_then(|(group, _)| group.pool.as_deref()),
+                exited: record.exited,
+                scheduler: latest.map(|sample| sample.scheduler),
+                call: latest.and_then(|sample| sample.call.as_deref()),
+                wait: latest.and_then(|sample| sample.wait.as_deref()),
+                rank_call: latest.and_then(|sample| sample.rank_call.as_deref().map(ranks::call)),
+                rendezvous: latest.and_then(|sample| sample.rendezvous.as_deref()),
+                connections: latest.and_then(|sample| sample.connections.as_deref()),
+                lock_file: latest.and_then(|sample| sample.lock_file.as_deref()),
+                dead_children: latest.and_then(|sample| sample.dead_children.as_deref()),
+                losses: latest.and_then(|sample| sample.losses.as_deref()),
+                exiting: (report[id].summary.as_ref())
+                    .and_then(|summary| Some(summary.details.exit?.stage)),
+                variables: variables::of_thread(recording, report, id),
+                gil: latest.and_then(|sample| sample.gil),
+                stack: record.most_frequent_stack(),
+                stacks: shares
+                    .map(|(&stack, n)| StackShare {
+                        stack,
+                        samples: n.samples,
+                        on_cpu: n.on_cpu,
+                    })
+                    .collect(),
+            }
+        };
+        let process = |(record, &verdict): (&'a ProcessRecord, &Verdict)| {
+            let (info, rank) = (&record.info, record.info.rank.as_ref());
+            Process {
+                host: info.host.as_deref(),
+                pid: info.pid,
+                parent_pid: info.parent_pid,
+                program: info.program.as_deref(),
+                script: info.script.as_deref(),
+                rank: rank.map(|rank| rank.number),
+                world_size: rank.and_then(|rank| rank.size),
+                job: rank.and_then(|rank| rank.job.as_deref()),
+                helper: rank.is_some_and(|rank| rank.helper),
+                followed: info.followed,
+                verdict,
+                samples: record.samples,
+                exited: record.exited,
+                gpu: record.gpu.as_deref().map(ranks::gpu),
+                threads: record.threads.iter().map(thread).collect(),
+            }
+        };
+        serializer.collect_seq(
+            recording
+                .processes
+                .iter()
+                .zip(&report.process_verdicts)
+                .map(process),
+        )
     }
-    let thread = |&id: &ThreadId| {
-        let (record, group) = (&recording[id], groups[id.index()]);
-        let latest = record.latest();
-        let shares = record.stacks.iter();
-        Thread {
-            tid: record.info.tid,
-            name: record.info.name.as_deref(),
-            python_name: record.info.python_name.as_deref(),
-            main: record.info.is_main,
-            state: report.threads[id.index()].state,
-            activity: group.map(|(_, activity)| activity.clone()),
-            needed: report[id].role.is_needed(),
-            pool: group.and_then(|(group, _)| group.pool.as_deref()),
-            exited: record.exited,
-            scheduler: latest.map(|sample| sample.scheduler),
-            call: latest.and_then(|sample| sample.call.as_deref()),
-            wait: latest.and_then(|sample| sample.wait.as_deref()),
-            rank_call: latest.and_then(|sample| sample.rank_call.as_deref().map(ranks::call)),
-            rendezvous: latest.and_then(|sample| sample.rendezvous.as_deref()),
-            connections: latest.and_then(|sample| sample.connections.as_deref()),
-            lock_file: latest.and_then(|sample| sample.lock_file.as_deref()),
-            dead_children: latest.and_then(|sample| sample.dead_children.as_deref()),
-            losses: latest.and_then(|sample| sample.losses.as_deref()),
-            exiting: (report[id].summary.as_ref())
-                .and_then(|summary| Some(summary.details.exit?.stage)),
-            variables: variables::of_thread(recording, report, id),
-            gil: latest.and_then(|sample| sample.gil),
-            stack: record.most_frequent_stack(),
-            stacks: shares
-                .map(|(&stack, n)| StackShare {
-                    stack,
-                    samples: n.samples,
-                    on_cpu: n.on_cpu,
-                })
-                .collect(),
-        }
-    };
-    let process = |(record, &verdict): (&'a ProcessRecord, &Verdict)| {
-        let (info, rank) = (&record.info, record.info.rank.as_ref());
-        Process {
-            host: info.host.as_deref(),
-            pid: info.pid,
-            parent_pid: info.parent_pid,
-            program: info.program.as_deref(),
-            script: info.script.as_deref(),
-            rank: rank.map(|rank| rank.number),
-            world_size: rank.and_then(|rank| rank.size),
-            job: rank.and_then(|rank| rank.job.as_deref()),
-            helper: rank.is_some_and(|rank| rank.helper),
-            followed: info.followed,
-            verdict,
-            samples: record.samples,
-            exited: record.exited,
-            gpu: record.gpu.as_deref().map(ranks::gpu),
-            threads: record.threads.iter().map(thread).collect(),
-        }
-    };
-    recording
-        .processes
-        .iter()
-        .zip(&report.process_verdicts)
-        .map(process)
-        .collect()
 }

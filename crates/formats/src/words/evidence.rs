@@ -83,7 +83,7 @@ impl Words<'_> {
             .filter(|summary| summary.quiet_for.is_none())?;
         match (
             self.recording.process_of(thread).samples,
-            self.recording[thread].stacks.len(),
+            self.recording[thread].stacks.iter().len(),
         ) {
             (0 | 1, _) if summary.crash.is_some() => None,
             (0 | 1, _) => Some(format!(
