@@ -118,8 +118,7 @@ fn is_stale<'a>(program: &str, mut at_start: impl Iterator<Item = &'a [u8]>) -> 
     program.starts_with("python") || at_start.any(|entry| !entry.contains(&b'='))
 }
 
-fn open(pid: u32) -> Option<(Process, AddressSpace)> {
-    let process = Process::open(pid).ok()?;
+fn address_space(process: &Process) -> AddressSpace {
     process.memory.refresh();
     let mut space = AddressSpace::new(
         MODULES.clone(),
@@ -127,17 +126,23 @@ fn open(pid: u32) -> Option<(Process, AddressSpace)> {
         process.memory.clone(),
     );
     space.set_maps(process.memory.maps());
-    Some((process, space))
+    space
 }
 
 fn chosen_rank(pid: u32) -> Option<(u32, u32)> {
-    let (Process { memory, files, .. }, mut space) = open(pid)?;
+    let process = Process::open(pid).ok()?;
+    // To search the interpreter takes as long as a small snapshot, and a process with no socket has no peers.
+    let mut files = process.open_paths().into_iter();
+    files.find(|path| path.to_string_lossy().starts_with("socket:"))?;
+    let mut space = address_space(&process);
+    let Process { memory, files, .. } = process;
     framework_rank(&mut space, &memory.maps(), &*memory, files.inner_pid())
 }
 
 /// What the C library's `environ` points to now.
 fn live_entries(pid: u32) -> Option<Vec<Vec<u8>>> {
-    let (Process { memory, .. }, mut space) = open(pid)?;
+    let process = Process::open(pid).ok()?;
+    let (mut space, memory) = (address_space(&process), process.memory);
     let program = fs::read_link(live_directory(pid) + "/exe").ok();
     entries_in(&mut space, &memory.maps(), &*memory, program.as_deref())
 }
