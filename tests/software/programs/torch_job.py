@@ -4,6 +4,7 @@ import itertools
 import queue
 import socket
 import threading
+import time
 import urllib.request
 
 import torch
@@ -119,7 +120,15 @@ def loader_on_silent_socket():
                 ready()
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def join(rank):
+    # A rank that is refused tries again a second later, which would be progress.
+    while rank > 0 and not is_listening(29500):
+        time.sleep(0.01)
     ready()
     dist.init_process_group("gloo", "tcp://127.0.0.1:29500", rank=rank, world_size=3)  # culprit: missing_rank
 
