@@ -96,9 +96,9 @@ fn pystack_is_turned_innermost_first() {
 }
 
 #[test]
-#[ignore = "needs python3.8, python3.14"]
+#[ignore = "needs python3.8, python3.15"]
 fn faulthandler_and_tracebacks_of_old_and_new_pythons() {
-    for environment in ["python3.8", "python3.14"] {
+    for environment in ["python3.8", "python3.15"] {
         let target = stuck_python(environment);
         target.signal(Signal::SIGUSR1);
         wait_until("the dump", || target.stderr().ends_with("in <module>\n"));
@@ -118,9 +118,9 @@ fn faulthandler_and_tracebacks_of_old_and_new_pythons() {
 }
 
 #[test]
-#[ignore = "needs python3.8, python3.14"]
+#[ignore = "needs python3.8, python3.15"]
 fn a_chain_of_exceptions_is_one_process_whose_main_thread_is_the_first_cause() {
-    for environment in ["python3.8", "python3.14"] {
+    for environment in ["python3.8", "python3.15"] {
         let mut python = Command::new(conda(environment).join("bin/python"));
         let chain = run(python.arg(source("tests/dumps/programs/chained.py")))
             .code(1)

@@ -145,9 +145,9 @@ fn a_lock_that_was_acquired_by_hand_has_only_a_likely_holder() {
 }
 
 #[test]
-#[ignore = "needs python3.8, python3, python3.14"]
+#[ignore = "needs python3.8, python3, python3.14, python3.15"]
 fn a_forked_child_is_told_that_the_holder_stayed_in_the_parent() {
-    for need in ["python3.8", "python3", "python3.14"] {
+    for need in ["python3.8", "python3", "python3.14", "python3.15"] {
         for (scene, basis) in [("fork_rlock", "proven"), ("fork_lock", "suspected")] {
             let target = Target::start(script(&interpreter(need), "locks.py").arg(scene));
             let child = target.wait_line("child").parse().unwrap();

@@ -20,6 +20,7 @@ on_pythons!(altered_memory_costs_only_facts:
     debian "python3" #[ignore = "needs python3"]
     v3_13 "python3.13" #[ignore = "needs python3.13"]
     v3_14_free_threaded "python3.14t" #[ignore = "needs python3.14t"]
+    v3_15 "python3.15" #[ignore = "needs python3.15"]
 );
 
 /// Runs every reader, and counts the facts that they gave. Each thread comes with its futex.

@@ -135,9 +135,9 @@ fn a_cycle_that_may_yet_be_broken_is_a_stall() {
 }
 
 #[test]
-#[ignore = "needs python3, python3.14"]
+#[ignore = "needs python3, python3.14, python3.15"]
 fn task_groups_timeouts_and_children_are_followed() {
-    for python in ["python3", "python3.14"].map(interpreter) {
+    for python in ["python3", "python3.14", "python3.15"].map(interpreter) {
         let look = |scene| snapshot(start(&python, "tasks.py", &[scene]).pid());
         let report = look("grouped_cycle");
         assert_says(

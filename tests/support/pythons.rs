@@ -19,6 +19,7 @@ macro_rules! on_pythons {
             v3_13_free_threaded "python3.13t" #[ignore = "needs python3.13t"]
             v3_14 "python3.14" #[ignore = "needs python3.14"]
             v3_14_free_threaded "python3.14t" #[ignore = "needs python3.14t"]
+            v3_15 "python3.15" #[ignore = "needs python3.15"]
         );
     };
     ($check:ident: $($test:ident $need:literal #[$ignore:meta])*) => {

@@ -7,7 +7,7 @@ use crate::read_cache::Torn;
 /// The outer frames of a deeper stack are left out.
 const MAX_DEPTH: usize = 50_000;
 
-/// Entry frames have this owner, or from 3.14 the next.
+/// Entry frames have this owner, or in 3.14 the next. So has the base frame, which from 3.15 ends every list.
 const OWNED_BY_NATIVE_CODE: u8 = 3;
 
 /// The root `_PyCFrame` lies this near the start of its thread state.

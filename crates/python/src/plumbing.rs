@@ -5,6 +5,7 @@ use hangprobe_model::Frame;
 /// How the functions start that only pass a call along. Leading underscores are left out.
 const CALL_MACHINERY: &[&str] = &[
     "PyCFunction_",
+    "PyCallMethodDescriptor",
     "PyEval_Call",
     "PyEval_Eval",
     "PyEval_Vector",
@@ -14,6 +15,9 @@ const CALL_MACHINERY: &[&str] = &[
     "PyObject_MakeTpCall",
     "PyObject_Vectorcall",
     "PyVectorcall_",
+    "Py_BuiltinCall",
+    "Py_CallBuiltinClass",
+    "Py_VectorCall",
     "TAIL_CALL_",
     "call_function",
     "cfunction_",

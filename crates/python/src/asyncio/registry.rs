@@ -4,7 +4,7 @@ use super::MAX_TASKS;
 use super::fields::is_task;
 use crate::{Object, Objects};
 
-/// How far into a thread state, and into a task, the links of 3.14's lists may lie.
+/// How far into a thread state, and into a task, the links of the lists may lie.
 const THREAD_STATE_WORDS: u64 = 160;
 const TASK_WORDS: u64 = 32;
 

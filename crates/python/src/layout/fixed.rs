@@ -9,6 +9,7 @@ pub const PYTHON_3_8: StructLayouts = StructLayouts {
         next: 0,
         first_thread: 8,
         modules: 56,
+        import_lock: None,
     },
     gil: GilLayout {
         place: GilPlace::InRuntime(1152),
@@ -118,6 +119,7 @@ pub const PYTHON_3_11: StructLayouts = StructLayouts {
         next: 0,
         first_thread: 16,
         modules: 888,
+        import_lock: None,
     },
     gil: GilLayout {
         place: GilPlace::InRuntime(360),
@@ -172,6 +174,7 @@ pub const PYTHON_3_12: StructLayouts = StructLayouts {
         next: 0,
         first_thread: 72,
         modules: 944,
+        import_lock: Some(992),
     },
     gil: GilLayout {
         place: GilPlace::ViaInterpreter(384),

@@ -37,6 +37,7 @@ impl StructLayouts {
             12 => Ok(fixed::PYTHON_3_12),
             13 => published::PYTHON_3_13.read(runtime, memory),
             14 => published::PYTHON_3_14.read(runtime, memory),
+            15 => published::PYTHON_3_15.read(runtime, memory),
             _ => Err(Unsupported::Unknown(version)),
         }
     }
@@ -48,6 +49,8 @@ pub struct InterpreterLayout {
     pub next: u64,
     pub first_thread: u64,
     pub modules: u64,
+    /// `imports.lock`, which its owner follows. It used to be a static variable.
+    pub import_lock: Option<u64>,
 }
 
 /// `struct _gil_runtime_state`

@@ -10,6 +10,8 @@ pub struct Table {
     sections: &'static [(&'static str, &'static str)],
     /// `StringLayout::kind_bit` in a free-threaded build.
     free_threaded_kind_bit: u32,
+    /// How far `imports.lock` lies after `imports.modules`.
+    import_lock: u64,
 }
 
 pub const PYTHON_3_13: Table = Table {
@@ -45,6 +47,7 @@ pub const PYTHON_3_13: Table = Table {
         ("unicode", "size state length asciiobject_size"),
     ],
     free_threaded_kind_bit: 2,
+    import_lock: 48,
 };
 
 pub const PYTHON_3_14: Table = Table {
@@ -81,6 +84,50 @@ pub const PYTHON_3_14: Table = Table {
         ("unicode", "size state length asciiobject_size"),
     ],
     free_threaded_kind_bit: 8,
+    import_lock: 48,
+};
+
+pub const PYTHON_3_15: Table = Table {
+    sections: &[
+        ("head", "cookie version free_threaded"),
+        ("runtime", "size finalizing interpreters_head"),
+        (
+            "interpreter",
+            "size id next threads_head threads_main gc imports_modules sysdict builtins ceval_gil gil gil_enabled \
+             gil_locked gil_holder code_object_generation tlbc_generation",
+        ),
+        (
+            "thread",
+            "size prev next interp current_frame base_frame last_profiled_frame last_profiled_frame_seq thread_id \
+             native_thread_id datastack_chunk status holds_gil gil_requested current_exception exc_state",
+        ),
+        ("err_stackitem", "exc_value"),
+        (
+            "frame",
+            "size previous executable instr_ptr localsplus owner stackpointer tlbc_index",
+        ),
+        (
+            "code",
+            "size filename name qualname linetable firstlineno argcount localsplusnames localspluskinds \
+             co_code_adaptive co_tlbc",
+        ),
+        ("object", "size ob_type"),
+        (
+            "type",
+            "size tp_name tp_repr tp_flags tp_basicsize tp_dictoffset",
+        ),
+        ("heap_type", "size ht_cached_keys"),
+        ("tuple", "size ob_item ob_size"),
+        ("list", "size ob_item ob_size"),
+        ("set", "size used table mask"),
+        ("dict", "size ma_keys ma_values"),
+        ("float", "size ob_fval"),
+        ("long", "size lv_tag ob_digit"),
+        ("bytes", "size ob_size ob_sval"),
+        ("unicode", "size state length asciiobject_size"),
+    ],
+    free_threaded_kind_bit: 8,
+    import_lock: 96,
 };
 
 const COOKIE: &[u8] = b"xdebugpy";
@@ -131,6 +178,7 @@ impl Table {
                 next: at("interpreter", "next")?,
                 first_thread: at("interpreter", "threads_head")?,
                 modules: at("interpreter", "imports_modules")?,
+                import_lock: Some(at("interpreter", "imports_modules")? + self.import_lock),
             },
             gil: GilLayout {
                 place: GilPlace::ViaInterpreter(at("interpreter", "ceval_gil")?),
@@ -202,7 +250,7 @@ impl Table {
                 compact_keys: true,
                 first_value: 8,
                 attributes: Attributes::Inline {
-                    shared_keys: header + 864,
+                    shared_keys: at("heap_type", "ht_cached_keys").unwrap_or(header + 864),
                     dict_before: if free_threaded { 8 } else { 24 },
                 },
             },

@@ -36,7 +36,9 @@ impl<'a> Object<'a> {
             _ => (51, 56),
         };
         let state = (self.objects).read(|heap| heap.memory.byte(self.body() + state))?;
-        (state as i8 <= 0)
+        // `FRAME_EXECUTING`, the last state in which there is a frame.
+        let executing = if self.objects.version.0 < 15 { 0 } else { 4 };
+        (state as i8 <= executing)
             .then(|| self.objects.frame_at(self.body() + frame))
             .flatten()
     }
@@ -49,7 +51,7 @@ impl<'a> Object<'a> {
                 Some(wrapper) if wrapper.is_one_of(&WRAPPERS) => wrapper.field(0),
                 Some(generator) if generator.is_generator() => {
                     frames.push(generator.generator_frame()?);
-                    frames.last()?.top_of_stack()
+                    frames.last()?.awaited()
                 }
                 _ => {
                     frames.reverse();
@@ -71,8 +73,8 @@ impl<'a> Object<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// A frame that awaits has the awaited object there.
-    fn top_of_stack(&self) -> Option<Object<'a>> {
+    /// A frame that awaits has the awaited object at the top of its stack, and from 3.15 an index above that.
+    fn awaited(&self) -> Option<Object<'a>> {
         let (objects, frame) = (self.objects, self.address);
         let locals = self.names()?.slots.len();
         let by_pointer = |field| {
@@ -88,6 +90,7 @@ impl<'a> Frame<'a> {
             11..=13 => by_count(64)?,
             _ => by_pointer(64)?,
         };
-        (end > locals).then(|| self.slot(end - 1)).flatten()
+        let index = end.checked_sub(if objects.version.0 < 15 { 1 } else { 2 })?;
+        (index >= locals).then(|| self.slot(index)).flatten()
     }
 }

@@ -210,12 +210,10 @@ impl<'a> Sleeper<'a, '_> {
 
     fn interpreters_import_lock(&self) -> Option<ThreadWait> {
         let (objects, innermost) = (self.objects, &self.frames[0]);
-        let holder = if objects.version.0 >= 12 {
-            // `imports.lock`, a lock and its owner, lies six words after `imports.modules`.
+        let holder = if let Some(field) = objects.layout.interpreter.import_lock {
             let interpreters = objects.read(|heap| objects.runtime.interpreters(heap))?;
             let word = |address| objects.read(|heap| heap.memory.word(address));
-            let mut locks = (interpreters.into_iter())
-                .map(|interpreter| interpreter + objects.layout.interpreter.modules + 48);
+            let mut locks = (interpreters.into_iter()).map(|interpreter| interpreter + field);
             let lock = locks
                 .find(|&lock| Some(lock) == self.parked_on || word(lock) == Some(self.futex))?;
             objects.holder(word(lock + 8)?)?
