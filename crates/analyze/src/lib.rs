@@ -26,6 +26,7 @@ mod summary;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod variables;
 mod window;
 

@@ -1,14 +1,10 @@
-//! The one word that is shown for each thread, now and over time.
-
-use std::time::Duration;
+//! The one word that is shown for each thread.
 
 use hangprobe_model::{Activity, Finding, Liveness, Resource, Role, ThreadId, ThreadState};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::Analysis;
-use crate::pace::Pace;
-
-type Timeline = Vec<(Duration, ThreadState)>;
+use crate::timeline::{Timeline, timeline};
 
 /// The threads that findings blame, and those on the way to them.
 pub(crate) fn causes(findings: &[Finding]) -> FxHashSet<ThreadId> {
@@ -88,49 +84,4 @@ fn state(analysis: &Analysis, thread: ThreadId, is_cause: bool) -> ThreadState {
         }
         _ => ThreadState::Blocked,
     }
-}
-
-fn timeline(analysis: &Analysis, thread: ThreadId, state: ThreadState) -> Timeline {
-    let Some(began) = analysis.recording[thread]
-        .history
-        .first()
-        .and_then(|seen| seen.since)
-    else {
-        return Vec::new();
-    };
-    let steps = &analysis.steps[thread.index()];
-    let is_last_state_quiet = !matches!(state, ThreadState::Progressing | ThreadState::Unknown);
-    let quiet = if is_last_state_quiet {
-        state
-    } else {
-        ThreadState::Blocked
-    };
-    let mut timeline = Timeline::new();
-    let mut enter = |time, state| match timeline.last_mut() {
-        Some((_, last)) if *last == state => {}
-        _ => timeline.push((time, state)),
-    };
-    let mut reached = began;
-    for step in steps
-        .iter()
-        .filter(|_| !matches!(analysis.role(thread), Role::Helper(_)))
-    {
-        if step.from > reached {
-            enter(reached, quiet);
-        }
-        let during = match step.pace {
-            Pace::Computes | Pace::MovesData => ThreadState::Progressing,
-            Pace::Advances if !is_last_state_quiet => ThreadState::Progressing,
-            Pace::Unsure => ThreadState::Unknown,
-            Pace::Stays if !is_last_state_quiet => ThreadState::Spinning,
-            Pace::Ticks if !is_last_state_quiet => ThreadState::Polling,
-            _ => quiet,
-        };
-        enter(step.from.max(reached), during);
-        reached = step.until;
-    }
-    if is_last_state_quiet || reached == began {
-        enter(reached, state);
-    }
-    timeline
 }

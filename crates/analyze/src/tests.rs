@@ -12,6 +12,8 @@ const IN_GPU: &str = "libcuda.so.1!? < libcudart.so.12!cudaStreamSynchronize < a
 const ON_CONDITION: Second = Second::Sleeps("pthread_cond_wait < app!take < app!main", "futex");
 const ON_MUTEX: &str = "pthread_mutex_lock < app!update < app!main";
 
+mod timeline;
+
 /// What a thread does for one second.
 #[derive(Clone, Copy)]
 enum Second {
