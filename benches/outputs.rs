@@ -109,7 +109,7 @@ fn reports_of_a_large_job(sheet: &Sheet) {
         "size of the page",
         format!("{} kB", html.stdout.len() / 1000),
     );
-    let seen = browse("use_report.js", &scratch.write("job.html", &html.stdout));
+    let seen = browse("large_job.js", &scratch.write("job.html", &html.stdout));
     sheet.goal(
         "loading it in Chromium",
         seen["loadMilliseconds"].as_f64().unwrap(),

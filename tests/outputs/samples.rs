@@ -172,9 +172,15 @@ pub fn samples_in(text: &str, frame: &str) -> u64 {
 /// Runs a script of `tests/outputs/browser` on a file, and gives what it prints.
 #[track_caller]
 pub fn browse(script: &str, file: &Path) -> Value {
+    browse_with(script, file, &[])
+}
+
+#[track_caller]
+pub fn browse_with(script: &str, file: &Path, arguments: &[&str]) -> Value {
     let mut node = Command::new("node");
     node.arg(source("tests/outputs/browser").join(script))
         .arg(file)
+        .args(arguments)
         .env("NODE_PATH", node_modules());
     let seen: Value = serde_json::from_str(&run(&mut node).success().stdout).unwrap();
     assert_eq!(seen["trouble"], json!([]));

@@ -43,14 +43,14 @@ fn lines(profile: &Profile) -> impl Iterator<Item = String> + use<> {
     let mut counts = BTreeMap::<String, u64>::new();
     for lane in &profile.lanes {
         let roots: String = lane.roots().map(|root| field(root) + ";").collect();
-        for (&path, tally) in &lane.tallies {
+        for (&path, weight) in &lane.tallies {
             let frames: Vec<_> = profile.paths[path]
                 .iter()
                 .map(|&site| names[site].as_str())
                 .collect();
             *counts
                 .entry(format!("{roots}{}", frames.join(";")))
-                .or_default() += tally.weight.samples;
+                .or_default() += weight.samples;
         }
     }
     counts

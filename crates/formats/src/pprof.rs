@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use hangprobe_model::{Diagnosis, Recording};
 use prost::Message;
 
-use crate::profile::{Numbering, Profile, ProfileNode, Tally};
+use crate::profile::{Numbering, Profile, ProfileNode};
 use crate::{Options, ProfileOptions, plain};
 
 /// The parts of pprof's `profile.proto` that are written. Text is an index into `string_table`, and ids count from 1.
@@ -153,7 +153,7 @@ fn message(recording: &Recording, profile: &Profile) -> proto::Profile {
             .roots()
             .map(|root| profile.sites.len() + roots.number(root))
             .collect();
-        sample.extend(lane.tallies.iter().map(|(&path, Tally { weight, .. })| {
+        sample.extend(lane.tallies.iter().map(|(&path, weight)| {
             proto::Sample {
                 location_id: below
                     .iter()

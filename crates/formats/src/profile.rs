@@ -41,22 +41,13 @@ pub struct ProfileNode {
     pub kind: Option<FrameKind>,
 }
 
-/// What fell on one path.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    pub weight: Weight,
-    /// The samples of threads that are not idle.
-    pub busy: u64,
-    pub on_cpu: u64,
-}
-
 /// One part of a split profile, or the whole of another.
 #[derive(Debug, Default)]
 pub struct Lane {
     pub process: Option<String>,
     pub thread: Option<String>,
     /// By index into [`Profile::paths`].
-    pub tallies: BTreeMap<usize, Tally>,
+    pub tallies: BTreeMap<usize, Weight>,
 }
 
 /// All its text is plain.
@@ -95,6 +86,36 @@ impl Lane {
     }
 }
 
+/// Which lane a thread's samples go to. Lanes are in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaneKey(Option<u32>, Option<ProcessId>, Option<ThreadId>);
+
+impl LaneKey {
+    pub fn of(recording: &Recording, thread: ThreadId, split: Option<Split>) -> Self {
+        let process = recording[thread].info.process;
+        let rank = recording[process].info.rank.as_ref().map(|it| it.number);
+        match split {
+            None => Self(None, None, None),
+            Some(Split::Rank) => Self(rank, rank.is_none().then_some(process), None),
+            Some(Split::Thread) => Self(rank, Some(process), Some(thread)),
+        }
+    }
+
+    /// It has no samples yet.
+    pub fn lane(self, recording: &Recording, labels: &Labels) -> Lane {
+        let process = match self {
+            Self(_, _, Some(_)) if recording.processes.len() == 1 => None,
+            Self(_, Some(process), _) => Some(plain(&labels.process(process)).into_owned()),
+            Self(rank, None, _) => rank.map(|rank| format!("rank {rank}")),
+        };
+        Lane {
+            process,
+            thread: self.2.map(|id| plain(&labels.thread(id)).into_owned()),
+            ..Lane::default()
+        }
+    }
+}
+
 impl Profile {
     pub fn new(recording: &Recording, report: &Diagnosis, options: &Options) -> Self {
         let ProfileOptions {
@@ -108,51 +129,22 @@ impl Profile {
         let mut lanes = BTreeMap::<_, Lane>::new();
 
         for (index, thread) in recording.threads.iter().enumerate() {
-            let is_idle = report.threads[index].state == ThreadState::Idle;
-            if without_idle && is_idle {
+            if without_idle && report.threads[index].state == ThreadState::Idle {
                 continue;
             }
-            let (id, process) = (ThreadId::from_index(index), thread.info.process);
-            let rank = recording[process]
-                .info
-                .rank
-                .as_ref()
-                .map(|rank| rank.number);
-            let key: (_, Option<ProcessId>, _) = match split {
-                None => (None, None, None),
-                Some(Split::Rank) => (rank, rank.is_none().then_some(process), None),
-                Some(Split::Thread) => (rank, Some(process), Some(id)),
-            };
-            let new_lane = || {
-                let process = match key {
-                    (_, _, Some(_)) if recording.processes.len() == 1 => None,
-                    (_, Some(process), _) => Some(plain(&labels.process(process)).into_owned()),
-                    (rank, None, _) => rank.map(|rank| format!("rank {rank}")),
-                };
-                Lane {
-                    process,
-                    thread: key.2.map(|id| plain(&labels.thread(id)).into_owned()),
-                    ..Lane::default()
-                }
-            };
+            let key = LaneKey::of(recording, ThreadId::from_index(index), split);
             for ((stack, is_running), weight) in weights(recording, thread) {
                 if is_running || !on_cpu {
-                    let tally = lanes
-                        .entry(key)
-                        .or_insert_with(new_lane)
-                        .tallies
-                        .entry(paths.of(stack))
-                        .or_default();
-                    tally.weight += weight;
-                    tally.busy += if is_idle { 0 } else { weight.samples };
-                    tally.on_cpu += if is_running { weight.samples } else { 0 };
+                    let lane = (lanes.entry(key)).or_insert_with(|| key.lane(recording, &labels));
+                    *lane.tallies.entry(paths.of(stack)).or_default() += weight;
                 }
             }
         }
+        let (sites, paths) = paths.finish();
         Self {
             title: plain(&labels.job(report)).into_owned(),
-            sites: paths.sites.into_items(),
-            paths: paths.paths.into_items(),
+            sites,
+            paths,
             lanes: lanes.into_values().collect(),
         }
     }
@@ -162,11 +154,12 @@ impl Profile {
         self.lanes
             .iter()
             .flat_map(|lane| lane.tallies.values())
-            .all(|tally| tally.weight.nanos > 0)
+            .all(|weight| weight.nanos > 0)
     }
 }
 
-struct Paths<'a> {
+/// Numbers the distinct paths of functions that stacks have.
+pub struct Paths<'a> {
     catalog: &'a Catalog,
     options: &'a Options,
     sites: Numbering<ProfileNode>,
@@ -176,7 +169,7 @@ struct Paths<'a> {
 }
 
 impl<'a> Paths<'a> {
-    fn new(catalog: &'a Catalog, options: &'a Options) -> Self {
+    pub fn new(catalog: &'a Catalog, options: &'a Options) -> Self {
         let (by_frame, by_stack) = (
             vec![None; catalog.frames().len()],
             vec![None; catalog.stacks().len()],
@@ -191,7 +184,7 @@ impl<'a> Paths<'a> {
         }
     }
 
-    fn of(&mut self, id: StackId) -> usize {
+    pub fn of(&mut self, id: StackId) -> usize {
         if let Some(path) = self.by_stack[id.index()] {
             return path;
         }
@@ -221,6 +214,11 @@ impl<'a> Paths<'a> {
             }
         }
         *self.by_stack[id.index()].insert(self.paths.number(path))
+    }
+
+    /// See [`Profile::sites`] and [`Profile::paths`].
+    pub fn finish(self) -> (Vec<ProfileNode>, Vec<Vec<usize>>) {
+        (self.sites.into_items(), self.paths.into_items())
     }
 
     fn site_of(&mut self, id: FrameId) -> usize {

@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::Options;
-use crate::profile::{Lane, Profile, Tally};
+use crate::profile::{Lane, Profile};
+use crate::weights::Weight;
 
 #[derive(Serialize)]
 struct Frame<'a> {
@@ -30,7 +31,7 @@ pub fn write_speedscope(
         profile.lanes.push(Lane::default());
     }
     let is_timed = profile.is_timed();
-    let amount = |Tally { weight, .. }: &Tally| {
+    let amount = |weight: &Weight| {
         if is_timed {
             weight.nanos as f64 / 1e9
         } else {

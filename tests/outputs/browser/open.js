@@ -7,7 +7,7 @@ module.exports = async (file, look) => {
   const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
   const browser = await chromium.launch({ executablePath, args: ["--host-resolver-rules=MAP * ~NOTFOUND"] });
   try {
-    const page = await browser.newPage({ offline: true, viewport: { width: 1200, height: 900 } });
+    const page = await browser.newPage({ offline: true, viewport: { width: 1024, height: 768 } });
     const trouble = [];
     page.setDefaultTimeout(120_000);
     page.on("pageerror", (error) => trouble.push(error.stack));

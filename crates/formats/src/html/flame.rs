@@ -1,16 +1,19 @@
-//! The profile as a tree of calls.
+//! The tree of calls of the flame graph. The page sums up the samples itself, for the threads that a search keeps.
 
-use hangprobe_model::{Diagnosis, FrameKind, Recording, short_name};
+use hangprobe_model::{FrameKind, StackId, ThreadId, short_name};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::Report;
 use crate::Options;
-use crate::profile::{Numbering, Profile, ProfileNode, Tally};
+use crate::profile::{LaneKey, Numbering, Paths, ProfileNode};
 
 #[derive(Serialize)]
 pub struct Flame {
     functions: Vec<Function>,
-    /// The root comes first, and a parent before its children.
-    nodes: Vec<Node>,
+    /// A parent and a function each. Node 0 is the root, which is not listed. A parent comes before its children.
+    nodes: Vec<(usize, usize)>,
+    starts_on_cpu: bool,
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize)]
@@ -20,69 +23,74 @@ struct Function {
     kind: Option<FrameKind>,
 }
 
-/// The parent, the function, and the samples: all, those of threads that are not idle, and those on a CPU.
-#[derive(Serialize)]
-struct Node(usize, usize, [u64; 3]);
+/// The node at which each stack of a thread ends.
+pub struct Leaves {
+    /// For each thread, the node below which its stacks start.
+    roots: Vec<usize>,
+    nodes: FxHashMap<(usize, StackId), usize>,
+}
 
-pub fn flame(recording: &Recording, report: &Diagnosis, options: &Options) -> Flame {
-    let profile = Profile::new(recording, report, options);
-    let mut functions = Numbering::default();
-    let mut number = |site: &ProfileNode| {
-        let name = site.kind.map_or_else(
-            || site.label(),
-            |_| {
-                ProfileNode {
-                    name: short_name(&site.name),
-                    ..site.clone()
-                }
-                .label()
-            },
-        );
-        functions.number(Function {
-            name,
-            whole: site.label(),
-            kind: site.kind,
-        })
-    };
-    let mut nodes = vec![Node(0, number(&ProfileNode::remark("all")), [0; 3])];
-    let by_site: Vec<_> = profile.sites.iter().map(&mut number).collect();
-
-    let mut children = Numbering::default();
-    for lane in &profile.lanes {
-        let roots: Vec<_> = lane
-            .roots()
-            .map(|root| number(&ProfileNode::remark(root)))
-            .collect();
-        for (&path, tally) in &lane.tallies {
-            let mut parent = 0;
-            nodes[0].add(tally);
-            for &function in roots
-                .iter()
-                .chain(profile.paths[path].iter().map(|&site| &by_site[site]))
-            {
-                let child = 1 + children.number((parent, function));
-                if child == nodes.len() {
-                    nodes.push(Node(parent, function, [0; 3]));
-                }
-                nodes[child].add(tally);
-                parent = child;
-            }
-        }
-    }
-    Flame {
-        functions: functions.into_items(),
-        nodes,
+impl Leaves {
+    pub fn of(&self, thread: ThreadId, stack: StackId) -> usize {
+        self.nodes[&(self.roots[thread.index()], stack)]
     }
 }
 
-impl Node {
-    fn add(&mut self, tally: &Tally) {
-        for (total, samples) in
-            self.2
-                .iter_mut()
-                .zip([tally.weight.samples, tally.busy, tally.on_cpu])
-        {
-            *total += samples;
+pub fn flame(report: &Report, options: &Options) -> (Flame, Leaves) {
+    let recording = report.recording;
+    let (mut functions, mut nodes) = (Numbering::default(), Numbering::default());
+    let mut paths = Paths::new(&recording.catalog, options);
+    let (mut lanes, mut roots) = (FxHashMap::default(), Vec::new());
+    let mut stacks = Numbering::default();
+    for (index, thread) in recording.threads.iter().enumerate() {
+        let key = LaneKey::of(
+            recording,
+            ThreadId::from_index(index),
+            options.profile.split,
+        );
+        let root = *lanes.entry(key).or_insert_with(|| {
+            let lane = key.lane(recording, &report.labels);
+            lane.roots().fold(0, |parent, name| {
+                1 + nodes.number((
+                    parent,
+                    functions.number(function(&ProfileNode::remark(name))),
+                ))
+            })
+        });
+        roots.push(root);
+        for (&stack, _) in thread.stacks.iter() {
+            stacks.number((root, stack, paths.of(stack)));
         }
+    }
+
+    let (sites, paths) = paths.finish();
+    let by_site: Vec<_> = (sites.iter())
+        .map(|site| functions.number(function(site)))
+        .collect();
+    let leaf = |(root, stack, path): (usize, StackId, usize)| {
+        let child = |parent, &site: &usize| 1 + nodes.number((parent, by_site[site]));
+        ((root, stack), paths[path].iter().fold(root, child))
+    };
+    let leaves = Leaves {
+        roots,
+        nodes: stacks.into_items().into_iter().map(leaf).collect(),
+    };
+    let flame = Flame {
+        functions: functions.into_items(),
+        nodes: nodes.into_items(),
+        starts_on_cpu: options.profile.on_cpu,
+    };
+    (flame, leaves)
+}
+
+fn function(site: &ProfileNode) -> Function {
+    let mut short = site.clone();
+    if site.kind.is_some_and(|kind| kind != FrameKind::Python) {
+        short.name = short_name(&site.name);
+    }
+    Function {
+        name: short.label(),
+        whole: site.label(),
+        kind: site.kind,
     }
 }

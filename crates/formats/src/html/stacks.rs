@@ -1,110 +1,214 @@
-//! The groups of threads, with their stacks.
+//! Every stack that was sampled, folded as in the text and also whole.
+//!
+//! A long profile has many stacks with the same callers. So the lines of all stacks form one tree, and a stack is the
+//! number of its innermost line.
 
-use hangprobe_model::{
-    Catalog, Diagnosis, FrameId, FrameKind, RankSet, Recording, StackEnd, ThreadGroup, ThreadState,
-    short_name,
-};
+use hangprobe_model::{Catalog, Frame, FrameId, FrameKind, StackId, ThreadGroup, short_name};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::owned;
-use crate::labels::{self, Labels};
+use super::{TextId, Texts, owned};
+use crate::labels::{self, count, file_name, gather, some_of};
+use crate::origin::{home, is_own};
 use crate::profile::Numbering;
-use crate::words::Words;
+use crate::text::calls::{Brief, Call, Row, calls};
+
+/// A stack shows this many calls besides the user's own, and folds the rest.
+const LIBRARY_CALLS: usize = 6;
+const MAX_OWN_CALLS: usize = 30;
 
 #[derive(Serialize)]
 pub struct Stacks {
-    frames: Vec<Frame>,
-    groups: Vec<Group>,
+    frames: Vec<FrameText>,
+    /// Line 0 ends every stack, and is not listed. A caller comes before its callees.
+    lines: Vec<Line>,
+    stacks: Vec<Stack>,
 }
 
-#[derive(Serialize)]
-struct Frame {
-    name: String,
-    whole: String,
-    source: String,
-    module: String,
+/// A function, and its file and line if those are known.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Site {
+    pub name: String,
+    pub place: String,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct FrameText {
+    #[serde(flatten)]
+    site: Site,
+    whole: TextId,
+    source: TextId,
+    module: TextId,
     kind: FrameKind,
     doubt: Option<&'static str>,
-    plumbing: bool,
+    is_own: bool,
 }
 
-#[derive(Serialize)]
-struct Group {
-    who: String,
-    /// The ids and names by which a search finds the group.
-    members: String,
-    ranks: String,
-    state: ThreadState,
-    activity: String,
-    frames: Vec<usize>,
-    unplaced: Vec<usize>,
-    varying: usize,
-    focus: Option<usize>,
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Line(
+    /// Its caller's line.
+    usize,
+    /// Its frame.
+    usize,
+    /// How often the frame repeats.
+    usize,
+    /// [`VARIES`] and [`IS_FOCUS`].
+    u8,
+    /// What stands beside the function: its file and line, or its library.
+    Option<TextId>,
+    /// The summary of the folded run that it is part of.
+    Option<TextId>,
+);
+
+const VARIES: u8 = 1;
+const IS_FOCUS: u8 = 2;
+
+/// Each pair is the native frames, and the Python frames that have no place among them.
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Stack {
+    brief: [usize; 2],
+    whole: [usize; 2],
+    /// Why callers are missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
     end: Option<&'static str>,
 }
 
-pub fn stacks(labels: &Labels, recording: &Recording, report: &Diagnosis) -> Stacks {
-    let mut used = Numbering::default();
-    let groups = report.groups.iter().map(|group| {
-        let stack = &recording.catalog[group.stack];
-        let ranks = group
-            .threads
-            .iter()
-            .filter_map(|&id| Some(recording.process_of(id).info.rank.as_ref()?.number));
-        let mut number = |frames: &[FrameId]| frames.iter().map(|&id| used.number(id)).collect();
-        Group {
-            who: owned(&labels.threads(&group.threads, 6)),
-            members: members(recording, group),
-            ranks: ranks.collect::<RankSet>().to_string(),
-            state: group.state,
-            activity: owned(&Words::new(recording, report).group_activity(group)),
-            frames: number(&stack.frames),
-            unplaced: number(&stack.unplaced_python),
-            varying: group.varying_frames,
-            focus: group.focus,
-            end: (stack.end != StackEnd::Complete).then(|| stack.end.explanation()),
-        }
-    });
-    let groups = groups.collect();
-    Stacks {
-        frames: used
-            .into_items()
-            .into_iter()
-            .map(|id| frame(&recording.catalog, id))
-            .collect(),
-        groups,
+/// A stack with what a group marks in it: the number of frames that vary, the focus, and the wait.
+type Marked = (StackId, usize, Option<usize>, Option<usize>);
+
+#[derive(Default)]
+pub struct Builder<'a> {
+    frames: Numbering<FrameText>,
+    lines: Numbering<Line>,
+    stacks: Numbering<Stack>,
+    /// These two go by address, since the frames of tasks have a catalog of their own.
+    known_frames: FxHashMap<*const Frame, usize>,
+    known_stacks: FxHashMap<(*const Catalog, Marked), usize>,
+    catalogs: std::marker::PhantomData<&'a Catalog>,
+}
+
+pub fn site(catalog: &Catalog, frame: &Frame) -> Site {
+    Site {
+        name: owned(&short_name(&labels::function(catalog, frame))),
+        place: owned(file_name(&labels::source(frame).unwrap_or_default())),
     }
 }
 
-fn members(recording: &Recording, group: &ThreadGroup) -> String {
-    let mut words = Numbering::default();
-    for &id in &group.threads {
-        let (thread, process) = (&recording[id].info, &recording.process_of(id).info);
-        let ids = [thread.tid, process.pid]
-            .into_iter()
-            .flatten()
-            .map(|id| id.to_string());
-        let names = [&thread.name, &thread.python_name, &process.host]
-            .into_iter()
-            .flatten()
-            .map(|name| owned(name));
-        for word in ids.chain(names) {
-            words.number(word);
+impl<'a> Builder<'a> {
+    pub fn of_group(
+        &mut self,
+        catalog: &'a Catalog,
+        group: &ThreadGroup,
+        texts: &mut Texts,
+    ) -> usize {
+        self.add(catalog, group.stack, Some(group), texts)
+    }
+
+    pub fn of_sample(&mut self, catalog: &'a Catalog, stack: StackId, texts: &mut Texts) -> usize {
+        self.add(catalog, stack, None, texts)
+    }
+
+    pub fn finish(self) -> Stacks {
+        Stacks {
+            frames: self.frames.into_items(),
+            lines: self.lines.into_items(),
+            stacks: self.stacks.into_items(),
         }
     }
-    words.into_items().join(" ")
+
+    fn add(
+        &mut self,
+        catalog: &'a Catalog,
+        id: StackId,
+        group: Option<&ThreadGroup>,
+        texts: &mut Texts,
+    ) -> usize {
+        let marked = group.map_or((id, 0, None, None), |group| {
+            (id, group.varying_frames, group.focus, group.wait_frame)
+        });
+        let key = (std::ptr::from_ref(catalog), marked);
+        if let Some(&known) = self.known_stacks.get(&key) {
+            return known;
+        }
+        let stack = &catalog[id];
+        let mut part = |frames: &[FrameId], group, is_whole| {
+            let brief = Brief::new(catalog, calls(catalog, frames, group), is_whole);
+            let whole = calls(catalog, frames, group).into_iter().rev();
+            let whole = whole.fold(0, |caller, call| {
+                self.line(catalog, caller, &call, [None, None], texts)
+            });
+            (self.brief(catalog, &brief, texts), whole)
+        };
+        let native = part(&stack.frames, group, !stack.end.is_cut());
+        let python = part(&stack.unplaced_python, None, true);
+        let number = self.stacks.number(Stack {
+            brief: [native.0, python.0],
+            whole: [native.1, python.1],
+            end: stack.end.is_cut().then(|| stack.end.explanation()),
+        });
+        self.known_stacks.insert(key, number);
+        number
+    }
+
+    fn brief(&mut self, catalog: &Catalog, brief: &Brief, texts: &mut Texts) -> usize {
+        let own = (brief.calls.iter()).filter(|call| is_own(catalog, call.frame));
+        let rows = brief.rows(LIBRARY_CALLS + own.take(MAX_OWN_CALLS).count());
+        let mut caller = 0;
+        for row in rows.into_iter().rev() {
+            let (range, fold) = match row {
+                Row::Shown(index) => (index..index + 1, None),
+                Row::Folded(range) => {
+                    let summary = summary(catalog, &brief.calls[range.clone()]);
+                    (range, Some(texts.add(&summary)))
+                }
+            };
+            for index in range.rev() {
+                let place = Some(texts.add(&place(catalog, brief, index)));
+                caller = self.line(catalog, caller, &brief.calls[index], [place, fold], texts);
+            }
+        }
+        caller
+    }
+
+    fn line(
+        &mut self,
+        catalog: &Catalog,
+        caller: usize,
+        call: &Call,
+        [place, fold]: [Option<TextId>; 2],
+        texts: &mut Texts,
+    ) -> usize {
+        let frame = call.frame;
+        let frame = *self.known_frames.entry(frame).or_insert_with(|| {
+            self.frames.number(FrameText {
+                site: site(catalog, frame),
+                whole: texts.add(&labels::function(catalog, frame)),
+                source: texts.add(&labels::source(frame).unwrap_or_default()),
+                module: texts.add(catalog.module_of(frame).map_or("", |module| &module.path)),
+                kind: frame.kind,
+                doubt: labels::doubt(frame),
+                is_own: is_own(catalog, frame),
+            })
+        });
+        let marks = u8::from(call.varies) * VARIES + u8::from(call.is_focus) * IS_FOCUS;
+        1 + (self.lines).number(Line(caller, frame, call.times, marks, place, fold))
+    }
 }
 
-fn frame(catalog: &Catalog, id: FrameId) -> Frame {
-    let frame = &catalog[id];
-    let whole = labels::function(catalog, frame);
-    Frame {
-        name: owned(&short_name(&whole)),
-        whole: owned(&whole),
-        source: owned(&labels::source(frame).unwrap_or_default()),
-        module: owned(catalog.module_of(frame).map_or("", |module| &module.path)),
-        kind: frame.kind,
-        doubt: labels::doubt(frame),
-        plumbing: frame.plumbing,
+fn place(catalog: &Catalog, brief: &Brief, index: usize) -> String {
+    let frame = brief.calls[index].frame;
+    let source = labels::source(frame).map(|source| file_name(&source).to_owned());
+    let module = (catalog.module_of(frame)).map(|module| module.file_name().to_owned());
+    match frame.kind {
+        FrameKind::Python => source,
+        _ if is_own(catalog, frame) => source,
+        _ => module.or(source),
     }
+    .unwrap_or_default()
+}
+
+fn summary(catalog: &Catalog, calls: &[Call]) -> String {
+    let frames = count(calls.iter().map(|call| call.times).sum(), "frame");
+    let homes = (calls.iter()).filter_map(|call| Some((home(catalog, call.frame)?, ())));
+    format!("… {frames} in {}", some_of(gather(homes).map(|it| it.0), 3))
 }

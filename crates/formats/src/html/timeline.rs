@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{Diagnosis, Recording, ThreadId, ThreadState};
+use hangprobe_model::{ThreadId, ThreadState};
 use serde::Serialize;
 
-use super::owned;
-use crate::labels::{Labels, gather};
-use crate::words::Words;
+use super::{Report, owned};
+use crate::labels::gather;
 
 /// Times are rounded to this many steps, since no two processes are sampled at the very same instant.
-const STEPS: f64 = 100.0;
+const STEPS: u32 = 100;
+/// Nor does sampling begin and end together everywhere. Rows that differ by less than this there are one.
+const EDGE_STEPS: u32 = 10;
 
 #[derive(Serialize)]
 pub struct Timeline {
@@ -21,76 +22,85 @@ pub struct Timeline {
 #[derive(Serialize)]
 struct Row {
     who: String,
-    activity: String,
-    spans: Vec<Span>,
+    card: usize,
+    /// The step at which each state began.
+    changes: Vec<(u32, ThreadState)>,
+    end: u32,
 }
 
-/// From which step to which.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-struct Span(u32, u32, ThreadState);
-
-pub fn timeline(labels: &Labels, recording: &Recording, report: &Diagnosis) -> Option<Timeline> {
-    let length = recording.observed().filter(|length| !length.is_zero())?;
-    let mut rows = Vec::new();
-    for group in &report.groups {
-        let spans: Vec<_> = group
-            .threads
-            .iter()
-            .map(|&id| spans(recording, report, id, length))
-            .collect();
-        rows.extend(gather(spans.iter().zip(group.threads.iter().copied())).map(
-            |(spans, threads)| {
-                Row {
-                    who: owned(&labels.threads(&threads, 2)),
-                    activity: owned(
-                        group
-                            .pool
-                            .as_deref()
-                            .unwrap_or(&Words::new(recording, report).group_activity(group)),
-                    ),
-                    spans: spans.clone(),
-                }
-            },
-        ));
-    }
-    Some(Timeline {
-        seconds: length.as_secs_f64(),
-        rows,
-    })
+/// One thread's part in a row.
+struct Track {
+    thread: ThreadId,
+    start: u32,
+    end: u32,
+    shape: Shape,
 }
 
-fn spans(recording: &Recording, report: &Diagnosis, id: ThreadId, length: Duration) -> Vec<Span> {
-    let (history, assessment) = (&recording[id].history, &report.threads[id.index()]);
-    let process = recording.process_of(id);
+/// What the threads of a row have in common. The edges of the recording count as its very start and end.
+#[derive(PartialEq, Eq, Hash)]
+struct Shape(Vec<(u32, ThreadState)>, u32);
+
+/// Also gives the row of each thread.
+pub fn timeline(report: &Report) -> (Option<Timeline>, Vec<Option<usize>>) {
+    let processes = || report.recording.processes.iter();
+    let mut row_of = vec![None; report.recording.threads.len()];
+    let first = processes().filter_map(|process| process.first_time).min();
+    let last = processes().filter_map(|process| process.last_time).max();
+    let Some((first, last)) = first.zip(last).filter(|(first, last)| first < last) else {
+        return (None, row_of);
+    };
     let step = |time: Duration| {
-        let share = time
-            .saturating_sub(process.first_time.unwrap_or_default())
-            .div_duration_f64(length);
-        // Nor do any two end together.
-        let is_end = Some(time) == process.last_time && !process.exited && share > 0.9;
-        if is_end {
-            STEPS as u32
-        } else {
-            (share * STEPS).round().min(STEPS) as u32
+        let share = time.saturating_sub(first).div_duration_f64(last - first);
+        (share.min(1.0) * f64::from(STEPS)).round() as u32
+    };
+
+    let mut rows = Vec::new();
+    for (card, group) in report.diagnosis.groups.iter().enumerate() {
+        let threads = group.threads.iter();
+        let tracks: Vec<_> = threads.filter_map(|&it| track(report, it, step)).collect();
+        for (shape, tracks) in gather(tracks.iter().map(|track| (&track.shape, track))) {
+            let threads: Vec<_> = tracks.iter().map(|track| track.thread).collect();
+            for thread in &threads {
+                row_of[thread.index()] = Some(rows.len());
+            }
+            // The row covers the time in which all of them were seen.
+            let mut changes = shape.0.clone();
+            changes[0].0 = tracks.iter().map(|it| it.start).max().unwrap_or(0);
+            rows.push(Row {
+                who: owned(&report.labels.threads(&threads, 2)),
+                card,
+                changes,
+                end: tracks.iter().map(|it| it.end).min().unwrap_or(STEPS),
+            });
         }
-    };
-    let (Some(born), Some(last)) = (
-        history.first().and_then(|seen| seen.since),
-        history.last().and_then(|seen| seen.until),
-    ) else {
-        return Vec::new();
-    };
-    let changes = if assessment.timeline.is_empty() {
-        &[(born, assessment.state)]
-    } else {
-        &assessment.timeline[..]
-    };
-    let ends = changes.iter().skip(1).map(|&(time, _)| time).chain([last]);
-    let spans = changes
-        .iter()
-        .zip(ends)
-        .map(|(&(since, state), until)| Span(step(since), step(until), state));
-    spans
-        .filter(|Span(from, to, _)| from < to || changes.len() == 1)
-        .collect()
+    }
+    let seconds = (last - first).as_secs_f64();
+    (Some(Timeline { seconds, rows }), row_of)
+}
+
+fn track(report: &Report, thread: ThreadId, step: impl Fn(Duration) -> u32) -> Option<Track> {
+    let record = &report.recording[thread];
+    let end = step(record.history.last()?.until?);
+    let mut changes: Vec<(u32, ThreadState)> = Vec::new();
+    for &(time, state) in &report.diagnosis[thread].timeline {
+        // A state that is too short to draw gives way to the next.
+        let at = step(time);
+        changes.pop_if(|last| last.0 == at);
+        let is_new = changes.last().is_none_or(|last| last.1 != state);
+        if is_new && (at < end || changes.is_empty()) {
+            changes.push((at, state));
+        }
+    }
+    let start = changes.first()?.0;
+    let has_ended = record.exited || report.recording.process_of(thread).exited;
+    let lasts = !has_ended && end > STEPS - EDGE_STEPS;
+    if start < EDGE_STEPS {
+        changes[0].0 = 0;
+    }
+    Some(Track {
+        thread,
+        start,
+        end,
+        shape: Shape(changes, if lasts { STEPS } else { end }),
+    })
 }

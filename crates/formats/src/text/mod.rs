@@ -1,6 +1,6 @@
 //! The report for people: the verdict first, then as much of the detail as fits on one screen.
 
-mod calls;
+pub(crate) mod calls;
 mod detail;
 mod page;
 mod ranks;

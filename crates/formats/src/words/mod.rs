@@ -26,7 +26,7 @@ use crate::labels::{self, Labels, duration};
 
 pub use explain::Paragraph;
 pub use tasks::{LoopWords, place};
-pub use variables::{VariableText, assignment, value_text};
+pub use variables::{FrameText, VariableText, assignment, value_text};
 
 const ACT_ON_STALLED: &str =
     "a stall may yet end, so --kill, --on-hang and --check act on it only with --act-on stalled";

@@ -1,0 +1,60 @@
+//! A card shows one group of threads or tasks, with its stack. The other views link to cards by their index.
+
+use hangprobe_model::{ThreadGroup, ThreadId, ThreadState};
+use serde::Serialize;
+
+use super::{Report, Texts, owned, stacks};
+
+/// Of the ids or the ranges of ranks in a title.
+pub const MAX_NAMED: usize = 3;
+
+#[derive(Serialize)]
+pub struct Card {
+    pub who: String,
+    pub activity: String,
+    pub state: ThreadState,
+    pub stack: usize,
+    /// It is shown only on request, or where a search finds it.
+    pub is_minor: bool,
+    /// Of tasks: the index of their event loop, and their names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<(usize, String)>,
+}
+
+pub fn of_groups<'a>(
+    report: &Report<'a>,
+    stacks: &mut stacks::Builder<'a>,
+    texts: &mut Texts,
+) -> Vec<Card> {
+    let card = |group: &ThreadGroup| {
+        let has_main = (group.threads.iter()).any(|&it| report.recording[it].info.is_main);
+        let activity = match &group.pool {
+            Some(pool) => format!("{}: {pool}", group.state.name()),
+            None => report.words.group_activity(group),
+        };
+        Card {
+            who: owned(&report.labels.threads(&group.threads, MAX_NAMED)),
+            activity: owned(&activity),
+            state: group.state,
+            stack: stacks.of_group(&report.recording.catalog, group, texts),
+            is_minor: group.pool.is_some() || group.state == ThreadState::Idle && !has_main,
+            tasks: None,
+        }
+    };
+    report.diagnosis.groups.iter().map(card).collect()
+}
+
+/// The thread by itself, with its own stack where that differs from its group's.
+pub fn alone(report: &Report, thread: ThreadId) -> Option<ThreadGroup> {
+    let judged = &report.diagnosis[thread];
+    let summary = judged.summary.as_ref()?;
+    Some(ThreadGroup {
+        threads: vec![thread],
+        state: judged.state,
+        stack: summary.stack,
+        varying_frames: summary.varying_frames,
+        focus: summary.focus,
+        wait_frame: summary.wait.as_ref().and_then(|wait| wait.frame),
+        pool: None,
+    })
+}

@@ -1,0 +1,22 @@
+// Reads the report of lock_ring.c.
+require("./report")(async ({ page, texts, search, copy, checkLooks }) => {
+  const main = page.locator(".card", { hasText: "(main)" });
+  const seen = {
+    folded: await texts(".party"),
+    ring: await page.locator(".ring a title").allTextContents(),
+    ringTitle: await page.textContent(".ring .title"),
+    height: (await page.locator(".cluster").boundingBox()).height,
+    // The boxes beside the two ends of the arrow that closes the cycle.
+    closes: await page.locator(".arrow.back.cycle").evaluate((arrow) => {
+      const { top, bottom } = arrow.getBoundingClientRect();
+      const beside = (y) => [...document.querySelectorAll(".party")].find((party) => party.getBoundingClientRect().bottom > y);
+      return [bottom, top].map((y) => beside(y).querySelector(".who").innerText);
+    }),
+    lines: await texts(".card:has-text('(main)') .line"),
+    copied: await copy(main),
+    seat: await search("seat-17"),
+  };
+  await search("");
+  await checkLooks();
+  return { ...seen, unfolded: await texts(".party.cycle") };
+});
