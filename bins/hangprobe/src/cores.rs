@@ -191,6 +191,7 @@ fn identify(core: &CoreFile, process: &LocalProcess) -> ProcessInfo {
         fork: process.is_copy.then_some(Fork {
             parent_threads: None,
         }),
+        title: None,
         is_from_core: true,
         ..ProcessInfo::default()
     }

@@ -62,6 +62,8 @@ enum Format {
     Speedscope,
     Pprof,
     Html,
+    #[value(skip)]
+    Stacks,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -109,6 +111,7 @@ impl Format {
             Self::Speedscope => formats::write_speedscope,
             Self::Pprof => formats::write_pprof,
             Self::Html => formats::write_html,
+            Self::Stacks => formats::write_stacks,
         }
     }
 }
@@ -177,12 +180,30 @@ impl OutputFlags {
 }
 
 impl Output {
-    /// The file named by `-o`.
-    /// A profile is of the processes that were asked for, and has no place to say that it holds others.
-    pub fn is_profile(&self) -> bool {
-        !matches!(self.format, Format::Text | Format::Json | Format::Html)
+    /// For `hangprobe stacks`, which writes to standard output.
+    pub fn of_stacks(all: bool) -> Self {
+        Self {
+            format: Format::Stacks,
+            options: Options {
+                all,
+                ..Options::default()
+            },
+            check: false,
+            act_on: ActOn::Hung,
+            path: None,
+            stream: None,
+        }
     }
 
+    /// A profile is of the processes that were asked for, and has no place to say that it holds others.
+    pub fn is_profile(&self) -> bool {
+        !matches!(
+            self.format,
+            Format::Text | Format::Json | Format::Html | Format::Stacks
+        )
+    }
+
+    /// The file named by `-o`.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }
@@ -236,7 +257,7 @@ impl Output {
                 })
                 .with_context(|| cannot_write(path))?,
         }
-        if !matches!(self.format, Format::Text | Format::Json | Format::Html) {
+        if self.is_profile() {
             for caveat in formats::caveats(recording) {
                 writeln!(io::stderr(), "hangprobe: note: {}", formats::plain(&caveat)).ok();
             }

@@ -1,30 +1,63 @@
 //! Gathers the threads that do the same thing, across processes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hangprobe_model::{Activity, Finding, Frame, ModuleId, ThreadGroup, ThreadState};
+use hangprobe_model::{
+    Activity, Catalog, CodeLocation, Finding, FindingKind, FrameId, FrameKind, FunctionKey, Role,
+    StackEnd, StackId, ThreadGroup, ThreadId, ThreadState,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
 use crate::findings::ActivityKey;
+use crate::sharing::Sharing;
 use crate::states::causes;
 
-/// A frame without the address inside its function, which in a running thread is never twice the same.
-#[derive(PartialEq, Eq, Hash)]
-struct Function<'a>(Option<&'a str>, Option<ModuleId>, Option<u64>);
+const MAX_SCRIPT_FOLDERS: usize = 8;
 
-impl<'a> Function<'a> {
-    fn of(frame: &'a Frame) -> Self {
-        Self(
-            frame.function.as_deref(),
-            frame.module,
-            frame
-                .function_offset
-                .or(frame.offset)
-                .filter(|_| frame.function.is_none()),
-        )
+/// The part of a stack that the members of a group have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Path<'a> {
+    /// Of a thread that runs: the innermost function that it stays in.
+    function: Option<FunctionKey<'a>>,
+    callers: Vec<CodeLocation<'a>>,
+    end: StackEnd,
+    unplaced_python: &'a [FrameId],
+}
+
+/// Numbers the paths, and reads each stack only once.
+#[derive(Default)]
+struct Paths<'a> {
+    by_stack: FxHashMap<(StackId, Option<usize>), usize>,
+    numbers: FxHashMap<Path<'a>, usize>,
+}
+
+impl<'a> Paths<'a> {
+    /// `inner` is the index of the function that a running thread stays in.
+    fn number(&mut self, catalog: &'a Catalog, id: StackId, inner: Option<usize>) -> usize {
+        *self.by_stack.entry((id, inner)).or_insert_with(|| {
+            let stack = &catalog[id];
+            let frames = catalog.frames_of(id).skip(inner.unwrap_or(0));
+            let mut calls = frames.filter(|it| !it.plumbing).map(|it| it.location());
+            let path = Path {
+                function: inner.and_then(|_| calls.next()).map(|it| it.function),
+                callers: calls.collect(),
+                end: stack.end,
+                unplaced_python: &stack.unplaced_python,
+            };
+            let next = self.numbers.len();
+            *self.numbers.entry(path).or_insert(next)
+        })
     }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Doing<'a> {
+    Finished,
+    Background(&'a Role),
+    Own(ActivityKey<'a>),
 }
 
 /// Most important first. `states` has an entry for each thread.
@@ -35,73 +68,117 @@ pub(crate) fn groups<T>(
 ) -> Vec<ThreadGroup> {
     let (catalog, causes) = (&analysis.recording.catalog, causes(findings));
     let finished: Arc<str> = "finished thread".into();
-    let mut by_key = FxHashMap::default();
+    let (mut paths, mut by_key) = (Paths::default(), FxHashMap::default());
     let mut groups: Vec<ThreadGroup> = Vec::new();
     for (thread, &(state, _)) in analysis.threads().zip(states) {
         let Some(summary) = analysis.summary(thread) else {
             continue;
         };
-        let is_cause = causes.contains(&thread);
-        let is_shown_anyway = is_cause
+        let is_shown_anyway = causes.contains(&thread)
             || matches!(state, ThreadState::Blocked | ThreadState::Stopped)
                 && summary.activity != Activity::Stopped;
-        let pool = match summary.activity {
-            Activity::Exited => Some(&finished),
-            _ => analysis
-                .role(thread)
-                .background()
-                .filter(|_| !is_shown_anyway),
+        let role = analysis.role(thread);
+        let (doing, pool) = match role.background() {
+            _ if summary.activity == Activity::Exited => (Doing::Finished, Some(&finished)),
+            Some(pool) if !is_shown_anyway => (Doing::Background(role), Some(pool)),
+            _ => (Doing::Own(ActivityKey::of(summary)), None),
         };
-        let frames = &catalog[summary.stack].frames;
-        let wait_frame = summary.wait.as_ref().and_then(|wait| wait.frame);
+        let alone = || ThreadGroup {
+            pool: pool.cloned(),
+            ..ThreadGroup::of_one(thread, state, summary)
+        };
         let runs = !matches!(
             state,
             ThreadState::Blocked | ThreadState::Idle | ThreadState::Stopped
         );
-        let (function, callers) = if pool.is_some() {
-            (None, &[][..])
-        } else if runs && !frames.is_empty() {
-            let inner = wait_frame.unwrap_or(summary.varying_frames.max(1) - 1);
-            (
-                Some(Function::of(&catalog[frames[inner]])),
-                &frames[inner + 1..],
-            )
-        } else {
-            (None, &frames[..])
-        };
-        let activity = pool.ok_or_else(|| ActivityKey::of(summary));
-        let place = *by_key
-            .entry((state, activity, function, callers, is_cause))
-            .or_insert(groups.len());
-        let alone = ThreadGroup {
-            threads: vec![thread],
-            state,
-            stack: summary.stack,
-            varying_frames: summary.varying_frames,
-            focus: summary.focus,
-            wait_frame,
-            pool: pool.cloned(),
-        };
+        let wait_frame = summary.wait.as_ref().and_then(|wait| wait.frame);
+        let inner = runs.then(|| wait_frame.unwrap_or(summary.varying_frames.max(1) - 1));
+        let key = (state, doing, paths.number(catalog, summary.stack, inner));
+        let place = *by_key.entry(key).or_insert(groups.len());
         let Some(group) = groups.get_mut(place) else {
-            groups.push(alone);
+            groups.push(alone());
             continue;
         };
         let has_transport = |stack| {
-            analysis
-                .reader
-                .read(stack)
-                .wait
-                .as_ref()
-                .is_some_and(|wait| wait.transport.is_some())
+            let wait = analysis.reader.read(stack).wait.as_ref();
+            wait.is_some_and(|wait| wait.transport.is_some())
         };
-        if has_transport(alone.stack) && !has_transport(group.stack) {
+        if has_transport(summary.stack) && !has_transport(group.stack) {
             *group = ThreadGroup {
                 threads: std::mem::take(&mut group.threads),
-                ..alone
+                ..alone()
             };
         }
         group.threads.push(thread);
     }
+    for group in groups.iter_mut().filter(|group| group.threads.len() > 1) {
+        measure_sharing(analysis, group);
+        group.threads.sort_by_key(|thread| !causes.contains(thread));
+    }
+    sort(analysis, &mut groups, findings);
+    groups
+}
+
+/// Finds how much of the group's stack holds for every member.
+fn measure_sharing(analysis: &Analysis, group: &mut ThreadGroup) {
+    let mut known = FxHashMap::default();
+    for &thread in &group.threads {
+        let mut sharing = |stack| {
+            let compare = || Sharing::of(&analysis.recording.catalog, group.stack, stack);
+            *known.entry(stack).or_insert_with(compare)
+        };
+        let mut closest = None;
+        for seen in recent_stacks(analysis, thread).filter_map(&mut sharing) {
+            group.varying_frames = group.varying_frames.max(seen.other_lines);
+            closest = Some(closest.map_or(seen, |best: Sharing| best.min(seen)));
+        }
+        let depth = analysis.recording.catalog[group.stack].frames.len();
+        let unshared = closest.map_or(depth, |it| it.other_functions);
+        group.unshared_frames = group.unshared_frames.max(unshared);
+        group.varying_frames = group.varying_frames.max(unshared);
+        group.shares_plumbing &= closest.is_none_or(|it| !it.has_other_plumbing);
+    }
+}
+
+/// The stacks of the window that is judged.
+fn recent_stacks<'a>(
+    analysis: &'a Analysis,
+    thread: ThreadId,
+) -> impl Iterator<Item = StackId> + 'a {
+    let history = &analysis.recording[thread].history;
+    analysis.summary(thread).into_iter().flat_map(|summary| {
+        let end = history.last().and_then(|seen| seen.until);
+        let start = end.map(|end| end.saturating_sub(summary.measured));
+        let recent = history
+            .iter()
+            .rev()
+            .take_while(move |seen| seen.until > start);
+        recent.map(|seen| seen.sample.stack).chain([summary.stack])
+    })
+}
+
+/// The folders of the outermost Python files that are the user's.
+pub(crate) fn script_folders(analysis: &Analysis, groups: &[ThreadGroup]) -> Vec<Arc<str>> {
+    let catalog = &analysis.recording.catalog;
+    let folder = |group: &ThreadGroup| {
+        let is_script = |&&id: &&FrameId| {
+            catalog[id].kind == FrameKind::Python
+                && catalog[id].function.as_deref() == Some("<module>")
+                && analysis.reader.is_own(id)
+        };
+        let script = &catalog[*catalog[group.stack].frames.iter().rfind(is_script)?];
+        let path = script.file.as_deref()?;
+        Some(&path[..=path.rfind('/')?])
+    };
+    let folders: BTreeSet<_> = groups.iter().filter_map(folder).collect();
+    folders
+        .into_iter()
+        .take(MAX_SCRIPT_FOLDERS)
+        .map(Arc::from)
+        .collect()
+}
+
+fn sort(analysis: &Analysis, groups: &mut [ThreadGroup], findings: &[Finding]) {
     let subjects = |finding: &'_ Finding| finding.threads[..finding.subjects].to_vec();
     let suspects: FxHashSet<_> = findings
         .iter()
@@ -113,11 +190,16 @@ pub(crate) fn groups<T>(
         .filter(|finding| finding.is_cause)
         .flat_map(subjects)
         .collect();
+    let first_subject = findings.first().and_then(|it| match it.kind {
+        FindingKind::RankCycle => it.chain.first(),
+        _ => it.threads[..it.subjects].first(),
+    });
     groups.sort_by_cached_key(|group| {
         let threads = || group.threads.iter().copied();
         Reverse((
             threads().any(|thread| suspects.contains(&thread)),
             group.pool.is_none(),
+            threads().any(|thread| Some(&thread) == first_subject),
             threads().any(|thread| ends.contains(&thread) || analysis.node(thread).in_cycle),
             threads().any(|thread| analysis.is_stuck(thread)),
             group.state != ThreadState::Idle,
@@ -125,5 +207,4 @@ pub(crate) fn groups<T>(
             group.threads.len(),
         ))
     });
-    groups
 }

@@ -21,6 +21,7 @@ mod post_mortem;
 mod ranks;
 mod roles;
 pub mod rules;
+mod sharing;
 mod states;
 mod summary;
 mod tasks;
@@ -83,6 +84,7 @@ fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Di
         .map(|thread| findings::kind(&analysis, thread))
         .collect();
     let variables = variables::diagnose(&analysis, &comparisons);
+    let script_folders = groups::script_folders(&analysis, &groups);
     let Analysis { facts, graph } = analysis;
     let threads = (facts
         .summaries
@@ -118,6 +120,7 @@ fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Di
         comparisons,
         rank_tree,
         variables,
+        script_folders,
         post_mortem,
     }
 }

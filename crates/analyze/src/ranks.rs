@@ -41,7 +41,7 @@ pub(crate) fn compare(analysis: &Analysis) -> (Vec<RankComparison>, Vec<RankNode
     let mut locator = Locator::new(analysis);
     let compare = |(job, waits)| {
         let groups = places::group(job, &mut locator);
-        let tree = tree::merge(&locator.sites, job, &groups);
+        let tree = tree::merge(&mut locator, job, &groups);
         let nccl = nccl::compare(analysis, job);
         let comparison = RankComparison {
             not_joined: rendezvous::not_joined(analysis.recording, job),

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Activity, CrashCause, DeadChild, Gil, Observation, ProcessRecord, Proof, Resource, Role,
-    SchedulerState, StackEnd, StackId, ThreadRecord, ThreadSample, ThreadSummary, WaitDetails,
-    WaitKind,
+    SchedulerState, StackId, ThreadRecord, ThreadSample, ThreadSummary, WaitDetails, WaitKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -14,6 +13,7 @@ use crate::crash::find_crash;
 use crate::pace::{Pace, Step, difference, only_dozes, readable, shows_stay};
 use crate::ranks::lasting_call;
 use crate::rules::Reader;
+use crate::sharing::Sharing;
 use crate::tasks;
 use crate::window::Window;
 
@@ -169,7 +169,7 @@ pub(crate) fn summarize(
             summary.stack,
             crash.frame + usize::from(crash.cause == CrashCause::WildJump),
         ),
-        None => reader.read(summary.stack).known.user,
+        None => reader.read(summary.stack).call_site,
     };
     summary.entry = reader.entry_call(summary.stack);
     let runs_task = matches!(reader.read(summary.stack).role, Some(Role::Task(_)));
@@ -345,18 +345,7 @@ fn choose_stack(
     if lacks_transport && let Some(stack) = commonest(thread, reaches) {
         (summary.stack, summary.wait) = (stack, reader.read(stack).wait.clone());
     }
-    let chosen = &reader.catalog[summary.stack];
-    let comparable = recent.iter().map(|seen| &reader.catalog[seen.sample.stack]);
-    let comparable =
-        comparable.filter(|other| other.end == chosen.end && other.end != StackEnd::NotStopped);
-    let shared = comparable.map(|other| {
-        other
-            .frames
-            .iter()
-            .rev()
-            .zip(chosen.frames.iter().rev())
-            .take_while(|(one, other)| one == other)
-            .count()
-    });
-    summary.varying_frames = chosen.frames.len() - shared.min().unwrap_or(chosen.frames.len());
+    let seen = recent.iter().map(|seen| seen.sample.stack);
+    let sharings = seen.filter_map(|other| Sharing::of(reader.catalog, summary.stack, other));
+    summary.varying_frames = sharings.map(|it| it.other_lines).max().unwrap_or(0);
 }

@@ -14,6 +14,9 @@ const INTERPRETERS: &[&str] = &[
     "python", "pypy", "sh", "bash", "dash", "zsh", "perl", "ruby", "julia", "node",
 ];
 
+/// A command line cannot be read while its process holds the lock on its memory map.
+const TITLES_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// Describes the process that `pid` is, or is a thread of. It does not check that the process may be read.
 pub fn identify(pid: u32) -> Result<ProcessInfo, Refusal> {
     despite_exec(|| describe(pid))
@@ -45,6 +48,7 @@ fn describe(pid: u32) -> Result<ProcessInfo, Refusal> {
         parent_pid: u32::try_from(stat.ppid).ok().filter(|&parent| parent != 0),
         program: Some(program),
         script,
+        title: None,
         rank: None,
         followed: None,
         started: Some(Duration::from_millis(
@@ -62,7 +66,10 @@ pub fn program_and_script(executable: &str, arguments: &[&str]) -> (Arc<str>, Op
     // A program may overwrite its arguments with anything, so the first is used only as a short form.
     let program =
         Some(file_name(first)).filter(|name| !name.is_empty() && executable.starts_with(name));
-    let script = title(first).or_else(|| script(executable, rest));
+    // The method is left out, since it changes.
+    let lasting_title = title(first).and_then(|title| title.split('.').next());
+    let script =
+        (lasting_title.filter(|&it| it != "ray::IDLE")).or_else(|| script(executable, rest));
     (program.unwrap_or(executable).into(), script.map(Arc::from))
 }
 
@@ -74,10 +81,26 @@ fn threads_of_original(copy: &Stat) -> Option<u32> {
     is_original.then_some(parent.num_threads as u32)
 }
 
-/// Ray names each worker after its actor, as in `ray::Trainer.step`. The method is left out, since it changes.
+/// What each of these processes calls itself now, if it has set a title.
+pub fn titles(pids: Vec<u32>) -> Vec<Option<Arc<str>>> {
+    let read = |pid| {
+        let process = ProcDir::open(pid).ok()?;
+        let command = process.text(&process.shared("cmdline")).ok()?;
+        title(command.split('\0').next()?).map(Arc::from)
+    };
+    within(TITLES_TIMEOUT, move || pids.into_iter().map(read).collect()).unwrap_or_default()
+}
+
+/// Ray, vLLM and SGLang name a worker as in `ray::Trainer.step`. Any other title may hold arguments, and is not kept.
 fn title(first_argument: &str) -> Option<&str> {
-    let title = first_argument.split(['.', '(', ' ']).next()?;
-    (title.starts_with("ray::") && title != "ray::IDLE").then_some(title)
+    let title = first_argument.split(['(', ' ']).next()?;
+    let is_name = |text: &str| {
+        let fits = |letter: char| letter.is_alphanumeric() || "_.".contains(letter);
+        text.starts_with(|first: char| first.is_alphabetic() || first == '_')
+            && text.chars().all(fits)
+    };
+    let (framework, worker) = title.split_once("::")?;
+    (is_name(framework) && is_name(worker)).then_some(title)
 }
 
 /// Gives up at any option that might take a value, since that could be code or a secret.

@@ -38,7 +38,7 @@ pub use deadline::{SupervisedThread, within};
 pub use descriptors::{reserve_files, retry_while_out_of_files};
 pub use files::LiveFiles;
 pub use gpus::GpuLog;
-pub use identity::{identify, program_and_script};
+pub use identity::{identify, program_and_script, titles};
 pub use idle_thread_filter::IdleThreadFilter;
 pub use memory::{LiveMemory, MapSnapshot};
 pub use perf::{RegisterTrap, ReturnCounter};

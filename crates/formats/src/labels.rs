@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Catalog, Diagnosis, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord,
-    RankSet, Recording, ThreadId, ThreadRecord, fatal_signal_name,
+    RankSet, Recording, Role, ThreadId, ThreadRecord, fatal_signal_name, package_path, short_name,
 };
 use rustc_hash::FxHashMap;
+
+pub use hangprobe_model::file_name;
 
 /// `1 thread`, `2 threads`, `2 processes`.
 pub fn count(number: usize, noun: &str) -> String {
@@ -47,10 +49,6 @@ pub fn some_of(items: impl IntoIterator<Item: AsRef<str>>, limit: usize) -> Stri
     }
 }
 
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 /// A function without a name goes by where it starts, which is the same in every sample and rank.
 pub fn function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
     if frame.kind == FrameKind::Signal {
@@ -73,6 +71,51 @@ pub fn function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
     }
 }
 
+/// What a person calls the function: `Trainer.step`, or `pool::run` without its parameters.
+pub fn name(catalog: &Catalog, frame: &Frame) -> String {
+    let whole = function(catalog, frame);
+    match frame.kind {
+        FrameKind::Python => python_name(frame.qualified_name.as_deref().unwrap_or(&whole)),
+        _ if frame.function.is_some() && whole.contains(['(', '<']) => short_name(&whole),
+        _ => whole.into_owned(),
+    }
+}
+
+pub fn python_name(qualified: &str) -> String {
+    qualified.replace(".<locals>.", ".")
+}
+
+/// `requests/api.py:73`, `solver.c:12`.
+pub fn short_source(diagnosis: &Diagnosis, frame: &Frame) -> Option<String> {
+    let path = frame.file.as_deref()?;
+    Some(match frame.kind {
+        FrameKind::Python => with_line(python_path(diagnosis, path), frame.line),
+        _ => with_line(file_name(path), frame.line),
+    })
+}
+
+/// A Python file from its package on, or from the folder of the job's script.
+pub fn python_path<'a>(diagnosis: &Diagnosis, path: &'a str) -> &'a str {
+    let below_script = || {
+        let folders = diagnosis.script_folders.iter().filter(|it| &***it != "/");
+        let inside = folders.filter_map(|folder| path.strip_prefix(&**folder));
+        inside.min_by_key(|inside| inside.len())
+    };
+    let relative = || (!path.starts_with('/')).then(|| path.trim_start_matches("./"));
+    let short = package_path(path).or_else(below_script).or_else(relative);
+    short.unwrap_or_else(|| match path.rsplit_once('/') {
+        // `__init__.py` alone could be any package's.
+        Some((folder, name)) if name.starts_with("__") => {
+            &path[folder.len() - file_name(folder).len()..]
+        }
+        _ => file_name(path),
+    })
+}
+
+pub fn with_line(file: &str, line: Option<u32>) -> String {
+    line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
+}
+
 /// The word for a frame that was not simply read off the stack.
 pub fn doubt(frame: &Frame) -> Option<&'static str> {
     match frame.found_by {
@@ -83,22 +126,40 @@ pub fn doubt(frame: &Frame) -> Option<&'static str> {
 
 /// `path:line`.
 pub fn source(frame: &Frame) -> Option<String> {
-    let file = frame.file.as_deref()?;
-    Some(
-        frame
-            .line
-            .map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")),
-    )
+    Some(with_line(frame.file.as_deref()?, frame.line))
 }
 
-/// `python train.py`.
+/// `python train.py`, `ray::Trainer.step`.
 pub fn command(process: &ProcessInfo) -> Option<String> {
+    if let Some(title) = title(process) {
+        return Some(title.to_owned());
+    }
     let words: Vec<_> = [&process.program, &process.script]
         .into_iter()
         .flatten()
         .map(|word| &**word)
         .collect();
     (!words.is_empty()).then(|| words.join(" "))
+}
+
+fn title(process: &ProcessInfo) -> Option<&str> {
+    let lasting = process.script.as_deref().filter(|it| it.contains("::"));
+    process.title.as_deref().or(lasting)
+}
+
+/// The one word that says most of a process: `train.py`, `gzip`, `ray::Trainer.step`, `pt_data_worker`.
+pub fn program(recording: &Recording, id: ProcessId) -> Option<&str> {
+    let ProcessRecord { info, threads, .. } = &recording[id];
+    let (script, program) = (info.script.as_deref(), info.program.as_deref());
+    // A forked copy has its parent's command line, and only a new name says what it is for.
+    let main = threads.first().map(|&main| &recording[main].info);
+    let main_name = main.filter(|it| it.is_main && info.fork.is_some());
+    let is_new = |name: &&str| {
+        let mut inherited = script.iter().chain(&program);
+        !inherited.any(|old| old.starts_with(name) || name.starts_with(old))
+    };
+    let new_name = main_name.and_then(|it| it.name.as_deref()).filter(is_new);
+    title(info).or(new_name).or(script).or(program)
 }
 
 /// The number of a process that is a rank itself, and not one's helper.
@@ -145,12 +206,10 @@ impl<'a> Labels<'a> {
         // The job is what the user selected, and the ranks below that.
         let is_named =
             |process: &ProcessInfo| process.followed.is_none() || rank_number(process).is_some();
-        let members: Vec<_> = recording
-            .processes
-            .iter()
+        let named: Vec<_> = (recording.processes.iter())
             .filter(|process| self.counts(process) && is_named(&process.info))
-            .map(|process| &process.info)
             .collect();
+        let members: Vec<_> = named.iter().map(|process| &process.info).collect();
         let ranked: Vec<_> = members
             .iter()
             .copied()
@@ -162,21 +221,28 @@ impl<'a> Labels<'a> {
             .flat_map(|finding| &finding.threads)
             .map(|&id| &recording.process_of(id).info)
             .filter(|process| is_named(process));
-        let leading = if ranked.is_empty() {
-            blamed.chain(members.iter().copied()).collect()
-        } else {
-            ranked.clone()
+        let runs_program = |process: &&&ProcessRecord| {
+            (process.threads.iter()).any(|&thread| report[thread].role == Role::Main)
         };
+        let programs = named.iter().filter(runs_program).map(|it| &it.info);
+        let candidates = [
+            ranked.clone(),
+            programs.collect(),
+            blamed.collect(),
+            members.clone(),
+        ];
+        let leading = candidates.into_iter().find(|it| !it.is_empty());
         let mut seen = BTreeSet::new();
         let commands = leading
             .into_iter()
+            .flatten()
             .filter_map(command)
             .filter(|command| seen.insert(command.clone()));
 
         let details = match members[..] {
             [] if !recording.log.ends.is_empty() => "the job".to_owned(),
             [only] => Self::identity(only),
-            _ => self.census(&ranked, members.len() - ranked.len()),
+            _ => self.census(&ranked, members.len()),
         };
         match (some_of(commands, 2), details) {
             (commands, details) if commands.is_empty() && details.is_empty() => {
@@ -202,7 +268,8 @@ impl<'a> Labels<'a> {
         pid.into_iter().chain(rank).collect::<Vec<_>>().join(", ")
     }
 
-    fn census(&self, ranked: &[&ProcessInfo], others: usize) -> String {
+    /// A job of ranks is its ranks: its launchers and helpers go without saying.
+    fn census(&self, ranked: &[&ProcessInfo], processes: usize) -> String {
         let ranks = match ranked
             .iter()
             .filter_map(|process| process.rank.as_ref()?.size)
@@ -213,10 +280,9 @@ impl<'a> Labels<'a> {
             }
             _ => count(ranked.len(), "rank"),
         };
-        let members = match (ranked.len(), others) {
-            (0, _) => count(others, "process"),
-            (_, 0) => ranks,
-            _ => format!("{ranks} and {}", count(others, "other process")),
+        let members = match ranked {
+            [] => count(processes, "process"),
+            _ => ranks,
         };
         if self.hosts > 1 {
             format!("{members} on {} hosts", self.hosts)
@@ -228,16 +294,13 @@ impl<'a> Labels<'a> {
     /// `rank 3 (pid 24438 on n1)`, `gzip (pid 4242)`.
     pub fn process(&self, id: ProcessId) -> String {
         let process = &self.recording[id].info;
-        let name = match &process.rank {
-            Some(rank) if rank.helper => format!("helper of rank {}", rank.number),
-            Some(rank) => format!("rank {}", rank.number),
-            None if process.pid.is_some() => {
-                command(process).unwrap_or_else(|| "process".to_owned())
-            }
-            None => {
-                command(process).map_or_else(String::new, |name| name + " ")
-                    + &format!("process #{}", id.0 + 1)
-            }
+        let program = program(self.recording, id);
+        let name = match (&process.rank, program) {
+            (Some(rank), _) if !rank.helper => format!("rank {}", rank.number),
+            (Some(rank), _) => format!("{} of rank {}", program.unwrap_or("helper"), rank.number),
+            (None, _) if process.pid.is_some() => program.unwrap_or("process").to_owned(),
+            (None, Some(program)) => format!("{program} process #{}", id.0 + 1),
+            (None, None) => format!("process #{}", id.0 + 1),
         };
         match (
             process.pid,
@@ -293,12 +356,9 @@ impl<'a> Labels<'a> {
     /// As [`Self::thread`], with its process where there are several.
     pub fn thread_in_job(&self, id: ThreadId) -> String {
         let info = &self.recording[id].info;
-        let process = &self.recording[info.process].info;
         match self.owner(info.process) {
-            // Its id is the pid, which has just been given.
-            Some(owner) if info.is_main && rank_number(process).is_none() => {
-                format!("{owner}, main thread")
-            }
+            // A process goes by what its main thread does.
+            Some(owner) if info.is_main && info.tid.is_some() => owner,
             Some(owner) => format!("{owner}, {}", self.thread(id)),
             None => self.thread(id),
         }

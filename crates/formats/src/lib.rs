@@ -4,6 +4,7 @@
 
 mod binary;
 mod branches;
+mod calls;
 mod dumps;
 mod folded;
 mod html;
@@ -37,7 +38,7 @@ pub use recording::{
     read_recording,
 };
 pub use speedscope::write_speedscope;
-pub use text::{Screen, write_text};
+pub use text::{Screen, write_stacks, write_text};
 
 /// What every output format provides.
 pub type Writer = fn(&Recording, &Diagnosis, &Options, &mut dyn Write) -> io::Result<()>;

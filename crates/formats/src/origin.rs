@@ -1,14 +1,20 @@
 //! Whose code a frame is.
 
-use hangprobe_model::{Catalog, Frame, FrameKind};
+use hangprobe_model::{Catalog, Frame, FrameKind, Module, package_path};
 
 use crate::labels::file_name;
 
-/// The library without its version, or the Python file.
+/// The library without its version, or the Python package or module.
 pub fn home<'a>(catalog: &'a Catalog, frame: &'a Frame) -> Option<&'a str> {
     match (frame.kind, catalog.module_of(frame)) {
         (FrameKind::Kernel, _) => Some("the kernel"),
-        (FrameKind::Python, _) | (_, None) => frame.file.as_deref().map(file_name),
+        (FrameKind::Python, _) => {
+            let path = frame.file.as_deref()?;
+            let top =
+                package_path(path).map_or(Some(file_name(path)), |it| it.split('/').next())?;
+            Some(top.strip_suffix(".py").unwrap_or(top))
+        }
+        (_, None) => frame.file.as_deref().map(file_name),
         (_, Some(module)) => module
             .file_name()
             .split(".so")
@@ -16,6 +22,20 @@ pub fn home<'a>(catalog: &'a Catalog, frame: &'a Frame) -> Option<&'a str> {
             .split(".cpython-")
             .next(),
     }
+}
+
+/// Whether it is a native frame of Python itself or of its standard library's modules.
+pub fn is_in_interpreter(catalog: &Catalog, frame: &Frame) -> bool {
+    let is_pythons = |module: &Module| {
+        let name = module.file_name();
+        module.path.contains("/lib-dynload/")
+            || name
+                .strip_prefix("lib")
+                .unwrap_or(name)
+                .starts_with("python")
+    };
+    frame.plumbing
+        || frame.kind != FrameKind::Python && catalog.module_of(frame).is_some_and(is_pythons)
 }
 
 pub fn is_in_system_library(catalog: &Catalog, frame: &Frame) -> bool {
@@ -36,7 +56,8 @@ pub fn is_in_system_library(catalog: &Catalog, frame: &Frame) -> bool {
 
 /// Whether the frame has a source file that did not come with the system or a package.
 pub fn is_own(catalog: &Catalog, frame: &Frame) -> bool {
-    const INSTALLED: [&str; 7] = [
+    const INSTALLED: [&str; 8] = [
+        "<string>",
         "/usr/include/",
         "/include/c++/",
         "/lib/python",
@@ -49,5 +70,9 @@ pub fn is_own(catalog: &Catalog, frame: &Frame) -> bool {
         .file
         .as_deref()
         .is_some_and(|file| !INSTALLED.iter().any(|part| file.contains(part)));
-    has_own_file && !is_in_system_library(catalog, frame)
+    let is_in_package = (catalog.module_of(frame)).is_some_and(|it| it.path.contains("-packages/"));
+    has_own_file
+        && !is_in_package
+        && !is_in_system_library(catalog, frame)
+        && !is_in_interpreter(catalog, frame)
 }

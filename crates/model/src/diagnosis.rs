@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     FrameId, PostMortem, RankComparison, RankSet, StackId, ThreadDiagnosis, ThreadId, ThreadState,
-    VariableDiagnosis,
+    ThreadSummary, VariableDiagnosis,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +33,8 @@ pub struct Diagnosis {
     /// The roots of the ranks' merged stacks. Empty unless several ranks were sampled.
     pub rank_tree: Vec<RankNode>,
     pub variables: VariableDiagnosis,
+    /// The folders of the Python scripts that the job runs, each with its last slash.
+    pub script_folders: Vec<Arc<str>>,
     /// What a log says of the job's end.
     pub post_mortem: Option<PostMortem>,
 }
@@ -163,19 +165,39 @@ pub enum Basis {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadGroup {
-    /// What the first of these does stands for all.
+    /// One that a finding blames comes first.
     pub threads: Vec<ThreadId>,
     pub state: ThreadState,
-    /// The stack that tells the most about the group.
+    /// One member's stack. The next three fields say how much of it holds for all.
     pub stack: StackId,
-    /// How many of its innermost frames were not the same in every sample.
+    /// How many of its innermost frames were not the same in every sample of every member.
     pub varying_frames: usize,
+    /// How many of those some member was never seen in.
+    pub unshared_frames: usize,
+    /// Whether all members also have its frames of the Python interpreter's plumbing.
+    pub shares_plumbing: bool,
     /// The index of the frame to look at first: where the user's code made the call.
     pub focus: Option<usize>,
     /// The index of the frame of the wait that the threads are in.
     pub wait_frame: Option<usize>,
     /// What one of these idle threads or helpers is, such as `OpenMP worker`. Such a group is counted, not shown.
     pub pool: Option<Arc<str>>,
+}
+
+impl ThreadGroup {
+    pub fn of_one(thread: ThreadId, state: ThreadState, summary: &ThreadSummary) -> Self {
+        Self {
+            threads: vec![thread],
+            state,
+            stack: summary.stack,
+            varying_frames: summary.varying_frames,
+            unshared_frames: 0,
+            shares_plumbing: true,
+            focus: summary.focus,
+            wait_frame: summary.wait.as_ref().and_then(|wait| wait.frame),
+            pool: None,
+        }
+    }
 }
 
 /// A call that some ranks are in, and the calls that they make from it.

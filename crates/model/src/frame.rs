@@ -23,6 +23,17 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// The path of an installed Python file from its package on, such as `requests/api.py` or `threading.py`.
+pub fn package_path(path: &str) -> Option<&str> {
+    if let Some((_, inside)) = path.rsplit_once("-packages/") {
+        return Some(inside);
+    }
+    let (_, versioned) = (path.rsplit_once("/lib/python")).or(path.rsplit_once("/lib64/python"))?;
+    let (version, inside) = versioned.split_once('/')?;
+    let is_version = version.starts_with(|first: char| first.is_ascii_digit());
+    is_version.then_some(inside)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FrameKind {
@@ -80,6 +91,9 @@ pub struct Frame {
     pub found_by: FoundBy,
     /// Demangled and whole. `None` where no symbol covers the address.
     pub function: Option<Arc<str>>,
+    /// Of a Python function inside a class or another function, such as `Trainer.step`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qualified_name: Option<Arc<str>>,
     pub module: Option<ModuleId>,
     /// The ELF address in `module`; without a module, the address in the process.
     pub offset: Option<u64>,
@@ -100,6 +114,7 @@ impl Frame {
             kind,
             found_by,
             function: None,
+            qualified_name: None,
             module: None,
             offset: None,
             function_offset: None,
@@ -109,6 +124,43 @@ impl Frame {
             plumbing: false,
         }
     }
+
+    pub fn location(&self) -> CodeLocation<'_> {
+        let is_named = self.function.is_some();
+        // A dump's addresses differ from process to process.
+        let needs_address = self.line.is_none() && !(is_named && self.found_by == FoundBy::Dump);
+        CodeLocation {
+            function: FunctionKey {
+                name: self.qualified_name.as_deref().or(self.function.as_deref()),
+                module: self.module,
+                file: self.file.as_deref().filter(|_| self.module.is_none()),
+                start: self.function_offset.or(self.offset).filter(|_| !is_named),
+            },
+            file: self.file.as_deref(),
+            line: self.line,
+            offset: self.offset.filter(|_| needs_address),
+            signal: self.signal,
+        }
+    }
+}
+
+/// Equal for the frames of one function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionKey<'a> {
+    name: Option<&'a str>,
+    module: Option<ModuleId>,
+    file: Option<&'a str>,
+    start: Option<u64>,
+}
+
+/// Equal for the frames at one line of one function, or at one address where there are no lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CodeLocation<'a> {
+    pub function: FunctionKey<'a>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    offset: Option<u64>,
+    signal: Option<i32>,
 }
 
 /// The numbers are the same on every processor that hangprobe runs on.

@@ -45,7 +45,10 @@ pub use diagnosis::{
 };
 pub use event::{Event, Note, ProgressFile, Schedule, UnreachedHost, WatchdogView};
 pub use evidence::{Callee, Evidence, KnownFrames, KnownWaits, Proof, Prospect};
-pub use frame::{FoundBy, Frame, FrameKind, Module, Stack, StackEnd, fatal_signal_name, file_name};
+pub use frame::{
+    CodeLocation, FoundBy, Frame, FrameKind, FunctionKey, Module, Stack, StackEnd,
+    fatal_signal_name, file_name, package_path,
+};
 pub use gpu::*;
 pub use history::{Observation, StackCount, StackCounts, ThreadRecord};
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};

@@ -15,6 +15,9 @@ pub struct ProcessInfo {
     pub program: Option<Arc<str>>,
     /// The script or module that an interpreter runs, such as `train.py`.
     pub script: Option<Arc<str>>,
+    /// What it called itself at the end of sampling, such as `ray::Trainer.step`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<Arc<str>>,
     pub rank: Option<Rank>,
     /// Set for a process that the user did not select, and that is sampled because a wait led to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -33,6 +36,14 @@ pub struct ProcessInfo {
 impl ProcessInfo {
     pub fn is_outside_job(&self) -> bool {
         self.followed == Some(Followed::Outside)
+    }
+
+    /// A title takes the place of the script's name in a command line.
+    pub fn may_have_title(&self) -> bool {
+        let is_python = self.program.as_ref().is_some_and(|it| it.starts_with("py"));
+        self.script
+            .as_ref()
+            .map_or(is_python, |it| it.contains("::"))
     }
 }
 

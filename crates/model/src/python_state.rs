@@ -45,6 +45,8 @@ pub struct SignalHandler {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PythonFrame {
     pub function: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qualified_name: Option<Arc<str>>,
     pub file: Arc<str>,
     pub line: Option<u32>,
 }

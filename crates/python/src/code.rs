@@ -26,6 +26,7 @@ pub struct Code {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Header {
     name: u64,
+    qualified_name: Option<u64>,
     file: u64,
     line_table: u64,
     line_format: LineFormat,
@@ -40,6 +41,8 @@ pub struct Header {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Texts {
     pub name: String,
+    /// Only where it says more than `name`.
+    pub qualified_name: Option<Arc<str>>,
     pub file: String,
     line_table: Vec<u8>,
 }
@@ -87,8 +90,14 @@ impl CodeCache {
         if let Some(code) = cached.filter(|_| header.version != 0) {
             return Ok(code.clone());
         }
+        let name = heap.string(header.name)?;
+        let qualified_name = match header.qualified_name {
+            Some(address) if address != header.name => Some(heap.string(address)?),
+            _ => None,
+        };
         let texts = Texts {
-            name: heap.string(header.name)?,
+            qualified_name: qualified_name.filter(|it| *it != name).map(Arc::from),
+            name,
             file: heap.string(header.file)?,
             line_table: heap.bytes(header.line_table, MAX_LINE_TABLE)?,
         };
@@ -123,6 +132,9 @@ impl Header {
         let memory = &mut heap.memory;
         Ok(Self {
             name: memory.word(code + layout.name)?,
+            qualified_name: (layout.qualified_name())
+                .map(|field| memory.word(code + field))
+                .transpose()?,
             file: memory.word(code + layout.file)?,
             line_table: memory.word(code + layout.line_table)?,
             line_format: layout.line_format,

@@ -10,6 +10,7 @@ impl Frame<'_> {
     pub fn place(&self) -> PythonFrame {
         PythonFrame {
             function: self.function().into(),
+            qualified_name: self.qualified_name(),
             file: self.file().into(),
             line: self.line(),
         }

@@ -89,6 +89,7 @@ impl StackMerger {
             .or_insert_with(|| {
                 catalog.add_frame(Frame {
                     function: Some(code.texts.name.as_str().into()),
+                    qualified_name: code.texts.qualified_name.clone(),
                     file: Some(code.texts.file.as_str().into()),
                     line: code.line(*offset),
                     ..Frame::new(FrameKind::Python, FoundBy::Interpreter)

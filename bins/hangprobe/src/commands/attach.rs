@@ -16,7 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   hangprobe attach 24438                     Is this process hung, and where?
   hangprobe attach --tree $(pgrep mpirun)    Which rank on this node holds up the others?
-  hangprobe attach 24438 --samples 1 --all   Every stack in full, now
+  hangprobe attach 24438 --locals            Which variables stand out?
   hangprobe attach 24438 --interval 10ms --duration 30s -o flame.svg";
 
 /// Sample running processes, and say whether they are hung and where
@@ -50,23 +50,7 @@ impl Attach {
         let mut session = Session::start(&self.probing, &rules, self.timing.interval(), |event| {
             saver.write(event)
         });
-        let refusals = session.add_selected(&self.selection, None)?;
-        if !session.has_live_process() {
-            bail!(
-                "{}",
-                refusals
-                    .iter()
-                    .map(ToString::to_string)
-                    .collect::<Vec<_>>()
-                    .join("\nhangprobe: ")
-            );
-        }
-        for refusal in refusals
-            .iter()
-            .filter(|refusal| self.selection.cares_about(refusal))
-        {
-            session.note(refusal.to_string());
-        }
+        add_or_refuse(&mut session, &self.selection)?;
         session.progress = self.progress.start()?.map(ProgressEvents::new);
         let is_in_doubt = |recording: &Recording| needs_longer_look(&analyze(recording, &rules));
         observe(&mut session, &self.timing, &interrupt, is_in_doubt);
@@ -74,19 +58,46 @@ impl Attach {
         let recording = session.finish();
 
         let saved = saver.finish();
-        let is_sampled = recording
-            .processes
-            .iter()
-            .any(|process| process.samples > 0);
-        ensure!(
-            is_sampled || interrupt.has_come(),
-            "the process exited before it could be sampled"
-        );
-        ensure!(
-            is_sampled,
-            "interrupted before the first sample was complete"
-        );
+        ensure_sampled(&recording, &interrupt)?;
         let status = output.write(&recording, &analyze(&recording, &rules))?;
         saved.map(|()| status)
     }
+}
+
+/// Fails if none of the processes can be sampled. Otherwise each refusal becomes a note.
+pub fn add_or_refuse(session: &mut Session, selection: &Selection) -> Result<()> {
+    let refusals = session.add_selected(selection, None)?;
+    if !session.has_live_process() {
+        bail!(
+            "{}",
+            refusals
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join("\nhangprobe: ")
+        );
+    }
+    for refusal in refusals
+        .iter()
+        .filter(|refusal| selection.cares_about(refusal))
+    {
+        session.note(refusal.to_string());
+    }
+    Ok(())
+}
+
+pub fn ensure_sampled(recording: &Recording, interrupt: &Interrupt) -> Result<()> {
+    let is_sampled = recording
+        .processes
+        .iter()
+        .any(|process| process.samples > 0);
+    ensure!(
+        is_sampled || interrupt.has_come(),
+        "the process exited before it could be sampled"
+    );
+    ensure!(
+        is_sampled,
+        "interrupted before the first sample was complete"
+    );
+    Ok(())
 }

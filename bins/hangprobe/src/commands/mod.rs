@@ -5,6 +5,7 @@ mod manual;
 mod node;
 mod report;
 mod run;
+mod stacks;
 mod watch;
 
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ use clap::Parser;
 const EXAMPLES: &str = "\
 Examples:
   hangprobe attach 24438                   Is this process hung, and where?
+  hangprobe stacks 24438                   Where is each of its threads now?
   hangprobe job --slurm 4711               Which rank holds up this job?
   hangprobe run -- mpirun -n 8 ./solver    Report if it ever hangs
   hangprobe report gdb-output.txt          Make sense of a pasted dump";
@@ -24,6 +26,7 @@ Examples:
 #[command(name = "hangprobe", version, after_help = EXAMPLES)]
 pub enum Cli {
     Attach(attach::Attach),
+    Stacks(stacks::Stacks),
     Job(Box<job::Job>),
     Run(run::Run),
     Watch(watch::Watch),
@@ -41,6 +44,7 @@ impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Attach(command) => command.run(),
+            Self::Stacks(command) => command.run(),
             Self::Job(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Watch(command) => command.run(),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hangprobe_analyze::{Rules, analyze};
-use hangprobe_attach::Refusal;
+use hangprobe_attach::{Refusal, titles};
 use hangprobe_model::{Event, Note, ProcessId, ProcessInfo, Recording, Schedule};
 use hangprobe_sampler::Sampler;
 
@@ -217,8 +217,27 @@ impl<'a> Session<'a> {
         {
             self.record(&event);
         }
+        self.record_titles();
         self.record_schedule();
         self.recording
+    }
+
+    /// A title changes with what its process does, so only the one at the end is true of what is judged.
+    fn record_titles(&mut self) {
+        let processes = (0..).map(ProcessId).zip(&self.recording.processes);
+        let (ids, pids): (Vec<_>, Vec<_>) = processes
+            .filter(|(_, process)| !process.exited && process.info.may_have_title())
+            .filter_map(|(id, process)| Some((id, process.info.pid?)))
+            .unzip();
+        if ids.is_empty() {
+            return;
+        }
+        for (id, title) in ids.into_iter().zip(titles(pids)) {
+            if title.is_some() {
+                let info = self.recording[id].info.clone();
+                self.record(&Event::Process(id, ProcessInfo { title, ..info }));
+            }
+        }
     }
 
     fn record_schedule(&mut self) {

@@ -6,6 +6,7 @@ use hangprobe_model::{
 
 use super::site::{CallSiteId, CallSites, Spot};
 use crate::analysis::Analysis;
+use crate::rules::Kind;
 
 pub struct Locator<'a> {
     analysis: &'a Analysis<'a>,
@@ -31,6 +32,26 @@ impl<'a> Locator<'a> {
             standing = Standing::Unseen;
         }
         (standing, spot.map(|spot| self.sites.find(spot)), thread)
+    }
+
+    pub fn is_in_team(&self, thread: ThreadId) -> bool {
+        let reader = &self.analysis.reader;
+        self.analysis.summary(thread).is_some_and(|summary| {
+            let mut frames = reader.catalog[summary.stack].frames.iter();
+            frames.any(|&frame| reader.is(frame, Kind::Team))
+        })
+    }
+
+    /// Where the main thread of this thread's process is, from the program's entry on.
+    pub fn site_of_main(&mut self, thread: ThreadId) -> Option<CallSiteId> {
+        let main = self
+            .analysis
+            .main_thread(self.analysis.process_of(thread))?;
+        let spot = Spot {
+            is_whole: true,
+            ..self.spot(main)?
+        };
+        Some(self.sites.find(spot))
     }
 
     fn standing(&self, process: ProcessId) -> (Standing, Option<ThreadId>) {
@@ -130,6 +151,7 @@ impl<'a> Locator<'a> {
                 wait.scope == Scope::Any && wait.resource == Some(Resource::Ranks)
             }),
             focus: summary.focus,
+            is_whole: false,
         })
     }
 }

@@ -52,6 +52,8 @@ pub struct Spot {
     pub scope: Scope,
     pub awaits_message: bool,
     pub focus: Option<usize>,
+    /// Keep the callers of an OpenMP region, which only a main thread has.
+    pub is_whole: bool,
 }
 
 pub struct CallSites<'a> {
@@ -98,6 +100,7 @@ impl<'a> CallSites<'a> {
             scope,
             awaits_message,
             focus,
+            is_whole,
         }: &Spot,
     ) -> CallSite {
         let (catalog, stack) = (self.reader.catalog, &self.reader.catalog[*id]);
@@ -120,7 +123,9 @@ impl<'a> CallSites<'a> {
         } else {
             callers.iter().take_while(|id| in_openmp(id)).count()
         };
-        if let Some(region) = callers[inside..].iter().position(in_openmp) {
+        if *is_whole {
+            callers.retain(|id| !in_openmp(id));
+        } else if let Some(region) = callers[inside..].iter().position(in_openmp) {
             callers.truncate(inside + region);
         }
         // The interpreter reaches one Python line through different native frames as it warms up.

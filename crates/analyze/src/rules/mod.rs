@@ -1,5 +1,6 @@
 //! The table of helpers, launchers and waits. Every name of a call or a frame that analysis knows is in its files.
 
+mod call_site;
 mod kind;
 mod pattern;
 mod reading;

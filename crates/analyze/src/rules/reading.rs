@@ -9,6 +9,7 @@ use hangprobe_model::{
     StackEnd, StackId,
 };
 
+use super::call_site::call_site;
 use super::{Kind, Marks, Position, Rule, Rules, plain_name};
 
 /// What the rules make of one stack.
@@ -26,6 +27,8 @@ pub(crate) struct Reading {
     /// The innermost call is one that sleeps.
     pub sleeps: bool,
     pub known: KnownFrames,
+    /// The frame that a report gives as the place of the thread.
+    pub call_site: Option<usize>,
     /// The rules that decided the above.
     applied: Vec<usize>,
 }
@@ -86,7 +89,7 @@ impl<'a> Reader<'a> {
         let between = self
             .marked(stack)
             .enumerate()
-            .take(reading.known.user?)
+            .take(reading.call_site?)
             .skip(wait.frame? + 1);
         let named = between.filter(|(_, marked)| !is_system(marked));
         let (index, name) = named
@@ -132,7 +135,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-type Marked<'a> = (&'a Frame, &'a Marks);
+pub(super) type Marked<'a> = (&'a Frame, &'a Marks);
 
 /// A rule matches at a frame.
 #[derive(Clone, Copy)]
@@ -231,6 +234,7 @@ impl Rules {
             works: work.is_some(),
             sleeps,
             known,
+            call_site: user.map(|user| call_site(&frames, user, wait.map(|it| it.frame))),
             applied: [role, wait, process, work, transport, crash]
                 .into_iter()
                 .flatten()
@@ -402,7 +406,8 @@ fn user_frame(frames: &[Marked], from: usize) -> Option<usize> {
 /// Python's names mean what they say, leading underscores too.
 fn call_name(function: &str) -> Arc<str> {
     let plain = plain_name(function);
-    if function.strip_prefix('_') == Some(&plain) {
+    let is_special_method = function.starts_with("__") && function.ends_with("__");
+    if is_special_method || function.strip_prefix('_') == Some(&plain) {
         function.into()
     } else {
         plain.into()

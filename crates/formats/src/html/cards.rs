@@ -48,13 +48,5 @@ pub fn of_groups<'a>(
 pub fn alone(report: &Report, thread: ThreadId) -> Option<ThreadGroup> {
     let judged = &report.diagnosis[thread];
     let summary = judged.summary.as_ref()?;
-    Some(ThreadGroup {
-        threads: vec![thread],
-        state: judged.state,
-        stack: summary.stack,
-        varying_frames: summary.varying_frames,
-        focus: summary.focus,
-        wait_frame: summary.wait.as_ref().and_then(|wait| wait.frame),
-        pool: None,
-    })
+    Some(ThreadGroup::of_one(thread, judged.state, summary))
 }

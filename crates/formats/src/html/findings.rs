@@ -66,6 +66,8 @@ pub fn findings(report: &Report, tasks: &Tasks, cards: &[Card]) -> (Vec<Item>, V
                 ranks: RankSet::default(),
             },
         };
+        text.evidence
+            .extend([text.measurements.clone(), text.waits.clone()].concat());
         let item = Item {
             index,
             more_evidence: fold(&mut text.evidence),

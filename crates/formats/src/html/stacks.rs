@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{TextId, Texts, owned};
+use crate::calls::{Brief, Call, Row, calls};
 use crate::labels::{self, count, file_name, gather, some_of};
 use crate::origin::{home, is_own};
 use crate::profile::Numbering;
-use crate::text::calls::{Brief, Call, Row, calls};
 
 /// A stack shows this many calls besides the user's own, and folds the rest.
 const LIBRARY_CALLS: usize = 6;

@@ -82,6 +82,8 @@ impl<'a> Tasks<'a> {
                     state: task.state,
                     stack: event_loop.stacks[index],
                     varying_frames: 0,
+                    unshared_frames: 0,
+                    shares_plumbing: true,
                     focus: task.focus,
                     wait_frame: None,
                     pool: None,

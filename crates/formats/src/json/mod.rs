@@ -7,7 +7,6 @@ mod tasks;
 mod variables;
 
 use std::io::{self, Write};
-use std::rc::Rc;
 use std::time::Duration;
 
 use hangprobe_model::{
@@ -92,10 +91,12 @@ struct WaitEdge<'a> {
 #[derive(Serialize)]
 struct Group<'a> {
     state: ThreadState,
-    activity: Rc<str>,
+    activity: String,
     pool: Option<&'a str>,
     stack: StackId,
     varying_frames: usize,
+    unshared_frames: usize,
+    shares_plumbing: bool,
     focus: Option<usize>,
     threads: Vec<ThreadKey<'a>>,
 }
@@ -115,6 +116,7 @@ struct Process<'a> {
     parent_pid: Option<u32>,
     program: Option<&'a str>,
     script: Option<&'a str>,
+    title: Option<&'a str>,
     rank: Option<u32>,
     world_size: Option<u32>,
     job: Option<&'a str>,
@@ -134,7 +136,7 @@ struct Thread<'a> {
     python_name: Option<&'a str>,
     main: bool,
     state: ThreadState,
-    activity: Option<Rc<str>>,
+    activity: Option<String>,
     needed: bool,
     pool: Option<&'a str>,
     exited: bool,
@@ -215,11 +217,6 @@ fn document<'a>(
     options: &Options,
 ) -> Document<'a> {
     let words = Words::new(recording, report);
-    let activities: Vec<Rc<str>> = report
-        .groups
-        .iter()
-        .map(|group| words.group_activity(group).into())
-        .collect();
     let catalog = &recording.catalog;
     let key = |id: ThreadId| {
         let process = &recording.process_of(id).info;
@@ -241,7 +238,7 @@ fn document<'a>(
             kind: finding.kind,
             basis: finding.basis,
             summary: text.summary,
-            evidence: text.evidence,
+            evidence: [text.evidence, text.measurements, text.waits].concat(),
             hint: text.hint,
             chain: keys(&finding.chain),
             observed_seconds: seconds(finding.observed),
@@ -263,19 +260,17 @@ fn document<'a>(
         owner_label: edge.owner_label,
         in_cycle: edge.in_cycle,
     });
-    let groups = report
-        .groups
-        .iter()
-        .zip(&activities)
-        .map(|(group, activity)| Group {
-            state: group.state,
-            activity: activity.clone(),
-            pool: group.pool.as_deref(),
-            stack: group.stack,
-            varying_frames: group.varying_frames,
-            focus: group.focus,
-            threads: keys(&group.threads),
-        });
+    let groups = report.groups.iter().map(|group| Group {
+        state: group.state,
+        activity: words.group_activity(group),
+        pool: group.pool.as_deref(),
+        stack: group.stack,
+        varying_frames: group.varying_frames,
+        unshared_frames: group.unshared_frames,
+        shares_plumbing: group.shares_plumbing,
+        focus: group.focus,
+        threads: keys(&group.threads),
+    });
     let rank_tree = RankNode::walk(&report.rank_tree).map(|(depth, node)| RankCall {
         depth,
         ranks: node.ranks.to_string(),
@@ -310,11 +305,7 @@ fn document<'a>(
             .map(|words| tasks::event_loop(words, key(words.thread)))
             .collect(),
         rank_tree: rank_tree.collect(),
-        processes: Processes {
-            recording,
-            report,
-            activities,
-        },
+        processes: Processes { recording, report },
         stacks: stacks(catalog),
     }
 }
@@ -323,23 +314,15 @@ fn document<'a>(
 struct Processes<'a> {
     recording: &'a Recording,
     report: &'a Diagnosis,
-    /// One for each group.
-    activities: Vec<Rc<str>>,
 }
 
 impl<'a> Serialize for Processes<'a> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self {
-            recording,
-            report,
-            ref activities,
-        } = *self;
+        let Self { recording, report } = *self;
+        let words = Words::new(recording, report);
         let mut groups = vec![None; recording.threads.len()];
-        for (group, activity) in report.groups.iter().zip(activities) {
-            group
-                .threads
-                .iter()
-                .for_each(|id| groups[id.index()] = Some((group, activity)));
+        for group in &report.groups {
+            (group.threads.iter()).for_each(|id| groups[id.index()] = Some(group));
         }
         let thread = |&id: &ThreadId| {
             let (record, group) = (&recording[id], groups[id.index()]);
@@ -351,9 +334,9 @@ impl<'a> Serialize for Processes<'a> {
                 python_name: record.info.python_name.as_deref(),
                 main: record.info.is_main,
                 state: report.threads[id.index()].state,
-                activity: group.map(|(_, activity)| activity.clone()),
+                activity: group.map(|_| words.thread_activity(id)),
                 needed: report[id].role.is_needed(),
-                pool: group.and_then(|(group, _)| group.pool.as_deref()),
+                pool: group.and_then(|group| group.pool.as_deref()),
                 exited: record.exited,
                 scheduler: latest.map(|sample| sample.scheduler),
                 call: latest.and_then(|sample| sample.call.as_deref()),
@@ -386,6 +369,7 @@ impl<'a> Serialize for Processes<'a> {
                 parent_pid: info.parent_pid,
                 program: info.program.as_deref(),
                 script: info.script.as_deref(),
+                title: info.title.as_deref(),
                 rank: rank.map(|rank| rank.number),
                 world_size: rank.and_then(|rank| rank.size),
                 job: rank.and_then(|rank| rank.job.as_deref()),

@@ -13,6 +13,7 @@ pub struct Stack<'a> {
 #[derive(Serialize)]
 pub struct Frame<'a> {
     function: Option<&'a str>,
+    qualified_name: Option<&'a str>,
     module: Option<&'a str>,
     build_id: Option<&'a str>,
     offset: Option<u64>,
@@ -49,6 +50,7 @@ pub fn frame(catalog: &Catalog, id: FrameId) -> Frame<'_> {
     let module = catalog.module_of(frame);
     Frame {
         function: frame.function.as_deref(),
+        qualified_name: frame.qualified_name.as_deref(),
         module: module.map(|module| &*module.path),
         build_id: module.and_then(|module| module.build_id.as_deref()),
         offset: frame.offset,

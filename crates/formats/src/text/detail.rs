@@ -8,6 +8,8 @@ pub struct Detail {
     /// Items of evidence for each.
     pub evidence: usize,
     pub hints: bool,
+    /// Rows of the chains of waits.
+    pub waits: usize,
     pub branches: usize,
     pub groups: usize,
     /// The groups that come with a stack.
@@ -29,6 +31,7 @@ impl Detail {
     const LEAST: Self = Self {
         explained: 0,
         hints: false,
+        waits: 0,
         branches: 0,
         tasks: 0,
         variables: 3,
@@ -39,18 +42,21 @@ impl Detail {
     };
 
     /// What to add while there is room, most telling first.
-    const STEPS: [fn(&mut Self); 36] = [
+    const STEPS: [fn(&mut Self); 40] = [
+        |detail| detail.waits = 3,
+        |detail| detail.waits = 6,
         |detail| detail.branches = 5,
         |detail| detail.caveats = 2,
         |detail| detail.explained = 1,
-        |detail| detail.groups = 2,
         |detail| detail.hints = true,
+        |detail| detail.tasks = 3,
+        |detail| detail.groups = 2,
         |detail| detail.evidence = 2,
         |detail| detail.variable_frames = 1,
         |detail| detail.stacks = 2,
         |detail| detail.findings = 2,
         |detail| detail.evidence = 4,
-        |detail| detail.tasks = 3,
+        |detail| detail.waits = 10,
         |detail| detail.groups = 4,
         |detail| detail.first_frames = 6,
         |detail| detail.branches = 9,
@@ -66,6 +72,7 @@ impl Detail {
         |detail| detail.variable_frames = 3,
         |detail| detail.stacks = 4,
         |detail| detail.branches = 16,
+        |detail| detail.waits = 20,
         |detail| detail.findings = 6,
         |detail| detail.stacks = 6,
         |detail| detail.later_frames = 8,
@@ -84,6 +91,7 @@ impl Detail {
             explained: limit,
             evidence: limit,
             hints: true,
+            waits: limit,
             branches: limit,
             groups: limit,
             stacks: limit,

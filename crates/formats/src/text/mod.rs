@@ -1,27 +1,30 @@
 //! The report for people: the verdict first, then as much of the detail as fits on one screen.
 
-pub(crate) mod calls;
+mod chain;
 mod detail;
+mod groups;
+mod listing;
 mod page;
 mod ranks;
 mod stack;
 mod tasks;
 mod variables;
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use anstyle::Style;
-use hangprobe_model::{Diagnosis, Gil, Recording, ThreadGroup, ThreadId, ThreadState, Verdict};
+use hangprobe_model::{Diagnosis, Recording};
+use rustc_hash::FxHashSet;
 
 use crate::Options;
 use crate::branches::{Branch, branches};
 use crate::labels::{Labels, count, gather, some_of};
-use crate::words::{FindingText, LoopWords, Paragraph, VariableText, Words};
+use crate::words::{ChainRow, FindingText, LoopWords, Paragraph, VariableText, Words};
 use detail::Detail;
-use page::{BOLD, DIM, Page, WARNING, state_style, verdict_style};
-use stack::{Columns, Table};
+use groups::{Listed, Mentions, counted_as};
+pub use listing::write_stacks;
+use page::{BOLD, DIM, Page, WARNING, verdict_style, width};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Screen {
@@ -81,65 +84,52 @@ struct Text<'a> {
     job: String,
     headline: String,
     findings: Vec<FindingText>,
+    chains: Vec<ChainRow>,
+    mentions: Mentions,
     variables: Vec<VariableText>,
     caveats: Vec<String>,
     branches: Vec<Branch<'a>>,
     listed: Vec<Listed<'a>>,
     event_loops: Vec<LoopWords<'a>>,
     /// Such as `62 OpenMP workers`.
-    idle: Vec<String>,
-}
-
-/// A group that is not just counted. The page is laid out many times, and a job may have thousands of these.
-struct Listed<'a> {
-    group: &'a ThreadGroup,
-    who: OnceCell<String>,
-    table: OnceCell<Table<'a>>,
+    counted: Vec<String>,
 }
 
 impl<'a> Text<'a> {
     fn new(recording: &'a Recording, report: &'a Diagnosis, options: &'a Options) -> Self {
-        // Idle threads are all that there is to see of an idle process.
-        let only_idle = report.verdict == Verdict::Idle;
-        let is_counted = |group: &&ThreadGroup| {
-            let has_main = || group.threads.iter().any(|&id| recording[id].info.is_main);
-            !options.all
-                && (group.pool.is_some()
-                    || (group.state == ThreadState::Idle && !only_idle && !has_main()))
-        };
-        let (idle, listed): (Vec<_>, Vec<_>) = report.groups.iter().partition(is_counted);
-        let idle = idle.iter().map(|group| {
-            (
-                group.pool.as_deref().unwrap_or("other thread"),
-                group.threads.len(),
-            )
-        });
-        let listed = listed.into_iter().map(|group| Listed {
-            group,
-            who: OnceCell::new(),
-            table: OnceCell::new(),
-        });
         let (labels, words) = (Labels::new(recording), Words::new(recording, report));
-        let (job, caveats, branches) = (
-            labels.job(report),
-            words.notes(),
-            branches(recording, report),
-        );
+        let chains = words.chains();
+        let mentions = Mentions::new(report, &chains);
+        let (mut listed, mut counted) = (Vec::new(), Vec::new());
+        for group in &report.groups {
+            match counted_as(report, &mentions, group) {
+                Some(name) if !options.all => counted.push((name, group.threads.len())),
+                _ => listed.push(Listed::new(group)),
+            }
+        }
+        // The tree would only say again where the ranks are.
+        let ranks = report.comparisons.iter().take(1).flat_map(|it| &it.groups);
+        let are_ranks_told = ranks.flat_map(|it| it.threads()).all(|it| mentions.has(it));
         Self {
             recording,
             report,
             options,
+            job: labels.job(report),
             labels,
             words,
-            job,
             headline: words.headline(),
             findings: words.findings(),
+            chains,
+            mentions,
             variables: words.variable_findings(),
-            caveats,
-            branches,
-            listed: listed.collect(),
+            caveats: words.notes(),
+            branches: match are_ranks_told && !options.all {
+                true => Vec::new(),
+                false => branches(recording, report),
+            },
+            listed,
             event_loops: words.event_loops(),
-            idle: tally(idle, count),
+            counted: tally(counted.into_iter(), count),
         }
     }
 
@@ -154,6 +144,10 @@ impl<'a> Text<'a> {
             BOLD,
         );
         self.findings(&mut page, detail);
+        chain::write(
+            &mut page,
+            &self.chains[..self.chains.len().min(detail.waits)],
+        );
         variables::write_findings(
             &mut page,
             &self.variables,
@@ -164,25 +158,30 @@ impl<'a> Text<'a> {
         ranks::write(
             &mut page,
             &self.recording.catalog,
+            report,
             &self.branches,
             detail.branches,
             self.options.all,
         );
+        // The stack of a thread that only runs its event loop says less than its tasks.
+        let (stuck, others) = self
+            .event_loops
+            .split_at((self.event_loops).partition_point(LoopWords::has_only_stuck_tasks));
+        let room = tasks::write(&mut page, stuck, detail.tasks, self.options.all);
         self.groups(&mut page, detail);
-        tasks::write(&mut page, &self.event_loops, detail.tasks, self.options.all);
+        tasks::write(&mut page, others, room, self.options.all);
 
         page.gap();
-        let left_out = self.left_out(detail);
-        if !self.idle.is_empty() {
-            let pointer = if left_out.is_empty() {
-                "  (--all shows them)"
-            } else {
-                ""
-            };
-            page.titled("idle:", DIM, &(some_of(&self.idle, 6) + pointer), DIM);
-        }
-        if !left_out.is_empty() {
-            page.titled("--all also shows:", DIM, &left_out.join(", "), DIM);
+        let not_shown = self.not_shown(detail);
+        let not_shown = (!not_shown.is_empty())
+            .then(|| format!("Not shown: {} (--all).", not_shown.join(", ")));
+        let why = (!self.options.explain).then_some("Why this verdict: --explain");
+        let footer: Vec<_> = not_shown.as_deref().into_iter().chain(why).collect();
+        match footer.join(" ") {
+            line if footer.len() == 2 && width(&line) <= page.columns => {
+                page.hanging("", &line, DIM)
+            }
+            _ => footer.iter().for_each(|line| page.hanging("", line, DIM)),
         }
         for caveat in self.caveats.iter().take(detail.caveats) {
             page.titled("note:", WARNING, caveat, Style::new());
@@ -191,89 +190,42 @@ impl<'a> Text<'a> {
     }
 
     fn findings(&self, page: &mut Page, detail: Detail) {
-        let mut last_hint = None;
+        let mut said = FxHashSet::default();
         for (index, finding) in self.findings.iter().take(detail.findings).enumerate() {
             if index <= detail.explained {
                 page.gap();
             }
             page.hanging("  ", &finding.summary, Style::new());
             if index < detail.explained {
-                finding
+                let mut is_new = |text: &&String| self.options.all || said.insert(text.to_string());
+                let evidence = finding
                     .evidence
                     .iter()
                     .take(detail.evidence)
-                    .for_each(|evidence| page.wrapped("    - ", evidence, DIM));
+                    .filter(&mut is_new);
+                evidence.for_each(|fact| page.wrapped("    - ", fact, Style::new()));
+                let measurements = match self.options {
+                    Options { all: true, .. } | Options { explain: true, .. } => usize::MAX,
+                    _ => detail
+                        .evidence
+                        .saturating_sub(finding.evidence.len())
+                        .min(1),
+                };
+                let measurements = finding
+                    .measurements
+                    .iter()
+                    .take(measurements)
+                    .filter(&mut is_new);
+                measurements.for_each(|it| page.wrapped("    - ", it, DIM));
                 let hint = finding.hint.as_ref().filter(|_| detail.hints);
-                if let Some(hint) = hint.filter(|&hint| last_hint.replace(hint) != Some(hint)) {
+                if let Some(hint) = hint.filter(is_new) {
                     page.wrapped("    Next: ", hint, Style::new());
                 }
             }
         }
     }
 
-    fn groups(&self, page: &mut Page, detail: Detail) {
-        let (catalog, all) = (&self.recording.catalog, self.options.all);
-        let shown = &self.listed[..self.listed.len().min(detail.groups)];
-        let tables = shown.iter().take(if all { 0 } else { detail.stacks });
-        let tables: Vec<_> = tables
-            .map(|listed| {
-                listed
-                    .table
-                    .get_or_init(|| Table::new(catalog, listed.group))
-            })
-            .collect();
-        let columns = Columns::fit(
-            tables
-                .iter()
-                .enumerate()
-                .map(|(index, &table)| (table, detail.frames(index))),
-            page,
-        );
-
-        for (index, Listed { group, who, .. }) in shown.iter().enumerate() {
-            if index <= detail.stacks {
-                page.gap();
-            }
-            let who = who.get_or_init(|| {
-                self.labels
-                    .threads(&group.threads, if all { usize::MAX } else { 3 })
-            });
-            let holds_gil = |&id: &ThreadId| {
-                self.recording[id]
-                    .latest()
-                    .is_some_and(|sample| sample.gil == Some(Gil::Holds))
-            };
-            let keeps_gil =
-                group.state != ThreadState::Progressing && group.threads.iter().all(holds_gil);
-            let activity = format!(
-                "{}{}",
-                self.words.group_activity(group),
-                if keeps_gil { ", holding the GIL" } else { "" }
-            );
-            page.titled(who, BOLD, &activity, state_style(group.state));
-            match tables.get(index) {
-                Some(table) => {
-                    table.write(page, columns, detail.frames(index));
-                    let limit = detail.variable_frames;
-                    variables::write_brief(
-                        page,
-                        self.words,
-                        self.report,
-                        &self.labels,
-                        group,
-                        limit,
-                    );
-                }
-                None if all => {
-                    stack::write_whole(page, catalog, group);
-                    variables::write_whole(page, self.words, self.report, &self.labels, group);
-                }
-                None => {}
-            }
-        }
-    }
-
-    fn left_out(&self, detail: Detail) -> Vec<String> {
+    fn not_shown(&self, detail: Detail) -> Vec<String> {
         let more =
             |total: usize, shown: usize, noun| (total > shown).then(|| count(total - shown, noun));
         let threads = self.listed.iter().skip(detail.groups);
@@ -291,6 +243,7 @@ impl<'a> Text<'a> {
             ),
             (!self.options.all && !self.report.variables.shown.is_empty())
                 .then(|| "every variable".to_owned()),
+            (self.chains.len() > detail.waits).then(|| "more waits".to_owned()),
             more(self.caveats.len(), detail.caveats, "note"),
             (self.branches.len() > detail.branches.max(1))
                 .then(|| "the whole rank tree".to_owned()),
@@ -301,8 +254,10 @@ impl<'a> Text<'a> {
                 &format!("{} thread", state.replace("unknown", "other")),
             )
         });
+        let counted = (!self.counted.is_empty()).then(|| some_of(&self.counted, 4));
         threads
             .into_iter()
+            .chain(counted)
             .chain(rest.into_iter().flatten())
             .collect()
     }

@@ -57,6 +57,16 @@ pub fn cut_middle(text: &str, columns: usize) -> String {
         .collect()
 }
 
+/// A path and line in at most `columns`. The folders between its package and its file go first.
+pub fn cut_path(path: &str, columns: usize) -> String {
+    match path.split_once('/').zip(path.rsplit_once('/')) {
+        Some(((package, inside), (_, file))) if width(path) > columns && inside != file => {
+            cut_middle(&format!("{package}/…/{file}"), columns)
+        }
+        _ => cut_middle(path, columns),
+    }
+}
+
 /// A function's name in at most `columns`. Its outer scopes say the least, and go first.
 pub fn cut_name(name: &str, columns: usize) -> String {
     if width(name) <= columns {
@@ -89,6 +99,22 @@ fn fitting(characters: impl Iterator<Item = char>, columns: usize) -> impl Itera
 
 pub fn padding(text: &str, columns: usize) -> String {
     " ".repeat(columns.saturating_sub(width(text)))
+}
+
+/// The lines in front of each row of a tree. A row is its depth, and whether it is its parent's last.
+pub fn tree_lines(rows: impl Iterator<Item = (usize, bool)>) -> impl Iterator<Item = String> {
+    let mut trunks = Vec::new();
+    rows.map(move |(depth, is_last)| {
+        trunks.truncate(depth);
+        let (joint, trunk) = match (depth, is_last) {
+            (0, _) => ("", ""),
+            (_, true) => ("└ ", "  "),
+            _ => ("├ ", "│ "),
+        };
+        let lines = trunks.concat() + joint;
+        trunks.push(trunk);
+        lines
+    })
 }
 
 pub struct Page {
@@ -189,7 +215,7 @@ impl Page {
 }
 
 /// Lines that fit in `columns` once the first is indented by `first`, and the others by `later`.
-fn wrap(text: &str, columns: usize, first: usize, later: usize) -> Vec<String> {
+pub fn wrap(text: &str, columns: usize, first: usize, later: usize) -> Vec<String> {
     let (text, first, later) = (plain(text), " ".repeat(first), " ".repeat(later));
     let options = textwrap::Options::new(columns).word_splitter(WordSplitter::NoHyphenation);
     let lines = textwrap::wrap(

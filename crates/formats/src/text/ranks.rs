@@ -3,24 +3,35 @@
 use std::collections::BTreeSet;
 
 use anstyle::Style;
-use hangprobe_model::{Catalog, Frame, FrameKind, short_name};
+use hangprobe_model::{Catalog, Diagnosis, Frame, FrameKind};
 
-use super::page::{ALARM, BOLD, Page, cut_end, padding, width};
+use super::page::{ALARM, BOLD, Page, cut_end, padding, tree_lines, width};
 use crate::branches::Branch;
-use crate::labels::{self, file_name};
+use crate::labels;
 use crate::origin::is_own;
 
 /// Shows `limit` branches. With `all`, lines are as long as they need to be.
-pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usize, all: bool) {
+pub fn write(
+    page: &mut Page,
+    catalog: &Catalog,
+    diagnosis: &Diagnosis,
+    branches: &[Branch],
+    limit: usize,
+    all: bool,
+) {
     if branches.len() < 2 {
         return;
     }
     let shown = &branches[..branches.len().min(limit)];
-    let (leads, columns) = if all {
-        (leads(shown, usize::MAX), usize::MAX)
+    let (ranges, columns) = if all {
+        (usize::MAX, usize::MAX)
     } else {
-        (leads(shown, 4), page.columns)
+        (4, page.columns)
     };
+    let lines = tree_lines(shown.iter().map(|branch| (branch.depth, branch.is_last)));
+    let leads: Vec<_> = (lines.zip(shown))
+        .map(|(lines, branch)| lines + &labels::ranks(branch.ranks, ranges))
+        .collect();
     let lead_columns = leads
         .iter()
         .map(|lead| width(lead))
@@ -44,51 +55,31 @@ pub fn write(page: &mut Page, catalog: &Catalog, branches: &[Branch], limit: usi
             ),
             (&(padding(&lead, lead_columns) + "  "), Style::new()),
             (
-                &chain(catalog, &branch.calls, columns - lead_columns - 2),
+                &chain(
+                    catalog,
+                    diagnosis,
+                    &branch.calls,
+                    columns - lead_columns - 2,
+                ),
                 Style::new(),
             ),
         ]);
     }
 }
 
-/// Each branch's ranks, behind the lines of the tree.
-fn leads(branches: &[Branch], ranges: usize) -> Vec<String> {
-    let mut trunks = Vec::new();
-    let lead = |branch: &Branch| {
-        trunks.truncate(branch.depth);
-        let (joint, trunk) = match branch {
-            Branch { depth: 0, .. } => ("", ""),
-            Branch { is_last: true, .. } => ("└ ", "  "),
-            _ => ("├ ", "│ "),
-        };
-        let lead = format!(
-            "{}{joint}{}",
-            trunks.concat(),
-            labels::ranks(branch.ranks, ranges)
-        );
-        trunks.push(trunk);
-        lead
-    };
-    branches.iter().map(lead).collect()
-}
-
 /// `step > total_heat (heat.c:44) > MPI_Allreduce`. The last call and the user's last line are the last to be left out.
-fn chain(catalog: &Catalog, calls: &[&Frame], columns: usize) -> String {
+fn chain(catalog: &Catalog, diagnosis: &Diagnosis, calls: &[&Frame], columns: usize) -> String {
     let last = calls.len() - 1;
     let own = calls.iter().rposition(|frame| is_own(catalog, frame));
     let label = |index: usize| {
         let frame = calls[index];
-        let place = match frame.kind {
-            _ if own == Some(index) => labels::source(frame),
-            // `get` or `wait` alone says little.
-            FrameKind::Python if index == last => frame.file.as_deref().map(str::to_owned),
-            _ => None,
-        };
-        let name = short_name(&labels::function(catalog, frame));
-        place.map_or_else(
-            || name.clone(),
-            |place| format!("{name} ({})", file_name(&place)),
-        )
+        // `get` or `wait` alone says little.
+        let needs_place = own == Some(index) || frame.kind == FrameKind::Python && index == last;
+        let name = labels::name(catalog, frame);
+        match labels::short_source(diagnosis, frame) {
+            Some(place) if needs_place => format!("{name} ({place})"),
+            _ => name,
+        }
     };
     let join = |kept: &BTreeSet<usize>| {
         let follows = |index: usize| index == 0 || kept.contains(&(index - 1));

@@ -1,57 +1,60 @@
 //! The lines of a stack.
 
 use anstyle::Style;
-use hangprobe_model::{Catalog, Frame, FrameKind, Stack, ThreadGroup, short_name};
+use hangprobe_model::{Catalog, Diagnosis, FrameKind, Stack, ThreadGroup};
 
-use super::calls::{Brief, Call, Row, calls};
-use super::page::{BOLD, DIM, PLACE, Page, WARNING, cut_end, cut_middle, cut_name, padding, width};
-use crate::labels::{self, count, file_name, gather, some_of};
-use crate::origin::home;
+use super::page::{BOLD, DIM, PLACE, Page, WARNING, cut_end, cut_name, cut_path, padding, width};
+use crate::calls::{Brief, Call, Row, calls};
+use crate::labels;
 
 const INDENT: &str = "    ";
 
 pub fn write_whole(page: &mut Page, catalog: &Catalog, group: &ThreadGroup) {
-    let write = |page: &mut Page, call: &Call| {
-        let frame = call.frame;
-        let module = catalog.module_of(frame).map(|module| match frame.offset {
-            Some(offset) => format!("  {}+{offset:#x}", module.file_name()),
-            None => format!("  {}", module.file_name()),
-        });
-        page.line(&[
-            (lead(call), BOLD),
-            (
-                &labels::function(catalog, frame),
-                emphasis(call, Style::new()),
-            ),
-            (
-                &labels::source(frame)
-                    .map(|source| format!("  {source}"))
-                    .unwrap_or_default(),
-                PLACE,
-            ),
-            (&module.unwrap_or_default(), DIM),
-            (
-                if frame.kind == FrameKind::Inline {
-                    "  inlined"
-                } else {
-                    ""
-                },
-                DIM,
-            ),
-            (&marks(call), WARNING),
-        ]);
-    };
     let stack = &catalog[group.stack];
     calls(catalog, &stack.frames, Some(group))
         .iter()
-        .for_each(|call| write(page, call));
+        .for_each(|call| write_whole_call(page, catalog, call));
     write_end(page, stack);
     calls(catalog, &stack.unplaced_python, None)
         .iter()
-        .for_each(|call| write(page, call));
+        .for_each(|call| write_whole_call(page, catalog, call));
 }
 
-fn write_end(page: &mut Page, stack: &Stack) {
+pub fn write_whole_call(page: &mut Page, catalog: &Catalog, call: &Call) {
+    let frame = call.frame;
+    let module = catalog.module_of(frame).map(|module| match frame.offset {
+        Some(offset) => format!("  {}+{offset:#x}", module.file_name()),
+        None => format!("  {}", module.file_name()),
+    });
+    page.line(&[
+        (lead(call), BOLD),
+        (
+            frame
+                .qualified_name
+                .as_deref()
+                .unwrap_or(&labels::function(catalog, frame)),
+            emphasis(call, Style::new()),
+        ),
+        (
+            &labels::source(frame)
+                .map(|source| format!("  {source}"))
+                .unwrap_or_default(),
+            PLACE,
+        ),
+        (&module.unwrap_or_default(), DIM),
+        (
+            if frame.kind == FrameKind::Inline {
+                "  inlined"
+            } else {
+                ""
+            },
+            DIM,
+        ),
+        (&marks(call), WARNING),
+    ]);
+}
+
+pub fn write_end(page: &mut Page, stack: &Stack) {
     if stack.end.is_cut() {
         page.wrapped(INDENT, &format!("({})", stack.end.explanation()), WARNING);
     }
@@ -64,20 +67,21 @@ fn write_end(page: &mut Page, stack: &Stack) {
     }
 }
 
-fn lead(call: &Call) -> &'static str {
+pub fn lead(call: &Call) -> &'static str {
     if call.is_focus { "  > " } else { INDENT }
 }
 
-fn emphasis(call: &Call, style: Style) -> Style {
+pub fn emphasis(call: &Call, style: Style) -> Style {
     if call.is_focus { style.bold() } else { style }
 }
 
-fn marks(call: &Call) -> String {
+pub fn marks(call: &Call) -> String {
     let times = (call.times > 1).then(|| format!("×{}", call.times));
     let marks = [
         times.as_deref(),
         labels::doubt(call.frame),
-        call.varies.then_some("varies"),
+        (call.varies && call.is_shared).then_some("varies"),
+        (!call.is_shared).then_some("not in all"),
     ];
     marks
         .into_iter()
@@ -89,6 +93,7 @@ fn marks(call: &Call) -> String {
 /// A group's stack, ready to be shown at any length.
 pub struct Table<'a> {
     catalog: &'a Catalog,
+    diagnosis: &'a Diagnosis,
     stack: &'a Stack,
     frames: Brief<'a>,
     unplaced: Brief<'a>,
@@ -110,15 +115,15 @@ impl Columns {
                 }
             }
         }
-        let [names, places, marks] = widths;
+        let [names, places, marks] = [widths[0].clamp(20, 56), widths[1], widths[2]];
         let room = page.columns.saturating_sub(INDENT.len() + 2 + marks);
         let places = places.min(room.saturating_sub(names).max(room * 3 / 8));
-        Self([names.max(32).min(room - places), places, marks])
+        Self([names.min(room - places), places, marks])
     }
 }
 
 impl<'a> Table<'a> {
-    pub fn new(catalog: &'a Catalog, group: &ThreadGroup) -> Self {
+    pub fn new(catalog: &'a Catalog, diagnosis: &'a Diagnosis, group: &ThreadGroup) -> Self {
         let stack = &catalog[group.stack];
         let frames = Brief::new(
             catalog,
@@ -127,6 +132,7 @@ impl<'a> Table<'a> {
         );
         Self {
             catalog,
+            diagnosis,
             stack,
             frames,
             unplaced: Brief::new(catalog, calls(catalog, &stack.unplaced_python, None), true),
@@ -135,6 +141,9 @@ impl<'a> Table<'a> {
 
     /// Shows the best `limit` frames, and sums up the rest.
     pub fn write(&self, page: &mut Page, columns: Columns, limit: usize) {
+        if self.frames.parts_further_in {
+            page.wrapped(INDENT, "… further in, their stacks differ", DIM);
+        }
         self.write_rows(page, &self.frames, columns, limit);
         write_end(page, self.stack);
         self.write_rows(page, &self.unplaced, columns, limit);
@@ -152,7 +161,7 @@ impl<'a> Table<'a> {
                 Row::Shown(index) => {
                     let (call, [name, place, marks]) =
                         (&brief.calls[index], self.cells(brief, index));
-                    let (name, place) = (cut_name(&name, names), cut_middle(&place, places));
+                    let (name, place) = (cut_name(&name, names), cut_path(&place, places));
                     page.line(&[
                         (lead(call), BOLD),
                         (&name, emphasis(call, Style::new())),
@@ -170,7 +179,10 @@ impl<'a> Table<'a> {
                     ]);
                 }
                 Row::Folded(range) => {
-                    let summary = self.summary(&brief.calls[range], page.columns - INDENT.len());
+                    let room = page.columns - INDENT.len();
+                    let summary = |names| brief.summary(self.catalog, range.clone(), names);
+                    let fitting = (1..=3).rev().map(summary).find(|it| width(it) <= room);
+                    let summary = fitting.unwrap_or_else(|| cut_end(&summary(0), room));
                     page.line(&[(INDENT, DIM), (&summary, DIM)]);
                 }
             }
@@ -179,54 +191,10 @@ impl<'a> Table<'a> {
 
     fn cells(&self, brief: &Brief, index: usize) -> [String; 3] {
         let call = &brief.calls[index];
-        let focus = brief.calls[index + 1..]
-            .iter()
-            .find(|caller| caller.is_focus);
-        let in_library = focus.is_some_and(|focus| focus.frame.module != call.frame.module);
         [
-            short_name(&labels::function(self.catalog, call.frame)),
-            self.place(call.frame, in_library),
+            labels::name(self.catalog, call.frame),
+            brief.place(self.catalog, self.diagnosis, index),
             marks(call),
         ]
-    }
-
-    /// Inside a library, its name says more than a line of source that the user has never seen.
-    fn place(&self, frame: &Frame, in_library: bool) -> String {
-        let source = labels::source(frame).map(|source| file_name(&source).to_owned());
-        let module = self
-            .catalog
-            .module_of(frame)
-            .map(|module| module.file_name().to_owned());
-        match frame.kind {
-            FrameKind::Kernel => "kernel".to_owned(),
-            FrameKind::Signal => String::new(),
-            FrameKind::Python => source.unwrap_or_default(),
-            _ if frame.function.is_none() => source.unwrap_or_default(),
-            _ if in_library => module.or(source).unwrap_or_default(),
-            _ => source.or(module).unwrap_or_default(),
-        }
-    }
-
-    /// `… 4 frames in libopen-pal, libmpi`. A guess among them casts doubt on their callers, so it is not hidden.
-    fn summary(&self, calls: &[Call], columns: usize) -> String {
-        let frames = count(calls.iter().map(|call| call.times).sum(), "frame");
-        let guessed = match calls
-            .iter()
-            .filter(|call| call.frame.found_by.is_guess())
-            .count()
-        {
-            0 => String::new(),
-            guesses => format!(" ({guesses} guessed)"),
-        };
-        let homes = calls
-            .iter()
-            .filter_map(|call| Some((home(self.catalog, call.frame)?, ())));
-        let homes: Vec<_> = gather(homes).map(|(home, _)| home).collect();
-        let mut summaries = (1..=homes.len().min(3))
-            .rev()
-            .map(|named| format!("… {frames}{guessed} in {}", some_of(&homes, named)));
-        summaries
-            .find(|summary| width(summary) <= columns)
-            .unwrap_or_else(|| cut_end(&format!("… {frames}{guessed}"), columns))
     }
 }

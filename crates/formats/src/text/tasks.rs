@@ -1,13 +1,14 @@
 //! The tasks of each event loop, in groups.
 
-use super::page::{BOLD, DIM, PLACE, Page, state_style};
-use crate::words::{LoopWords, place};
+use super::page::{BOLD, DIM, PLACE, Page, state_style, width};
+use crate::words::LoopWords;
 
-/// Of a chain of awaits, on one line.
-const MAX_CALLERS: usize = 3;
+const INDENT: &str = "      ";
 
-/// Shows at most `limit` groups. Unless `all` is set, those that run only a library's code and are not stuck are left out.
-pub fn write(page: &mut Page, loops: &[LoopWords], mut limit: usize, all: bool) {
+/// Shows at most `limit` groups, and gives what is left of that.
+///
+/// Unless `all` is set, those that run only a library's code and are not stuck are left out.
+pub fn write(page: &mut Page, loops: &[LoopWords], mut limit: usize, all: bool) -> usize {
     for words in loops {
         let listed: Vec<_> = listed(words, all).take(limit).collect();
         if listed.is_empty() {
@@ -30,16 +31,23 @@ pub fn write(page: &mut Page, loops: &[LoopWords], mut limit: usize, all: bool) 
                     } else {
                         DIM
                     };
-                    page.hanging("      ", &place(frame), style);
+                    page.hanging(INDENT, &words.frame_label(frame), style);
                 }
             } else if let Some(focus) = task.focus {
                 let frames = &group.frames[focus..];
-                let mut chain: Vec<_> = frames.iter().take(MAX_CALLERS).map(place).collect();
-                chain.extend((frames.len() > MAX_CALLERS).then(|| "…".to_owned()));
-                page.hanging("      ", &chain.join(" ← "), PLACE);
+                let mut chain = words.frame_label(&frames[0]);
+                for caller in frames[1..].iter().map(|frame| words.frame_label(frame)) {
+                    if width(&format!("{INDENT}{chain} ← {caller} ← …")) > page.columns {
+                        chain += " ← …";
+                        break;
+                    }
+                    chain = format!("{chain} ← {caller}");
+                }
+                page.hanging(INDENT, &chain, PLACE);
             }
         }
     }
+    limit
 }
 
 /// How many tasks [`write`] leaves out.
@@ -54,7 +62,8 @@ pub fn left_out(loops: &[LoopWords], limit: usize, all: bool) -> usize {
 }
 
 fn listed<'a>(words: &LoopWords<'a>, all: bool) -> impl Iterator<Item = usize> + use<'a> {
-    let tasks = &words.judged.tasks;
-    (words.judged.order.iter().copied())
-        .filter(move |&index| all || tasks[index].runs_own_code || tasks[index].is_stuck)
+    let (tasks, is_users) = (&words.judged.tasks, !words.is_a_helpers());
+    (words.judged.order.iter().copied()).filter(move |&index| {
+        all || tasks[index].runs_own_code && is_users || tasks[index].is_stuck
+    })
 }

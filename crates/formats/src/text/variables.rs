@@ -1,7 +1,7 @@
 //! What stands out among the variables, and the variables under a stack.
 
 use anstyle::Style;
-use hangprobe_model::{Diagnosis, ThreadGroup};
+use hangprobe_model::{Diagnosis, FrameVariables, ThreadGroup};
 
 use super::page::{BOLD, DIM, PLACE, Page, cut_end};
 use crate::labels::Labels;
@@ -74,12 +74,17 @@ pub fn write_whole(
         page.wrapped("  ", &title, BOLD);
         for frame in words.frame_variables(shown) {
             page.line(&[("    ", DIM), (&frame.place, PLACE)]);
-            for variable in &frame.read.variables {
-                page.line(&[("      ", DIM), (&assignment(variable), Style::new())]);
-            }
-            if frame.read.omitted > 0 {
-                page.line(&[(&format!("      … {} more", frame.read.omitted), DIM)]);
-            }
+            write_frame(page, "      ", frame.read);
         }
+    }
+}
+
+/// A line for each variable.
+pub fn write_frame(page: &mut Page, indent: &str, read: &FrameVariables) {
+    for variable in &read.variables {
+        page.line(&[(indent, DIM), (&assignment(variable), Style::new())]);
+    }
+    if read.omitted > 0 {
+        page.line(&[(&format!("{indent}… {} more", read.omitted), DIM)]);
     }
 }

@@ -2,10 +2,11 @@
 
 use hangprobe_model::{
     Activity, CallClass, CrashCause, NamedWait, OpenFile, Resource, Role, SchedulerState,
-    SystemCall, ThreadId, ThreadState, ThreadSummary, WaitKind, short_name,
+    SystemCall, ThreadId, ThreadState, ThreadSummary, WaitKind,
 };
 
 use super::Words;
+use crate::labels;
 
 impl<'a> Words<'a> {
     /// Fits after "it is": `spinning in MPI_Allreduce`, `blocked on a mutex`.
@@ -15,9 +16,7 @@ impl<'a> Words<'a> {
         };
         let judged = &self.diagnosis[thread];
         let verb = match judged.state {
-            state @ (ThreadState::Spinning | ThreadState::Polling | ThreadState::Blocked) => {
-                state.name()
-            }
+            state @ (ThreadState::Spinning | ThreadState::Blocked) => state.name(),
             _ => "waiting",
         };
         let is_unread = self.recording.catalog[summary.stack].frames.is_empty();
@@ -56,7 +55,7 @@ impl<'a> Words<'a> {
             (_, Activity::Advances, ..) if summary.details.transfer.is_some() => {
                 "transferring data"
             }
-            (_, Activity::Advances, ..) => "taking small steps between waits",
+            (_, Activity::Advances, ..) => "mostly waiting, but making progress",
             (.., Some(place)) => return format!("{verb} {place}"),
             (_, Activity::Unclear, ..) if summary.is_on_cpu => "running",
             (_, Activity::Unclear, ..) if is_unread => "unreadable",
@@ -85,11 +84,11 @@ impl<'a> Words<'a> {
         if !names_call || !summary.wait.as_ref().is_some_and(is_known_by_call) {
             return format!("{activity}, in {site}");
         }
-        match summary
-            .entry
-            .and_then(|entry| self.frame(thread, entry)?.function.as_deref())
-        {
-            Some(entry) => format!("{activity} under {}, called from {site}", short_name(entry)),
+        match summary.entry.and_then(|entry| self.frame(thread, entry)) {
+            Some(entry) => format!(
+                "{activity} under {}, called from {site}",
+                labels::name(&self.recording.catalog, entry)
+            ),
             None => format!("{activity}, called from {site}"),
         }
     }
@@ -177,7 +176,7 @@ fn plain_wait(summary: &ThreadSummary, resource: Resource, verb: &str) -> String
 }
 
 /// Such as `reading /scratch/in.h5 (lustre)`, or `in ioctl AMDKFD_IOC_WAIT_EVENTS on /dev/kfd`.
-pub(super) fn in_call(call: &SystemCall) -> String {
+pub fn in_call(call: &SystemCall) -> String {
     let file = call.file.as_ref().map(
         |OpenFile {
              name, file_system, ..

@@ -6,7 +6,7 @@ use hangprobe_model::{
 };
 
 use super::Words;
-use crate::labels::{count, duration, some_of};
+use crate::labels::{count, duration, program, some_of};
 
 /// Of connections, and of the processes at the other end of one.
 const MAX_LISTED: usize = 3;
@@ -224,7 +224,7 @@ impl Words<'_> {
     /// Such as `train.py (pid 4242)`.
     pub(super) fn program_and_pid(&self, process: ProcessId) -> String {
         let info = &self.recording[process].info;
-        match (info.script.as_deref().or(info.program.as_deref()), info.pid) {
+        match (program(self.recording, process), info.pid) {
             (Some(name), Some(pid)) => format!("{name} (pid {pid})"),
             (Some(name), None) => name.to_owned(),
             (None, Some(pid)) => format!("pid {pid}"),
@@ -318,7 +318,7 @@ fn peer_name(connection: &Connection) -> String {
     }
 }
 
-fn size(bytes: u64) -> String {
+pub(super) fn size(bytes: u64) -> String {
     let units = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     match units.into_iter().find(|&(unit, _)| bytes as f64 >= unit) {
         Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / unit),

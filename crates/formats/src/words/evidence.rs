@@ -7,44 +7,51 @@ use hangprobe_model::{
     Resource, Role, SchedulerState, ThreadId, ThreadSummary,
 };
 
-use super::Words;
 use super::activity::in_call;
+use super::connections::size;
+use super::{FindingText, Words};
 use crate::labels::{count, duration};
 
 /// The kernel's clock for when a thread last ran differs between CPUs, so a shorter time would be noise.
 const NOTABLE_SLEEP: Duration = Duration::from_secs(5);
 
 impl Words<'_> {
+    /// All of a finding about this thread but its summary and hint.
+    ///
     /// Only the first finding says that a snapshot shows no movement.
-    pub(super) fn evidence(&self, thread: ThreadId, is_first: bool) -> Vec<String> {
+    pub(super) fn evidence(&self, thread: ThreadId, is_first: bool) -> FindingText {
+        let mut text = FindingText::default();
         let Some(summary) = self.summary(thread) else {
-            return Vec::new();
+            return text;
         };
-        let sentences = [
-            self.of_crash(thread, summary),
-            self.of_rendezvous(thread),
-            self.of_progress(thread, None)
-                .filter(|_| !has_advancing_tasks(summary)),
-            self.of_gpus(thread),
-            self.of_waker(thread, summary),
-            self.last_ran(thread)
-                .map(|time| format!("It last ran about {} ago.", duration(time))),
-            of_usage(summary),
-            of_kernel(summary),
-            self.of_snapshots(thread, "It")
-                .filter(|_| is_first || self.recording.process_of(thread).samples > 1),
-        ];
         let behind_wait = [
             Vec::from_iter(self.evidence_of_python_wait(thread)),
             self.of_connections(thread, summary),
             self.of_lock_file(thread, summary),
             self.of_deaths(thread, summary),
-            self.evidence_of_tasks(thread),
-            Vec::from_iter(self.of_fork(thread, summary)),
         ];
-        (behind_wait.into_iter().flatten())
-            .chain(sentences.into_iter().flatten())
-            .collect()
+        text.evidence.extend(behind_wait.into_iter().flatten());
+        self.add_tasks(thread, &mut text);
+        let facts = [
+            self.of_fork(thread, summary),
+            self.of_crash(thread, summary),
+            self.of_rendezvous(thread),
+            self.of_gpus(thread),
+            self.of_waker(thread, summary),
+            self.last_ran(thread)
+                .map(|time| format!("It last ran about {} ago.", duration(time))),
+            of_kernel(summary),
+        ];
+        text.evidence.extend(facts.into_iter().flatten());
+        let measurements = [
+            self.of_progress(thread, None)
+                .filter(|_| !has_advancing_tasks(summary)),
+            of_usage(summary),
+            self.of_snapshots(thread, "It")
+                .filter(|_| is_first || self.recording.process_of(thread).samples > 1),
+        ];
+        text.measurements.extend(measurements.into_iter().flatten());
+        text
     }
 
     /// How long ago a thread that never woke last ran, where that is before it was first seen.
@@ -116,7 +123,9 @@ impl Words<'_> {
         Some(match (summary.activity, summary.evidence) {
             (Activity::Works | Activity::Exited, _) => return None,
             (Activity::Advances, _) if summary.details.transfer.is_some() => return None,
-            (Activity::Advances, _) => "Its waits end, or its variables change.".to_owned(),
+            (Activity::Advances, _) => {
+                "Its waits keep ending, or its variables keep changing.".to_owned()
+            }
             (Activity::Unclear, _) if is_unread => {
                 "Its stack could not be read, so work cannot be told from a spin.".to_owned()
             }
@@ -156,7 +165,7 @@ impl Words<'_> {
                         "{it} only reads and tests, and its variables were the same for {time} ({looks})."
                     ),
                     _ => format!(
-                        "{it} woke and slept again for {quiet}, and none of its variables that can be read took a new value."
+                        "{it} only woke and slept again for {quiet}, and no readable variable changed."
                     ),
                 }
             }
@@ -278,9 +287,8 @@ fn of_usage(summary: &ThreadSummary) -> Option<String> {
         }),
         (used.sleeps > 0 && !summary.is_on_cpu)
             .then(|| format!("woke {}", count(used.sleeps as usize, "time"))),
-        (used.bytes_read > 0).then(|| format!("read {}", count(used.bytes_read as usize, "byte"))),
-        (used.bytes_written > 0)
-            .then(|| format!("wrote {}", count(used.bytes_written as usize, "byte"))),
+        (used.bytes_read > 0).then(|| format!("read {}", size(used.bytes_read))),
+        (used.bytes_written > 0).then(|| format!("wrote {}", size(used.bytes_written))),
         transport.map(|transport| format!("polled {transport}")),
     ];
     let mut parts: Vec<_> = parts.into_iter().flatten().collect();

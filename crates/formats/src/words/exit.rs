@@ -5,18 +5,22 @@ use hangprobe_model::{ExitStage, Finding, ThreadId};
 use super::{FindingText, Words, capitalize};
 
 impl Words<'_> {
-    /// The finding goes on to say what that in turn waits for.
-    pub(super) fn add_exit(&self, finding: &Finding, text: &mut FindingText) {
+    /// The thread of a finding that is exiting, and the sentence that says so.
+    pub(super) fn exit_in(&self, finding: &Finding) -> Option<(ThreadId, String)> {
         // The chain of a finding about ranks starts at one that only waits for the suspect.
         let chain = finding
             .chain
             .iter()
             .skip(usize::from(finding.ranks.is_some()));
         let mut threads = chain.chain(finding.threads[..finding.subjects].first());
-        let Some((thread, sentence)) = threads
+        threads
             .find_map(|&thread| Some((thread, self.of_exit(thread)?)))
             .filter(|_| finding.is_cause)
-        else {
+    }
+
+    /// The finding goes on to say what that in turn waits for.
+    pub(super) fn add_exit(&self, finding: &Finding, text: &mut FindingText) {
+        let Some((thread, sentence)) = self.exit_in(finding) else {
             return;
         };
         let freed = self.of_freed_exception(thread);

@@ -3,13 +3,12 @@
 use hangprobe_model::{Activity, Basis, CrashCause, Finding, FindingKind, ThreadId, Verdict};
 
 use super::activity::signal_name;
+use super::chain::MAX_COMPARED;
 use super::{FindingText, Words, capitalize};
 use crate::labels::{count, duration, gather};
 
 /// Of the threads that a cause holds up, of a cycle's members, and of hosts.
 const MAX_LISTED: usize = 8;
-/// Of a larger crowd of waiters, the first stand for the rest.
-const MAX_COMPARED: usize = 10_000;
 
 impl Words<'_> {
     /// One for each finding of the diagnosis.
@@ -56,14 +55,15 @@ impl Words<'_> {
         let mut text = match finding.kind {
             FindingKind::LockCycle => self.of_cycle(finding, &cycle),
             kind => FindingText {
-                summary: self.cause(finding, waiters.len()),
-                evidence: self.evidence(first, is_first),
+                // Where the process is exiting, the finding opens with what is held up.
+                summary: self.cause(finding, self.exit_in(finding).map_or(waiters.len(), |_| 0)),
                 hint: self.advice(first, kind, finding.is_cause && !waiters.is_empty()),
+                ..self.evidence(first, is_first)
             },
         };
         let listed = &cycle[..cycle.len().min(MAX_LISTED)];
         let behind_links = self.of_links(finding);
-        text.evidence.extend(
+        text.waits.extend(
             self.of_waiters(
                 waiters
                     .into_iter()
@@ -162,39 +162,40 @@ impl Words<'_> {
 
     fn of_cycle(&self, finding: &Finding, cycle: &[ThreadId]) -> FindingText {
         let listed = &cycle[..cycle.len().min(MAX_LISTED)];
-        let names: Vec<_> = listed.iter().map(|&thread| self.who(thread)).collect();
-        let summary = match &names[..] {
-            [one] => format!("{} {}.", capitalize(one), self.wait_of(cycle[0])),
-            [one, other] => format!(
-                "{} and {other} wait for each other in a cycle.",
-                capitalize(one)
-            ),
-            _ if listed.len() < cycle.len() => {
-                format!("{} threads wait for each other in a cycle.", cycle.len())
-            }
-            _ => format!(
-                "{} threads wait for each other in a cycle: {} → {}.",
-                cycle.len(),
-                names.join(" → "),
-                names[0]
-            ),
+        let process = self.recording[cycle[0]].info.process;
+        let is_in_one_process =
+            (cycle.iter()).all(|&it| self.recording[it].info.process == process);
+        let name = |&thread: &ThreadId| match is_in_one_process {
+            true => self.who_in_process(thread),
+            false => self.who(thread),
         };
-        let members = listed.iter().zip(&names).filter(|_| cycle.len() > 1);
-        let mut evidence: Vec<_> = members
-            .map(|(&thread, name)| format!("{} {}.", capitalize(name), self.wait_of(thread)))
-            .collect();
+        let names: Vec<_> = listed.iter().map(name).collect();
+        let sentence = match &names[..] {
+            [one] => format!("{one} {}.", self.wait_of(cycle[0])),
+            [one, other] => format!("{one} and {other} wait for each other in a cycle."),
+            _ => format!("{} threads wait for each other in a cycle.", cycle.len()),
+        };
+        let summary = match self.process_label(process).filter(|_| is_in_one_process) {
+            Some(process) => format!("In {process}, {sentence}"),
+            None => capitalize(&sentence),
+        };
+        let members = listed.iter().filter(|_| cycle.len() > 1);
+        let waits =
+            members.map(|&it| format!("{} {}.", capitalize(&self.who(it)), self.wait_of(it)));
         let lasted = cycle
             .iter()
             .map(|&thread| self.summary(thread)?.quiet_for)
             .min()
             .flatten();
-        evidence.push(match lasted {
+        let lasted = match lasted {
             Some(time) => format!("No wait of the cycle ended in {}.", duration(time)),
             None => "Each wait of the cycle lasted while the others' owners were read.".to_owned(),
-        });
+        };
         FindingText {
             summary,
-            evidence,
+            evidence: Vec::new(),
+            measurements: vec![lasted],
+            waits: waits.collect(),
             hint: Some(
                 (self.python_cycle_advice(cycle))
                     .unwrap_or_else(|| self.cycle_advice(finding))
@@ -206,8 +207,15 @@ impl Words<'_> {
     fn cause(&self, finding: &Finding, held_up: usize) -> String {
         let thread = finding.threads[0];
         let (who, site) = (capitalize(&self.who(thread)), self.in_site(thread));
+        let subjects = &finding.threads[..finding.subjects.min(MAX_COMPARED)];
         let likewise = match finding.subjects - 1 {
             0 => String::new(),
+            others if self.shared_activity(subjects).is_none() => {
+                format!(
+                    ", with {} in a similar state",
+                    count(others, "other thread")
+                )
+            }
             1 => ", as is 1 other thread".to_owned(),
             others => format!(", as are {others} other threads"),
         };
@@ -319,6 +327,7 @@ impl Words<'_> {
             summary,
             evidence,
             hint: Some(hint.to_owned()),
+            ..FindingText::default()
         }
     }
 
@@ -337,8 +346,7 @@ impl Words<'_> {
         });
         FindingText {
             summary: summary.unwrap_or_default(),
-            evidence: Vec::new(),
-            hint: None,
+            ..FindingText::default()
         }
     }
 }

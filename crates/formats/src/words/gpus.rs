@@ -78,6 +78,7 @@ impl Words<'_> {
                 .chain(more)
                 .collect(),
             hint: Some(hint.to_owned()),
+            ..FindingText::default()
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod activity;
 mod advice;
+mod chain;
 mod connections;
 mod deaths;
 mod evidence;
@@ -24,8 +25,10 @@ use hangprobe_model::{
 
 use crate::labels::{self, Labels, duration};
 
+pub use activity::in_call;
+pub use chain::ChainRow;
 pub use explain::Paragraph;
-pub use tasks::{LoopWords, place};
+pub use tasks::LoopWords;
 pub use variables::{FrameText, VariableText, assignment, value_text};
 
 const ACT_ON_STALLED: &str =
@@ -37,10 +40,16 @@ pub struct Words<'a> {
     diagnosis: &'a Diagnosis,
 }
 
+#[derive(Default)]
 pub struct FindingText {
-    /// One or two sentences.
+    /// The cause, in one or two sentences.
     pub summary: String,
+    /// What else is known of the cause.
     pub evidence: Vec<String>,
+    /// How it is known that nothing moved, or that something did. The first tells the most.
+    pub measurements: Vec<String>,
+    /// Who waits for whom, for a format that does not show [`Words::chains`] and the tasks.
+    pub waits: Vec<String>,
     /// What to check next.
     pub hint: Option<String>,
 }
@@ -107,10 +116,15 @@ impl<'a> Words<'a> {
             (Verdict::Stalled, Some(time), _, Some(late)) => {
                 format!("the others have waited {time} for {late}")
             }
-            (Verdict::Stalled, time, ..) => format!(
-                "nothing that it needs has moved for {}",
-                time.unwrap_or_default()
-            ),
+            (Verdict::Stalled, time, ..) => {
+                let moves = |group: &ThreadGroup| group.state == ThreadState::Progressing;
+                let what = if diagnosis.groups.iter().any(moves) {
+                    "nothing that it needs"
+                } else {
+                    "nothing"
+                };
+                format!("{what} has moved for {}", time.unwrap_or_default())
+            }
             (Verdict::Hung, time, ..) => format!("no progress in {}", time.unwrap_or_default()),
             (Verdict::Deadlock, Some(time), ..) => {
                 format!("a wait that can never end, seen for {time}")
@@ -157,7 +171,8 @@ impl<'a> Words<'a> {
 
     /// Such as `spinning in MPI_Allreduce`, or `blocked on a futex, last ran about 47 min ago`.
     pub fn group_activity(&self, group: &ThreadGroup) -> String {
-        let activity = self.activity(group.threads[0]);
+        let activity = (self.shared_activity(&group.threads))
+            .unwrap_or_else(|| format!("{}, not all in the same way", group.state.name()));
         let last_ran = || {
             group
                 .threads
@@ -173,6 +188,25 @@ impl<'a> Words<'a> {
             Some(time) => format!("{activity}, last ran about {} ago", duration(time)),
             None => activity,
         }
+    }
+
+    pub fn thread_activity(&self, thread: ThreadId) -> String {
+        let summary = self
+            .summary(thread)
+            .expect("a thread of a group has a summary");
+        self.group_activity(&ThreadGroup::of_one(
+            thread,
+            self.diagnosis[thread].state,
+            summary,
+        ))
+    }
+
+    /// `None` where they do not all do the same, as when each waits for a socket of its own.
+    fn shared_activity(&self, threads: &[ThreadId]) -> Option<String> {
+        let mut activities = threads.iter().map(|&thread| self.activity(thread));
+        activities
+            .next()
+            .filter(|first| activities.all(|other| other == *first))
     }
 
     /// The waits whose owners were read.

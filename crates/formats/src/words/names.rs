@@ -1,13 +1,46 @@
 //! What threads, places, locks and their owners are called inside a sentence.
 
-use hangprobe_model::{Frame, FrameKind, Owner, ThreadId, Wait, WaitKind, file_name, short_name};
+use hangprobe_model::{Frame, Owner, ProcessId, PythonFrame, ThreadId, Wait, WaitKind};
 
 use super::Words;
-use crate::labels::{function, rank_number};
+use crate::labels::{self, rank_number};
 
 impl<'a> Words<'a> {
-    /// Such as `thread 24453`, or `the main thread of rank 3 (pid 24438)`.
+    /// Such as `thread 24453`. Of several processes, each goes by its main thread: `rank 3 (pid 24438)`.
     pub(super) fn who(&self, thread: ThreadId) -> String {
+        let info = &self.recording[thread].info;
+        match self.process_label(info.process) {
+            Some(process) if info.is_main => process,
+            Some(process) => format!("{} of {process}", self.who_in_process(thread)),
+            None => self.who_in_process(thread),
+        }
+    }
+
+    /// `None` where there is only one, or nothing is known of it.
+    pub(super) fn process_label(&self, id: ProcessId) -> Option<String> {
+        let info = &self.recording[id].info;
+        let name = match rank_number(info) {
+            Some(number) => Some(format!("rank {number}")),
+            None => labels::program(self.recording, id).map(|name| format!("process {name}")),
+        };
+        match (name, info.pid) {
+            _ if self.recording.processes.len() == 1 => None,
+            (Some(name), Some(pid)) => Some(format!("{name} (pid {pid})")),
+            (None, Some(pid)) => Some(format!("pid {pid}")),
+            (name, None) => name,
+        }
+    }
+
+    /// For a sentence that is about `other`, whose process need not be named again.
+    fn who_beside(&self, thread: ThreadId, other: ThreadId) -> String {
+        if self.recording[thread].info.process == self.recording[other].info.process {
+            self.who_in_process(thread)
+        } else {
+            self.who(thread)
+        }
+    }
+
+    pub(super) fn who_in_process(&self, thread: ThreadId) -> String {
         let (info, process) = (
             &self.recording[thread].info,
             self.recording.process_of(thread),
@@ -28,32 +61,12 @@ impl<'a> Words<'a> {
             .or(own_name)
             .map(|name| format!(" ({name})"))
             .unwrap_or_default();
-        let label = match info.tid {
+        match info.tid {
             Some(tid) if info.is_main && is_alone => format!("the main thread ({tid})"),
             _ if info.is_main => "the main thread".to_owned(),
             Some(tid) => format!("thread {tid}{name}"),
             None if self.recording.threads.len() == 1 => "the thread".to_owned(),
             None => format!("a thread{name}"),
-        };
-        let process = &process.info;
-        let program = || {
-            process
-                .script
-                .as_deref()
-                .or(process.program.as_deref())
-                .map(str::to_owned)
-        };
-        match (
-            rank_number(process)
-                .map(|number| format!("rank {number}"))
-                .or_else(program),
-            process.pid,
-        ) {
-            _ if is_alone => label,
-            (Some(owner), Some(pid)) => format!("{label} of {owner} (pid {pid})"),
-            (Some(owner), None) => format!("{label} of {owner}"),
-            (None, Some(pid)) => format!("{label} of pid {pid}"),
-            (None, None) => label,
         }
     }
 
@@ -70,26 +83,25 @@ impl<'a> Words<'a> {
     }
 
     pub(super) fn frame_label(&self, frame: &Frame) -> String {
-        let name = function(&self.recording.catalog, frame);
-        let has_signature = frame.function.is_some()
-            && frame.kind != FrameKind::Python
-            && name.contains(['(', '<']);
-        let name = if has_signature {
-            short_name(&name)
-        } else {
-            name.into_owned()
-        };
-        match frame.file.as_deref().zip(frame.line) {
-            Some((file, line)) => format!("{name} ({}:{line})", file_name(file)),
-            None => name,
+        let name = labels::name(&self.recording.catalog, frame);
+        match labels::short_source(self.diagnosis, frame) {
+            Some(source) if frame.line.is_some() => format!("{name} ({source})"),
+            _ => name,
         }
+    }
+
+    /// Such as `Engine.generate (server.py:12)`.
+    pub fn python_frame_label(&self, frame: &PythonFrame) -> String {
+        let name = labels::python_name(frame.qualified_name.as_ref().unwrap_or(&frame.function));
+        let path = labels::python_path(self.diagnosis, &frame.file);
+        format!("{name} ({})", labels::with_line(path, frame.line))
     }
 
     /// Such as `thread 24453`, or `gzip (pid 4242), which was not sampled`.
     pub(super) fn owner(&self, thread: ThreadId, wait: &Wait) -> String {
         match self.diagnosis[thread].next {
             Some((owner, _)) if owner == thread => return "this same thread".to_owned(),
-            Some((owner, _)) => return self.who(owner),
+            Some((owner, _)) => return self.who_beside(owner, thread),
             None => {}
         }
         match self.other_owner(thread, wait) {
@@ -119,6 +131,18 @@ impl<'a> Words<'a> {
         let own_pid = self.recording.process_of(thread).info.pid;
         let is_own = |owner: &Owner| matches!(owner, Owner::Process { pid, .. } | Owner::Thread { pid, .. } if Some(*pid) == own_pid);
         wait.owners.iter().find(|owner| !is_own(owner))
+    }
+
+    /// Fits after "waits for", where the owner is named elsewhere.
+    pub(super) fn awaited_object(&self, thread: ThreadId, wait: &Wait) -> String {
+        match wait.kind {
+            WaitKind::Join => "a thread to end".to_owned(),
+            WaitKind::Child => "a child process to end".to_owned(),
+            WaitKind::ConditionWaiters => {
+                "the waiters of a condition that it is destroying".to_owned()
+            }
+            _ => (self.python_object(thread, wait)).unwrap_or_else(|| object(wait)),
+        }
     }
 
     /// Fits after "waits for": `mutex 0x4040, held by thread 7`.

@@ -115,6 +115,7 @@ impl Words<'_> {
             summary,
             evidence,
             hint: hint.map(str::to_owned),
+            ..FindingText::default()
         }
     }
 

@@ -5,7 +5,6 @@ use hangprobe_model::{
 };
 
 use super::Words;
-use super::tasks::place;
 use crate::labels::{count, some_of};
 
 const SIGNALS: [&str; 31] = [
@@ -176,7 +175,10 @@ impl<'a> Words<'a> {
                     .exit
                     .is_none_or(|exit| exit.stage == ExitStage::Handler) =>
             {
-                Some(format!("the atexit handler {}", place(handler)))
+                Some(format!(
+                    "the atexit handler {}",
+                    self.python_frame_label(handler)
+                ))
             }
             _ if summary.details.exit.is_some() => None,
             (PythonExitStage::Threads, _) => Some("a thread that is not a daemon".to_owned()),
@@ -190,7 +192,8 @@ impl<'a> Words<'a> {
     /// Fits after "is exiting": ` after an uncaught KeyError in load (job.py:12)`.
     pub(super) fn after_exception(&self, thread: ThreadId) -> Option<String> {
         let exception = self.python_exit(thread)?.exception.as_ref()?;
-        let site = (exception.raised_in.as_ref()).map(|it| format!(" in {}", place(it)));
+        let site =
+            (exception.raised_in.as_ref()).map(|it| format!(" in {}", self.python_frame_label(it)));
         Some(format!(
             " after an uncaught {}{}",
             exception.type_name,

@@ -1,5 +1,6 @@
 //! Says who waits for whom, in the terms of ranks.
 
+mod chain;
 mod nccl;
 mod operations;
 mod peers;
@@ -79,11 +80,16 @@ impl Narrator<'_> {
         }
     }
 
+    fn has_suspect(&self) -> bool {
+        let comparison = self.comparison;
+        comparison.blames_lost
+            || !comparison.suspects.is_empty()
+            || comparison.blame == Blame::Counts
+    }
+
     fn add_the_rest(&self, text: &mut FindingText, crowd: &RankGroup, index: usize) {
         let RankComparison { job, blame, .. } = self.comparison;
-        let has_suspect = self.comparison.blames_lost
-            || !self.comparison.suspects.is_empty()
-            || *blame == Blame::Counts;
+        let has_suspect = self.has_suspect();
         let tells_waits = matches!(blame, Blame::Cycle | Blame::Mismatch | Blame::Transfer);
         let first_suspect = self.comparison.suspect_groups().next();
         let opening = first_suspect
@@ -94,7 +100,7 @@ impl Narrator<'_> {
                 Some(wait) => self.sentence(wait),
                 None => format!("{}.", capitalize(&self.waits(crowd, false))),
             };
-            text.summary = format!("{waits} {}", text.summary);
+            text.waits.insert(0, waits);
         }
         text.evidence
             .extend(self.comparison.nccl.iter().flat_map(nccl::evidence));
@@ -112,17 +118,19 @@ impl Narrator<'_> {
                 .iter()
                 .take(MAX_LISTED)
                 .map(|wait| self.sentence(wait));
-            text.evidence
-                .extend(sentences.filter(|it| !text.summary.contains(it)));
+            let new: Vec<_> = sentences
+                .filter(|it| !text.summary.contains(it) && !text.waits.contains(it))
+                .collect();
+            text.waits.extend(new);
         }
         if job.ranks.len() > 1 {
-            text.evidence.extend(self.bystanders(has_suspect));
-            text.evidence.extend(
-                crowd
-                    .members
-                    .iter()
-                    .find_map(|member| self.words.of_progress(member.thread?, Some(member.number))),
-            );
+            text.waits.extend(self.bystanders(has_suspect));
+            let suspects = self.comparison.suspect_groups();
+            let waiting =
+                suspects.filter(|group| group.standing == Standing::Waiting && tells_waits);
+            let mut members = waiting.chain([crowd]).flat_map(|group| &group.members);
+            text.measurements
+                .extend(members.find_map(|it| self.words.of_progress(it.thread?, Some(it.number))));
         }
         if has_suspect && !job.unsampled.is_empty() {
             text.evidence.push(format!(
@@ -175,43 +183,36 @@ impl Narrator<'_> {
             .wait_for(group)
             .filter(|_| self.comparison.blame == Blame::Peers);
         let owes_message = wait.is_some_and(|wait| !peers::is_collective(wait));
-        let (probably, to_blame) = match finding.basis {
-            Basis::Suspected => (
-                "probably ",
-                format!(", and {} probably to blame", is("is", "are")),
-            ),
-            _ => ("", String::new()),
+        let probably = if finding.basis == Basis::Suspected {
+            "probably "
+        } else {
+            ""
         };
+        let holds_up = format!("{probably}{} up {}", is("holds", "hold"), self.held_up());
         let summary = match group.standing {
             Standing::Crashed => format!("{who} crashed: {doing}."),
-            Standing::Deadlocked => format!("{who} {} deadlocked: {doing}.", is("is", "are")),
+            Standing::Deadlocked => {
+                format!("{who} {} deadlocked, and {holds_up}.", is("is", "are"))
+            }
             Standing::Stopped => format!("{who} cannot run: {doing}."),
             Standing::Working => format!(
                 "{who} {} {probably}the {}: {doing}.",
                 is("is", "are"),
                 is("straggler", "stragglers")
             ),
-            Standing::Waiting if wait.is_some() => {
-                format!(
-                    "{who} {} gone on, and {} {}.",
-                    is("has", "have"),
-                    is("is", "are"),
-                    self.call(group)
-                )
-            }
-            Standing::Waiting => format!(
-                "{who} {} {} instead, and probably to blame.",
+            Standing::Waiting if wait.is_some() => format!(
+                "{who} {holds_up}: {} gone on, and {} {}.",
+                is("it has", "they have"),
                 is("is", "are"),
                 self.call(group)
             ),
-            _ if owes_message => format!(
-                "{who} {} not answered{to_blame}: {doing}.",
-                is("has", "have")
+            Standing::Waiting => format!(
+                "{who} {} probably to blame: unlike the others, {} {}.",
+                is("is", "are"),
+                is("it is", "they are"),
+                self.call(group)
             ),
-            _ if first.thread.is_some_and(|thread| words.is_timed(thread)) => {
-                format!("{who} never got there{to_blame}: {doing}.")
-            }
-            _ => format!("{who} {} not there{to_blame}: {doing}.", is("is", "are")),
+            _ => format!("{who} {holds_up}: {doing}."),
         };
         // A cycle has a finding of its own, which says more than this one can.
         let Some(thread) = first
@@ -220,8 +221,7 @@ impl Narrator<'_> {
         else {
             return FindingText {
                 summary,
-                evidence: Vec::new(),
-                hint: None,
+                ..FindingText::default()
             };
         };
         let on_the_way: Vec<_> = finding
@@ -231,13 +231,16 @@ impl Narrator<'_> {
             .skip(1)
             .take_while(|&waiter| waiter != thread)
             .collect();
-        let mut evidence = words.evidence(thread, true);
-        evidence.extend(words.of_waiters(on_the_way.into_iter()));
+        let mut text = FindingText {
+            summary,
+            ..words.evidence(thread, true)
+        };
+        text.waits.extend(words.of_waiters(on_the_way.into_iter()));
+        text.evidence.extend(wait.and_then(peers::near_miss));
         if group.standing != Standing::Waiting {
             return FindingText {
-                summary,
-                evidence,
                 hint: words.advice(thread, words.diagnosis[thread].kind, true),
+                ..text
             };
         }
         let is_other_main = |&main: &ThreadId| words.recording[main].info.is_main && main != thread;
@@ -246,7 +249,8 @@ impl Narrator<'_> {
             .iter()
             .copied()
             .find(is_other_main);
-        evidence.extend(main.map(|main| format!("Its main thread is {}.", words.doing(main))));
+        text.evidence
+            .extend(main.map(|main| format!("Its main thread is {}.", words.doing(main))));
         let hint = match (group.scope(), crowd.scope()) {
             (Scope::Finalize, theirs) if owes_message || theirs == Scope::Any => {
                 "It has finished. Look for a send or a receive that it skipped, or made with another tag or rank."
@@ -260,9 +264,28 @@ impl Narrator<'_> {
             }
         };
         FindingText {
-            summary,
-            evidence,
             hint: Some(hint.to_owned()),
+            ..text
+        }
+    }
+
+    /// Such as `7 other ranks`.
+    fn held_up(&self) -> String {
+        let RankComparison {
+            groups, suspects, ..
+        } = self.comparison;
+        let waits = |index: &usize| {
+            matches!(
+                groups[*index].standing,
+                Standing::Waiting | Standing::HeldUp
+            ) && suspects.binary_search(index).is_err()
+        };
+        let sizes = (0..groups.len())
+            .filter(waits)
+            .map(|index| groups[index].members.len());
+        match (sizes.sum(), suspects.len()) {
+            (ranks @ 1.., 1) => count(ranks, "other rank"),
+            _ => "other ranks".to_owned(),
         }
     }
 
@@ -337,18 +360,18 @@ impl Narrator<'_> {
             let hint = "Compare the paths to these calls, and what each rank did before them.";
             plain(
                 format!(
-                    "{} Who holds that up could not be read.",
-                    self.sentence(wait)
+                    "Other ranks wait for {}, and who holds that up could not be read.",
+                    label(&wait.ranks())
                 ),
                 hint.to_owned(),
             )
         } else if let Some(other) = other_place {
-            let summary = format!(
-                "{waits}, and {}: neither side stands out.",
-                self.waits(other, false)
-            );
+            let summary = "The ranks wait in different places, and neither side stands out.";
             let hint = "Not all peers could be read. Compare the paths to these calls.";
-            plain(summary, hint.to_owned())
+            FindingText {
+                waits: vec![format!("{waits}, and {}.", self.waits(other, false))],
+                ..plain(summary.to_owned(), hint.to_owned())
+            }
         } else if is_alike && job.ranks.len() > 1 {
             plain(
                 format!("{waits}, and none stands out."),
@@ -448,8 +471,8 @@ impl Narrator<'_> {
 fn plain(summary: String, hint: String) -> FindingText {
     FindingText {
         summary,
-        evidence: Vec::new(),
         hint: Some(hint),
+        ..FindingText::default()
     }
 }
 

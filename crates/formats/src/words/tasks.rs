@@ -2,7 +2,7 @@
 
 use hangprobe_model::{
     Activity, Basis, Finding, FindingKind, LoopDiagnosis, Owner, PythonFrame, Resource,
-    TaskWaitKind, ThreadId, ThreadState, file_name,
+    TaskWaitKind, ThreadId, ThreadState,
 };
 
 use super::{FindingText, Paragraph, Words, capitalize};
@@ -27,7 +27,7 @@ impl<'a> Words<'a> {
             .threads()
             .filter_map(|it| self.event_loop(it))
             .collect();
-        loops.sort_by_key(|it| !(it.judged.has_stuck_tasks() || it.judged.blocked_for.is_some()));
+        loops.sort_by_key(|it| (!it.has_only_stuck_tasks(), it.judged.blocked_for.is_none()));
         loops
     }
 
@@ -49,16 +49,17 @@ impl<'a> Words<'a> {
         }
     }
 
-    /// What the loop adds to a finding about its thread.
-    pub(super) fn evidence_of_tasks(&self, thread: ThreadId) -> Vec<String> {
-        self.event_loop(thread).map_or_else(Vec::new, |tasks| {
-            let stuck = tasks.stuck().map(|group| tasks.sentence(group));
-            let main = self
-                .only_runs_tasks(thread)
-                .then(|| tasks.of_main())
-                .flatten();
-            (tasks.of_blocked().into_iter().chain(stuck).chain(main)).collect()
-        })
+    /// Adds what the loop says to a finding about its thread.
+    pub(super) fn add_tasks(&self, thread: ThreadId, text: &mut FindingText) {
+        let Some(tasks) = self.event_loop(thread) else {
+            return;
+        };
+        text.evidence.extend(tasks.of_blocked());
+        text.waits
+            .extend(tasks.stuck().map(|group| tasks.sentence(group)));
+        if self.only_runs_tasks(thread) {
+            text.evidence.extend(tasks.of_main());
+        }
     }
 
     /// Whether the thread waits in a loop none of whose tasks awaits a socket. What it watches is then the loop's own.
@@ -83,16 +84,24 @@ impl<'a> Words<'a> {
     }
 }
 
-/// Such as `generate (server.py:12)`.
-pub fn place(frame: &PythonFrame) -> String {
-    let (function, file) = (&frame.function, file_name(&frame.file));
-    match frame.line {
-        Some(line) => format!("{function} ({file}:{line})"),
-        None => format!("{function} ({file})"),
-    }
-}
-
 impl LoopWords<'_> {
+    pub fn frame_label(&self, frame: &PythonFrame) -> String {
+        self.words.python_frame_label(frame)
+    }
+
+    /// Whether the loop is a runtime's helper, a launcher's or a daemon's, and no finding is about it.
+    pub fn is_a_helpers(&self) -> bool {
+        self.words.diagnosis[self.thread]
+            .role
+            .background()
+            .is_some()
+    }
+
+    /// Whether tasks are stuck while the loop itself runs.
+    pub fn has_only_stuck_tasks(&self) -> bool {
+        self.judged.has_stuck_tasks() && self.judged.blocked_for.is_none() && !self.is_a_helpers()
+    }
+
     fn total(&self) -> usize {
         let groups = self.judged.event_loop.groups.iter();
         groups.map(|group| group.count as usize).sum()
@@ -198,7 +207,7 @@ impl LoopWords<'_> {
         let frames = &self.judged.event_loop.groups[index].frames;
         let focus = self.judged.tasks[index].focus;
         focus.map_or(String::new(), |focus| {
-            format!(" in {}", place(&frames[focus]))
+            format!(" in {}", self.frame_label(&frames[focus]))
         })
     }
 
@@ -282,11 +291,10 @@ impl LoopWords<'_> {
             ),
         };
         let members = cycle.iter().take(MAX_LISTED);
-        let mut evidence: Vec<_> = members.map(|&index| self.sentence(index)).collect();
-        evidence.extend(
-            (judged.stuck_for())
-                .map(|time| format!("No wait of the cycle ended in {}.", duration(time))),
-        );
+        let mut waits: Vec<_> = members.map(|&index| self.sentence(index)).collect();
+        let lasted = (judged.stuck_for())
+            .map(|time| format!("No wait of the cycle ended in {}.", duration(time)));
+        let mut evidence = Vec::new();
         if cycle.iter().any(|&it| judged.tasks[it].may_be_cancelled) {
             evidence.push("A timeout may yet cancel one of them.".to_owned());
         } else if *basis != Basis::Proven {
@@ -295,8 +303,7 @@ impl LoopWords<'_> {
         let behind = (judged.groups().enumerate())
             .filter(|(index, (_, task))| task.is_stuck && !cycle.contains(index));
         let behind: usize = behind.map(|(_, (group, _))| group.count as usize).sum();
-        evidence
-            .extend((behind > 0).then(|| format!("Also stuck: {}.", count(behind, "other task"))));
+        waits.extend((behind > 0).then(|| format!("Also stuck: {}.", count(behind, "other task"))));
         let has = |kind| cycle.iter().any(|&index| groups[index].kind == kind);
         let hint = if has(TaskWaitKind::Semaphore) {
             "Give the permit back before awaiting what needs another."
@@ -312,6 +319,8 @@ impl LoopWords<'_> {
         Some(FindingText {
             summary,
             evidence,
+            measurements: Vec::from_iter(lasted),
+            waits,
             hint: Some(hint.to_owned()),
         })
     }
@@ -349,7 +358,9 @@ impl LoopWords<'_> {
         };
         Some(FindingText {
             summary: self.sentence(first),
-            evidence: [lasted].into_iter().chain(others).collect(),
+            evidence: Vec::new(),
+            measurements: vec![lasted],
+            waits: others.collect(),
             hint: hint.map(str::to_owned),
         })
     }

@@ -154,6 +154,13 @@ pub struct CodeLayout {
     pub version: Option<u64>,
 }
 
+impl CodeLayout {
+    /// `co_qualname` follows `co_name`, and came with the table of locations.
+    pub fn qualified_name(&self) -> Option<u64> {
+        (self.line_format == LineFormat::Locations).then_some(self.name + 8)
+    }
+}
+
 /// The names of a frame's variables.
 #[derive(Clone, Copy, Debug)]
 pub enum LocalNames {

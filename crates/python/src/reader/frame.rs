@@ -41,6 +41,10 @@ impl<'a> Frame<'a> {
         &self.code.texts.name
     }
 
+    pub fn qualified_name(&self) -> Option<Arc<str>> {
+        self.code.texts.qualified_name.clone()
+    }
+
     pub fn file(&self) -> &str {
         &self.code.texts.file
     }

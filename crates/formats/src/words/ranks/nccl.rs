@@ -63,8 +63,10 @@ impl Narrator<'_> {
             });
         FindingText {
             summary: format!("{} {what}.", capitalize(&who)),
-            evidence: stacks.chain(places).collect(),
+            evidence: places.collect(),
+            waits: stacks.collect(),
             hint: Some(hint.to_owned()),
+            ..FindingText::default()
         }
     }
 }

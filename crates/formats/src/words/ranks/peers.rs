@@ -6,6 +6,7 @@ use hangprobe_model::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::{FindingText, WaitEdge, Words, capitalize};
+use super::chain::verb;
 use super::operations::{arrived, details, object};
 use super::{MAX_LISTED, Narrator, label};
 
@@ -81,15 +82,19 @@ impl Narrator<'_> {
             ),
             _ => format!("{who} {probably}wait for each other."),
         };
-        let mut evidence: Vec<_> = cycle
+        let mut waits: Vec<_> = cycle
             .iter()
             .take(MAX_ROUND)
             .map(|wait| self.sentence(wait))
             .collect();
-        if cycle[0].near_miss.is_some() || cycle.iter().any(|wait| is_collective(wait)) {
-            summary = format!("{summary} {}", evidence.remove(0));
+        if let Some(arrived) = near_miss(cycle[0]) {
+            let who = capitalize(&label(&cycle[0].ranks()));
+            summary = format!(
+                "{summary} {who} wants {}. {arrived}",
+                object(&cycle[0].operation)
+            );
         }
-        evidence.extend(self.outside_cycle());
+        waits.extend(self.outside_cycle());
         let all = |kind| cycle.iter().all(|wait| wait.operation.kind == kind);
         let hint = match &cycle[0].near_miss {
             Some(message) if message.communicator != cycle[0].operation.communicator => {
@@ -110,8 +115,9 @@ impl Narrator<'_> {
         };
         FindingText {
             summary,
-            evidence,
+            waits,
             hint: Some(hint.to_owned()),
+            ..FindingText::default()
         }
     }
 
@@ -142,46 +148,35 @@ impl Narrator<'_> {
             )
         };
         let in_full = name(odd) == name(most);
-        let call = |wait: &RankWait| {
-            format!(
-                "{}{}",
-                self.call_of(wait),
-                details(&wait.operation, in_full)
-            )
+        let sentence = |wait: &&RankWait| {
+            let call = self.call_of(wait) + &details(&wait.operation, in_full);
+            format!("{} {call}.", capitalize(&subject(wait)))
         };
-        let waits = |wait: &RankWait| format!("{} {}", subject(wait), call(wait));
         let summary = if odd.waiters.len() < most.waiters.len() {
-            let (who, is) = match &odd.waiters[..] {
-                [one] => (self.named(one.number, one.process), "is"),
-                _ => (label(&odd.ranks()), "are"),
+            let (who, is, its) = match &odd.waiters[..] {
+                [one] => (self.named(one.number, one.process), "is", "its"),
+                _ => (label(&odd.ranks()), "are", "their"),
             };
             format!(
-                "{}. {} {is} {} instead, and probably to blame.",
-                capitalize(&waits(most)),
-                capitalize(&who),
-                call(odd)
+                "{} {is} probably to blame: {its} call and the others' {difference}, so each side waits for the other.",
+                capitalize(&who)
             )
         } else {
             format!(
-                "{}, and {}: neither side stands out.",
-                capitalize(&waits(most)),
-                waits(odd)
+                "The ranks' calls {difference}, so each side waits for the other, and neither side stands out."
             )
         };
-        let between = calls
+        let listed = calls[..calls.len() - 1]
             .iter()
-            .skip(1)
-            .take(calls.len().saturating_sub(2).min(MAX_LISTED));
-        let evidence = std::iter::once(format!(
-            "The calls {difference}, so each waits for the ranks that are in the other."
-        ))
-        .chain(between.map(|wait| format!("{}.", capitalize(&waits(wait)))))
-        .chain(self.places_of(most))
-        .chain(self.outside_cycle());
+            .take(MAX_LISTED)
+            .chain([&odd]);
         FindingText {
             summary,
-            evidence: evidence.collect(),
+            waits: (listed.map(sentence).chain(self.places_of(most)))
+                .chain(self.outside_cycle())
+                .collect(),
             hint: Some(hint.to_owned()),
+            ..FindingText::default()
         }
     }
 
@@ -191,7 +186,7 @@ impl Narrator<'_> {
             .waits
             .iter()
             .partition(|wait| wait.is_matched);
-        let mut sentences = matched
+        let sentences = matched
             .iter()
             .chain(&others)
             .take(MAX_LISTED)
@@ -212,15 +207,15 @@ impl Narrator<'_> {
             .map(|name| format!(" ({name})"));
         FindingText {
             summary: format!(
-                "{} The calls match, so the transport{} is probably to blame.",
-                sentences.next().unwrap_or_default(),
+                "The calls match and still do not end, so the transport{} is probably to blame.",
                 transport.unwrap_or_default()
             ),
-            evidence: sentences.collect(),
+            waits: sentences.collect(),
             hint: Some(
                 "Check the links between these ranks' nodes, and the kernel's log there."
                     .to_owned(),
             ),
+            ..FindingText::default()
         }
     }
 
@@ -248,30 +243,29 @@ impl Narrator<'_> {
 
     /// Such as `Rank 1 waits in MPI_Recv at solver.c:12 for tag 11 from rank 0.`
     pub(super) fn sentence(&self, wait: &RankWait) -> String {
-        let what = match (is_collective(wait), wait.is_matched) {
-            (true, true) => format!(
-                "{}, and every member has come",
-                details(&wait.operation, false)
-            ),
-            (true, false) if wait.awaited.is_empty() => details(&wait.operation, false),
-            (true, false) => format!("{} for {}", details(&wait.operation, false), awaited(wait)),
-            (false, true) => format!(
-                " for {}, and the other side has made its call",
-                object(&wait.operation)
-            ),
-            (false, false) => format!(" for {}", object(&wait.operation)),
-        };
-        let near_miss = (wait.near_miss.as_ref())
-            .map(|message| format!(" {}", arrived(message, &wait.operation)));
+        let near_miss = near_miss(wait).map(|sentence| format!(" {sentence}"));
         format!(
-            "{} {}{what}.{}",
+            "{} {}{}.{}",
             capitalize(&subject(wait)),
             self.call_of(wait),
+            self.awaits(wait, false),
             near_miss.unwrap_or_default()
         )
     }
 
-    fn waits_in_cycle(&self) -> impl Iterator<Item = &RankWait> {
+    /// Follows the call: ` for tag 11 from rank 0`. `in_full` adds what is only news where calls differ.
+    pub(super) fn awaits(&self, wait: &RankWait, in_full: bool) -> String {
+        let (details, object) = (details(&wait.operation, in_full), object(&wait.operation));
+        match (is_collective(wait), wait.is_matched) {
+            (true, true) => format!("{details}, and every member has come"),
+            (true, false) if wait.awaited.is_empty() || in_full => details,
+            (true, false) => format!("{details} for {}", awaited(wait)),
+            (false, true) => format!(" for {object}, and the other side has made its call"),
+            (false, false) => format!(" for {object}"),
+        }
+    }
+
+    pub(super) fn waits_in_cycle(&self) -> impl Iterator<Item = &RankWait> {
         (self.comparison.waits.iter()).filter(|wait| !wait.in_cycle.is_empty())
     }
 
@@ -310,6 +304,20 @@ impl Narrator<'_> {
 
     /// The line is left out where the ranks came to one collective from several.
     fn call_of(&self, wait: &RankWait) -> String {
+        match self.group_of(wait) {
+            Some(group) => self.call(group),
+            None => format!("in {}", self.call_name(wait)),
+        }
+    }
+
+    pub(super) fn call_name(&self, wait: &RankWait) -> &str {
+        let summary = wait.waiters[0].thread.and_then(|it| self.words.summary(it));
+        let call = summary.and_then(|summary| summary.wait.as_ref());
+        call.map_or("a call", |call| &call.name)
+    }
+
+    /// One group of the waiters, if all are in the same call at the same line.
+    pub(super) fn group_of(&self, wait: &RankWait) -> Option<&RankGroup> {
         let threads: FxHashSet<_> = wait.waiters.iter().filter_map(|it| it.thread).collect();
         let mut groups = (self.comparison.groups.iter())
             .filter(|group| group.threads().any(|thread| threads.contains(&thread)));
@@ -319,24 +327,18 @@ impl Narrator<'_> {
                 .as_ref()
                 .map(|site| (site.call.clone(), site.place))
         };
-        match groups.next() {
-            Some(first) if groups.all(|other| place(other) == place(first)) => self.call(first),
-            _ => {
-                let summary = wait.waiters[0].thread.and_then(|it| self.words.summary(it));
-                let call = summary.and_then(|summary| summary.wait.as_ref());
-                format!("in {}", call.map_or("a call", |call| &call.name))
-            }
-        }
+        groups
+            .next()
+            .filter(|first| groups.all(|other| place(other) == place(first)))
     }
 }
 
 fn subject(wait: &RankWait) -> String {
-    let waits = if wait.waiters.len() == 1 {
-        "waits"
-    } else {
-        "wait"
-    };
-    format!("{} {waits}", label(&wait.ranks()))
+    format!("{} {}", label(&wait.ranks()), verb(wait.waiters.len()))
+}
+
+pub(super) fn near_miss(wait: &RankWait) -> Option<String> {
+    Some(arrived(wait.near_miss.as_ref()?, &wait.operation))
 }
 
 fn awaited(wait: &RankWait) -> String {

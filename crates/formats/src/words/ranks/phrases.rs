@@ -1,9 +1,8 @@
 //! The parts of sentences about ranks: who they are, and where they wait.
 
-use hangprobe_model::{JobHandle, ProcessId, RankGroup, RankPosition, file_name};
+use hangprobe_model::{JobHandle, ProcessId, RankGroup, RankPosition};
 
 use super::{Narrator, label};
-use crate::labels::function;
 
 impl Narrator<'_> {
     /// Such as `511 ranks wait in MPI_Allreduce at solver.f90:412`.
@@ -34,21 +33,27 @@ impl Narrator<'_> {
         };
         let catalog = &self.words.recording.catalog;
         let place = site.place.map(|frame| &catalog[frame]).map(|frame| {
-            match (frame.file.as_deref().zip(frame.line), &frame.function) {
-                (Some((file, line)), _) => format!(" at {}:{line}", file_name(file)),
-                (None, Some(_)) => format!(" under {}", self.words.frame_label(frame)),
-                (None, None) => format!(" at {}", function(catalog, frame)),
-            }
+            let has_only_name = frame.line.is_none() && frame.function.is_some();
+            let preposition = if has_only_name { "under" } else { "at" };
+            format!(" {preposition} {}", self.words.place(frame))
         });
-        let fork = site
-            .by_way_of
-            .map(|frame| format!(" by way of {}", self.words.frame_label(&catalog[frame])));
         format!(
             "in {}{}{}",
             site.call.as_deref().unwrap_or("a call"),
             place.unwrap_or_default(),
-            fork.unwrap_or_default()
+            self.by_way_of(group)
         )
+    }
+
+    /// Follows the call, where other ranks are in the same one by another way.
+    pub(super) fn by_way_of(&self, group: &RankGroup) -> String {
+        let fork = group.site.as_ref().and_then(|site| site.by_way_of);
+        fork.map_or_else(String::new, |frame| {
+            format!(
+                " by way of {}",
+                self.words.frame_label(&self.words.recording.catalog[frame])
+            )
+        })
     }
 
     pub(super) fn who(&self, group: &RankGroup) -> String {

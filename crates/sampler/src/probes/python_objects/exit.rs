@@ -48,6 +48,7 @@ fn stage(scene: &Scene) -> Option<PythonExitStage> {
     let place = |frame: &Frame| {
         Some(PythonFrame {
             function: frame.function.clone()?,
+            qualified_name: frame.qualified_name.clone(),
             file: frame.file.clone()?,
             line: frame.line,
         })

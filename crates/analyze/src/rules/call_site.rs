@@ -1,0 +1,56 @@
+//! Which frame a report gives as the place of a thread.
+
+use hangprobe_model::{Frame, FrameKind, package_path};
+
+use super::Kind;
+use super::reading::{Marked, is_own};
+
+/// `user` is the innermost frame outside the `wait` that may be the user's, or else a library's.
+pub(super) fn call_site(frames: &[Marked], user: usize, wait: Option<usize>) -> usize {
+    let outwards = || (user..frames.len()).map(|index| (index, &frames[index]));
+    let own = |is_wanted: fn(&Frame) -> bool| {
+        let mut own = outwards().filter(|(_, it)| is_own(it) && !it.1.is(Kind::Startup));
+        own.find(|(_, (frame, _))| is_wanted(frame))
+            .map(|(index, _)| index)
+    };
+    let frame = frames[user].0;
+    let better = match (frame.kind, is_own(&frames[user])) {
+        (FrameKind::Python, true) if !is_entry_script(frame) => None,
+        (FrameKind::Python, _) | (_, false) => {
+            let caller = wait.map_or(0, |wait| wait + 1);
+            in_program_package(&frames[caller..]).map(|index| caller + index)
+        }
+        // A library that no rule knows has no lines where the user's code has, and fewer names.
+        _ if wait.is_some() => {
+            own(|it| it.line.is_some()).or_else(|| own(|it| it.function.is_some()))
+        }
+        _ => None,
+    };
+    better.unwrap_or(user)
+}
+
+/// The few lines that an installer puts in `bin` to call a package's `main`.
+fn is_entry_script(frame: &Frame) -> bool {
+    let folder_and_name = frame.file.as_deref().and_then(|path| path.rsplit_once('/'));
+    frame.function.as_deref() == Some("<module>")
+        && folder_and_name
+            .is_some_and(|(folder, name)| folder.ends_with("/bin") && !name.contains('.'))
+}
+
+/// Where the program is itself an installed package: the innermost frame of that package.
+fn in_program_package(frames: &[Marked]) -> Option<usize> {
+    let package = |index: usize| {
+        let (frame, marks) = frames[index];
+        let is_programs = frame.kind == FrameKind::Python && !marks.is(Kind::System);
+        let path = package_path(frame.file.as_deref().filter(|_| is_programs)?)?;
+        path.split('/').next().filter(|&name| name != "runpy.py")
+    };
+    let is_third_party = |&index: &usize| {
+        let path = frames[index].0.file.as_deref();
+        path.is_some_and(|path| path.contains("-packages/"))
+    };
+    let outermost_first = || (0..frames.len()).rev();
+    let program = (outermost_first().filter(is_third_party).find_map(package))
+        .or_else(|| outermost_first().find_map(package))?;
+    (0..frames.len()).find(|&index| package(index) == Some(program))
+}

@@ -1,0 +1,248 @@
+//! The chains of waits behind the findings, as a tree in which each row waits for the rows under it.
+
+use hangprobe_model::{Finding, FindingKind, Frame, ThreadId};
+use rustc_hash::FxHashMap;
+
+use super::Words;
+use crate::labels::{self, Labels, count, gather};
+
+/// Of the rows of one path, of one cycle, and of the other waiters of one finding.
+pub(super) const MAX_ROWS: usize = 8;
+/// Of a larger crowd of threads, only the first are compared.
+pub(super) const MAX_COMPARED: usize = 10_000;
+
+#[derive(Default)]
+pub struct ChainRow {
+    /// 0 for a row that no other is shown to wait for.
+    pub depth: usize,
+    /// No later row has the same parent.
+    pub is_last: bool,
+    /// Such as `ranks 0-4,6`. A row that only counts what is left out has nothing else.
+    pub who: String,
+    /// Such as `wait in MPI_Barrier for rank 5`.
+    pub what: String,
+    /// Such as `train.py:88`.
+    pub place: String,
+    pub threads: Vec<ThreadId>,
+    pub is_cause: bool,
+}
+
+/// A thread has one row, however many findings it is part of.
+pub(super) struct Chains<'a> {
+    pub words: Words<'a>,
+    labels: Labels<'a>,
+    /// Each with the indexes of its children.
+    rows: Vec<(ChainRow, Vec<usize>)>,
+    roots: Vec<usize>,
+    row_of: FxHashMap<ThreadId, usize>,
+}
+
+impl Words<'_> {
+    /// Each row comes before those that it waits for. A finding that its summary tells whole has none.
+    pub fn chains(&self) -> Vec<ChainRow> {
+        let mut chains = Chains {
+            words: *self,
+            labels: Labels::new(self.recording),
+            rows: Vec::new(),
+            roots: Vec::new(),
+            row_of: FxHashMap::default(),
+        };
+        let findings = &self.diagnosis.findings;
+        for (index, finding) in findings.iter().enumerate() {
+            let job_of = |finding: &Finding| finding.ranks.map(|subject| subject.comparison);
+            match finding.ranks {
+                Some(subject) => {
+                    let closes_job = findings[index + 1..]
+                        .iter()
+                        .all(|it| job_of(it) != job_of(finding));
+                    chains.add_ranks(finding, subject, closes_job);
+                }
+                None => chains.add_threads(finding),
+            }
+        }
+        chains.into_rows()
+    }
+}
+
+impl Chains<'_> {
+    pub fn has(&self, thread: ThreadId) -> bool {
+        self.row_of.contains_key(&thread)
+    }
+
+    /// Gives the row's index, or that of the row which its first thread already has.
+    pub fn add(&mut self, parent: Option<usize>, row: ChainRow) -> usize {
+        if let Some(&known) = row.threads.first().and_then(|it| self.row_of.get(it)) {
+            return known;
+        }
+        let index = self.rows.len();
+        for &thread in &row.threads {
+            self.row_of.entry(thread).or_insert(index);
+        }
+        self.rows.push((row, Vec::new()));
+        match parent {
+            Some(parent) => self.rows[parent].1.push(index),
+            None => self.roots.push(index),
+        }
+        index
+    }
+
+    /// A row that says how many are left out, if any are.
+    pub fn add_remainder(
+        &mut self,
+        parent: Option<usize>,
+        number: usize,
+        noun: &str,
+    ) -> Option<usize> {
+        let row = ChainRow {
+            who: format!("… {}", count(number, &format!("more {noun}"))),
+            ..ChainRow::default()
+        };
+        (number > 0).then(|| self.add(parent, row))
+    }
+
+    fn add_threads(&mut self, finding: &Finding) {
+        let is_of_tasks = matches!(
+            finding.kind,
+            FindingKind::TaskCycle | FindingKind::StuckTask
+        );
+        if finding.chain.len() < 2 || is_of_tasks {
+            return;
+        }
+        self.add_path(None, &finding.chain, &[], finding.is_cause);
+        self.add_others(&finding.threads, "thread");
+    }
+
+    /// Each thread of `path` waits for the next. A path of one shares its row with those of `alike` that do the same.
+    pub fn add_path(
+        &mut self,
+        mut parent: Option<usize>,
+        path: &[ThreadId],
+        alike: &[ThreadId],
+        is_cause: bool,
+    ) {
+        let diagnosis = self.words.diagnosis;
+        let cycle_start = path.iter().position(|&thread| diagnosis[thread].in_cycle);
+        let (lead, cycle) = path.split_at(cycle_start.unwrap_or(path.len()));
+        let skipped = lead.len().saturating_sub(MAX_ROWS);
+        for (index, &thread) in lead.iter().enumerate() {
+            if (1..=skipped).contains(&index) {
+                if index == 1 {
+                    parent = self.add_remainder(parent, skipped, "thread");
+                }
+                continue;
+            }
+            let is_end = Some(&thread) == path.last();
+            let row = match alike {
+                [first, ..] if path == [*first] => self.rows_of(alike, true).swap_remove(0),
+                // The next row names the owner.
+                _ => {
+                    let is_next_below = path.get(index + 1).is_some_and(|&next| !self.has(next))
+                        && cycle.is_empty()
+                        && (index > 0 || skipped == 0);
+                    self.rows_of(&[thread], !is_next_below).swap_remove(0)
+                }
+            };
+            let row = ChainRow {
+                is_cause: is_cause && is_end,
+                ..row
+            };
+            parent = Some(self.add(parent, row));
+        }
+        let is_new = !cycle.first().is_some_and(|&thread| self.has(thread));
+        for &thread in cycle.iter().take(MAX_ROWS) {
+            let row = ChainRow {
+                is_cause,
+                ..self.rows_of(&[thread], true).swap_remove(0)
+            };
+            self.add(parent, row);
+        }
+        if is_new {
+            self.add_remainder(parent, cycle.len().saturating_sub(MAX_ROWS), "thread");
+        }
+    }
+
+    /// Rows of their own for those that have none yet.
+    pub fn add_others(&mut self, threads: &[ThreadId], noun: &str) {
+        let is_listed =
+            |&thread: &ThreadId| self.has(thread) || self.words.diagnosis[thread].in_cycle;
+        let others: Vec<_> = threads
+            .iter()
+            .copied()
+            .filter(|it| !is_listed(it))
+            .collect();
+        let mut left_out = others.len();
+        for row in self.rows_of(&others, true) {
+            left_out -= row.threads.len();
+            self.add(None, row);
+        }
+        self.add_remainder(None, left_out, noun);
+    }
+
+    /// One for each way in which the threads wait, in their order.
+    fn rows_of(&self, threads: &[ThreadId], names_owner: bool) -> Vec<ChainRow> {
+        let words = self.words;
+        let text = |&thread: &ThreadId| {
+            let owned = words.summary(thread).and_then(|it| it.owned.as_deref());
+            let (verbs, rest) = match owned {
+                Some(wait) if !names_owner => (
+                    ["waits for", "wait for"],
+                    words.awaited_object(thread, wait),
+                ),
+                Some(wait) => (["waits for", "wait for"], words.awaited(thread, wait)),
+                None => (
+                    ["is", "are"],
+                    words.activity(thread) + &words.for_whom(thread),
+                ),
+            };
+            (verbs, rest, words.place_of(thread))
+        };
+        let texts: Vec<_> = threads.iter().take(MAX_COMPARED).map(text).collect();
+        let rows = gather(texts.iter().zip(threads.iter().copied()));
+        let row =
+            |((verbs, rest, place), threads): (&([&str; 2], String, String), Vec<_>)| ChainRow {
+                who: self.labels.threads(&threads, 3),
+                what: format!("{} {rest}", verbs[usize::from(threads.len() > 1)]),
+                place: place.clone(),
+                threads,
+                ..ChainRow::default()
+            };
+        rows.take(MAX_ROWS).map(row).collect()
+    }
+
+    fn into_rows(mut self) -> Vec<ChainRow> {
+        let siblings = |indexes: &[usize], depth| {
+            let last = indexes.last().copied();
+            let rows = indexes
+                .iter()
+                .rev()
+                .map(|&index| (index, depth, Some(index) == last));
+            rows.collect::<Vec<_>>()
+        };
+        let (mut pending, mut rows) = (siblings(&self.roots, 0), Vec::new());
+        while let Some((index, depth, is_last)) = pending.pop() {
+            let (row, children) = std::mem::take(&mut self.rows[index]);
+            pending.extend(siblings(&children, depth + 1));
+            rows.push(ChainRow {
+                depth,
+                is_last,
+                ..row
+            });
+        }
+        rows
+    }
+}
+
+impl Words<'_> {
+    /// The file and line of the user's code, or its function where it has none.
+    pub(super) fn place(&self, frame: &Frame) -> String {
+        let source = labels::short_source(self.diagnosis, frame).filter(|_| frame.line.is_some());
+        source.unwrap_or_else(|| labels::name(&self.recording.catalog, frame))
+    }
+
+    fn place_of(&self, thread: ThreadId) -> String {
+        let frame = self
+            .summary(thread)
+            .and_then(|it| self.frame(thread, it.focus?));
+        frame.map(|frame| self.place(frame)).unwrap_or_default()
+    }
+}
