@@ -103,7 +103,7 @@ fn a_node_with_another_version_gets_a_copy_that_leaves_nothing_behind() {
         &report(command.arg("--duration=0.3")),
         "hung",
         &[1],
-        &["never got there"],
+        &["holds up"],
     );
     assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
 }
@@ -177,7 +177,7 @@ fn the_watchdog_reports_runs_the_hook_and_ends_the_ranks_only() {
 
     run(&mut command)
         .code(3)
-        .stdout_has("never got there")
+        .stdout_has("holds up")
         .stderr_has("hook for 1 good:")
         .stderr_has(&format!(" good:{}", stand_ins.ranks[2].pid()));
     assert!(

@@ -34,7 +34,7 @@ fn assert_blames(report: &Report, verdict: &str, suspects: &[u32], words: &[&str
     );
     for words in words {
         assert!(
-            report.findings[0].summary.contains(words),
+            report.findings[0].text().contains(words),
             "the first finding should say {words:?}:\n{report}"
         );
     }

@@ -81,7 +81,7 @@ fn a_late_rank(mpi: Mpi) {
         &[
             &waiting,
             "Rank 5",
-            &format!("pid {guilty}) never got there"),
+            &format!("pid {guilty}) holds up"),
             &reading,
         ],
     );
@@ -110,7 +110,7 @@ fn a_late_rank(mpi: Mpi) {
     job.await_ranks();
     wait_running(guilty);
     let astray = job.report();
-    let strays = format!("is in MPI_Barrier at {} (on communicator", at("strays"));
+    let strays = format!("in MPI_Barrier at {} (on communicator", at("strays"));
     assert_blames(&astray, "deadlock", &[0, GUILTY], &[&strays]);
     astray.finding(&format!("by way of astray ({})", at("validates")));
 }

@@ -103,7 +103,7 @@ fn a_pattern_finds_the_ranks_and_not_the_shell_that_holds_it() {
         &found,
         "hung",
         &[1],
-        &["2 ranks wait in MPI_Allreduce at rank.c", "never got there"],
+        &["2 ranks wait in MPI_Allreduce at rank.c", "holds up"],
     );
 }
 

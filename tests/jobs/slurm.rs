@@ -155,7 +155,7 @@ fn an_mpi_job_is_sampled_and_then_cancelled_by_the_watchdog() {
         .stderr_has("Slurm job 1.7 is not running");
     run(&mut slurm.job(&["1", "--stall=1", "--kill", "--act-on=stalled"]))
         .success()
-        .stdout_has("never got there");
+        .stdout_has("holds up");
     assert!(!srun.wait_exit().success());
 }
 

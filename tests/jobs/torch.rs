@@ -46,12 +46,7 @@ fn torchrun_with_a_rank_whose_data_loader_is_stuck() {
         "Ranks 0,2 wait in all_reduce at train.py:{} (collective 1) for rank 1.",
         marker_line(TRAIN, "reduces")
     );
-    assert_blames(
-        &found,
-        "stalled",
-        &[1],
-        &[&waiting, "Rank 1", "never got there"],
-    );
+    assert_blames(&found, "stalled", &[1], &[&waiting, "Rank 1", "holds up"]);
     assert_eq!(
         ranks(&found)
             .iter()

@@ -22,7 +22,7 @@ use unicode_width::UnicodeWidthStr;
 use super::samples::{folded, gunzip, gzip, kept};
 use crate::support::is_long;
 
-fn config(cases: u32) -> Config {
+pub(super) fn config(cases: u32) -> Config {
     let cases = if is_long() { cases * 30 } else { cases };
     Config {
         cases,
@@ -201,7 +201,7 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
         })
 }
 
-fn replay(events: &[Event]) -> Recording {
+pub(super) fn replay(events: &[Event]) -> Recording {
     let mut recording = Recording::default();
     events
         .iter()
@@ -218,7 +218,7 @@ fn unfinished(events: &[Event]) -> Vec<u8> {
     bytes
 }
 
-fn write(
+pub(super) fn write(
     writer: formats::Writer,
     recording: &Recording,
     options: &Options,

@@ -72,7 +72,7 @@ fn the_report_fits_the_terminal_and_still_shows_the_culprit() {
             has_line("    refine_grid ", &format!("heat.c:{line}")),
             "{text}"
         );
-        assert!(has_line("idle: 24 OpenMP workers", ""), "{text}");
+        assert!(has_line("Not shown: ", "24 OpenMP workers"), "{text}");
         assert!(text.contains("ranks 0-1,3-7"), "{text}");
     }
 }

@@ -9,7 +9,7 @@ use hangprobe_model::{
     Catalog, Diagnosis, FoundBy, Frame, FrameKind, Note, ProcessId, ProcessInfo, ProcessRecord,
     RankSet, Recording, Role, ThreadId, ThreadRecord, fatal_signal_name, package_path, short_name,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use hangprobe_model::file_name;
 
@@ -225,7 +225,16 @@ impl<'a> Labels<'a> {
             (process.threads.iter()).any(|&thread| report[thread].role == Role::Main)
         };
         let programs = named.iter().filter(runs_program).map(|it| &it.info);
+        // Where the user's program started all the others, its name is the job's.
+        let pids: FxHashSet<_> = members.iter().map(|it| (&it.host, it.pid)).collect();
+        let mut roots = named
+            .iter()
+            .filter(|it| !pids.contains(&(&it.info.host, it.info.parent_pid)));
+        let root = roots
+            .next()
+            .filter(|root| roots.next().is_none() && runs_program(root));
         let candidates = [
+            Vec::from_iter(root.map(|it| &it.info)),
             ranked.clone(),
             programs.collect(),
             blamed.collect(),

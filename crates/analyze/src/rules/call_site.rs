@@ -54,3 +54,52 @@ fn in_program_package(frames: &[Marked]) -> Option<usize> {
         .or_else(|| outermost_first().find_map(package))?;
     (0..frames.len()).find(|&index| package(index) == Some(program))
 }
+
+#[cfg(test)]
+mod tests {
+    use hangprobe_model::Catalog;
+
+    use crate::rules::{Reader, Rules, example_stack};
+
+    #[test]
+    fn the_call_site_is_the_programs_own() {
+        let (stdlib, installed) = ("/usr/lib/python3.11", "/venv/lib/python3.11/site-packages");
+        let child = format!(
+            "libc.so.6!waitpid < python3!os_waitpid < {stdlib}/subprocess.py!wait < {stdlib}/subprocess.py!run"
+        );
+        let cases = [
+            (
+                format!("{child} < /job/convert.py!shard < {stdlib}/runpy.py!_run_code"),
+                "shard",
+            ),
+            (
+                format!(
+                    "{child} < {installed}/tool/steps.py!pack < {installed}/tool/__main__.py!<module> < {stdlib}/runpy.py!_run_code"
+                ),
+                "pack",
+            ),
+            (
+                format!(
+                    "{child} < {stdlib}/venv/__init__.py!_setup_pip < {stdlib}/runpy.py!_run_code"
+                ),
+                "_setup_pip",
+            ),
+            (
+                "libmpi.so.40!PMPI_Allreduce < libsolver.so!? < app!step < app!main".to_owned(),
+                "step",
+            ),
+            (
+                "libmpi.so.40!PMPI_Allreduce < libpetsc.so!VecNorm < app!step".to_owned(),
+                "step",
+            ),
+        ];
+        let rules = Rules::builtin();
+        for (example, expected) in cases {
+            let mut catalog = Catalog::default();
+            let stack = example_stack(&mut catalog, &example);
+            let site = Reader::new(&rules, &catalog).read(stack).call_site.unwrap();
+            let frame = catalog.frames_of(stack).nth(site).unwrap();
+            assert_eq!(frame.function.as_deref(), Some(expected), "{example}");
+        }
+    }
+}

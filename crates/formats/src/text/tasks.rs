@@ -64,6 +64,6 @@ pub fn left_out(loops: &[LoopWords], limit: usize, all: bool) -> usize {
 fn listed<'a>(words: &LoopWords<'a>, all: bool) -> impl Iterator<Item = usize> + use<'a> {
     let (tasks, is_users) = (&words.judged.tasks, !words.is_a_helpers());
     (words.judged.order.iter().copied()).filter(move |&index| {
-        all || tasks[index].runs_own_code && is_users || tasks[index].is_stuck
+        all || is_users && (tasks[index].runs_own_code || tasks[index].is_stuck)
     })
 }

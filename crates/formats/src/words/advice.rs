@@ -111,7 +111,7 @@ impl Words<'_> {
                 "Only this process has the pipe's other end open, so whatever was to read it is gone."
             }
             FindingKind::Sleep if is_awaited && is_timed => {
-                "It sleeps while others wait for it. Check how long the sleep is, and whether they need wait."
+                "Check how long it sleeps, and whether the others have to wait for it."
             }
             FindingKind::Input | FindingKind::SilentPeer
                 if is_awaited && is_timed && judged.liveness <= Liveness::Sleeping =>

@@ -12,10 +12,8 @@ impl Words<'_> {
         };
         let age = lock.modified.and_then(|time| self.age(thread, time));
         let file = match age {
-            Some(age) => format!("The lock file {} is {age} old.", lock.path),
-            None if lock.holders.is_none() => {
-                format!("The lock file {} could not be examined.", lock.path)
-            }
+            Some(age) => format!("The lock file is {age} old."),
+            None if lock.holders.is_none() => "The lock file could not be examined.".to_owned(),
             None => format!("The lock file is {}.", lock.path),
         };
         let mut sentences = vec![file];

@@ -27,7 +27,8 @@ impl<'a> Words<'a> {
             .threads()
             .filter_map(|it| self.event_loop(it))
             .collect();
-        loops.sort_by_key(|it| (!it.has_only_stuck_tasks(), it.judged.blocked_for.is_none()));
+        loops
+            .sort_by_cached_key(|it| (!it.has_only_stuck_tasks(), it.judged.blocked_for.is_none()));
         loops
     }
 
@@ -91,10 +92,10 @@ impl LoopWords<'_> {
 
     /// Whether the loop is a runtime's helper, a launcher's or a daemon's, and no finding is about it.
     pub fn is_a_helpers(&self) -> bool {
-        self.words.diagnosis[self.thread]
-            .role
-            .background()
-            .is_some()
+        let diagnosis = self.words.diagnosis;
+        let is_subject = |it: &Finding| it.threads[..it.subjects].contains(&self.thread);
+        diagnosis[self.thread].role.background().is_some()
+            && !diagnosis.findings.iter().any(is_subject)
     }
 
     /// Whether tasks are stuck while the loop itself runs.

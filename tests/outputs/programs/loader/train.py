@@ -1,0 +1,16 @@
+import logging
+
+from data.shards import ShardSet
+
+
+class Batch:
+    def __str__(self):
+        return ShardSet()[7]
+
+
+def main():
+    epoch = 3
+    logging.warning("%s in epoch %d", Batch(), epoch)  # logs
+
+
+main()

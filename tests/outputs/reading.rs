@@ -1,0 +1,186 @@
+//! What the text report says of real programs, and in which order.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use super::samples::{attach_command, kept, report};
+use crate::support::{
+    Build, Report, Scratch, Target, hangprobe, interpreter, marker_line, run, source, wait_asleep,
+    wait_running,
+};
+
+const TRAIN: &str = "tests/outputs/programs/loader/train.py";
+const SHARDS: &str = "tests/outputs/programs/loader/data/shards.py";
+
+fn loader_command(python: &str) -> Command {
+    let mut command = Command::new(interpreter(python));
+    command.arg("-B").arg(source(TRAIN));
+    command
+}
+
+fn start_asleep(command: &mut Command) -> Target {
+    let target = Target::start(command);
+    wait_asleep(target.pid());
+    target
+}
+
+pub fn loader(python: &str) -> Target {
+    start_asleep(&mut loader_command(python))
+}
+
+/// The words of each line, with single spaces.
+fn lines(text: &str) -> Vec<String> {
+    text.lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect()
+}
+
+#[test]
+fn the_cause_comes_first_then_the_chain_then_the_users_code() {
+    let text = report(kept(), &[]).stdout;
+    let lines = lines(&text);
+    let starts = [
+        "Rank 2 (node1, pid 16) is deadlocked, and holds up 7 other ranks.",
+        "ranks 0-1,3-7 wait in MPI_Allreduce heat.c:44",
+        "├ rank 2 waits for mutex",
+        "└ rank 2, thread 62 (checkpoint) waits for mutex",
+        "> log_progress heat.c:28",
+        "Not shown: 24 OpenMP workers, 16 MPI helpers (--all).",
+    ];
+    let places = starts.map(|start| lines.iter().position(|line| line.starts_with(start)));
+    assert!(
+        places[0].is_some() && places.is_sorted(),
+        "{places:?}\n{text}"
+    );
+    assert_eq!(text.matches("mutex 0x55b9b054dce0").count(), 1, "{text}");
+    assert_eq!(text.matches("in MPI_Allreduce").count(), 1, "{text}");
+    assert!(!text.contains("libgomp") && !text.contains("GPU"), "{text}");
+}
+
+fn python_comes_first(python: &str, method: &str) {
+    let text = run(&mut attach_command(&loader(python), &["--samples", "1"]))
+        .success()
+        .stdout;
+    let lines = lines(&text);
+    let stack: Vec<_> = lines
+        .iter()
+        .skip_while(|line| !line.contains("(main)"))
+        .collect();
+    for wanted in [
+        format!(
+            "> {method} data/shards.py:{}",
+            marker_line(SHARDS, "# waits")
+        ),
+        format!("main train.py:{}", marker_line(TRAIN, "# logs")),
+        "warning logging/__init__.py:".to_owned(),
+    ] {
+        assert!(
+            stack.iter().any(|line| line.starts_with(&wanted)),
+            "{wanted}:\n{text}"
+        );
+    }
+    let is_folded = |line: &&String| line.starts_with("… ") && line.ends_with(" frames in logging");
+    assert!(stack.iter().any(is_folded), "{text}");
+    assert!(
+        !text.contains("Py") && !text.contains("(python") && !text.contains("libpython"),
+        "{text}"
+    );
+}
+
+#[test]
+#[ignore = "needs python3.13"]
+fn a_python_thread_is_its_python_frames_with_classes_and_packages() {
+    python_comes_first("python3.13", "ShardSet.__getitem__");
+}
+
+#[test]
+#[ignore = "needs python3.9"]
+fn before_python_3_11_a_method_has_no_class() {
+    python_comes_first("python3.9", "__getitem__");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_process_goes_by_its_title_unless_that_may_hold_arguments() {
+    let first_line = |title: &str| {
+        let target = start_asleep(loader_command("python3").arg0(title));
+        let text = run(&mut attach_command(&target, &["--samples", "1"]))
+            .success()
+            .stdout;
+        text.lines().next().unwrap().to_owned()
+    };
+    let titled = first_line("ray::Trainer.step(secret)");
+    assert!(titled.contains("  ray::Trainer.step (pid "), "{titled}");
+    let other = first_line("worker --token=secret::x");
+    assert!(
+        other.contains(" train.py (pid ") && !other.contains("secret"),
+        "{other}"
+    );
+}
+
+/// The JSON and the text of two ranks that work in different functions.
+fn team(program: &Build, arguments: &[&str]) -> (Report, String) {
+    let ranks = [0, 1].map(|rank| {
+        let variables = [("RANK", rank.to_string()), ("WORLD_SIZE", "2".to_owned())];
+        Target::start(
+            program
+                .command()
+                .args(arguments)
+                .envs(variables)
+                .env("OMP_WAIT_POLICY", "passive"),
+        )
+    });
+    for rank in &ranks {
+        if arguments.is_empty() {
+            wait_running(rank.pid())
+        } else {
+            wait_asleep(rank.pid())
+        }
+    }
+    let scratch = Scratch::default();
+    let (saved, pids) = (
+        scratch.join("saved"),
+        ranks.each_ref().map(|rank| rank.pid().to_string()),
+    );
+    let json = run(hangprobe()
+        .arg("attach")
+        .args(pids)
+        .args(["--duration", "1", "--format", "json", "--save"])
+        .arg(&saved));
+    (
+        Report::of(json.success()),
+        report(&saved, &["--all"]).stdout,
+    )
+}
+
+fn team_program() -> Build {
+    Build::new("tests/outputs/programs/team.c").flag("-fopenmp")
+}
+
+#[test]
+fn the_rank_tree_is_of_the_main_threads_while_openmp_workers_do_the_work() {
+    let (report, text) = team(&team_program(), &["team"]);
+    let tree = report.json["rank_tree"].as_array().unwrap();
+    let calls: Vec<_> = tree
+        .iter()
+        .map(|node| (node["frame"]["function"].as_str(), node["ranks"].as_str()))
+        .collect();
+    assert_eq!(
+        calls[..2],
+        [(Some("main"), Some("0-1")), (Some("step"), Some("0-1"))],
+        "{text}"
+    );
+}
+
+#[test]
+fn a_function_without_a_name_has_one_address_in_the_findings_and_the_tree() {
+    let (report, text) = team(&team_program().flag("-s"), &[]);
+    let (_, address) = report.findings[0].summary.split_once("+0x").expect(&text);
+    let address: String = address
+        .chars()
+        .take_while(char::is_ascii_hexdigit)
+        .collect();
+    let is_in_tree =
+        |line: &str| line.starts_with(['├', '└']) && line.contains(&format!("+0x{address}"));
+    assert!(text.lines().any(is_in_tree), "{address}:\n{text}");
+}
