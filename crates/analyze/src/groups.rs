@@ -152,7 +152,7 @@ fn recent_stacks<'a>(
         let recent = history
             .iter()
             .rev()
-            .take_while(move |seen| seen.until > start);
+            .take_while(move |seen| start.is_some() && seen.until >= start);
         recent.map(|seen| seen.sample.stack).chain([summary.stack])
     })
 }

@@ -161,7 +161,11 @@ pub(crate) fn summarize(
         summary.rank_call = lasting_call(recent);
     }
     if summary.activity != Activity::Exited {
-        choose_stack(&mut summary, thread, recent, reader);
+        let seen = recent
+            .iter()
+            .chain([baseline])
+            .map(|seen| seen.sample.stack);
+        choose_stack(&mut summary, thread, seen, reader);
     }
     summary.crash = find_crash(&summary, sample.fatal_signal, reader);
     summary.focus = match summary.crash {
@@ -326,7 +330,7 @@ fn arrival(
 fn choose_stack(
     summary: &mut ThreadSummary,
     thread: &ThreadRecord,
-    recent: &[Observation],
+    seen: impl Iterator<Item = StackId>,
     reader: &Reader,
 ) {
     let callers = reader.callers(summary.stack);
@@ -345,7 +349,7 @@ fn choose_stack(
     if lacks_transport && let Some(stack) = commonest(thread, reaches) {
         (summary.stack, summary.wait) = (stack, reader.read(stack).wait.clone());
     }
-    let seen = recent.iter().map(|seen| seen.sample.stack);
+
     let sharings = seen.filter_map(|other| Sharing::of(reader.catalog, summary.stack, other));
     summary.varying_frames = sharings.map(|it| it.other_lines).max().unwrap_or(0);
 }
