@@ -164,7 +164,12 @@ impl<'a> Brief<'a> {
             FrameKind::Kernel => Some("(kernel)".to_owned()),
             FrameKind::Signal => None,
             _ if frame.function.is_none() || is_own(catalog, frame) => source,
-            _ if in_library || is_in_system_library(catalog, frame) => module.or(source),
+            _ if in_library
+                || is_in_system_library(catalog, frame)
+                || is_in_interpreter(catalog, frame) =>
+            {
+                module.or(source)
+            }
             _ => source.or(module),
         };
         place.unwrap_or_default()

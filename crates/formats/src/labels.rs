@@ -307,7 +307,8 @@ impl<'a> Labels<'a> {
         let name = match (&process.rank, program) {
             (Some(rank), _) if !rank.helper => format!("rank {}", rank.number),
             (Some(rank), _) => format!("{} of rank {}", program.unwrap_or("helper"), rank.number),
-            (None, _) if process.pid.is_some() => program.unwrap_or("process").to_owned(),
+            (None, Some(program)) if process.pid.is_some() => program.to_owned(),
+            (None, None) if process.pid.is_some() => "unnamed process".to_owned(),
             (None, Some(program)) => format!("{program} process #{}", id.0 + 1),
             (None, None) => format!("process #{}", id.0 + 1),
         };

@@ -141,9 +141,9 @@ impl<'a> CallSites<'a> {
         {}
         callers.truncate(MAX_CALLERS);
 
-        let user = focus
-            .and_then(|focus| stack.frames.get(focus))
-            .or(callers.first());
+        let user = focus.and_then(|focus| stack.frames.get(focus)).or(callers
+            .first()
+            .filter(|&&id| !self.reader.is(id, Kind::System)));
         let entry = call.iter().filter_map(|(name, at)| {
             Some((
                 StepKey::Call(name.clone()),

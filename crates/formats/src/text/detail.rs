@@ -8,6 +8,8 @@ pub struct Detail {
     /// Items of evidence for each.
     pub evidence: usize,
     pub hints: bool,
+    /// For each, one line on how it is known.
+    pub measurements: bool,
     /// Rows of the chains of waits.
     pub waits: usize,
     pub branches: usize,
@@ -31,6 +33,7 @@ impl Detail {
     const LEAST: Self = Self {
         explained: 0,
         hints: false,
+        measurements: false,
         waits: 0,
         branches: 0,
         tasks: 0,
@@ -42,7 +45,7 @@ impl Detail {
     };
 
     /// What to add while there is room, most telling first.
-    const STEPS: [fn(&mut Self); 40] = [
+    const STEPS: [fn(&mut Self); 41] = [
         |detail| detail.waits = 3,
         |detail| detail.waits = 6,
         |detail| detail.branches = 5,
@@ -50,11 +53,13 @@ impl Detail {
         |detail| detail.explained = 1,
         |detail| detail.hints = true,
         |detail| detail.tasks = 3,
-        |detail| detail.groups = 2,
         |detail| detail.evidence = 2,
+        |detail| detail.findings = 2,
+        |detail| detail.groups = 2,
+        |detail| detail.explained = 2,
+        |detail| detail.measurements = true,
         |detail| detail.variable_frames = 1,
         |detail| detail.stacks = 2,
-        |detail| detail.findings = 2,
         |detail| detail.evidence = 4,
         |detail| detail.waits = 10,
         |detail| detail.groups = 4,
@@ -65,7 +70,6 @@ impl Detail {
         |detail| detail.findings = 3,
         |detail| detail.caveats = 4,
         |detail| detail.later_frames = 5,
-        |detail| detail.explained = 2,
         |detail| detail.tasks = 8,
         |detail| detail.groups = 8,
         |detail| detail.first_frames = 9,
@@ -91,6 +95,7 @@ impl Detail {
             explained: limit,
             evidence: limit,
             hints: true,
+            measurements: true,
             waits: limit,
             branches: limit,
             groups: limit,

@@ -206,10 +206,7 @@ impl<'a> Text<'a> {
                 evidence.for_each(|fact| page.wrapped("    - ", fact, Style::new()));
                 let measurements = match self.options {
                     Options { all: true, .. } | Options { explain: true, .. } => usize::MAX,
-                    _ => detail
-                        .evidence
-                        .saturating_sub(finding.evidence.len())
-                        .min(1),
+                    _ => usize::from(detail.measurements),
                 };
                 let measurements = finding
                     .measurements

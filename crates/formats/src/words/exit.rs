@@ -34,16 +34,8 @@ impl Words<'_> {
     fn of_exit(&self, thread: ThreadId) -> Option<String> {
         let holder =
             (self.holder_of_python_exit(thread)).or_else(|| self.holder_of_exit(thread))?;
-        let process = match self.recording.processes.len() {
-            1 => "the process".to_owned(),
-            _ => self.program_and_pid(self.recording[thread].info.process),
-        };
-        // A program's name keeps its case.
-        let process = if process.starts_with("the ") {
-            capitalize(&process)
-        } else {
-            process
-        };
+        let process = self.process_label(self.recording[thread].info.process);
+        let process = capitalize(process.as_deref().unwrap_or("the process"));
         let after = self.after_exception(thread).unwrap_or_default();
         Some(format!(
             "{process} is exiting{after}, and {holder} holds it up."

@@ -97,7 +97,7 @@ impl Words<'_> {
                 capitalize(&self.who(thread))
             } else {
                 format!(
-                    "Of those that could end that wait, the most alive is {}. It",
+                    "Several threads could end that wait, and the most active of them is {}. It",
                     self.who(thread)
                 )
             };
@@ -120,7 +120,7 @@ impl Words<'_> {
                 "a fatal signal, which is `crashed`"
             }
             Liveness::Deadlocked => "a cycle, or an owner that is gone, which is `deadlock`",
-            _ if !self.is_timed(start) => "whatever one look shows, which is `unknown`",
+            _ if !self.is_timed(start) => "a thread that was seen only once, which is `unknown`",
             Liveness::Dead => "something that gave no sign of life, which is `hung`",
             Liveness::Pending => {
                 "something alive that has not delivered, or ranks that were not sampled, which is `stalled`"

@@ -9,7 +9,7 @@ mod rendezvous;
 
 use hangprobe_model::{
     Basis, Blame, Finding, FindingKind, RankComparison, RankGroup, RankSet, RankSubject, Scope,
-    Standing, ThreadId,
+    Standing, ThreadId, Verdict,
 };
 
 use super::{FindingText, Words, capitalize};
@@ -188,7 +188,14 @@ impl Narrator<'_> {
         } else {
             ""
         };
-        let holds_up = format!("{probably}{} up {}", is("holds", "hold"), self.held_up());
+        let holds_up = match words.diagnosis.verdict {
+            Verdict::Idle => format!(
+                "{} {probably}awaited by {}",
+                is("is", "are"),
+                self.held_up()
+            ),
+            _ => format!("{probably}{} up {}", is("holds", "hold"), self.held_up()),
+        };
         let summary = match group.standing {
             Standing::Crashed => format!("{who} crashed: {doing}."),
             Standing::Deadlocked => {
@@ -342,20 +349,24 @@ impl Narrator<'_> {
             let hint = "Check that every rank was started, with the same address and size, and that its node can reach that address.";
             plain(format!("{waits}. {rendezvous}"), hint.to_owned())
         } else if kind == FindingKind::UnsampledRanks {
-            let summary = match job.unsampled.is_empty() {
-                true => format!(
-                    "{waits}. The job may have ranks that were not sampled, and those may only be slow."
-                ),
-                false => format!(
-                    "{waits}. {}, and may only be slow.",
-                    capitalize(&self.unsampled())
-                ),
+            let unsampled = match job.unsampled.is_empty() {
+                true => "The job may have ranks that were not sampled, and those may only be slow."
+                    .to_owned(),
+                false => format!("{}, and may only be slow.", capitalize(&self.unsampled())),
+            };
+            // A rank that is alone has a finding of its own, which says where it waits.
+            let (summary, waits) = match job.ranks.len() {
+                1 => (unsampled, vec![format!("{waits}.")]),
+                _ => (format!("{waits}. {unsampled}"), Vec::new()),
             };
             let hint = match self.words.recording.unreached.is_empty() {
                 true => format!("Include every rank: {}", self.command()),
                 false => "Look first at the nodes that did not answer.".to_owned(),
             };
-            plain(summary, hint)
+            FindingText {
+                waits,
+                ..plain(summary, hint)
+            }
         } else if let Some(wait) = self.unexplained_wait() {
             let hint = "Compare the paths to these calls, and what each rank did before them.";
             plain(
