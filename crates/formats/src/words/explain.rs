@@ -97,7 +97,7 @@ impl Words<'_> {
                 capitalize(&self.who(thread))
             } else {
                 format!(
-                    "Several threads could end that wait, and the most active of them is {}. It",
+                    "Of the threads that could end that wait, the most active is {}. It",
                     self.who(thread)
                 )
             };
