@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use hangprobe_instructions::Flow;
 use hangprobe_model::CodeAddress;
 use rustc_hash::FxHashMap;
 
 use crate::arch;
 use crate::code::{AddressInfo, Code};
-use crate::flow::{Flow, State, Tracked, Value};
+use crate::flow::{State, Tracked, Value};
 use crate::paths::Paths;
 
 /// How far back, and at how many places, to look for the start of a function that nothing describes.

@@ -1,5 +1,6 @@
 //! What instructions do to the stack, in terms of the values that the registers started with.
 
+use hangprobe_instructions::Flow;
 use hangprobe_model::Register;
 
 use crate::arch;
@@ -37,18 +38,8 @@ pub(crate) enum Effect {
     Clobber(Tracked),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flow {
-    Next,
-    Call,
-    Jump(u64),
-    Branch(u64),
-    ComputedJump,
-    Return,
-    Trap,
-}
-
-pub(crate) struct Instruction {
+/// One instruction, as far as it concerns the stack.
+pub(crate) struct Step {
     pub length: u64,
     pub effects: Vec<Effect>,
     pub flow: Flow,
@@ -189,7 +180,7 @@ impl State {
         }
     }
 
-    pub fn after(mut self, instruction: &Instruction, address: u64) -> Self {
+    pub fn after(mut self, instruction: &Step, address: u64) -> Self {
         instruction
             .effects
             .iter()

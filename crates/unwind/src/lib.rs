@@ -24,7 +24,9 @@ mod walk;
 use hangprobe_model::{CodeAddress, Memory, Registers, StackEnd};
 use hangprobe_symbols::{AddressSpace, Site};
 
-pub use crate::arguments::{CallInProgress, Calls, Functions, argument_register};
+pub use crate::arguments::{
+    CallInProgress, Calls, Functions, argument_register, first_loaded_field,
+};
 use crate::code::{Call, Code, Knowledge};
 use crate::step::Walker;
 

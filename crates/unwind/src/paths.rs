@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use hangprobe_instructions::{Flow, LONGEST_INSTRUCTION};
 use hangprobe_model::CodeAddress;
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
 
 use crate::arch;
-use crate::flow::{Flow, Instruction, State, Tracked};
+use crate::flow::{State, Step, Tracked};
 
 /// MKL's unrolled matrix kernels have tens of thousands.
 const INSTRUCTION_LIMIT: usize = 1 << 16;
@@ -18,7 +19,7 @@ const CHUNK: u64 = 1024;
 
 /// The instructions that can be reached, and the state before each.
 pub(crate) struct Paths {
-    visited: FxHashMap<u64, (Instruction, State)>,
+    visited: FxHashMap<u64, (Step, State)>,
     /// No path was cut short by a limit, or by code that could not be read.
     pub is_whole: bool,
 }
@@ -189,7 +190,7 @@ impl Reader<'_> {
                 .find(start)
                 .filter(|mapping| mapping.executable)
                 .map_or(0, |at| at.end - start);
-            let mut chunk = vec![0; room.min(CHUNK + arch::LONGEST_INSTRUCTION) as usize];
+            let mut chunk = vec![0; room.min(CHUNK + LONGEST_INSTRUCTION) as usize];
             let length = self.space.memory().read(start, &mut chunk);
             chunk.truncate(length);
             chunk
@@ -197,8 +198,8 @@ impl Reader<'_> {
         chunk.get((address - start) as usize..)
     }
 
-    fn decode(&mut self, address: u64) -> Option<Instruction> {
-        arch::decode(self.bytes(address)?, address)
+    fn decode(&mut self, address: u64) -> Option<Step> {
+        arch::step(self.bytes(address)?, address)
     }
 
     fn padding(&mut self, address: u64) -> Option<u64> {

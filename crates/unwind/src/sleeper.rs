@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use hangprobe_instructions::Flow;
 use hangprobe_model::{CodeAddress, FoundBy, Registers};
 
 use crate::checks::Trial;
 use crate::code::Call;
-use crate::flow::{Flow, State, Tracked};
+use crate::flow::{State, Tracked};
 use crate::guess::SCAN_SIZE;
 use crate::step::{Frame, Precision, Walker};
 use crate::table;

@@ -4,6 +4,7 @@
 
 use hangprobe_model::{Maps, Memory};
 use hangprobe_symbols::AddressSpace;
+use hangprobe_unwind::first_loaded_field;
 
 /// The library, the class's table of virtual functions, and a function whose first act is to load the counter.
 const BACKENDS: [(&str, &str, &str); 2] = [
@@ -38,7 +39,7 @@ impl Counters {
             let vtable = space.symbol_address(mapping, vtable)?;
             let (reader, mut code) = (space.symbol_address(mapping, reader)?, [0; 16]);
             space.memory().read_exact(reader, &mut code)?;
-            Some((vtable + VTABLE_HEADER, loaded_offset(&code)?))
+            Some((vtable + VTABLE_HEADER, first_loaded_field(&code)?))
         };
         Self(BACKENDS.iter().filter_map(find).collect())
     }
@@ -54,32 +55,4 @@ impl Counters {
                 .map(u64::from)
         })
     }
-}
-
-/// `mov` from a field of `this` to the result register, perhaps after `endbr64`.
-#[cfg(target_arch = "x86_64")]
-fn loaded_offset(code: &[u8]) -> Option<u64> {
-    let code = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code);
-    let operand = code
-        .strip_prefix(b"\x48")
-        .unwrap_or(code)
-        .strip_prefix(b"\x8b\x87")?;
-    Some(u32::from_le_bytes(*operand.first_chunk()?).into())
-}
-
-/// `ldr` from a field of `this`, perhaps after `bti` or a copy of `this`.
-#[cfg(target_arch = "aarch64")]
-fn loaded_offset(code: &[u8]) -> Option<u64> {
-    const BTI_C: u32 = 0xd503_245f;
-    let mut words = code
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u32::from_le_bytes(word));
-    let (mut word, mut this) = (words.find(|&word| word != BTI_C)?, 0);
-    if word & !31 == 0xaa00_03e0 {
-        (this, word) = (word & 31, words.next()?);
-    }
-    let is_load = word & 0xbfc0_0000 == 0xb940_0000 && [0, this].contains(&(word >> 5 & 31));
-    is_load.then(|| u64::from(word >> 10 & 0xfff) << (word >> 30))
 }

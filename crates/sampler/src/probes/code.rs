@@ -5,10 +5,11 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
+use hangprobe_instructions::{Flow, Instruction, LONGEST_INSTRUCTION};
 use hangprobe_model::Callee;
 use rustc_hash::FxHashMap;
 
-use super::arch::{self, Effect, Flow, Instruction};
+use super::arch::{self, Effect};
 
 /// Instructions that one question may take, in all the functions that it leads to.
 const EFFORT: usize = 8192;
@@ -136,8 +137,9 @@ impl<'a> Code<'a> {
     /// In a PLT entry or a harmless function. Whether the call was allowed is asked of the loop that made it.
     fn is_on_the_way(&mut self, region: &Region, function: &Range<u64>) -> bool {
         let jumps_on = region.edge.iter().any(|&at| {
-            self.decode(at)
-                .is_some_and(|found| found.flow == Flow::Unknown)
+            self.decode(at).is_some_and(|found| {
+                found.flow == Flow::ComputedJump || arch::effect(&found).is_none()
+            })
         });
         let callee = self.program.identify(function.start);
         jumps_on && region.successors.len() <= PLT_INSTRUCTIONS
@@ -158,28 +160,31 @@ impl<'a> Code<'a> {
                 Entry::Occupied(_) => continue,
                 Entry::Vacant(entry) => entry.insert(Vec::new()),
             };
-            let Some(Instruction {
-                length,
-                flow,
-                computes,
-                ..
-            }) = self
+            let Some(instruction) = self
                 .decode(at)
                 .filter(|found| self.allows(question, at, found))
             else {
                 region.edge.push(at);
                 continue;
             };
-            region.computing.extend(computes.then_some(at));
-            let next = at + length;
+            region
+                .computing
+                .extend(arch::computes(&instruction).then_some(at));
+            let next = at + instruction.length;
             let is_the_wait = question == Question::Blind && next == start;
-            let mut successors = match flow {
+            let mut successors = match instruction.flow {
                 Flow::Next => vec![next],
                 Flow::Branch(target) => vec![next, target],
                 Flow::Jump(target) if function.contains(&target) => vec![target],
-                Flow::Call(target)
+                Flow::Call
                     if is_the_wait
-                        || self.follow_call(&mut region, question, at..next, target, depth) =>
+                        || self.follow_call(
+                            &mut region,
+                            question,
+                            at..next,
+                            instruction.callee,
+                            depth,
+                        ) =>
                 {
                     vec![next]
                 }
@@ -187,7 +192,7 @@ impl<'a> Code<'a> {
                     region.returns.push(at);
                     continue;
                 }
-                Flow::Call(_) | Flow::Jump(_) | Flow::Unknown => {
+                Flow::Call | Flow::Jump(_) | Flow::ComputedJump | Flow::Trap => {
                     region.edge.push(at);
                     continue;
                 }
@@ -203,11 +208,14 @@ impl<'a> Code<'a> {
     }
 
     fn allows(&mut self, question: Question, address: u64, instruction: &Instruction) -> bool {
-        match (question, instruction.effect) {
+        let Some(effect) = arch::effect(instruction) else {
+            return false;
+        };
+        match (question, effect) {
             (Question::Blind, Effect::Counts) => false,
             (Question::Blind, Effect::Adds) => self
                 .decode(address + instruction.length)
-                .is_none_or(|next| next.effect != Effect::Spills),
+                .is_none_or(|next| arch::effect(&next) != Some(Effect::Spills)),
             (Question::Spin, Effect::Updates) | (Question::Spin | Question::Test, Effect::Acts) => {
                 false
             }
@@ -265,12 +273,12 @@ impl<'a> Code<'a> {
         self.effort_left = self.effort_left.checked_sub(1)?;
         let start = address / CHUNK * CHUNK;
         let chunk = self.chunks.entry(start).or_insert_with(|| {
-            let mut bytes = vec![0; (CHUNK + arch::LONGEST_INSTRUCTION) as usize];
+            let mut bytes = vec![0; (CHUNK + LONGEST_INSTRUCTION) as usize];
             let length = self.program.read(start, &mut bytes);
             bytes.truncate(length);
             bytes
         });
-        arch::decode(chunk.get((address - start) as usize..)?, address)
+        Instruction::decode(chunk.get((address - start) as usize..)?, address)
     }
 }
 

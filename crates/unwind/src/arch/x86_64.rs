@@ -1,19 +1,19 @@
 mod operations;
 
+use hangprobe_instructions::{
+    Flow, Instruction, Opcode, Operand, RegSpec, immediate, register_class,
+};
 use hangprobe_model::{CodeAddress, Maps, Memory, Register, Registers};
-use yaxpeax_arch::LengthedInstruction;
-use yaxpeax_x86::amd64::{self, InstDecoder, Opcode, Operand, RegSpec, register_class};
 
 use super::{CallOperand, read_words};
 use crate::code::Code;
 use crate::flow::Tracked::{Frame, Link, Stack};
-use crate::flow::{Effect, Flow, Instruction, Tracked};
+use crate::flow::{Effect, Step, Tracked};
 use crate::signal;
 pub(crate) use operations::{ARGUMENT_REGISTERS, lower};
 
 pub const LINK_REGISTER: Option<Register> = None;
 pub const PUSHED_BY_CALL: u64 = 8;
-pub const LONGEST_INSTRUCTION: u64 = 15;
 
 /// In the kernel's `rt_sigframe`, from just past the handler's return address.
 const SIGNAL_CONTEXT_OFFSET: u64 = 40;
@@ -30,88 +30,20 @@ pub fn without_signature(address: u64, _: &Maps) -> u64 {
     address
 }
 
-fn parse(bytes: &[u8]) -> Option<(amd64::Instruction, u64)> {
-    let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
-    Some((instruction, instruction.len().to_const()))
-}
-
 /// The length of the no-op that `bytes` start with.
 pub fn padding(bytes: &[u8]) -> Option<u64> {
-    parse(bytes)
-        .filter(|(instruction, _)| instruction.opcode() == Opcode::NOP)
-        .map(|(_, length)| length)
+    let instruction = Instruction::decode(bytes, 0)?;
+    (instruction.opcode == Opcode::NOP).then_some(instruction.length)
 }
 
-pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
-    let Some((instruction, length)) = parse(bytes) else {
-        return vector_length(bytes).map(|length| Instruction {
-            length,
-            effects: Vec::new(),
-            flow: Flow::Next,
-        });
-    };
-    let operand = |index| {
-        if index < instruction.operand_count() {
-            instruction.operand(index)
-        } else {
-            Operand::Nothing
-        }
-    };
-    let (first, second) = (operand(0), operand(1));
-    Some(Instruction {
-        length,
-        effects: effects(instruction.opcode(), &first, &second),
-        flow: flow(&instruction, address.wrapping_add(length))?,
+pub fn step(bytes: &[u8], address: u64) -> Option<Step> {
+    let instruction = Instruction::decode(bytes, address)?;
+    let (first, second) = (instruction.operand(0), instruction.operand(1));
+    Some(Step {
+        length: instruction.length,
+        effects: effects(instruction.opcode, &first, &second),
+        flow: instruction.flow,
     })
-}
-
-/// Of a direct jump or call that ends at `end`.
-fn target(instruction: &amd64::Instruction, end: u64) -> Option<u64> {
-    let first = (instruction.operand_count() > 0).then(|| instruction.operand(0))?;
-    immediate(&first).map(|distance| end.wrapping_add_signed(distance))
-}
-
-fn flow(instruction: &amd64::Instruction, end: u64) -> Option<Flow> {
-    let target = || target(instruction, end);
-    Some(match instruction.opcode() {
-        Opcode::CALL => Flow::Call,
-        Opcode::RETURN => Flow::Return,
-        Opcode::JMP => target().map_or(Flow::ComputedJump, Flow::Jump),
-        Opcode::LOOP | Opcode::LOOPZ | Opcode::LOOPNZ | Opcode::JRCXZ => Flow::Branch(target()?),
-        Opcode::INT | Opcode::HLT | Opcode::UD0 | Opcode::UD1 | Opcode::UD2 => Flow::Trap,
-        opcode if opcode.is_jcc() => Flow::Branch(target()?),
-        _ => Flow::Next,
-    })
-}
-
-/// The decoder lacks some of the vector instructions that matrix kernels are full of, such as those for masks and for
-/// 16-bit floats. None of them touches the stack pointer or the flow, and their encoding gives their length.
-fn vector_length(bytes: &[u8]) -> Option<u64> {
-    let (prefix, map) = match *bytes {
-        [0xc5, ..] => (2, 1),
-        [0xc4, second, ..] => (3, second & 0x1f),
-        [0x62, second, ..] => (4, second & 0x07),
-        _ => return None,
-    };
-    let (opcode, modrm) = (*bytes.get(prefix)?, *bytes.get(prefix + 1)?);
-    let (mode, has_sib) = (modrm >> 6, modrm >> 6 != 3 && modrm & 7 == 4);
-    let base = if has_sib {
-        *bytes.get(prefix + 2)?
-    } else {
-        modrm
-    } & 7;
-    let displacement = if mode == 0 && base == 5 {
-        4
-    } else {
-        [0, 1, 4, 0][usize::from(mode)]
-    };
-    let has_immediate = match map {
-        1 => matches!(opcode, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6),
-        2 | 5 | 6 => false,
-        3 => true,
-        _ => return None,
-    };
-    Some(prefix as u64 + 2 + u64::from(has_sib) + displacement + u64::from(has_immediate))
 }
 
 fn effects(opcode: Opcode, first: &Operand, second: &Operand) -> Vec<Effect> {
@@ -239,15 +171,6 @@ fn sum(to: Tracked, (from, offset): (RegSpec, i64)) -> Option<Effect> {
     }
 }
 
-fn immediate(operand: &Operand) -> Option<i64> {
-    match *operand {
-        Operand::ImmediateI8 { imm } => Some(imm.into()),
-        Operand::ImmediateI32 { imm } => Some(imm.into()),
-        Operand::ImmediateI64 { imm } => Some(imm),
-        _ => None,
-    }
-}
-
 /// Instructions cannot be read backwards for sure, so this is the likeliest call that ends at `end`.
 pub fn call_before(before: &[u8], end: u64, is_code: impl Fn(u64) -> bool) -> Option<CallOperand> {
     let (direct, slot) = match before.split_last_chunk() {
@@ -264,10 +187,10 @@ pub fn call_before(before: &[u8], end: u64, is_code: impl Fn(u64) -> bool) -> Op
         (2..=before.len().min(7))
             .map(|length| &before[before.len() - length..])
             .any(|bytes| {
-                let is_call = |(call, length): (amd64::Instruction, u64)| {
-                    call.opcode() == Opcode::CALL && length == bytes.len() as u64
+                let is_call = |call: Instruction| {
+                    call.flow == Flow::Call && call.length == bytes.len() as u64
                 };
-                bytes[0] == 0xff && parse(bytes).is_some_and(is_call)
+                bytes[0] == 0xff && Instruction::decode(bytes, 0).is_some_and(is_call)
             })
     };
     match (direct, slot) {
@@ -289,20 +212,24 @@ pub fn prologues(code: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
 
 /// The slot that a PLT entry jumps through.
 pub fn plt_slot(entry: &[u8], address: u64) -> Option<u64> {
-    let rest = entry.strip_prefix(ENDBR64).unwrap_or(entry);
-    // mold's entries first load their index into r11d.
-    let rest = if rest.starts_with(&[0x41, 0xbb]) {
-        rest.get(6..)?
-    } else {
-        rest
-    };
-    let (distance, rest) = rest
-        .strip_prefix(&[0xf2])
-        .unwrap_or(rest)
-        .strip_prefix(&[0xff, 0x25])?
-        .split_first_chunk()?;
-    let end = address.wrapping_add((entry.len() - rest.len()) as u64);
-    Some(end.wrapping_add_signed(i32::from_le_bytes(*distance).into()))
+    let mut offset = 0;
+    loop {
+        let instruction = Instruction::decode(entry.get(offset as usize..)?, 0)?;
+        offset += instruction.length;
+        match (instruction.opcode, instruction.operand(0)) {
+            (Opcode::ENDBR64, _) => {}
+            // mold's entries first load their index.
+            (Opcode::MOV, Operand::Register { reg }) if reg == RegSpec::r11d() => {}
+            (Opcode::JMP, Operand::Disp { base, disp }) if base == RegSpec::rip() => {
+                return Some(
+                    address
+                        .wrapping_add(offset)
+                        .wrapping_add_signed(disp.into()),
+                );
+            }
+            _ => return None,
+        }
+    }
 }
 
 /// What matters only to a return address in a register.
@@ -384,8 +311,8 @@ pub fn self_inflicted_signal(
         return (has_sent && result == 0).then_some(signal as i32);
     }
     match trap {
-        0 => parse(&after)
-            .filter(|(it, _)| matches!(it.opcode(), Opcode::DIV | Opcode::IDIV))
+        0 => Instruction::decode(&after, 0)
+            .filter(|it| matches!(it.opcode, Opcode::DIV | Opcode::IDIV))
             .map(|_| SIGFPE),
         6 => Some(SIGILL),
         12 | 17 => Some(signal::SIGBUS),
@@ -398,37 +325,5 @@ pub fn self_inflicted_signal(
         )),
         16 | 19 => Some(SIGFPE),
         _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn vector_instructions_have_their_length() {
-        for (text, bytes) in [
-            ("kmovw %eax,%k4", &[0xc5, 0xf8, 0x92, 0xe0][..]),
-            (
-                "kmovw 0x100(%rip),%k1",
-                &[0xc5, 0xf8, 0x90, 0x0d, 0, 1, 0, 0],
-            ),
-            ("kshiftlw $1,%k4,%k4", &[0xc4, 0xe3, 0xf9, 0x32, 0xe4, 0x01]),
-            (
-                "vgatherqpd -0x400(%rcx,%zmm4),%zmm0{%k4}",
-                &[0x62, 0xf2, 0xfd, 0x4c, 0x93, 0x44, 0x21, 0x80],
-            ),
-            (
-                "vmulph %zmm0,%zmm1,%zmm2",
-                &[0x62, 0xf5, 0x74, 0x48, 0x59, 0xd0],
-            ),
-        ] {
-            let code = [bytes, &[0xc3; 8]].concat();
-            assert_eq!(
-                decode(&code, 0).map(|instruction| instruction.length),
-                Some(bytes.len() as u64),
-                "{text}"
-            );
-        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use hangprobe_instructions::Flow;
 use hangprobe_model::{CodeAddress, Maps};
 use rustc_hash::FxHashMap;
 
@@ -12,7 +13,6 @@ use super::state::{FP, Names, SP, State, Step};
 use super::switch;
 use super::value::{Term, Value};
 use crate::code::Code;
-use crate::flow::Flow;
 
 /// How deep switches may be nested.
 const MAX_ROUNDS: usize = 6;

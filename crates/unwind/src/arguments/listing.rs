@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use hangprobe_instructions::Flow;
 use hangprobe_model::arch::STACK_POINTER;
 use hangprobe_model::{CodeAddress, Register};
 use hangprobe_symbols::CfaRule;
@@ -10,7 +11,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::operation::{Address, Lowered, Operation, Source};
 use crate::arch;
 use crate::code::{Call, Code};
-use crate::flow::Flow;
 
 /// MPICH inlines its whole transport into some calls.
 const MAX_BYTES: u64 = 512 << 10;

@@ -6,6 +6,7 @@
 
 mod activation;
 mod function;
+mod getter;
 mod listing;
 pub(crate) mod operation;
 mod state;
@@ -22,6 +23,7 @@ use crate::WalkedFrame;
 use crate::code::{Call, Code};
 use activation::{ARGUMENT_COUNT, Activation, Number, Trust};
 use function::Function;
+pub use getter::first_loaded_field;
 use operation::{TARGET, Width};
 use value::Value;
 

@@ -1,8 +1,7 @@
 //! What an instruction does to integers, in the same terms on every processor.
 
+use hangprobe_instructions::Flow;
 use hangprobe_model::arch::REGISTER_COUNT;
-
-use crate::flow::Flow;
 
 /// A general-purpose register by its DWARF number, or one of the three below.
 pub(crate) type Variable = u8;

@@ -1,25 +1,14 @@
 //! What each processor's instructions do, as far as telling a wait from work needs.
 
-#[cfg(any(target_arch = "aarch64", test))]
+#[cfg(target_arch = "aarch64")]
 mod aarch64;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
-pub(super) use aarch64::decode;
+pub(super) use aarch64::{computes, effect};
 #[cfg(target_arch = "x86_64")]
-pub(super) use x86_64::decode;
-
-pub(super) const LONGEST_INSTRUCTION: u64 = 15;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Instruction {
-    pub length: u64,
-    pub flow: Flow,
-    pub effect: Effect,
-    /// It multiplies, divides or shifts, which is more than counting or timing turns takes.
-    pub computes: bool,
-}
+pub(super) use x86_64::{computes, effect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
@@ -35,16 +24,4 @@ pub(super) enum Effect {
     Updates,
     /// It stores to an array or computes with vectors.
     Acts,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flow {
-    Next,
-    Jump(u64),
-    Branch(u64),
-    /// With its target, unless that is computed.
-    Call(Option<u64>),
-    Return,
-    /// A computed jump, or a trap.
-    Unknown,
 }

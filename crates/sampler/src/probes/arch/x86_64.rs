@@ -1,31 +1,16 @@
-use yaxpeax_arch::LengthedInstruction;
-use yaxpeax_x86::amd64::register_class::{B, D, Q, RB, W};
-use yaxpeax_x86::amd64::{InstDecoder, Opcode, Operand, RegSpec};
+use hangprobe_instructions::register_class::{B, D, Q, RB, W};
+use hangprobe_instructions::{Instruction, Opcode, Operand, RegSpec};
 
-use super::{Effect, Flow, Instruction};
+use super::Effect;
 
-pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+/// `None` for a system call, and for what cannot be told.
+pub fn effect(instruction: &Instruction) -> Option<Effect> {
     use Opcode::*;
-    let instruction = InstDecoder::default().decode_slice(bytes).ok()?;
-    let (opcode, length) = (instruction.opcode(), instruction.len().to_const());
-    let operands: Vec<_> = (0..instruction.operand_count())
-        .map(|index| instruction.operand(index))
-        .collect();
-    let target = match operands.first() {
-        Some(&Operand::ImmediateI8 { imm }) => Some(i64::from(imm)),
-        Some(&Operand::ImmediateI32 { imm }) => Some(i64::from(imm)),
-        _ => None,
-    };
-    let target = target.map(|distance| address.wrapping_add(length).wrapping_add_signed(distance));
-    let flow = match opcode {
-        CALL => Flow::Call(target),
-        RETURN => Flow::Return,
-        JMP => target.map_or(Flow::Unknown, Flow::Jump),
-        INT | HLT | UD0 | UD1 | UD2 | SYSCALL | LOOP | LOOPZ | LOOPNZ | JRCXZ => Flow::Unknown,
-        _ if opcode.is_jcc() => Flow::Branch(target?),
-        _ => Flow::Next,
-    };
-
+    let opcode = instruction.opcode;
+    if matches!(opcode, Invalid | SYSCALL | LOOP | LOOPZ | LOOPNZ | JRCXZ) {
+        return None;
+    }
+    let operands: Vec<_> = instruction.operands().collect();
     let only_reads = matches!(
         opcode,
         CMP | TEST | BT | PUSH | CALL | JMP | NOP | UCOMISS | UCOMISD | COMISS | COMISD
@@ -62,47 +47,31 @@ pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
         Some(Operand::Disp { .. } | Operand::MemDeref { .. } | Operand::AbsoluteU32 { .. })
     );
     let stores = stores && !matches!(opcode, XCHG | CMPXCHG | BTS);
-    let effect = if stores && !is_at_one_place || computes_unseen && !is_scalar(opcode) {
-        Effect::Acts
-    } else if stores || computes_unseen {
-        Effect::Updates
-    } else if counts || adds && spills {
-        Effect::Counts
-    } else if adds {
-        Effect::Adds
-    } else if spills {
-        Effect::Spills
-    } else {
-        Effect::None
-    };
-    Some(Instruction {
-        length,
-        flow,
-        effect,
-        computes: matches!(
-            opcode,
-            MUL | IMUL
-                | MULX
-                | DIV
-                | IDIV
-                | SHL
-                | SAL
-                | SHR
-                | SAR
-                | SHLX
-                | SHRX
-                | SARX
-                | ROL
-                | ROR
-                | RORX
-                | MULSD
-                | MULSS
-                | DIVSD
-                | DIVSS
-                | VMULSD
-                | VDIVSD
-        ),
-    })
+    Some(
+        if stores && !is_at_one_place || computes_unseen && !is_scalar(opcode) {
+            Effect::Acts
+        } else if stores || computes_unseen {
+            Effect::Updates
+        } else if counts || adds && spills {
+            Effect::Counts
+        } else if adds {
+            Effect::Adds
+        } else if spills {
+            Effect::Spills
+        } else {
+            Effect::None
+        },
+    )
+}
+
+/// It multiplies, divides or shifts, which is more than counting or timing turns takes.
+pub fn computes(instruction: &Instruction) -> bool {
+    use Opcode::*;
+    let integer = [
+        MUL, IMUL, MULX, DIV, IDIV, SHL, SAL, SHR, SAR, SHLX, SHRX, SARX, ROL, ROR, RORX,
+    ];
+    let float = [MULSD, MULSS, DIVSD, DIVSS, VMULSD, VDIVSD];
+    integer.contains(&instruction.opcode) || float.contains(&instruction.opcode)
 }
 
 /// The arithmetic on one number that it takes to compare two times.

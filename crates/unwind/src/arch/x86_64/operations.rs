@@ -1,13 +1,12 @@
 //! What each instruction does to the general-purpose registers and to memory.
 
-use yaxpeax_x86::amd64::register_class::{B, D, Q, RB, W};
-use yaxpeax_x86::amd64::{self, Opcode, Operand, RegSpec};
+use hangprobe_instructions::register_class::{B, D, Q, RB, W};
+use hangprobe_instructions::{Instruction, Opcode, Operand, RegSpec};
 
-use super::{DWARF_NUMBERS, flow, parse, target, vector_length};
+use super::DWARF_NUMBERS;
 use crate::arguments::operation::{
     Address, COMPARISON, Lowered, Operation, Operator, SCRATCH, Source, TARGET, Variable, Width,
 };
-use crate::flow::Flow;
 
 const RAX: Variable = 0;
 const RDX: Variable = 1;
@@ -26,63 +25,41 @@ pub const ARGUMENT_REGISTERS: [Variable; 6] = [RDI, RSI, RDX, RCX, 8, 9];
 const ANY_SIZE: u32 = 1 << 16;
 
 pub fn lower(bytes: &[u8], address: u64, operations: &mut Vec<Operation>) -> Option<Lowered> {
-    let Some((instruction, length)) = parse(bytes) else {
+    let instruction = Instruction::decode(bytes, address)?;
+    let first = operations.len();
+    let mut lowering = Lowering {
+        instruction: &instruction,
+        end: address.wrapping_add(instruction.length),
+        operations,
+    };
+    if instruction.opcode == Opcode::Invalid {
         // It may write to any register or slot.
-        let length = vector_length(bytes)?;
         operations.extend((0..16).filter(|&at| at != RSP).map(Operation::Clobber));
         operations.push(Operation::Store {
             from: None,
             to: Address::at(RSP, -i64::from(ANY_SIZE)),
             size: 2 * ANY_SIZE,
         });
-        return Some(Lowered {
-            length,
-            flow: Flow::Next,
-            callee: None,
-            is_padding: false,
-            is_pop: false,
-        });
-    };
-    let end = address.wrapping_add(length);
-    let mut lowering = Lowering {
-        instruction: &instruction,
-        end,
-        operations,
-    };
-    let first = lowering.operations.len();
-    if lowering.precisely().is_none() {
+    } else if lowering.precisely().is_none() {
         lowering.operations.truncate(first);
         lowering.roughly();
     }
-    let opcode = instruction.opcode();
     Some(Lowered {
-        length,
-        flow: flow(&instruction, end)?,
-        callee: target(&instruction, end).filter(|_| opcode == Opcode::CALL),
-        is_padding: opcode == Opcode::NOP,
-        is_pop: opcode == Opcode::POP,
+        length: instruction.length,
+        flow: instruction.flow,
+        callee: instruction.callee,
+        is_padding: instruction.opcode == Opcode::NOP,
+        is_pop: instruction.opcode == Opcode::POP,
     })
 }
 
 struct Lowering<'a> {
-    instruction: &'a amd64::Instruction,
+    instruction: &'a Instruction,
     end: u64,
     operations: &'a mut Vec<Operation>,
 }
 
 impl Lowering<'_> {
-    fn operand(&self, index: u8) -> Operand {
-        if index < self.instruction.operand_count() {
-            self.instruction.operand(index)
-        } else {
-            Operand::Nothing
-        }
-    }
-
-    fn size(&self) -> Option<u8> {
-        self.instruction.mem_size()?.bytes_size()
-    }
-
     fn emit(&mut self, operation: Operation) -> Option<()> {
         self.operations.push(operation);
         Some(())
@@ -116,7 +93,7 @@ impl Lowering<'_> {
             } => (Some(base), Some((index, scale)), disp),
             _ => return None,
         };
-        let prefixes = &self.instruction.prefixes;
+        let prefixes = self.instruction.prefixes()?;
         let whole = |register: RegSpec| variable(register).filter(|_| register.class() == Q);
         let base = match base {
             _ if prefixes.fs() || prefixes.gs() => return None,
@@ -153,7 +130,7 @@ impl Lowering<'_> {
     fn load(&mut self, to: Variable, operand: &Operand, is_signed: bool) -> Option<()> {
         let (from, size) = (
             self.address(operand)?,
-            self.size().filter(|&size| size <= 8)?,
+            self.instruction.access_size().filter(|&size| size <= 8)?,
         );
         self.emit(Operation::Load {
             to,
@@ -196,7 +173,11 @@ impl Lowering<'_> {
     /// The instructions with which compilers move and compute integers.
     fn precisely(&mut self) -> Option<()> {
         use Opcode::*;
-        let (opcode, first, second) = (self.instruction.opcode(), self.operand(0), self.operand(1));
+        let (opcode, first, second) = (
+            self.instruction.opcode,
+            self.instruction.operand(0),
+            self.instruction.operand(1),
+        );
         match opcode {
             PUSH => {
                 let (from, to) = (self.source(&first), Address::at(RSP, -8));
@@ -222,7 +203,10 @@ impl Lowering<'_> {
                 None => Some(()),
             },
             MOV if first.is_memory() => {
-                let (to, size) = (self.address(&first)?, self.size()?.into());
+                let (to, size) = (
+                    self.address(&first)?,
+                    self.instruction.access_size()?.into(),
+                );
                 let from = self.source(&second);
                 self.emit(Operation::Store { from, to, size })
             }
@@ -257,8 +241,11 @@ impl Lowering<'_> {
                 0,
                 Width::Full,
             )),
-            IMUL if self.instruction.operand_count() == 3 => {
-                let (left, right) = (self.source(&second)?, self.source(&self.operand(2))?);
+            IMUL if self.instruction.operands().count() == 3 => {
+                let (left, right) = (
+                    self.source(&second)?,
+                    self.source(&self.instruction.operand(2))?,
+                );
                 self.compute(wide(&first)?, Operator::Multiply, left, right)
             }
             CMP => {
@@ -320,9 +307,8 @@ impl Lowering<'_> {
     /// Forgets whatever the instruction may write.
     fn roughly(&mut self) {
         use Opcode::*;
-        let opcode = self.instruction.opcode();
-        let operands =
-            Vec::from_iter((0..self.instruction.operand_count()).map(|at| self.operand(at)));
+        let opcode = self.instruction.opcode;
+        let operands = Vec::from_iter(self.instruction.operands());
         let is_special = |operand: &Operand| match *operand {
             Operand::Register { reg } => variable(reg).is_none(),
             _ => !operand.is_memory() && operand.width() > Some(8),
@@ -359,7 +345,7 @@ impl Lowering<'_> {
                 self.operations.push(Operation::Store {
                     from: None,
                     to: to.unwrap_or(Address::at(SCRATCH, 0)),
-                    size: self.size().map_or(ANY_SIZE, u32::from),
+                    size: self.instruction.access_size().map_or(ANY_SIZE, u32::from),
                 });
             } else if let Operand::Register { reg } = *operand {
                 self.operations
