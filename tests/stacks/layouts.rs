@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{CHAIN, asleep, assert_chain_with_lines, chain_library, look, program, stack_of};
-use crate::support::{Build, Target, hangprobe, run, wait_all_asleep, wait_running};
+use crate::support::{Build, Stack, Target, hangprobe, run, wait_all_asleep, wait_running};
 
 fn assert_program(flags: &[&str]) {
     let stack = stack_of(
@@ -50,6 +50,30 @@ fn several_executable_segments() {
             .flag("-Wl,-z,noseparate-code,-z,max-page-size=0x200000")
             .path(),
     );
+}
+
+/// Each of the chain's functions has a page to itself.
+fn with_moved_code(arguments: [&str; 2]) -> Stack {
+    let build = Build::new(CHAIN).source("tests/stacks/programs/moves_code.c");
+    let flags = ["-O1", "-DLIBRARY", "-falign-functions=4096"];
+    stack_of(build.flags(flags).command().args(arguments), &[])
+}
+
+#[test]
+fn code_that_was_replaced_with_a_copy_keeps_its_names() {
+    for arguments in [
+        ["all", "anonymous"],
+        ["page", "anonymous"],
+        ["all", "memfd"],
+    ] {
+        assert_chain_with_lines(with_moved_code(arguments).assert_certain());
+    }
+}
+
+#[test]
+fn other_code_in_its_place_does_not_get_them() {
+    let stack = with_moved_code(["other", "anonymous"]);
+    assert!(stack.has("inner") && !stack.has("outer"), "{stack}");
 }
 
 #[test]

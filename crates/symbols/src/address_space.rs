@@ -9,7 +9,7 @@ use crate::image::Image;
 use crate::module::Module;
 use crate::perf_map::PerfMap;
 use crate::site::{Origin, Role, Shared};
-use crate::{ModuleCache, Site, UnwindRule};
+use crate::{ModuleCache, Site, UnwindRule, moved_code};
 
 /// The code of one process. Its addresses are the process's own.
 pub struct AddressSpace {
@@ -53,7 +53,10 @@ impl AddressSpace {
     pub fn set_maps(&mut self, maps: Arc<Maps>) {
         let old = std::mem::replace(&mut self.maps, maps);
         let stayed = |mapping: &Mapping| self.maps.find(mapping.start) == Some(mapping);
-        let is_module_code = |mapping: &&Mapping| mapping.executable && mapping.name.is_some();
+        let is_loaded = |start| matches!(self.loaded.get(&start), Some(Some(_)));
+        let is_module_code = |mapping: &&Mapping| {
+            mapping.executable && (mapping.name.is_some() || is_loaded(mapping.start))
+        };
         if !old.all().iter().filter(is_module_code).all(stayed) {
             self.generation += 1;
         }
@@ -181,17 +184,20 @@ impl AddressSpace {
     }
 
     fn load(&mut self, address: u64) -> Option<&Loaded> {
-        let mapping = self
-            .maps
-            .find(address)
-            .filter(|mapping| mapping.name.is_some())?;
+        let mapping = (self.maps.find(address)).filter(|it| it.name.is_some() || it.executable)?;
         let loaded = self.loaded.entry(mapping.start).or_insert_with(|| {
-            let image = Image::new(mapping, &self.maps, &*self.memory);
-            let module = self.cache.load(&image, &self.files, &mut self.notes)?;
-            Some(Loaded {
-                bias: image.bias(&module.layout)?,
-                module,
-            })
+            let mut from_file = |mapping| {
+                let image = Image::new(mapping, &self.maps, &*self.memory);
+                let module = self.cache.load(&image, &self.files, &mut self.notes)?;
+                Some(Loaded {
+                    bias: image.bias(&module.layout)?,
+                    module,
+                })
+            };
+            let origin = moved_code::likely_origin(mapping, &self.maps).and_then(&mut from_file);
+            origin
+                .filter(|it| moved_code::is_copy(mapping, &it.module, it.bias, &*self.memory))
+                .or_else(|| from_file(mapping))
         });
         loaded.as_ref()
     }

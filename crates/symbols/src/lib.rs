@@ -18,6 +18,7 @@ mod layout;
 mod lines;
 mod mmap;
 mod module;
+mod moved_code;
 mod namer;
 mod perf_map;
 mod site;
