@@ -143,7 +143,7 @@ fn every_name_is_still_read() {
     check::<StackEnd>(
         "complete no_unwind_info unknown_register unreadable_stack bad_return_address cycle",
     );
-    check::<StackEnd>("depth_limit not_stopped no_answer end_of_dump");
+    check::<StackEnd>("stack_switch depth_limit not_stopped no_answer end_of_dump");
     check::<SchedulerState>("running sleeping uninterruptible stopped traced unknown");
     check::<Proof>("pending no_return frozen_callers watching_loop endless_loop counted_loop");
     check::<Proof>("child_loop task_loop computing_loop repeated_state same_variables");

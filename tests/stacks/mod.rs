@@ -7,6 +7,7 @@ mod debug_info;
 mod files;
 mod languages;
 mod layouts;
+mod runtimes;
 mod signals;
 mod sleepers;
 mod stepping;

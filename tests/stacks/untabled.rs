@@ -74,6 +74,23 @@ fn a_nearer_caller_wins_over_a_frame_pointer_that_would_skip_it() {
 }
 
 #[test]
+fn the_size_of_a_frame_tells_its_caller_from_the_remains_of_earlier_calls() {
+    cross("littered_endless", "scan");
+}
+
+#[test]
+fn without_that_size_the_stack_ends() {
+    for flags in HOSTS {
+        let stack = main_stack(look(&start("littered_unmeasured", "jit", flags), &[]));
+        assert_eq!(
+            (stack.frames.len(), &*stack.end),
+            (stack.position("park") + 2, "no_unwind_info"),
+            "{stack}"
+        );
+    }
+}
+
+#[test]
 fn an_interrupted_leaf() {
     cross("leaf_endless", "leaf");
 }

@@ -5,6 +5,7 @@ pub use yaxpeax_x86::amd64::{Opcode, Operand, RegSpec, register_class};
 use crate::Flow;
 
 pub const LONGEST_INSTRUCTION: u64 = 15;
+pub const INSTRUCTION_ALIGNMENT: usize = 1;
 
 pub struct Instruction {
     pub length: u64,

@@ -188,6 +188,8 @@ pub enum StackEnd {
     UnknownRegister,
     UnreadableStack,
     BadReturnAddress,
+    /// The function has moved to another stack than its caller's, and its unwind table does not say so.
+    StackSwitch,
     Cycle,
     DepthLimit,
     /// The thread ran, and stopping it was not allowed or could have harmed it.
@@ -214,6 +216,9 @@ impl StackEnd {
             Self::UnreadableStack => "the rest of the stack could not be read",
             Self::BadReturnAddress => {
                 "the next return address does not follow a call: the stack may be corrupt"
+            }
+            Self::StackSwitch => {
+                "this function has switched stacks, so its caller is not on this one"
             }
             Self::Cycle => "the stack loops back on itself",
             Self::DepthLimit => "the stack is deeper than the limit, and was cut",

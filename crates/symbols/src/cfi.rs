@@ -32,6 +32,8 @@ pub struct UnwindRule {
     pub return_address: Register,
     /// The caller was interrupted, and made no call.
     pub is_signal_frame: bool,
+    /// It is from `.debug_frame`, on which no exception depends. Go's leaves out that a function switches stacks.
+    pub is_for_debuggers: bool,
 }
 
 /// Where the canonical frame address is: the stack pointer at the call.
@@ -228,6 +230,7 @@ impl UnwindTable {
             registers,
             return_address: Register(entry.cie().return_address_register().0),
             is_signal_frame: entry.is_signal_trampoline(),
+            is_for_debuggers: matches!(self.format, Format::DebugFrame),
         })
     }
 }

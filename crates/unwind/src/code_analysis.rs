@@ -10,11 +10,13 @@ use rustc_hash::FxHashMap;
 use crate::arch;
 use crate::code::{AddressInfo, Code};
 use crate::flow::{State, Tracked, Value};
-use crate::paths::Paths;
+use crate::paths::{self, Paths};
 
 /// How far back, and at how many places, to look for the start of a function that nothing describes.
 const PROLOGUE_SEARCH_SIZE: u64 = 16 << 10;
 const PROLOGUE_TRIES: usize = 3;
+/// The same for one without a frame record, for which every address is decoded.
+const FRAME_SEARCH_SIZE: u64 = 4 << 10;
 
 /// Whether a function leads to a place without making a call.
 #[derive(Clone, Copy)]
@@ -31,12 +33,17 @@ pub(crate) struct CodeAnalyses {
     /// By a function's start and the state in it, or else by address.
     returns: FxHashMap<(u64, Option<State>), Arc<[State]>>,
     prologues: FxHashMap<CodeAddress, Option<State>>,
+    frame_starts: FxHashMap<CodeAddress, Option<State>>,
     reaches: FxHashMap<(u64, CodeAddress), Reach>,
 }
 
 impl CodeAnalyses {
     pub fn len(&self) -> usize {
-        self.functions.len() + self.returns.len() + self.prologues.len() + self.reaches.len()
+        self.functions.len()
+            + self.returns.len()
+            + self.prologues.len()
+            + self.frame_starts.len()
+            + self.reaches.len()
     }
 }
 
@@ -71,6 +78,48 @@ impl Code<'_> {
         );
         let (run, state) = runs.get(runs.partition_point(|(run, _)| run.end <= address))?;
         run.contains(&address).then_some(*state)
+    }
+
+    /// Whether the function has set its stack pointer anew on some way to the place.
+    pub fn has_reset_stack_pointer(&mut self, place: &AddressInfo) -> bool {
+        let (Some(state), Some(function)) = (self.since_entry(place), &place.function) else {
+            return false;
+        };
+        // Paths may also disagree because one runs on past a call that never returns.
+        let runs = &self.analyses(place).functions[&function.start];
+        state.has_reset_stack_pointer()
+            || state.value(Tracked::Stack) == Value::Unknown
+                && runs
+                    .iter()
+                    .any(|(_, state)| state.has_reset_stack_pointer())
+    }
+
+    /// As [`since_entry`](Self::since_entry), for code whose start may be unknown. `None` where no code is found that
+    /// takes room on the stack and leads to the place.
+    pub fn since_frame_start(&mut self, place: &AddressInfo) -> Option<State> {
+        if let Some(state) = self.since_entry(place) {
+            return Some(state);
+        }
+        if let Some(&state) = self.analyses(place).frame_starts.get(&place.address) {
+            return state;
+        }
+        let goal = place.address.value();
+        let mapping = self
+            .space
+            .maps()
+            .find(place.address.lookup())
+            .filter(|_| place.is_code)?;
+        let near = goal.saturating_sub(FRAME_SEARCH_SIZE).max(mapping.start)
+            ..goal.saturating_add(FRAME_SEARCH_SIZE);
+        self.spend(FRAME_SEARCH_SIZE as usize)?;
+        let state = paths::frame_start(self.space, near, goal).and_then(|start| {
+            self.paths(start, State::at_entry(), None)?
+                .state_at(place.address)
+        });
+        self.analyses(place)
+            .frame_starts
+            .insert(place.address, state);
+        state
     }
 
     /// What the code from the place on may have done once it has returned.

@@ -35,6 +35,12 @@ pub(crate) enum Effect {
         from: Register,
         offset: i64,
     },
+    /// Loads the stack pointer from memory that is not on the stack.
+    #[cfg_attr(
+        target_arch = "aarch64",
+        expect(dead_code, reason = "Arm cannot load it")
+    )]
+    Switch,
     Clobber(Tracked),
 }
 
@@ -43,6 +49,18 @@ pub(crate) struct Step {
     pub length: u64,
     pub effects: Vec<Effect>,
     pub flow: Flow,
+}
+
+impl Step {
+    /// Whether it moves the stack pointer, other than to give room back.
+    pub fn takes_stack(&self) -> bool {
+        self.effects.iter().any(|effect| match *effect {
+            Effect::Add { to, offset, .. } => to == Tracked::Stack && offset < 0,
+            Effect::Load { to, .. } | Effect::Clobber(to) => to == Tracked::Stack,
+            Effect::Restore { .. } | Effect::Switch => true,
+            Effect::Store { .. } => false,
+        })
+    }
 }
 
 /// A value that is not known, but that others can be measured from.
@@ -56,6 +74,8 @@ pub(crate) enum Base {
     Stored(Tracked, i64),
     /// A stack pointer that was kept in another register.
     Kept(Register),
+    /// The stack pointer that the instruction at this address took from outside the stack.
+    Switched(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -142,6 +162,15 @@ impl State {
             .is_none_or(|depth| depth == 0)
     }
 
+    /// Whether the stack pointer was set to a value that no offset leads back from.
+    pub fn has_reset_stack_pointer(&self) -> bool {
+        matches!(self.value(Tracked::Stack), Value::Sum(base, _) if !matches!(base, Base::Initial(_)))
+    }
+
+    pub fn has_switched_stacks(&self) -> bool {
+        matches!(self.value(Tracked::Stack), Value::Sum(Base::Switched(_), _))
+    }
+
     fn apply(&mut self, effect: Effect, address: u64) {
         match effect {
             Effect::Add { to, from, offset } => {
@@ -172,6 +201,9 @@ impl State {
                 if self.holds_initial(from) {
                     self.homes[from as usize] = self.value(base).plus(offset);
                 }
+            }
+            Effect::Switch => {
+                self.values[Tracked::Stack as usize] = Value::Sum(Base::Switched(address), 0)
             }
             Effect::Clobber(Tracked::Stack) => {
                 self.values[Tracked::Stack as usize] = Value::Sum(Base::Moved(address), 0)

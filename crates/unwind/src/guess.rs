@@ -7,6 +7,7 @@ use crate::arch;
 use crate::checks::Trial;
 use crate::code::Call;
 use crate::code_analysis::Reach;
+use crate::flow::State;
 use crate::step::{Frame, Walker};
 
 /// The largest frame that a search will cross.
@@ -20,6 +21,13 @@ enum Proof {
     Refuted,
 }
 
+enum Search {
+    Found(Box<Frame>),
+    /// There is a caller that nothing bears out and nothing refutes.
+    Doubtful,
+    Nothing,
+}
+
 impl Walker<'_> {
     pub fn guess(&mut self, frame: &Frame) -> Option<Frame> {
         if let Some(caller) = self
@@ -27,6 +35,11 @@ impl Walker<'_> {
             .filter(|caller| self.trial(caller, None) != Trial::Fails)
         {
             return Some(caller);
+        }
+        let state = self.code.since_frame_start(&frame.place);
+        // The frame pointer is then left over from the other stack, whose owner may have moved on.
+        if state.is_some_and(|state| state.has_switched_stacks()) {
+            return None;
         }
         self.missed_a_register = true;
 
@@ -41,20 +54,32 @@ impl Walker<'_> {
             }
             _ => None,
         };
-        self.nearest_caller(frame, record.filter(|_| by_record.is_some()))
-            .or(by_record)
+        match self.nearest_caller(frame, state, record.filter(|_| by_record.is_some())) {
+            Search::Found(caller) => Some(*caller),
+            Search::Doubtful => None,
+            Search::Nothing => by_record,
+        }
     }
 
-    /// Tries the leaf rule and then the stack, up to the frame record if there is a sound one.
-    fn nearest_caller(&mut self, frame: &Frame, record: Option<u64>) -> Option<Frame> {
+    /// Tries the leaf rule and then the stack, up to the frame record if there is a sound one. `state` is what the
+    /// frame's code has done to the stack.
+    fn nearest_caller(
+        &mut self,
+        frame: &Frame,
+        state: Option<State>,
+        record: Option<u64>,
+    ) -> Search {
         let size = record.map_or(SCAN_SIZE, |record| SCAN_SIZE.min(record - frame.sp()));
         let mut candidates = self.return_addresses(frame.sp(), size);
         let mut in_link_register = self.by_link_register(frame);
+        let mut otherwise = Search::Nothing;
         loop {
             let caller = match in_link_register.take() {
                 Some(caller) => caller,
                 None => {
-                    let (slot, address) = candidates.next(self)?;
+                    let Some((slot, address)) = candidates.next(self) else {
+                        return otherwise;
+                    };
                     let Some(caller) = self.by_slot(frame, slot, address) else {
                         continue;
                     };
@@ -64,17 +89,27 @@ impl Walker<'_> {
             match self.prove(frame, &caller) {
                 Proof::Refuted => {}
                 Proof::Proven(caller) if self.trial(&caller, None) != Trial::Fails => {
-                    return Some(*caller);
+                    return Search::Found(caller);
                 }
                 Proof::Proven(_) => {}
                 Proof::Open => match self.trial(&caller, record) {
-                    Trial::GoesOn { .. } => return Some(caller),
-                    // To look further might skip a real frame.
-                    Trial::Undecided if caller.found_by == FoundBy::Leaf => return Some(caller),
-                    Trial::Undecided => return None,
                     Trial::Fails => {}
+                    // The remains of an earlier call pass every trial. Only the size of the frame tells them apart.
+                    _ if self.is_in_place(frame, state, &caller) => {
+                        return Search::Found(caller.into());
+                    }
+                    Trial::GoesOn { .. } => otherwise = Search::Doubtful,
+                    Trial::Undecided => {}
                 },
             }
+        }
+    }
+
+    /// Whether the caller's return address is just where the frame's code has left its own.
+    fn is_in_place(&mut self, frame: &Frame, state: Option<State>, caller: &Frame) -> bool {
+        match state {
+            Some(state) => matches!(self.compare(frame, &state, caller), Proof::Proven(_)),
+            None => caller.found_by == FoundBy::Leaf,
         }
     }
 
@@ -151,7 +186,12 @@ impl Walker<'_> {
         let Reach::With(state) = self.code.reach(target, &frame.place) else {
             return Proof::Open;
         };
-        let Some(restored) = self.undo(frame, &state) else {
+        self.compare(frame, &state, caller)
+    }
+
+    /// Checks a caller against what the frame's code has done since its entry.
+    fn compare(&mut self, frame: &Frame, state: &State, caller: &Frame) -> Proof {
+        let Some(restored) = self.undo(frame, state) else {
             return Proof::Open;
         };
         let is_same_slot =

@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use hangprobe_instructions::{Flow, LONGEST_INSTRUCTION};
+use hangprobe_instructions::{Flow, INSTRUCTION_ALIGNMENT, LONGEST_INSTRUCTION};
 use hangprobe_model::CodeAddress;
 use hangprobe_symbols::AddressSpace;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch;
 use crate::flow::{State, Step, Tracked};
@@ -36,10 +36,7 @@ impl Paths {
             visited: FxHashMap::default(),
             is_whole: true,
         };
-        let mut reader = Reader {
-            space,
-            chunks: FxHashMap::default(),
-        };
+        let mut reader = Reader::new(space);
         let extent = within.clone().unwrap_or(0..u64::MAX);
         paths.follow(&mut reader, start, state, &extent);
         if within.is_some() {
@@ -68,16 +65,8 @@ impl Paths {
                 continue;
             }
             let (instruction, before) = &self.visited[&address];
-            let (next, after) = (
-                address.wrapping_add(instruction.length),
-                before.after(instruction, address),
-            );
-            match instruction.flow {
-                Flow::Next | Flow::Call => pending.push((next, after)),
-                Flow::Jump(target) => pending.push((target, after)),
-                Flow::Branch(target) => pending.extend([(target, after), (next, after)]),
-                Flow::ComputedJump | Flow::Return | Flow::Trap => {}
-            }
+            let after = before.after(instruction, address);
+            pending.extend(successors(instruction, address).map(|next| (next, after)));
         }
     }
 
@@ -175,12 +164,60 @@ impl Paths {
     }
 }
 
+fn successors(instruction: &Step, address: u64) -> impl Iterator<Item = u64> + use<> {
+    let next = Some(address.wrapping_add(instruction.length));
+    let both = match instruction.flow {
+        Flow::Next | Flow::Call => [next, None],
+        Flow::Jump(target) => [Some(target), None],
+        Flow::Branch(target) => [Some(target), next],
+        Flow::ComputedJump | Flow::Return | Flow::Trap => [None; 2],
+    };
+    both.into_iter().flatten()
+}
+
+/// The first instruction in `code`, and before `goal`, that takes room on the stack and leads to `goal` within `code`.
+pub(crate) fn frame_start(space: &AddressSpace, code: Range<u64>, goal: u64) -> Option<u64> {
+    let mut reader = Reader::new(space);
+    // What an earlier start led to does not lead to the goal.
+    let mut visited = FxHashSet::default();
+    (code.start..goal)
+        .step_by(INSTRUCTION_ALIGNMENT)
+        .find(|&start| {
+            if !reader
+                .decode(start)
+                .is_some_and(|first| first.takes_stack())
+            {
+                return false;
+            }
+            let mut pending = vec![start];
+            while let Some(address) = pending.pop() {
+                if address == goal {
+                    return true;
+                }
+                if code.contains(&address)
+                    && visited.insert(address)
+                    && let Some(instruction) = reader.decode(address)
+                {
+                    pending.extend(successors(&instruction, address));
+                }
+            }
+            false
+        })
+}
+
 struct Reader<'a> {
     space: &'a AddressSpace,
     chunks: FxHashMap<u64, Vec<u8>>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(space: &'a AddressSpace) -> Self {
+        Self {
+            space,
+            chunks: FxHashMap::default(),
+        }
+    }
+
     fn bytes(&mut self, address: u64) -> Option<&[u8]> {
         let start = address - address % CHUNK;
         let chunk = self.chunks.entry(start).or_insert_with(|| {

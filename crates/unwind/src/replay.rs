@@ -84,7 +84,7 @@ impl Walker<'_> {
                     .stack
                     .read_u64(current(frame, register)?.wrapping_add_signed(at))?,
                 Base::Kept(register) => frame.registers.get(register)?,
-                Base::Moved(_) => return None,
+                Base::Moved(_) | Base::Switched(_) => return None,
             };
             Some(base.wrapping_add_signed(offset))
         };

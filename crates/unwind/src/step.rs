@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::arch::{FRAME_POINTER, PROGRAM_COUNTER};
+use hangprobe_model::arch::{FRAME_POINTER, PROGRAM_COUNTER, STACK_POINTER};
 use hangprobe_model::{CodeAddress, FoundBy, Memory, Register, Registers, StackEnd};
-use hangprobe_symbols::UnwindRule;
+use hangprobe_symbols::{CfaRule, UnwindRule};
 
 use crate::code::{AddressInfo, Call, Code};
 use crate::{arch, table};
@@ -101,7 +101,16 @@ impl<'a> Walker<'a> {
             return Err(Stop::End(StackEnd::Complete));
         }
         let rule = frame.place.rule.as_ref().ok_or(Stop::NoTable)?;
+        // To follow the code of every function would take too long, so the other tables are checked when they fail.
+        if rule.is_for_debuggers && self.has_left_its_table(&frame.place, rule) {
+            return Err(Stop::End(StackEnd::StackSwitch));
+        }
         match self.by_table(frame, rule, &frame.registers, FoundBy::Cfi) {
+            Err(Stop::End(StackEnd::BadReturnAddress))
+                if self.has_left_its_table(&frame.place, rule) =>
+            {
+                Err(Stop::End(StackEnd::StackSwitch))
+            }
             Err(Stop::Needs(FRAME_POINTER)) => {
                 let distance = self
                     .frame_pointer_distance(&frame.place)
@@ -122,6 +131,13 @@ impl<'a> Walker<'a> {
             }
             result => result,
         }
+    }
+
+    /// Whether the rule measures from a stack pointer that the code has replaced.
+    fn has_left_its_table(&mut self, place: &AddressInfo, rule: &UnwindRule) -> bool {
+        matches!(rule.cfa, CfaRule::RegisterPlus(STACK_POINTER, _))
+            && !table::is_outermost(rule)
+            && self.code.has_reset_stack_pointer(place)
     }
 
     pub fn frame_pointer_distance(&mut self, place: &AddressInfo) -> Option<u64> {
@@ -225,10 +241,21 @@ impl<'a> Walker<'a> {
     fn is_context_start(&self, place: &AddressInfo) -> bool {
         place.is_code
             && (place.rule.as_ref().is_some_and(table::is_outermost)
+                || self.follows_first_padding(place)
                 || self
                     .code
                     .window(place.address)
                     .is_some_and(|(_, code)| arch::is_context_start(&code)))
+    }
+
+    /// Go's `goexit` starts with a no-op, so that the address that is planted is taken for a part of it.
+    fn follows_first_padding(&self, place: &AddressInfo) -> bool {
+        let distance = (place.function.as_ref()).map(|it| place.address.value() - it.start);
+        let padding = || {
+            let (before, _) = self.code.window(place.address)?;
+            arch::padding(&before[before.len().checked_sub(distance? as usize)?..])
+        };
+        distance.is_some() && padding() == distance
     }
 
     /// The outermost frames whose tables do not say so: a coroutine's, and the loader's while constructors run.

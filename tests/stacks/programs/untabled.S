@@ -67,6 +67,24 @@ FUNCTION(frameless_endless)
     jmp 1b
 END(frameless_endless)
 
+/* Its frame holds the remains of a whole chain of calls. */
+FUNCTION(littered_endless)
+    push %rbx
+    sub $240, %rsp
+    mov %rdi, %rbx
+1:  call *%rbx
+    jmp 1b
+END(littered_endless)
+
+/* The same, but no code shows how large the frame is. */
+FUNCTION(littered_unmeasured)
+    mov $248, %eax
+    sub %rax, %rsp
+    mov %rdi, %rbx
+1:  call *%rbx
+    jmp 1b
+END(littered_unmeasured)
+
 FUNCTION(leaf_endless)
 1:  pause
     jmp 1b
@@ -130,6 +148,23 @@ FUNCTION(frameless_endless)
 1:  blr x19
     b 1b
 END(frameless_endless)
+
+FUNCTION(littered_endless)
+    stp x29, x30, [sp, -16]!
+    sub sp, sp, 240
+    mov x19, x0
+1:  blr x19
+    b 1b
+END(littered_endless)
+
+FUNCTION(littered_unmeasured)
+    stp x29, x30, [sp, -16]!
+    mov x9, 240
+    sub sp, sp, x9
+    mov x19, x0
+1:  blr x19
+    b 1b
+END(littered_unmeasured)
 
 FUNCTION(leaf_endless)
 1:  yield

@@ -8,6 +8,7 @@ use crate::Flow;
 pub use access::{Access, AccessKind, WriteBack};
 
 pub const LONGEST_INSTRUCTION: u64 = 4;
+pub const INSTRUCTION_ALIGNMENT: usize = 4;
 
 /// General-purpose registers have their DWARF numbers.
 pub const FRAME_POINTER: u16 = 29;

@@ -96,6 +96,7 @@ fn effects(opcode: Opcode, first: &Operand, second: &Operand) -> Vec<Effect> {
         Opcode::LEA => Some(vec![sum(whole(first)?, memory(second)?)?]),
         Opcode::MOV => Some(vec![match (whole(first), second) {
             (Some(to), &Operand::Register { reg }) => sum(to, (reg, 0))?,
+            (Some(Stack), _) if second.is_memory() && slot(second).is_none() => Effect::Switch,
             (Some(to), _) => {
                 slot(second).map(|(base, offset)| Effect::Load { to, base, offset })?
             }
