@@ -90,7 +90,6 @@ fn fortran() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")]
 fn rust() {
     const FILE: &str = "tests/stacks/programs/chain.rs";
     for flags in [

@@ -134,7 +134,6 @@ fn five_thousand_frames_are_whole() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")] // Under emulation the report takes minutes to write.
 fn past_the_limit_a_stack_is_cut() {
     let stack = stack_of(
         program("frames.c")
