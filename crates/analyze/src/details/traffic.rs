@@ -63,12 +63,17 @@ fn moved(seen: &[Observation]) -> Option<Transfer> {
             let Some(now) = connection.traffic else {
                 continue;
             };
-            let before = by_name.insert(&connection.file.name, now).unwrap_or(now);
+            let backlog = (seen.sample.counters, connection.unread);
+            let earlier = by_name.insert(&connection.file.name, (now, backlog));
+            let (before, earlier_backlog) = earlier.unwrap_or((now, backlog));
             let gain = |now: u64, before| now.saturating_sub(before);
             bytes.received = bytes
                 .received
                 .saturating_add(gain(now.received, before.received));
-            bytes.sent = bytes.sent.saturating_add(gain(now.sent, before.sent));
+            // If nothing was written and nothing read, bytes only went from one kernel buffer to the other.
+            if backlog != earlier_backlog || connection.unread.is_none_or(|unread| unread == 0) {
+                bytes.sent = bytes.sent.saturating_add(gain(now.sent, before.sent));
+            }
             times = Some((times.map_or(seen.since, |(first, _)| first), seen.until));
         }
     }

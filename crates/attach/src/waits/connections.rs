@@ -217,8 +217,10 @@ impl Reading<'_> {
 
     fn is_quiet_since(&self, earlier: &Connection) -> bool {
         let now = &self.connection;
-        (earlier.traffic, earlier.unread, earlier.direction)
-            == (now.traffic, now.unread, now.direction)
+        // The peer's kernel may still find room for a few bytes, which stay unread.
+        let is_backed_up = now.direction == Some(Direction::Write) && now.unread > Some(0);
+        (earlier.unread, earlier.direction) == (now.unread, now.direction)
+            && (is_backed_up || earlier.traffic == now.traffic)
     }
 
     fn finish(mut self, earlier: Option<&Connection>) -> Connection {
