@@ -60,4 +60,6 @@ cases! {
     mpi4py_rank_raises: mpi4py("rank_raises") => fault("hung", "mismatched_call").in_function("ompi_mpi_finalize").without_perf(&["hung", "stalled", "unknown"]);
     #[ignore = "needs frameworks, openmpi, netns"]
     mpi4py_polls_wrong_tag: mpi4py("polls_wrong_tag") => fault("stalled", "absent_rank");
+    #[ignore = "needs frameworks, openmpi, netns"]
+    mpi4py_spins_on_test: mpi4py("spins_on_test") => fault("stalled", "rank_cycle");
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{Evidence, Proof, ThreadSample};
+use hangprobe_model::{Evidence, FrameKind, Proof, ThreadSample};
 use rustc_hash::FxHashMap;
 
 use super::probe::{Look, Probe, offer};
@@ -48,6 +48,11 @@ impl Probe for PythonLoopProbe {
             return;
         };
         let known = look.known();
+        // Nor does one whose Python frames were read too late to be placed, unless it is in other code for sure.
+        let is_placed = (look.stack.frames.iter()).any(|frame| frame.kind == FrameKind::Python);
+        if !is_placed && (known.user.is_none() || known.only_watches) {
+            return;
+        }
         let watches = known.only_watches && look.is_called_from_python() && !known.is_background;
         if !watches || known.sleep.is_some() && !look.is_running() {
             self.0 = None;
