@@ -87,6 +87,34 @@ fn a_crash_is_put_at_its_line_also_under_a_handler_that_raises_it_again() {
 
 #[test]
 #[ignore = "needs kernel-cores"]
+fn a_breakpoint_that_no_debugger_took_is_a_crash() {
+    let mut scene = Scene::start(&["plain"]);
+    let core = kernel_core(scene.pid(), None, || scene.target.send_line("trap"));
+    report(&[core], &[]).assert_first("crashed", "crash", &["SIGTRAP in await_order"]);
+}
+
+#[test]
+#[ignore = "needs kernel-cores"]
+fn a_crash_that_is_in_the_log_too_is_of_one_process() {
+    let mut scene = Scene::start(&["plain"]);
+    let pid = scene.pid();
+    let core = kernel_core(pid, None, || scene.target.send_line("store"));
+    for (logged, processes) in [(pid, 1), (pid + 1, 2)] {
+        let lines = [
+            "*** Process received signal ***",
+            "Signal: Segmentation fault (11)",
+            "[ 0] ./scenes(+0x1189)[0x55d0c0001189]",
+            "*** End of error message ***",
+        ];
+        let log = lines.map(|line| format!("[n1:{logged}] {line}\n")).concat();
+        let found = report(&[&core, &scene.scratch.write("job.log", &log)], &[]);
+        assert_eq!(found.processes.len(), processes, "{found}");
+        found.assert_verdict("crashed").finding("SIGSEGV in store");
+    }
+}
+
+#[test]
+#[ignore = "needs kernel-cores"]
 fn a_signal_from_another_process_is_no_crash() {
     for arguments in HANDLERS {
         let scene = Scene::start(arguments);

@@ -325,3 +325,89 @@ fn bystanders_get_no_finding() {
         );
     }
 }
+
+#[test]
+fn of_several_runs_the_last_is_judged() {
+    let failed = |agent: u32, pid: u32| {
+        format!(
+            "E0506 09:00:00.100000 {agent} torch/distributed/elastic/multiprocessing/api.py:874] failed (exitcode: 1) \
+             local_rank: 0 (pid: {pid}) of binary: python\n"
+        )
+    };
+    let tasks = "srun: error: n1: tasks 0-2: Exited with exit code 1\n";
+    let mpirun = "  Process name: [[4711,1],0]\n  Exit code:    1\n";
+    let preempted = TIME_LIMIT.replace("TIME LIMIT", "PREEMPTION");
+    let cancelled = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2024-05-06T11:00:00 ***\n";
+    let log = |first_end: &str, last_end: &str| {
+        let first = raises(0, "OSError") + &raises(2, LOST) + first_end;
+        let start = first.lines().count() + 1;
+        (
+            first + &raises(2, "KeyError") + &raises(0, LOST) + last_end,
+            start,
+        )
+    };
+    for (first_end, last_end) in [
+        (&*failed(9, 32), &*failed(9, 65)),
+        (tasks, tasks),
+        (mpirun, mpirun),
+        (&preempted, cancelled),
+    ] {
+        let (log, start) = log(first_end, last_end);
+        let report = assert_blames(&log, "crashed", &[2], &["KeyError"]);
+        let json = report.json.to_string();
+        assert!(json.contains(&format!("from line {start};")), "{json}");
+        assert!(!json.contains("OSError"), "{json}");
+    }
+
+    // The agents of two nodes tell of one run, also if their containers give them the same pids.
+    for other in [failed(11, 65), failed(9, 32)] {
+        let log = raises(0, "OSError") + &failed(9, 32) + &raises(2, LOST) + &other;
+        assert_blames(&log, "crashed", &[0], &["OSError"]);
+    }
+}
+
+#[test]
+fn a_peer_that_is_lost_in_a_later_line_of_the_message_is_no_cause() {
+    let lost = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, unhandled system error\n\
+                ncclSystemError: System call (e.g. socket, malloc) or external library call failed or device error.\n\
+                Last error:\nsocketProgress: Connection closed by remote peer n2<4000>";
+    let log = raises(2, lost) + &raises(1, "torch.OutOfMemoryError: CUDA out of memory.");
+    assert_blames(&log, "crashed", &[1], &["OutOfMemoryError"]);
+}
+
+#[test]
+fn timeouts_that_share_a_line_or_are_cut_still_count() {
+    let line = |rank| timeouts(&[rank]).lines().next().unwrap().to_owned();
+    let cut = line(4).split("NumelOut").next().unwrap().to_owned();
+    let log = format!("{}{}\n\n{}\n{cut}\n", line(0), line(1), line(3));
+    assert_blames(&log, "hung", &[2], &[]);
+}
+
+#[test]
+fn an_error_of_mpi_or_a_lone_exit_comes_before_the_kills_that_follow() {
+    let killed = "srun: error: n1: tasks 0-1,3: Killed\n";
+    for (cause, words) in [
+        (
+            "Abort(402792462) on node 2 (rank 2 in comm 0): Fatal error in internal_Recv: Message truncated, error stack:\n",
+            "an MPI error",
+        ),
+        (
+            "[n1:00043] *** reported by process [1826553857,2]\n[n1:00043] *** on communicator MPI_COMM_WORLD\n\
+             [n1:00043] *** MPI_ERR_TRUNCATE: message truncated\n",
+            "MPI_ERR_TRUNCATE",
+        ),
+        (
+            "srun: error: n1: task 2: Exited with exit code 3\n",
+            "status 3",
+        ),
+    ] {
+        assert_blames(&format!("{killed}{cause}"), "crashed", &[2], &[words]);
+    }
+}
+
+#[test]
+fn a_traceback_that_rich_has_drawn_is_not_dropped_silently() {
+    let log = "[rank1]: │ /x/fit.py:4 in step  │\n".to_owned() + &raises(0, LOST);
+    let notes = report(log).json["notes"].to_string();
+    assert!(notes.contains("line 1 looks like a frame"), "{notes}");
+}

@@ -9,6 +9,7 @@ use crate::rules::{Kind, Reader};
 
 /// `abort` is among this many frames under the signal that it raises.
 const ABORT_DEPTH: usize = 5;
+const SIGTRAP: i32 = 5;
 
 /// `fatal_signal` is what a dump says of the thread.
 pub(crate) fn find_crash(
@@ -64,6 +65,8 @@ fn in_handler(stack: StackId, frames: &[&Frame], reader: &Reader) -> Option<Cras
         .filter(|&at| frames[at].kind == FrameKind::Signal)
         .find_map(|at| {
             let name = match frames[at].signal {
+                // A program may well handle its own breakpoints.
+                Some(SIGTRAP) => return None,
                 Some(number) => Some(fatal_signal_name(number)?),
                 None if aborts(at) => Some("SIGABRT"),
                 None => reader

@@ -191,7 +191,19 @@ fn mark_first(analysis: &Analysis, groups: &mut [FailureGroup]) -> Option<Basis>
         let follows_timeout = timeout.is_some_and(|it| precedes(&it.place, &failure.place));
         (!follows_timeout && !recording.log.ends.iter().any(explains)).then_some(weight)
     };
-    let best = groups.iter().filter_map(candidate).min()?;
+    let ranks_with = |weight| {
+        let those = groups
+            .iter()
+            .filter(|group| candidate(group) == Some(weight));
+        those.map(|group| group.members.len()).sum::<usize>()
+    };
+    let best = match groups.iter().filter_map(candidate).min()? {
+        // It is the launcher that kills the many, once a few have exited.
+        Weight::Killed if (1..ranks_with(Weight::Killed)).contains(&ranks_with(Weight::Status)) => {
+            Weight::Status
+        }
+        best => best,
+    };
     let rivals: Vec<_> = (0..groups.len())
         .filter(|&it| candidate(&groups[it]) == Some(best))
         .collect();

@@ -41,7 +41,10 @@ pub enum CoreError {
         own = arch::NAME
     )]
     Foreign(String),
-    #[error("it is a core file that was cut short before the registers of its threads")]
+    #[error(
+        "it is a core file that was cut short before the registers of its threads, without which no stack can be read. \
+         gdb writes them last, so only the whole of one of its cores is of use"
+    )]
     CutShort,
     #[error("it is a damaged core file: {0}")]
     Damaged(&'static str),

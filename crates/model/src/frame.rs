@@ -167,6 +167,7 @@ pub struct CodeLocation<'a> {
 pub fn fatal_signal_name(number: i32) -> Option<&'static str> {
     let names = [
         (4, "SIGILL"),
+        (5, "SIGTRAP"),
         (6, "SIGABRT"),
         (7, "SIGBUS"),
         (8, "SIGFPE"),

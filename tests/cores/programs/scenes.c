@@ -61,6 +61,7 @@ __attribute__((noinline)) static void await_order(void) {
         order = order ? order : next;
     } while (next != '\n');
     if (order == 'a') abort();
+    if (order == 't') raise(SIGTRAP);
     if (order == 'r') raise(SIGABRT);
     if (order == 'k') kill(getpid(), SIGABRT), pause();
     store();

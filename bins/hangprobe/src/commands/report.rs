@@ -115,12 +115,13 @@ impl Report {
                     .join("\nhangprobe: ")
             );
         }
-        recordings.push(cores.finish());
-        recordings.push(if self.series {
+        let mut cores = cores.finish();
+        let dumps = if self.series {
             dumps.into_series()?
         } else {
-            dumps.into_job()
-        });
+            dumps.into_job_beside(&mut cores)
+        };
+        recordings.extend([cores, dumps]);
         let mut job = recordings.remove(0);
         recordings
             .into_iter()

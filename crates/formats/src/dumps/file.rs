@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::input::Blocks;
 use super::line::Header;
 use super::prefix::LineOrigin;
+use super::runs::Runs;
 use super::snapshot::Snapshot;
 use super::stream::Stream;
 use super::tags::Tags;
@@ -24,6 +25,7 @@ const MAX_NAMED_LINES: usize = 8;
 pub struct Shared<'a> {
     pub catalog: &'a mut Catalog,
     pub job: JobLog,
+    pub runs: Runs,
     pub name: Arc<str>,
     /// The number of the line being read.
     pub line: usize,
@@ -93,6 +95,7 @@ pub fn read(name: &str, input: impl Read, catalog: &mut Catalog) -> Result<Conte
         shared: Shared {
             catalog,
             job: JobLog::default(),
+            runs: Runs::default(),
             name: name.into(),
             line: 0,
             line_start: String::new(),
@@ -125,7 +128,7 @@ pub fn read(name: &str, input: impl Read, catalog: &mut Catalog) -> Result<Conte
         }
         for (number, line) in paste::lines(&text, width) {
             reader.shared.line = lines_before + number;
-            reader.read(&tags.mend(line))?;
+            prefix::messages(&tags.mend(line)).try_for_each(|line| reader.read(line))?;
         }
         lines_before += memchr::memchr_iter(b'\n', text.as_bytes()).count();
     }
@@ -171,14 +174,24 @@ impl Reader<'_> {
         let mut streams: Vec<_> = self.streams.into_iter().collect();
         streams.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
         let finish = |(_, stream): (_, Stream)| stream.finish(&mut shared);
-        let snapshots: Vec<_> = streams.into_iter().flat_map(finish).collect();
+        let mut snapshots: Vec<_> = streams.into_iter().flat_map(finish).collect();
         if snapshots.is_empty() && shared.job.ends.is_empty() {
             let unread = shared.unread.first.iter().min().copied();
             return Err(DumpError::NoStack { unread });
         }
+        let mut notes = shared.notes();
+        let start = shared.runs.keep_last(&mut snapshots, &mut shared.job);
+        notes.extend(start.map(|start| {
+            format!(
+                "{}: the log holds several runs, and only the last is judged, from line {start}; \
+                 for the one before, pipe in `head -n {}`",
+                shared.name,
+                start - 1
+            )
+        }));
         Ok(Contents {
             snapshots,
-            notes: shared.notes(),
+            notes,
             job: shared.job,
         })
     }

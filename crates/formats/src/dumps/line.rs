@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hangprobe_model::{
     EndReason, FailureKind, FoundBy, Frame, FrameKind, Gil, Module, SchedulerState, StackEnd,
-    WorkCounts,
+    Symptom, WorkCounts,
 };
 
 use super::tool::{Order, Tool};
@@ -46,6 +46,8 @@ pub enum Line {
     Traceback(Order, bool),
     /// The last line of a traceback: the class, and the whole line.
     Exception(Arc<str>, String),
+    /// A later line of an exception's message tells this.
+    Symptom(Symptom),
     /// The next traceback is of the same thread as the last.
     Chained,
     /// faulthandler's native stack for the thread that it called current.
@@ -96,6 +98,8 @@ pub struct Facts {
     pub rank: Option<u32>,
     /// An agent such as torchrun started it.
     pub has_agent: bool,
+    /// For the process that a launcher names as the reason to end a run: that launcher's pid, or else 0.
+    pub launcher: Option<u32>,
     pub pid: Option<u32>,
     pub parent_pid: Option<u32>,
     pub program: Option<Arc<str>>,
@@ -142,6 +146,7 @@ impl Facts {
         self.host = self.host.take().or(other.host);
         self.rank = self.rank.or(other.rank);
         self.has_agent |= other.has_agent;
+        self.launcher = self.launcher.or(other.launcher);
         self.pid = self.pid.or(other.pid);
         self.parent_pid = self.parent_pid.or(other.parent_pid);
         self.program = self.program.take().or(other.program);

@@ -1,6 +1,6 @@
 //! Joins what a log says of one process in several places: in its own traces and messages, and in its launcher's.
 
-use hangprobe_model::{Failure, FailureKind, FrameId};
+use hangprobe_model::{Failure, FailureKind, FrameId, WorkCounts};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::processes::Process;
@@ -63,8 +63,9 @@ pub fn join(mut processes: Vec<Process>) -> Vec<Process> {
 
 /// PyTorch repeats a message without its `[rank3]:`, and the number inside it may be the rank in some smaller group.
 fn drop_unprefixed_repeats(processes: &mut Vec<Process>) {
-    let is_message =
-        |it: &Snapshot| it.teller == Teller::Itself && it.traces.is_empty() && it.is_message;
+    let is_message = |it: &Snapshot| {
+        it.teller == Teller::Itself && it.traces.is_empty() && it.message_line.is_some()
+    };
     if processes
         .iter()
         .flat_map(Process::snapshots)
@@ -199,4 +200,8 @@ pub fn fold_reports(process: &mut Process) -> Vec<Failure> {
         }
     }
     failures
+}
+
+pub fn take_counts(process: &mut Process) -> Vec<WorkCounts> {
+    Vec::from_iter(process.reports.iter_mut().filter_map(|it| it.counts.take()))
 }

@@ -4,8 +4,9 @@
 //! and any `remark`, and is turned into a `line` by one of the `formats`.
 //!
 //! A `stream` for each source gathers lines into a `trace` for each thread, and traces into a `snapshot` for each process.
-//! `processes` and `logs` tell which snapshots are one process and which rank that is, and `record` writes them down.
+//! `runs` keeps those of a log's last run. `processes` and `logs` tell which snapshots are one process and which rank that is, and `record` writes them down.
 
+mod cores;
 mod execinfo;
 mod failure;
 mod file;
@@ -20,6 +21,7 @@ mod prefix;
 mod processes;
 mod record;
 mod remark;
+mod runs;
 mod snapshot;
 mod stream;
 mod tags;
@@ -89,7 +91,16 @@ impl Dumps {
 
     /// Takes each file as one or more ranks of the job.
     pub fn into_job(self) -> Recording {
-        let (processes, note) = processes::of_job(self.files);
+        self.into_job_beside(&mut Recording::default())
+    }
+
+    /// The same, less what is said of a process that left a core. That is added to `cores`.
+    pub fn into_job_beside(self, cores: &mut Recording) -> Recording {
+        let (mut processes, note) = processes::of_job(self.files);
+        // Ranks that were numbered in order are not those of the cores.
+        if note.is_none() {
+            cores::join(&mut processes, cores);
+        }
         let mut recording = self.recording;
         note.into_iter().for_each(|text| {
             recording.add_note(Note {

@@ -99,6 +99,17 @@ static PATTERNS: LazyLock<Vec<Candidates>> = LazyLock::new(|| {
 static LATE_RANK: Pattern =
     Pattern::new(r#"^[^"]+?(?:\[rank[0-9]+\]:|\[[0-9]+,[0-9]+\]<std(?:out|err)>:)"#);
 
+/// The start of a message from PyTorch's C++ code, which writes the end of its line apart from it.
+static MESSAGE: Pattern = Pattern::new(r"\[rank[0-9]+\]:\[[EWIF][0-9]{3,4} ");
+
+/// The line, or else each of the messages that several ranks have run together in it.
+pub fn messages(line: &str) -> impl Iterator<Item = &str> {
+    let ends = MESSAGE.find_iter(line).skip(1).map(|next| next.start());
+    (ends.chain([line.len()])).scan(0, |start, end| {
+        Some(&line[std::mem::replace(start, end)..end])
+    })
+}
+
 /// Whether `3:` numbers the lines of `text`, as `grep -n` does, and not its ranks: no rank writes only one line.
 pub fn numbers_lines(text: &str) -> bool {
     let number = |(_, row): (usize, &str)| {

@@ -40,9 +40,8 @@ pub fn all(mut recording: Recording, processes: Vec<Process>) -> Recording {
         });
     }
     for mut process in processes {
-        let counts = process.reports.iter_mut().filter_map(|it| it.counts.take());
         let mut log = ProcessLog {
-            counts: counts.collect(),
+            counts: logs::take_counts(&mut process),
             failures: logs::fold_reports(&mut process),
             dumper: None,
         };

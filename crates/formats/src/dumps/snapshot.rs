@@ -25,8 +25,8 @@ pub struct Snapshot {
     /// Threads of which only the innermost frame was shown. Those that have no whole stack become traces.
     pub rows: Vec<Trace>,
     pub teller: Teller,
-    /// It is one line, which is no part of a trace.
-    pub is_message: bool,
+    /// It is this one line, which is no part of a trace.
+    pub message_line: Option<usize>,
     /// It is the second half of a traceback or a message, and so no process by itself.
     pub is_sequel: bool,
     /// One that came with no frames.
@@ -61,6 +61,13 @@ impl Snapshot {
             .first()
             .or(self.rows.first())
             .map(|trace| trace.tool)
+    }
+
+    /// Where each of its parts begins.
+    pub fn lines(&self) -> impl Iterator<Item = usize> {
+        let of_failure = self.failure.as_ref().map(|failure| failure.place.line);
+        let of_traces = self.traces.iter().map(|trace| trace.first_line);
+        of_traces.chain(self.message_line.or(of_failure))
     }
 
     /// It is no look at the whole process.

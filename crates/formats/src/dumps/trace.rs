@@ -87,6 +87,7 @@ pub struct Trace {
     /// Addresses at the outer end that cannot be frames.
     pub junk: usize,
     pub failure: Option<Box<Failure>>,
+    pub first_line: usize,
     pub ioctl_request: Option<u64>,
     pub joined_handle: Option<u64>,
 }
@@ -229,6 +230,7 @@ impl OpenTrace {
             tool: self.tool,
             header: self.header,
             listed: self.listed,
+            first_line: self.first_line,
             end,
             is_main,
             is_chained: false,

@@ -255,7 +255,7 @@ impl Words<'_> {
             FailureKind::Signal(number) => {
                 let name = signal_name(*number).map_or(format!("signal {number}"), str::to_owned);
                 match hangprobe_model::fatal_signal_name(*number) {
-                    Some(_) => format!("crashed with {name}"),
+                    Some(name) => format!("crashed with {name}"),
                     None if *number == 9 => format!("{was} killed with {name}"),
                     None => format!("got {name}"),
                 }

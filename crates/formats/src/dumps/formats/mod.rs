@@ -88,9 +88,10 @@ pub fn claims(text: &str, context: Option<Tool>) -> bool {
     FORMATS.iter().any(|format| (format.claims)(text, context))
 }
 
-/// As glog and the kernel print them, or a known one that was damaged.
+/// As glog, rich and the kernel print them, or a known one that was damaged.
 static FOREIGN_FRAME: Pattern = Pattern::new(concat!(
     r#"^(?:frame #[0-9]|@ +0x|(?:at|by) 0x|(?:\(\S+\) |Binary )?[Ff]ile "[^"]*", |\S+ \(\S+\.py:[0-9]*$"#,
+    r"|\S+\.py:[0-9]+ in \S+$",
     r"|(?:\[ ?[0-9]+\] )?\S+\(\S*\) ?\[0x[0-9a-f]+\]|[A-Za-z_][0-9A-Za-z_.]*\+0x[0-9a-f]+/0x)",
 ));
 

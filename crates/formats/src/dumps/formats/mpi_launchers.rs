@@ -22,6 +22,12 @@ static ABORT: Pattern = Pattern::new(concat!(
     r"|^Abort\(-?[0-9]+\) on node ([0-9]+) .*application called MPI_Abort",
     r"|^application called MPI_Abort\(MPI_COMM_WORLD, -?[0-9]+\) - process ([0-9]+)",
 ));
+/// An error in a call, with MPI's default handler. MPICH calls the loss of a peer "Other", so that one is no cause.
+static FATAL: Pattern = Pattern::new(
+    r"^Abort\(-?[0-9]+\) on node ([0-9]+) \(rank [^)]*\): Fatal error in \S+: (Other MPI error|Unknown error)?",
+);
+static REPORTER: Pattern = Pattern::new(r"^\*\*\* reported by process \[[0-9]+,([0-9]+)\]$");
+static ERROR_CLASS: Pattern = Pattern::new(r"^\*\*\* (MPI_ERR_[A-Z_]+): ");
 static HYDRA: Pattern = Pattern::new(r"^= +(?:RANK ([0-9]+) )?PID ([0-9]+) RUNNING AT (\S+)$");
 static KILLED: Pattern = Pattern::new(r"^= +KILLED BY SIGNAL: ([0-9]+)");
 
@@ -32,6 +38,8 @@ fn parse(text: &str, _: Option<Tool>) -> Option<Line> {
             // Open MPI 4 has often forgotten the pid by then.
             pid: found[2].parse().ok().filter(|&pid| pid > 0),
             host: Some(found[3].into()),
+            // Open MPI names one rank, and Intel MPI each.
+            launcher: (!text.starts_with('=')).then_some(0),
             ..Facts::default()
         };
         return Some(match found.get(4) {
@@ -46,7 +54,10 @@ fn parse(text: &str, _: Option<Tool>) -> Option<Line> {
         ));
     }
     if let Some(found) = EXITED.captures(text) {
-        return Some(Line::Names(Facts::of_rank(found[1].parse().ok())));
+        return Some(Line::Names(Facts {
+            launcher: Some(0),
+            ..Facts::of_rank(found[1].parse().ok())
+        }));
     }
     if let Some(found) = STATUS.captures(text) {
         let status = found[1].parse().ok()?;
@@ -62,6 +73,19 @@ fn parse(text: &str, _: Option<Tool>) -> Option<Line> {
             Facts::default(),
             FailureKind::Signal(failure::signal(rest)?),
         ));
+    }
+    if let Some(found) = REPORTER.captures(text) {
+        return Some(Line::Names(Facts::of_rank(found[1].parse().ok())));
+    }
+    if let Some(found) = ERROR_CLASS.captures(text) {
+        return Some(Line::Ended(
+            Facts::default(),
+            failure::runtime_error(&found[1]),
+        ));
+    }
+    if let Some(found) = FATAL.captures(text).filter(|it| it.get(2).is_none()) {
+        let who = Facts::of_rank(found[1].parse().ok());
+        return Some(Line::Ended(who, failure::runtime_error("an MPI error")));
     }
     let found = ABORT.captures(text)?;
     let rank = found.iter().skip(1).flatten().next()?.as_str().parse().ok();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{FailureKind, Operation, OperationKind, WorkCounts};
+use hangprobe_model::{FailureKind, Operation, OperationKind, Symptom, WorkCounts};
 
 use super::Format;
 use crate::dumps::failure;
@@ -10,7 +10,15 @@ use crate::dumps::line::{Line, Message};
 use crate::dumps::pattern::Pattern;
 use crate::dumps::tool::Tool;
 
-pub const FORMAT: Format = Format::new(parse);
+pub const FORMAT: Format = Format {
+    claims: |text, _| LOST_PEER.is_match(text),
+    ..Format::new(parse)
+};
+
+/// PyTorch puts these under the first line of an error. They start as a host's prefix does.
+static LOST_PEER: Pattern = Pattern::new(
+    r"^(?:ncclRemoteError: |socket[A-Za-z]+: .*(?:closed by remote peer|reset by peer|Broken pipe))",
+);
 
 /// `[PG ID 2 PG GUID 3(name) Rank 1]`, `[PG 2 (name) Rank 1]` or `[Rank 1]`. The rank is the one in that group.
 static WRITER: Pattern = Pattern::new(
@@ -27,6 +35,9 @@ static FAILED: Pattern = Pattern::new(r" at (?:NCCL )?work(?: sequence id)?: ([0
 static SIZE: Pattern = Pattern::new(r"NCCL INFO .*comm 0x[0-9a-f]+ rank [0-9]+ n[rR]anks ([0-9]+)");
 
 fn parse(text: &str, _: Option<Tool>) -> Option<Line> {
+    if LOST_PEER.is_match(text) {
+        return Some(Line::Symptom(Symptom::LostPeer));
+    }
     let Some(writer) = WRITER.captures(text) else {
         return Some(Line::JobSize(SIZE.captures(text)?[1].parse().ok()?));
     };
@@ -38,6 +49,13 @@ fn parse(text: &str, _: Option<Tool>) -> Option<Line> {
     let rank = writer[3].parse().ok().filter(|_| group.is_none());
     let message = if let Some(timeout) = timeout(text) {
         Message::Failure(timeout)
+    } else if text.contains("Watchdog caught collective operation timeout") {
+        // The line was cut, but its rank must not pass for a silent one.
+        Message::Failure(FailureKind::Exception {
+            class: None,
+            is_uncaught: true,
+            symptom: Some(Symptom::TimedOut),
+        })
     } else if let Some(found) = COUNTS.captures(text) {
         // The counts start at -1.
         Message::Counts(WorkCounts {

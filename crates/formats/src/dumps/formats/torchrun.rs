@@ -17,6 +17,9 @@ static RANK: Pattern = Pattern::new(r"^rank +: ([0-9]+) \(local_rank: ");
 static EXIT: Pattern = Pattern::new(
     r"(?:^exitcode +:|failed \(exitcode:) (-?[0-9]+)(?:\) local_rank: [0-9]+)? \(pid: ([0-9]+)\)",
 );
+/// The agent's pid follows the time.
+static AGENT: Pattern =
+    Pattern::new(r"(?-u:\b)E[0-9]{4} [0-9:.]+ ([0-9]+) \S+\] failed \(exitcode:");
 static CLOSING: Pattern = Pattern::new(r"Sending process ([0-9]+) closing signal (SIG[A-Z0-9]+)");
 static RAISED: Pattern =
     Pattern::new(r"^-- Process ([0-9]+) terminated with the following error:$");
@@ -40,10 +43,11 @@ fn parse(text: &str, _: Option<Tool>) -> Option<Line> {
         ..Facts::of_pid(pid.parse().ok())
     };
     if let Some(found) = EXIT.captures(text) {
-        return Some(Line::Ended(
-            worker(&found[2]),
-            failure::of_status(found[1].parse().ok()?),
-        ));
+        let who = Facts {
+            launcher: AGENT.captures(text).and_then(|it| it[1].parse().ok()),
+            ..worker(&found[2])
+        };
+        return Some(Line::Ended(who, failure::of_status(found[1].parse().ok()?)));
     }
     if let Some(found) = CLOSING.captures(text) {
         return Some(Line::Ended(

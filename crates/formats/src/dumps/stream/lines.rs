@@ -13,6 +13,9 @@ use crate::dumps::line::{Entry, Facts, Header, Line};
 use crate::dumps::tool::{Order, Tool};
 use crate::dumps::trace::OpenTrace;
 
+/// With those that other ranks write in between.
+const MAX_MESSAGE_LINES: usize = 32;
+
 impl Stream {
     pub(super) fn apply(&mut self, line: Line, shared: &mut Shared) {
         // A message may come in the middle of a trace, and leaves it as it is.
@@ -57,6 +60,7 @@ impl Stream {
             Line::Row(tool, header, entry) => {
                 self.close_trace(shared);
                 let mut row = OpenTrace::new(tool, header, true);
+                row.first_line = shared.line;
                 row.push(entry);
                 shared.stacks += 1;
                 self.snapshot.rows.push(row.close(shared.catalog));
@@ -77,6 +81,16 @@ impl Stream {
             Line::Close => self.close_trace(shared),
             Line::Traceback(order, raises) => self.start_traceback(order, raises, shared),
             Line::Exception(class, text) => self.end_traceback(class, &text, shared),
+            Line::Symptom(told) => {
+                let last = self.snapshot.traces.iter_mut().rfind(|it| !it.is_chained);
+                if let Some(Failure { kind, place, .. }) =
+                    last.and_then(|it| it.failure.as_deref_mut())
+                    && let FailureKind::Exception { symptom, .. } = kind
+                    && shared.line <= place.line + MAX_MESSAGE_LINES
+                {
+                    symptom.get_or_insert(told);
+                }
+            }
             Line::Chained => {
                 self.close_trace(shared);
                 self.is_chained = self.snapshot.tool() == Some(TRACEBACK);

@@ -28,7 +28,7 @@ impl Messages {
                 let rank = source.rank.filter(|_| source.is_global).or(rank);
                 shared.speaker = rank.map(|rank| (shared.line, rank));
                 let mut snapshot = Snapshot::new(Facts::of_rank(rank));
-                (snapshot.source, snapshot.is_message) = (source.clone(), true);
+                (snapshot.source, snapshot.message_line) = (source.clone(), Some(shared.line));
                 match message {
                     Message::Failure(kind) => snapshot.failure = Some(failure(kind, false, shared)),
                     Message::Counts(counts) => snapshot.counts = Some(counts),
@@ -42,20 +42,27 @@ impl Messages {
             Line::Ended(mut who, kind) => {
                 who.learn(self.take_named(shared));
                 if who.rank.or(who.pid).is_some() {
-                    self.add_end(Teller::Launcher, who, kind, shared);
+                    self.add_end(Teller::Launcher, who, kind, source, shared);
                 }
             }
+            Line::TasksEnded(_, tasks, _)
+                if tasks.iter().cloned().flatten().nth(MAX_STACKS).is_some() =>
+            {
+                shared.stacks += MAX_STACKS + 1
+            }
             Line::TasksEnded(host, tasks, kind) => {
-                let room = (MAX_STACKS + 1).saturating_sub(shared.stacks);
-                for task in tasks.into_iter().flatten().take(room) {
+                for task in tasks.into_iter().flatten() {
                     let who = Facts {
                         host: host.clone(),
                         ..Facts::of_rank(Some(task))
                     };
-                    self.add_end(Teller::Srun, who, kind.clone(), shared);
+                    self.add_end(Teller::Srun, who, kind.clone(), source, shared);
                 }
             }
-            Line::JobEnded(reason) => shared.job.add_end(reason, shared.place()),
+            Line::JobEnded(reason) => {
+                shared.job.add_end(reason, shared.place());
+                shared.runs.add_job_end(reason, shared.place());
+            }
             Line::JobSize(size) => {
                 shared.job.size = shared.job.size.max(Some(size.min(RankSet::MAX_SIZE)))
             }
@@ -75,8 +82,16 @@ impl Messages {
         }
     }
 
-    fn add_end(&mut self, teller: Teller, who: Facts, kind: FailureKind, shared: &mut Shared) {
+    fn add_end(
+        &mut self,
+        teller: Teller,
+        who: Facts,
+        kind: FailureKind,
+        source: &LineOrigin,
+        shared: &mut Shared,
+    ) {
         if kind != FailureKind::Status(0) {
+            shared.runs.add_end(teller, &who, source, shared.line);
             let mut snapshot = Snapshot::new(who);
             (snapshot.teller, snapshot.failure) = (teller, Some(failure(kind, true, shared)));
             self.add(snapshot, shared);

@@ -117,7 +117,7 @@ impl Stream {
         if stands_alone && open.failure.is_none() {
             self.claim_bare_report(&mut open, shared);
         }
-        let (completes_current, first_line) = (open.completes_current, open.first_line);
+        let completes_current = open.completes_current;
         let mut trace = open.close(shared.catalog);
         trace.is_chained = mem::take(&mut self.is_chained) && trace.tool == TRACEBACK;
         let mut listed = self
@@ -132,7 +132,7 @@ impl Stream {
             return;
         }
         if self.is_printed_again(&trace) {
-            shared.repeats.add(first_line);
+            shared.repeats.add(trace.first_line);
             if stands_alone && self.snapshot.tool().is_none() {
                 self.snapshot = Snapshot::default();
             }
