@@ -9,8 +9,8 @@ use nix::unistd::Pid;
 use crate::support::Mpi::{Mpich4, Mpich5, OpenMpi4, OpenMpi5};
 use crate::support::Transport::{Libfabric, SharedMemory, Tcp, Ucx};
 use crate::support::{
-    Build, Mpi, MpiJob, Scratch, Transport, conda, outline_of, rank_calls, run, source, venv,
-    wait_for, wrap,
+    Build, Mpi, MpiJob, Scratch, Transport, attach, conda, outline_of, rank_calls, run, settle,
+    source, venv, wait_for, wrap,
 };
 
 const WORLD: &str = "on WORLD[0-3]";
@@ -386,9 +386,8 @@ fn assert_true_while_moving(mpi: Mpi, transport: Transport) {
             && name.is_none_or(|name| name == Some(&format!("number {}", key % 5)));
         assert!(is_true, "the program never makes {operation:?}");
     };
-    let (mut shown, mut rounds) = (0, 0);
+    let mut shown = 0;
     wait_for("enough calls to have been caught", || {
-        rounds += 1;
         for call in rank_calls(pid, &["--samples", "12", "--interval", "10ms"]) {
             call.operations
                 .iter()
@@ -397,8 +396,7 @@ fn assert_true_while_moving(mpi: Mpi, transport: Transport) {
                 .for_each(assert_true);
             shown += call.operations.len();
         }
-        // On a loaded machine few looks catch a call, and each round is slow.
-        (shown >= 8 || shown > 0 && rounds >= 8).then_some(())
+        (shown >= 8).then_some(())
     });
 }
 
@@ -423,6 +421,19 @@ fn assert_ids(mpi: Mpi) {
     let ids = Vec::from_iter(ids);
     assert_eq!(ids[0], ids[1]);
     assert_ne!(ids[0].0, ids[0].1);
+}
+
+/// No counter of the ranks shows that the data moves, so only their queues can tell this from a cycle.
+fn assert_slow_exchange_is_spared(mpi: Mpi, transport: Transport) {
+    let build = Build::new("tests/runtimes/programs/slow_exchange.c").mpi(mpi);
+    for first in ["isend", "irecv"] {
+        let job = mpi.launch(transport, 2, build.command().arg(first));
+        settle(&job.wait_ranks());
+        let flags = ["--tree", "--samples", "16", "--interval", "50ms"];
+        let report = attach(job.launcher.pid(), &flags);
+        let is_spared = ["stalled", "progressing"].contains(&&*report.verdict);
+        assert!(is_spared, "after {first}: {report}");
+    }
 }
 
 macro_rules! cases {
@@ -460,6 +471,11 @@ cases! {
     #[ignore = "needs openmpi5, netns"] open_mpi_5_shows_only_true_values_while_it_moves: assert_true_while_moving(OpenMpi5, Ucx);
     #[ignore = "needs mpich, netns"] mpich_4_shows_only_true_values_while_it_moves: assert_true_while_moving(Mpich4, SharedMemory);
     #[ignore = "needs mpich5, netns"] mpich_5_shows_only_true_values_while_it_moves: assert_true_while_moving(Mpich5, SharedMemory);
+
+    #[ignore = "needs openmpi5, netns"] open_mpi_5_spares_a_slow_exchange_over_ucx: assert_slow_exchange_is_spared(OpenMpi5, Ucx);
+    #[ignore = "needs openmpi, netns"] open_mpi_4_spares_a_slow_exchange_over_libfabric: assert_slow_exchange_is_spared(OpenMpi4, Libfabric);
+    #[ignore = "needs mpich5, netns"] mpich_5_spares_a_slow_exchange_over_ucx: assert_slow_exchange_is_spared(Mpich5, Ucx);
+    #[ignore = "needs mpich5, netns"] mpich_5_spares_a_slow_exchange_over_libfabric: assert_slow_exchange_is_spared(Mpich5, Libfabric);
 
     #[ignore = "needs openmpi, netns"] open_mpi_4_gives_a_communicator_one_id_on_all_ranks: assert_ids(OpenMpi4);
     #[ignore = "needs openmpi5, netns"] open_mpi_5_gives_a_communicator_one_id_on_all_ranks: assert_ids(OpenMpi5);

@@ -40,7 +40,9 @@ pub fn outline_of(call: &RankCall) -> String {
         if call.needs_any { "any: " } else { "" },
         list(&call.operations)
     );
-    for (label, operations) in [("posted", &call.posted), ("unmatched", &call.unmatched)] {
+    // Those with no peer include the library's own, which depend on its algorithms.
+    let posted = Vec::from_iter(call.posted.iter().filter(|it| it.peer.is_some()).cloned());
+    for (label, operations) in [("posted", &posted), ("unmatched", &call.unmatched)] {
         if !operations.is_empty() {
             text += &format!(" | {label}: {}", list(operations));
         }

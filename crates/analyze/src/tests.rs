@@ -37,14 +37,7 @@ fn record(threads: u32, seconds: u64, script: impl Fn(u32, u64) -> Second) -> Re
         ..ProcessInfo::default()
     });
     for index in 0..threads {
-        let info = ThreadInfo {
-            process,
-            tid: Some(PID + index),
-            is_main: index == 0,
-            name: None,
-            python_name: None,
-        };
-        recording.add_thread(info).unwrap();
+        add_thread(&mut recording, process, PID + index);
     }
     let mut totals = vec![Counters::default(); threads as usize];
     for second in 0..=seconds {
@@ -52,15 +45,34 @@ fn record(threads: u32, seconds: u64, script: impl Fn(u32, u64) -> Second) -> Re
             look(&mut recording, index, total, script(index, second))
         };
         let threads = (0..).zip(&mut totals).map(look).collect();
-        recording
-            .add_sample(&Sample {
-                process,
-                time: Some(Duration::from_secs(second)),
-                threads,
-            })
-            .unwrap();
+        add_sample(&mut recording, process, second, threads);
     }
     recording
+}
+
+pub(crate) fn add_thread(recording: &mut Recording, process: ProcessId, tid: u32) -> ThreadId {
+    let info = ThreadInfo {
+        process,
+        tid: Some(tid),
+        is_main: recording[process].info.pid == Some(tid),
+        name: None,
+        python_name: None,
+    };
+    recording.add_thread(info).unwrap()
+}
+
+pub(crate) fn add_sample(
+    recording: &mut Recording,
+    process: ProcessId,
+    second: u64,
+    threads: Vec<ThreadSample>,
+) {
+    let sample = Sample {
+        process,
+        time: Some(Duration::from_secs(second)),
+        threads,
+    };
+    recording.add_sample(&sample).unwrap();
 }
 
 fn look(
@@ -478,4 +490,16 @@ fn a_recording_with_nothing_in_it_is_unknown() {
         judged(&record(0, 5, |_, _| Second::Computes)).verdict,
         Verdict::Unknown
     );
+}
+
+#[test]
+fn a_process_that_a_snapshot_reaches_later_is_not_taken_for_a_new_one() {
+    let mut recording = record(1, 0, |_, _| ON_CONDITION);
+    let mut later = recording.clone();
+    let time = Some(Duration::from_millis(80));
+    (later.processes[0].first_time, later.processes[0].last_time) = (time, time);
+    recording.merge(later);
+    let report = judged(&recording);
+    let activity = |thread| report[ThreadId(thread)].summary.as_ref().unwrap().activity;
+    assert_eq!(activity(1), activity(0));
 }

@@ -33,9 +33,11 @@ impl Window {
         let processes = || recording.processes.iter();
         let first = processes().filter_map(|process| process.first_time).min();
         let last = processes().filter_map(|process| process.last_time).max();
+        // The processes of a snapshot are not all looked at in the same instant.
+        let is_snapshot = processes().all(|process| process.first_time == process.last_time);
         Self {
             length,
-            start: start(first, last, length),
+            start: start(first, last, length).filter(|_| !is_snapshot),
             end: last,
             any_lives: processes()
                 .any(|process| !process.exited && process.info.followed.is_none()),

@@ -18,12 +18,18 @@ pub struct RankCall {
     /// The operations run on a GPU, in turn with other work, so the call may be waiting for something earlier.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_device: bool,
-    /// The process's other sends and receives that have begun and not ended.
+    /// The process's other sends and receives that have begun and not ended, also those whose peer is not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub posted: Vec<Operation>,
     /// Messages that have arrived and matched no receive. Each is given as a receive from its sender.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmatched: Vec<Operation>,
+    /// The library's queues could not be read, or were too long to list.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
+    /// The queues show only what has matched nothing, so `posted` lacks sends, and receives whose data is on the way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_transfers: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,6 +56,9 @@ pub struct Operation {
     /// The receive has found its message, and only the data is still on the way.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_matched: bool,
+    /// The receive is known not to have found one. With neither of the two, the library does not tell.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unmatched: bool,
 }
 
 impl Operation {
@@ -64,6 +73,7 @@ impl Operation {
             bytes: None,
             sequence: None,
             is_matched: false,
+            is_unmatched: false,
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct RankWait {
     pub awaited: RankSet,
     /// The other side has made the matching call.
     pub is_matched: bool,
+    /// It is for a message whose other side has been begun, or may have been, so its data may be on the way.
+    pub may_be_moving: bool,
     /// A message that is here and may be the one that was meant.
     pub near_miss: Option<Operation>,
     /// The waiters that are part of a cycle. The others only wait for it.
@@ -58,5 +60,10 @@ pub struct NcclFault {
 impl RankWait {
     pub fn ranks(&self) -> RankSet {
         self.waiters.iter().map(|waiter| waiter.number).collect()
+    }
+
+    /// The ranks of these waits that are part of a cycle.
+    pub fn ranks_in_cycle(waits: &[Self]) -> RankSet {
+        (waits.iter().flat_map(|wait| &wait.in_cycle).copied()).collect()
     }
 }

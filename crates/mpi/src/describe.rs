@@ -1,6 +1,7 @@
 //! Puts a call's arguments and the library's queues together.
 
 use std::hash::Hash;
+use std::iter::repeat_n;
 use std::rc::Rc;
 
 use hangprobe_model::{Memory, Operation, OperationKind, Pattern, RankCall};
@@ -9,7 +10,7 @@ use rustc_hash::FxHashSet;
 use crate::Call;
 use crate::bytes::Object;
 use crate::communicator::Comm;
-use crate::implementation::{Abi, MAX_OPERATIONS, Reader, Request, Status};
+use crate::implementation::{Abi, Coverage, MAX_OPERATIONS, Reader, Request, Status};
 use crate::signatures::{Data, Message, Shape, Synchronizes};
 
 /// No more of each list than this goes into a sample.
@@ -20,6 +21,8 @@ const MAX_LISTED: usize = 256;
 struct Wait {
     operations: Vec<Operation>,
     needs_any: bool,
+    /// The kinds of its own requests that are among the queues' `unaddressed` ones.
+    unaddressed: Vec<OperationKind>,
 }
 
 /// One direction of a point-to-point call.
@@ -42,7 +45,8 @@ pub(crate) fn describe(
     reader: &dyn Reader,
     memory: &dyn Memory,
 ) -> Option<RankCall> {
-    let mut described = RankCall::default();
+    let (mut described, queues) = (RankCall::default(), reader.queues());
+    let mut unaddressed = queues.unaddressed.clone();
     for call in calls {
         let describer = Describer {
             call,
@@ -54,22 +58,29 @@ pub(crate) fn describe(
         // A loop may test other things too, and end on any of them.
         described.needs_any |= wait.needs_any || call.function.is_test();
         described.operations.extend(wait.operations);
+        for kind in wait.unaddressed {
+            // Which one is the call's own cannot be told, so those that are left keep only their kind.
+            let others = unaddressed.extract_if(.., |it| it.kind == kind).count();
+            unaddressed.extend(repeat_n(Operation::new(kind), others.saturating_sub(1)));
+        }
     }
     let own: FxHashSet<_> = described.operations.iter().map(envelope).collect();
-    let queues = reader.queues();
-    let posted = queues.pending.iter();
-    let posted = posted.filter(|request| {
-        request.operation.peer.is_some() && !own.contains(&envelope(&request.operation))
-    });
-    described.posted = shortened(posted.map(|request| request.operation.clone()).collect());
+    let posted = queues.pending.iter().map(|request| &request.operation);
+    let posted = (posted.chain(&unaddressed)).filter(|it| !own.contains(&envelope(it)));
+    described.posted = shortened(posted.cloned().collect());
     described.unmatched = shortened(queues.unmatched.clone());
     let operations = std::mem::take(&mut described.operations);
+    let is_cut = operations.len() > MAX_LISTED || described.posted.len() == MAX_LISTED;
     // To leave out one of several ways in which a wait can end would be to show a dead end where there is none.
     if !described.needs_any || operations.len() <= MAX_LISTED {
         described.operations = shortened(operations);
     }
     described.needs_any &= !described.operations.is_empty();
-    (described != RankCall::default()).then_some(described)
+    (described != RankCall::default()).then_some(RankCall {
+        is_partial: is_cut || queues.coverage == Coverage::Partial,
+        lacks_transfers: queues.coverage == Coverage::Unmatched,
+        ..described
+    })
 }
 
 /// What a message is matched by. The library may have several requests for one operation.
@@ -250,7 +261,14 @@ impl Describer<'_> {
             .into_iter()
             .find(|&wanted| halves.iter().any(|half| half.is_pending == wanted))?;
         halves.retain(|half| half.is_pending == wanted);
+        // MPICH has a request in its pools for a blocking call too, but none for a probe.
+        let is_pooled = self.abi == Abi::Mpich && receive.is_none_or(|it| it.data.is_some());
+        let unaddressed = match &halves[..] {
+            [only] if is_pooled && wanted.is_none() => vec![only.operation.kind.clone()],
+            _ => Vec::new(),
+        };
         Some(Wait {
+            unaddressed,
             needs_any: halves.len() > 1 && !is_certain,
             operations: halves.into_iter().map(|half| half.operation).collect(),
         })
@@ -306,12 +324,12 @@ impl Describer<'_> {
             half.operation.is_matched = kind == OperationKind::Receive && is_alone;
         }
         // Any request with the same envelope is pending for the same reason.
-        if candidates
-            .iter()
-            .any(|request| envelope(&request.operation) == envelope(&half.operation))
+        let is_alike = |it: &&&Request| envelope(&it.operation) == envelope(&half.operation);
+        if let Some(alike) = candidates.iter().find(is_alike)
             && peer.and(tag).is_some()
         {
             half.is_pending = Some(true);
+            half.operation.is_unmatched = alike.operation.is_unmatched;
         }
         if candidates.iter().any(is_own) {
             candidates.retain(is_own);
@@ -333,7 +351,7 @@ impl Describer<'_> {
             ours.tag = ours.tag.or(theirs.tag);
             ours.count = ours.count.or(theirs.count);
             ours.bytes = ours.bytes.or(theirs.bytes);
-            ours.is_matched = theirs.is_matched;
+            (ours.is_matched, ours.is_unmatched) = (theirs.is_matched, theirs.is_unmatched);
             half.is_pending = Some(true);
         }
         Some(half)

@@ -108,4 +108,17 @@ pub(crate) struct Queues {
     pub has_all_sends: bool,
     /// Whether it has every receive that no message has matched yet.
     pub has_all_receives: bool,
+    /// Pending operations that keep no peer. They may be a collective's.
+    pub unaddressed: Vec<Operation>,
+    pub coverage: Coverage,
+}
+
+/// How much of what a process has begun is in `pending` and `unaddressed` together.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Coverage {
+    #[default]
+    Partial,
+    /// Only the receives that no message has matched.
+    Unmatched,
+    Whole,
 }

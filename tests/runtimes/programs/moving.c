@@ -29,6 +29,8 @@ int main(int argc, char **argv) {
     for (unsigned turn = 0;; turn++) {
         int key = key_of(turn), other = key_of(turn + 30);
         MPI_Comm comm = comms[key % 5];
+        /* However busy the machine, some calls then outlast a reading, and others end in the middle of one. */
+        if (rank != 0 && turn % 3 == 0) usleep(500 << turn / 3 % 9);
         switch (turn % 4) {
         case 0:
             MPI_Isend(out[0], TO(key), comm, &requests[0]);

@@ -88,18 +88,14 @@ fn named_by_facts(
 ) -> (Blame, RankSet) {
     let cycle: Vec<_> = (waits.waits.iter().filter(|wait| !wait.in_cycle.is_empty())).collect();
     // The call may be a listener's, beside which its rank does something else.
-    let members: RankSet = cycle
-        .iter()
-        .flat_map(|wait| &wait.in_cycle)
-        .copied()
-        .collect();
+    let members = RankWait::ranks_in_cycle(&waits.waits);
     let mut elsewhere = (groups
         .iter()
         .filter(|group| group.standing != Standing::Waiting))
     .flat_map(|group| &group.members);
     if waits.is_deadlocked || !cycle.is_empty() && !elsewhere.any(|it| members.contains(it.number))
     {
-        return named_by_cycle(&cycle);
+        return named_by_cycle(&cycle, &members);
     }
     if let Some(nccl) = nccl.filter(|nccl| !nccl.suspects.is_empty()) {
         return (Blame::Counts, nccl.suspects.clone());
@@ -117,13 +113,12 @@ fn named_by_facts(
 }
 
 /// Ranks in a collective are all in the cycle if they are awaited as a crowd. Those in the largest are not blamed for that.
-fn named_by_cycle(cycle: &[&RankWait]) -> (Blame, RankSet) {
+fn named_by_cycle(cycle: &[&RankWait], in_cycle: &RankSet) -> (Blame, RankSet) {
     let (collectives, messages): (Vec<&RankWait>, Vec<_>) = (cycle.iter())
         .partition(|wait| matches!(wait.operation.kind, OperationKind::Collective { .. }));
     let largest = collectives.iter().map(|wait| wait.waiters.len()).max();
     let minorities = (collectives.iter()).filter(|wait| Some(wait.waiters.len()) < largest);
     let members = |wait: &&'_ RankWait| wait.in_cycle.clone();
-    let in_cycle: RankSet = cycle.iter().flat_map(members).collect();
     let peers = (messages.iter().filter(|wait| wait.awaited.len() == 1))
         .flat_map(|wait| wait.awaited.iter())
         .filter(|&peer| in_cycle.contains(peer));

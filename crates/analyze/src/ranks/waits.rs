@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::facts::Facts;
 use callers::RankState;
 pub(crate) use lasting::lasting_call;
-use messages::{named_peer, near_miss};
+use messages::{Match, named_peer, near_miss};
 use needs::{Need, NeedGraph};
 
 #[derive(Default)]
@@ -25,6 +25,7 @@ pub(crate) struct RankWaits {
     /// One for each job.
     pub jobs: Vec<JobWaits>,
     deadlocked: FxHashSet<ThreadId>,
+    moving: FxHashSet<ThreadId>,
     peers: FxHashMap<ThreadId, Vec<ThreadId>>,
 }
 
@@ -52,6 +53,11 @@ impl RankWaits {
 
     pub fn is_deadlocked(&self, thread: ThreadId) -> bool {
         self.deadlocked.contains(&thread)
+    }
+
+    /// Whether the data that it waits for may be on the way. Most transports move it where no counter shows it.
+    pub fn may_be_moving(&self, thread: ThreadId) -> bool {
+        self.moving.contains(&thread)
     }
 
     /// The main threads of the only ranks that could end this thread's wait. Empty where others might.
@@ -84,10 +90,19 @@ impl RankWaits {
             of_rank,
         } = needs::build(job, &world, &states);
         let cycle_of = graph.cycles();
+        let is_unsure = |&need: &usize| needs[need].counterpart == Match::Unknown;
         let doubtful: FxHashSet<_> = callers()
-            .filter(|(_, caller)| !caller.is_committed)
+            .filter(|(index, caller)| !caller.is_committed || of_rank[*index].iter().any(is_unsure))
             .filter_map(|(index, _)| cycle_of[index])
             .collect();
+        // A rank that is outside the library may have to come back first, and is judged by what it does.
+        let is_inside = |state: &RankState| !matches!(state, RankState::Outside);
+        let are_all_inside = states.iter().all(is_inside);
+        let may_be_moving = |need: &Need| {
+            let peer = named_peer(need.operation).and_then(|peer| job.index_of(peer));
+            need.counterpart >= Match::Maybe
+                && peer.map_or(are_all_inside, |peer| is_inside(&states[peer]))
+        };
 
         let mut found = JobWaits::default();
         let mut wait_of_need = FxHashMap::default();
@@ -106,6 +121,9 @@ impl RankWaits {
                 self.peers.extend(peers.map(|peers| (caller.thread, peers)));
             }
 
+            self.moving
+                .extend(own().any(may_be_moving).then_some(caller.thread));
+
             let in_cycle =
                 |need: &Need| cycle_of[index].is_some() && cycle_of[need.node] == cycle_of[index];
             let telling = of_rank[index].iter().rev().copied().max_by_key(|&need| {
@@ -122,6 +140,7 @@ impl RankWaits {
                     operation: need.operation.clone(),
                     awaited: need.awaited.clone(),
                     is_matched: need.is_matched,
+                    may_be_moving: may_be_moving(need),
                     near_miss: near_miss(caller.call, need.operation).cloned(),
                     in_cycle: Vec::new(),
                 });

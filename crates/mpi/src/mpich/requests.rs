@@ -6,7 +6,7 @@ use super::Reading;
 use super::communicators::Version;
 use super::pools::{Handle, Kind};
 use crate::bytes::Object;
-use crate::implementation::{Abi, MAX_OPERATIONS, Queues, Reader, Request, Status};
+use crate::implementation::{Abi, Coverage, MAX_OPERATIONS, Queues, Reader, Request, Status};
 use crate::ucx::{Matching, UcpRequest};
 
 /// In `MPIR_Request`.
@@ -111,23 +111,27 @@ impl Reading<'_> {
         {
             return Some(Status::Pending(listed.clone()));
         }
-        let comm = self.comm_at(request.word(version.communicator())?);
+        if request.int(KIND)? == version.collective_kind() {
+            let comm = self.comm_at(request.word(version.communicator())?)?;
+            let collective = Request::nonblocking_collective(request.address, &comm);
+            return Some(Status::Pending(collective));
+        }
+        Some(Status::Pending(Request {
+            address: request.address,
+            operation: self.unaddressed(&request, version)?,
+            buffer: None,
+        }))
+    }
+
+    /// What any send or receive tells.
+    fn unaddressed(&self, request: &Object, version: Version) -> Option<Operation> {
         let kind = match request.int(KIND)? {
             SEND => OperationKind::Send,
             RECEIVE => OperationKind::Receive,
-            kind if kind == version.collective_kind() => {
-                return Some(Status::Pending(Request::nonblocking_collective(
-                    request.address,
-                    &*comm?,
-                )));
-            }
             _ => return None,
         };
-        Some(Status::Pending(Request {
-            address: request.address,
-            operation: comm.map_or(Operation::new(kind.clone()), |comm| comm.operation(kind)),
-            buffer: None,
-        }))
+        let comm = self.comm_at(request.word(version.communicator())?);
+        Some(comm.map_or(Operation::new(kind.clone()), |comm| comm.operation(kind)))
     }
 
     pub(super) fn read_queues(&self) -> Option<Queues> {
@@ -136,22 +140,25 @@ impl Reading<'_> {
         requests.retain(is_pending);
         (requests.len() <= MAX_OPERATIONS).then_some(())?;
         let is_of = |kind| move |request: &&Object| request.int(KIND) == Some(kind);
+        // A send keeps no destination that could be trusted.
+        let sends = requests.iter().filter(is_of(SEND));
+        let sends = Vec::from_iter(sends.filter_map(|send| self.unaddressed(send, version)));
         let mut queues = Queues {
-            // A send keeps no destination that could be trusted, so all that can be told is that there is none.
-            has_all_sends: !requests.iter().any(|request| is_of(SEND)(&request)),
+            has_all_sends: sends.is_empty(),
             has_all_receives: true,
+            unaddressed: sends,
+            coverage: Coverage::Whole,
             ..Queues::default()
         };
         let mut carried = Vec::new();
         for request in requests.iter().filter(is_of(RECEIVE)) {
-            if let Some(arguments) = version.arguments(request) {
-                queues.has_all_receives &= self
-                    .add_matched_here(request, &arguments, version, &mut queues)
-                    .is_some();
-            } else if let Some(ucp) = self.ucp_request(request) {
-                carried.push((request.address, ucp));
-            } else {
+            let read = match version.arguments(request) {
+                Some(arguments) => self.add_matched_here(request, &arguments, version, &mut queues),
+                None => (self.ucp_request(request)).map(|ucp| carried.push((request.address, ucp))),
+            };
+            if read.is_none() {
                 queues.has_all_receives = false;
+                (queues.unaddressed).extend(self.unaddressed(request, version));
             }
         }
         if self.library.ucx.get().is_none() {
@@ -161,12 +168,12 @@ impl Reading<'_> {
                     .and_then(|(_, ucp)| Matching::find(self.memory, ucp.pool)),
             );
         }
-        match self.library.ucx.get() {
-            Some(matching) => {
-                queues.has_all_receives &=
-                    self.add_carried(matching, &carried, &mut queues).is_some()
-            }
-            None => queues.has_all_receives &= carried.is_empty(),
+        let has_carried = match self.library.ucx.get() {
+            Some(matching) => self.add_carried(matching, &carried, &mut queues).is_some(),
+            None => carried.is_empty(),
+        };
+        if !has_carried {
+            (queues.has_all_receives, queues.coverage) = (false, Coverage::Partial);
         }
         Some(queues)
     }
@@ -244,7 +251,10 @@ impl Reading<'_> {
         for (address, ucp) in carried {
             let operation = match receives.iter().find(|receive| ucp.holds(receive.address)) {
                 Some(receive) if (receive.tag >> 48) as i32 & INTERNAL_CONTEXT != 0 => continue,
-                Some(receive) => self.ucx_message(receive.tag, receive.mask)?,
+                Some(receive) => Operation {
+                    is_unmatched: true,
+                    ..self.ucx_message(receive.tag, receive.mask)?
+                },
                 // It has left the queues, and with them its envelope.
                 None => Operation {
                     is_matched: true,

@@ -5,9 +5,10 @@ use hangprobe_model::{OperationKind, Pattern};
 use super::objects;
 use super::{COMMUNICATOR, CONVERTOR, MESSAGE_TYPE, Reading, is_pending};
 use crate::bytes::Object;
-use crate::implementation::{Abi, MAX_OPERATIONS, Queues, Reader, Request};
+use crate::implementation::{Abi, Coverage, MAX_OPERATIONS, Queues, Reader, Request};
 
-/// The free list has the larger of the two kinds, and uses it for both.
+/// Each free list has the larger of two kinds, and uses it for both.
+const SEND: &str = "mca_pml_cm_hvy_send_request_t";
 const RECEIVE: &str = "mca_pml_cm_hvy_recv_request_t";
 /// Persistent and buffered requests keep their arguments. The others do not.
 const HEAVY_SEND: i32 = 0;
@@ -30,15 +31,20 @@ const CONTEXT_SHIFT: u32 = 34;
 impl Reading<'_> {
     /// `None` unless cm carries the messages. A blocking call has its request on the stack, so the lists are not whole.
     pub(super) fn cm_queues(&self) -> Option<Queues> {
-        let (classes, [_, list]) = (&self.library.classes, self.library.request_lists);
-        let receives = objects::free_list(classes, self.memory, list, RECEIVE, is_pending)?;
-        let receives = receives.iter().take(MAX_OPERATIONS);
-        let pending = receives.filter_map(|request| self.cm_request(request));
+        let (classes, [sends, receives]) = (&self.library.classes, self.library.request_lists);
+        let in_use =
+            |list, class| objects::free_list(classes, self.memory, list, class, is_pending);
+        let (mut requests, sends) = (in_use(receives, RECEIVE)?, in_use(sends, SEND));
+        let has_sends = sends.map(|sends| requests.extend(sends)).is_some();
+        let read = (requests.iter().take(MAX_OPERATIONS)).filter_map(|it| self.cm_request(it));
+        let (pending, others): (_, Vec<_>) = read.partition(|it| it.operation.peer.is_some());
         Some(Queues {
-            // One of which nothing is known may be a collective's.
-            pending: pending
-                .filter(|request| request.operation.peer.is_some())
-                .collect(),
+            pending,
+            unaddressed: others.into_iter().map(|it| it.operation).collect(),
+            coverage: match has_sends && requests.len() <= MAX_OPERATIONS {
+                true => Coverage::Whole,
+                false => Coverage::Partial,
+            },
             ..Queues::default()
         })
     }

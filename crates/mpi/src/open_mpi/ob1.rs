@@ -8,7 +8,7 @@ use super::{
     COMMUNICATOR, CONVERTOR, MESSAGE_TYPE, REQUEST_OBJECT, REQUEST_SIZE, Reading, is_pending,
 };
 use crate::bytes::Object;
-use crate::implementation::{Abi, MAX_OPERATIONS, Queues, Reader, Request};
+use crate::implementation::{Abi, Coverage, MAX_OPERATIONS, Queues, Reader, Request};
 
 const SEND: &str = "mca_pml_ob1_send_request_t";
 const RECEIVE: &str = "mca_pml_ob1_recv_request_t";
@@ -91,6 +91,9 @@ impl Reading<'_> {
                 Some(read) => queues.pending.extend(read),
                 None => (queues.has_all_sends, queues.has_all_receives) = (false, false),
             }
+        }
+        if queues.has_all_sends && queues.has_all_receives {
+            queues.coverage = Coverage::Whole;
         }
         queues.unmatched = lists.unmatched;
         queues

@@ -5,7 +5,7 @@ use hangprobe_model::{Memory, Operation, OperationKind, Pattern};
 use super::{Reading, is_pending};
 use crate::bytes::Object;
 use crate::communicator::Comm;
-use crate::implementation::{Queues, Reader, Request};
+use crate::implementation::{Coverage, Queues, Reader, Request};
 use crate::ucx::{self, Matching, UcpRequest};
 use crate::{Call, Symbols};
 
@@ -44,11 +44,17 @@ impl Reading<'_> {
             match self.ucx_message(receive.tag, receive.mask) {
                 Some(operation) => queues.pending.push(Request {
                     address: receive.address,
-                    operation,
+                    operation: Operation {
+                        is_unmatched: true,
+                        ..operation
+                    },
                     buffer: None,
                 }),
                 None => queues.has_all_receives = false,
             }
+        }
+        if queues.has_all_receives {
+            queues.coverage = Coverage::Unmatched;
         }
         for arrival in matching.arrivals(self.memory) {
             let (operation, bytes) = (self.ucx_message(arrival.tag, u64::MAX), arrival.bytes);

@@ -169,6 +169,9 @@ impl Linker<'_> {
                 Liveness::Pending
             }
             Activity::Waits(Resource::Peer) if is_host_silent(summary) => Liveness::Dead,
+            Activity::Waits(Resource::Ranks) if self.facts.rank_waits.may_be_moving(thread) => {
+                Liveness::Pending
+            }
             Activity::Sleeps | Activity::Waits(Resource::Clients | Resource::Input)
                 if summary.has_stalled_tasks() =>
             {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use hangprobe_model::*;
 
 use crate::rules::example_stack;
+use crate::tests::{add_sample, add_thread};
 use crate::{Rules, analyze, diagnose};
 use FindingKind::*;
 use Verdict::{Deadlock, Hung, Idle, Progressing, Stalled};
@@ -52,24 +53,16 @@ impl Simulation {
 
     fn process(mut self, rank: Option<Rank>, text: &str, end: StackEnd) -> Self {
         let recording = &mut self.recording;
-        let pid = Some(1000 + recording.processes.len() as u32);
+        let pid = 1000 + recording.processes.len() as u32;
         let host = Some(format!("n{}", rank.as_ref().map_or(0, |rank| rank.number / 8)).into());
         let process = recording.add_process(ProcessInfo {
             host,
-            pid,
+            pid: Some(pid),
             program: Some("solver".into()),
             rank,
             ..ProcessInfo::default()
         });
-        let thread = recording
-            .add_thread(ThreadInfo {
-                process,
-                tid: pid,
-                is_main: true,
-                name: None,
-                python_name: None,
-            })
-            .unwrap();
+        let thread = add_thread(recording, process, pid);
         let stack = example_stack(&mut recording.catalog, text);
         let stack = recording
             .catalog
@@ -93,13 +86,7 @@ impl Simulation {
                 counters: Some(counters),
                 ..sample
             }];
-            recording
-                .add_sample(&Sample {
-                    process,
-                    time: Some(Duration::from_secs(second)),
-                    threads,
-                })
-                .unwrap();
+            add_sample(recording, process, second, threads);
         }
         self
     }

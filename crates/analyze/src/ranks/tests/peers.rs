@@ -124,7 +124,7 @@ fn a_message_with_another_tag_is_shown_and_one_that_fits_ends_the_cycle() {
     let report = job(6).expect(Deadlock, "0-1", RankCycle);
     let near_miss = report.comparisons[0].waits[0].near_miss.as_ref();
     assert_eq!(near_miss.unwrap().tag, Some(Pattern::Is(6)));
-    job(7).expect(Hung, "", AllRanksWait);
+    job(7).expect(Stalled, "", AllRanksWait);
 }
 
 #[test]
@@ -135,14 +135,14 @@ fn only_matching_calls_on_both_sides_put_the_blame_on_the_transport() {
             .receives(1, 0)
             .waiting(2..4, BARRIER, barrier())
     };
-    job(to(1)).expect(Hung, "", StuckTransfer);
+    job(to(1)).expect(Stalled, "", StuckTransfer);
     job(message(OperationKind::Send, Some(1), 8)).expect(Deadlock, "0-1", RankCycle);
     job(Operation {
         communicator: on("copy", 0..4, OperationKind::Send).communicator,
         ..to(1)
     })
     .expect(Deadlock, "0-1", RankCycle);
-    job(Operation { tag: None, ..to(1) }).expect(Hung, "", AllRanksWait);
+    job(Operation { tag: None, ..to(1) }).expect(Stalled, "", AllRanksWait);
     four()
         .waiting(0..4, BARRIER, barrier())
         .expect(Hung, "", StuckTransfer);
@@ -157,7 +157,53 @@ fn only_matching_calls_on_both_sides_put_the_blame_on_the_transport() {
         .ranks([1], RECEIVE)
         .in_call(1, exchange(0));
     job.waiting(2..4, BARRIER, barrier())
-        .expect(Hung, "", StuckTransfer);
+        .expect(Stalled, "", StuckTransfer);
+}
+
+#[test]
+fn a_cycle_is_proven_only_where_no_message_can_be_on_its_way() {
+    let verdict = |stack, call_of: &dyn Fn(u32) -> RankCall| {
+        let job = Simulation::new(4).ranks([0], stack).in_call(1, call_of(1));
+        let job = job.ranks([1], stack).in_call(1, call_of(0));
+        let job = job.waiting(2..4, BARRIER, barrier());
+        analyze(&job.recording, &Rules::builtin()).verdict
+    };
+    let unmatched = |peer| Operation {
+        is_unmatched: true,
+        ..from(peer)
+    };
+    let beside = |kind: OperationKind, operation| RankCall {
+        posted: vec![Operation::new(kind)],
+        ..call([operation])
+    };
+    let partial = |operation| RankCall {
+        is_partial: true,
+        ..call([operation])
+    };
+    let over_ucx = |operation, unmatched| RankCall {
+        lacks_transfers: true,
+        unmatched,
+        ..call([operation])
+    };
+    let small = |peer| Operation {
+        bytes: Some(8),
+        ..from(peer)
+    };
+    use OperationKind::{Receive, Send};
+    let cases: [(_, &dyn Fn(u32) -> RankCall, _); _] = [
+        (RECEIVE, &|it| beside(Send, from(it)), Stalled),
+        (RECEIVE, &|it| beside(Send, unmatched(it)), Hung),
+        (RECEIVE, &|it| beside(Receive, from(it)), Deadlock),
+        (SEND, &|it| beside(Receive, to(it)), Stalled),
+        (RECEIVE, &|it| partial(from(it)), Hung),
+        (RECEIVE, &|it| over_ucx(unmatched(it), vec![]), Deadlock),
+        (SEND, &|it| over_ucx(to(it), vec![]), Stalled),
+        (SEND, &|it| over_ucx(to(it), vec![small(it)]), Stalled),
+        (SEND, &|it| over_ucx(to(it), vec![from(it)]), Deadlock),
+    ];
+    for (index, (stack, call_of, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(verdict(stack, call_of), expected, "case {index}");
+    }
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn known_values(operation: &Operation) -> usize {
         operation.tag.is_some(),
         operation.root.is_some(),
         operation.bytes.is_some(),
-        operation.is_matched,
+        operation.is_matched || operation.is_unmatched,
     ];
     known.into_iter().filter(|&is_known| is_known).count()
 }

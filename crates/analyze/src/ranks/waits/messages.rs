@@ -6,6 +6,8 @@ use rustc_hash::FxHashMap;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
+    /// None was found, but one could have been missed.
+    Unknown,
     /// Nothing that was read tells them apart.
     Maybe,
     Yes,
@@ -14,20 +16,29 @@ pub enum Match {
 /// The sends and receives that a job's ranks have begun.
 #[derive(Default)]
 pub struct Messages<'a> {
+    calls: FxHashMap<u32, &'a RankCall>,
     /// By the rank that has begun them, and their peer. `None` stands for any peer, or an unknown one.
     begun: FxHashMap<(u32, Option<u32>), Vec<&'a Operation>>,
     sends_to: FxHashMap<u32, Vec<&'a Operation>>,
+    /// Some rank has a send whose peer is not known.
+    has_unaddressed_send: bool,
+    /// Some rank has a receive that may have found its message.
+    has_open_receive: bool,
+    is_partial: bool,
 }
 
 impl<'a> Messages<'a> {
     pub fn add(&mut self, rank: u32, call: &'a RankCall) {
+        self.calls.insert(rank, call);
+        self.is_partial |= call.is_partial;
         for operation in call.operations.iter().chain(&call.posted) {
             let peer = named_peer(operation);
             match (&operation.kind, peer) {
                 (OperationKind::Send, Some(peer)) => {
                     self.sends_to.entry(peer).or_default().push(operation);
                 }
-                (OperationKind::Send | OperationKind::Receive, _) => {}
+                (OperationKind::Send, None) => self.has_unaddressed_send = true,
+                (OperationKind::Receive, _) => self.has_open_receive |= !operation.is_unmatched,
                 _ => continue,
             }
             self.begun.entry((rank, peer)).or_default().push(operation);
@@ -39,18 +50,52 @@ impl<'a> Messages<'a> {
         if operation.is_matched {
             return Match::Yes;
         }
-        let lists = match named_peer(operation) {
+        let peer = named_peer(operation);
+        let peers_call = peer.and_then(|peer| self.calls.get(&peer));
+        let lists = match peer {
             Some(peer) => [Some(rank), None].map(|to| self.begun.get(&(peer, to))),
             None => [self.sends_to.get(&rank), None],
         };
         let theirs = lists.into_iter().flatten().flatten();
-        let begun = theirs
+        let listed = theirs
             .filter(|other| other.kind != operation.kind)
             .map(|other| compare(operation, other));
+        let may_be_anyones = peer.is_none()
+            && match operation.kind {
+                OperationKind::Send => self.has_open_receive,
+                _ => self.has_unaddressed_send,
+            };
+        let begun = listed.chain(may_be_anyones.then_some(Match::Maybe)).max();
+        let is_unmatched = operation.is_unmatched
+            || peers_call.is_some_and(|theirs| is_waiting_at(theirs, rank, operation));
+        let (lacks_transfers, is_partial) = match peers_call {
+            Some(theirs) => (theirs.lacks_transfers, theirs.is_partial),
+            None => (peer.is_none() && call.lacks_transfers, self.is_partial),
+        };
+        let found = match begun {
+            Some(Match::Maybe) if is_unmatched => Match::Unknown,
+            Some(found @ (Match::Maybe | Match::Yes)) => found,
+            _ if is_unmatched => Match::No,
+            _ if lacks_transfers => Match::Maybe,
+            _ if is_partial => Match::Unknown,
+            _ => Match::No,
+        };
         // The queues are read while the library runs, so such a message may have been taken since.
         let arrived = from_peer(call, operation).map(|it| compare(operation, it).min(Match::Maybe));
-        begun.chain(arrived).max().unwrap_or(Match::No)
+        arrived.fold(found, Match::max)
     }
+}
+
+/// Whether the message that `sender` sends is among those that have matched nothing at its peer.
+fn is_waiting_at(peer: &RankCall, sender: u32, send: &Operation) -> bool {
+    // Only a small message has its size there, and that one's send has ended.
+    let may_be_it = |message: &Operation| message.bytes.is_none_or(|it| Some(it) == send.bytes);
+    send.kind == OperationKind::Send
+        && peer.unmatched.iter().any(|message| {
+            named_peer(message) == Some(sender)
+                && compare(send, message) != Match::No
+                && may_be_it(message)
+        })
 }
 
 pub fn named_peer(operation: &Operation) -> Option<u32> {

@@ -22,6 +22,8 @@ pub struct Need<'a> {
     /// Empty where that is not known, or where all have come.
     pub awaited: RankSet,
     pub is_matched: bool,
+    /// For a message: whether its other side has been begun.
+    pub counterpart: Match,
     /// Each of `awaited` is known to hold it up.
     pub is_exact: bool,
 }
@@ -129,6 +131,7 @@ impl<'a> Builder<'a, '_> {
             is_exact: awaited.len() == 1,
             awaited,
             is_matched: false,
+            counterpart: Match::No,
         });
         self.built.needs.len() - 1
     }
@@ -139,18 +142,18 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn on_message(&mut self, operation: &'a Operation, counterpart: Match) -> usize {
-        match (counterpart, operation.peer, self.members(operation)) {
-            (Match::No, Some(Pattern::Is(peer)), _) => self.on_rank(operation, Some(peer)),
-            (Match::No, Some(Pattern::Any), Some(members)) => match self.any_of(members) {
+        let awaited = operation.peer.filter(|_| counterpart < Match::Maybe);
+        let index = match (awaited, self.members(operation)) {
+            (Some(Pattern::Is(peer)), _) => self.on_rank(operation, Some(peer)),
+            (Some(Pattern::Any), Some(members)) => match self.any_of(members) {
                 Some(node) => self.add_need(operation, node, members.clone()),
                 None => self.on_rank(operation, None),
             },
-            _ => {
-                let need = self.on_rank(operation, None);
-                self.built.needs[need].is_matched = counterpart == Match::Yes;
-                need
-            }
-        }
+            _ => self.on_rank(operation, None),
+        };
+        let need = &mut self.built.needs[index];
+        (need.is_matched, need.counterpart) = (counterpart == Match::Yes, counterpart);
+        index
     }
 
     /// One node serves all who wait for any of these. `None` if there are too many to go through.

@@ -261,6 +261,9 @@ impl Narrator<'_> {
             (true, false) if wait.awaited.is_empty() || in_full => details,
             (true, false) => format!("{details} for {}", awaited(wait)),
             (false, true) => format!(" for {object}, and the other side has made its call"),
+            (false, false) if wait.may_be_moving => {
+                format!(" for {object}, whose data may be on the way")
+            }
             (false, false) => format!(" for {object}"),
         }
     }
