@@ -124,7 +124,7 @@ fn mistake(report: &Report, job: &Job, expected: &Expected) -> Option<String> {
     })
 }
 
-fn sample(name: &str, job: &RunningJob, has_perf: bool) -> Report {
+fn sample(name: &str, job: &RunningJob, has_perf: bool, samples: &str) -> Report {
     let mut command = if has_perf {
         hangprobe()
     } else {
@@ -132,7 +132,14 @@ fn sample(name: &str, job: &RunningJob, has_perf: bool) -> Report {
     };
     command
         .args(["attach", "--tree", &job.pid().to_string()])
-        .args(["--samples", "24", "--interval", "50ms", "--format", "json"]);
+        .args([
+            "--samples",
+            samples,
+            "--interval",
+            "50ms",
+            "--format",
+            "json",
+        ]);
     if let Some(directory) = env::var_os("HANGPROBE_TEST_KEEP").map(PathBuf::from) {
         let suffix = if has_perf { "" } else { "-no-perf" };
         fs::create_dir_all(&directory).unwrap();
@@ -145,7 +152,17 @@ fn sample(name: &str, job: &RunningJob, has_perf: bool) -> Report {
 
 pub fn check(name: &str, job: &Job, expected: &Expected) {
     let running = job.start();
-    let reports = [true, false].map(|has_perf| (has_perf, sample(name, &running, has_perf)));
+    let look = |has_perf: bool| {
+        let report = sample(name, &running, has_perf, "24");
+        // A running thread is stopped only once it has shown that this is harmless, which takes CPU time.
+        let is_too_soon =
+            !has_perf && report.verdict == "unknown" && !expected.without_perf.contains(&"unknown");
+        match is_too_soon {
+            true => sample(name, &running, has_perf, "200"),
+            false => report,
+        }
+    };
+    let reports = [true, false].map(|has_perf| (has_perf, look(has_perf)));
     running.assert_alive();
     let wrong: Vec<_> = reports
         .iter()

@@ -22,7 +22,11 @@ cases! {
     #[ignore = "needs frameworks, netns"]
     ray_idle_cluster: ray("idle_cluster") => IDLE;
     #[ignore = "needs frameworks, netns"]
-    ray_actors_wait_for_each_other: ray("actors_wait_for_each_other") => fault("stalled", "silent_peer").saying(&["of ray::"]);
+    ray_actors_wait_for_each_other: ray("actors_wait_for_each_other") => fault("hung", "lock_cycle").saying(&["ray::Learner", "ray::ReplayBuffer"]);
+    #[ignore = "needs frameworks, netns"]
+    ray_actor_answers_on_another_thread: ray("actor_answers_on_another_thread") => fault("stalled", "silent_peer").in_function("get_objects");
+    #[ignore = "needs frameworks, netns"]
+    ray_ranks_in_two_collectives: ray("ranks_in_two_collectives").ready_calls(3) => fault("deadlock", "mismatched_call").saying(&["Ranks 0-1 ", "Rank 2 "]);
 
     #[ignore = "needs frameworks, netns"]
     dask_runs_tasks: dask("runs_tasks") => PROGRESSING;

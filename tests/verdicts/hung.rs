@@ -76,6 +76,8 @@ scored! {
     #[ignore = "needs python3.12"]
     pool_worker_killed: Subject::python("python3.12", "hung/pool_worker_killed.py").with_children() => "hung", "no_waker";
     #[ignore = "needs python3.12"]
+    join_before_get: Subject::python("python3.12", "hung/join_before_get.py").with_children() => "deadlock", "lock_cycle", "room in pipe";
+    #[ignore = "needs python3.12"]
     lock_with_gil: Subject::python("python3.12", "hung/lock_with_gil.py") => "deadlock", "lock_cycle", "GIL";
     #[ignore = "needs pytorch, netns"]
     uneven_batches: Subject::pytorch("hung/uneven_batches.py") => "stalled", "rank_wait", "all_reduce";

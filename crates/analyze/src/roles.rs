@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Activity, ProcessId, Resource, Role, StackEnd, StackId, ThreadId};
+use hangprobe_model::{
+    Activity, CallClass, ProcessId, Resource, Role, StackEnd, StackId, ThreadId,
+};
 
 use crate::facts::Facts;
 use crate::rules::Kind;
@@ -108,6 +110,7 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
             Resource::Ranks | Resource::Gpu | Resource::Kernel | Resource::Lock | Resource::Team
         )
     );
+    let is_writing = (summary.call.as_ref()).is_some_and(|call| call.class() == CallClass::Write);
     match facts.reader.read(summary.stack).role.clone() {
         // It was caught between two pieces of work.
         Some(Role::Parked(_)) if summary.activity == Activity::Works => {
@@ -117,6 +120,8 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
                 Role::Other
             }
         }
+        // A queue's feeder that is blocked on a full pipe has work in hand.
+        Some(Role::Parked(_)) if is_writing && !is_main => Role::Other,
         Some(role @ Role::Parked(_)) => role,
         _ if is_main => Role::Main,
         Some(role) => role,

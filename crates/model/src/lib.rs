@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod actor_call;
 pub mod arch;
 mod catalog;
 mod connection;
@@ -38,6 +39,7 @@ mod variable_diagnosis;
 mod wait;
 mod wait_details;
 
+pub use actor_call::ActorCall;
 pub use catalog::{Catalog, CatalogMark};
 pub use connection::*;
 pub use diagnosis::{

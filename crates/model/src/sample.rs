@@ -4,8 +4,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Connection, DeadChild, Evidence, FrameVariables, LockFile, Losses, ProcessId, Prospect,
-    PythonState, RankCall, Rendezvous, StackId, SystemCall, ThreadId, Wait,
+    ActorCall, Connection, DeadChild, Evidence, FrameVariables, LockFile, Losses, ProcessId,
+    Prospect, PythonState, RankCall, Rendezvous, StackId, SystemCall, ThreadId, Wait,
 };
 
 /// Every thread that one process had at one time.
@@ -60,6 +60,8 @@ pub struct ThreadSample {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rendezvous: Option<Arc<Rendezvous>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor_call: Option<Arc<ActorCall>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<Arc<PythonState>>,
     /// Innermost frame first. It is set if the user asked for variables, even where none could be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -89,6 +91,7 @@ impl ThreadSample {
             prospect: None,
             rank_call: None,
             rendezvous: None,
+            actor_call: None,
             python: None,
             variables: None,
         }

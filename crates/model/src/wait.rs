@@ -165,6 +165,8 @@ pub enum WaitKind {
     /// Only analysis gives these two, once it has found the peer among the processes that were sampled.
     SocketRead,
     SocketWrite,
+    /// The result of a method of a Ray actor, which runs one at a time. Only analysis gives this too.
+    ActorMethod,
     /// `pthread_cond_destroy` waits until the threads that wait on the condition have left it.
     ConditionWaiters,
 }

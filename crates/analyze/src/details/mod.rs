@@ -1,5 +1,6 @@
 //! Looks behind each thread's wait, with all processes in view.
 
+mod actors;
 mod deaths;
 mod exit;
 mod fork;
@@ -31,6 +32,7 @@ pub(crate) fn add(facts: &mut Facts) {
     }
     let children = children(facts);
     peers::add(facts, &children);
+    actors::add(facts);
     for thread in facts.threads() {
         let Some(summary) = facts.summary(thread) else {
             continue;

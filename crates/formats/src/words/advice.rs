@@ -171,6 +171,8 @@ impl Words<'_> {
         };
         if has(WaitKind::Gil) {
             "Release the GIL before taking the lock, or the lock before calling into Python."
+        } else if has(WaitKind::ActorMethod) {
+            "An actor runs one method at a time. Pass the value along with the call, or give the actor a max_concurrency."
         } else if has(WaitKind::SocketWrite) {
             "One side must read while the other writes: a socket holds only so much."
         } else if has(WaitKind::SocketRead) {

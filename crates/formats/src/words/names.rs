@@ -159,6 +159,7 @@ impl<'a> Words<'a> {
             WaitKind::PipeWrite | WaitKind::SocketWrite => {
                 format!("{object}, to be read by {owner}")
             }
+            WaitKind::ActorMethod => format!("{object}, to be run by {owner}"),
             WaitKind::ConditionWaiters => format!("{owner} to stop waiting on {object}"),
             _ => format!("{object}, held by {owner}"),
         }
@@ -180,6 +181,7 @@ pub(super) fn object(wait: &Wait) -> String {
         WaitKind::PythonRLock => "an RLock".to_owned(),
         WaitKind::ImportLock => "an import lock".to_owned(),
         WaitKind::Future => "a future".to_owned(),
+        WaitKind::ActorMethod => "the result of an actor's method".to_owned(),
         WaitKind::FileLock => format!("the lock on {}", object.unwrap_or("a file")),
         WaitKind::PipeRead => format!("data in {}", object.unwrap_or("a pipe")),
         WaitKind::PipeWrite => format!("room in {}", object.unwrap_or("a pipe")),

@@ -17,6 +17,7 @@ mod polling;
 mod probe;
 mod python_loop;
 mod python_objects;
+mod ray;
 mod rendezvous;
 mod shapes;
 mod signals;
@@ -43,6 +44,7 @@ use polling::PollingProbe;
 use probe::{Look, Probe};
 use python_loop::PythonLoopProbe;
 use python_objects::PythonObjectProbe;
+use ray::RayProbe;
 use rendezvous::RendezvousProbe;
 use signals::SignalProbe;
 pub(crate) use tools::{ProbeCaches, Tools};
@@ -58,7 +60,7 @@ const BURST_GAP: Duration = Duration::from_micros(100);
 /// The probes of one thread.
 pub(crate) struct Probes {
     /// Where two have evidence of the same strength, the earlier one's is recorded.
-    probes: [Box<dyn Probe>; 13],
+    probes: [Box<dyn Probe>; 14],
     samples: u64,
     /// The thread's count of sleeps at the last look.
     sleeps: Option<u64>,
@@ -81,6 +83,7 @@ impl Default for Probes {
             Box::<MpiProbe>::default(),
             Box::<TorchProbe>::default(),
             Box::<RendezvousProbe>::default(),
+            Box::<RayProbe>::default(),
             Box::<PythonObjectProbe>::default(),
         ];
         Self {

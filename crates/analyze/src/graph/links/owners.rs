@@ -49,8 +49,8 @@ impl Linker<'_> {
                     continue;
                 }
                 Owner::Thread { pid, tid } => {
-                    let owner =
-                        sampled(pid).and_then(|other| self.by_tid.get(&(other, tid)).copied());
+                    let on_host = || self.by_tid.get(&(sampled(pid)?, tid)).copied();
+                    let owner = summary.details.peer_thread.or_else(on_host);
                     // Threads are read one after another, so the GIL may seem to be with one that waits for it.
                     let awaits_gil = |owner| {
                         facts
