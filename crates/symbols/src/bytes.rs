@@ -3,6 +3,8 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
+use hangprobe_model::FileIdentity;
+
 use crate::mmap::MappedFile;
 
 /// A shared part of a mapped file, or of a buffer.
@@ -35,6 +37,14 @@ impl Bytes {
             storage: self.storage.clone(),
             range: start..end,
         })
+    }
+
+    /// Of the file that they are part of.
+    pub(crate) fn identity(&self) -> Option<FileIdentity> {
+        match &*self.storage {
+            Storage::Mapped(file) => Some(file.identity),
+            Storage::Owned(_) => None,
+        }
     }
 
     /// False once the file was cut short or written over.

@@ -4,9 +4,8 @@ use std::cell::LazyCell;
 use std::fs::File;
 use std::io;
 use std::iter::once_with;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use hangprobe_model::{FileIdentity, ProcessFiles};
 use rustc_hash::FxHashMap;
@@ -23,6 +22,8 @@ use crate::{Bytes, DebugSearch};
 pub struct ModuleCache {
     search: Arc<DebugSearch>,
     modules: Mutex<FxHashMap<Key, Arc<Module>>>,
+    /// Those that hold the very file that a map shows, which keeps its inode from being used again.
+    by_file: Mutex<FxHashMap<(FileIdentity, Arc<Path>), Weak<Module>>>,
     pub(crate) places: Mutex<crate::variables::Places>,
 }
 
@@ -34,6 +35,7 @@ impl ModuleCache {
         Arc::new(Self {
             search: Arc::new(search),
             modules: Mutex::default(),
+            by_file: Mutex::default(),
             places: Mutex::default(),
         })
     }
@@ -41,6 +43,7 @@ impl ModuleCache {
     /// Drops the modules that nothing else holds, that have no file, or that `keep` does not want.
     pub(crate) fn retain_used(&self, keep: impl Fn(&Arc<Module>) -> bool) {
         *self.places.lock().unwrap() = Default::default();
+        self.by_file.lock().unwrap().clear();
         let mut modules = self.modules.lock().unwrap();
         modules.retain(|_, it| Arc::strong_count(it) > 1 && it.file.is_some() && keep(it));
     }
@@ -54,17 +57,16 @@ impl ModuleCache {
     ) -> Option<Arc<Module>> {
         let mapping = image.mapping;
         let path = mapping.name.clone()?;
+        let place = mapping.file.map(|file| (file, path.clone()));
+        let held = (place.as_ref()).and_then(|it| self.by_file.lock().unwrap().get(it)?.upgrade());
+        if let Some(known) = held.filter(|it| it.file.iter().any(|file| file.bytes.is_intact())) {
+            return Some(known);
+        }
         let opened = match mapping.file {
             Some(_) => open(image, &path, &**files),
             None if *path == *Path::new("[vdso]") => {
                 let bytes = image.read(0, mapping.end - mapping.start)?;
-                Ok((
-                    ElfLayout::read(&bytes)?,
-                    ElfFile {
-                        path: path.clone(),
-                        bytes,
-                    },
-                ))
+                Ok((ElfLayout::read(&bytes)?, ElfFile::new(path.clone(), bytes)))
             }
             None => return None,
         };
@@ -107,6 +109,10 @@ impl ModuleCache {
             }
         });
         self.modules.lock().unwrap().insert(key, module.clone());
+        let identity = module.file.as_ref().and_then(|file| file.bytes.identity());
+        if let Some(place) = place.filter(|(file, _)| Some(*file) == identity) {
+            (self.by_file.lock().unwrap()).insert(place, Arc::downgrade(&module));
+        }
         Some(module)
     }
 }
@@ -124,26 +130,15 @@ fn open(
     let in_memory = LazyCell::new(|| ElfLayout::read(image));
     let check = |file: io::Result<File>, path: &Path, is_mapped: &dyn Fn(FileIdentity) -> bool| {
         let file = file?;
-        let (metadata, bytes) = (file.metadata()?, Bytes::map(&file)?);
+        let bytes = Bytes::map(&file)?;
         let layout = ElfLayout::read(&bytes).ok_or(Error::OtherBuild)?;
         let is_same_build = |mapped: &ElfLayout| {
             mapped.build_id == layout.build_id && mapped.loaded == layout.loaded
         };
-        let is_right = is_mapped(FileIdentity {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-        }) || (layout.build_id.is_some()
-            && in_memory.as_ref().is_some_and(is_same_build));
+        let is_right = bytes.identity().is_some_and(is_mapped)
+            || (layout.build_id.is_some() && in_memory.as_ref().is_some_and(is_same_build));
         is_right
-            .then(|| {
-                (
-                    layout,
-                    ElfFile {
-                        path: path.into(),
-                        bytes,
-                    },
-                )
-            })
+            .then(|| (layout, ElfFile::new(path.into(), bytes)))
             .ok_or(Error::OtherBuild)
     };
     let mapping = image.mapping;

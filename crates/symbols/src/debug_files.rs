@@ -75,10 +75,7 @@ impl Finder {
                         .filter(|file| file.metadata().is_ok_and(|file| file.len() > 0))
                         .ok_or(io::Error::from(io::ErrorKind::NotFound))?,
                 };
-                let file = ElfFile {
-                    path: path.as_path().into(),
-                    bytes: Bytes::map(&file)?,
-                };
+                let file = ElfFile::new(path.as_path().into(), Bytes::map(&file)?);
                 check(&file)?.then_some(file).ok_or(Error::OtherBuild)
             };
             match open() {

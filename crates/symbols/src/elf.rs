@@ -1,17 +1,16 @@
 //! An ELF file as its section headers describe it.
 
-use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use lzma_rust2::XzReader;
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{
-    LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, Relocation,
-    RelocationTarget, SymbolIndex,
+    CompressedFileRange, CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSymbol,
+    ObjectSymbolTable, Relocation, RelocationTarget, SymbolIndex,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,9 +24,21 @@ const UNPACKED_LIMIT: u64 = 4 << 30;
 pub(crate) struct ElfFile {
     pub path: Arc<Path>,
     pub bytes: Bytes,
+    /// By their offsets. Each has a lock of its own, which is held while it is unpacked.
+    unpacked: Arc<Mutex<FxHashMap<u64, Unpacked>>>,
 }
 
+type Unpacked = Arc<Mutex<Option<Bytes>>>;
+
 impl ElfFile {
+    pub fn new(path: Arc<Path>, bytes: Bytes) -> Self {
+        Self {
+            path,
+            bytes,
+            unpacked: Arc::default(),
+        }
+    }
+
     pub fn parse(&self) -> Result<ElfFile64<'_, LittleEndian>, Error> {
         Ok(ElfFile64::parse(&*self.bytes)?)
     }
@@ -58,22 +69,45 @@ impl ElfFile {
         self.section_address(".debug_info").is_some()
     }
 
-    /// A section's contents, unpacked.
-    pub fn section(&self, name: &str) -> Result<Option<Bytes>, Error> {
+    fn section_range(&self, name: &str) -> Result<Option<CompressedFileRange>, Error> {
         let elf = self.parse()?;
-        let Some(section) = elf.section_by_name(name) else {
+        let section = elf.section_by_name(name);
+        Ok(section.map(|it| it.compressed_file_range()).transpose()?)
+    }
+
+    /// Whether the section is packed, and nobody has begun to unpack it.
+    pub fn must_unpack(&self, name: &str) -> bool {
+        let range = self.section_range(name).ok().flatten();
+        range.is_some_and(|range| {
+            range.format != CompressionFormat::None
+                && !self.unpacked.lock().unwrap().contains_key(&range.offset)
+        })
+    }
+
+    /// A section's contents. A packed one is unpacked only once.
+    pub fn section(&self, name: &str) -> Result<Option<Bytes>, Error> {
+        let Some(range) = self.section_range(name)? else {
             return Ok(None);
         };
-        let range = section.compressed_file_range()?;
-        if range.uncompressed_size > UNPACKED_LIMIT
-            && range.format != object::CompressionFormat::None
-        {
+        let data = range.data(&*self.bytes)?;
+        if range.format == CompressionFormat::None {
+            return Ok(self.bytes.part(range.offset, range.compressed_size));
+        }
+        if range.uncompressed_size > UNPACKED_LIMIT {
             return Err(Error::TooLarge);
         }
-        Ok(match range.data(&*self.bytes)?.decompress()? {
-            Cow::Borrowed(_) => self.bytes.part(range.offset, range.compressed_size),
-            Cow::Owned(unpacked) => Some(unpacked.into()),
-        })
+        let slot = (self
+            .unpacked
+            .lock()
+            .unwrap()
+            .entry(range.offset)
+            .or_default())
+        .clone();
+        let mut unpacked = slot.lock().unwrap();
+        if unpacked.is_none() {
+            *unpacked = Some(data.decompress()?.into_owned().into());
+        }
+        Ok(unpacked.clone())
     }
 
     /// The symbol that the loader puts in each slot of the global offset table.
@@ -118,10 +152,6 @@ impl ElfFile {
         XzReader::new_mem_limit(&*packed, false, limit_kb)
             .take(UNPACKED_LIMIT)
             .read_to_end(&mut unpacked)?;
-        Self {
-            path: self.path.clone(),
-            bytes: unpacked.into(),
-        }
-        .symbols()
+        Self::new(self.path.clone(), unpacked.into()).symbols()
     }
 }

@@ -5,8 +5,10 @@
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 
+use hangprobe_model::FileIdentity;
 use memmap2::Mmap;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::{SysconfVar, sysconf};
@@ -19,6 +21,7 @@ const TAIL: usize = 256;
 pub(crate) struct MappedFile {
     map: Mmap,
     tail: Box<[u8]>,
+    pub identity: FileIdentity,
 }
 
 impl MappedFile {
@@ -28,7 +31,16 @@ impl MappedFile {
         // read, pages that are cut off read as zeros, and `is_intact` tells the callers to drop what they learnt.
         let map = unsafe { Mmap::map(file) }?;
         let tail = map[map.len().saturating_sub(TAIL)..].into();
-        Ok(Self { map, tail })
+        let metadata = file.metadata()?;
+        let identity = FileIdentity {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        };
+        Ok(Self {
+            map,
+            tail,
+            identity,
+        })
     }
 
     pub fn bytes(&self) -> &[u8] {

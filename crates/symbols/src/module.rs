@@ -1,5 +1,6 @@
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use object::SymbolIndex;
@@ -20,11 +21,14 @@ pub(crate) struct Module {
     /// `None` where only the process's memory could be read.
     pub file: Option<ElfFile>,
     pub finder: Finder,
+    pub is_unpacked_ahead: AtomicBool,
     eh_frame: Option<UnwindTable>,
     debug_frame: OnceLock<Option<UnwindTable>>,
     debug_file: OnceLock<Found>,
     /// For the code that has no unwind table.
     symbols: OnceLock<Mutex<Vec<SymbolTable>>>,
+    /// By name. Each process of a job asks for the same few.
+    addresses: Mutex<FxHashMap<Box<str>, Option<u64>>>,
     imports: OnceLock<Option<FxHashMap<u64, SymbolIndex>>>,
 }
 
@@ -43,9 +47,11 @@ impl Module {
             eh_frame: UnwindTable::indexed_eh_frame(&layout, source)
                 .or_else(|| UnwindTable::eh_frame(file.as_ref()?)),
             finder,
+            is_unpacked_ahead: false.into(),
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
+            addresses: Mutex::default(),
             imports: OnceLock::new(),
             path,
             layout,
@@ -125,6 +131,11 @@ impl Module {
     }
 
     pub fn symbol_address(&self, name: &str) -> Option<u64> {
-        self.own_symbols().find_map(|table| table.address_of(name))
+        if let Some(&known) = self.addresses.lock().unwrap().get(name) {
+            return known;
+        }
+        let address = self.own_symbols().find_map(|table| table.address_of(name));
+        self.addresses.lock().unwrap().insert(name.into(), address);
+        address
     }
 }

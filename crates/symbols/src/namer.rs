@@ -4,17 +4,22 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+// These block at once. crossbeam's channels yield first, which on a busy node costs whole turns of the target's.
+use std::sync::mpsc::{Receiver, Sender, channel};
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use hangprobe_model::{CodeAddress, FoundBy};
 use typed_arena::Arena;
 
+use crate::AddressSpace;
 use crate::debug_files::Found;
+use crate::debug_info::{Budget, DebugInfo, Purpose, load};
 use crate::demangle::demangle;
 use crate::elf::ElfFile;
 use crate::error::Error;
-use crate::lines::{Lines, SourceFrame};
+use crate::lines::{self, SourceFrame};
 use crate::module::Module;
-use crate::split_dwarf::SplitUnits;
+use crate::site::{Origin, Shared};
 use crate::symbol_table::{SymbolTable, Wanted};
 
 /// Demanglers and DWARF readers recurse as deep as their input nests.
@@ -46,7 +51,7 @@ pub(crate) struct Namer {
 impl Namer {
     /// The thread ends when the namer is dropped.
     pub fn start(module: Arc<Module>) -> io::Result<Self> {
-        let ((requests, inbox), (outbox, replies)) = (unbounded(), unbounded());
+        let ((requests, inbox), (outbox, replies)) = (channel(), channel());
         let thread = std::thread::Builder::new()
             .name("namer".into())
             .stack_size(STACK_SIZE);
@@ -108,36 +113,31 @@ fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
     let mut tables = symbol_tables(module, files(), outbox);
     let dwarf_file = files().find(|file| file.has_dwarf());
     let arena = Arena::new();
-    let mut lines = None;
+    let (budget, mut info) = (Budget::default(), None);
+    budget.set(usize::MAX);
 
     for addresses in requests {
         let mut namings = by_symbols(module, &mut tables, &addresses);
         if let Some(file) = dwarf_file {
             outbox.send(Reply::Early(namings.clone()));
-            let lines = lines.get_or_insert_with(|| {
-                let supplement = outbox.accept(module.finder.supplement(file));
-                outbox.check(
-                    file,
-                    Lines::new(
-                        file,
-                        supplement.as_ref(),
-                        SplitUnits::new(module, &arena),
-                        &arena,
-                    ),
-                )
+            let info = info.get_or_insert_with(|| {
+                let mut dwarf = outbox.check(file, load(file, Purpose::Lines, &arena))?;
+                if let Some(supplement) = outbox.accept(module.finder.supplement(file)) {
+                    dwarf.set_sup(outbox.check(file, load(&supplement, Purpose::Lines, &arena))?);
+                }
+                Some(DebugInfo::new(dwarf, budget.clone(), module, &arena))
             });
-            if let Some(lines) = lines {
+            if let Some(info) = info {
                 for (naming, &address) in namings.iter_mut().zip(&addresses) {
-                    naming.add(
-                        outbox
-                            .check(file, lines.frames(address))
-                            .unwrap_or_default(),
-                    );
+                    naming.add(lines::frames(info, address));
                 }
                 outbox.accept(Found {
                     file: None,
-                    problem: lines.split.problem.take(),
+                    problem: info.take_split_problem(),
                 });
+            }
+            if let Some(damage) = budget.take_damage() {
+                outbox.check::<()>(file, Err(damage.into()));
             }
         }
         if let Some(file) = files().find(|file| !file.bytes.is_intact()) {
@@ -145,6 +145,27 @@ fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
             namings.fill(Naming::default());
         }
         outbox.send(Reply::Final(namings));
+    }
+}
+
+impl AddressSpace {
+    /// Has the debug information at an address unpacked in the background, for frames that are sure to be named.
+    pub fn unpack_ahead(&mut self, address: u64) {
+        let site = self.site(CodeAddress::Exact(address), FoundBy::Cfi);
+        let Origin::Module(Shared(module)) = site.origin else {
+            return;
+        };
+        if module.is_unpacked_ahead.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let unpack = move || {
+            let mut files = module.file.iter().chain(&module.debug_file().file);
+            let file = files.find(|file| file.has_dwarf())?;
+            // What is wrong with it is told when the namer meets that.
+            load(file, Purpose::Lines, &Arena::new()).ok().map(drop)
+        };
+        let thread = std::thread::Builder::new().name("unpacker".into());
+        thread.spawn(unpack).ok();
     }
 }
 

@@ -11,7 +11,10 @@ use object::read::elf::Sym;
 use crate::Bytes;
 
 /// Sorting costs about as much as this many scans, and a snapshot needs only one.
-const SCANS_BEFORE_SORTING: u32 = 4;
+const SCANS_BEFORE_SORTING: u32 = 16;
+/// A scan passes over the symbols that are not near a wanted address, by a hash of their page.
+const PAGE: u64 = 4096;
+const PAGE_SLOTS: usize = 1 << 13;
 
 #[derive(Clone)]
 pub(crate) struct SymbolTable {
@@ -88,11 +91,7 @@ impl SymbolTable {
     pub fn improve(&mut self, wanted: &mut [Wanted]) {
         self.scans = self.scans.saturating_add(1);
         if self.scans < SCANS_BEFORE_SORTING {
-            return self
-                .entries()
-                .iter()
-                .filter(|entry| is_code(entry))
-                .for_each(|entry| self.offer(entry, wanted));
+            return self.scan(wanted);
         }
         if self.scans == SCANS_BEFORE_SORTING {
             self.sort();
@@ -117,6 +116,24 @@ impl SymbolTable {
                     break;
                 }
                 self.offer(&self.entries()[position as usize], one);
+            }
+        }
+    }
+
+    fn scan(&self, wanted: &mut [Wanted]) {
+        let mut pages = [false; PAGE_SLOTS];
+        let slot = |address: u64| (address / PAGE) as usize % PAGE_SLOTS;
+        for one in &*wanted {
+            // A symbol of at most a page starts in the page of the address, or in the one before.
+            let starts = [one.address, one.address.saturating_sub(PAGE)];
+            for start in starts.into_iter().chain(one.function_start) {
+                pages[slot(start)] = true;
+            }
+        }
+        for entry in self.entries() {
+            let may_cover = pages[slot(entry.st_value(Little))] | (entry.st_size(Little) > PAGE);
+            if may_cover && is_code(entry) {
+                self.offer(entry, wanted);
             }
         }
     }

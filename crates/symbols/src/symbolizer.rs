@@ -1,6 +1,6 @@
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::RecvTimeoutError;
 use hangprobe_model::{Catalog, Frame, FrameId, FrameKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -152,7 +152,10 @@ impl Symbolizer {
         };
         let mut best = Vec::new();
         while let Some(namer) = self.namers.get(module) {
-            match namer.replies.recv_deadline(start + patience) {
+            match namer
+                .replies
+                .recv_timeout(patience.saturating_sub(start.elapsed()))
+            {
                 Ok(Reply::Early(namings)) => best = namings,
                 Ok(Reply::Final(namings)) => return namings,
                 Ok(Reply::Problem(text)) => self.note(module, text),

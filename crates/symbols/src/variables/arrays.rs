@@ -2,10 +2,10 @@
 
 use gimli::DwAt;
 
-use super::entries::Entry;
 use super::locations::{self, constant_number};
 use super::place::{Dimension, DynamicArray, Number, Shape};
 use super::types::{Context, Language, Types, size_of, underlying};
+use crate::debug_info::Entry;
 
 /// Fortran allows no more.
 const RANK_LIMIT: usize = 15;

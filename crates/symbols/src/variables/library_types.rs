@@ -1,9 +1,9 @@
 //! The strings, vectors and atomics of libstdc++ and of Rust, known by their names and those of their members.
 
-use super::entries::Entry;
 use super::members::find;
 use super::place::Shape;
 use super::types::{Context, Language, Types, underlying};
+use crate::debug_info::Entry;
 
 impl Types {
     pub fn library_type(&mut self, entry: &Entry, context: Context) -> Option<Shape> {

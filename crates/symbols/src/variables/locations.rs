@@ -5,9 +5,9 @@ use gimli::{AttributeValue, DwAt, Operation, UnitOffset, ValueType};
 use hangprobe_model::Register;
 use hangprobe_model::arch::CALLEE_SAVED;
 
-use super::entries::{Entry, Unit};
 use super::place::{Expression, Location};
-use crate::lines::Slice;
+use crate::debug_info::Slice;
+use crate::debug_info::{Entry, Unit};
 
 const CODE_LIMIT: usize = 4096;
 /// How deep expressions may be nested in each other, or pointers lead to further ones.

@@ -2,9 +2,9 @@
 
 use gimli::Operation;
 
-use super::entries::Entry;
 use super::locations::constant_number;
 use super::types::{size_of, underlying};
+use crate::debug_info::Entry;
 
 /// How deep base classes and members are searched.
 const DEPTH_LIMIT: u32 = 8;

@@ -4,10 +4,7 @@
 //! for any thread of any process that has the module.
 
 mod arrays;
-mod entries;
-mod functions;
 mod library_types;
-mod line_rows;
 mod locations;
 mod members;
 mod place;

@@ -3,26 +3,20 @@
 //! The threads are not the namers, so that debug information that is damaged or slow costs variables and no names.
 
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
-use gimli::{Dwarf, SectionId};
 use hangprobe_model::CodeAddress;
 use rustc_hash::FxHashMap;
 use typed_arena::Arena;
 
-use super::entries::{Budget, DebugFile};
-use super::functions::Functions;
 use super::place::Place;
 use super::scopes;
 use super::types::Types;
-use crate::elf::ElfFile;
-use crate::error::Error;
-use crate::lines::{Slice, keep};
+use crate::debug_info::{Budget, DebugInfo, Purpose, load};
 use crate::module::Module;
 use crate::site::{Origin, Role, Shared};
-use crate::split_dwarf::SplitUnits;
-use crate::{AddressSpace, Bytes, Site};
+use crate::{AddressSpace, Site};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const STACK_SIZE: usize = 32 << 20;
@@ -97,7 +91,7 @@ impl Places {
 impl Reader {
     /// The thread ends when the reader is dropped.
     fn start(module: Arc<Module>) -> Option<Self> {
-        let ((requests, inbox), (outbox, replies)) = (unbounded(), unbounded());
+        let ((requests, inbox), (outbox, replies)) = (channel(), channel());
         let thread = std::thread::Builder::new()
             .name("variables".into())
             .stack_size(STACK_SIZE);
@@ -122,18 +116,18 @@ fn serve(
         return requests.iter().try_for_each(|_| replies.send(None).ok());
     };
     let arena = Arena::new();
-    let mut dwarf = load(file, &arena).ok()?;
+    let mut dwarf = load(file, Purpose::Variables, &arena).ok()?;
     if let Some(supplement) = module.finder.supplement(file).file {
-        dwarf.set_sup(load(&supplement, &arena).ok()?);
+        dwarf.set_sup(load(&supplement, Purpose::Variables, &arena).ok()?);
     }
     let (budget, mut types) = (Budget::default(), Types::default());
-    let sections = DebugFile::new(Arc::new(dwarf), budget.clone());
-    let mut functions = Functions::new(sections, SplitUnits::new(module, &arena));
+    let mut info = DebugInfo::new(dwarf, budget.clone(), module, &arena);
     for address in requests {
         budget.set(ENTRIES_PER_PLACE);
-        let function = functions.find(address.lookup());
-        let place = function
-            .and_then(|(function, rows)| scopes::place(&function, rows, address, &mut types));
+        let place = info.unit_at(address.lookup()).and_then(|code| {
+            let function = code.function_at(address.lookup())?;
+            scopes::place(&function, &code.lines, address, &mut types)
+        });
         if budget.is_spent() {
             // Any of them may be cut short.
             types = Types::default();
@@ -142,13 +136,4 @@ fn serve(
         replies.send(place.filter(|_| !budget.is_spent())).ok()?;
     }
     Some(())
-}
-
-fn load<'a>(file: &ElfFile, arena: &'a Arena<Bytes>) -> Result<Dwarf<Slice<'a>>, Error> {
-    Dwarf::load(|id| match id {
-        SectionId::DebugMacinfo | SectionId::DebugMacro | SectionId::DebugNames => {
-            Ok(Slice::default())
-        }
-        _ => Ok(keep(file.section(id.name())?, arena)),
-    })
 }

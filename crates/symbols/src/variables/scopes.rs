@@ -6,11 +6,10 @@ use gimli::{AttributeValue, DwAt, DwTag, Operation};
 use hangprobe_model::CodeAddress;
 use rustc_hash::FxHashSet;
 
-use super::entries::Entry;
-use super::line_rows::LineRows;
 use super::locations;
 use super::place::{Argument, ArgumentKey, CallSite, Declared, Place};
 use super::types::Types;
+use crate::debug_info::{Entry, LineTable};
 
 const NESTING_LIMIT: usize = 512;
 /// For one frame.
@@ -19,7 +18,7 @@ const ARGUMENT_LIMIT: usize = 32;
 
 pub(super) fn place(
     function: &Entry,
-    rows: &LineRows,
+    rows: &LineTable,
     at: CodeAddress,
     types: &mut Types,
 ) -> Option<Place> {
@@ -79,7 +78,7 @@ fn is_variable(tag: DwTag) -> bool {
 /// Arguments first. Of several with one name, only the innermost is listed.
 fn variables<'a>(
     scopes: &[(Entry<'a>, Vec<Entry<'a>>)],
-    rows: &LineRows,
+    rows: &LineTable,
     at: CodeAddress,
     language: Option<gimli::DwLang>,
     types: &mut Types,
@@ -137,7 +136,7 @@ fn has_slot(variable: &Entry) -> bool {
 }
 
 /// A call on the line of a declaration is likely to give the variable its value, unless that is a loop's counter.
-fn unset_until(variable: &Entry, scope: &Entry, rows: &LineRows) -> Option<u32> {
+fn unset_until(variable: &Entry, scope: &Entry, rows: &LineTable) -> Option<u32> {
     let line = variable
         .holder(gimli::DW_AT_decl_line)?
         .number(gimli::DW_AT_decl_line)?;

@@ -6,10 +6,10 @@ use gimli::{AttributeValue, DieReference, DwLang, Operation};
 use hangprobe_model::MAX_FIELDS;
 use rustc_hash::FxHashMap;
 
-use super::entries::{Entry, EntryId};
 use super::locations::{self, constant_number};
 use super::members::{self, Field};
 use super::place::{Member, Number, Shape, Type, Variant};
+use crate::debug_info::{Entry, EntryId};
 
 /// How many typedefs and qualifiers may stand before a type.
 const ALIAS_LIMIT: usize = 32;
@@ -156,6 +156,8 @@ impl Types {
         };
         let target = entry.of_type();
         let is_followed = |target: Entry| match target.tag() {
+            // Fortran's own strings have a string type. This is how gfortran declares the `char **argv` of `main`.
+            gimli::DW_TAG_base_type if is_fortran_character(&target) => false,
             _ if is_reference => true,
             gimli::DW_TAG_base_type => matches!(base(&target), Some(Shape::Byte { .. })),
             gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => context.is_top(),
@@ -262,6 +264,10 @@ fn length_variable<'a>(string: &Entry<'a>) -> Option<Entry<'a>> {
         }
         _ => return None,
     })
+}
+
+fn is_fortran_character(base_type: &Entry) -> bool {
+    (base_type.name()).is_some_and(|name| name.starts_with("character("))
 }
 
 fn is_qualifier(entry: &Entry) -> bool {

@@ -5,28 +5,39 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use gimli::{
-    AttributeValue, DebugInfoOffset, DebugTypeSignature, DebuggingInformationEntry, DwAt, DwTag,
-    Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType,
+    Abbreviations, AttributeValue, DebugAbbrevOffset, DebugInfoOffset, DebugTypeSignature,
+    DebuggingInformationEntry, DwAt, DwTag, Dwarf, UnitHeader, UnitOffset, UnitRef, UnitType,
 };
 use rustc_hash::FxHashMap;
 
-use crate::lines::Slice;
+use super::Slice;
 
 /// How many abstract origins and specifications are followed for an attribute.
 const ORIGIN_LIMIT: usize = 8;
 const NAME_LIMIT: usize = 200;
 
-pub(super) type Attribute<'a> = AttributeValue<Slice<'a>>;
+pub(crate) type Attribute<'a> = AttributeValue<Slice<'a>>;
 
 type Parsed<'a> = Rc<gimli::Unit<Slice<'a>>>;
 
-/// How many more entries may be read for one address. Types can refer to each other without end.
+/// How many more entries may be read for one address, since types can refer to each other without end. It also keeps
+/// the first damage that was met.
 #[derive(Clone, Default)]
-pub(super) struct Budget(Rc<Cell<usize>>);
+pub(crate) struct Budget(Rc<Cell<usize>>, Rc<Cell<Option<gimli::Error>>>);
 
 impl Budget {
     pub fn set(&self, entries: usize) {
         self.0.set(entries);
+    }
+
+    pub(super) fn check<T>(&self, result: gimli::Result<T>) -> Option<T> {
+        result
+            .map_err(|error| self.1.set(self.1.get().or(Some(error))))
+            .ok()
+    }
+
+    pub fn take_damage(&self) -> Option<gimli::Error> {
+        self.1.take()
     }
 
     pub fn spend(&self) -> Option<()> {
@@ -39,7 +50,7 @@ impl Budget {
 }
 
 /// The sections of a module, of its supplement, or of a split unit.
-pub(super) struct DebugFile<'a> {
+pub(crate) struct DebugFile<'a> {
     pub dwarf: Arc<Dwarf<Slice<'a>>>,
     pub budget: Budget,
     supplement: Option<Rc<Self>>,
@@ -47,6 +58,8 @@ pub(super) struct DebugFile<'a> {
     type_units: OnceCell<FxHashMap<DebugTypeSignature, UnitHeader<Slice<'a>>>>,
     /// By offset, and whether that is in `.debug_types`.
     units: RefCell<FxHashMap<(usize, bool), Parsed<'a>>>,
+    /// Those of the last unit. Some linkers give all units the same.
+    abbreviations: RefCell<Option<(DebugAbbrevOffset, Arc<Abbreviations>)>>,
 }
 
 impl<'a> DebugFile<'a> {
@@ -59,12 +72,25 @@ impl<'a> DebugFile<'a> {
             headers: OnceCell::new(),
             type_units: OnceCell::new(),
             units: RefCell::default(),
+            abbreviations: RefCell::default(),
         })
     }
 
     pub fn headers(&self) -> &[UnitHeader<Slice<'a>>] {
-        self.headers
-            .get_or_init(|| self.dwarf.units().map_while(Result::ok).collect())
+        let list = || (self.dwarf.units()).map_while(|header| self.budget.check(header));
+        self.headers.get_or_init(|| list().collect())
+    }
+
+    pub(super) fn parse(&self, header: UnitHeader<Slice<'a>>) -> Option<gimli::Unit<Slice<'a>>> {
+        let offset = header.debug_abbrev_offset();
+        let abbreviations = match self.abbreviations.take() {
+            Some((known, abbreviations)) if known == offset => abbreviations,
+            _ => self.budget.check(self.dwarf.abbreviations(&header))?,
+        };
+        self.abbreviations
+            .replace(Some((offset, abbreviations.clone())));
+        let unit = gimli::Unit::new_with_abbreviations(&self.dwarf, header, abbreviations);
+        self.budget.check(unit)
     }
 
     pub fn unit(self: &Rc<Self>, header: UnitHeader<Slice<'a>>) -> Option<Unit<'a>> {
@@ -72,7 +98,7 @@ impl<'a> DebugFile<'a> {
         let known = self.units.borrow().get(&key).cloned();
         let parsed = match known {
             Some(parsed) => parsed,
-            None => Rc::new(self.dwarf.unit(header).ok()?),
+            None => Rc::new(self.parse(header)?),
         };
         self.units.borrow_mut().insert(key, parsed.clone());
         Some(Unit {
@@ -85,7 +111,7 @@ impl<'a> DebugFile<'a> {
     pub fn split_unit(self: &Rc<Self>, skeleton: &gimli::Unit<Slice<'a>>) -> Option<Unit<'a>> {
         let is_code = |header: &&UnitHeader<_>| signature(header).is_none();
         let header = *self.headers().iter().find(is_code)?;
-        let mut parsed = self.dwarf.unit(header).ok()?;
+        let mut parsed = self.parse(header)?;
         parsed.copy_relocated_attributes(skeleton);
         (self.units.borrow_mut()).insert((header.offset().0, false), Rc::new(parsed));
         self.unit(header)
@@ -126,7 +152,7 @@ fn signature(header: &UnitHeader<Slice>) -> Option<(DebugTypeSignature, UnitOffs
 }
 
 #[derive(Clone)]
-pub(super) struct Unit<'a> {
+pub(crate) struct Unit<'a> {
     pub file: Rc<DebugFile<'a>>,
     pub parsed: Parsed<'a>,
 }
@@ -166,13 +192,13 @@ impl<'a> Unit<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     pub unit: Unit<'a>,
     pub raw: DebuggingInformationEntry<Slice<'a>>,
 }
 
 /// Tells an entry from every other of its module.
-pub(super) type EntryId = (usize, usize);
+pub(crate) type EntryId = (usize, usize);
 
 impl<'a> Entry<'a> {
     pub fn id(&self) -> EntryId {
@@ -203,17 +229,21 @@ impl<'a> Entry<'a> {
         self.follow(gimli::DW_AT_abstract_origin)
     }
 
-    /// The first that has the attribute: this entry, or one that it is an instance or the definition of.
+    /// This entry, and those that it is an instance or the definition of. Each is read only when it is asked for.
+    pub fn declarations(&self) -> impl Iterator<Item = Self> {
+        let mut last: Option<Self> = None;
+        (0..ORIGIN_LIMIT).map_while(move |_| {
+            last = match &last {
+                None => Some(self.clone()),
+                Some(last) => (last.origin()).or_else(|| last.follow(gimli::DW_AT_specification)),
+            };
+            last.clone()
+        })
+    }
+
+    /// The first of its declarations that has the attribute.
     pub fn holder(&self, name: DwAt) -> Option<Self> {
-        let next = |entry: &Self| match entry.raw.has_attr(name) {
-            true => None,
-            false => entry
-                .origin()
-                .or_else(|| entry.follow(gimli::DW_AT_specification)),
-        };
-        std::iter::successors(Some(self.clone()), next)
-            .take(ORIGIN_LIMIT)
-            .find(|entry| entry.raw.has_attr(name))
+        self.declarations().find(|entry| entry.raw.has_attr(name))
     }
 
     pub fn name(&self) -> Option<String> {

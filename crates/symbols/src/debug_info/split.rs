@@ -3,20 +3,18 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use addr2line::SplitDwarfLoad;
 use gimli::{Dwarf, DwarfPackage, SectionId};
 use typed_arena::Arena;
 
+use super::{Slice, Unit, keep};
 use crate::Bytes;
 use crate::debug_files::{Candidate, Finder, with_suffix};
 use crate::elf::ElfFile;
 use crate::error::Error;
-use crate::lines::{Slice, keep};
 use crate::module::Module;
 
-pub(crate) struct SplitUnits<'a> {
+pub(super) struct SplitUnits<'a> {
     module: &'a Module,
     arena: &'a Arena<Bytes>,
     /// `None` until it has been looked for.
@@ -34,7 +32,8 @@ impl<'a> SplitUnits<'a> {
         }
     }
 
-    pub fn load(&mut self, unit: &SplitDwarfLoad<Slice<'a>>) -> Option<Arc<Dwarf<Slice<'a>>>> {
+    pub fn load(&mut self, skeleton: &Unit<'a>) -> Option<Dwarf<Slice<'a>>> {
+        let id = skeleton.parsed.dwo_id?;
         if self.package.is_none() {
             self.package = Some(self.find_package());
         }
@@ -42,8 +41,8 @@ impl<'a> SplitUnits<'a> {
             .package
             .iter()
             .flatten()
-            .find_map(|all| all.find_cu(unit.dwo_id, &unit.parent).ok()?);
-        packaged.or_else(|| self.find_object(unit)).map(Arc::new)
+            .find_map(|all| all.find_cu(id, &skeleton.file.dwarf).ok()?);
+        packaged.or_else(|| self.find_object(skeleton))
     }
 
     fn find_package(&mut self) -> Option<DwarfPackage<Slice<'a>>> {
@@ -57,12 +56,14 @@ impl<'a> SplitUnits<'a> {
         DwarfPackage::load(|id| section(&file, id, self.arena), Slice::default()).ok()
     }
 
-    fn find_object(&mut self, unit: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {
+    fn find_object(&mut self, skeleton: &Unit<'a>) -> Option<Dwarf<Slice<'a>>> {
+        let unit = skeleton.get();
+        let name = unit.attr_string(unit.dwo_name().ok()??).ok()?;
         let as_path = |name: Slice<'a>| Path::new(OsStr::from_bytes(name.slice()));
         let path = unit
             .comp_dir
             .map_or(Path::new("/"), as_path)
-            .join(as_path(unit.path?));
+            .join(as_path(name));
         let mut candidates = self.candidates(path.clone());
         // The build directory is often gone, and its contents beside the program.
         candidates.extend(Finder::in_both_views(
@@ -76,7 +77,7 @@ impl<'a> SplitUnits<'a> {
             let Some(header) = dwarf.units().next()? else {
                 return Ok(false);
             };
-            Ok(dwarf.unit(header)?.dwo_id == Some(unit.dwo_id))
+            Ok(dwarf.unit(header)?.dwo_id == unit.dwo_id)
         });
         let missing = || {
             found
@@ -91,7 +92,7 @@ impl<'a> SplitUnits<'a> {
             .or_else(missing);
         let file = found.file?;
         let mut dwarf = Dwarf::load(|id| section(&file, id, self.arena)).ok()?;
-        dwarf.make_dwo(&unit.parent);
+        dwarf.make_dwo(unit.dwarf);
         Some(dwarf)
     }
 
