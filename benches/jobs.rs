@@ -1,7 +1,8 @@
 //! Many ranks: real ones on this machine, and simulated ones on thousands of nodes.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Read, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -23,6 +24,11 @@ pub const ROWS: &[Row] = &[
         name: "ranks-100000",
         needs: &[],
         run: |sheet| simulated_ranks(sheet, false),
+    },
+    Row {
+        name: "ranks-million",
+        needs: &[],
+        run: million_ranks,
     },
     Row {
         name: "rank-graph",
@@ -80,7 +86,7 @@ fn simulated_ranks(sheet: &Sheet, has_peers: bool) {
     let files = Scratch::default();
     let [few, many] = [10_000, 100_000].map(|ranks| {
         let path = files.join(ranks.to_string());
-        simulate(&path, ranks, has_peers);
+        simulate(&path, 0..ranks / RANKS_PER_NODE, ranks, has_peers);
         let cost = measure(hangprobe().args(["report", "--format=json"]).arg(path));
         assert!(is_right(&cost, ranks as usize));
         cost
@@ -106,6 +112,43 @@ fn simulated_ranks(sheet: &Sheet, has_peers: bool) {
     );
 }
 
+/// One file may not hold so many.
+fn million_ranks(sheet: &Sheet) {
+    const RANKS: u32 = 1_000_000;
+    const NODES_PER_FILE: u32 = 2500;
+    let files = Scratch::default();
+    let paths: Vec<_> = std::thread::scope(|scope| {
+        let write = |first: u32| {
+            let path = files.join(first.to_string());
+            let (own, nodes) = (path.clone(), first..first + NODES_PER_FILE);
+            scope.spawn(move || simulate(&own, nodes, RANKS, false));
+            path
+        };
+        let firsts = (0..RANKS / RANKS_PER_NODE).step_by(NODES_PER_FILE as usize);
+        firsts.map(write).collect()
+    });
+    let json = files.join("report.json");
+    let cost = measure(hangprobe().args(["report", "-o"]).arg(&json).args(paths));
+    let mut start = String::new();
+    (File::open(json)
+        .unwrap()
+        .take(1000)
+        .read_to_string(&mut start))
+    .unwrap();
+    assert!(
+        start.contains("stalled") && start.to_lowercase().contains(&format!("rank {GUILTY}")),
+        "{start}"
+    );
+    let (seconds, megabytes) = (cost.wall.as_secs_f64(), cost.peak_megabytes);
+    sheet.goal(
+        "time, with the JSON report",
+        seconds,
+        "s",
+        Goal::AtMost(20.0),
+    );
+    sheet.goal("peak memory", megabytes, "MB", Goal::AtMost(2000.0));
+}
+
 fn is_right(cost: &Cost, processes: usize) -> bool {
     let report = support::Report::parse(&cost.stdout);
     (
@@ -116,9 +159,9 @@ fn is_right(cost: &Cost, processes: usize) -> bool {
 }
 
 /// Writes a part for each node, with its own frames and stacks, as the node would send it.
-fn simulate(path: &Path, size: u32, has_peers: bool) {
+fn simulate(path: &Path, nodes: Range<u32>, size: u32, has_peers: bool) {
     let mut file = BufWriter::new(File::create(path).unwrap());
-    for node in 0..size / RANKS_PER_NODE {
+    for node in nodes {
         let mut part = RecordingWriter::new(Vec::new()).unwrap();
         node_events(node, size, has_peers)
             .iter()

@@ -433,3 +433,21 @@ fn a_straggler_that_is_awaited_for_the_whole_stall_is_a_stall() {
     let later_output = by_default.finish().success().stdout;
     assert!(!later_output.contains("STALLED"), "{later_output}");
 }
+
+#[test]
+fn what_was_saved_opens_after_hangprobe_is_killed() {
+    let stand_ins = StandIns::start(&["", "late", ""], 3);
+    let saved = stand_ins.files.join("job.hangprobe");
+    let mut command = job("good", &stand_ins);
+    let running = Target::spawn(command.args(["--interval=100ms", "--save"]).arg(&saved));
+    wait_until("samples in the file", || {
+        let bytes = fs::read(&saved).unwrap_or_default();
+        hangprobe_formats::read_recording(&bytes).is_ok_and(|recording| {
+            let processes = &recording.processes;
+            processes.len() == 3 && processes.iter().all(|process| process.samples > 1)
+        })
+    });
+    kill(Pid::from_raw(running.pid().cast_signed()), Signal::SIGKILL).unwrap();
+    let found = report(hangprobe().arg("report").arg(&saved));
+    assert_eq!(ranks(&found), [(0, "good"), (1, "good"), (2, "good")]);
+}

@@ -1,15 +1,18 @@
 //! `--save`: writes the recording while sampling goes on.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use hangprobe_cluster::Nodes;
 use hangprobe_formats::RecordingWriter;
 use hangprobe_model::{Event, Recording, Schedule};
 
 use crate::destination::{Destination, is_stream};
+use crate::message::say;
 use crate::output::{Output, cannot_write};
 
 #[derive(Args, Clone, Debug)]
@@ -29,6 +32,8 @@ struct Saving {
     writer: io::Result<RecordingWriter<File>>,
     destination: Destination,
     has_samples: bool,
+    /// Whether to say where the samples go until the file is whole.
+    tells_detour: bool,
 }
 
 /// A place that is known to take a recording. Nothing is written to it before [`SaveFile::begin`].
@@ -65,6 +70,9 @@ impl SaveFile {
     /// Saves the `parts` that `recording` was read from, and what has been added to it since.
     pub fn save_parts(&self, parts: &[impl AsRef<[u8]>], recording: &Recording) -> Result<()> {
         let mut saver = self.begin()?;
+        if let Some(saving) = &mut saver.0 {
+            saving.tells_detour = false;
+        }
         for part in parts {
             saver.attempt(true, |writer| writer.add_recording(part.as_ref()));
         }
@@ -83,6 +91,24 @@ impl SaveFile {
             .chain(notes.cloned().map(Event::Note));
         events.for_each(|event| saver.write(&event));
         saver.finish()
+    }
+
+    /// A pipe cannot be written anew, and so gets none.
+    pub fn checkpoints(&self) -> Checkpoints {
+        let path = self.path.clone().filter(|_| self.stream.is_none());
+        let has_contents = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.len() > 0);
+        let detour = path.clone().filter(has_contents);
+        let detour =
+            detour.map(|path| path.with_added_extension(format!("{}.partial", std::process::id())));
+        Checkpoints {
+            file: Self {
+                path: detour.clone().or(path),
+                stream: None,
+            },
+            detour,
+            due: Instant::now(),
+            has_saved: false,
+        }
     }
 
     pub fn begin(&self) -> Result<Saver> {
@@ -104,7 +130,49 @@ impl SaveFile {
             destination,
             writer: Ok(writer),
             has_samples: false,
+            tells_detour: true,
         })))
+    }
+}
+
+/// Saves what a job's nodes have sent, again and again. The parts of a file cannot grow side by side, so each time it is
+/// written anew.
+pub struct Checkpoints {
+    file: SaveFile,
+    /// Where they go if the file that was named holds something, which stays until its replacement is whole.
+    detour: Option<PathBuf>,
+    due: Instant,
+    has_saved: bool,
+}
+
+impl Checkpoints {
+    const PERIOD: Duration = Duration::from_secs(1);
+    const PERIOD_PER_COST: u32 = 10;
+
+    /// Trouble with the file is told by the last saving.
+    pub fn save_if_due(&mut self, nodes: &Nodes) {
+        let start = Instant::now();
+        if !self.file.is_set() || start < self.due {
+            return;
+        }
+        let results = nodes.results();
+        let has_samples = results.recording.processes.iter().any(|it| it.samples > 0);
+        if has_samples
+            && (self.file.save_parts(&results.parts, &results.recording)).is_ok()
+            && !std::mem::replace(&mut self.has_saved, true)
+            && let Some(detour) = &self.detour
+        {
+            say(format_args!(
+                "recording to {} until the file is whole",
+                detour.display()
+            ));
+        }
+        self.due = Instant::now() + Self::PERIOD.max(start.elapsed() * Self::PERIOD_PER_COST);
+    }
+
+    /// To be called once the whole recording is saved.
+    pub fn discard(self) {
+        self.detour.map(fs::remove_file);
     }
 }
 
@@ -129,7 +197,9 @@ impl Saver {
         } else if adds_samples && !saving.has_samples {
             saving.has_samples = true;
             saving.destination.keep();
-            if let Some(detour) = saving.destination.detour() {
+            if saving.tells_detour
+                && let Some(detour) = saving.destination.detour()
+            {
                 let (path, detour) = (saving.path.display(), detour.display());
                 writeln!(
                     io::stderr(),
@@ -147,6 +217,7 @@ impl Saver {
             destination,
             writer,
             has_samples,
+            ..
         }) = self.0
         else {
             return Ok(());

@@ -90,6 +90,7 @@ impl Link {
         launcher: &Launcher,
         hosts: &[Arc<str>],
         program: &Program,
+        first_answer: Duration,
         timeout: Duration,
     ) -> Result<(Self, Messages), String> {
         let mut command = launcher.command(hosts);
@@ -109,7 +110,7 @@ impl Link {
                 deadline: None,
             }),
         };
-        match link.bootstrap(&mut messages, program, timeout) {
+        match link.bootstrap(&mut messages, program, first_answer, timeout) {
             Ok(()) => Ok((link, messages)),
             Err(error) if error.kind() == ErrorKind::Other => Err(error.to_string()),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
@@ -127,6 +128,7 @@ impl Link {
         &mut self,
         messages: &mut Messages,
         program: &Program,
+        first_answer: Duration,
         timeout: Duration,
     ) -> io::Result<()> {
         let only_host = (messages.hosts.len() == 1).then(|| &*messages.hosts[0]);
@@ -139,7 +141,7 @@ impl Link {
         )?;
         // srun gives all its nodes the same input, so they take the binary together or not at all.
         if messages
-            .one_from_each(timeout)?
+            .one_from_each(first_answer)?
             .all(|answer| answer == Message::Has)
         {
             self.send("run")?;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingError, read_recording};
+use hangprobe_formats::{MAX_RECORDING_BYTES, RecordingError, read_recordings};
 use hangprobe_model::{Recording, UnreachedHost};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -16,6 +16,8 @@ use crate::{Launcher, Order};
 
 /// How long nodes have to leave by themselves.
 const FAREWELL: Duration = Duration::from_millis(500);
+/// The nodes of a command that failed get at least this part of the timeout to answer by themselves.
+const SECOND_TRY_PARTS: u32 = 4;
 const SILENCE_CHECK: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +109,7 @@ impl Nodes {
     pub fn connect(&mut self, settled: &(dyn Fn(usize) + Sync)) {
         self.receive(Instant::now());
         // One bad node fails a command for many, so then each of them gets a command of its own.
+        let start = Instant::now();
         for together in [true, false] {
             let lost: Vec<_> = self
                 .nodes
@@ -119,7 +122,11 @@ impl Nodes {
                 true => batches.iter().map(Vec::as_slice).collect(),
                 false => lost.chunks(1).collect(),
             };
-            for (hosts, outcome) in self.open_all(&groups, settled) {
+            // A dead node has used up the time of its command, and is not waited for as long again.
+            let timeout = self.limits.timeout;
+            let first_answer =
+                (timeout.saturating_sub(start.elapsed())).max(timeout / SECOND_TRY_PARTS);
+            for (hosts, outcome) in self.open_all(&groups, first_answer, settled) {
                 let link = outcome.and_then(|(link, messages)| self.adopt(link, messages));
                 hosts
                     .iter()
@@ -131,6 +138,7 @@ impl Nodes {
     fn open_all<'a>(
         &self,
         groups: &[&'a [Arc<str>]],
+        first_answer: Duration,
         settled: &(dyn Fn(usize) + Sync),
     ) -> Vec<(&'a [Arc<str>], Opened)> {
         let ((queue, pending), (results, outcomes)) = (
@@ -140,7 +148,13 @@ impl Nodes {
         groups.iter().try_for_each(|&group| queue.send(group)).ok();
         let work = || {
             for hosts in pending.try_iter() {
-                let outcome = Link::open(&self.launcher, hosts, &self.program, self.limits.timeout);
+                let outcome = Link::open(
+                    &self.launcher,
+                    hosts,
+                    &self.program,
+                    first_answer,
+                    self.limits.timeout,
+                );
                 settled(if outcome.is_ok() || hosts.len() == 1 {
                     hosts.len()
                 } else {
@@ -339,11 +353,14 @@ impl Nodes {
             shortest: None,
             is_whole: true,
         };
-        for node in &self.nodes {
+        let sent: Vec<_> = self.nodes.iter().map(|node| &node.recording).collect();
+        let mut nodes = self.nodes.iter();
+        read_recordings(&sent, |outcome| {
+            let Some(node) = nodes.next() else { return };
             // A node that was lost after its last sample has still sent all that was asked.
             let mut trouble = node.link.clone().err().filter(|_| !node.is_whole);
             let mut observed = Duration::ZERO;
-            match read_recording(&node.recording) {
+            match outcome {
                 Ok(part) => {
                     observed = part.observed().unwrap_or_default();
                     results.recording.merge(part);
@@ -368,7 +385,7 @@ impl Nodes {
                     host: node.host.clone(),
                     reason,
                 }));
-        }
+        });
         results
     }
 }

@@ -35,7 +35,7 @@ pub use pprof::write_pprof;
 pub use profile::{ProfileOptions, Split};
 pub use recording::{
     MAX_RECORDING_BYTES, RECORDING_SIGNATURE_BYTES, RecordingError, RecordingWriter, is_recording,
-    read_recording,
+    read_recording, read_recordings,
 };
 pub use speedscope::write_speedscope;
 pub use text::{Screen, write_stacks, write_text};

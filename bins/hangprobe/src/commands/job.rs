@@ -24,7 +24,7 @@ use crate::output::OutputFlags;
 use crate::progress::{ProgressEvents, ProgressFlag};
 use crate::rules::RuleFiles;
 use crate::sampling::{FIRST_LOOK, Interrupt, Probing, Timing, parse_duration};
-use crate::save::SaveFlags;
+use crate::save::{Checkpoints, SaveFlags};
 use crate::watchdog::{Hook, JobLocation, Reporter, Setup};
 use watch::ClusterJob;
 
@@ -147,7 +147,14 @@ impl Job {
         bar.set_style(style("sampling, {elapsed} (Ctrl-C reports now)"));
         bar.reset_elapsed();
         let mut progress = progress.map(ProgressEvents::new);
-        self.observe(&mut nodes, &rules, &Interrupt::catch()?, &mut progress);
+        let (interrupt, mut checkpoints) = (Interrupt::catch()?, save.checkpoints());
+        self.observe(
+            &mut nodes,
+            &rules,
+            &interrupt,
+            &mut progress,
+            &mut checkpoints,
+        );
         drop(bar);
 
         let mut results = self.results(&nodes);
@@ -157,7 +164,9 @@ impl Job {
             recording.apply(&event)?;
         }
         let status = output.write(recording, &analyze(recording, &rules));
-        save.save_parts(&results.parts, recording).and(status)
+        save.save_parts(&results.parts, recording)?;
+        checkpoints.discard();
+        status
     }
 
     fn nodes(&self, timing: &Timing, rule_texts: Vec<String>) -> Nodes {
@@ -200,6 +209,7 @@ impl Job {
         rules: &Rules,
         interrupt: &Interrupt,
         progress: &mut Option<ProgressEvents>,
+        checkpoints: &mut Checkpoints,
     ) {
         nodes.sample();
         let mut latest_progress = None;
@@ -212,6 +222,9 @@ impl Job {
             .map(|window| Instant::now() + window + SLOW_START * self.timeout);
         while nodes.busy() > 0 {
             nodes.receive(Instant::now() + REDRAW);
+            if nodes.busy() > 0 {
+                checkpoints.save_if_due(nodes);
+            }
             latest_progress = progress
                 .as_mut()
                 .and_then(ProgressEvents::poll)

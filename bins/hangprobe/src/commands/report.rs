@@ -1,5 +1,6 @@
 use std::fs::File;
 use std::io::{self, Cursor, IsTerminal, Read};
+use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,7 +10,7 @@ use hangprobe_analyze::analyze;
 use hangprobe_core_file::{CoreError, is_gzipped_core};
 use hangprobe_formats::{
     Binary, Dumps, HEAD_BYTES, MAX_RECORDING_BYTES, RecordingError, is_recording, plain,
-    read_recording,
+    read_recordings,
 };
 use hangprobe_model::{Event, Note, Recording};
 
@@ -61,13 +62,17 @@ impl Report {
             saver.write(&Event::Note(note.clone()));
         }
         let saved = saver.finish();
-        let status = output.write(&recording, &analyze(&recording, &rules))?;
+        // To free those of a large job piece by piece takes seconds.
+        let recording = ManuallyDrop::new(recording);
+        let diagnosis = ManuallyDrop::new(analyze(&recording, &rules));
+        let status = output.write(&recording, &diagnosis)?;
         saved.map(|()| status)
     }
 
     /// One bad file among many is a note, since the other ranks may still tell the story.
     fn read_job(&self, mut cores: Cores, is_saved: bool) -> Result<Recording> {
         let (mut recordings, mut dumps, mut failures) = (Vec::new(), Dumps::default(), Vec::new());
+        let mut saved = Vec::new();
         for path in &self.inputs {
             let name = if is_stdin(path) {
                 "standard input".into()
@@ -92,7 +97,7 @@ impl Report {
                         !self.series,
                         "--series is for dumps, and a recording is a series already"
                     );
-                    recordings.push(input.into_recording()?);
+                    saved.push((name.clone(), input.into_bytes()?));
                     return Ok(());
                 }
                 match binary {
@@ -106,6 +111,18 @@ impl Report {
                     .map(|error| format!("cannot read {name}: {error:#}")),
             );
         }
+        let (names, files): (Vec<_>, Vec<_>) = saved.into_iter().unzip();
+        let mut names = names.into_iter();
+        read_recordings(&files, |outcome| {
+            match (outcome, names.next().unwrap_or_default()) {
+                (Ok(recording), _) => match recordings.first_mut() {
+                    None => recordings.push(recording),
+                    Some(job) => job.merge(recording),
+                },
+                (Err(error), name) => failures.push(format!("cannot read {name}: {error}")),
+            }
+        });
+        drop(files);
         if failures.len() == self.inputs.len() {
             bail!(
                 failures
@@ -178,12 +195,12 @@ impl Input {
         Cursor::new(self.head).chain(self.rest.take(if has_ended { 0 } else { u64::MAX }))
     }
 
-    fn into_recording(self) -> Result<Recording> {
+    fn into_bytes(self) -> Result<Vec<u8>> {
         let size = self.rest.metadata()?.len();
         ensure!(size <= MAX_RECORDING_BYTES, RecordingError::TooLarge);
         let mut bytes = Vec::with_capacity(size as usize);
         // One byte past the limit is enough for the reader to refuse it.
         (self.into_reader().take(MAX_RECORDING_BYTES + 1)).read_to_end(&mut bytes)?;
-        Ok(read_recording(&bytes)?)
+        Ok(bytes)
     }
 }

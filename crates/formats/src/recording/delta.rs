@@ -1,10 +1,15 @@
 //! Saves a sample as its difference from the one before, since in a hung job next to nothing changes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{Counters, Evidence, ProcessId, Sample, StackId, ThreadId, ThreadSample};
-use rustc_hash::FxHashMap;
+use hangprobe_model::{
+    Counters, Evidence, ProcessId, Sample, StackId, SystemCall, ThreadId, ThreadSample,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
+
+const MAX_SHARED_CALLS: usize = 1024;
 
 /// The numbers of a thread that only grow, in the order of [`totals`].
 type Totals = [u64; 7];
@@ -29,6 +34,8 @@ pub struct Delta {
 pub struct Baseline {
     members: FxHashMap<ProcessId, Vec<ThreadId>>,
     latest: FxHashMap<ThreadId, ThreadSample>,
+    /// The helper threads of a node's ranks sleep in the same few, which the reader shares between them.
+    calls: FxHashSet<Arc<SystemCall>>,
 }
 
 impl Baseline {
@@ -65,12 +72,18 @@ impl Baseline {
 
     /// `None` where the delta builds on something that no earlier sample gave.
     pub fn decode(&mut self, delta: Delta) -> Option<Sample> {
-        self.latest.extend(
-            delta
-                .changed
-                .into_iter()
-                .map(|thread| (thread.thread, thread)),
-        );
+        for mut thread in delta.changed {
+            if let Some(call) = &mut thread.call {
+                match self.calls.get(call) {
+                    Some(known) => *call = known.clone(),
+                    None if self.calls.len() < MAX_SHARED_CALLS => {
+                        _ = self.calls.insert(call.clone())
+                    }
+                    None => {}
+                }
+            }
+            self.latest.insert(thread.thread, thread);
+        }
         for (id, stack, gains) in delta.ran {
             let thread = self.latest.get_mut(&id)?;
             *thread = advanced(thread, stack, gains)?;

@@ -9,7 +9,9 @@ mod writer;
 use hangprobe_model::Event;
 use serde::{Deserialize, Serialize};
 
-pub use reader::{RECORDING_SIGNATURE_BYTES, RecordingError, is_recording, read_recording};
+pub use reader::{
+    RECORDING_SIGNATURE_BYTES, RecordingError, is_recording, read_recording, read_recordings,
+};
 pub use writer::RecordingWriter;
 
 /// Each version only adds to the one before, so one reader serves all.

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
-use std::mem;
+use std::sync::mpsc;
+use std::{mem, thread};
 
 use encoding_rs::UTF_8;
 use flate2::bufread::MultiGzDecoder;
@@ -111,6 +112,29 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
     whole
         .filter(|whole| !any_cut_off || has_samples(whole))
         .ok_or(RecordingError::CutOffEarly)
+}
+
+/// Reads several side by side, and gives each outcome to `take` in their order.
+pub fn read_recordings<T: AsRef<[u8]> + Sync>(
+    all: &[T],
+    mut take: impl FnMut(Result<Recording, RecordingError>),
+) {
+    const MAX_THREADS: usize = 8;
+    let threads = thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
+    thread::scope(|scope| {
+        let start = |first| {
+            let (sender, outcomes) = mpsc::sync_channel(1);
+            let mut own = all.iter().skip(first).step_by(threads);
+            let read = move || own.try_for_each(|it| sender.send(read_recording(it.as_ref())).ok());
+            thread::Builder::new().spawn_scoped(scope, read).ok()?;
+            Some(outcomes)
+        };
+        let readers: Vec<_> = (0..threads.min(all.len())).map(start).collect();
+        for (bytes, reader) in all.iter().zip(readers.iter().cycle()) {
+            let outcome = reader.as_ref().and_then(|outcomes| outcomes.recv().ok());
+            take(outcome.unwrap_or_else(|| read_recording(bytes.as_ref())));
+        }
+    });
 }
 
 /// After a crash of the machine, a file system may give zeros for the end of a file that was being written.
