@@ -8,10 +8,14 @@ mod jobs;
 mod libtorch;
 mod measure;
 mod native_variables;
+mod node;
 mod outputs;
 mod pytorch;
 mod sheet;
 mod snapshot;
+#[allow(dead_code)]
+#[path = "../tests/software/job.rs"]
+mod software;
 #[path = "../tests/support/mod.rs"]
 mod support;
 mod variables;
@@ -37,6 +41,7 @@ const GROUPS: &[&[Row]] = &[
     dumps::ROWS,
     cores::ROWS,
     jobs::ROWS,
+    node::ROWS,
     watchdog::ROWS,
     disturbance::ROWS,
 ];

@@ -1,8 +1,8 @@
 //! A read of the target can block for good, so it runs on a thread that can be left behind.
 
+// These block at once. crossbeam's channels yield first, which on a busy node costs whole turns of the target's.
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-
-use crossbeam_channel::RecvTimeoutError;
 
 use crate::proc::{ProcDir, Task};
 
@@ -17,10 +17,11 @@ pub fn within<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
     let deadline = Instant::now() + limit;
-    let (sender, result) = crossbeam_channel::bounded(1);
+    let (sender, result) = mpsc::sync_channel(1);
     let mut thread = SupervisedThread::spawn("deadline", move || drop(sender.send(work())))?;
     loop {
-        match result.recv_deadline(deadline.min(Instant::now() + SupervisedThread::PERIOD)) {
+        let left = deadline.saturating_duration_since(Instant::now());
+        match result.recv_timeout(left.min(SupervisedThread::PERIOD)) {
             Ok(result) => return Some(result),
             Err(RecvTimeoutError::Timeout) if Instant::now() < deadline && !thread.is_stuck() => {}
             Err(_) => return None,

@@ -3,6 +3,7 @@
 //! docs/safety.md states the contract that this crate keeps. A [`Capturer`] reads a sleeping [`Thread`] where it lies
 //! and has perf sample a running one; an [`Inspector`] says what a sleeper waits for.
 
+mod allocator;
 mod arch;
 mod calls;
 mod capture;
@@ -21,6 +22,7 @@ mod perf;
 mod preemption;
 mod proc;
 mod process;
+mod recent_maps;
 mod refusal;
 mod scheduling;
 mod stack_copy;
@@ -30,6 +32,7 @@ mod thread;
 mod uncounted_sleep;
 mod waits;
 
+pub use allocator::reserve_heaps;
 pub use calls::Call;
 pub use capture::{Attempt, Capture, CaptureOptions, Capturer, Snapshot, Stillness, StopMode};
 pub use clients::Acceptor;

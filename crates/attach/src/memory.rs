@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 
 use crate::files::{LiveFiles, leads_to};
 use crate::proc::{ProcDir, parse_maps};
+use crate::recent_maps;
 
 /// Wild pointers must not have the map read over and over.
 const RELOADS_PER_SAMPLE: u32 = 4;
@@ -96,31 +97,34 @@ impl LiveMemory {
     }
 
     pub fn faults(&self) -> Option<u64> {
-        self.process
-            .stat("stat")
-            .ok()
-            .map(|stat| stat.minflt + stat.majflt)
-            .filter(|&faults| faults > 0)
+        self.map_key().map(|(.., faults)| faults)
+    }
+
+    fn map_key(&self) -> Option<recent_maps::Key> {
+        let stat = self.process.total_stat().ok()?;
+        let faults = stat.minflt + stat.majflt;
+        (faults > 0).then_some((self.process.pid(), stat.starttime, faults))
     }
 
     /// Reads the map again, unless it is current. False if it could not be read, and so may be out of date.
     pub fn refresh(&self) -> bool {
-        let (faults, old) = (self.faults(), self.layout());
+        let (key, old) = (self.map_key(), self.layout());
+        let faults = key.map(|(.., faults)| faults);
         if old.holds_at(faults) {
             return true;
         }
-        let bytes = self
-            .process
-            .bytes(&self.process.shared("maps"))
-            .unwrap_or_default();
-        if !bytes.is_empty() {
-            let maps = Some(parse_maps(&bytes))
-                .filter(|maps| *maps != *old.maps)
-                .map_or(old.maps.clone(), Arc::new);
-            *self.layout.write().unwrap_or_else(PoisonError::into_inner) =
-                Arc::new(MapSnapshot { maps, faults });
-        }
-        !bytes.is_empty()
+        let read = || {
+            let bytes = self.process.bytes(&self.process.shared("maps")).ok()?;
+            (!bytes.is_empty()).then(|| Arc::new(parse_maps(&bytes)))
+        };
+        let Some(maps) = key.and_then(recent_maps::find).or_else(read) else {
+            return false;
+        };
+        let maps = if maps == old.maps { &old.maps } else { &maps }.clone();
+        key.inspect(|&key| recent_maps::add(key, maps.clone()));
+        *self.layout.write().unwrap_or_else(PoisonError::into_inner) =
+            Arc::new(MapSnapshot { maps, faults });
+        true
     }
 
     /// Whether the file of `mapping` is still at its place. This is far quicker than reading the map.

@@ -25,6 +25,17 @@ pub struct Mapping {
     pub deleted: bool,
 }
 
+impl Mapping {
+    /// Whether it is part of the C library.
+    pub fn is_libc(&self) -> bool {
+        let name = self.name.as_ref().and_then(|path| path.file_name());
+        let starts = |start: &str| {
+            name.is_some_and(|it| it.as_encoded_bytes().starts_with(start.as_bytes()))
+        };
+        ["libc.so", "libc-", "ld-musl"].into_iter().any(starts)
+    }
+}
+
 /// A process's mappings at one moment, in address order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Maps(Vec<Mapping>);

@@ -63,6 +63,7 @@ struct Flags {
 impl Sampler {
     pub fn new(settings: Settings) -> Self {
         hangprobe_attach::reserve_files();
+        hangprobe_attach::reserve_heaps();
         set_short_timeslice();
         let modules = ModuleCache::new(settings.debug_search.clone());
         Self::with_symbols(settings, modules, Symbolizer::default())

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind, Read};
+use std::iter;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
@@ -156,10 +157,9 @@ pub fn process_of(id: u32) -> u32 {
 
 /// The directory of a thread that still has the process's memory, which a main thread that has exited does not.
 pub fn live_directory(pid: u32) -> String {
-    let tids = list_numbers(format!("/proc/{pid}/task")).unwrap_or_default();
-    let directories = tids
-        .into_iter()
-        .map(|tid| format!("/proc/{pid}/task/{tid}"));
+    let others = iter::once_with(|| list_numbers(format!("/proc/{pid}/task")));
+    let tids = iter::once(pid).chain(others.flatten().flatten());
+    let directories = tids.map(|tid| format!("/proc/{pid}/task/{tid}"));
     let has_memory = |directory: &String| fs::read_link(format!("{directory}/exe")).is_ok();
     directories
         .take(THREADS)

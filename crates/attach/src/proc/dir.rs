@@ -10,6 +10,7 @@ use nix::sys::stat::Mode;
 use procfs::FromRead;
 use procfs::process::Stat;
 
+use super::kept_file::{KeptFile, read_whole};
 use crate::descriptors::{Reservation, retry_while_out_of_files};
 
 /// One process's directory.
@@ -18,6 +19,7 @@ pub(crate) struct ProcDir {
     anchor: Anchor,
     /// Once the main thread has exited, memory and files are reached only through another.
     live_tid: AtomicU32,
+    total_stat: KeptFile,
 }
 
 /// What tells the process from a later one with the same pid.
@@ -37,6 +39,7 @@ impl ProcDir {
             pid,
             anchor: Anchor::StartTime(0),
             live_tid: AtomicU32::new(pid),
+            total_stat: KeptFile::if_read_often(),
         };
         process.anchor = match Reservation::optional() {
             Some(reservation) => Anchor::Open {
@@ -147,8 +150,17 @@ impl ProcDir {
     }
 
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
-        Stat::from_read(self.bytes(name)?.as_slice()).map_err(io::Error::other)
+        parse_stat(&read_whole(&self.file(name)?)?)
     }
+
+    /// That of the whole process, which each sample reads several times.
+    pub fn total_stat(&self) -> io::Result<Stat> {
+        parse_stat(&self.total_stat.read(|| self.file("stat"))?)
+    }
+}
+
+pub(super) fn parse_stat(bytes: &[u8]) -> io::Result<Stat> {
+    Stat::from_read(bytes).map_err(io::Error::other)
 }
 
 /// Whether the error means that the process or thread no longer exists. Any other says nothing about that.

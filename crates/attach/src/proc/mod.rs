@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod dir;
+mod kept_file;
 mod maps;
 mod task;
 

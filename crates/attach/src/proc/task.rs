@@ -1,22 +1,25 @@
 //! One thread's files. None of them waits for the target's mmap lock.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use procfs::process::Stat;
 
+use super::dir::parse_stat;
+use super::kept_file::KeptFile;
 use super::{ProcDir, field};
 use crate::Call;
-use crate::descriptors::Reservation;
 
 pub(crate) struct Task {
     process: Arc<ProcDir>,
     tid: u32,
     schedstat: KeptFile,
     syscall: KeptFile,
+    status: KeptFile,
+    stat: KeptFile,
+    io: KeptFile,
 }
 
 /// What the `syscall` file says.
@@ -85,8 +88,11 @@ impl Task {
         Self {
             process,
             tid,
-            schedstat: KeptFile::default(),
-            syscall: KeptFile::default(),
+            schedstat: KeptFile::from_first_read(),
+            syscall: KeptFile::from_first_read(),
+            status: KeptFile::if_read_often(),
+            stat: KeptFile::if_read_often(),
+            io: KeptFile::if_read_often(),
         }
     }
 
@@ -98,18 +104,23 @@ impl Task {
         format!("task/{}/{name}", self.tid)
     }
 
+    fn read(&self, kept: &KeptFile, name: &str) -> io::Result<Vec<u8>> {
+        kept.read(|| self.process.file(&self.path(name)))
+    }
+
     pub fn text(&self, name: &str) -> io::Result<String> {
         self.process.text(&self.path(name))
     }
 
     pub fn stat(&self) -> io::Result<Stat> {
-        self.process.stat(&self.path("stat"))
+        parse_stat(&self.read(&self.stat, "stat")?)
     }
 
     /// Fills in `runs`, `cpu_nanos` and `queued_nanos`. The first grows before the thread executes anything. `None`
     /// where the kernel does not count a thread's runs in any way.
     pub fn scheduling(&self) -> io::Result<Option<Totals>> {
-        let told = self.schedstat.read(self, "schedstat", |line| {
+        let told = self.read(&self.schedstat, "schedstat").map(|line| {
+            let line = String::from_utf8_lossy(&line);
             let mut numbers = line
                 .split_ascii_whitespace()
                 .map(|number| number.parse().ok());
@@ -150,10 +161,11 @@ impl Task {
         let Some((scheduling, sleeps)) = scheduling.zip(status.sleeps()) else {
             return Ok(None);
         };
-        let io = match self.text("io") {
-            Err(error) if is_lasting(&error) => String::new(),
-            text => text?,
+        let io = match self.read(&self.io, "io") {
+            Err(error) if is_lasting(&error) => Vec::new(),
+            bytes => bytes?,
         };
+        let io = String::from_utf8_lossy(&io);
         let count = |name| field(&io, name)?.parse().ok();
         Ok(Some(Totals {
             sleeps,
@@ -163,8 +175,9 @@ impl Task {
     }
 
     pub fn syscall_status(&self) -> io::Result<SyscallStatus> {
-        match self.syscall.read(self, "syscall", parse_place) {
-            Ok(place) => Ok(place.map_or(SyscallStatus::Running, SyscallStatus::Asleep)),
+        match self.read(&self.syscall, "syscall") {
+            Ok(line) => Ok(parse_place(&String::from_utf8_lossy(&line))
+                .map_or(SyscallStatus::Running, SyscallStatus::Asleep)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.status().map(|_| SyscallStatus::Unavailable)
             }
@@ -179,8 +192,7 @@ impl Task {
         };
         let mut sleeps = None;
         for line in self
-            .process
-            .bytes(&self.path("status"))?
+            .read(&self.status, "status")?
             .split(|&byte| byte == b'\n')
         {
             let value = |name: &str| {
@@ -254,26 +266,4 @@ fn parse_place(line: &str) -> Option<SleepPoint> {
         sp: next()?,
         pc: next()?,
     })
-}
-
-/// A one-line file that is read over and over, which is five times faster while it stays open.
-#[derive(Default)]
-struct KeptFile(OnceLock<(File, Reservation)>);
-
-impl KeptFile {
-    fn read<T>(&self, task: &Task, name: &str, parse: impl FnOnce(&str) -> T) -> io::Result<T> {
-        let mut line = [0; 256];
-        let length = match self.0.get() {
-            Some((file, _)) => file.read_at(&mut line, 0)?,
-            None => {
-                let file = task.process.file(&task.path(name))?;
-                let length = file.read_at(&mut line, 0)?;
-                if let Some(reservation) = Reservation::optional() {
-                    self.0.set((file, reservation)).ok();
-                }
-                length
-            }
-        };
-        Ok(parse(&String::from_utf8_lossy(&line[..length])))
-    }
 }
