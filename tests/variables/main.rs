@@ -1,5 +1,6 @@
 //! `--locals`.
 
+mod floats;
 mod native;
 mod native_damage;
 mod native_values;

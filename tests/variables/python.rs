@@ -7,8 +7,8 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::{
-    Report, Scratch, Target, attach, conda, hangprobe, on_pythons, run, source, wait_asleep,
-    wait_for,
+    Network, Report, Scratch, Target, attach, conda, hangprobe, on_pythons, run, source,
+    wait_all_asleep, wait_asleep, wait_for,
 };
 
 const SNAPSHOT: [&str; 3] = ["--locals", "--samples", "1"];
@@ -78,6 +78,7 @@ fn each_kind_is_read(python: &Path) {
             ("num_tokens", "512"),
             ("url", "\"postgres://***@db:5432/jobs?***\""),
             ("flags", "Namespace {batch = 32, wandbKey = <masked>}"),
+            ("login", "Login {user = \"me\", password = <masked>}"),
             ("closure", "<function>"),
         ],
     );
@@ -145,6 +146,19 @@ fn no_value_is_kept_without_the_flag_and_no_secret_with_it() {
         assert!(!output.contains('\x1b'), "{output}");
     }
     assert!(!outputs[3].contains("</script><b>"));
+}
+
+#[test]
+#[ignore = "needs python3, netns"]
+fn a_secret_stays_masked_in_the_frames_that_it_is_passed_to() {
+    let network = Network::default();
+    let target = Target::start(&mut network.enter(&script(DEBIAN, "passes_on")));
+    wait_all_asleep(target.pid());
+    for output in outputs(target.pid(), &["--locals"]) {
+        assert!(!output.contains("hunter"), "{output}");
+        assert!(output.contains("/shards/7?***"), "{output}");
+        assert!(output.contains("hello ***!"), "{output}");
+    }
 }
 
 fn counter(report: &Report, name: &str) -> Option<f64> {

@@ -10,8 +10,9 @@ use procfs::{CpuTime, CurrentSI, KernelStats};
 use crate::Thread;
 use crate::proc::{ProcDir, Task};
 
-/// Below this, it is not worth finding out which CPU a thread ran on.
+/// Below this, or so small a part of the sleep, it is not worth finding out which CPU a thread ran on.
 const NEGLIGIBLE: Duration = Duration::from_millis(500);
+const NEGLIGIBLE_PART: u32 = 10;
 
 pub struct SchedulerClock {
     now: Duration,
@@ -47,15 +48,11 @@ impl SchedulerClock {
 
     /// It errs on the short side.
     pub fn time_asleep(&self, thread: &mut Thread) -> Option<Duration> {
-        let own_lag = || {
-            self.lags
-                .get(usize::try_from(thread.task.stat().ok()?.processor?).ok()?)
-                .copied()
-        };
-        let lag = (self.worst_lag > NEGLIGIBLE)
-            .then(own_lag)
+        let most = self.now.checked_sub(thread.last_ran()?)?;
+        let lag = (self.worst_lag > NEGLIGIBLE.max(most / NEGLIGIBLE_PART))
+            .then(|| self.lags.get(thread.last_cpu()?).copied())
             .flatten()
             .unwrap_or(self.worst_lag);
-        self.now.checked_sub(thread.last_ran()? + lag)
+        most.checked_sub(lag)
     }
 }

@@ -26,6 +26,7 @@ pub struct Thread {
     pub(crate) uncounted_sleep: Option<UncountedSleep>,
     pub(crate) takes_short_sleeps: bool,
     pub(crate) stop_policy: StopPolicy,
+    pub(crate) has_awaited_stop: bool,
     pub(crate) plan: StackPlan,
     pub(crate) perf_sampler: Option<PerfSampler>,
     pub(crate) sample_request: Option<SampleRequest>,
@@ -39,6 +40,7 @@ pub struct Thread {
     overhead: Totals,
     /// With the run count that it goes with.
     last_ran: Option<(u64, Option<Duration>)>,
+    last_cpu: Option<(u64, Option<usize>)>,
     captures: u64,
     /// Since it was first captured.
     has_run: bool,
@@ -87,6 +89,7 @@ impl Thread {
             uncounted_sleep: None,
             takes_short_sleeps: false,
             stop_policy: StopPolicy::default(),
+            has_awaited_stop: false,
             plan: StackPlan::default(),
             perf_sampler: None,
             sample_request: None,
@@ -97,6 +100,7 @@ impl Thread {
             has_run: false,
             ahead: None,
             last_ran: None,
+            last_cpu: None,
             captures: 0,
             overhead: overhead.unwrap_or_default(),
         }
@@ -319,6 +323,15 @@ impl Thread {
         self.last_ran
             .get_or_insert_with(|| (runs, self.task.last_ran()))
             .1
+    }
+
+    /// The CPU on which that sleep began.
+    pub(crate) fn last_cpu(&mut self) -> Option<usize> {
+        let runs = self.sleep?.totals.runs;
+        if self.last_cpu.is_none_or(|(known, _)| known != runs) {
+            self.last_cpu = Some((runs, self.cpu()));
+        }
+        self.last_cpu?.1
     }
 
     /// To be called once the thread is gone, so that the next one with its id starts afresh.

@@ -20,7 +20,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use hangprobe_model::{Maps, Memory, Registers};
+use hangprobe_model::{FloatRegisters, Maps, Memory, Registers};
 use rustc_hash::FxHashSet;
 
 use contents::Contents;
@@ -78,6 +78,7 @@ pub struct CoreThread {
     /// The id that the process itself has for it, which in a container may be another.
     pub inner_tid: u32,
     pub registers: Registers,
+    pub floats: Option<Box<FloatRegisters>>,
     /// The number and arguments of the system call that it slept in.
     pub call: Option<(usize, [u64; 6])>,
 }
@@ -141,6 +142,7 @@ impl CoreFile {
                 tid: thread.tid,
                 inner_tid,
                 registers: arch::registers(&thread.registers),
+                floats: thread.floats.clone(),
                 call: arch::interrupted_call(&thread.registers, &*memory),
             });
         let mut threads = Vec::from_iter(threads);

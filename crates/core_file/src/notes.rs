@@ -7,10 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use hangprobe_model::FloatRegisters;
+
 use crate::arch;
 use crate::elf::{ADDRESS_LIMIT, MAX_MAPPINGS, Segment};
 
 const NT_PRSTATUS: u32 = 1;
+const NT_PRFPREG: u32 = 2;
 const NT_PRPSINFO: u32 = 3;
 const NT_AUXV: u32 = 6;
 const NT_SIGINFO: u32 = u32::from_be_bytes(*b"SIGI");
@@ -51,6 +54,7 @@ pub struct ProcessNote {
 pub(crate) struct ThreadNote {
     pub tid: u32,
     pub registers: arch::Raw,
+    pub floats: Option<Box<FloatRegisters>>,
 }
 
 pub(crate) struct FileNote {
@@ -120,7 +124,7 @@ impl Notes {
             }
             let limit = match kind {
                 NT_FILE if self.files.is_empty() => MAX_FILE_LIST_BYTES,
-                NT_PRSTATUS | NT_PRPSINFO | NT_AUXV | NT_SIGINFO => MAX_NOTE_BYTES,
+                NT_PRSTATUS | NT_PRFPREG | NT_PRPSINFO | NT_AUXV | NT_SIGINFO => MAX_NOTE_BYTES,
                 _ => 0,
             };
             if limit > 0 && header[12..].starts_with(b"CORE\0") {
@@ -136,6 +140,12 @@ impl Notes {
     fn add(&mut self, kind: u32, bytes: Vec<u8>) -> Option<()> {
         match kind {
             NT_PRSTATUS => self.add_thread(&bytes)?,
+            // It follows its thread's status.
+            NT_PRFPREG => {
+                if let Some(thread) = self.threads.last_mut() {
+                    thread.floats = FloatRegisters::from_set(&bytes).map(Box::new);
+                }
+            }
             NT_PRPSINFO => self.process = process(&bytes),
             NT_AUXV => self.auxiliary_vector = bytes,
             NT_FILE => self.files = files(&bytes)?,
@@ -167,7 +177,11 @@ impl Notes {
                 });
         }
         let registers = std::array::from_fn(|index| u64::from_le_bytes(words[index]));
-        self.threads.push(ThreadNote { tid, registers });
+        self.threads.push(ThreadNote {
+            tid,
+            registers,
+            floats: None,
+        });
         Some(())
     }
 }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Operation, UnitOffset, Value, ValueType};
 use hangprobe_model::{Absence, CodeAddress, Register};
-use hangprobe_symbols::variables::{Argument, ArgumentKey, Expression, Location, Number};
+use hangprobe_symbols::variables::{ArgumentKey, Expression, Location, Number};
 
-use crate::frames::{Frame, Frames};
+use crate::frames::{Frame, Frames, Passed};
 use crate::object::{Object, Piece};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -114,10 +114,7 @@ impl<'a, 'f> Evaluator<'a, 'f> {
         let object = |location| match location {
             gimli::Location::Empty => Object::Absent(Absence::OptimisedOut),
             gimli::Location::Address { address } => Object::Memory(address),
-            gimli::Location::Register { register } => (self.register(register))
-                .map_or_else(Object::Absent, |value| {
-                    Object::Bytes(value.to_le_bytes().into())
-                }),
+            gimli::Location::Register { register } => self.in_register(register),
             gimli::Location::Value { value } => Object::Bytes(bits(value).to_le_bytes().into()),
             gimli::Location::Bytes { value } => Object::Bytes(Slice::slice(&value).into()),
             gimli::Location::ImplicitPointer { value, byte_offset } => {
@@ -151,10 +148,29 @@ impl<'a, 'f> Evaluator<'a, 'f> {
         Object::Pieces(pieces.collect())
     }
 
+    fn in_register<'l>(&self, register: gimli::Register) -> Object<'l> {
+        let Some(low) = self.frames.float_register(self.frame, Register(register.0)) else {
+            let value = self.register(register);
+            return value.map_or_else(Object::Absent, |it| Object::Bytes(it.to_le_bytes().into()));
+        };
+        // A wider vector register has the same number.
+        let halves = [
+            (128, Object::Bytes(low.into())),
+            (u64::MAX, Object::Absent(Absence::UnknownRegister)),
+        ];
+        let piece = |(bit_size, object)| Piece {
+            bit_size,
+            bit_offset: 0,
+            object,
+        };
+        Object::Pieces(halves.map(piece).into())
+    }
+
     fn register(&self, register: gimli::Register) -> Result<u64, Absence> {
-        self.frame
-            .registers
-            .get(Register(register.0))
+        let register = Register(register.0);
+        let float = || self.frames.float_register(self.frame, register);
+        (self.frame.registers.get(register))
+            .or_else(|| Some(u128::from_le_bytes(float()?) as u64))
             .ok_or(Absence::UnknownRegister)
     }
 
@@ -259,8 +275,7 @@ impl<'a, 'f> Evaluator<'a, 'f> {
                 }
                 EvaluationResult::RequiresParameterRef(offset) => {
                     let key = ArgumentKey::Removed(expression.unit.wrapping_add(offset.0));
-                    evaluation
-                        .resume_with_parameter_ref(self.argument(key, |argument| &argument.value)?)
+                    evaluation.resume_with_parameter_ref(self.argument(Passed::Value(key))?)
                 }
                 // The linker leaves a variable that it dropped at address 0.
                 EvaluationResult::RequiresRelocatedAddress(0) => return Err(Absence::OptimisedOut),
@@ -295,20 +310,16 @@ impl<'a, 'f> Evaluator<'a, 'f> {
         let operations: Result<Vec<_>, _> = inner.operations(expression.encoding).take(3).collect();
         let key = |register: gimli::Register| ArgumentKey::Register(register.0);
         let (number, base_type) = match operations.map_err(|_| Absence::Unreadable)?[..] {
-            [Operation::Register { register }] => (
-                self.argument(key(register), |argument| &argument.value)?,
-                UnitOffset(0),
-            ),
+            [Operation::Register { register }] => {
+                (self.argument(Passed::Value(key(register)))?, UnitOffset(0))
+            }
             [
                 Operation::RegisterOffset {
                     register,
                     offset: 0,
                     base_type,
                 },
-            ] => (
-                self.argument(key(register), |argument| &argument.value)?,
-                base_type,
-            ),
+            ] => (self.argument(Passed::Value(key(register)))?, base_type),
             [
                 Operation::RegisterOffset {
                     register,
@@ -321,7 +332,7 @@ impl<'a, 'f> Evaluator<'a, 'f> {
                     space: false,
                 },
             ] => {
-                let pointee = self.argument(key(register), |argument| &argument.pointee)?;
+                let pointee = self.argument(Passed::Pointee(key(register)))?;
                 (
                     crate::object::truncated(pointee.into(), u64::from(size) * 8) as u64,
                     base_type,
@@ -332,12 +343,21 @@ impl<'a, 'f> Evaluator<'a, 'f> {
         typed(expression, base_type, number)
     }
 
+    fn argument(&self, wanted: Passed) -> Result<u64, Absence> {
+        let known = &self.frame.arguments;
+        if let Some(&(_, value)) = known.borrow().iter().find(|it| it.0 == wanted) {
+            return value;
+        }
+        let value = self.ask_caller(wanted);
+        // A variable that has reached its limit must not cost the others theirs.
+        if self.expressions_left.get() > 0 {
+            known.borrow_mut().push((wanted, value));
+        }
+        value
+    }
+
     /// What the caller says that it passed. That counts only if its call went straight to this function's entry.
-    fn argument(
-        &self,
-        key: ArgumentKey,
-        part: fn(&Argument) -> &Option<Expression>,
-    ) -> Result<u64, Absence> {
+    fn ask_caller(&self, wanted: Passed) -> Result<u64, Absence> {
         const GONE: Absence = Absence::OptimisedOut;
         let entry = self
             .frame
@@ -351,10 +371,13 @@ impl<'a, 'f> Evaluator<'a, 'f> {
         else {
             return Err(GONE);
         };
+        let (Passed::Value(key) | Passed::Pointee(key)) = wanted;
         let argument = call.arguments.iter().find(|argument| argument.key == key);
-        let passed = argument
-            .and_then(|argument| part(argument).as_ref())
-            .ok_or(GONE)?;
+        let passed = match wanted {
+            Passed::Value(_) => &argument.ok_or(GONE)?.value,
+            Passed::Pointee(_) => &argument.ok_or(GONE)?.pointee,
+        };
+        let passed = passed.as_ref().ok_or(GONE)?;
         let outer = Evaluator {
             frames: self.frames,
             frame: &caller,

@@ -1,12 +1,12 @@
 //! The frames of one walk, each with what is sure of its registers and what the debug information says.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use hangprobe_model::arch::FRAME_POINTER;
-use hangprobe_model::{CodeAddress, FoundBy, Memory, Registers};
-use hangprobe_symbols::variables::Place;
+use hangprobe_model::{Absence, CodeAddress, FloatRegisters, FoundBy, Memory, Register, Registers};
+use hangprobe_symbols::variables::{ArgumentKey, Place};
 use hangprobe_symbols::{AddressSpace, CfaRule};
 use hangprobe_unwind::{Unwinder, WalkedFrame};
 
@@ -21,6 +21,15 @@ pub struct Frames<'a> {
     walked: &'a [WalkedFrame],
     pub(crate) memory: &'a dyn Memory,
     frames: Vec<OnceCell<Option<Rc<Frame>>>>,
+    /// Of the innermost frame.
+    floats: Option<&'a FloatRegisters>,
+    has_needed_floats: Cell<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Passed {
+    Value(ArgumentKey),
+    Pointee(ArgumentKey),
 }
 
 pub(crate) struct Frame {
@@ -35,17 +44,45 @@ pub(crate) struct Frame {
     pub misplaces_spills: bool,
     /// What turns an ELF address into an address in the process.
     pub bias: u64,
+    /// What its caller was found to have passed. Each frame of a chain of calls may ask all the others.
+    pub arguments: RefCell<Vec<(Passed, Result<u64, Absence>)>>,
 }
 
 impl<'a> Frames<'a> {
     /// `memory` must give only bytes that are of the same instant as the walk.
-    pub fn new(code: Code<'a>, walked: &'a [WalkedFrame], memory: &'a dyn Memory) -> Self {
+    pub fn new(
+        code: Code<'a>,
+        walked: &'a [WalkedFrame],
+        floats: Option<&'a FloatRegisters>,
+        memory: &'a dyn Memory,
+    ) -> Self {
         Self {
+            floats,
+            has_needed_floats: false.into(),
             code: code.into(),
             walked,
             memory,
             frames: vec![OnceCell::new(); walked.len()],
         }
+    }
+
+    /// Whether a variable that was read is in a floating-point register of the innermost frame.
+    pub fn has_needed_floats(&self) -> bool {
+        self.has_needed_floats.get()
+    }
+
+    /// They are known only where a frame was interrupted. A caller's may have been changed since.
+    pub(crate) fn float_register(&self, frame: &Frame, register: Register) -> Option<[u8; 16]> {
+        let index = FloatRegisters::index_of(register)?;
+        let Some(callee) = frame.index.checked_sub(1) else {
+            self.has_needed_floats.set(true);
+            return Some(self.floats?.get(index));
+        };
+        if self.walked[frame.index].site.found_by() != FoundBy::SignalContext {
+            return None;
+        }
+        let trampoline = self.walked[callee].registers.sp()?;
+        Some(FloatRegisters::from_signal_frame(self.memory, trampoline)?.get(index))
     }
 
     /// `None` for a frame that is a guess, or has no debug information.
@@ -99,6 +136,7 @@ impl<'a> Frames<'a> {
             registers,
             cfa,
             bias,
+            arguments: RefCell::default(),
         })
     }
 

@@ -68,7 +68,7 @@ pub use rank_comparison::*;
 pub use rank_set::RankSet;
 pub use rank_wait::*;
 pub use recording::{DanglingId, ProcessRecord, Recording};
-pub use registers::{CodeAddress, Register, Registers};
+pub use registers::{CodeAddress, FloatRegisters, Register, Registers};
 pub use rendezvous::Rendezvous;
 pub use sample::{Counters, Gil, Sample, SchedulerState, ThreadSample};
 pub use short_name::short_name;

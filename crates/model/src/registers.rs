@@ -1,6 +1,10 @@
-use crate::arch::{PROGRAM_COUNTER, REGISTER_COUNT, STACK_POINTER};
+use crate::Memory;
+use crate::arch::{
+    self, FIRST_FLOAT_REGISTER, FLOAT_REGISTER_COUNT, FLOAT_REGISTERS_OFFSET, PROGRAM_COUNTER,
+    REGISTER_COUNT, STACK_POINTER,
+};
 
-/// A general-purpose register, by its DWARF number.
+/// A register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(pub u16);
 
@@ -52,6 +56,36 @@ impl Registers {
 
     pub fn sp(&self) -> Option<u64> {
         self.get(STACK_POINTER)
+    }
+}
+
+/// The low 128 bits of each floating-point register, of a frame that was interrupted.
+#[derive(Clone, Copy, Debug)]
+pub struct FloatRegisters([[u8; 16]; FLOAT_REGISTER_COUNT]);
+
+impl FloatRegisters {
+    /// From the set `NT_PRFPREG`, as ptrace and core files give it.
+    pub fn from_set(set: &[u8]) -> Option<Self> {
+        let (registers, _) = set.get(FLOAT_REGISTERS_OFFSET..)?.as_chunks();
+        registers.first_chunk().copied().map(Self)
+    }
+
+    /// Those that a signal interrupted. `frame` is the stack pointer at its trampoline.
+    pub fn from_signal_frame(stack: &dyn Memory, frame: u64) -> Option<Self> {
+        let mut registers = [[0; 16]; FLOAT_REGISTER_COUNT];
+        let address = arch::saved_float_registers(stack, frame)?;
+        stack.read_exact(address, registers.as_flattened_mut())?;
+        Some(Self(registers))
+    }
+
+    /// `None` for a register of another kind.
+    pub fn index_of(register: Register) -> Option<usize> {
+        let index = register.0.checked_sub(FIRST_FLOAT_REGISTER.0)?.into();
+        (index < FLOAT_REGISTER_COUNT).then_some(index)
+    }
+
+    pub fn get(&self, index: usize) -> [u8; 16] {
+        self.0[index]
     }
 }
 

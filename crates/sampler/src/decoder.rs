@@ -37,6 +37,15 @@ impl Decoder {
         self.python.prepare(&mut self.space);
     }
 
+    /// Nearly every stack has frames of the C library, whose packed debug information is slow to load.
+    pub fn unpack_ahead(&mut self) {
+        let maps = self.target.maps();
+        self.use_maps(&maps);
+        if let Some(code) = (maps.all().iter()).find(|it| it.executable && it.is_libc()) {
+            self.space.unpack_ahead(code.start);
+        }
+    }
+
     /// Sets the mappings against which stacks are unwound.
     pub fn use_maps(&mut self, maps: &Arc<Maps>) {
         if !Arc::ptr_eq(&self.maps, maps) {

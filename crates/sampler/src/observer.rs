@@ -10,7 +10,7 @@ use hangprobe_attach::{
 use hangprobe_model::StackEnd;
 use hangprobe_python::{ThreadStack, Torn};
 use hangprobe_unwind::Walk;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code_check::{Checked, LateLibraryCheck, Libraries, LibraryCheck, UnloadHistory};
 use crate::decoder::Decoder;
@@ -30,6 +30,8 @@ pub(crate) struct Observer {
     proc_only: bool,
     /// Variables may lie below the stack pointer, where a perf sample has nothing.
     wants_red_zone: bool,
+    /// The threads that were last found with a variable in a floating-point register.
+    wants_floats: FxHashSet<u32>,
     capturer: Capturer,
     pub inspector: Inspector,
     pub decoder: Decoder,
@@ -79,8 +81,11 @@ impl Slot {
 
 impl Observer {
     pub fn new(process: Arc<Process>, shared: &Shared, mode: StopMode, proc_only: bool) -> Self {
+        let mut capturer = Capturer::new(process.clone(), mode, proc_only);
+        capturer.set_reads_floats(shared.locals);
         Self {
-            capturer: Capturer::new(process.clone(), mode, proc_only),
+            capturer,
+            wants_floats: FxHashSet::default(),
             inspector: Inspector::new(process.clone(), proc_only),
             decoder: Decoder::new(process.clone(), shared.modules.clone()),
             running_python: RunningPython::default(),
@@ -107,7 +112,16 @@ impl Observer {
 
     pub fn forget(&mut self, tid: u32) {
         self.libraries.remove(&tid);
+        self.wants_floats.remove(&tid);
         self.running_python.forget(tid);
+    }
+
+    /// Whether the thread's next capture is to have its floating-point registers, which takes a stop.
+    pub fn set_wants_floats(&mut self, tid: u32, wants_floats: bool) {
+        match wants_floats {
+            true => self.wants_floats.insert(tid),
+            false => self.wants_floats.remove(&tid),
+        };
     }
 
     /// To be called ahead of a sample in which any thread is to be observed.
@@ -127,7 +141,9 @@ impl Observer {
         };
         if is_due {
             memory.refresh();
-            self.map_read_at = Some(Instant::now());
+            if self.map_read_at.replace(Instant::now()).is_none() {
+                self.decoder.unpack_ahead();
+            }
         }
         self.decoder.prepare();
     }
@@ -225,6 +241,8 @@ impl Observer {
     fn stillness(&self, thread: &Thread, tries: u32, needs_stillness: bool) -> Stillness {
         if needs_stillness {
             Stillness::Required
+        } else if self.wants_floats.contains(&thread.tid()) {
+            Stillness::Stopped
         } else if tries > 0
             || self.wants_red_zone
             || thread.has_deep_stack()
@@ -274,10 +292,11 @@ impl Observer {
             walk,
             stack,
             has_late_red_zone: false,
+            floats: None,
             python,
         };
-        let mut walked = match snapshot {
-            Ok(snapshot) => self.walk(thread, snapshot),
+        let (mut floats, mut walked) = match snapshot {
+            Ok(mut snapshot) => (snapshot.floats.take(), self.walk(thread, snapshot)),
             Err(end) => {
                 let is_readable = end == StackEnd::NotStopped && !self.proc_only;
                 let python = is_readable
@@ -296,8 +315,8 @@ impl Observer {
                 &self.decoder.python,
                 self.care_for(tries),
             );
-            if let Some(snapshot) = self.capturer.recapture_with_registers(thread, read) {
-                walked = self.walk(thread, snapshot);
+            if let Some(mut snapshot) = self.capturer.recapture_with_registers(thread, read) {
+                (floats, walked) = (snapshot.floats.take(), self.walk(thread, snapshot));
             }
         }
         let Walked {
@@ -326,6 +345,7 @@ impl Observer {
         let is_torn = python.is_err();
         let unwound = UnwoundSample {
             has_late_red_zone: moving,
+            floats,
             ..unwound(walk, stack, python.ok().flatten())
         };
         Slot::Drafted {
@@ -346,6 +366,7 @@ impl Observer {
             registers,
             stack,
             while_still: extra,
+            ..
         } = snapshot;
         let memory = self.process.memory.clone();
         self.decoder.use_maps(

@@ -1,7 +1,7 @@
 //! One look at one thread, before its frames are named.
 
 use hangprobe_attach::{KernelFrame, Sleeper, StackCopy};
-use hangprobe_model::{Counters, SchedulerState};
+use hangprobe_model::{Counters, FloatRegisters, SchedulerState};
 use hangprobe_python::ThreadStack;
 use hangprobe_symbols::Site;
 use hangprobe_unwind::Walk;
@@ -16,6 +16,8 @@ pub(crate) struct UnwoundSample {
     pub stack: StackCopy,
     /// What `stack` has below the stack pointer was read after the thread had run on.
     pub has_late_red_zone: bool,
+    /// Of the innermost frame. Only a stop or a core file gives them.
+    pub floats: Option<Box<FloatRegisters>>,
     pub python: Option<ThreadStack>,
 }
 

@@ -4,6 +4,7 @@
 # ruff: noqa: F841
 
 import argparse
+import collections
 import ctypes
 import dataclasses
 import enum
@@ -50,11 +51,34 @@ class Trainer:
         url = "postgres://me:hunter3@db:5432/jobs?sslkey=hunter4"
         headers, argv = {"Authorization": "hunter5"}, ["--secret", "hunter6", "--key=hunter7"]
         flags = argparse.Namespace(wandbKey="hunter8", batch=32)
+        login = collections.namedtuple("Login", "user password")("me", "hunter13")
 
         def closure():
             return limit
 
         wait()
+
+
+def login(word, greeting):
+    wait()
+
+
+def passes_on():
+    """A secret reaches other frames under other names, and in parts."""
+    import http.server
+    import threading
+    import urllib.request
+
+    class Silent(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            login(password, f"hello {password}!")
+
+    password = "hunter9-of-old"
+    name, value = "SERVICE_TOKEN", "hunter10"
+    server = http.server.HTTPServer(("127.0.0.1", 0), Silent)
+    threading.Thread(target=server.handle_request).start()
+    url = f"http://127.0.0.1:{server.server_port}/shards/7?sig=hunter11&se=hunter12"
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url)
 
 
 def arrays():

@@ -5,7 +5,7 @@ use std::thread::{Builder, available_parallelism, scope};
 
 use super::{Capture, Capturer, Snapshot, capture_asleep};
 use crate::proc::SyscallStatus;
-use crate::{Process, Thread};
+use crate::{Process, SchedulerClock, Thread};
 
 const THREADS_PER_HELPER: usize = 48;
 const MAX_HELPERS: usize = 8;
@@ -21,10 +21,13 @@ impl Capturer {
             .min(MAX_HELPERS);
         let mut shares = threads.chunks_mut(THREADS_PER_HELPER.max(threads.len().div_ceil(cpus)));
         let (process, own) = (&*self.process, shares.next());
+        // What the clock asks about a sleeper is kept too.
+        let clock = SchedulerClock::read();
+        let clock = clock.as_ref();
         let read = move |share: &mut [&mut Thread]| {
             for thread in share {
                 thread.ahead = read_if_asleep(process, thread).map(Box::new);
-                thread.last_ran();
+                clock.map(|clock| clock.time_asleep(thread));
             }
         };
         scope(|scope| {
@@ -58,6 +61,7 @@ pub(super) fn complete<T>(
     } = *thread.ahead.take()?;
     let snapshot = snapshot.map(|copy| Snapshot {
         registers: copy.registers,
+        floats: None,
         stack: copy.stack,
         while_still: Some(while_still(thread)),
     });

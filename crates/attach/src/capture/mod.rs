@@ -9,7 +9,7 @@ use std::io;
 use std::sync::Arc;
 
 use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
-use hangprobe_model::{Counters, Registers, SchedulerState, StackEnd};
+use hangprobe_model::{Counters, FloatRegisters, Registers, SchedulerState, StackEnd};
 
 use crate::perf::PerfSampler;
 use crate::proc::{SleepPoint, SyscallStatus, Totals, is_gone};
@@ -44,6 +44,8 @@ pub enum Stillness {
     Preferred,
     /// Failing that, it is stopped, if that is harmless.
     Required,
+    /// It is stopped if that is harmless, since nothing else gives its floating-point registers. Else as `Preferred`.
+    Stopped,
 }
 
 pub enum Attempt<T> {
@@ -65,6 +67,8 @@ pub struct Capture<T> {
 
 pub struct Snapshot<T> {
     pub registers: Registers,
+    /// Only a stop gives them.
+    pub floats: Option<Box<FloatRegisters>>,
     pub stack: StackCopy,
     /// What the caller read at the same instant. `None` where the thread ran on, as after a perf sample.
     pub while_still: Option<T>,
@@ -89,6 +93,11 @@ impl Capturer {
             proc_only,
             notes: Vec::new(),
         }
+    }
+
+    /// Has each stop read the floating-point registers too.
+    pub fn set_reads_floats(&mut self, reads_floats: bool) {
+        self.tracer.reads_floats = reads_floats;
     }
 
     pub fn take_notes(&mut self) -> Vec<String> {
@@ -251,6 +260,7 @@ fn snapshot<T>(
         .unwrap_or_default();
     Snapshot {
         registers,
+        floats: None,
         stack,
         while_still: Some(while_still(thread)),
     }

@@ -25,6 +25,16 @@ impl Capturer {
         if self.proc_only || is_kernel_worker(thread) {
             return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));
         }
+        let may_stop = self.mode != StopMode::None && thread.status.tracer == 0;
+        if options.stillness == Stillness::Stopped && may_stop && thread.sample_request.is_none() {
+            let stop = self.stop_if_harmless(thread, totals, while_still)?;
+            let stop = stop.filter(|capture| capture.snapshot.is_ok());
+            // A snapshot may be the only look, so the evidence for a stop is waited for once.
+            thread.has_awaited_stop |= stop.is_some() || options.last_call;
+            if stop.is_some() || !thread.has_awaited_stop {
+                return Ok(stop);
+            }
+        }
         let sampling = sampling::sample(&self.process, thread, totals, options, while_still);
         let is_last_resort = match sampling {
             Sampling::Taken(snapshot) => return Ok(Some(capture(thread, totals, Ok(snapshot)))),
@@ -39,7 +49,6 @@ impl Capturer {
         {
             return Ok(Some(capture));
         }
-        let may_stop = self.mode != StopMode::None && thread.status.tracer == 0;
         if is_last_resort && may_stop {
             if let Some(capture) = self.stop_if_harmless(thread, totals, while_still)? {
                 let is_final = capture.snapshot.is_ok() || options.last_call;
@@ -87,6 +96,7 @@ impl Capturer {
             {
                 let snapshot = Snapshot {
                     registers: registers_at(place),
+                    floats: None,
                     stack,
                     while_still: None,
                 };

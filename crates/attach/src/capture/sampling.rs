@@ -137,6 +137,7 @@ pub(super) fn collect<T>(thread: &mut Thread) -> Option<Snapshot<T>> {
     }
     Some(Snapshot {
         registers: sample.registers,
+        floats: None,
         stack: sample.stack,
         while_still: None,
     })
@@ -211,6 +212,7 @@ fn sample_preempted<T>(
         }
         let snapshot = Snapshot {
             registers: sample.registers,
+            floats: None,
             stack: thread.plan.complete(sample.stack, &process.memory),
             while_still: Some(while_still(thread)),
         };

@@ -136,8 +136,10 @@ impl Capturer {
         let process = &self.process;
         let (stops, snapshots) = self.tracer.hold(order, |stops| {
             let copy = |(thread, stop): (&&Thread, &Result<Stopped, Errno>)| {
-                stop.ok()
-                    .map(|stopped| snapshot(process, thread, stopped.registers, while_still))
+                stop.as_ref().ok().map(|stopped| Snapshot {
+                    floats: stopped.floats.map(Box::new),
+                    ..snapshot(process, thread, stopped.registers, while_still)
+                })
             };
             threads.iter().zip(stops).map(copy).collect::<Vec<_>>()
         });

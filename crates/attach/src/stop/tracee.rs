@@ -4,7 +4,7 @@
 
 use std::mem::MaybeUninit;
 
-use hangprobe_model::Registers;
+use hangprobe_model::{FloatRegisters, Registers};
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, regset::NT_PRSTATUS};
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -15,10 +15,13 @@ use crate::{Call, arch};
 
 /// An older gVisor reports every stop as a death by this signal, which does not exist.
 const GVISOR_STOP: i32 = 0x7f;
+const MAX_FLOAT_SET_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stopped {
     pub registers: Registers,
+    /// Only if they were asked for.
+    pub floats: Option<FloatRegisters>,
     pub call: Option<Call>,
     /// The call had done part of its work, and starts again from the beginning.
     pub lost_work: bool,
@@ -87,9 +90,24 @@ impl Tracee {
         }
         Ok(Stopped {
             registers: arch::registers(&raw),
+            floats: None,
             call: call.map(|(call, _)| call),
             lost_work,
         })
+    }
+
+    /// Of a thread that is in a stop.
+    pub fn float_registers(&self) -> Option<FloatRegisters> {
+        let mut set = [0u8; MAX_FLOAT_SET_BYTES];
+        let mut room = libc::iovec {
+            iov_base: set.as_mut_ptr().cast(),
+            iov_len: set.len(),
+        };
+        let (request, kind) = (libc::PTRACE_GETREGSET, libc::NT_PRFPREG as usize);
+        // SAFETY: the kernel writes no more than `room` says, and leaves there how much that was.
+        let result = unsafe { libc::ptrace(request, self.tid.as_raw(), kind, &raw mut room) };
+        Errno::result(result).ok()?;
+        FloatRegisters::from_set(set.get(..room.iov_len)?)
     }
 
     fn intercepted_signal(&self) -> Result<i32, Errno> {

@@ -62,6 +62,7 @@ impl Order {
 pub(crate) struct Tracer {
     process: Arc<ProcDir>,
     thread: Option<TracerThread>,
+    pub reads_floats: bool,
 }
 
 struct TracerThread {
@@ -79,6 +80,7 @@ struct Progress {
 
 struct Job {
     order: Order,
+    reads_floats: bool,
     stops: Sender<Stops>,
     /// Closed before any thread is let go, so a message that gets through proves that the copies are whole.
     copied: Receiver<()>,
@@ -91,6 +93,7 @@ impl Tracer {
         Self {
             process,
             thread: None,
+            reads_floats: false,
         }
     }
 
@@ -110,6 +113,7 @@ impl Tracer {
         let (released_sender, released) = mpsc::sync_channel(1);
         let job = Job {
             order,
+            reads_floats: self.reads_floats,
             stops: stops_sender,
             copied: copied_receiver,
             released: released_sender,
@@ -214,6 +218,10 @@ fn carry_out(job: Job, process: &Arc<ProcDir>, progress: &Progress) -> bool {
             match tracee.wait(!spins && !progress.dismissed.load(SeqCst)) {
                 Err(Errno::EINTR) => {}
                 Err(Errno::EAGAIN) if spins => {}
+                Ok(stopped) if job.reads_floats => {
+                    let floats = tracee.float_registers();
+                    return Ok(Stopped { floats, ..stopped });
+                }
                 result => return result,
             }
         }

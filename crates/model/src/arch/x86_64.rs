@@ -30,3 +30,17 @@ pub const SYSTEM_CALL_ARGUMENTS: [Register; 6] = [
 
 /// Bytes below the stack pointer that a function may use without reserving them.
 pub const RED_ZONE: u64 = 128;
+
+/// xmm0 to xmm15.
+pub const FIRST_FLOAT_REGISTER: Register = Register(17);
+pub const FLOAT_REGISTER_COUNT: usize = 16;
+/// Where they start in the set `NT_PRFPREG`.
+pub const FLOAT_REGISTERS_OFFSET: usize = 160;
+
+/// Where the kernel saved them, if `frame` is the stack pointer at a signal's trampoline. They lie above the frame.
+pub fn saved_float_registers(stack: &dyn crate::Memory, frame: u64) -> Option<u64> {
+    const POINTER_OFFSET: u64 = 224;
+    const FRAME_BYTES: u64 = 1024;
+    let set = stack.read_u64(frame.checked_add(POINTER_OFFSET)?)?;
+    (set.checked_sub(frame)? < FRAME_BYTES).then_some(set + FLOAT_REGISTERS_OFFSET as u64)
+}

@@ -25,7 +25,7 @@ use crate::probes::{ProbeCaches, Probes, Tools};
 use crate::shared::Shared;
 use crate::target::{Target, TargetThread};
 use crate::unwound_sample::UnwoundSample;
-use crate::variables::{VariableReader, WantedFrames};
+use crate::variables::VariableReader;
 use ending::Ending;
 
 /// Reads the cores of one job, one after another. Each library's symbols are read once for all of them.
@@ -98,9 +98,7 @@ impl CoreSampler {
         if self.shared.locals {
             let mut reader = VariableReader::default();
             for ((_, sample), unwound) in threads.iter_mut().zip(unwound.iter().flatten()) {
-                let waits = &*self.shared.waits;
-                let wanted =
-                    WantedFrames::new(&self.shared.event_writer().catalog, sample.stack, waits);
+                let wanted = reader.wanted_frames(&self.shared, sample.stack);
                 sample.variables =
                     Some(reader.read_still(&mut decoder, unwound, &wanted, &*core.memory));
             }
@@ -160,6 +158,7 @@ impl Dead {
             walk,
             stack: StackCopy::default(),
             has_late_red_zone: false,
+            floats: thread.floats.clone(),
             python: decoder.python.read(thread.inner_tid).ok().flatten(),
         }
     }
@@ -197,6 +196,7 @@ impl Dead {
         {
             let earlier = CoreThread {
                 registers,
+                floats: None,
                 call: None,
                 ..*thread
             };

@@ -5,19 +5,23 @@ mod native;
 mod python;
 mod secrets;
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use hangprobe_attach::{Change, LiveMemory, Thread};
 use hangprobe_model::{Catalog, FrameKind, FrameVariables, KnownWaits, Memory, StackId};
+use rustc_hash::FxHashMap;
 
 use crate::decoder::Decoder;
+use crate::shared::Shared;
 use crate::unwound_sample::UnwoundSample;
 use copies::{AtCapture, Rounds};
-use native::{NativeFrame, NativeVariables};
+use native::NativeFrame;
 use python::PythonFrames;
 
 /// Of a deep stack, the innermost frames of each language are read.
 const MAX_FRAMES: usize = 64;
+const MAX_STACKS: usize = 256;
 
 /// The frames of a stack whose variables are to be read.
 pub(crate) struct WantedFrames {
@@ -28,7 +32,7 @@ pub(crate) struct WantedFrames {
 }
 
 impl WantedFrames {
-    pub fn new(catalog: &Catalog, stack: StackId, waits: &dyn KnownWaits) -> Self {
+    fn new(catalog: &Catalog, stack: StackId, waits: &dyn KnownWaits) -> Self {
         let own = waits.own_frames(catalog, stack);
         let native = NativeFrame::among(catalog, stack, &own, MAX_FRAMES);
         let all = catalog[stack]
@@ -60,12 +64,29 @@ impl WantedFrames {
 /// Use one for each process.
 #[derive(Default)]
 pub(crate) struct VariableReader {
-    native: NativeVariables,
     rounds: Rounds,
     has_lacked: bool,
+    has_needed_floats: bool,
+    stacks: FxHashMap<StackId, Rc<WantedFrames>>,
 }
 
 impl VariableReader {
+    pub fn wanted_frames(&mut self, shared: &Shared, stack: StackId) -> Rc<WantedFrames> {
+        if self.stacks.len() > MAX_STACKS {
+            self.stacks.clear();
+        }
+        let read = || WantedFrames::new(&shared.event_writer().catalog, stack, &*shared.waits);
+        self.stacks
+            .entry(stack)
+            .or_insert_with(|| read().into())
+            .clone()
+    }
+
+    /// Whether the thread that was read last was running, with a variable in a floating-point register.
+    pub fn has_needed_floats(&self) -> bool {
+        self.has_needed_floats
+    }
+
     /// For a thread that has not run since `unwound`, such as one of a core file.
     pub fn read_still(
         &mut self,
@@ -74,9 +95,7 @@ impl VariableReader {
         wanted: &WantedFrames,
         memory: &dyn Memory,
     ) -> Arc<[FrameVariables]> {
-        let mut frames = self
-            .native
-            .read(decoder, &unwound.walk, &wanted.native, memory);
+        let mut frames = native::read(decoder, unwound, &wanted.native, memory).frames;
         let python = wanted.python(decoder, unwound);
         frames.extend(python.into_iter().flat_map(|python| python.read(memory)));
         finish(frames)
@@ -102,6 +121,7 @@ impl VariableReader {
         thread: &mut Thread,
         live: &LiveMemory,
     ) -> Arc<[FrameVariables]> {
+        self.has_needed_floats = false;
         if wanted.native.is_empty() && wanted.python.is_empty() {
             return Arc::default();
         }
@@ -121,11 +141,13 @@ impl VariableReader {
             is_rehearsal: false.into(),
             has_lacked: false.into(),
         };
-        let mut read = || {
-            self.native
-                .read(decoder, &unwound.walk, &wanted.native, &memory)
-        };
-        let mut frames = read();
+        let mut read = || native::read(decoder, unwound, &wanted.native, &memory);
+        let native::Reading {
+            mut frames,
+            needs_floats,
+        } = read();
+        self.has_needed_floats = needs_floats;
+        self.has_lacked |= needs_floats && unwound.floats.is_none();
         if memory.has_lacked.get() {
             memory.is_rehearsal.set(true);
             read();
@@ -141,6 +163,6 @@ impl VariableReader {
 fn finish(mut frames: Vec<FrameVariables>) -> Arc<[FrameVariables]> {
     frames.retain(|frame| !frame.variables.is_empty());
     frames.sort_by_key(|frame| frame.frame);
-    frames.iter_mut().for_each(secrets::mask_and_cut);
+    secrets::mask_and_cut(&mut frames);
     frames.into()
 }

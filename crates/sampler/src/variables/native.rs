@@ -2,9 +2,9 @@
 
 use hangprobe_dwarf::{Code, Frames, SourceFrame};
 use hangprobe_model::{Catalog, FoundBy, FrameKind, FrameVariables, Memory, StackId};
-use hangprobe_unwind::Walk;
 
 use crate::decoder::Decoder;
+use crate::unwound_sample::UnwoundSample;
 
 pub(super) struct NativeFrame {
     /// In the named stack.
@@ -43,34 +43,37 @@ impl NativeFrame {
     }
 }
 
-/// What it parses is kept with the modules, which all processes share.
-#[derive(Default)]
-pub(super) struct NativeVariables {}
+pub(super) struct Reading {
+    pub frames: Vec<FrameVariables>,
+    /// A variable of the innermost frame is in a floating-point register.
+    pub needs_floats: bool,
+}
 
-impl NativeVariables {
-    /// `memory` gives only what belongs to the instant of `walk`.
-    pub fn read(
-        &mut self,
-        decoder: &mut Decoder,
-        walk: &Walk,
-        frames: &[NativeFrame],
-        memory: &dyn Memory,
-    ) -> Vec<FrameVariables> {
-        let is_real = |&index: &usize| walk.frames[index].site.found_by() != FoundBy::TailCall;
-        let real: Vec<_> = (0..walk.frames.len()).filter(is_real).collect();
-        let code = Code {
-            space: &mut decoder.space,
-            unwinder: &mut decoder.unwinder,
-        };
-        let walked = Frames::new(code, &walk.frames, memory);
-        let read = |frame: &NativeFrame| {
-            let (variables, omitted) = walked.variables(*real.get(frame.walked)?, frame.source)?;
-            Some(FrameVariables {
-                frame: frame.index,
-                variables,
-                omitted,
-            })
-        };
-        frames.iter().filter_map(read).collect()
+/// `memory` gives only what belongs to the instant of `unwound`.
+pub(super) fn read(
+    decoder: &mut Decoder,
+    unwound: &UnwoundSample,
+    frames: &[NativeFrame],
+    memory: &dyn Memory,
+) -> Reading {
+    let walk = &unwound.walk;
+    let is_real = |&index: &usize| walk.frames[index].site.found_by() != FoundBy::TailCall;
+    let real: Vec<_> = (0..walk.frames.len()).filter(is_real).collect();
+    let code = Code {
+        space: &mut decoder.space,
+        unwinder: &mut decoder.unwinder,
+    };
+    let walked = Frames::new(code, &walk.frames, unwound.floats.as_deref(), memory);
+    let read = |frame: &NativeFrame| {
+        let (variables, omitted) = walked.variables(*real.get(frame.walked)?, frame.source)?;
+        Some(FrameVariables {
+            frame: frame.index,
+            variables,
+            omitted,
+        })
+    };
+    Reading {
+        frames: frames.iter().filter_map(read).collect(),
+        needs_floats: walked.has_needed_floats(),
     }
 }

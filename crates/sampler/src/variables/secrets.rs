@@ -1,5 +1,7 @@
 //! Masks what may be a secret, and cuts values to their stated length.
 
+use std::sync::Arc;
+
 use hangprobe_model::{
     Absence, FrameVariables, MAX_FIELDS, MAX_ITEMS, MAX_TEXT_LENGTH, MAX_VARIABLES, Value, Variable,
 };
@@ -24,52 +26,225 @@ const SECRET_WORDS: [&str; 7] = ["pass", "pw", "creds", "jwt", "dsn", "otp", "pi
 /// Under these names an integer is a number of tokens or keys.
 const COUNTED: [&str; 2] = ["keys", "tokens"];
 
-pub(super) fn mask_and_cut(frame: &mut FrameVariables) {
-    frame.omitted += frame.variables.len().saturating_sub(MAX_VARIABLES);
-    frame.variables.truncate(MAX_VARIABLES);
-    frame.variables.iter_mut().for_each(clean_variable);
-}
+/// How the access tokens of well-known services begin.
+const TOKEN_PREFIXES: [&str; 12] = [
+    "hf_",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "github_pat_",
+    "glpat-",
+    "sk-",
+    "xox",
+    "AKIA",
+    "ASIA",
+    "AIza",
+    "eyJ",
+];
+const SHORTEST_TOKEN: usize = 20;
+/// A shorter secret would be found in other strings by chance.
+const SHORTEST_COPY: usize = 6;
+/// A secret is known by so much of its start, since it and its copy may both be cut.
+const COPY_START: usize = 16;
+const MAX_SECRETS: usize = 256;
 
-fn clean_variable(variable: &mut Variable) {
-    if is_secret(&variable.name, &variable.value) {
-        variable.value = Value::Absent(Absence::Masked);
+/// For all frames of one stack, since a secret is passed on under other names and as part of other strings.
+pub(super) fn mask_and_cut(frames: &mut [FrameVariables]) {
+    let mut secrets = Secrets::default();
+    for frame in &mut *frames {
+        secrets.mask_variables(&mut frame.variables);
     }
-    // The key of a dict is the target's data too.
-    variable.name = cut(&mask_text(&variable.name, false)).0.into();
-    clean(&mut variable.value);
+    for frame in frames {
+        frame.omitted += frame.variables.len().saturating_sub(MAX_VARIABLES);
+        frame.variables.truncate(MAX_VARIABLES);
+        secrets.finish_variables(&mut frame.variables);
+    }
 }
 
-fn clean(value: &mut Value) {
-    match value {
-        Value::Text { text, is_cut } => {
-            let masked = mask_text(text, *is_cut);
-            let (kept, is_longer) = cut(&masked);
-            (*text, *is_cut) = (kept.into(), *is_cut || is_longer);
+/// What has been masked so far.
+#[derive(Default)]
+struct Secrets(Vec<String>);
+
+impl Secrets {
+    fn add(&mut self, secret: &str) {
+        let is_new = !self.0.iter().any(|known| known == secret);
+        if secret.len() >= SHORTEST_COPY && is_new && self.0.len() < MAX_SECRETS {
+            self.0.push(secret.to_owned());
         }
-        Value::Items {
-            type_name, items, ..
-        } => {
-            *type_name = cut(type_name).0.into();
-            items.truncate(MAX_ITEMS);
-            // As in `["--token", "abc"]` and `("Authorization", "abc")`.
-            let mut follows_name = false;
-            for item in items {
-                let is_name = matches!(item, Value::Text { text, .. } if is_secret_label(text));
-                if std::mem::replace(&mut follows_name, is_name) {
-                    *item = Value::Absent(Absence::Masked);
+    }
+
+    fn mask_whole(&mut self, value: &mut Value) {
+        match value {
+            Value::Text { text, .. } => {
+                self.add(text);
+                // Such as the token behind `Bearer`.
+                self.mask_text(text, false);
+            }
+            Value::Items { items, .. } => items.iter_mut().for_each(|it| self.mask_whole(it)),
+            Value::Fields { fields, .. } => {
+                (fields.iter_mut()).for_each(|it| self.mask_whole(&mut it.value));
+            }
+            _ => {}
+        }
+        *value = Value::Absent(Absence::Masked);
+    }
+
+    fn mask_variables(&mut self, variables: &mut [Variable]) {
+        // As in `for name, value in os.environ.items()`.
+        let mut follows_label = false;
+        for Variable { name, value, .. } in variables {
+            let is_labelled = std::mem::replace(&mut follows_label, is_secret_label(value));
+            if is_secret(name, value) || is_labelled && matches!(value, Value::Text { .. }) {
+                self.mask_whole(value);
+            }
+            // The key of a dict is the target's data too.
+            if name.len() >= SHORTEST_TOKEN || !name.chars().all(is_name_character) {
+                *name = self.mask_text(name, false).into();
+            }
+            self.mask_parts(value);
+        }
+    }
+
+    fn mask_parts(&mut self, value: &mut Value) {
+        match value {
+            Value::Text { text, is_cut } => *text = self.mask_text(text, *is_cut).into(),
+            Value::Items { items, .. } => {
+                // As in `["--token", "abc"]` and `("Authorization", "abc")`.
+                let mut follows_label = false;
+                for item in items {
+                    if std::mem::replace(&mut follows_label, is_secret_label(item)) {
+                        self.mask_whole(item);
+                    }
+                    self.mask_parts(item);
                 }
-                clean(item);
+            }
+            Value::Fields { fields, .. } => self.mask_variables(fields),
+            _ => {}
+        }
+    }
+
+    fn mask_text(&mut self, text: &str, is_cut: bool) -> String {
+        let mut masked = String::new();
+        for spaced in text.split_inclusive(char::is_whitespace) {
+            let word = spaced.trim_end();
+            masked += &self.mask_url(word, is_cut && word.len() == spaced.len());
+            masked += &spaced[word.len()..];
+        }
+        let masked = self.mask_tokens(&masked);
+        self.mask_setting(masked)
+    }
+
+    /// Masks a URL's user part, and all from its query or fragment on. Libraries pass it on without its scheme or host.
+    fn mask_url(&mut self, word: &str, is_cut: bool) -> String {
+        let (scheme, mut url) = word.split_at(word.find("://").map_or(0, |at| at + 3));
+        let (mut masked, is_whole) = (scheme.to_owned(), !scheme.is_empty());
+        // A password may hold any character, so the last `@` counts.
+        match url.rsplit_once('@') {
+            Some((user, host)) if is_whole || user.contains(':') => {
+                self.add(user.split_once(':').map_or(user, |(_, password)| password));
+                // That `@` may be in the query, and what follows it is then no host.
+                url = if user.contains(['?', '#']) { "" } else { host };
+                masked.extend([MASK, if url.is_empty() { "" } else { "@" }]);
+            }
+            None if is_whole && is_cut && !url.contains('/') => url = MASK,
+            _ => {}
+        }
+        let start = match is_whole {
+            true => url.find(['?', '#']),
+            false => url.find('?').filter(|&at| url[at..].contains('=')),
+        };
+        let Some((kept, query)) = start.map(|at| url.split_at(at + 1)) else {
+            return masked + url;
+        };
+        self.add(query);
+        let values = query.split(['&', '#']).filter_map(|it| it.split_once('='));
+        values.for_each(|(_, value)| self.add(value));
+        masked + kept + MASK
+    }
+
+    fn mask_tokens(&mut self, text: &str) -> String {
+        if let Some((start, _)) = text.split_once("PRIVATE KEY-----") {
+            return [start, MASK].concat();
+        }
+        let is_part = |character| is_name_character(character) || character == '.';
+        let mut masked = String::new();
+        for spaced in text.split_inclusive(|character| !is_part(character)) {
+            let word = spaced.trim_end_matches(|character| !is_part(character));
+            let is_token = word.len() >= SHORTEST_TOKEN
+                && TOKEN_PREFIXES.iter().any(|start| word.starts_with(start))
+                && word.contains(char::is_uppercase);
+            masked.extend([if is_token { MASK } else { word }, &spaced[word.len()..]]);
+        }
+        masked
+    }
+
+    /// Masks all that follows the likes of `password=`, `"token":` and `--api-key `.
+    fn mask_setting(&mut self, text: String) -> String {
+        for (at, separator) in text.match_indices(['=', ':', ' ']) {
+            let before = text[..at].trim_end_matches(['"', '\'', ' ']);
+            let name = &before[before.trim_end_matches(is_name_character).len()..];
+            let is_setting =
+                separator != " " || name.starts_with('-') || name.eq_ignore_ascii_case("bearer");
+            if is_setting && at + 1 < text.len() && is_secret_name(name, &COUNTED) {
+                let mut words = text[at + 1..].split(['"', '\'', ' ', ',', ';', '\r', '\n']);
+                words
+                    .find(|word| !word.is_empty())
+                    .inspect(|it| self.add(it));
+                return [&text[..=at], MASK].concat();
             }
         }
-        Value::Fields {
-            type_name, fields, ..
-        } => {
-            *type_name = cut(type_name).0.into();
-            fields.truncate(MAX_FIELDS);
-            fields.iter_mut().for_each(clean_variable);
+        text
+    }
+
+    fn mask_copies(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| {
+            let start = &secret[..secret.ceil_char_boundary(COPY_START)];
+            let text = text.replace(secret, MASK);
+            match text.split_once(start) {
+                Some((before, _)) => [before, MASK].concat(),
+                None => text,
+            }
+        })
+    }
+
+    fn finish_variables(&self, variables: &mut [Variable]) {
+        for Variable { name, value, .. } in variables {
+            shorten(name);
+            self.finish(value);
         }
-        Value::Symbol(name) | Value::Opaque(name) => *name = cut(name).0.into(),
-        _ => {}
+    }
+
+    /// Masks the copies of secrets, and only then cuts.
+    fn finish(&self, value: &mut Value) {
+        match value {
+            Value::Text { text, is_cut } => {
+                let masked = self.mask_copies(text);
+                let (kept, is_longer) = cut(&masked);
+                (*text, *is_cut) = (kept.into(), *is_cut || is_longer);
+            }
+            Value::Items {
+                type_name, items, ..
+            } => {
+                shorten(type_name);
+                items.truncate(MAX_ITEMS);
+                items.iter_mut().for_each(|item| self.finish(item));
+            }
+            Value::Fields {
+                type_name, fields, ..
+            } => {
+                shorten(type_name);
+                fields.truncate(MAX_FIELDS);
+                self.finish_variables(fields);
+            }
+            Value::Symbol(name) | Value::Opaque(name) => shorten(name),
+            _ => {}
+        }
+    }
+}
+
+fn shorten(name: &mut Arc<str>) {
+    if let (start, true) = cut(name) {
+        *name = start.into();
     }
 }
 
@@ -87,8 +262,9 @@ fn is_secret(name: &str, value: &Value) -> bool {
     }
 }
 
-fn is_secret_label(text: &str) -> bool {
-    text.chars().all(is_name_character) && is_secret_name(text, &[])
+fn is_secret_label(value: &Value) -> bool {
+    matches!(value, Value::Text { text, .. }
+        if text.chars().all(is_name_character) && is_secret_name(text, &[]))
 }
 
 fn is_secret_name(name: &str, harmless: &[&str]) -> bool {
@@ -112,48 +288,6 @@ fn is_secret_name(name: &str, harmless: &[&str]) -> bool {
 
 fn is_name_character(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '_' | '-')
-}
-
-fn mask_text(text: &str, is_cut: bool) -> String {
-    mask_settings(&mask_urls(text, is_cut))
-}
-
-/// Masks the user part of each URL, and all from its query or fragment on.
-fn mask_urls(text: &str, is_cut: bool) -> String {
-    let (mut masked, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("://") {
-        let (mut url, after) =
-            after.split_at(after.find(char::is_whitespace).unwrap_or(after.len()));
-        masked.extend([before, "://"]);
-        // A password may hold any character, so the last `@` counts.
-        if let Some((user, host)) = url.rsplit_once('@') {
-            // That `@` may be in the query, and what follows it is then no host.
-            url = if user.contains(['?', '#']) { "" } else { host };
-            masked.extend([MASK, if url.is_empty() { "" } else { "@" }]);
-        } else if is_cut && after.is_empty() && !url.contains('/') {
-            url = MASK;
-        }
-        match url.find(['?', '#']) {
-            Some(query) => masked.extend([&url[..=query], MASK]),
-            None => masked.push_str(url),
-        }
-        rest = after;
-    }
-    masked + rest
-}
-
-/// Masks all that follows the likes of `password=`, `"token":` and `--api-key `.
-fn mask_settings(text: &str) -> String {
-    for (at, separator) in text.match_indices(['=', ':', ' ']) {
-        let before = text[..at].trim_end_matches(['"', '\'', ' ']);
-        let name = &before[before.trim_end_matches(is_name_character).len()..];
-        let is_setting =
-            separator != " " || name.starts_with('-') || name.eq_ignore_ascii_case("bearer");
-        if is_setting && at + 1 < text.len() && is_secret_name(name, &COUNTED) {
-            return [&text[..=at], MASK].concat();
-        }
-    }
-    text.to_owned()
 }
 
 #[cfg(test)]
@@ -195,9 +329,16 @@ mod tests {
             ("{\"token\": \"é\"}", "{\"token\":***"),
             ("run --api-key abc", "run --api-key ***"),
             ("the key is missing", "the key is missing"),
+            ("GET /a?sig=b HTTP/1.1", "GET /a?*** HTTP/1.1"),
+            ("me:abc@db:5432", "***@db:5432"),
+            ("me@example.org, why?", "me@example.org, why?"),
+            ("use hf_aBcDeFgHiJkLmNoPqRsT.", "use ***"),
+            ("hf_model_name_or_path_1", "hf_model_name_or_path_1"),
+            ("-----BEGIN PRIVATE KEY-----\nabc", "-----BEGIN ***"),
         ] {
-            assert_eq!(mask_text(text, false), masked);
+            assert_eq!(Secrets::default().mask_text(text, false), masked);
         }
-        assert_eq!(mask_text("https://me:passw", true), "https://***");
+        let cut = Secrets::default().mask_text("https://me:passw", true);
+        assert_eq!(cut, "https://***");
     }
 }

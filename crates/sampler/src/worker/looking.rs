@@ -8,7 +8,6 @@ use hangprobe_symbols::Site;
 
 use super::{Last, Worker};
 use crate::unwound_sample::UnwoundSample;
-use crate::variables::WantedFrames;
 
 /// The first sample may be the only one, so it waits longer for threads that are hard to catch.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -199,12 +198,13 @@ impl Worker {
                 capture: thread.capture_count(),
             });
             if self.shared.locals && !self.proc_only {
-                let waits = &*self.shared.waits;
-                let wanted = WantedFrames::new(&self.shared.event_writer().catalog, stack, waits);
+                let wanted = self.variables.wanted_frames(&self.shared, stack);
                 let (decoder, unwound) = (&mut self.observer.decoder, &last.unwound);
                 let (reader, live) = (&mut self.variables, &self.process.memory);
                 last.sample.variables =
                     Some(reader.read_live(decoder, unwound, &wanted, thread, live));
+                self.observer
+                    .set_wants_floats(thread.tid(), self.variables.has_needed_floats());
             }
             if !self.proc_only {
                 let tools = (&mut self.observer, &*self.shared, &mut self.probe_caches);

@@ -145,6 +145,16 @@ fn path(object: Object, depth: u32) -> Option<String> {
 fn container(object: Object, depth: u32) -> Option<Value> {
     let (type_name, length) = ((*object.type_name()?).into(), object.length()?);
     let limit = |limit| if depth > 0 { limit } else { 0 };
+    // A field's name may be what marks a secret.
+    if let Some(names) = field_names(object).filter(|_| depth > 0) {
+        let fields = names.into_iter().zip(object.elements(MAX_FIELDS)?);
+        let field = |(name, item)| Variable::new(name, value(item, depth - 1));
+        return Some(Value::Fields {
+            type_name,
+            fields: fields.map(field).collect(),
+            length,
+        });
+    }
     if !object.is_instance("dict") {
         let items = object.elements(limit(MAX_ITEMS))?.into_iter();
         return Some(Value::Items {
@@ -175,6 +185,13 @@ fn container(object: Object, depth: u32) -> Option<Value> {
         fields: entries.into_iter().take(most).filter_map(field).collect(),
         length,
     })
+}
+
+/// Of a named tuple.
+fn field_names(object: Object) -> Option<Vec<String>> {
+    let names = object.of_type("tuple")?.class_attribute("_fields")?;
+    let names = names.elements(MAX_FIELDS)?.into_iter();
+    names.map(Object::string).collect()
 }
 
 /// Those that have a value to show. Every module of PyTorch has a dozen private containers, which are left out.
