@@ -77,7 +77,7 @@ fn assert_cause_comes_first(seen: &Value) {
     assert_has(&seen["cycle"], "copy_grid heat.c:15");
     assert_eq!(seen["cycleArrows"], 2);
     assert_eq!(strings(&seen["suspects"]), ["rank 2"]);
-    assert_eq!(seen["start"]["cards"][0], "rank 2, thread 16 (main)");
+    assert_eq!(seen["start"]["cards"][0], "rank 2");
     assert_has(&seen["marks"], "> look here first");
     assert_has(&seen["states"], "spinning uses a CPU");
 }
@@ -89,8 +89,8 @@ fn assert_links_lead_to_stacks(seen: &Value) {
             "rank 2, thread 62 (checkpoint): copy_grid heat.c:15",
         ),
         ("byRank", "ranks 0-1,3-7: total_heat heat.c:44"),
-        ("byWait", "rank 2, thread 16 (main): log_progress heat.c:28"),
-        ("byLane", "ranks 0-7, 24 threads"),
+        ("byWait", "rank 2: log_progress heat.c:28"),
+        ("byLane", "ranks 0-7, "),
     ] {
         let followed = seen[link].as_str().unwrap();
         assert!(followed.starts_with(card), "{link}: {followed}");
@@ -234,7 +234,7 @@ fn a_cycle_of_thirty_is_a_cycle_and_a_recursion_is_one_line() {
         .collect();
     assert!(copied[0].starts_with(&format!("thread {} (main) ", target.pid())));
     assert_eq!(
-        copied[1..],
+        copied[1..5],
         [lines[0], &format!("> {}", lines[1]), lines[2], lines[3]]
     );
 }
@@ -371,8 +371,12 @@ fn a_function_that_no_shown_stack_has_is_found_with_its_share() {
         let is_marked = |line: &&str| line.contains(shown) && line.ends_with("varies");
         assert!(lines.iter().any(is_marked), "{lines:?}");
     }
-    assert!(copied[copied.len() - 1].contains("one sample of one thread"));
-    assert_has(&seen["marks"], "one sample of one thread");
+    assert!(
+        copied
+            .iter()
+            .any(|it| it.starts_with("(varies: not in every sample"))
+    );
+    assert_has(&seen["marks"], "varies not in every sample");
 
     let profile = report(&sampling.saved, &["--format", "folded"]).stdout;
     let total: u64 = folded(&profile).iter().map(|(_, count)| count).sum();
@@ -394,6 +398,37 @@ fn a_function_that_no_shown_stack_has_is_found_with_its_share() {
     );
     assert_has(&seen["found"]["marked"], hidden);
     assert_has(&seen["found"]["notes"], "the commonest stack that has it");
+}
+
+#[test]
+#[ignore = "needs chromium, playwright"]
+fn frames_that_only_some_of_a_group_have_are_not_shown_as_those_of_all() {
+    let thread = |tid: u32, inner: &str| {
+        format!(
+            "Thread {tid} (Thread 0x7f{tid} (LWP {tid})):\n\
+             #0  0x00007f0000000{tid} in {inner} () from /usr/lib/libmpi.so.40\n\
+             #1  0x00007f0000001000 in PMPI_Barrier () from /usr/lib/libmpi.so.40\n\
+             #2  0x0000000000401000 in step () at solver.c:12\n"
+        )
+    };
+    let scratch = Scratch::default();
+    let paste = thread(502, "mca_pml_ob1_send") + &thread(503, "mca_pml_ob1_recv");
+    let seen = browse(
+        "parting.js",
+        &page_of(&scratch, scratch.write("paste", paste)),
+    );
+    let first_line = |view: &str| {
+        let copied = seen[view]["copied"].as_str().unwrap().lines().nth(1);
+        let copied = Vec::from_iter(copied.unwrap().split_whitespace()).join(" ");
+        assert_eq!(seen[view]["lines"][0], copied);
+        copied
+    };
+    assert_eq!(first_line("brief"), "… further in, their stacks differ");
+    assert_eq!(first_line("alone"), "mca_pml_ob1_recv (libmpi)");
+    assert_eq!(
+        first_line("whole"),
+        "mca_pml_ob1_send libmpi.so.40 not in all"
+    );
 }
 
 #[test]

@@ -71,6 +71,11 @@ pub fn function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
     }
 }
 
+/// As [`function`], with the class of a Python method.
+pub fn qualified_function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, str> {
+    (frame.qualified_name.as_deref()).map_or_else(|| function(catalog, frame), Cow::from)
+}
+
 /// What a person calls the function: `Trainer.step`, or `pool::run` without its parameters.
 pub fn name(catalog: &Catalog, frame: &Frame) -> String {
     let whole = function(catalog, frame);

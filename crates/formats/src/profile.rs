@@ -1,5 +1,6 @@
 //! The samples that an export shows, merged by function. All the exports draw on this, so that they agree.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
@@ -125,7 +126,7 @@ impl Profile {
             ..
         } = options.profile;
         let labels = Labels::new(recording);
-        let mut paths = Paths::new(&recording.catalog, options);
+        let mut paths = Paths::new(&recording.catalog, options, labels::function);
         let mut lanes = BTreeMap::<_, Lane>::new();
 
         for (index, thread) in recording.threads.iter().enumerate() {
@@ -158,10 +159,13 @@ impl Profile {
     }
 }
 
+pub type Namer = for<'a> fn(&Catalog, &'a Frame) -> Cow<'a, str>;
+
 /// Numbers the distinct paths of functions that stacks have.
 pub struct Paths<'a> {
     catalog: &'a Catalog,
     options: &'a Options,
+    name: Namer,
     sites: Numbering<ProfileNode>,
     paths: Numbering<Vec<usize>>,
     by_frame: Vec<Option<usize>>,
@@ -169,7 +173,7 @@ pub struct Paths<'a> {
 }
 
 impl<'a> Paths<'a> {
-    pub fn new(catalog: &'a Catalog, options: &'a Options) -> Self {
+    pub fn new(catalog: &'a Catalog, options: &'a Options, name: Namer) -> Self {
         let (by_frame, by_stack) = (
             vec![None; catalog.frames().len()],
             vec![None; catalog.stacks().len()],
@@ -177,6 +181,7 @@ impl<'a> Paths<'a> {
         Self {
             catalog,
             options,
+            name,
             sites: Numbering::default(),
             paths: Numbering::default(),
             by_frame,
@@ -222,14 +227,21 @@ impl<'a> Paths<'a> {
     }
 
     fn site_of(&mut self, id: FrameId) -> usize {
-        let site = || site(self.catalog, &self.catalog[id], self.options.profile.lines);
+        let frame = &self.catalog[id];
+        let site = || {
+            site(
+                &(self.name)(self.catalog, frame),
+                frame,
+                self.options.profile.lines,
+            )
+        };
         *self.by_frame[id.index()].get_or_insert_with(|| self.sites.number(site()))
     }
 }
 
-fn site(catalog: &Catalog, frame: &Frame, lines: bool) -> ProfileNode {
+fn site(name: &str, frame: &Frame, lines: bool) -> ProfileNode {
     ProfileNode {
-        name: plain(&labels::function(catalog, frame)).into_owned(),
+        name: plain(name).into_owned(),
         module: frame.module,
         file: frame.file.as_deref().map(|file| plain(file).into_owned()),
         line: frame.line.filter(|_| lines),

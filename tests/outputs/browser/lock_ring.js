@@ -12,7 +12,7 @@ require("./report")(async ({ page, texts, search, copy, checkLooks }) => {
       const beside = (y) => [...document.querySelectorAll(".party")].find((party) => party.getBoundingClientRect().bottom > y);
       return [bottom, top].map((y) => beside(y).querySelector(".who").innerText);
     }),
-    lines: await texts(".card:has-text('(main)') .line"),
+    lines: await texts(`#${await main.getAttribute("id")} .line`),
     copied: await copy(main),
     seat: await search("seat-17"),
   };

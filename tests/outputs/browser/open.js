@@ -9,7 +9,7 @@ module.exports = async (file, look) => {
   try {
     const page = await browser.newPage({ offline: true, viewport: { width: 1024, height: 768 } });
     const trouble = [];
-    page.setDefaultTimeout(120_000);
+    page.setDefaultTimeout(60_000);
     page.on("pageerror", (error) => trouble.push(error.stack));
     page.on("console", (message) => message.type() === "error" && trouble.push(message.text()));
     page.on("dialog", (dialog) => trouble.push(`dialog: ${dialog.message()}`) && dialog.dismiss());

@@ -2,21 +2,23 @@
 const audit = require("./audit");
 
 module.exports = (look) => require("./open")(process.argv[2], async (page) => {
-  const texts = async (selector) =>
-    (await page.locator(selector).filter({ visible: true }).allInnerTexts()).map((text) => text.replace(/\s+/g, " ").trim());
+  /** For each selector, the text of the visible elements that it picks. */
+  const textsOf = (selectors) => page.evaluate((entries) => {
+    const visible = (selector) => [...document.querySelectorAll(selector)].filter((node) => node.checkVisibility());
+    const text = (node) => node.innerText.replace(/\s+/g, " ").trim();
+    return Object.fromEntries(entries.map(([name, selector]) => [name, visible(selector).map(text)]));
+  }, Object.entries(selectors));
+  const texts = async (selector) => (await textsOf({ selector })).selector;
 
   /** Types a query, and gives what each view then shows. */
   const search = async (query) => {
     await page.fill("#search", query);
-    await page.waitForSelector("#search:not([aria-busy])");
-    const views = {
+    await page.waitForFunction(() => !document.querySelector("[aria-busy]"), null, { polling: 50 });
+    return textsOf({
       status: "#matches", findings: ".finding .summary", waits: ".party", branches: ".branch", cards: ".card > summary .who",
       notes: ".card .note", marked: "mark", lanes: ".lane .who", flames: ".flames button", markedFlames: ".flames .match",
       share: "#matched", pointed: "#pointed",
-    };
-    const seen = {};
-    for (const [name, selector] of Object.entries(views)) seen[name] = await texts(selector);
-    return seen;
+    });
   };
 
   /** Clicks a link, and gives the title and the focus of the card that is then open just below the search box. */

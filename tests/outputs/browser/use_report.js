@@ -17,7 +17,7 @@ require("./report")(async ({ page, texts, search, follow, checkLooks }) => {
     states: await texts("#timeline .key > div"),
     byFinding: await follow(link("#findings", "rank 2, thread 62 (checkpoint)")),
     byRank: await follow(link("#ranks", "ranks 0-1,3-7")),
-    byWait: await follow(link("#waits", "rank 2, thread 16 (main)")),
+    byWait: await follow(link("#waits", "rank 2")),
   };
   await page.locator("#timeline .more").click();
   seen.byLane = await follow(page.locator(".lane", { hasText: "OpenMP worker" }).getByRole("link").first());

@@ -1,6 +1,6 @@
 //! A card shows one group of threads or tasks, with its stack. The other views link to cards by their index.
 
-use hangprobe_model::{ThreadGroup, ThreadId, ThreadState};
+use hangprobe_model::{ThreadGroup, ThreadState};
 use serde::Serialize;
 
 use super::{Report, Texts, owned, stacks};
@@ -42,11 +42,4 @@ pub fn of_groups<'a>(
         }
     };
     report.diagnosis.groups.iter().map(card).collect()
-}
-
-/// The thread by itself, with its own stack where that differs from its group's.
-pub fn alone(report: &Report, thread: ThreadId) -> Option<ThreadGroup> {
-    let judged = &report.diagnosis[thread];
-    let summary = judged.summary.as_ref()?;
-    Some(ThreadGroup::of_one(thread, judged.state, summary))
 }

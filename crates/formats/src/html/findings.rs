@@ -10,7 +10,7 @@ use crate::words::FindingText;
 
 const MAX_LINKS: usize = 4;
 /// More evidence is folded, so that the chain of waits stays near the top.
-const OPEN_EVIDENCE: usize = 3;
+const OPEN_EVIDENCE: usize = 4;
 
 pub struct Item {
     pub index: usize,
@@ -66,11 +66,16 @@ pub fn findings(report: &Report, tasks: &Tasks, cards: &[Card]) -> (Vec<Item>, V
                 ranks: RankSet::default(),
             },
         };
-        text.evidence
-            .extend([text.measurements.clone(), text.waits.clone()].concat());
+        // The wait graph shows the waits, so here they are folded.
+        let mut more_evidence = text
+            .evidence
+            .split_off(text.evidence.len().min(OPEN_EVIDENCE));
+        let mut measurements = text.measurements.drain(..);
+        text.evidence.extend(measurements.next());
+        more_evidence.extend(measurements.chain(text.waits.drain(..)));
         let item = Item {
             index,
-            more_evidence: fold(&mut text.evidence),
+            more_evidence,
             repeats_hint: std::mem::replace(&mut last_hint, text.hint.clone()) == text.hint,
             text,
             links,
@@ -79,13 +84,4 @@ pub fn findings(report: &Report, tasks: &Tasks, cards: &[Card]) -> (Vec<Item>, V
     };
     let findings = report.diagnosis.findings.iter();
     findings.zip(texts).map(describe).unzip()
-}
-
-/// A fold takes the room of one line itself.
-fn fold(evidence: &mut Vec<String>) -> Vec<String> {
-    if evidence.len() > OPEN_EVIDENCE + 1 {
-        evidence.split_off(OPEN_EVIDENCE)
-    } else {
-        Vec::new()
-    }
 }

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Report;
-use crate::Options;
 use crate::profile::{LaneKey, Numbering, Paths, ProfileNode};
+use crate::{Options, labels};
 
 #[derive(Serialize)]
 pub struct Flame {
@@ -39,7 +39,7 @@ impl Leaves {
 pub fn flame(report: &Report, options: &Options) -> (Flame, Leaves) {
     let recording = report.recording;
     let (mut functions, mut nodes) = (Numbering::default(), Numbering::default());
-    let mut paths = Paths::new(&recording.catalog, options);
+    let mut paths = Paths::new(&recording.catalog, options, labels::qualified_function);
     let (mut lanes, mut roots) = (FxHashMap::default(), Vec::new());
     let mut stacks = Numbering::default();
     for (index, thread) in recording.threads.iter().enumerate() {
@@ -85,8 +85,10 @@ pub fn flame(report: &Report, options: &Options) -> (Flame, Leaves) {
 
 fn function(site: &ProfileNode) -> Function {
     let mut short = site.clone();
-    if site.kind.is_some_and(|kind| kind != FrameKind::Python) {
-        short.name = short_name(&site.name);
+    match site.kind {
+        Some(FrameKind::Python) => short.name = labels::python_name(&site.name),
+        Some(_) => short.name = short_name(&site.name),
+        None => {}
     }
     Function {
         name: short.label(),

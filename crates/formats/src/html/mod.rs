@@ -106,7 +106,7 @@ pub fn write_html(
 ) -> io::Result<()> {
     let report = Report::new(recording, diagnosis);
     let tasks = tasks::Tasks::new(report.words, diagnosis.groups.len());
-    let (mut texts, mut stacks) = (Texts::default(), stacks::Builder::default());
+    let (mut texts, mut stacks) = (Texts::default(), stacks::Builder::new(diagnosis));
 
     let mut cards = cards::of_groups(&report, &mut stacks, &mut texts);
     cards.extend(tasks.cards(diagnosis, &mut stacks, &mut texts));
@@ -189,7 +189,7 @@ fn facts(recording: &Recording, report: &Diagnosis) -> Vec<String> {
         .unwrap_or(0);
     let facts = [
         (!suspects.is_empty()).then(|| format!("suspect {}", labels::ranks(suspects, 12))),
-        Some(count(recording.threads.len(), "thread")),
+        (!recording.threads.is_empty()).then(|| count(recording.threads.len(), "thread")),
         (samples > 1).then(|| format!("sampled {samples} times")),
         report
             .observed

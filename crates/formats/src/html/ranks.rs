@@ -52,7 +52,7 @@ fn calls(report: &Report, frames: &[&Frame]) -> Vec<Option<Site>> {
     let catalog = &report.recording.catalog;
     let call = |(index, &frame): (usize, &&Frame)| {
         let is_own = is_own(catalog, frame);
-        let mut call = site(catalog, frame);
+        let mut call = site(catalog, report.diagnosis, frame);
         if !is_own {
             call.place.clear();
         }

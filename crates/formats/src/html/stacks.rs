@@ -3,19 +3,18 @@
 //! A long profile has many stacks with the same callers. So the lines of all stacks form one tree, and a stack is the
 //! number of its innermost line.
 
-use hangprobe_model::{Catalog, Frame, FrameId, FrameKind, StackId, ThreadGroup, short_name};
+use hangprobe_model::{Catalog, Diagnosis, Frame, FrameId, FrameKind, StackId, ThreadGroup};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{TextId, Texts, owned};
 use crate::calls::{Brief, Call, Row, calls};
-use crate::labels::{self, count, file_name, gather, some_of};
-use crate::origin::{home, is_own};
+use crate::labels;
+use crate::origin::is_own;
 use crate::profile::Numbering;
 
-/// A stack shows this many calls besides the user's own, and folds the rest.
-const LIBRARY_CALLS: usize = 6;
-const MAX_OWN_CALLS: usize = 30;
+/// A stack shows the calls that tell something, up to this many, and folds the rest.
+const MAX_CALLS: usize = 24;
 
 #[derive(Serialize)]
 pub struct Stacks {
@@ -52,7 +51,7 @@ struct Line(
     usize,
     /// How often the frame repeats.
     usize,
-    /// [`VARIES`] and [`IS_FOCUS`].
+    /// [`VARIES`], [`IS_FOCUS`] and [`NOT_IN_ALL`].
     u8,
     /// What stands beside the function: its file and line, or its library.
     Option<TextId>,
@@ -62,39 +61,53 @@ struct Line(
 
 const VARIES: u8 = 1;
 const IS_FOCUS: u8 = 2;
+const NOT_IN_ALL: u8 = 4;
 
 /// Each pair is the native frames, and the Python frames that have no place among them.
 #[derive(PartialEq, Eq, Hash, Serialize)]
 struct Stack {
     brief: [usize; 2],
     whole: [usize; 2],
+    /// Inside the brief form, the threads of the group are in different functions.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    parts_further_in: bool,
     /// Why callers are missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     end: Option<&'static str>,
 }
 
-/// A stack with what a group marks in it: the number of frames that vary, the focus, and the wait.
-type Marked = (StackId, usize, Option<usize>, Option<usize>);
+/// What a group marks in its stack: the frames that vary or are not shared, the focus, and the wait.
+type Marks = ([usize; 2], bool, [Option<usize>; 2]);
 
-#[derive(Default)]
 pub struct Builder<'a> {
+    diagnosis: &'a Diagnosis,
     frames: Numbering<FrameText>,
     lines: Numbering<Line>,
     stacks: Numbering<Stack>,
     /// These two go by address, since the frames of tasks have a catalog of their own.
     known_frames: FxHashMap<*const Frame, usize>,
-    known_stacks: FxHashMap<(*const Catalog, Marked), usize>,
-    catalogs: std::marker::PhantomData<&'a Catalog>,
+    known_stacks: FxHashMap<(*const Catalog, StackId, Option<Marks>), usize>,
 }
 
-pub fn site(catalog: &Catalog, frame: &Frame) -> Site {
+pub fn site(catalog: &Catalog, diagnosis: &Diagnosis, frame: &Frame) -> Site {
     Site {
-        name: owned(&short_name(&labels::function(catalog, frame))),
-        place: owned(file_name(&labels::source(frame).unwrap_or_default())),
+        name: owned(&labels::name(catalog, frame)),
+        place: owned(&labels::short_source(diagnosis, frame).unwrap_or_default()),
     }
 }
 
 impl<'a> Builder<'a> {
+    pub fn new(diagnosis: &'a Diagnosis) -> Self {
+        Self {
+            diagnosis,
+            frames: Numbering::default(),
+            lines: Numbering::default(),
+            stacks: Numbering::default(),
+            known_frames: FxHashMap::default(),
+            known_stacks: FxHashMap::default(),
+        }
+    }
+
     pub fn of_group(
         &mut self,
         catalog: &'a Catalog,
@@ -123,10 +136,11 @@ impl<'a> Builder<'a> {
         group: Option<&ThreadGroup>,
         texts: &mut Texts,
     ) -> usize {
-        let marked = group.map_or((id, 0, None, None), |group| {
-            (id, group.varying_frames, group.focus, group.wait_frame)
+        let marks = group.map(|it| {
+            let inner = [it.varying_frames, it.unshared_frames];
+            (inner, it.shares_plumbing, [it.focus, it.wait_frame])
         });
-        let key = (std::ptr::from_ref(catalog), marked);
+        let key = (std::ptr::from_ref(catalog), id, marks);
         if let Some(&known) = self.known_stacks.get(&key) {
             return known;
         }
@@ -137,13 +151,18 @@ impl<'a> Builder<'a> {
             let whole = whole.fold(0, |caller, call| {
                 self.line(catalog, caller, &call, [None, None], texts)
             });
-            (self.brief(catalog, &brief, texts), whole)
+            (
+                self.brief(catalog, &brief, texts),
+                whole,
+                brief.parts_further_in,
+            )
         };
         let native = part(&stack.frames, group, !stack.end.is_cut());
         let python = part(&stack.unplaced_python, None, true);
         let number = self.stacks.number(Stack {
             brief: [native.0, python.0],
             whole: [native.1, python.1],
+            parts_further_in: native.2,
             end: stack.end.is_cut().then(|| stack.end.explanation()),
         });
         self.known_stacks.insert(key, number);
@@ -151,19 +170,17 @@ impl<'a> Builder<'a> {
     }
 
     fn brief(&mut self, catalog: &Catalog, brief: &Brief, texts: &mut Texts) -> usize {
-        let own = (brief.calls.iter()).filter(|call| is_own(catalog, call.frame));
-        let rows = brief.rows(LIBRARY_CALLS + own.take(MAX_OWN_CALLS).count());
         let mut caller = 0;
-        for row in rows.into_iter().rev() {
+        for row in brief.rows(MAX_CALLS).into_iter().rev() {
             let (range, fold) = match row {
                 Row::Shown(index) => (index..index + 1, None),
                 Row::Folded(range) => {
-                    let summary = summary(catalog, &brief.calls[range.clone()]);
+                    let summary = brief.summary(catalog, range.clone(), 3);
                     (range, Some(texts.add(&summary)))
                 }
             };
             for index in range.rev() {
-                let place = Some(texts.add(&place(catalog, brief, index)));
+                let place = Some(texts.add(&brief.place(catalog, self.diagnosis, index)));
                 caller = self.line(catalog, caller, &brief.calls[index], [place, fold], texts);
             }
         }
@@ -181,8 +198,8 @@ impl<'a> Builder<'a> {
         let frame = call.frame;
         let frame = *self.known_frames.entry(frame).or_insert_with(|| {
             self.frames.number(FrameText {
-                site: site(catalog, frame),
-                whole: texts.add(&labels::function(catalog, frame)),
+                site: site(catalog, self.diagnosis, frame),
+                whole: texts.add(&labels::qualified_function(catalog, frame)),
                 source: texts.add(&labels::source(frame).unwrap_or_default()),
                 module: texts.add(catalog.module_of(frame).map_or("", |module| &module.path)),
                 kind: frame.kind,
@@ -190,25 +207,9 @@ impl<'a> Builder<'a> {
                 is_own: is_own(catalog, frame),
             })
         });
-        let marks = u8::from(call.varies) * VARIES + u8::from(call.is_focus) * IS_FOCUS;
+        let marks = u8::from(call.varies) * VARIES
+            + u8::from(call.is_focus) * IS_FOCUS
+            + u8::from(!call.is_shared) * NOT_IN_ALL;
         1 + (self.lines).number(Line(caller, frame, call.times, marks, place, fold))
     }
-}
-
-fn place(catalog: &Catalog, brief: &Brief, index: usize) -> String {
-    let frame = brief.calls[index].frame;
-    let source = labels::source(frame).map(|source| file_name(&source).to_owned());
-    let module = (catalog.module_of(frame)).map(|module| module.file_name().to_owned());
-    match frame.kind {
-        FrameKind::Python => source,
-        _ if is_own(catalog, frame) => source,
-        _ => module.or(source),
-    }
-    .unwrap_or_default()
-}
-
-fn summary(catalog: &Catalog, calls: &[Call]) -> String {
-    let frames = count(calls.iter().map(|call| call.times).sum(), "frame");
-    let homes = (calls.iter()).filter_map(|call| Some((home(catalog, call.frame)?, ())));
-    format!("… {frames} in {}", some_of(gather(homes).map(|it| it.0), 3))
 }

@@ -103,13 +103,13 @@ impl<'a> Tasks<'a> {
     }
 
     /// Where the user's code is in a group of tasks.
-    pub fn site(&self, event_loop: &Loop, group: usize) -> Option<Site> {
+    pub fn site(&self, diagnosis: &Diagnosis, event_loop: &Loop, group: usize) -> Option<Site> {
         let focus = event_loop.words.judged.tasks[group].focus?;
         let frame = self
             .catalog
             .frames_of(event_loop.stacks[group])
             .nth(focus)?;
-        Some(stacks::site(&self.catalog, frame))
+        Some(stacks::site(&self.catalog, diagnosis, frame))
     }
 
     /// The cards of the stuck tasks of this thread's loop, most telling first.
@@ -150,6 +150,7 @@ fn stack(catalog: &mut Catalog, awaits: &[PythonFrame]) -> StackId {
     let frame = |it: &PythonFrame| {
         catalog.add_frame(Frame {
             function: Some(it.function.clone()),
+            qualified_name: it.qualified_name.clone(),
             file: Some(it.file.clone()),
             line: it.line,
             ..Frame::new(FrameKind::Python, FoundBy::Interpreter)

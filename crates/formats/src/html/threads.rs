@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use hangprobe_model::{ProcessRecord, Recording, ThreadId, ThreadState};
+use hangprobe_model::{ProcessId, Recording, ThreadGroup, ThreadId, ThreadState};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::flame::Leaves;
 use super::variables::FrameVariables;
-use super::{Report, TextId, Texts, cards, stacks};
+use super::{Report, TextId, Texts, stacks};
 use crate::labels;
 use crate::profile::Numbering;
 use crate::weights::weights;
@@ -23,7 +23,9 @@ pub struct Process(
     u8,
     /// Its host.
     TextId,
-    /// Its command.
+    /// The name to show.
+    TextId,
+    /// All its names.
     TextId,
 );
 
@@ -68,17 +70,24 @@ pub struct Parts {
 }
 
 pub fn processes(recording: &Recording, texts: &mut Texts) -> Vec<Process> {
-    let process = |ProcessRecord { info, .. }: &ProcessRecord| {
+    let process = |id: ProcessId| {
+        let info = &recording[id].info;
+        let names = [&info.program, &info.script, &info.title].map(|name| name.as_deref());
+        let names: Vec<_> = names.into_iter().flatten().collect();
         let rank = info.rank.as_ref();
         Process(
             info.pid,
             rank.map(|rank| rank.number),
             rank.is_some_and(|rank| rank.helper).into(),
             texts.add(info.host.as_deref().unwrap_or_default()),
-            texts.add(&labels::command(info).unwrap_or_default()),
+            texts.add(labels::program(recording, id).unwrap_or_default()),
+            texts.add(&names.join(" ")),
         )
     };
-    recording.processes.iter().map(process).collect()
+    (0..recording.processes.len())
+        .map(ProcessId::from_index)
+        .map(process)
+        .collect()
 }
 
 pub fn threads<'a>(
@@ -94,7 +103,8 @@ pub fn threads<'a>(
         let thread = &recording[id];
         let names = [&thread.info.name, &thread.info.python_name].map(|name| name.as_deref());
         let names: Vec<_> = names.into_iter().flatten().collect();
-        let own = cards::alone(report, id).map(|alone| {
+        let own = report.diagnosis[id].summary.as_ref().map(|summary| {
+            let alone = ThreadGroup::of_one(id, report.diagnosis[id].state, summary);
             let activity = texts.add(&report.words.group_activity(&alone));
             (stacks.of_group(catalog, &alone, texts), activity)
         });

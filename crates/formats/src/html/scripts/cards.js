@@ -1,7 +1,6 @@
 // The stacks of threads and of tasks: a card for each group.
 
 const OPEN_CARDS = 3;
-const cardThreads = threadsBy("card", allThreads);
 const cardIndexes = data.cards.map((_, index) => index);
 
 /** The share of these threads' samples that the search matches, and the commonest of the stacks that it matches. */
@@ -18,15 +17,23 @@ function matchingSamples(threads) {
   return { total, matched: sum(ranked, ([, amount]) => amount), commonest: ranked[0]?.[0] };
 }
 
-/** What a card says, of those of its threads that the search keeps. */
+/** What a card says of some of its threads. They may have more in common than the whole group has. */
+function narrowCard(index, threads) {
+  const card = data.cards[index];
+  if (card.tasks || threads.length === cardThreads.get(index).length) return card;
+  const first = kindOf(threads[0]);
+  const isShared = (field) => threads.every((thread) => kindOf(thread)[field] === first[field]);
+  return {
+    ...card,
+    who: nameThreads(threads),
+    stack: isShared("stack") ? first.stack : card.stack,
+    activity: isShared("activity") && !card.is_minor ? texts[first.activity] : card.activity,
+  };
+}
+
+/** The same, with the stack that the search matches. */
 function viewOf(index, threads) {
-  const view = { ...data.cards[index], threads, note: null };
-  if (view.tasks) return view;
-  if (threads.length < cardThreads.get(index).length) {
-    view.who = nameThreads(threads);
-    const { stack, activity } = kindOf(threads[0]);
-    if (threads.length === 1) Object.assign(view, { stack, activity: texts[activity] });
-  }
+  const view = { ...narrowCard(index, threads), note: null };
   const { total, matched, commonest } = selection.isInSamples ? matchingSamples(threads) : {};
   if (matched) {
     const whose = threads.length > 1 ? "these threads" : "this thread";

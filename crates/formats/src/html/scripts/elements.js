@@ -22,10 +22,11 @@ function button(attributes, label, onclick) {
   return Object.assign(element("button", attributes, label), { onclick });
 }
 
-/** Text that wraps only at spaces. Left alone, a browser also breaks `Task-3` and `ranks 0-7` at the hyphen. */
+/** Text that wraps only at spaces, and not inside `rank 2`. Left alone, a browser also breaks `Task-3` at the hyphen. */
 function words(text) {
-  const mayBreak = (part) => /[^\w\s.,:;()]/.test(part) && part.length > 1;
-  return text.split(/(\s+)/).map((part) => (mayBreak(part) ? element("span", { class: "word" }, part) : part));
+  const parts = text.match(/\s+|\(?(?:[Rr]anks?|[Tt]hread|[Pp]id|line) \d\S*|\S+/g) ?? [];
+  const mayBreak = (part) => /[^\w.,:;()]/.test(part.trim()) && part.length > 1;
+  return parts.map((part) => (mayBreak(part) ? element("span", { class: "word" }, part) : part));
 }
 
 const number = (value) => value.toLocaleString("en-US");

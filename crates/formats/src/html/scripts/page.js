@@ -33,6 +33,10 @@ function narrowFindings() {
 
 function describeSelection(mentions) {
   const { threads, text, taskCards } = selection;
+  const [, word, id] = selection.query.match(/^(rank|pid) (\d+)$/) ?? [];
+  // A log may tell of a rank without giving its stack.
+  const stackless = !threads.length && word && processes.find((process) => process[word] === Number(id));
+  if (stackless) return `The recording has no stack of ${nameProcess(stackless)}.`;
   if (!threads.length) return `No thread or frame in the recording matches.${mentions ? " A finding below mentions it." : ""}`;
   const tasks = text && taskCards.size ? `, and ${count(taskCards.size, "group")} of tasks` : "";
   return `Showing ${nameThreads(threads)}${threads.length > 1 ? ` of ${number(allThreads.length)}` : ""}${tasks}.`;

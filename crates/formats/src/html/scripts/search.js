@@ -25,13 +25,24 @@ function selector([, word, list, , host]) {
   };
 }
 
+/** The threads that have this title somewhere on the page. */
+function threadsTitled(query) {
+  const has = ({ who }) => who.length === query.length && who.toLowerCase() === query;
+  const ofRows = (rows, threads) => rows.flatMap((row, index) => (has(row) ? (threads.get(index) ?? []) : []));
+  const nodes = data.waits.flatMap((cluster) => cluster.nodes.filter((node) => has(node) && !data.cards[node.card]?.tasks));
+  return [...new Set([ofRows(data.cards, cardThreads), ofRows(data.timeline?.rows ?? [], laneThreads), nodes.map((it) => it.threads)].flat(2))];
+}
+
 /** The threads that `rank 4`, `pid 7` and the like pick, and the rest of the query. Where they pick none, all is text. */
 function pickThreads(query) {
+  // `ranks 0-3` is the title of their main threads, and as a query means all their threads.
+  const titled = query.replace(SELECTOR, "") ? threadsTitled(query) : [];
+  if (titled.length) return [titled, ""];
   const tests = [...query.matchAll(SELECTOR)].map(selector);
   if (/^\d+$/.test(query)) tests.push((thread) => Object.values(NUMBERS).some((of) => of(thread) === Number(query)));
   const picked = tests.length ? allThreads.filter((thread) => tests.every((test) => test(thread))) : [];
   if (!picked.length) return [allThreads, query];
-  // A name from the page may have been pasted whole, as in `rank 2 (pid 16 on n1), thread 62 (checkpoint)`.
+  // A title that a search has made may be pasted too, as in `rank 2 (pid 16 on n1), thread 62 (checkpoint)`.
   const rest = query.replace(SELECTOR, "").replace(/\(\s*(on [^\s)]+)?\)|^\d+$/g, "").replace(/^[\s,]+|[\s,]+$/g, "");
   return [picked, rest.replace(/^\((.*)\)$/, "$1")];
 }
@@ -74,7 +85,7 @@ function select(typed) {
     inActivity[kind.card] || inTexts[kind.name] || inTexts[kind.names] || inTexts[kind.activity] ||
     isSampled(kind) || found.inVariables(kind)) : []);
   const matches = (thread) =>
-    matchingKinds.has(kindOf(thread)) || inTexts[processOf(thread).host] || inTexts[processOf(thread).command] || withTasks.has(thread);
+    matchingKinds.has(kindOf(thread)) || inTexts[processOf(thread).host] || inTexts[processOf(thread).names] || withTasks.has(thread);
   const threads = text ? picked.filter(matches) : picked;
   const isInSamples = text !== "" && kindsAmong(threads).some(([kind]) => isSampled(kind));
   const ranks = query ? new Set(threads.map((thread) => processOf(thread).rank)) : new Set();

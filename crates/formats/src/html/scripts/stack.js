@@ -1,12 +1,13 @@
 // One stack, as lines on the page and as text to copy.
 
-const [VARIES, IS_FOCUS] = [1, 2];
-const VARIES_NOTE = "The frames marked “varies” are those of one sample of one thread. The others were always there.";
+const [VARIES, IS_FOCUS, NOT_IN_ALL] = [1, 2, 4];
+const PARTING_NOTE = "… further in, their stacks differ";
 const UNPLACED_NOTE = "Python frames, whose place among the native ones is not known:";
 const MARKS = {
   ">": "look here first",
   bold: "your own code",
-  varies: "not always there: this is one sample of one thread",
+  varies: "not in every sample: this is one of them",
+  "not in all": "from one sample of one thread, and some of the others were never there",
   "×3": "the same frame 3 times, as in a recursion",
   "…": "folded frames, which a click opens",
   guess: "found without an unwind table, so it and its callers may be wrong",
@@ -22,10 +23,12 @@ function callsOf(line, isWhole) {
   for (; line; line = lines[line][0]) {
     const [, id, times, flags, place, fold] = lines[line];
     const frame = frames[id];
-    const marks = [times > 1 && `×${times}`, isWhole && frame.kind === "inline" && "inlined", frame.doubt, flags & VARIES && "varies"];
+    const spread = flags & NOT_IN_ALL ? "not in all" : flags & VARIES && "varies";
+    const marks = [times > 1 && `×${times}`, isWhole && frame.kind === "inline" && "inlined", frame.doubt, spread];
     calls.push({
       id, frame, fold,
       isFocus: Boolean(flags & IS_FOCUS),
+      varies: Boolean(spread),
       name: isWhole ? texts[frame.whole] : frame.name,
       place: texts[isWhole ? frame.source : place],
       module: isWhole ? texts[frame.module].split("/").pop() : "",
@@ -36,17 +39,17 @@ function callsOf(line, isWhole) {
 }
 
 const partsOf = (stack, isWhole) => stacks[stack][isWhole ? "whole" : "brief"].map((line) => callsOf(line, isWhole));
-const hasVarying = (calls) => calls.some(({ marks }) => marks.includes("varies"));
+const partingNote = (stack, isWhole) => !isWhole && stacks[stack].parts_further_in && PARTING_NOTE;
 const endNote = (stack) => stacks[stack].end && `No more frames: ${stacks[stack].end}.`;
 
-function drawCall({ id, frame, isFocus, name, place, module, marks }) {
+function drawCall({ id, frame, isFocus, varies, name, place, module, marks }) {
   const symbols = [isFocus && ">", frame.is_own && "bold", /\+0x[0-9a-f]+$/.test(name) && "+0x…"];
   for (const mark of [...symbols, ...marks]) if (mark) usedMarks.add(mark.startsWith("×") ? "×3" : mark);
   const tip = [frame.whole, frame.source, frame.module].map((text) => texts[text]).filter(Boolean).join("\n");
   const isMatch = selection.inFrames[id];
   const isPlaceMatch = isMatch && selection.has(place) && !selection.has(name);
   const marked = (text, isMarked) => (isMarked ? element("mark", {}, words(text)) : words(text));
-  const kinds = ["line", isFocus && "focus", frame.is_own && "own", ...marks.filter((mark) => mark === "guess" || mark === "varies")];
+  const kinds = ["line", isFocus && "focus", frame.is_own && "own", varies && "varies", marks.includes("guess") && "guess"];
   return element("div", { class: kinds, title: tip },
     element("span", { class: "name" }, marked(name, isMatch && !isPlaceMatch)),
     element("span", { class: "place" }, marked(place, isPlaceMatch)),
@@ -65,7 +68,7 @@ function drawCalls(calls) {
     const unfolded = () => paginate(element("div", {}), run, 200, drawCall);
     if (run.some(({ id }) => selection.inFrames[id])) return unfolded();
     usedMarks.add("…");
-    const varies = hasVarying(run) && element("span", { class: "marks" }, "varies");
+    const varies = run.some((call) => call.varies) && element("span", { class: "marks" }, "varies");
     return button({ class: "line" }, [element("span", {}, words(texts[run[0].fold])), varies], ({ currentTarget }) =>
       currentTarget.replaceWith(unfolded()));
   };
@@ -75,6 +78,7 @@ function drawCalls(calls) {
 function drawStack(stack, isWhole) {
   const [native, unplaced] = partsOf(stack, isWhole);
   return [
+    partingNote(stack, isWhole) && element("div", { class: "line faint" }, PARTING_NOTE),
     drawCalls(native),
     stacks[stack].end && element("p", { class: "end" }, endNote(stack)),
     unplaced.length > 0 && [element("p", { class: "faint" }, UNPLACED_NOTE), drawCalls(unplaced)],
@@ -87,6 +91,9 @@ function stackText(stack, isWhole) {
   const width = native.concat(unplaced).reduce((most, { name }) => Math.max(most, Math.min(name.length, 48)), 0);
   const text = ({ isFocus, name, place, module, marks }) =>
     `${isFocus ? "  > " : "    "}${[name.padEnd(width), place, module, ...marks].filter(Boolean).join("  ")}`.trimEnd();
-  const all = [native.map(text), endNote(stack), unplaced.length && UNPLACED_NOTE, unplaced.map(text), hasVarying(native) && VARIES_NOTE];
+  const parting = partingNote(stack, isWhole);
+  const used = new Set(native.flatMap(({ marks }) => marks));
+  const key = ["varies", "not in all", "guess", "inferred"].filter((mark) => used.has(mark)).map((mark) => `(${mark}: ${MARKS[mark]})`);
+  const all = [parting && `    ${parting}`, native.map(text), endNote(stack), unplaced.length && UNPLACED_NOTE, unplaced.map(text), key];
   return all.flat().filter(Boolean).join("\n");
 }

@@ -1,6 +1,6 @@
 // The processes and threads of the recording. A thread is its index.
 
-const processes = data.processes.map(([pid, rank, isHelper, host, command]) => ({ pid, rank, isHelper, host, command }));
+const processes = data.processes.map(([pid, rank, isHelper, host, name, names]) => ({ pid, rank, isHelper, host, name, names }));
 const kinds = data.threads.kinds.map(([name, names, card, lane, own, isIdle, samples, variables]) => ({
   name, names, card, lane, isIdle, variables,
   stack: own?.[0],
@@ -28,6 +28,8 @@ function threadsBy(field, threads) {
   }
   return lists;
 }
+
+const [cardThreads, laneThreads] = ["card", "lane"].map((field) => threadsBy(field, allThreads));
 
 /** Each kind among the threads, with how many have it. */
 function kindsAmong(threads) {
@@ -69,8 +71,8 @@ function nameRanks(ranges) {
 }
 
 /** `rank 3 (pid 24438 on n1)`, `gzip (pid 4242)`. */
-function nameProcess({ pid, rank, isHelper, host, command }) {
-  const name = rank === null ? texts[command] || "process" : `${isHelper ? "helper of " : ""}rank ${rank}`;
+function nameProcess({ pid, rank, isHelper, host, name: program }) {
+  const name = rank === null ? texts[program] || "process" : `${isHelper ? `${texts[program] || "helper"} of ` : ""}rank ${rank}`;
   const place = [pid !== null && `pid ${pid}`, hasSeveralHosts && texts[host] && `on ${texts[host]}`].filter(Boolean);
   return place.length ? `${name} (${place.join(" ")})` : name;
 }

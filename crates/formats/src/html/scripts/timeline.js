@@ -9,7 +9,6 @@ const STATES = {
   stopped: "by a signal or a debugger",
   unknown: "the samples do not tell",
 };
-const laneThreads = threadsBy("lane", allThreads);
 
 function timeAt(step) {
   const seconds = (data.timeline.seconds * step) / 100;
@@ -17,14 +16,14 @@ function timeAt(step) {
   return `${Number((seconds / size).toPrecision(seconds / size >= 10 ? 3 : 2))} ${unit}`;
 }
 
-function drawLane({ who, card, changes, end }) {
+function drawLane({ who, card, changes, end }, threads) {
   const span = ([from, state], index) => {
     const to = changes[index + 1]?.[0] ?? end;
     return element("div", { class: state, style: `left: ${from}%; width: ${to - from}%`, title: `${state}, ${timeAt(from)} to ${timeAt(to)}` },
       to - from >= 16 && state);
   };
   const [since, last] = changes.at(-1);
-  const { activity, state } = data.cards[card];
+  const { activity, state } = narrowCard(card, threads);
   // The card describes the judged window as a whole, in which a thread that has since come to a stop still worked.
   const summary = changes.length > 1 && last !== state ? `${last} from ${timeAt(since)} on` : activity;
   return element("div", { class: "lane" },
@@ -43,7 +42,7 @@ function drawTimeline() {
   byId("timeline").querySelector(".axis").replaceChildren(...[0, 25, 50, 75, 100].map((step) => element("span", {}, timeAt(step))));
   const draw = (index) => {
     const threads = kept.get(index);
-    return drawLane(threads.length < laneThreads.get(index).length ? { ...all[index], who: nameThreads(threads) } : all[index]);
+    return drawLane(threads.length < laneThreads.get(index).length ? { ...all[index], who: nameThreads(threads) } : all[index], threads);
   };
   const label = (minor) => `Show ${count(sum(minor, (index) => kept.get(index).length), "idle or helper thread")}`;
   paginateMajor(body, lanes, (index) => isMinorCard(all[index].card), 16, draw, label);

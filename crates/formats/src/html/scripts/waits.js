@@ -120,7 +120,7 @@ function drawWaits() {
   const help = [
     "An arrow leads from a waiter to what it waits for.",
     has(({ arrows }) => arrows.some(([, arrow]) => arrow.in_cycle)) && "Red is a cycle.",
-    has((node) => node.is_cause) && "A red box with no arrow out is the cause.",
+    has((node) => node.is_cause) && "The waits end at the red box with no arrow out.",
     has(({ arrows }) => arrows.some(([, arrow]) => arrow.is_guess)) && "A dotted arrow is probable, and not proven.",
     selection.query && "What the search matches is blue.",
   ];

@@ -23,7 +23,7 @@ pub enum Party {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Link {
     pub awaited: Party,
-    /// Such as `waits for mutex 0x4040`, where that says more than the waiter's activity.
+    /// Such as `waiting for mutex 0x4040`, where that says more than the waiter's activity.
     pub words: Option<TextId>,
     pub arrow: Arrow,
 }
@@ -63,10 +63,10 @@ fn read(report: &Report, edge: &WaitEdge, texts: &mut Texts) -> (Party, Link) {
     let is_collective = |kind: &OperationKind| matches!(kind, OperationKind::Collective { .. });
     let words = match call {
         Some((call, _)) if call.operations.iter().all(|it| is_collective(&it.kind)) => {
-            format!("waits in {object} for {owner_label}")
+            format!("waiting in {object} for {owner_label}")
         }
-        Some((_, wait)) => format!("waits in {} for {object}", wait.name),
-        None => format!("waits for {object}"),
+        Some((_, wait)) => format!("waiting in {} for {object}", wait.name),
+        None => format!("waiting for {object}"),
     };
     let link = Link {
         awaited: (edge.owner)

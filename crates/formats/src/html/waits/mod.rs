@@ -106,6 +106,10 @@ fn nodes(report: &Report, tasks: &Tasks, texts: &mut Texts) -> Vec<Node> {
     let causes = report.diagnosis.findings.iter().filter(|it| it.is_cause);
     let subjects = |finding: &Finding| finding.threads[..finding.subjects].to_vec();
     let causes: FxHashSet<_> = causes.flat_map(subjects).collect();
+    // Where a chain ends, the text may know what is awaited, though not from whom.
+    let rows = report.words.chains();
+    let ends = rows.iter().filter(|row| row.threads.len() == 1);
+    let ends: FxHashMap<_, _> = ends.map(|row| (row.threads[0], &row.what)).collect();
     let node = |(_, members): &(BoxKey, Vec<(Party, &[Link])>)| {
         let (party, links) = members[0];
         let threads = members.iter().filter_map(|member| match member.0 {
@@ -116,8 +120,10 @@ fn nodes(report: &Report, tasks: &Tasks, texts: &mut Texts) -> Vec<Node> {
         let arrow = |link: &Link| (places[&BoxKey::Alone(link.awaited)], link.arrow);
         node.arrows = links.iter().map(arrow).collect();
         node.detail = (links.first().and_then(|link| link.words)).unwrap_or(node.detail);
-        node.is_cause =
-            links.is_empty() && matches!(party, Party::Thread(thread) if causes.contains(&thread));
+        if let (Party::Thread(thread), []) = (party, links) {
+            node.is_cause = causes.contains(&thread);
+            node.detail = ends.get(&thread).map_or(node.detail, |it| texts.add(it));
+        }
         node
     };
     boxes.iter().map(node).collect()
@@ -134,10 +140,7 @@ fn describe(
     let (who, detail, site, card) = match party {
         Party::Thread(first) => (
             report.labels.threads(&threads, cards::MAX_NAMED),
-            texts.add(
-                &cards::alone(report, first)
-                    .map_or_else(String::new, |alone| report.words.group_activity(&alone)),
-            ),
+            texts.add(&report.words.thread_activity(first)),
             site_of(report, first),
             report.group_of[first.index()],
         ),
@@ -147,7 +150,7 @@ fn describe(
             (
                 event_loop.words.who(group),
                 texts.add(&event_loop.words.activity(group)),
-                tasks.site(event_loop, group),
+                tasks.site(report.diagnosis, event_loop, group),
                 Some(event_loop.cards[group]),
             )
         }
@@ -168,7 +171,7 @@ fn site_of(report: &Report, thread: ThreadId) -> Option<Site> {
     let catalog = &report.recording.catalog;
     let summary = report.diagnosis[thread].summary.as_ref()?;
     let frame = catalog.frames_of(summary.stack).nth(summary.focus?)?;
-    Some(site(catalog, frame))
+    Some(site(catalog, report.diagnosis, frame))
 }
 
 fn add_site(site: &Site, texts: &mut Texts) -> [TextId; 2] {
