@@ -5,8 +5,8 @@ use std::process::Command;
 
 use super::samples::{attach_command, kept, report};
 use crate::support::{
-    Build, Report, Scratch, Target, hangprobe, interpreter, marker_line, run, source, wait_asleep,
-    wait_running,
+    Build, Mpi, Report, Scratch, Target, Transport, hangprobe, interpreter, marker_line, run,
+    source, wait_asleep, wait_running,
 };
 
 const TRAIN: &str = "tests/outputs/programs/loader/train.py";
@@ -42,7 +42,7 @@ fn the_cause_comes_first_then_the_chain_then_the_users_code() {
     let starts = [
         "Rank 2 (node1, pid 16) is deadlocked, and holds up 7 other ranks.",
         "ranks 0-1,3-7 wait in MPI_Allreduce heat.c:44",
-        "├ rank 2 waits for mutex",
+        "└ rank 2 waits for mutex",
         "└ rank 2, thread 62 (checkpoint) waits for mutex",
         "> log_progress heat.c:28",
         "Not shown: 24 OpenMP workers, 16 MPI helpers (--all).",
@@ -111,7 +111,7 @@ fn a_process_goes_by_its_title_unless_that_may_hold_arguments() {
     };
     let titled = first_line("ray::Trainer.step(secret)");
     assert!(titled.contains("  ray::Trainer.step (pid "), "{titled}");
-    let other = first_line("worker --token=secret::x");
+    let other = first_line("db::secret --token");
     assert!(
         other.contains(" train.py (pid ") && !other.contains("secret"),
         "{other}"
@@ -183,4 +183,62 @@ fn a_function_without_a_name_has_one_address_in_the_findings_and_the_tree() {
     let is_in_tree =
         |line: &str| line.starts_with(['├', '└']) && line.contains(&format!("+0x{address}"));
     assert!(text.lines().any(is_in_tree), "{address}:\n{text}");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_script_in_bin_is_the_call_site_unless_it_only_starts_a_package() {
+    let scratch = Scratch::default();
+    std::fs::create_dir(scratch.join("bin")).unwrap();
+    let source = "import queue\nprint('ready', flush=True)\nqueue.Queue().get()\n";
+    let script = scratch.write("bin/backup", source);
+    let package = scratch.join("site-packages/tool");
+    std::fs::create_dir_all(&package).unwrap();
+    std::fs::write(package.join("cli.py"), source).unwrap();
+    let entry = scratch.write("bin/tool", "import tool.cli\n");
+    for (script, site) in [(script, "backup:3"), (entry, "tool/cli.py:3")] {
+        let mut python = Command::new(interpreter("python3"));
+        let target = start_asleep(
+            python
+                .arg(script)
+                .env("PYTHONPATH", package.parent().unwrap()),
+        );
+        let text = run(&mut attach_command(&target, &["--samples", "1"]))
+            .success()
+            .stdout;
+        assert!(
+            lines(&text).contains(&format!("> <module> {site}")),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs openmpi"]
+fn each_rank_stands_under_one_that_waits_for_it_and_cycles_are_told_apart() {
+    let program = Build::new("tests/outputs/programs/receives.c").mpi(Mpi::OpenMpi4);
+    // Ranks 0 and 1 receive from each other, rank 2 from itself, and rank 3 from rank 1.
+    let job = Mpi::OpenMpi4.launch(
+        Transport::SharedMemory,
+        4,
+        program.command().args(["1", "0", "2", "1"]),
+    );
+    job.wait_ranks().into_iter().for_each(wait_running);
+    let text = run(&mut attach_command(
+        &job.launcher,
+        &["--tree", "--duration", "2"],
+    ))
+    .success()
+    .stdout;
+    let rows: Vec<_> = text
+        .lines()
+        .filter_map(|line| Some(line.split_once(" waits in MPI_Recv ")?.0.trim_end()))
+        .collect();
+    assert_eq!(
+        rows,
+        ["  rank 3", "  └ rank 1", "    └ rank 0", "  rank 2"],
+        "{text}"
+    );
+    let summary = "Ranks 0-1 wait for each other. Apart from that, rank 2 waits for itself.";
+    assert!(text.contains(summary), "{text}");
 }

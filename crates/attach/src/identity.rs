@@ -14,6 +14,7 @@ const INTERPRETERS: &[&str] = &[
     "python", "pypy", "sh", "bash", "dash", "zsh", "perl", "ruby", "julia", "node",
 ];
 
+const TITLES: [&str; 3] = ["ray::", "VLLM::", "sglang::"];
 /// A command line cannot be read while its process holds the lock on its memory map.
 const TITLES_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -94,13 +95,8 @@ pub fn titles(pids: Vec<u32>) -> Vec<Option<Arc<str>>> {
 /// Ray, vLLM and SGLang name a worker as in `ray::Trainer.step`. Any other title may hold arguments, and is not kept.
 fn title(first_argument: &str) -> Option<&str> {
     let title = first_argument.split(['(', ' ']).next()?;
-    let is_name = |text: &str| {
-        let fits = |letter: char| letter.is_alphanumeric() || "_.".contains(letter);
-        text.starts_with(|first: char| first.is_alphabetic() || first == '_')
-            && text.chars().all(fits)
-    };
-    let (framework, worker) = title.split_once("::")?;
-    (is_name(framework) && is_name(worker)).then_some(title)
+    let is_frameworks = TITLES.iter().any(|start| title.starts_with(start));
+    is_frameworks.then_some(title)
 }
 
 /// Gives up at any option that might take a value, since that could be code or a secret.

@@ -135,7 +135,7 @@ impl<'a> Brief<'a> {
     pub fn new(catalog: &'a Catalog, mut calls: Vec<Call<'a>>, is_whole: bool) -> Self {
         trim(catalog, &mut calls, is_whole);
         let parts_further_in = calls.first().is_some_and(|call| !call.is_shared);
-        calls.retain(|call| call.is_shared && !is_decorator(catalog, call));
+        calls.retain(|call| call.is_shared);
         let top = top(&calls);
         let mut taken = vec![false; calls.len()];
         let is_new = |&index: &usize| {
@@ -241,12 +241,9 @@ fn is_inside_libc_call<'a>(catalog: &Catalog, call: &Call<'a>, caller: &Call<'a>
 }
 
 /// A library's decorator only passes the user's call on to the function that it names.
-fn is_decorator(catalog: &Catalog, call: &Call) -> bool {
-    let name = call.frame.function.as_deref().unwrap_or_default();
-    call.frame.kind == FrameKind::Python
-        && (name.ends_with("wrapper") || name == "decorate_context")
-        && !is_own(catalog, call.frame)
-        && !call.is_focus
+fn is_decorator(frame: &Frame) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default();
+    frame.kind == FrameKind::Python && (name.ends_with("wrapper") || name == "decorate_context")
 }
 
 /// Where the frames begin that every thread starts with.
@@ -280,15 +277,14 @@ fn start_up(catalog: &Catalog, calls: &[Call]) -> usize {
                     || starts(name)
             }
         };
-        starts_threads && !call.is_focus && !call.is_wait
+        starts_threads && !call.is_focus && !call.is_wait && !is_own(catalog, frame)
     };
-    // Rust's runtime stands between the `main` that libc calls and the user's.
-    let runtime = calls.iter().rposition(|call| {
-        call.frame
-            .function
-            .as_deref()
-            .is_some_and(|name| name.starts_with("std::rt::lang_start"))
-    });
+    // Rust's runtime stands between the `main` that libc calls and the user's. A stripped `_start` has no name.
+    let outermost = |start: &str| {
+        let starts_so = |name: &str| name.starts_with(start);
+        (calls.iter()).rposition(|call| call.frame.function.as_deref().is_some_and(starts_so))
+    };
+    let runtime = outermost("std::rt::lang_start").or_else(|| outermost("__libc_start_main"));
     let calls = &calls[..runtime.unwrap_or(calls.len())];
     match calls.iter().rev().take_while(is_start_up).count() {
         all if all == calls.len() => all,
@@ -299,9 +295,19 @@ fn start_up(catalog: &Catalog, calls: &[Call]) -> usize {
 /// As a caller, the standard library of C++ or Rust only passes a call on.
 fn is_glue(frame: &Frame) -> bool {
     let name = short_name(frame.function.as_deref().unwrap_or_default());
-    ["std::", "core::", "alloc::", "pybind11::", "__rust_"]
+    // A C++ program may have namespaces of its own by the names of Rust's, and its functions have parameters.
+    let is_rusts = ["core::", "alloc::"]
         .iter()
         .any(|start| name.starts_with(start))
+        && frame.file.is_none()
+        && frame
+            .function
+            .as_deref()
+            .is_some_and(|whole| !whole.contains('('));
+    is_rusts
+        || ["std::", "pybind11::", "__rust_"]
+            .iter()
+            .any(|start| name.starts_with(start))
         || frame
             .file
             .as_deref()
@@ -315,7 +321,7 @@ fn by_interest(catalog: &Catalog, calls: &[Call], top: usize) -> Vec<usize> {
     let is_named = |&index: &usize| frame(index).function.is_some();
     let pivot = calls.iter().position(|call| call.is_focus).unwrap_or(top);
     let wait = calls.iter().position(|call| call.is_wait);
-    let called = pivot.checked_sub(1);
+    let called = (0..pivot).rfind(|&index| !is_decorator(frame(index)));
 
     let focus_is_own = pivot < end && is_own(catalog, frame(pivot));
     let shares_module = |index: usize| frame(index).module == frame(pivot).module;

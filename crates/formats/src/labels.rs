@@ -423,6 +423,13 @@ impl<'a> Labels<'a> {
             return owner.map_or_else(|| list.clone(), |owner| format!("{owner}, {list}"));
         }
         let infos = || processes.iter().map(|&id| &self.recording[id].info);
+        let pids = || match some_of(
+            infos().filter_map(|info| Some(info.pid?.to_string())),
+            limit,
+        ) {
+            pids if pids.is_empty() => pids,
+            pids => format!(" (pids {pids})"),
+        };
         let owners = if let Some(set) = infos().map(rank_number).collect::<Option<RankSet>>() {
             ranks(&set, limit.saturating_mul(2))
         } else if let Some(set) = infos()
@@ -430,21 +437,13 @@ impl<'a> Labels<'a> {
             .collect::<Option<RankSet>>()
         {
             format!(
-                "{} of {}",
+                "{} of {}{}",
                 count(processes.len(), "process"),
-                ranks(&set, limit.saturating_mul(2))
+                ranks(&set, limit.saturating_mul(2)),
+                pids()
             )
         } else {
-            let pids = some_of(
-                infos().filter_map(|info| Some(info.pid?.to_string())),
-                limit,
-            );
-            count(processes.len(), "process")
-                + &if pids.is_empty() {
-                    pids
-                } else {
-                    format!(" (pids {pids})")
-                }
+            count(processes.len(), "process") + &pids()
         };
         if threads().all(|thread| thread.info.is_main) {
             owners

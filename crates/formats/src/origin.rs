@@ -1,6 +1,6 @@
 //! Whose code a frame is.
 
-use hangprobe_model::{Catalog, Frame, FrameKind, Module, package_path};
+use hangprobe_model::{Catalog, Frame, FrameKind, Module, is_python_interpreter, package_path};
 
 use crate::labels::file_name;
 
@@ -27,12 +27,7 @@ pub fn home<'a>(catalog: &'a Catalog, frame: &'a Frame) -> Option<&'a str> {
 /// Whether it is a native frame of Python itself or of its standard library's modules.
 pub fn is_in_interpreter(catalog: &Catalog, frame: &Frame) -> bool {
     let is_pythons = |module: &Module| {
-        let name = module.file_name();
-        module.path.contains("/lib-dynload/")
-            || name
-                .strip_prefix("lib")
-                .unwrap_or(name)
-                .starts_with("python")
+        is_python_interpreter(module.file_name()) || module.path.contains("/lib-dynload/")
     };
     frame.plumbing
         || frame.kind != FrameKind::Python && catalog.module_of(frame).is_some_and(is_pythons)

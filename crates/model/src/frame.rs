@@ -23,6 +23,24 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// Whether a file holds nothing but Python's interpreter. A program that embeds that has frames of its own.
+pub fn is_python_interpreter(name: &str) -> bool {
+    let Some(version) = name
+        .strip_prefix("lib")
+        .unwrap_or(name)
+        .strip_prefix("python")
+    else {
+        return false;
+    };
+    // Letters after the version tell the kind of build, as in `libpython3.13t.so.1.0`.
+    let version = version
+        .trim_end_matches(" (deleted)")
+        .trim_end_matches("-dbg");
+    let version = version.split(".so").next().unwrap_or(version);
+    let mut characters = version.trim_end_matches(['t', 'd', 'm']).chars();
+    characters.all(|it| it.is_ascii_digit() || it == '.')
+}
+
 /// The path of an installed Python file from its package on, such as `requests/api.py` or `threading.py`.
 pub fn package_path(path: &str) -> Option<&str> {
     if let Some((_, inside)) = path.rsplit_once("-packages/") {
@@ -245,6 +263,27 @@ impl Stack {
             frames,
             end,
             unplaced_python: Vec::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_pythons_own_files_are_its_interpreter() {
+        for name in [
+            "python",
+            "python3.11",
+            "python3.13t",
+            "python3.11-dbg",
+            "libpython3.7m.so.1.0",
+        ] {
+            assert!(is_python_interpreter(name), "{name}");
+        }
+        for name in ["python_host", "libpythonic.so", "python-host", "pythia"] {
+            assert!(!is_python_interpreter(name), "{name}");
         }
     }
 }

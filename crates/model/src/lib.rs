@@ -49,7 +49,7 @@ pub use event::{Event, Note, ProgressFile, Schedule, UnreachedHost, WatchdogView
 pub use evidence::{Callee, Evidence, KnownFrames, KnownWaits, Proof, Prospect};
 pub use frame::{
     CodeLocation, FoundBy, Frame, FrameKind, FunctionKey, Module, Stack, StackEnd,
-    fatal_signal_name, file_name, package_path,
+    fatal_signal_name, file_name, is_python_interpreter, package_path,
 };
 pub use gpu::*;
 pub use history::{Observation, StackCount, StackCounts, ThreadRecord};

@@ -21,6 +21,8 @@ pub struct RankWait {
     pub near_miss: Option<Operation>,
     /// The waiters that are part of a cycle. The others only wait for it.
     pub in_cycle: Vec<u32>,
+    /// Which cycle that is. Cycles that do not touch have different numbers.
+    pub cycle: Option<usize>,
 }
 
 /// NCCL's account of a job, in the job's own rank numbers.

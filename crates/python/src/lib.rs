@@ -38,7 +38,6 @@ pub use gil::GilRole;
 pub use interpreter::{Interpreter, ThreadStack};
 pub use merge::StackMerger;
 pub use placement::{EVAL_FUNCTION, NativeFrame};
-pub use plumbing::is_interpreter_file;
 pub use read_cache::Torn;
 pub use reader::{Frame, Object, Objects, Value};
 pub use version::{Unsupported, Version};

@@ -1,11 +1,13 @@
 //! Makes one stack of a thread's native and Python frames.
 
-use hangprobe_model::{Catalog, FoundBy, Frame, FrameId, FrameKind, Stack, StackEnd};
+use hangprobe_model::{
+    Catalog, FoundBy, Frame, FrameId, FrameKind, Stack, StackEnd, is_python_interpreter,
+};
 use rustc_hash::FxHashMap;
 
 use crate::frames::PythonFrame;
 use crate::placement::place;
-use crate::plumbing::{Position, is_interpreter_file, is_plumbing};
+use crate::plumbing::{Position, is_plumbing};
 use crate::{NativeFrame, ThreadStack};
 
 /// Use one for each [`Interpreter`](crate::Interpreter), always with the same catalog.
@@ -32,7 +34,7 @@ impl StackMerger {
         let innermost = places.first().copied();
         let module = innermost.and_then(|index| native[index].function(catalog)?.module);
         let only_python =
-            module.is_some_and(|module| is_interpreter_file(catalog[module].file_name()));
+            module.is_some_and(|module| is_python_interpreter(catalog[module].file_name()));
 
         let mut stack = Stack::new(Vec::new(), if cut { StackEnd::DepthLimit } else { end });
         let mut placed = 0;

@@ -39,14 +39,6 @@ pub enum Position {
     AbovePython,
 }
 
-/// Whether a module holds nothing but the interpreter. A program that embeds it has frames of its own there.
-pub fn is_interpreter_file(file_name: &str) -> bool {
-    file_name
-        .strip_prefix("lib")
-        .unwrap_or(file_name)
-        .starts_with("python")
-}
-
 pub fn is_plumbing(frame: &Frame, position: Position, only_python: bool) -> bool {
     let name = frame
         .function

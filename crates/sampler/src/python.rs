@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use hangprobe_model::{
     Catalog, FrameId, Gil, Mapping, Maps, Memory, Owner, SchedulerState, Stack, ThreadInfo,
-    ThreadSample, Wait, WaitKind,
+    ThreadSample, Wait, WaitKind, is_python_interpreter,
 };
 use hangprobe_python::{
     EVAL_FUNCTION, GilRole, Holdings, Interpreter, NativeFrame, Objects, StackMerger, ThreadStack,
-    Torn, Unsupported, is_interpreter_file,
+    Torn, Unsupported,
 };
 use hangprobe_symbols::AddressSpace;
 use rustc_hash::FxHashMap;
@@ -340,5 +340,5 @@ pub(crate) fn has_pythons_name(mapping: &Mapping) -> bool {
         .name
         .as_deref()
         .and_then(|path| path.file_name()?.to_str())
-        .is_some_and(is_interpreter_file)
+        .is_some_and(is_python_interpreter)
 }

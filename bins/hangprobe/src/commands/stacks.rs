@@ -13,7 +13,7 @@ use crate::select::Selection;
 const EXAMPLES: &str = "\
 Examples:
   hangprobe stacks 24438                      Where is each thread?
-  hangprobe stacks --tree $(pgrep torchrun)   The same for every rank and worker
+  hangprobe stacks --tree --name torchrun     The same for every rank and worker
   hangprobe stacks --locals 24438             With each frame's variables";
 
 /// Print every thread's stack now, with no verdict

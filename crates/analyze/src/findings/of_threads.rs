@@ -224,7 +224,12 @@ fn is_notable(analysis: &Analysis, decision: &Decision, thread: ThreadId, is_lea
             *role == Role::Main
         }
         Activity::Waits(_) if !analysis.is_timed(thread) || is_process_stuck => true,
-        _ => role.is_needed() || is_lead && !analysis.is_timed(thread),
+        // A rank's helper that merely waits matters only where the rank waits for it.
+        _ if analysis.is_timed(thread) => {
+            let rank = analysis.recording[process].info.rank.as_ref();
+            role.is_needed() && rank.is_none_or(|rank| !rank.helper)
+        }
+        _ => role.is_needed() || is_lead,
     }
 }
 

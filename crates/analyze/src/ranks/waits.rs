@@ -143,10 +143,12 @@ impl RankWaits {
                     may_be_moving: may_be_moving(need),
                     near_miss: near_miss(caller.call, need.operation).cloned(),
                     in_cycle: Vec::new(),
+                    cycle: None,
                 });
             }
             let wait = &mut found.waits[place];
             wait.in_cycle.extend(cycle_of[index].map(|_| number));
+            wait.cycle = wait.cycle.or(cycle_of[index]);
             wait.waiters.push(RankPosition {
                 number,
                 process,

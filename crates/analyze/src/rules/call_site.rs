@@ -15,7 +15,11 @@ pub(super) fn call_site(frames: &[Marked], user: usize, wait: Option<usize>) -> 
     };
     let frame = frames[user].0;
     let better = match (frame.kind, is_own(&frames[user])) {
-        (FrameKind::Python, true) if !is_entry_script(frame) => None,
+        (FrameKind::Python, true)
+            if !is_entry_script(frame) || !frames.iter().any(is_third_party) =>
+        {
+            None
+        }
         (FrameKind::Python, _) | (_, false) => {
             let caller = wait.map_or(0, |wait| wait + 1);
             in_program_package(&frames[caller..]).map(|index| caller + index)
@@ -37,6 +41,11 @@ fn is_entry_script(frame: &Frame) -> bool {
             .is_some_and(|(folder, name)| folder.ends_with("/bin") && !name.contains('.'))
 }
 
+fn is_third_party((frame, _): &Marked) -> bool {
+    frame.kind == FrameKind::Python
+        && (frame.file.as_deref()).is_some_and(|it| it.contains("-packages/"))
+}
+
 /// Where the program is itself an installed package: the innermost frame of that package.
 fn in_program_package(frames: &[Marked]) -> Option<usize> {
     let package = |index: usize| {
@@ -45,13 +54,12 @@ fn in_program_package(frames: &[Marked]) -> Option<usize> {
         let path = package_path(frame.file.as_deref().filter(|_| is_programs)?)?;
         path.split('/').next().filter(|&name| name != "runpy.py")
     };
-    let is_third_party = |&index: &usize| {
-        let path = frames[index].0.file.as_deref();
-        path.is_some_and(|path| path.contains("-packages/"))
-    };
+
     let outermost_first = || (0..frames.len()).rev();
-    let program = (outermost_first().filter(is_third_party).find_map(package))
-        .or_else(|| outermost_first().find_map(package))?;
+    let program = (outermost_first()
+        .filter(|&it| is_third_party(&frames[it]))
+        .find_map(package))
+    .or_else(|| outermost_first().find_map(package))?;
     (0..frames.len()).find(|&index| package(index) == Some(program))
 }
 
@@ -87,6 +95,10 @@ mod tests {
             (
                 "libmpi.so.40!PMPI_Allreduce < libsolver.so!? < app!step < app!main".to_owned(),
                 "step",
+            ),
+            (
+                "libc.so.6!pthread_mutex_lock < app!core::take < app!main".to_owned(),
+                "core::take",
             ),
             (
                 "libmpi.so.40!PMPI_Allreduce < libpetsc.so!VecNorm < app!step".to_owned(),

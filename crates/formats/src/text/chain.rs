@@ -9,6 +9,7 @@ use crate::words::ChainRow;
 
 const INDENT: &str = "  ";
 const GAP: usize = 2;
+const MIN_WHO_COLUMNS: usize = 12;
 
 pub fn write(page: &mut Page, rows: &[ChainRow]) {
     let lines = tree_lines(rows.iter().map(|row| (row.depth, row.is_last)));
@@ -32,20 +33,36 @@ pub fn write(page: &mut Page, rows: &[ChainRow]) {
             _ if row.threads.is_empty() => DIM,
             _ => BOLD,
         };
-        let (mut who, mut place) = (cut_end(lead, whos), cut_path(&row.place, places));
-        for what in wrap(&row.what, whats.max(1), 0, 0) {
+        // A cell that is too long goes on in further lines.
+        let indent = width(lead) - width(&row.who);
+        let who = wrap(
+            &row.who,
+            whos.saturating_sub(indent).max(MIN_WHO_COLUMNS),
+            0,
+            0,
+        );
+        let what = wrap(&row.what, whats.max(1), 0, 0);
+        for line in 0..who.len().max(what.len()) {
+            let (lines, place) = match line {
+                0 => (
+                    lead.chars().take(indent).collect(),
+                    cut_path(&row.place, places),
+                ),
+                _ => (trunks_before(leads.get(index + 1)), String::new()),
+            };
+            let who = match who.get(line) {
+                Some(who) => cut_end(&format!("{lines}{}{who}", padding(&lines, indent)), whos),
+                None => cut_end(&lines, whos),
+            };
+            let what = what.get(line).map_or("", String::as_str);
             page.line(&[
                 (INDENT, Style::new()),
                 (&who, style),
                 (&padding(&who, whos + GAP), Style::new()),
-                (&what, Style::new()),
-                (&padding(&what, whats + GAP), Style::new()),
+                (what, Style::new()),
+                (&padding(what, whats + GAP), Style::new()),
                 (&place, PLACE),
             ]);
-            (who, place) = (
-                cut_end(&trunks_before(leads.get(index + 1)), whos),
-                String::new(),
-            );
         }
     }
 }

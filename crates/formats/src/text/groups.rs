@@ -75,6 +75,7 @@ impl<'a> Listed<'a> {
 
 /// What the group's threads are called if they are only counted, such as `OpenMP worker`.
 pub fn counted_as<'a>(
+    recording: &Recording,
     report: &Diagnosis,
     mentions: &Mentions,
     group: &'a ThreadGroup,
@@ -84,13 +85,17 @@ pub fn counted_as<'a>(
         let summary = report[thread].summary.as_ref();
         summary.is_some_and(|it| it.activity == Activity::Waits(Resource::Processes))
     };
+    let runs_program = |thread: ThreadId| {
+        let rank = recording.process_of(thread).info.rank.as_ref();
+        report[thread].role == Role::Main && rank.is_none_or(|rank| !rank.helper)
+    };
     match group.pool.as_deref() {
         Some(pool) => Some(pool),
         None if threads().any(|thread| mentions.has(thread)) => None,
         None if !report.rank_tree.is_empty() && threads().all(launches) => Some("launcher thread"),
         // Idle threads are all that there is to see of an idle process.
         None if group.state != ThreadState::Idle || report.verdict == Verdict::Idle => None,
-        None if threads().any(|thread| report[thread].role == Role::Main) => None,
+        None if threads().any(runs_program) => None,
         None => Some("idle thread"),
     }
 }
@@ -110,9 +115,6 @@ impl Text<'_> {
         let columns = Columns::fit(tables.iter().copied().zip(limits), page);
 
         for (index, Listed { group, heading, .. }) in shown.iter().enumerate() {
-            if index <= detail.stacks {
-                page.gap();
-            }
             let heading = heading.get_or_init(|| self.heading(group));
             let is_told = heading
                 .told_by_rows
@@ -120,10 +122,17 @@ impl Text<'_> {
                 || heading
                     .told_by_findings
                     .is_some_and(|it| it <= detail.findings);
+            if is_told && !all && index >= detail.stacks {
+                continue;
+            }
+            if index <= detail.stacks {
+                page.gap();
+            }
             let activity = match group.state {
                 _ if all || !is_told => &heading.activity,
-                ThreadState::Unknown => "",
-                state => state.name(),
+                // That it burns a CPU meanwhile is the one thing not yet said.
+                ThreadState::Spinning => "spinning",
+                _ => "",
             };
             let activity = match (activity, keeps_gil(self.recording, group)) {
                 ("", true) => "holding the GIL".to_owned(),

@@ -13,7 +13,7 @@ use super::variables::write_frame;
 use crate::Options;
 use crate::calls::{Call, calls, trim};
 use crate::labels::{self, Labels, gather};
-use crate::origin::home;
+use crate::origin::{home, is_own};
 use crate::words::in_call;
 
 /// A longer name pushes its place to the right.
@@ -100,7 +100,7 @@ impl<'a> Listing<'a> {
         let state = match first.scheduler {
             SchedulerState::Running => "running",
             SchedulerState::Sleeping => "asleep",
-            SchedulerState::Uninterruptible => "asleep where no signal reaches it",
+            SchedulerState::Uninterruptible => "in an uninterruptible sleep",
             SchedulerState::Stopped => "stopped",
             SchedulerState::Traced => "stopped by a debugger",
             SchedulerState::Unknown => "state unknown",
@@ -116,7 +116,12 @@ impl<'a> Listing<'a> {
             Gil::Holds => "holding the GIL",
             Gil::Waits => "waiting for the GIL",
         });
-        let parts = [Some(state), call.as_deref(), gil];
+        let state = match call {
+            Some(call) if call.starts_with("in ") => format!("{state} {call}"),
+            Some(call) => format!("{state}, {call}"),
+            None => state.to_owned(),
+        };
+        let parts = [Some(&*state), gil];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 
@@ -162,8 +167,10 @@ impl<'a> Listing<'a> {
                 write_whole_call(page, catalog, call);
             } else {
                 let source = labels::short_source(self.report, call.frame);
-                let module =
-                    (call.frame.module.and(home(catalog, call.frame))).map(|it| format!("({it})"));
+                let library = call.frame.module.filter(|_| !is_own(catalog, call.frame));
+                let module = library
+                    .and(home(catalog, call.frame))
+                    .map(|it| format!("({it})"));
                 page.line(&[
                     (lead(call), BOLD),
                     (name, emphasis(call, Style::new())),

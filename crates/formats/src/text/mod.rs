@@ -19,12 +19,15 @@ use rustc_hash::FxHashSet;
 
 use crate::Options;
 use crate::branches::{Branch, branches};
-use crate::labels::{Labels, count, gather, some_of};
+use crate::labels::{Labels, count, gather};
 use crate::words::{ChainRow, FindingText, LoopWords, Paragraph, VariableText, Words};
 use detail::Detail;
 use groups::{Listed, Mentions, counted_as};
 pub use listing::write_stacks;
 use page::{BOLD, DIM, Page, WARNING, verdict_style, width};
+
+/// Of the threads that are only counted.
+const MAX_KINDS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Screen {
@@ -102,7 +105,7 @@ impl<'a> Text<'a> {
         let mentions = Mentions::new(report, &chains);
         let (mut listed, mut counted) = (Vec::new(), Vec::new());
         for group in &report.groups {
-            match counted_as(report, &mentions, group) {
+            match counted_as(recording, report, &mentions, group) {
                 Some(name) if !options.all => counted.push((name, group.threads.len())),
                 _ => listed.push(Listed::new(group)),
             }
@@ -129,7 +132,7 @@ impl<'a> Text<'a> {
             },
             listed,
             event_loops: words.event_loops(),
-            counted: tally(counted.into_iter(), count),
+            counted: census(counted),
         }
     }
 
@@ -239,37 +242,42 @@ impl<'a> Text<'a> {
                 "task",
             ),
             (!self.options.all && !self.report.variables.shown.is_empty())
-                .then(|| "every variable".to_owned()),
+                .then(|| "more variables".to_owned()),
             (self.chains.len() > detail.waits).then(|| "more waits".to_owned()),
             more(self.caveats.len(), detail.caveats, "note"),
             (self.branches.len() > detail.branches.max(1))
                 .then(|| "the whole rank tree".to_owned()),
         ];
-        let threads = tally(threads, |number, state| {
+        let threads = tally(threads).into_iter().map(|(state, number)| {
             count(
                 number,
                 &format!("{} thread", state.replace("unknown", "other")),
             )
         });
-        let counted = (!self.counted.is_empty()).then(|| some_of(&self.counted, 4));
         threads
-            .into_iter()
-            .chain(counted)
+            .chain(self.counted.iter().cloned())
             .chain(rest.into_iter().flatten())
             .collect()
     }
 }
 
+/// Such as `62 OpenMP workers`, for the commonest kinds of thread.
+fn census(amounts: Vec<(&str, usize)>) -> Vec<String> {
+    let mut sums = tally(amounts.into_iter());
+    if sums.len() > MAX_KINDS {
+        let rest = sums.drain(MAX_KINDS - 1..).map(|(_, sum)| sum).sum();
+        sums.push(("other helper", rest));
+    }
+    sums.into_iter()
+        .map(|(name, sum)| count(sum, name))
+        .collect()
+}
+
 /// Sums by name, largest first.
-fn tally<'a>(
-    amounts: impl Iterator<Item = (&'a str, usize)>,
-    phrase: fn(usize, &str) -> String,
-) -> Vec<String> {
+fn tally<'a>(amounts: impl Iterator<Item = (&'a str, usize)>) -> Vec<(&'a str, usize)> {
     let mut sums: Vec<(_, usize)> = gather(amounts)
         .map(|(name, amounts)| (name, amounts.iter().sum()))
         .collect();
     sums.sort_by_key(|&(_, sum)| Reverse(sum));
-    sums.into_iter()
-        .map(|(name, sum)| phrase(sum, name))
-        .collect()
+    sums
 }

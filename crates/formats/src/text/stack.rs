@@ -142,7 +142,7 @@ impl<'a> Table<'a> {
     /// Shows the best `limit` frames, and sums up the rest.
     pub fn write(&self, page: &mut Page, columns: Columns, limit: usize) {
         if self.frames.parts_further_in {
-            page.wrapped(INDENT, "… further in, their stacks differ", DIM);
+            page.wrapped(INDENT, "… inner frames, which are not the same in all", DIM);
         }
         self.write_rows(page, &self.frames, columns, limit);
         write_end(page, self.stack);

@@ -43,7 +43,15 @@ impl Words<'_> {
             return by_facts;
         }
         let text = match kind {
-            FindingKind::Crash => "Debug the crash: whatever else waits is only its consequence.",
+            FindingKind::Crash if self.recording.threads.len() > 1 => {
+                "Debug the crash first: other threads may only wait because of it."
+            }
+            FindingKind::Crash => {
+                let has_memory = self.recording.process_of(thread).info.is_from_core
+                    || self.recording.schedule.is_some();
+                (has_memory && !self.diagnosis.variables.were_read)
+                    .then_some("With --locals, the variables of its frames are shown.")?
+            }
             _ if is_lone_dump && waits_for_threads => {
                 "It only waits, so the cause is likely in a thread that the dump leaves out."
             }

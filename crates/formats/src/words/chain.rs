@@ -1,4 +1,4 @@
-//! The chains of waits behind the findings, as a tree in which each row waits for the rows under it.
+//! The chains of waits behind the findings, as a tree in which each row waits for the rows right under it.
 
 use hangprobe_model::{Finding, FindingKind, Frame, ThreadId};
 use rustc_hash::FxHashMap;
@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use super::Words;
 use crate::labels::{self, Labels, count, gather};
 
-/// Of the rows of one path, of one cycle, and of the other waiters of one finding.
-pub(super) const MAX_ROWS: usize = 8;
+/// Of the rows on the way to a cause, of those of one cycle, and of the other waiters of one finding.
+pub(super) const MAX_ROWS: usize = 6;
 /// Of a larger crowd of threads, only the first are compared.
 pub(super) const MAX_COMPARED: usize = 10_000;
 
@@ -86,18 +86,23 @@ impl Chains<'_> {
         index
     }
 
-    /// A row that says how many are left out, if any are.
+    /// One row for all of these that have none yet, which only says how many they are.
     pub fn add_remainder(
         &mut self,
         parent: Option<usize>,
-        number: usize,
+        threads: &[ThreadId],
         noun: &str,
     ) -> Option<usize> {
+        let (index, known) = (self.rows.len(), self.row_of.len());
+        for &thread in threads {
+            self.row_of.entry(thread).or_insert(index);
+        }
+        let number = self.row_of.len() - known;
         let row = ChainRow {
             who: format!("… {}", count(number, &format!("more {noun}"))),
             ..ChainRow::default()
         };
-        (number > 0).then(|| self.add(parent, row))
+        (number > 0).then(|| self.add(parent, row)).or(parent)
     }
 
     fn add_threads(&mut self, finding: &Finding) {
@@ -108,11 +113,21 @@ impl Chains<'_> {
         if finding.chain.len() < 2 || is_of_tasks {
             return;
         }
-        self.add_path(None, &finding.chain, &[], finding.is_cause);
-        self.add_others(&finding.threads, "thread");
+        let diagnosis = self.words.diagnosis;
+        let (start, root) = (finding.chain[0], diagnosis[finding.chain[0]].root);
+        // Other subjects have chains of their own, which are like this one.
+        let (behind, elsewhere): (Vec<_>, Vec<_>) = (finding.threads.iter())
+            .filter(|&&it| !diagnosis[it].in_cycle || diagnosis[it].root != root)
+            .partition(|&&it| diagnosis[it].root == root);
+        let waits_alike =
+            |&it: &ThreadId| it != start && diagnosis[it].next == diagnosis[start].next;
+        let alike: Vec<_> = behind.iter().copied().filter(waits_alike).collect();
+        self.add_path(None, &finding.chain, &alike, finding.is_cause);
+        self.add_others(&behind, "thread");
+        self.add_remainder(None, &elsewhere, "thread");
     }
 
-    /// Each thread of `path` waits for the next. A path of one shares its row with those of `alike` that do the same.
+    /// Each thread of `path` waits for the next. The first shares its row with those of `alike` that do the same.
     pub fn add_path(
         &mut self,
         mut parent: Option<usize>,
@@ -122,60 +137,41 @@ impl Chains<'_> {
     ) {
         let diagnosis = self.words.diagnosis;
         let cycle_start = path.iter().position(|&thread| diagnosis[thread].in_cycle);
-        let (lead, cycle) = path.split_at(cycle_start.unwrap_or(path.len()));
-        let skipped = lead.len().saturating_sub(MAX_ROWS);
-        for (index, &thread) in lead.iter().enumerate() {
-            if (1..=skipped).contains(&index) {
-                if index == 1 {
-                    parent = self.add_remainder(parent, skipped, "thread");
+        let lead = cycle_start.unwrap_or(path.len());
+        let skipped = [
+            1..(lead + 1).saturating_sub(MAX_ROWS).max(1),
+            lead + MAX_ROWS..path.len(),
+        ];
+        for (index, &thread) in path.iter().enumerate() {
+            if let Some(range) = skipped.iter().find(|range| range.contains(&index)) {
+                if index == range.start {
+                    parent = self.add_remainder(parent, &path[range.clone()], "thread");
                 }
                 continue;
             }
-            let is_end = Some(&thread) == path.last();
-            let row = match alike {
-                [first, ..] if path == [*first] => self.rows_of(alike, true).swap_remove(0),
-                // The next row names the owner.
-                _ => {
-                    let is_next_below = path.get(index + 1).is_some_and(|&next| !self.has(next))
-                        && cycle.is_empty()
-                        && (index > 0 || skipped == 0);
-                    self.rows_of(&[thread], !is_next_below).swap_remove(0)
-                }
-            };
+            let is_next_below = path.get(index + 1).is_some_and(|&next| !self.has(next))
+                && skipped.iter().all(|range| !range.contains(&(index + 1)));
+            let others = if index == 0 { alike } else { &[] };
+            let threads = [&[thread], others].concat();
             let row = ChainRow {
-                is_cause: is_cause && is_end,
-                ..row
+                is_cause: is_cause && (index >= lead || index + 1 == path.len()),
+                ..self.rows_of(&threads, !is_next_below).swap_remove(0)
             };
             parent = Some(self.add(parent, row));
-        }
-        let is_new = !cycle.first().is_some_and(|&thread| self.has(thread));
-        for &thread in cycle.iter().take(MAX_ROWS) {
-            let row = ChainRow {
-                is_cause,
-                ..self.rows_of(&[thread], true).swap_remove(0)
-            };
-            self.add(parent, row);
-        }
-        if is_new {
-            self.add_remainder(parent, cycle.len().saturating_sub(MAX_ROWS), "thread");
         }
     }
 
     /// Rows of their own for those that have none yet.
     pub fn add_others(&mut self, threads: &[ThreadId], noun: &str) {
-        let is_listed =
-            |&thread: &ThreadId| self.has(thread) || self.words.diagnosis[thread].in_cycle;
         let others: Vec<_> = threads
             .iter()
             .copied()
-            .filter(|it| !is_listed(it))
+            .filter(|&it| !self.has(it))
             .collect();
-        let mut left_out = others.len();
         for row in self.rows_of(&others, true) {
-            left_out -= row.threads.len();
             self.add(None, row);
         }
-        self.add_remainder(None, left_out, noun);
+        self.add_remainder(None, &others, noun);
     }
 
     /// One for each way in which the threads wait, in their order.

@@ -214,8 +214,10 @@ impl Words<'_> {
                     .summary(thread)
                     .is_some_and(|summary| summary.activity == Activity::Works)
         };
-        let main = || threads().find(|&thread| self.recording[thread].info.is_main);
-        match threads().find(works).or_else(main).filter(|_| in_full) {
+        // Of several threads of the user's, any may have the connection.
+        let mut own = threads().filter(|&it| self.diagnosis[it].role.background().is_none());
+        let only = own.next().filter(|_| own.next().is_none());
+        match threads().find(works).or(only).filter(|_| in_full) {
             Some(thread) => format!("{name}, which is {}", self.doing(thread)),
             None => name,
         }

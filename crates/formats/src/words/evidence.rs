@@ -38,7 +38,9 @@ impl Words<'_> {
             self.of_rendezvous(thread),
             self.of_gpus(thread),
             self.of_waker(thread, summary),
+            // The age of its last byte says the same.
             self.last_ran(thread)
+                .filter(|_| summary.details.connections.is_empty())
                 .map(|time| format!("It last ran about {} ago.", duration(time))),
             of_kernel(summary),
         ];
@@ -323,7 +325,7 @@ fn of_kernel(summary: &ThreadSummary) -> Option<String> {
             .map(|function| format!(" (kernel function {function})"))
             .unwrap_or_default();
         return Some(format!(
-            "It is {}{function}, where no signal reaches it.",
+            "It is {}{function}, in an uninterruptible sleep.",
             in_call(call)
         ));
     }

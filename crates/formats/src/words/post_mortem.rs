@@ -155,7 +155,7 @@ impl Words<'_> {
 
     /// Who is to blame for the timeouts, and the advice.
     fn of_awaited(&self, post_mortem: &PostMortem) -> (String, &'static str) {
-        const FIND_OUT: &str = "It may be stuck, slow or dead, or have skipped the call. Read its last output, and its node's kernel log.";
+        const FIND_OUT: &str = "The suspect may be stuck, slow or dead, or have skipped the call. Read its last output, and its node's kernel log.";
         let label = |ranks: &RankSet| capitalize(&labels::ranks(ranks, MAX_RANGES));
         let suspects = &post_mortem.suspects;
         let (who, is) = (
@@ -198,8 +198,11 @@ impl Words<'_> {
             .map(|it| &it.log.counts[..])
         {
             Some([counts]) => format!(
-                ": the last work that rank {} enqueued was number {}",
-                first.unwrap_or_default(),
+                ": the last work that {} enqueued was number {}",
+                match ranks.len() {
+                    1 => "it".to_owned(),
+                    _ => format!("rank {}", first.unwrap_or_default()),
+                },
                 counts.enqueued
             ),
             _ => String::new(),

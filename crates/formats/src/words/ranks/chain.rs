@@ -1,7 +1,10 @@
 //! The rows that ranks have in the chains of waits.
 
+use std::collections::BTreeSet;
+
 use hangprobe_model::{
-    Blame, Finding, FindingKind, RankGroup, RankSet, RankSubject, RankWait, Standing,
+    Blame, Finding, FindingKind, RankGroup, RankPosition, RankSet, RankSubject, RankWait, Standing,
+    ThreadId,
 };
 
 use super::super::chain::{ChainRow, Chains, MAX_ROWS};
@@ -9,6 +12,7 @@ use super::{Narrator, label};
 
 /// Of the waits that are shown on the way to a cause.
 const MAX_LEAD: usize = 3;
+const MAX_CYCLES: usize = 2;
 
 impl Chains<'_> {
     /// After the last finding of a job come those of its ranks that have no row yet.
@@ -30,11 +34,12 @@ impl Chains<'_> {
         match (subject.group, finding.kind) {
             (Some(group), _) => self.add_suspect(&narrator, finding, &comparison.groups[group]),
             (_, FindingKind::RankCycle | FindingKind::MismatchedCall) => {
-                self.add_cycle(&narrator, finding)
+                (narrator.cycles().iter().take(MAX_CYCLES))
+                    .for_each(|it| self.add_cycle(&narrator, it))
             }
             _ => {
                 if let Some(wait) = narrator.unexplained_wait() {
-                    let parent = self.add_lead(&narrator, wait.ranks());
+                    let (parent, _) = self.add_lead(&narrator, wait.ranks());
                     self.add(parent, narrator.wait_row(wait, true));
                 }
             }
@@ -46,23 +51,23 @@ impl Chains<'_> {
 
     fn add_suspect(&mut self, narrator: &Narrator, finding: &Finding, group: &RankGroup) {
         let comparison = narrator.comparison;
-        let parent = match comparison.crowd_group() {
+        let (parent, lead) = match comparison.crowd_group() {
             Some(crowd) if matches!(comparison.blame, Blame::Places | Blame::Counts) => {
-                Some(self.add(None, narrator.group_row(crowd, false)))
+                (Some(self.add(None, narrator.group_row(crowd, false))), None)
             }
-            _ => self.add_lead(narrator, group.ranks()),
+            _ => self.add_lead(narrator, [group.members[0].number].into_iter().collect()),
         };
         let first = group.members[0].number;
         let is_its = |wait: &&RankWait| wait.waiters.iter().any(|it| it.number == first);
         let row = match comparison.waits.iter().find(is_its) {
             _ if group.standing != Standing::Waiting => {
-                let threads: Vec<_> = group.threads().collect();
-                return self.add_path(
-                    parent,
-                    finding.chain.get(1..).unwrap_or_default(),
-                    &threads,
-                    true,
-                );
+                let path = finding.chain.get(1..).unwrap_or_default();
+                let is_awaited = |it: &&RankPosition| {
+                    path.len() == 1 && lead.is_none_or(|lead| lead.awaited.contains(it.number))
+                };
+                let alike = group.members[1..].iter().filter(is_awaited);
+                let alike: Vec<_> = alike.filter_map(|it| it.thread).collect();
+                return self.add_path(parent, path, &alike, true);
             }
             Some(wait) => narrator.wait_row(wait, true),
             None => narrator.group_row(group, true),
@@ -70,30 +75,43 @@ impl Chains<'_> {
         self.add(parent, row);
     }
 
-    fn add_cycle(&mut self, narrator: &Narrator, finding: &Finding) {
-        let mut cycle: Vec<_> = narrator.waits_in_cycle().collect();
+    /// One way round the cycle, from where the other ranks run into it.
+    fn add_cycle(&mut self, narrator: &Narrator, cycle: &[&RankWait]) {
         let members = cycle.iter().flat_map(|wait| &wait.in_cycle).copied();
-        let parent = self.add_lead(narrator, members.collect());
-        let round = &finding.chain[..finding.chain.len().min(MAX_ROWS)];
-        cycle.sort_by_cached_key(|wait| {
-            let is_its = |&thread| wait.waiters.iter().any(|it| it.thread == Some(thread));
-            round.iter().position(is_its).unwrap_or(MAX_ROWS)
-        });
-        let (listed, unlisted) = cycle.split_at(cycle.len().min(MAX_ROWS));
+        let (mut parent, mut last) = self.add_lead(narrator, members.collect());
         let suspects = &self.words.diagnosis.suspect_ranks;
-        for wait in listed {
-            let is_cause = wait.in_cycle.iter().any(|&rank| suspects.contains(rank));
-            self.add(parent, narrator.wait_row(wait, is_cause));
+        let is_cause = |wait: &RankWait| wait.in_cycle.iter().any(|&rank| suspects.contains(rank));
+        for _ in 0..MAX_ROWS {
+            let comes_next = |wait: &&&RankWait| {
+                let is_awaited =
+                    |last: &RankWait| wait.in_cycle.iter().any(|&it| last.awaited.contains(it));
+                self.lacks(wait) && last.is_none_or(is_awaited)
+            };
+            let Some(&wait) = cycle
+                .iter()
+                .filter(comes_next)
+                .min_by_key(|it| is_cause(it))
+            else {
+                return;
+            };
+            (parent, last) = (
+                Some(self.add(parent, narrator.wait_row(wait, is_cause(wait)))),
+                Some(wait),
+            );
         }
-        self.add_remainder(
-            parent,
-            unlisted.iter().map(|it| it.in_cycle.len()).sum(),
-            "rank",
-        );
+        self.add_remainder(parent, &threads_of(cycle), "rank");
     }
 
-    /// The largest waits that lead to these ranks. Gives the row of the last.
-    fn add_lead(&mut self, narrator: &Narrator, mut ranks: RankSet) -> Option<usize> {
+    fn lacks(&self, wait: &RankWait) -> bool {
+        wait.waiters[0].thread.is_some_and(|it| !self.has(it))
+    }
+
+    /// The largest waits that lead to these ranks. Gives the last of them, and its row.
+    fn add_lead<'n>(
+        &mut self,
+        narrator: &Narrator<'n>,
+        mut ranks: RankSet,
+    ) -> (Option<usize>, Option<&'n RankWait>) {
         let mut lead: Vec<&RankWait> = Vec::new();
         let mut seen = ranks.clone();
         while lead.len() < MAX_LEAD {
@@ -109,36 +127,28 @@ impl Chains<'_> {
             seen = seen.iter().chain(ranks.iter()).collect();
             lead.push(wait);
         }
-        (lead.iter().rev()).fold(None, |parent, wait| {
-            Some(self.add(parent, narrator.wait_row(wait, false)))
-        })
+        let add = |parent, wait: &&RankWait| Some(self.add(parent, narrator.wait_row(wait, false)));
+        (lead.iter().rev().fold(None, add), lead.first().copied())
     }
 
     fn add_bystanders(&mut self, narrator: &Narrator) {
-        let comparison = narrator.comparison;
-        let is_new = |wait: &&RankWait| {
-            wait.in_cycle.is_empty() && wait.waiters[0].thread.is_some_and(|it| !self.has(it))
-        };
-        let waits: Vec<_> = comparison.waits.iter().filter(is_new).collect();
-        let (listed, unlisted) = waits.split_at(waits.len().min(MAX_ROWS));
-        for wait in listed {
-            self.add(None, narrator.wait_row(wait, false));
-        }
-        self.add_remainder(
-            None,
-            unlisted.iter().map(|it| it.waiters.len()).sum(),
-            "waiting rank",
-        );
-
-        let with_peers: RankSet = (comparison.waits.iter().flat_map(|it| &it.waiters))
-            .map(|it| it.number)
+        let (comparison, suspects) = (narrator.comparison, &self.words.diagnosis.suspect_ranks);
+        let waits: Vec<_> = comparison
+            .waits
+            .iter()
+            .filter(|it| self.lacks(it))
             .collect();
+        for wait in waits.iter().take(MAX_ROWS) {
+            self.add(
+                None,
+                narrator.wait_row(wait, suspects.contains(wait.waiters[0].number)),
+            );
+        }
+        self.add_remainder(None, &threads_of(&waits), "waiting rank");
+
         let (mut others, mut rows) = (Vec::new(), 0);
         for group in &comparison.groups {
-            let rest = group
-                .members
-                .iter()
-                .filter(|it| !with_peers.contains(it.number));
+            let rest = group.members.iter();
             let rest = rest.filter(|it| it.thread.is_none_or(|thread| !self.has(thread)));
             let rest = RankGroup {
                 members: rest.copied().collect(),
@@ -149,11 +159,7 @@ impl Chains<'_> {
                 continue;
             }
             if rest.standing == Standing::Waiting && rows < MAX_ROWS {
-                let is_cause = self
-                    .words
-                    .diagnosis
-                    .suspect_ranks
-                    .contains(rest.members[0].number);
+                let is_cause = suspects.contains(rest.members[0].number);
                 self.add(None, narrator.group_row(&rest, is_cause));
                 rows += 1;
             } else {
@@ -166,7 +172,10 @@ impl Chains<'_> {
 
 impl Narrator<'_> {
     fn wait_row(&self, wait: &RankWait, is_cause: bool) -> ChainRow {
-        let group = self.group_of(wait);
+        let places: BTreeSet<_> = self
+            .groups_of(wait)
+            .map(|group| self.place(group))
+            .collect();
         let in_full = self.comparison.blame == Blame::Mismatch && !wait.in_cycle.is_empty();
         ChainRow {
             who: label(&wait.ranks()),
@@ -176,8 +185,11 @@ impl Narrator<'_> {
                 self.call_name(wait),
                 self.awaits(wait, in_full)
             ),
-            place: group.map(|group| self.place(group)).unwrap_or_default(),
-            threads: wait.waiters.iter().filter_map(|it| it.thread).collect(),
+            place: match places.len() {
+                0 | 1 => places.into_iter().collect(),
+                several => format!("{several} places"),
+            },
+            threads: threads_of(&[wait]),
             is_cause,
             ..ChainRow::default()
         }
@@ -207,6 +219,11 @@ impl Narrator<'_> {
             self.words.place(&self.words.recording.catalog[it])
         })
     }
+}
+
+fn threads_of(waits: &[&RankWait]) -> Vec<ThreadId> {
+    let waiters = waits.iter().flat_map(|wait| &wait.waiters);
+    waiters.filter_map(|it| it.thread).collect()
 }
 
 pub(super) fn verb(waiters: usize) -> &'static str {

@@ -3,12 +3,13 @@
 use hangprobe_model::{
     Basis, Blame, Finding, OperationKind, Pattern, RankComparison, RankGroup, RankSet, RankWait,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::super::{FindingText, WaitEdge, Words, capitalize};
 use super::chain::verb;
 use super::operations::{arrived, details, object};
 use super::{MAX_LISTED, Narrator, label};
+use crate::labels::{count, gather};
 
 /// Of the ranks in a cycle that is spelled out.
 const MAX_ROUND: usize = 8;
@@ -48,7 +49,8 @@ impl Words<'_> {
 
 impl Narrator<'_> {
     pub(super) fn cycle(&self, finding: &Finding) -> FindingText {
-        let cycle: Vec<_> = self.waits_in_cycle().collect();
+        let cycles = self.cycles();
+        let cycle = &cycles[0];
         let members: RankSet = cycle
             .iter()
             .flat_map(|wait| &wait.in_cycle)
@@ -82,8 +84,8 @@ impl Narrator<'_> {
             ),
             _ => format!("{who} {probably}wait for each other."),
         };
-        let mut waits: Vec<_> = cycle
-            .iter()
+        let mut waits: Vec<_> = self
+            .waits_in_cycle()
             .take(MAX_ROUND)
             .map(|wait| self.sentence(wait))
             .collect();
@@ -92,6 +94,24 @@ impl Narrator<'_> {
             summary = format!(
                 "{summary} {who} wants {}. {arrived}",
                 object(&cycle[0].operation)
+            );
+        }
+        if let [_, others @ ..] = &cycles[..]
+            && !others.is_empty()
+        {
+            let ranks = others
+                .iter()
+                .flatten()
+                .flat_map(|wait| &wait.in_cycle)
+                .copied();
+            summary = format!(
+                "{summary} Apart from that, {} {}.",
+                label(&ranks.collect()),
+                match others {
+                    [only] if only.len() == 1 && only[0].in_cycle.len() == 1 =>
+                        "waits for itself".to_owned(),
+                    _ => format!("are in {}", count(others.len(), "more cycle")),
+                }
             );
         }
         waits.extend(self.outside_cycle());
@@ -268,7 +288,13 @@ impl Narrator<'_> {
         }
     }
 
-    pub(super) fn waits_in_cycle(&self) -> impl Iterator<Item = &RankWait> {
+    /// The waits of each cycle, the most telling first.
+    pub(super) fn cycles(&self) -> Vec<Vec<&RankWait>> {
+        let waits = self.waits_in_cycle().map(|wait| (wait.cycle, wait));
+        gather(waits).map(|(_, waits)| waits).collect()
+    }
+
+    fn waits_in_cycle(&self) -> impl Iterator<Item = &RankWait> {
         (self.comparison.waits.iter()).filter(|wait| !wait.in_cycle.is_empty())
     }
 
@@ -307,9 +333,16 @@ impl Narrator<'_> {
 
     /// The line is left out where the ranks came to one collective from several.
     fn call_of(&self, wait: &RankWait) -> String {
-        match self.group_of(wait) {
-            Some(group) => self.call(group),
-            None => format!("in {}", self.call_name(wait)),
+        let place = |group: &RankGroup| {
+            group
+                .site
+                .as_ref()
+                .map(|site| (site.call.clone(), site.place))
+        };
+        let mut groups = self.groups_of(wait);
+        match groups.next() {
+            Some(first) if groups.all(|other| place(other) == place(first)) => self.call(first),
+            _ => format!("in {}", self.call_name(wait)),
         }
     }
 
@@ -319,20 +352,11 @@ impl Narrator<'_> {
         call.map_or("a call", |call| &call.name)
     }
 
-    /// One group of the waiters, if all are in the same call at the same line.
-    pub(super) fn group_of(&self, wait: &RankWait) -> Option<&RankGroup> {
-        let threads: FxHashSet<_> = wait.waiters.iter().filter_map(|it| it.thread).collect();
-        let mut groups = (self.comparison.groups.iter())
-            .filter(|group| group.threads().any(|thread| threads.contains(&thread)));
-        let place = |group: &RankGroup| {
-            group
-                .site
-                .as_ref()
-                .map(|site| (site.call.clone(), site.place))
-        };
-        groups
-            .next()
-            .filter(|first| groups.all(|other| place(other) == place(first)))
+    /// The groups that have any of the waiters.
+    pub(super) fn groups_of(&self, wait: &RankWait) -> impl Iterator<Item = &RankGroup> {
+        let ranks = wait.ranks();
+        (self.comparison.groups.iter())
+            .filter(move |group| group.members.iter().any(|it| ranks.contains(it.number)))
     }
 }
 
