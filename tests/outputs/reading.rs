@@ -214,7 +214,7 @@ fn a_script_in_bin_is_the_call_site_unless_it_only_starts_a_package() {
 }
 
 #[test]
-#[ignore = "needs openmpi"]
+#[ignore = "needs openmpi, netns"]
 fn each_rank_stands_under_one_that_waits_for_it_and_cycles_are_told_apart() {
     let program = Build::new("tests/outputs/programs/receives.c").mpi(Mpi::OpenMpi4);
     // Ranks 0 and 1 receive from each other, rank 2 from itself, and rank 3 from rank 1.

@@ -20,7 +20,7 @@ pub fn write(page: &mut Page, rows: &[ChainRow]) {
     let widest =
         |texts: &mut dyn Iterator<Item = &String>| texts.map(|it| width(it)).max().unwrap_or(0);
     let room = page.columns - INDENT.len() - 2 * GAP;
-    let whos = widest(&mut leads.iter()).min(room * 2 / 5);
+    let whos = widest(&mut leads.iter()).min(room * 4 / 9);
     let whats = widest(&mut rows.iter().map(|row| &row.what));
     let places = widest(&mut rows.iter().map(|row| &row.place));
     let places = places.min((room - whos).saturating_sub(whats).max(room / 3));

@@ -243,6 +243,8 @@ impl<'a> Text<'a> {
             ),
             (!self.options.all && !self.report.variables.shown.is_empty())
                 .then(|| "more variables".to_owned()),
+            (self.listed.len().min(detail.groups) > detail.stacks)
+                .then(|| "more stacks".to_owned()),
             (self.chains.len() > detail.waits).then(|| "more waits".to_owned()),
             more(self.caveats.len(), detail.caveats, "note"),
             (self.branches.len() > detail.branches.max(1))

@@ -60,8 +60,13 @@ pub fn cut_middle(text: &str, columns: usize) -> String {
 /// A path and line in at most `columns`. The folders between its package and its file go first.
 pub fn cut_path(path: &str, columns: usize) -> String {
     match path.split_once('/').zip(path.rsplit_once('/')) {
-        Some(((package, inside), (_, file))) if width(path) > columns && inside != file => {
-            cut_middle(&format!("{package}/…/{file}"), columns)
+        Some(((package, _), (_, file))) if width(path) > columns => {
+            let short = format!("{package}/…/{file}");
+            if width(&short) <= columns {
+                short
+            } else {
+                cut_middle(file, columns)
+            }
         }
         _ => cut_middle(path, columns),
     }

@@ -1,11 +1,14 @@
 //! The text of each finding.
 
-use hangprobe_model::{Activity, Basis, CrashCause, Finding, FindingKind, ThreadId, Verdict};
+use hangprobe_model::{
+    Activity, Basis, CrashCause, Finding, FindingKind, RankSet, ThreadId, Verdict,
+};
 
 use super::activity::signal_name;
 use super::chain::MAX_COMPARED;
+use super::ranks::MAX_RANGES;
 use super::{FindingText, Words, capitalize};
-use crate::labels::{count, duration, gather};
+use crate::labels::{self, count, duration, gather, rank_number};
 
 /// Of the threads that a cause holds up, of a cycle's members, and of hosts.
 const MAX_LISTED: usize = 8;
@@ -216,8 +219,21 @@ impl Words<'_> {
                     count(others, "other thread")
                 )
             }
-            1 => ", as is 1 other thread".to_owned(),
-            others => format!(", as are {others} other threads"),
+            others => {
+                let rank = |&it: &ThreadId| {
+                    rank_number(&self.recording.process_of(it).info)
+                        .filter(|_| self.recording[it].info.is_main)
+                };
+                let ranks: Option<RankSet> = finding.threads[1..finding.subjects]
+                    .iter()
+                    .map(rank)
+                    .collect();
+                let who = ranks.map_or_else(
+                    || count(others, "other thread"),
+                    |it| labels::ranks(&it, MAX_RANGES),
+                );
+                format!(", as {} {who}", if others == 1 { "is" } else { "are" })
+            }
         };
         match self
             .summary(thread)

@@ -367,6 +367,10 @@ impl Narrator<'_> {
                 waits,
                 ..plain(summary, hint)
             }
+        } else if self.comparison.waits.iter().any(|wait| wait.may_be_moving) {
+            let summary = "The ranks wait for messages that may only be slow: their other sides may have been begun, and no counter shows whether data moves.";
+            let hint = "Compare the time waited with the size of the messages, and look at the traffic on the links.";
+            plain(summary.to_owned(), hint.to_owned())
         } else if let Some(wait) = self.unexplained_wait() {
             let hint = "Compare the paths to these calls, and what each rank did before them.";
             plain(

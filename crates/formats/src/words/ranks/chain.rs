@@ -1,5 +1,6 @@
 //! The rows that ranks have in the chains of waits.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use hangprobe_model::{
@@ -10,7 +11,7 @@ use hangprobe_model::{
 use super::super::chain::{ChainRow, Chains, MAX_ROWS};
 use super::{Narrator, label};
 
-/// Of the waits that are shown on the way to a cause.
+/// Of the waits that are shown on the way to a cause, and of the suspects that each get their own.
 const MAX_LEAD: usize = 3;
 const MAX_CYCLES: usize = 2;
 
@@ -32,7 +33,21 @@ impl Chains<'_> {
             return;
         }
         match (subject.group, finding.kind) {
-            (Some(group), _) => self.add_suspect(&narrator, finding, &comparison.groups[group]),
+            (Some(group), _) => {
+                let group = &comparison.groups[group];
+                self.add_suspect(
+                    &narrator,
+                    group,
+                    &group.members[0],
+                    finding.chain.get(1..).unwrap_or_default(),
+                );
+                // Each of the others may hold up ranks of its own.
+                for member in group.members.iter().take(MAX_LEAD) {
+                    if let Some(thread) = member.thread.filter(|&it| !self.has(it)) {
+                        self.add_suspect(&narrator, group, member, &[thread]);
+                    }
+                }
+            }
             (_, FindingKind::RankCycle | FindingKind::MismatchedCall) => {
                 (narrator.cycles().iter().take(MAX_CYCLES))
                     .for_each(|it| self.add_cycle(&narrator, it))
@@ -49,23 +64,33 @@ impl Chains<'_> {
         }
     }
 
-    fn add_suspect(&mut self, narrator: &Narrator, finding: &Finding, group: &RankGroup) {
+    /// `path` leads from the member's main thread to the end of its waits.
+    fn add_suspect(
+        &mut self,
+        narrator: &Narrator,
+        group: &RankGroup,
+        member: &RankPosition,
+        path: &[ThreadId],
+    ) {
         let comparison = narrator.comparison;
         let (parent, lead) = match comparison.crowd_group() {
             Some(crowd) if matches!(comparison.blame, Blame::Places | Blame::Counts) => {
                 (Some(self.add(None, narrator.group_row(crowd, false))), None)
             }
-            _ => self.add_lead(narrator, [group.members[0].number].into_iter().collect()),
+            _ => self.add_lead(narrator, [member.number].into_iter().collect()),
         };
-        let first = group.members[0].number;
-        let is_its = |wait: &&RankWait| wait.waiters.iter().any(|it| it.number == first);
+
+        let is_its = |wait: &&RankWait| wait.waiters.iter().any(|it| it.number == member.number);
         let row = match comparison.waits.iter().find(is_its) {
             _ if group.standing != Standing::Waiting => {
-                let path = finding.chain.get(1..).unwrap_or_default();
                 let is_awaited = |it: &&RankPosition| {
                     path.len() == 1 && lead.is_none_or(|lead| lead.awaited.contains(it.number))
                 };
-                let alike = group.members[1..].iter().filter(is_awaited);
+                let alike = group
+                    .members
+                    .iter()
+                    .filter(|&it| it != member)
+                    .filter(is_awaited);
                 let alike: Vec<_> = alike.filter_map(|it| it.thread).collect();
                 return self.add_path(parent, path, &alike, true);
             }
@@ -90,7 +115,7 @@ impl Chains<'_> {
             let Some(&wait) = cycle
                 .iter()
                 .filter(comes_next)
-                .min_by_key(|it| is_cause(it))
+                .min_by_key(|it| (is_cause(it), Reverse(it.waiters.len())))
             else {
                 return;
             };

@@ -227,8 +227,13 @@ impl Narrator<'_> {
             .map(|name| format!(" ({name})"));
         FindingText {
             summary: format!(
-                "The calls match and still do not end, so the transport{} is probably to blame.",
-                transport.unwrap_or_default()
+                "The calls match and still do not end, so the transport{} is probably to blame{}.",
+                transport.unwrap_or_default(),
+                if matched.iter().any(|wait| wait.may_be_moving) {
+                    ", unless a message is very large"
+                } else {
+                    ""
+                }
             ),
             waits: sentences.collect(),
             hint: Some(
@@ -245,7 +250,10 @@ impl Narrator<'_> {
         let first = waits
             .first()
             .filter(|_| *blame == Blame::Peers && waits.len() > 1)?;
-        (first.awaited.is_empty() && !first.is_matched).then_some(first)
+        let is_awaited = waits
+            .iter()
+            .any(|it| it.awaited.contains(first.waiters[0].number));
+        (first.awaited.is_empty() && !first.is_matched && is_awaited).then_some(first)
     }
 
     /// The largest wait that is for a rank of this group.
