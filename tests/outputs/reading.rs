@@ -213,27 +213,26 @@ fn a_script_in_bin_is_the_call_site_unless_it_only_starts_a_package() {
     }
 }
 
+/// The text, and the first column of its chains, for ranks that each receive from one of `sources`.
+fn receives(sources: [&str; 4]) -> (String, Vec<String>) {
+    let program = Build::new("tests/outputs/programs/receives.c").mpi(Mpi::OpenMpi4);
+    let job = Mpi::OpenMpi4.launch(Transport::SharedMemory, 4, program.command().args(sources));
+    job.wait_ranks().into_iter().for_each(wait_running);
+    let flags = ["--tree", "--duration", "2"];
+    let text = run(&mut attach_command(&job.launcher, &flags))
+        .success()
+        .stdout;
+    let rows = text.lines().filter(|line| line.contains(" in MPI_Recv "));
+    let rows = rows
+        .map(|line| line.split(" wait").next().unwrap().trim_end().to_owned())
+        .collect();
+    (text, rows)
+}
+
 #[test]
 #[ignore = "needs openmpi, netns"]
 fn each_rank_stands_under_one_that_waits_for_it_and_cycles_are_told_apart() {
-    let program = Build::new("tests/outputs/programs/receives.c").mpi(Mpi::OpenMpi4);
-    // Ranks 0 and 1 receive from each other, rank 2 from itself, and rank 3 from rank 1.
-    let job = Mpi::OpenMpi4.launch(
-        Transport::SharedMemory,
-        4,
-        program.command().args(["1", "0", "2", "1"]),
-    );
-    job.wait_ranks().into_iter().for_each(wait_running);
-    let text = run(&mut attach_command(
-        &job.launcher,
-        &["--tree", "--duration", "2"],
-    ))
-    .success()
-    .stdout;
-    let rows: Vec<_> = text
-        .lines()
-        .filter_map(|line| Some(line.split_once(" waits in MPI_Recv ")?.0.trim_end()))
-        .collect();
+    let (text, rows) = receives(["1", "0", "2", "1"]);
     assert_eq!(
         rows,
         ["  rank 3", "  └ rank 1", "    └ rank 0", "  rank 2"],
@@ -241,4 +240,11 @@ fn each_rank_stands_under_one_that_waits_for_it_and_cycles_are_told_apart() {
     );
     let summary = "Ranks 0-1 wait for each other. Apart from that, rank 2 waits for itself.";
     assert!(text.contains(summary), "{text}");
+}
+
+#[test]
+#[ignore = "needs openmpi, netns"]
+fn ranks_that_wait_for_the_same_message_share_a_row() {
+    let (text, rows) = receives(["0"; 4]);
+    assert_eq!(rows, ["  ranks 1-3", "  └ rank 0"], "{text}");
 }

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use hangprobe_model::{
-    Blame, Finding, FindingKind, RankGroup, RankPosition, RankSet, RankSubject, RankWait, Standing,
-    ThreadId,
+    Blame, Finding, FindingKind, RankComparison, RankGroup, RankPosition, RankSet, RankSubject,
+    RankWait, Standing, ThreadId,
 };
 
-use super::super::chain::{ChainRow, Chains, MAX_ROWS};
+use super::super::chain::{ChainRow, Chains, MAX_COMPARED, MAX_ROWS};
 use super::{Narrator, label};
+use crate::labels::gather;
 
 /// Of the waits that are shown on the way to a cause, and of the suspects that each get their own.
 const MAX_LEAD: usize = 3;
@@ -24,10 +25,10 @@ impl Chains<'_> {
         closes_job: bool,
     ) {
         let comparison = &self.words.diagnosis.comparisons[subject.comparison];
-        let narrator = Narrator {
-            words: self.words,
-            comparison,
-        };
+        let words = self.words;
+        let merged = Narrator { words, comparison }.with_equal_waits_merged();
+        let comparison = merged.as_ref().unwrap_or(comparison);
+        let narrator = Narrator { words, comparison };
         let is_one_wait = comparison.groups.len() == 1 && comparison.waits.len() < 2;
         if comparison.job.has_repeats || is_one_wait && !narrator.has_suspect() {
             return;
@@ -196,6 +197,29 @@ impl Chains<'_> {
 }
 
 impl Narrator<'_> {
+    /// Ranks outside cycles whose rows would read the same get one wait, as the workers of a manager do. `None` if there are none.
+    fn with_equal_waits_merged(&self) -> Option<RankComparison> {
+        let waits = Some(&self.comparison.waits).filter(|it| it.len() <= MAX_COMPARED)?;
+        let key = |(index, wait): (usize, &RankWait)| {
+            let own_row = wait.cycle.map(|_| index);
+            (own_row, self.call_name(wait), self.awaits(wait, false))
+        };
+        let keys: Vec<_> = waits.iter().enumerate().map(key).collect();
+        let equal: Vec<_> = gather(keys.iter().zip(waits)).collect();
+        let merge = |(_, waits): &(_, Vec<&RankWait>)| {
+            let mut waiters: Vec<_> = waits.iter().flat_map(|it| &it.waiters).copied().collect();
+            waiters.sort_by_key(|it| it.number);
+            RankWait {
+                waiters,
+                ..waits[0].clone()
+            }
+        };
+        (equal.len() < waits.len()).then(|| RankComparison {
+            waits: equal.iter().map(merge).collect(),
+            ..self.comparison.clone()
+        })
+    }
+
     fn wait_row(&self, wait: &RankWait, is_cause: bool) -> ChainRow {
         let places: BTreeSet<_> = self
             .groups_of(wait)
