@@ -15,7 +15,7 @@ pub struct RankWait {
     pub awaited: RankSet,
     /// The other side has made the matching call.
     pub is_matched: bool,
-    /// It is for a message whose other side has been begun, or may have been, so its data may be on the way.
+    /// Its data may be on the way: a message's other side may have been begun, or a collective is large enough.
     pub may_be_moving: bool,
     /// A message that is here and may be the one that was meant.
     pub near_miss: Option<Operation>,

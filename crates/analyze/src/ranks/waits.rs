@@ -15,7 +15,7 @@ use hangprobe_model::{Job, OperationKind, RankPosition, RankSet, RankWait, Threa
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::facts::Facts;
-use callers::RankState;
+use callers::{Caller, RankState};
 pub(crate) use lasting::lasting_call;
 use messages::{Match, named_peer, near_miss};
 use needs::{Need, NeedGraph};
@@ -90,19 +90,28 @@ impl RankWaits {
             of_rank,
         } = needs::build(job, &world, &states);
         let cycle_of = graph.cycles();
-        let is_unsure = |&need: &usize| needs[need].counterpart == Match::Unknown;
-        let doubtful: FxHashSet<_> = callers()
-            .filter(|(index, caller)| !caller.is_committed || of_rank[*index].iter().any(is_unsure))
-            .filter_map(|(index, _)| cycle_of[index])
-            .collect();
         // A rank that is outside the library may have to come back first, and is judged by what it does.
         let is_inside = |state: &RankState| !matches!(state, RankState::Outside);
         let are_all_inside = states.iter().all(is_inside);
-        let may_be_moving = |need: &Need| {
+        let may_be_moving = |need: &Need, thread| {
+            let waited = facts.summary(thread).and_then(|it| it.quiet_for);
             let peer = named_peer(need.operation).and_then(|peer| job.index_of(peer));
-            need.counterpart >= Match::Maybe
+            (need.counterpart >= Match::Maybe || waited.is_some_and(|it| it < need.transfer_time))
                 && peer.map_or(are_all_inside, |peer| is_inside(&states[peer]))
         };
+        let is_sure = |index: usize, caller: &Caller| {
+            let mut own = of_rank[index].iter().map(|&need| &needs[need]);
+            // A message that may be moving is part of no cycle, but a collective is.
+            let may_end = |need: &Need| match need.operation.kind {
+                OperationKind::Collective { .. } => may_be_moving(need, caller.thread),
+                _ => need.counterpart == Match::Unknown,
+            };
+            caller.is_committed && !own.any(may_end)
+        };
+        let doubtful: FxHashSet<_> = callers()
+            .filter(|&(index, caller)| !is_sure(index, caller))
+            .filter_map(|(index, _)| cycle_of[index])
+            .collect();
 
         let mut found = JobWaits::default();
         let mut wait_of_need = FxHashMap::default();
@@ -121,8 +130,9 @@ impl RankWaits {
                 self.peers.extend(peers.map(|peers| (caller.thread, peers)));
             }
 
-            self.moving
-                .extend(own().any(may_be_moving).then_some(caller.thread));
+            if own().any(|need| may_be_moving(need, caller.thread)) {
+                self.moving.insert(caller.thread);
+            }
 
             let in_cycle =
                 |need: &Need| cycle_of[index].is_some() && cycle_of[need.node] == cycle_of[index];
@@ -140,7 +150,7 @@ impl RankWaits {
                     operation: need.operation.clone(),
                     awaited: need.awaited.clone(),
                     is_matched: need.is_matched,
-                    may_be_moving: may_be_moving(need),
+                    may_be_moving: may_be_moving(need, caller.thread),
                     near_miss: near_miss(caller.call, need.operation).cloned(),
                     in_cycle: Vec::new(),
                     cycle: None,

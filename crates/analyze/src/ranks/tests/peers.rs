@@ -285,6 +285,26 @@ fn a_rank_that_is_through_a_collective_is_not_awaited_in_it() {
 }
 
 #[test]
+fn a_collective_is_given_the_time_that_its_data_could_take() {
+    let verdict = |inside: u32, name, bytes| {
+        let operation = Operation {
+            bytes,
+            ..on("world", 0..4, collective(name))
+        };
+        let job = four().waiting(0..inside, BROADCAST, operation);
+        let job = job.waiting(inside..4, BARRIER, barrier());
+        analyze(&job.recording, &Rules::builtin()).verdict
+    };
+    assert_eq!(verdict(2, "MPI_Bcast", Some(8 << 20)), Deadlock);
+    assert_eq!(verdict(2, "MPI_Bcast", Some(1 << 30)), Stalled);
+    assert_eq!(verdict(1, "MPI_Bcast", Some(1 << 30)), Deadlock);
+    assert_eq!(verdict(2, "MPI_Gather", Some(8 << 20)), Stalled);
+    assert_eq!(verdict(2, "MPI_Gatherv", None), Stalled);
+    assert_eq!(verdict(4, "MPI_Allreduce", Some(8)), Hung);
+    assert_eq!(verdict(4, "MPI_Allreduce", Some(1 << 30)), Stalled);
+}
+
+#[test]
 fn a_broadcast_does_not_wait_for_every_rank() {
     let job = four().waiting([1], BROADCAST, on("world", 0..4, collective("MPI_Bcast")));
     let report = job

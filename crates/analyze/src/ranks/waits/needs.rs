@@ -1,6 +1,7 @@
 //! What each operation needs of other ranks, as a graph.
 
 use std::collections::hash_map::Entry;
+use std::time::Duration;
 
 use hangprobe_model::{Job, Operation, OperationKind, Pattern, RankSet};
 use rustc_hash::FxHashMap;
@@ -14,6 +15,8 @@ use super::messages::{Match, Messages};
 const MAX_COLLECTIVES: usize = 64;
 /// Of the members of all communicators in use, for each sampled rank. Real jobs have a few.
 const MEMBERS_PER_RANK: usize = 32;
+/// Bytes a second. No network between the ranks of a job is slower.
+const LEAST_RATE: u64 = 1 << 20;
 
 /// What one or more operations are held up by.
 pub struct Need<'a> {
@@ -24,6 +27,8 @@ pub struct Need<'a> {
     pub is_matched: bool,
     /// For a message: whether its other side has been begun.
     pub counterpart: Match,
+    /// For a collective that several ranks are in: the longest that their data could take.
+    pub transfer_time: Duration,
     /// Each of `awaited` is known to hold it up.
     pub is_exact: bool,
 }
@@ -132,6 +137,7 @@ impl<'a> Builder<'a, '_> {
             awaited,
             is_matched: false,
             counterpart: Match::No,
+            transfer_time: Duration::ZERO,
         });
         self.built.needs.len() - 1
     }
@@ -239,8 +245,28 @@ impl<'a> Builder<'a, '_> {
             need.is_matched = absent.is_empty() && is_fully_read(operation);
             need.is_exact = synchronizes || absent.len() == 1;
             need.awaited = absent;
+            if present.len() > 1 {
+                need.transfer_time = transfer_time(operation, members.len());
+            }
         }
     }
+}
+
+/// Gloo's transfers show in its threads' counters, so this is only about MPI's.
+fn transfer_time(operation: &Operation, members: usize) -> Duration {
+    let OperationKind::Collective { name, .. } = &operation.kind else {
+        return Duration::ZERO;
+    };
+    // These take an array of counts, which is not read.
+    if name.starts_with("MPI_") && name.ends_with(['v', 'w']) {
+        return Duration::MAX;
+    }
+    let is_per_member = ["ather", "catter", "toall"]
+        .iter()
+        .any(|it| name.contains(it));
+    let bytes = operation.bytes.or(operation.count).unwrap_or(0);
+    let total = bytes.saturating_mul(if is_per_member { members as u64 } else { 1 });
+    Duration::from_secs(total / LEAST_RATE)
 }
 
 /// Whether two collectives that agree with this one surely match.
