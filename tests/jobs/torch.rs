@@ -145,3 +145,18 @@ fn a_rank_that_was_never_started_has_not_joined() {
         &["127.0.0.1:29500 needs 4 ranks. Rank 3 has not joined."],
     );
 }
+
+#[test]
+#[ignore = "needs pytorch, netns"]
+fn a_backward_pass_and_an_asynchronous_wait_have_their_groups() {
+    let is_there = |report: &Report| {
+        count_in(report, "c10d::Reducer::finalize_backward") + count_in(report, "c10d::Work::wait")
+            >= 2
+    };
+    let (found, pids) = spawned("overlaps", 4, is_there);
+    for (rank, name) in [(0, "replicas"), (2, "metrics")] {
+        let group = &found.thread(pids[rank]).json["rank_call"]["operations"][0]["communicator"];
+        assert_eq!(group["name"], name, "{found}");
+    }
+    assert_blames(&found, "stalled", &[1, 3], &[]);
+}

@@ -18,6 +18,9 @@ pub struct RankCall {
     /// The operations run on a GPU, in turn with other work, so the call may be waiting for something earlier.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_device: bool,
+    /// The operations were begun by an earlier call, and others of the process may be under way beside them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_indirect: bool,
     /// The process's other sends and receives that have begun and not ended, also those whose peer is not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub posted: Vec<Operation>,

@@ -42,6 +42,20 @@ def evaluates(rank):
     dist.all_reduce(tensor)
 
 
+def overlaps(rank):
+    """Two pairs, of which one trains and one reduces asynchronously. The second rank of each stays away."""
+    groups = [dist.new_group([0, 1], group_desc="replicas"), dist.new_group([2, 3], group_desc="metrics")]
+    if rank < 2:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1), process_group=groups[0])
+        loss = model(torch.ones(4)).sum()
+    announce(rank)
+    if rank == 0:
+        loss.backward()
+    elif rank == 2:
+        dist.all_reduce(torch.ones(4), group=groups[1], async_op=True).wait()
+    time.sleep(3600)
+
+
 def run(rank, mode):
     if mode == "absent":
         announce(rank)

@@ -46,13 +46,17 @@ impl Counters {
 
     /// Of a group that has one backend. `tables` is [`super::group::NativeGroup::tables`].
     pub fn read(&self, tables: u64, memory: &dyn Memory) -> Option<u64> {
+        let (backend, offset) = self.backend(tables, memory)?;
+        memory.read_u32(backend.checked_add(offset)?).map(u64::from)
+    }
+
+    /// The address of a group's backend, and the offset of its counter.
+    pub fn backend(&self, tables: u64, memory: &dyn Memory) -> Option<(u64, u64)> {
         (tables..tables + TABLES_BYTES).step_by(8).find_map(|at| {
             let backend = memory.read_u64(memory.read_u64(at)?.checked_add(NODE_VALUE)?)?;
             let class = memory.read_u64(backend)?;
             let (_, offset) = self.0.iter().find(|known| known.0 == class)?;
-            memory
-                .read_u32(backend.checked_add(*offset)?)
-                .map(u64::from)
+            Some((backend, *offset))
         })
     }
 }

@@ -1,6 +1,6 @@
 //! A process group of torch.distributed: the Python tables about it, and the C++ object behind it.
 
-use hangprobe_model::Memory;
+use hangprobe_model::{Communicator, Memory};
 use hangprobe_python::Object;
 
 /// `rank_` and `size_` lie within this many bytes of the start of `c10d::ProcessGroup`.
@@ -13,6 +13,8 @@ pub struct Group {
     /// Each member's rank in the job, and in the group.
     pub members: Vec<(u32, u32)>,
     pub native: Option<NativeGroup>,
+    /// PyTorch's own name for it.
+    id: Option<String>,
 }
 
 pub struct NativeGroup {
@@ -38,8 +40,19 @@ impl Group {
             .map(|(global, local)| number(global).zip(number(local)))
             .collect::<Option<_>>()?;
         (Some(members.len() as u64) == ranks.length()).then(|| Self {
+            id: table("_pg_names").and_then(|names| names.item_for(group)?.string()),
             native: NativeGroup::read(group, members.len() as u32, memory),
             members,
+        })
+    }
+
+    pub fn describe(&self) -> Option<Communicator> {
+        let description = self.native.as_ref().map(|native| &*native.description);
+        Some(Communicator {
+            name: (description.filter(|text| !matches!(*text, "" | "undefined"))).map(Into::into),
+            id: Some(self.id.as_deref()?.into()),
+            size: Some(self.members.len() as u32),
+            members: Some(self.members.iter().map(|member| member.0).collect()),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Communicator, Frame, Memory, Operation, OperationKind, Pattern, RankCall};
+use hangprobe_model::{Frame, Memory, Operation, OperationKind, Pattern, RankCall};
 use hangprobe_python::{Object, Objects, ThreadStack};
 
 use super::group::Group;
@@ -61,9 +61,8 @@ pub(crate) fn read_call(
         group => group,
     };
     let group = Group::read(object, table, memory)?;
-    let entry = |name| table(name)?.item_for(object)?.string();
     // Such as `cpu:gloo,cuda:nccl`.
-    let config = entry("_pg_backend_config")?;
+    let config = table("_pg_backend_config")?.item_for(object)?.string()?;
     let backends = || config.split(',').filter_map(|pair| pair.rsplit(':').next());
     let on_device = !backends().all(|backend| matches!(backend, "gloo" | "mpi"));
     let has_one_backend = backends().all(|backend| Some(backend) == backends().next());
@@ -97,15 +96,7 @@ pub(crate) fn read_call(
             .filter(|_| !on_device);
         operation.tag = tag.and_then(|tag| tag.try_into().ok()).map(Pattern::Is);
     }
-    let description = group.native.map(|native| native.description);
-    operation.communicator = Some(Arc::new(Communicator {
-        name: description
-            .filter(|text| !matches!(&**text, "" | "undefined"))
-            .map(Into::into),
-        id: Some(entry("_pg_names")?.into()),
-        size: Some(group.members.len() as u32),
-        members: Some(group.members.iter().map(|member| member.0).collect()),
-    }));
+    operation.communicator = Some(Arc::new(group.describe()?));
     Some(RankCall {
         operations: vec![operation],
         on_device,

@@ -6,7 +6,7 @@ use hangprobe_model::arch::CALLEE_SAVED;
 use hangprobe_model::{FoundBy, Mapping, Memory, RankCall, Registers};
 use hangprobe_mpi::{Arguments, Call, Library, Symbols};
 use hangprobe_symbols::AddressSpace;
-use hangprobe_unwind::{CallInProgress, Calls, Functions, argument_register};
+use hangprobe_unwind::{CallInProgress, Calls, argument_register};
 
 use super::probe::Look;
 use super::tools::Tools;
@@ -23,7 +23,6 @@ pub(super) struct MpiCache {
     found: Option<(Library, Mapping)>,
     /// Code that has proved not to be an MPI library's.
     tried: Vec<Mapping>,
-    functions: Functions,
 }
 
 impl MpiCache {
@@ -112,15 +111,12 @@ pub(super) fn outermost_frame(look: &Look, tools: &mut Tools) -> Option<usize> {
 
 /// One MPI function may call another, and then the inner one is what waits.
 pub(super) fn read_call(look: &Look, outermost: usize, tools: &mut Tools) -> Option<Call> {
-    let MpiCache {
-        found, functions, ..
-    } = &mut tools.caches.mpi;
-    let (library, code) = found.as_ref()?;
+    let (library, code) = tools.caches.mpi.found.as_ref()?;
     let Decoder {
         unwinder, space, ..
     } = &mut *tools.decoder;
     let (walk, stack) = (&look.unwound.walk, &look.unwound.stack);
-    let mut calls = unwinder.calls(space, functions, walk, stack);
+    let mut calls = unwinder.calls(space, &mut tools.caches.functions, walk, stack);
     let known = |call: CallInProgress| Some((call, library.function_at(call.function)?));
     let is_ours = |&index: &usize| {
         let frame = &walk.frames[index];

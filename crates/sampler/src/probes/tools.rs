@@ -38,6 +38,8 @@ pub(crate) struct Live<'a> {
 pub(crate) struct ProbeCaches {
     pub(super) breakpoints: Breakpoints,
     pub(super) mpi: MpiCache,
+    /// The code whose arguments have been followed.
+    pub(super) functions: hangprobe_unwind::Functions,
     shapes: Shapes,
     stacks: FxHashMap<StackId, Rc<KnownStack>>,
 }

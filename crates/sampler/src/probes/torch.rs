@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{Proof, RankCall, ThreadSample};
+use hangprobe_model::{Memory, Proof, RankCall, ThreadSample};
+use hangprobe_unwind::Functions;
 
 use super::probe::{Look, Probe};
 use super::tools::Tools;
-use crate::frameworks::{Counters, is_torch_call, read_call};
+use crate::decoder::Decoder;
+use crate::frameworks::{Counters, Waiter, is_torch_call, read_call, read_work};
 
 #[derive(Default)]
 pub(super) struct TorchProbe {
@@ -38,7 +40,7 @@ impl Probe for TorchProbe {
         if self.call.is_none()
             && (has_stayed || look.is_first)
             && look.unwound.python.is_some()
-            && look.stack.frames.iter().any(is_torch_call)
+            && (look.stack.frames.iter()).any(|it| is_torch_call(it) || Waiter::of(it).is_some())
         {
             self.call = Some(read(look, tools).map(Arc::new));
         }
@@ -51,13 +53,37 @@ impl Probe for TorchProbe {
 fn read(look: &Look, tools: &mut Tools) -> Option<RankCall> {
     let (memory, decoder) = (tools.decoder.target.memory(), &mut *tools.decoder);
     let counters = Counters::find(&mut decoder.space, &decoder.target.maps());
-    let call = read_call(
-        &decoder.python.objects()?,
-        look.unwound.python.as_ref()?,
-        &counters,
-        &*memory,
-    );
+    let call = if look.stack.frames.iter().any(is_torch_call) {
+        let (objects, stack) = (decoder.python.objects()?, look.unwound.python.as_ref()?);
+        read_call(&objects, stack, &counters, &*memory)
+    } else {
+        let (waiter, address) = find_waiter(look, decoder, &mut tools.caches.functions, &*memory)?;
+        read_work(
+            &decoder.python.objects()?,
+            waiter,
+            address,
+            &counters,
+            &*memory,
+        )
+    };
     // In a first sample nothing else shows that the variables are still those of this call.
     let is_still = || tools.live.is_none() || !look.is_running() && !look.thread.has_woken();
     call.filter(|_| !look.is_first || is_still())
+}
+
+/// With its `this`. The thread has not left the call, so its stack in `memory` is still the one that was walked.
+fn find_waiter(
+    look: &Look,
+    decoder: &mut Decoder,
+    functions: &mut Functions,
+    memory: &dyn Memory,
+) -> Option<(Waiter, u64)> {
+    let mut outermost_first = look.stack.frames.iter().enumerate().rev();
+    let (index, waiter) = outermost_first.find_map(|(at, it)| Some((at, Waiter::of(it)?)))?;
+    let (walk, frame) = (&look.unwound.walk, *look.frames_from(index).first()?);
+    let walked = walk.frames.iter().position(|it| std::ptr::eq(it, frame))?;
+    let mut calls = (decoder.unwinder).calls(&mut decoder.space, functions, walk, memory);
+    let call = calls.of_frame(walked)?;
+    let address = calls.word(call, 0)?;
+    calls.is_consistent().then_some((waiter, address))
 }

@@ -65,7 +65,7 @@ pub fn state<'a>(
     let is_alone =
         (users.clone()).all(|(other, summary)| other == thread || only_awaits(summary, tid));
     // A loop around a test may give up, or test other things too.
-    let blocks = !call.on_device && wait.is_some_and(|wait| !wait.polls);
+    let blocks = !call.on_device && !call.is_indirect && wait.is_some_and(|wait| !wait.polls);
     RankState::Calls(Caller {
         thread,
         call,
