@@ -103,7 +103,7 @@ fn a_wait_for_a_commands_output_leads_to_what_it_left_running() {
     sample(hangprobe(), subject.pid, &[]).assert_first(
         "stalled",
         "sleep",
-        &["of sleep (pid", "background_output.py"],
+        &["process sleep (pid", "background_output.py"],
     );
 }
 
