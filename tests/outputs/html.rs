@@ -179,7 +179,7 @@ fn the_page_for_a_large_job_draws_a_screenful_and_finds_any_rank() {
         &seen["byRank"]["cards"],
         "rank 777 (pid 2014 on node98), thread 2014 (main)",
     );
-    assert_has(&seen["byHost"]["status"], "ranks 776-783, 48 threads");
+    assert_has(&seen["byHost"]["status"], "48 threads in ranks 776-783");
 }
 
 #[test]
@@ -374,15 +374,15 @@ fn a_function_that_no_shown_stack_has_is_found_with_its_share() {
     assert!(
         copied
             .iter()
-            .any(|it| it.starts_with("(varies: not in every sample"))
+            .any(|it| it.starts_with("(varies: not always there"))
     );
-    assert_has(&seen["marks"], "varies not in every sample");
+    assert_has(&seen["marks"], "from one sample of one thread");
 
     let profile = report(&sampling.saved, &["--format", "folded"]).stdout;
     let total: u64 = folded(&profile).iter().map(|(_, count)| count).sum();
     let text = seen["found"]["share"][0].as_str().unwrap();
     let (percent, rest) = text
-        .split_once(" is in ")
+        .split_once(" matches ")
         .unwrap()
         .1
         .split_once('%')

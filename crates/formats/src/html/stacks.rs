@@ -14,7 +14,7 @@ use crate::origin::is_own;
 use crate::profile::Numbering;
 
 /// A stack shows the calls that tell something, up to this many, and folds the rest.
-const MAX_CALLS: usize = 24;
+const MAX_CALLS: usize = 16;
 
 #[derive(Serialize)]
 pub struct Stacks {

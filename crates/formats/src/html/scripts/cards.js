@@ -37,7 +37,7 @@ function viewOf(index, threads) {
   const { total, matched, commonest } = selection.isInSamples ? matchingSamples(threads) : {};
   if (matched) {
     const whose = threads.length > 1 ? "these threads" : "this thread";
-    view.note = `“${selection.text}” is in ${percent(matched, total)} of the ${count(total, "sample")} of ${whose}.`;
+    view.note = `The search matches ${percent(matched, total)} of the ${count(total, "sample")} of ${whose}.`;
     if (!selection.inStack(view.stack)) {
       view.stack = commonest;
       view.note += " This is the commonest stack that has it, and not the one that the title describes.";

@@ -132,7 +132,7 @@ function drawFlameGraph() {
   const whose = counted.length && selection.scope !== allThreads ? nameThreads(counted) : count(counted.length, "thread");
   allSamples = `the ${count(root.weight, noun)} of ${whose}${counted.length < selection.scope.length ? after : ""}`;
   byId("matched").hidden = !selection.isInSamples || !root.weight;
-  byId("matched").replaceChildren(...words(`“${selection.text}” is in ${percent(matched, root.weight)} of ${allSamples}. Functions with that name are violet.`));
+  byId("matched").replaceChildren(...words(`The search matches ${percent(matched, root.weight)} of ${allSamples}. Functions whose name matches are violet.`));
   drawFlames();
 }
 

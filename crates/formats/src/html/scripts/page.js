@@ -39,7 +39,7 @@ function describeSelection(mentions) {
   if (stackless) return `The recording has no stack of ${nameProcess(stackless)}.`;
   if (!threads.length) return `No thread or frame in the recording matches.${mentions ? " A finding below mentions it." : ""}`;
   const tasks = text && taskCards.size ? `, and ${count(taskCards.size, "group")} of tasks` : "";
-  return `Showing ${nameThreads(threads)}${threads.length > 1 ? ` of ${number(allThreads.length)}` : ""}${tasks}.`;
+  return `Showing ${nameThreads(threads)}${tasks}.`;
 }
 
 function draw() {

@@ -6,7 +6,7 @@ const UNPLACED_NOTE = "Python frames, whose place among the native ones is not k
 const MARKS = {
   ">": "look here first",
   bold: "your own code",
-  varies: "not in every sample: this is one of them",
+  varies: "not always there, and shown from one sample of one thread",
   "not in all": "from one sample of one thread, and some of the others were never there",
   "×3": "the same frame 3 times, as in a recursion",
   "…": "folded frames, which a click opens",

@@ -79,7 +79,7 @@ function nameProcess({ pid, rank, isHelper, host, name: program }) {
 
 const threadNumber = (thread) => tids[thread] || `#${thread + 1}`;
 
-/** Threads that a search has picked: `rank 4 (pid 18), thread 18 (main)`, `ranks 4-5, 6 threads`. */
+/** Threads that a search has picked: `rank 4 (pid 18), thread 18 (main)`, `6 threads in ranks 4-5`. */
 function nameThreads(threads) {
   const owners = [...new Set(threads.map(processOf))];
   const name = texts[kindOf(threads[0]).name];
@@ -87,7 +87,7 @@ function nameThreads(threads) {
   if (processes.length === 1) return which;
   if (owners.length === 1) return `${nameProcess(owners[0])}, ${which}`;
   const areRanks = owners.every(({ rank, isHelper }) => rank !== null && !isHelper);
-  return `${areRanks ? nameRanks(rangesOf(owners.map(({ rank }) => rank))) : count(owners.length, "process")}, ${which}`;
+  return `${which} in ${areRanks ? nameRanks(rangesOf(owners.map(({ rank }) => rank))) : count(owners.length, "process")}`;
 }
 
 /** What to search for to find this thread. */

@@ -3,11 +3,12 @@
 const STATES = {
   progressing: "works, or its waits end",
   blocked: "asleep until something else acts",
-  spinning: "uses a CPU without advancing the job",
+  spinning: "uses a CPU to wait, or as a helper",
   polling: "wakes on a timer and waits again",
   idle: "awaits work, input or its own timer",
   stopped: "by a signal or a debugger",
   unknown: "the samples do not tell",
+  blank: "not sampled",
 };
 
 function timeAt(step) {
@@ -38,6 +39,7 @@ function drawTimeline() {
   const body = clearSection("timeline", lanes.length);
   if (!lanes.length) return;
   const states = new Set(lanes.flatMap((index) => all[index].changes.map(([, state]) => state)));
+  if (lanes.some((index) => all[index].changes[0][0] > 0 || all[index].end < 100)) states.add("blank");
   explain(byId("timeline").querySelector(".key"), STATES, (state) => states.has(state));
   byId("timeline").querySelector(".axis").replaceChildren(...[0, 25, 50, 75, 100].map((step) => element("span", {}, timeAt(step))));
   const draw = (index) => {
