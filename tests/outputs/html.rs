@@ -221,6 +221,7 @@ fn a_cycle_of_thirty_is_a_cycle_and_a_recursion_is_one_line() {
     );
     assert_has(&seen["seat"]["waits"], "(seat-17)");
     assert_has(&seen["seat"]["cards"], "(seat-17)");
+    assert_eq!(seats("chosen"), [9]);
 
     let recursion = format!(
         "descend lock_ring.c:{} ×300",

@@ -116,6 +116,8 @@ impl Builder<'_> {
             _ if is_as_judged => self.judged,
             _ if reader.read(sample.stack).is_parked() => Idle,
             Pace::Stays if is_running => Spinning,
+            // Short of a CPU, a thread that works uses as little time as one that polls.
+            _ if is_running => Unknown,
             _ => self.state_of_wait(sample, pace != Pace::Still),
         }
     }

@@ -2,7 +2,6 @@
 require("./report")(async ({ page, texts, search, copy, checkLooks }) => {
   const main = page.locator(".card", { hasText: "(main)" });
   const seen = {
-    folded: await texts(".party"),
     ring: await page.locator(".ring a title").allTextContents(),
     ringTitle: await page.textContent(".ring .title"),
     height: (await page.locator(".cluster").boundingBox()).height,
@@ -16,6 +15,10 @@ require("./report")(async ({ page, texts, search, copy, checkLooks }) => {
     copied: await copy(main),
     seat: await search("seat-17"),
   };
+  await search("");
+  await page.getByText("Choose one of the 30 threads").click();
+  await page.locator(".members a", { hasText: "(seat-9)" }).click();
+  seen.chosen = await texts(".card > summary .who");
   await search("");
   await checkLooks();
   return { ...seen, unfolded: await texts(".party.cycle") };

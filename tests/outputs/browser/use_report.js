@@ -21,7 +21,6 @@ require("./report")(async ({ page, texts, search, follow, checkLooks }) => {
   };
   await page.locator("#timeline .more").click();
   seen.byLane = await follow(page.locator(".lane", { hasText: "OpenMP worker" }).getByRole("link").first());
-  await page.keyboard.press("End");
   await flame("all").scrollIntoViewIfNeeded();
   seen.searchTop = await page.evaluate(() => scrollY > 500 && document.getElementById("search").getBoundingClientRect().top);
 

@@ -1,6 +1,6 @@
 //! A card shows one group of threads or tasks, with its stack. The other views link to cards by their index.
 
-use hangprobe_model::{ThreadGroup, ThreadState};
+use hangprobe_model::{ThreadGroup, ThreadId, ThreadState};
 use serde::Serialize;
 
 use super::{Report, Texts, owned, stacks};
@@ -14,6 +14,8 @@ pub struct Card {
     pub activity: String,
     pub state: ThreadState,
     pub stack: usize,
+    /// The thread whose variables to show. One that a finding blames comes first in its group.
+    pub first: Option<ThreadId>,
     /// It is shown only on request, or where a search finds it.
     pub is_minor: bool,
     /// Of tasks: the index of their event loop, and their names.
@@ -38,6 +40,7 @@ pub fn of_groups<'a>(
             state: group.state,
             stack: stacks.of_group(&report.recording.catalog, group, texts),
             is_minor: group.pool.is_some() || group.state == ThreadState::Idle && !has_main,
+            first: group.threads.first().copied(),
             tasks: None,
         }
     };

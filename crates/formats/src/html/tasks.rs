@@ -95,6 +95,7 @@ impl<'a> Tasks<'a> {
                     state: task.state,
                     stack: stacks.of_group(&self.catalog, &marked, texts),
                     is_minor: !task.runs_own_code && (is_helper || !task.is_stuck),
+                    first: None,
                     tasks: Some((number, owned(&names))),
                 });
             }

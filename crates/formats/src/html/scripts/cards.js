@@ -61,9 +61,9 @@ async function copy(text) {
   }
 }
 
-function drawVariables(threads) {
+function drawVariables(threads, first) {
   const having = threads.filter((thread) => kindOf(thread).variables.length);
-  const thread = having.find((it) => selection.inVariables(kindOf(it))) ?? having[0];
+  const thread = having.find((it) => selection.inVariables(kindOf(it))) ?? (having.includes(first) ? first : having[0]);
   if (thread === undefined) return null;
   const variable = (text) =>
     element("li", {}, element("code", {}, selection.inTexts[text] ? element("mark", {}, words(texts[text])) : words(texts[text])));
@@ -84,7 +84,7 @@ function drawMembers(threads) {
 }
 
 function drawCard(index, threads, isOpen) {
-  const { who, activity, state, stack, note, tasks } = viewOf(index, threads);
+  const { who, activity, state, stack, note, first, tasks } = viewOf(index, threads);
   // The frame that the search matches may be one that the short form leaves out.
   const isWhole = byId("whole").checked || (selection.inStack(stack) && !selection.inParts(stacks[stack].brief));
   const copyButton = button({ class: "copy" }, "Copy", async (event) => {
@@ -99,7 +99,7 @@ function drawCard(index, threads, isOpen) {
     return element("div", { class: "content" },
       note && element("p", { class: "note" }, words(note)),
       drawStack(stack, isWhole),
-      !tasks && drawVariables(threads),
+      !tasks && drawVariables(threads, first),
       !tasks && threads.length > 1 && drawMembers(threads));
   });
 }

@@ -44,7 +44,8 @@ struct Node {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum BoxKey<'a> {
     Alone(Party),
-    Queue(Option<usize>, Option<[TextId; 2]>, &'a [Link]),
+    /// Their group, their site, what they do, and their links.
+    Queue(Option<usize>, Option<[TextId; 2]>, TextId, &'a [Link]),
 }
 
 /// Those with a cycle come first, and those that no finding is about come last.
@@ -94,7 +95,10 @@ fn nodes(report: &Report, tasks: &Tasks, texts: &mut Texts) -> Vec<Node> {
         let key = match *party {
             Party::Thread(thread) if !owners.contains(party) => {
                 let site = site_of(report, thread).map(|site| add_site(&site, texts));
-                BoxKey::Queue(report.group_of[thread.index()], site, links)
+                let words = links.first().and_then(|link| link.words);
+                let doing =
+                    words.unwrap_or_else(|| texts.add(&report.words.thread_activity(thread)));
+                BoxKey::Queue(report.group_of[thread.index()], site, doing, links)
             }
             party => BoxKey::Alone(party),
         };
