@@ -21,10 +21,19 @@ use crate::support::{Scratch, is_long, run, snapshot, wait_all_asleep, wrap};
 #[test]
 #[ignore = "needs kernel-cores"]
 fn a_core_that_met_the_size_limit_gives_the_stacks_that_it_holds() {
-    let scene = Scene::start(&["deadlock"]);
-    let (pid, live) = (scene.pid(), snapshot(scene.pid()));
-    let core = kernel_core(pid, Some(120 << 10), || send_abort(pid));
-    let found = report(&[&core], &[]);
+    // How much fits in depends on the size of the processor's registers.
+    let cut_before_the_library = |kilobytes: u64| {
+        let scene = Scene::start(&["deadlock"]);
+        let (pid, live) = (scene.pid(), snapshot(scene.pid()));
+        let core = kernel_core(pid, Some(kilobytes << 10), || send_abort(pid));
+        let found = report(&[&core], &[]);
+        (notes(&found).contains("librelay.so")).then_some((scene, live, core, found))
+    };
+    let (scene, live, core, found) = [120, 104, 88, 72]
+        .into_iter()
+        .find_map(cut_before_the_library)
+        .unwrap();
+    let pid = scene.pid();
     assert!(
         notes(&found).contains("the core file was cut short"),
         "{found}"
@@ -38,7 +47,6 @@ fn a_core_that_met_the_size_limit_gives_the_stacks_that_it_holds() {
     );
 
     // The library's first page was lost, and this file is younger than the core.
-    assert!(notes(&found).contains("librelay.so"), "{found}");
     fs::remove_file(scene.scratch.join("librelay.so")).unwrap();
     scene.scratch.copy(&relay().flag("-DOTHER").path());
     let found = report(&[&core], &[]);

@@ -16,8 +16,10 @@ use crate::support::{Build, Report, Scratch, Target, Thread, wait_all_asleep};
 const SCENES: &str = "tests/cores/programs/scenes.c";
 const RELAY: &str = "tests/cores/programs/relay.c";
 
+/// As linked for Arm by default, all of it would be in the first page, which a core holds.
 fn relay() -> Build {
-    Build::new(RELAY).flag("-O2").shared_library("librelay.so")
+    let flags = ["-O2", "-Wl,-z,separate-code,-z,max-page-size=4096"];
+    Build::new(RELAY).flags(flags).shared_library("librelay.so")
 }
 
 /// A running copy of the program and its library, in a directory of their own.

@@ -136,10 +136,7 @@ fn owners_are_found_in_a_core_that_gdb_took_from_outside_a_container() {
     wait_all_asleep(pid);
     let live = snapshot(pid);
     let found = report(&[gcore(pid, &scratch)], &[]);
-    match cfg!(target_arch = "x86_64") {
-        true => assert_same(found.assert_verdict("deadlock"), &live),
-        false => drop(found.assert_verdict("unknown")),
-    }
+    assert_same(found.assert_verdict("deadlock"), &live);
 }
 
 #[test]

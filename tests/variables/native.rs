@@ -218,7 +218,6 @@ fn fortran_agrees_with_gdb() {
     against_gdb(builds("f90", "gfortran"), check_fortran);
 }
 
-/// The guest for Arm has no gdb.
 fn without_gdb(extension: &str, compiler: &str, check: fn(&Build, bool) -> Values) {
     for level in ["-O0", "-O2"] {
         let build = program(extension, &[level, "-gdwarf-5"]).compiler(compiler);

@@ -196,7 +196,7 @@ fn own_thread_ids(notes: &Notes, contents: &Contents) -> Option<Vec<u32>> {
     }
     let mut seen = FxHashSet::default();
     let own = |thread: &notes::ThreadNote| {
-        arch::own_thread_id(&thread.registers, contents)
+        arch::own_thread_id(thread, contents)
             .filter(|&tid| (1..MAX_TID).contains(&tid) && seen.insert(tid))
     };
     notes.threads.iter().map(own).collect()

@@ -16,6 +16,7 @@ const NT_PRSTATUS: u32 = 1;
 const NT_PRFPREG: u32 = 2;
 const NT_PRPSINFO: u32 = 3;
 const NT_AUXV: u32 = 6;
+const NT_ARM_TLS: u32 = 0x401;
 const NT_SIGINFO: u32 = u32::from_be_bytes(*b"SIGI");
 const NT_FILE: u32 = u32::from_be_bytes(*b"FILE");
 
@@ -55,6 +56,8 @@ pub(crate) struct ThreadNote {
     pub tid: u32,
     pub registers: arch::Raw,
     pub floats: Option<Box<FloatRegisters>>,
+    /// Where that is not among the registers.
+    pub thread_pointer: Option<u64>,
 }
 
 pub(crate) struct FileNote {
@@ -124,10 +127,17 @@ impl Notes {
             }
             let limit = match kind {
                 NT_FILE if self.files.is_empty() => MAX_FILE_LIST_BYTES,
-                NT_PRSTATUS | NT_PRFPREG | NT_PRPSINFO | NT_AUXV | NT_SIGINFO => MAX_NOTE_BYTES,
+                NT_PRSTATUS | NT_PRFPREG | NT_PRPSINFO | NT_AUXV | NT_SIGINFO | NT_ARM_TLS => {
+                    MAX_NOTE_BYTES
+                }
                 _ => 0,
             };
-            if limit > 0 && header[12..].starts_with(b"CORE\0") {
+            let owner: &[u8] = if kind == NT_ARM_TLS {
+                b"LINUX\0"
+            } else {
+                b"CORE\0"
+            };
+            if limit > 0 && header[12..].starts_with(owner) {
                 let mut bytes = vec![0; limit.min(size.into()) as usize];
                 file.read_exact_at(&mut bytes, start).ok()?;
                 self.add(kind, bytes)?;
@@ -147,6 +157,7 @@ impl Notes {
                 }
             }
             NT_PRPSINFO => self.process = process(&bytes),
+            NT_ARM_TLS => self.threads.last_mut()?.thread_pointer = u64_at(&bytes, 0),
             NT_AUXV => self.auxiliary_vector = bytes,
             NT_FILE => self.files = files(&bytes)?,
             // gdb writes one for each thread.
@@ -181,6 +192,7 @@ impl Notes {
             tid,
             registers,
             floats: None,
+            thread_pointer: None,
         });
         Some(())
     }

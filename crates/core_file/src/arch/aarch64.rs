@@ -1,5 +1,7 @@
 use hangprobe_model::{Memory, Registers};
 
+use crate::notes::ThreadNote;
+
 pub const NAME: &str = "64-bit Arm";
 pub const MACHINE: u16 = libc::EM_AARCH64;
 /// From the stack pointer at a signal's trampoline.
@@ -28,7 +30,19 @@ pub fn interrupted_call(raw: &Raw, memory: &dyn Memory) -> Option<(usize, [u64; 
         .then(|| (raw[CALL_NUMBER] as usize, std::array::from_fn(|at| raw[at])))
 }
 
-/// Here `struct pthread` ends at the thread pointer, and its size differs between versions of glibc.
-pub fn own_thread_id(_: &Raw, _: &dyn Memory) -> Option<u32> {
-    None
+/// Here `struct pthread` ends at the thread pointer, and its size differs between versions of glibc. The id lies just
+/// before the list of robust mutexes, whose head is told by pointing to itself while the thread holds none.
+pub fn own_thread_id(thread: &ThreadNote, memory: &dyn Memory) -> Option<u32> {
+    const MAX_SIZE: u64 = 4096;
+    /// From a mutex's link to its futex.
+    const FUTEX_OFFSET: i64 = -32;
+    let end = thread.thread_pointer?;
+    let is_head = |&head: &u64| {
+        let words = [head - 8, head, head + 8].map(|address| memory.read_u64(address));
+        words == [head, head, FUTEX_OFFSET.cast_unsigned()].map(Some)
+    };
+    let mut places = (16..MAX_SIZE.min(end.checked_sub(16)?))
+        .step_by(8)
+        .map(|distance| end - distance);
+    memory.read_u32(places.find(is_head)? - 16)
 }

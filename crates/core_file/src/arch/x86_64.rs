@@ -1,5 +1,7 @@
 use hangprobe_model::{Memory, Registers};
 
+use crate::notes::ThreadNote;
+
 pub const NAME: &str = "x86-64";
 pub const MACHINE: u16 = libc::EM_X86_64;
 /// From the stack pointer at a signal's trampoline.
@@ -28,9 +30,9 @@ pub fn interrupted_call(raw: &Raw, _: &dyn Memory) -> Option<(usize, [u64; 6])> 
 }
 
 /// The thread pointer is the address of glibc's `struct pthread`, whose first and third words point to itself.
-pub fn own_thread_id(raw: &Raw, memory: &dyn Memory) -> Option<u32> {
+pub fn own_thread_id(thread: &ThreadNote, memory: &dyn Memory) -> Option<u32> {
     const TID_OFFSET: u64 = 720;
-    let descriptor = raw[FS_BASE];
+    let descriptor = thread.registers[FS_BASE];
     let is_self = |offset| memory.read_u64(descriptor.wrapping_add(offset)) == Some(descriptor);
     // In musl's, the fourth word does so too where there is one thread.
     (is_self(0) && is_self(16) && !is_self(24))
