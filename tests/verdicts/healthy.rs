@@ -74,12 +74,8 @@ scored! {
     paced_promise: Subject::native("healthy/paced_future.cc", &[], &["promise"]) => "stalled";
     #[ignore = "needs gfortran"]
     stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]) => "progressing";
-    // The arm64 guest's programs are cross-compiled, and Rust ones are not.
-    #[cfg(target_arch = "x86_64")]
     shared_receiver: native("healthy/shared_receiver.rs") => "idle";
-    #[cfg(target_arch = "x86_64")]
     channel_pipeline: native("healthy/channel_pipeline.rs") => "progressing";
-    #[cfg(target_arch = "x86_64")]
     paced_channel: native("healthy/paced_channel.rs") => "stalled";
 
     #[ignore = "needs python3"]

@@ -47,12 +47,8 @@ scored! {
     monitored_poll_unoptimized: Subject::native("hung/monitored_poll.cc", &["-O0"], &[]) => "stalled", "polling_loop";
     #[ignore = "needs gfortran"]
     lock_in_loop: Subject::native("hung/lock_in_loop.f90", &["-fopenmp"], &[]) => "hung", "no_waker";
-    // The arm64 guest's programs are cross-compiled, and Rust ones are not.
-    #[cfg(target_arch = "x86_64")]
     mutex_order: native("hung/mutex_order.rs") => "hung", "no_waker";
-    #[cfg(target_arch = "x86_64")]
     sender_not_dropped: native("hung/sender_not_dropped.rs") => "hung", "no_waker";
-    #[cfg(target_arch = "x86_64")]
     polled_flag_in_rust: native("hung/polled_flag.rs") => "stalled", "polling_loop";
 
     #[ignore = "needs python3.12"]
