@@ -265,3 +265,13 @@ fn a_pool_worker_that_is_replaced_while_watched_is_the_cause() {
     let words = [&format!("Its worker with pid {worker} ended")[..]];
     Report::parse(&fs::read_to_string(report).unwrap()).assert_first("hung", "dead_child", &words);
 }
+
+#[test]
+fn a_parent_in_vfork_waits_for_its_newest_child() {
+    let subject = Subject::native("waits/slow_spawn.c", &[], &[]);
+    wait_until("the second child", || children(subject.pid).len() == 2);
+    settle(&[vec![subject.pid], descendants(subject.pid)].concat());
+    let report = sample(hangprobe(), subject.pid, &[]);
+    report.assert_first("stalled", "silent_peer", &["input"]);
+    assert_eq!(report.processes.len(), 2, "{report}");
+}

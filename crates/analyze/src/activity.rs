@@ -74,7 +74,7 @@ fn blocked_on(summary: &ThreadSummary, reading: &Reading) -> Option<Resource> {
     if by_rule == Some(Resource::Gpu) || class == CallClass::GpuDriver {
         return Some(Resource::Gpu);
     }
-    if summary.scheduler == SchedulerState::Uninterruptible
+    if summary.scheduler == SchedulerState::Uninterruptible && class != CallClass::Child
         || class == CallClass::PageFault
         || is_on_storage
     {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{SchedulerState, StackId, ThreadInfo, ThreadSample};
+use crate::{Catalog, SchedulerState, StackId, ThreadInfo, ThreadSample};
 
 /// Bounds the memory of a thread's history, however long it is sampled.
 const MAX_OBSERVATIONS: usize = 64;
@@ -89,10 +89,11 @@ impl ThreadRecord {
         self.history.last().map(|observation| &observation.sample)
     }
 
-    pub fn most_frequent_stack(&self) -> Option<StackId> {
+    /// Of those that could be read, if any could.
+    pub fn most_frequent_stack(&self, catalog: &Catalog) -> Option<StackId> {
         self.stacks
             .iter()
-            .max_by_key(|(_, count)| count.samples)
+            .max_by_key(|&(&stack, count)| (!catalog[stack].frames.is_empty(), count.samples))
             .map(|(&stack, _)| stack)
     }
 

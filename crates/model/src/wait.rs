@@ -47,6 +47,13 @@ pub enum CallClass {
 }
 
 impl SystemCall {
+    /// It has made a child, and sleeps until that runs a program or ends. A sleep for memory is further in.
+    pub fn is_in_vfork(&self) -> bool {
+        let functions = ["kernel_clone", "_do_fork", "wait_for_vfork_done"];
+        matches!(&*self.name, "vfork" | "clone" | "clone3")
+            && (self.wchan.as_deref()).is_some_and(|name| functions.contains(&name))
+    }
+
     pub fn class(&self) -> CallClass {
         const GPU_DEVICES: [&str; 3] = ["/dev/nvidia", "/dev/kfd", "/dev/dri/"];
         let is_gpu = |file: &OpenFile| GPU_DEVICES.iter().any(|start| file.name.starts_with(start));
@@ -60,6 +67,7 @@ impl SystemCall {
             "pause" | "rt_sigsuspend" | "rt_sigtimedwait" => CallClass::Signal,
             "flock" | "fcntl" => CallClass::FileLock,
             "wait4" | "waitid" => CallClass::Child,
+            _ if self.is_in_vfork() => CallClass::Child,
             "accept" | "accept4" => CallClass::Accept,
             "read" | "readv" | "pread64" | "preadv" | "preadv2" | "recvfrom" | "recvmsg"
             | "recvmmsg" => CallClass::Read,

@@ -54,6 +54,13 @@ impl Children {
     }
 }
 
+/// The wait of a thread in `vfork`. The kernel lists its children in the order of their births.
+pub(super) fn newest(process: &ProcDir, tid: u32) -> Option<Arc<Wait>> {
+    let list = process.text(&format!("task/{tid}/children")).ok()?;
+    let child = list.split_ascii_whitespace().next_back()?.parse().ok()?;
+    Some(wait_for(vec![process_owner(child)?]))
+}
+
 pub struct ChildList {
     /// In order, and with those that have exited and wait to be collected.
     pub pids: Vec<u32>,

@@ -294,6 +294,9 @@ impl Inspector {
                     .get_or_insert_with(|| Children::of(directory))
                     .wait(&call),
             )),
+            _ if sleeper.description.is_in_vfork() => {
+                children::newest(directory, sleeper.tid).map(Suspected::certain)
+            }
             "flock" | "fcntl" if file_locks::is_awaited_by(&call) => {
                 let locks = self.round.file_locks.get_or_insert_with(FileLocks::read);
                 locks

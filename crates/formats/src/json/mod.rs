@@ -351,7 +351,7 @@ impl<'a> Serialize for Processes<'a> {
                     .and_then(|summary| Some(summary.details.exit?.stage)),
                 variables: variables::of_thread(recording, report, id),
                 gil: latest.and_then(|sample| sample.gil),
-                stack: record.most_frequent_stack(),
+                stack: record.most_frequent_stack(&recording.catalog),
                 stacks: shares
                     .map(|(&stack, n)| StackShare {
                         stack,

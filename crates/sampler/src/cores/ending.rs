@@ -90,18 +90,7 @@ pub(super) fn find(
 
 /// Also true where that cannot be told.
 fn calls_abort(walk: &Walk, space: &mut AddressSpace) -> bool {
-    let is_named = |name: &str| {
-        ["libc.so", "libc-", "ld-musl"]
-            .iter()
-            .any(|it| name.starts_with(it))
-    };
-    let library = space.maps().all().iter().find(|mapping| {
-        let name = mapping
-            .name
-            .as_ref()
-            .and_then(|path| path.file_name()?.to_str());
-        mapping.executable && name.is_some_and(is_named)
-    });
+    let library = (space.maps().all().iter()).find(|it| it.executable && it.is_libc());
     let abort = (library.cloned()).and_then(|library| space.symbol_address(&library, "abort"));
     let Some(abort) = abort.and_then(|abort| space.rule(abort)) else {
         return true;
