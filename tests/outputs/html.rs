@@ -424,7 +424,10 @@ fn frames_that_only_some_of_a_group_have_are_not_shown_as_those_of_all() {
         assert_eq!(seen[view]["lines"][0], copied);
         copied
     };
-    assert_eq!(first_line("brief"), "… further in, their stacks differ");
+    assert_eq!(
+        first_line("brief"),
+        "… inner frames, which are not the same in all"
+    );
     assert_eq!(first_line("alone"), "mca_pml_ob1_recv (libmpi)");
     assert_eq!(
         first_line("whole"),

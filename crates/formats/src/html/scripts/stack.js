@@ -1,7 +1,7 @@
 // One stack, as lines on the page and as text to copy.
 
 const [VARIES, IS_FOCUS, NOT_IN_ALL] = [1, 2, 4];
-const PARTING_NOTE = "… further in, their stacks differ";
+const PARTING_NOTE = "… inner frames, which are not the same in all";
 const UNPLACED_NOTE = "Python frames, whose place among the native ones is not known:";
 const MARKS = {
   ">": "look here first",
