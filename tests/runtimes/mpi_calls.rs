@@ -424,15 +424,28 @@ fn assert_ids(mpi: Mpi) {
 }
 
 /// No counter of the ranks shows that the data moves, so only their queues can tell this from a cycle.
-fn assert_slow_exchange_is_spared(mpi: Mpi, transport: Transport) {
+fn assert_slow_exchange_is_no_cycle(mpi: Mpi, transport: Transport) {
     let build = Build::new("tests/runtimes/programs/slow_exchange.c").mpi(mpi);
-    for first in ["isend", "irecv"] {
+    let (spared, cycle) = (&["stalled", "progressing"][..], &["deadlock"][..]);
+    for (first, verdicts) in [
+        ("isend", spared),
+        ("irecv", spared),
+        ("probe", cycle),
+        ("recv", cycle),
+        ("send", cycle),
+    ] {
+        // Its blocking send may end as soon as TCP's buffers have taken the data.
+        if (first, mpi, transport) == ("send", Mpich5, Libfabric) {
+            continue;
+        }
         let job = mpi.launch(transport, 2, build.command().arg(first));
         settle(&job.wait_ranks());
         let flags = ["--tree", "--samples", "16", "--interval", "50ms"];
         let report = attach(job.launcher.pid(), &flags);
-        let is_spared = ["stalled", "progressing"].contains(&&*report.verdict);
-        assert!(is_spared, "after {first}: {report}");
+        assert!(
+            verdicts.contains(&&*report.verdict),
+            "after {first}: {report}"
+        );
     }
 }
 
@@ -472,10 +485,10 @@ cases! {
     #[ignore = "needs mpich, netns"] mpich_4_shows_only_true_values_while_it_moves: assert_true_while_moving(Mpich4, SharedMemory);
     #[ignore = "needs mpich5, netns"] mpich_5_shows_only_true_values_while_it_moves: assert_true_while_moving(Mpich5, SharedMemory);
 
-    #[ignore = "needs openmpi5, netns"] open_mpi_5_spares_a_slow_exchange_over_ucx: assert_slow_exchange_is_spared(OpenMpi5, Ucx);
-    #[ignore = "needs openmpi, netns"] open_mpi_4_spares_a_slow_exchange_over_libfabric: assert_slow_exchange_is_spared(OpenMpi4, Libfabric);
-    #[ignore = "needs mpich5, netns"] mpich_5_spares_a_slow_exchange_over_ucx: assert_slow_exchange_is_spared(Mpich5, Ucx);
-    #[ignore = "needs mpich5, netns"] mpich_5_spares_a_slow_exchange_over_libfabric: assert_slow_exchange_is_spared(Mpich5, Libfabric);
+    #[ignore = "needs openmpi5, netns"] open_mpi_5_tells_a_slow_exchange_from_a_cycle_over_ucx: assert_slow_exchange_is_no_cycle(OpenMpi5, Ucx);
+    #[ignore = "needs openmpi, netns"] open_mpi_4_tells_a_slow_exchange_from_a_cycle_over_libfabric: assert_slow_exchange_is_no_cycle(OpenMpi4, Libfabric);
+    #[ignore = "needs mpich5, netns"] mpich_5_tells_a_slow_exchange_from_a_cycle_over_ucx: assert_slow_exchange_is_no_cycle(Mpich5, Ucx);
+    #[ignore = "needs mpich5, netns"] mpich_5_tells_a_slow_exchange_from_a_cycle_over_libfabric: assert_slow_exchange_is_no_cycle(Mpich5, Libfabric);
 
     #[ignore = "needs openmpi, netns"] open_mpi_4_gives_a_communicator_one_id_on_all_ranks: assert_ids(OpenMpi4);
     #[ignore = "needs openmpi5, netns"] open_mpi_5_gives_a_communicator_one_id_on_all_ranks: assert_ids(OpenMpi5);

@@ -289,6 +289,8 @@ impl Describer<'_> {
             None => Operation::new(kind.clone()),
         };
         (operation.count, operation.bytes) = self.amount(message.data)?;
+        // A probe returns as soon as it has found a message.
+        operation.is_unmatched = message.data.is_none();
         let mut half = Half {
             operation,
             is_pending: None,
@@ -329,7 +331,7 @@ impl Describer<'_> {
             && peer.and(tag).is_some()
         {
             half.is_pending = Some(true);
-            half.operation.is_unmatched = alike.operation.is_unmatched;
+            half.operation.is_unmatched |= alike.operation.is_unmatched;
         }
         if candidates.iter().any(is_own) {
             candidates.retain(is_own);
@@ -351,7 +353,8 @@ impl Describer<'_> {
             ours.tag = ours.tag.or(theirs.tag);
             ours.count = ours.count.or(theirs.count);
             ours.bytes = ours.bytes.or(theirs.bytes);
-            (ours.is_matched, ours.is_unmatched) = (theirs.is_matched, theirs.is_unmatched);
+            ours.is_matched = theirs.is_matched;
+            ours.is_unmatched |= theirs.is_unmatched;
             half.is_pending = Some(true);
         }
         Some(half)
