@@ -190,8 +190,15 @@ impl Narrator<'_> {
             .iter()
             .take(MAX_LISTED)
             .chain([&odd]);
+        let slow = calls.iter().find(|wait| wait.may_be_moving).map(|wait| {
+            format!(
+                "{} may instead be slow with its data, and the other ranks already through it.",
+                name(wait).unwrap_or_default()
+            )
+        });
         FindingText {
             summary,
+            evidence: slow.into_iter().collect(),
             waits: (listed.map(sentence).chain(self.places_of(most)))
                 .chain(self.outside_cycle())
                 .collect(),
