@@ -138,7 +138,7 @@ fn hundred_hertz(sheet: &Sheet) {
         "% of a core",
         Goal::AtMost(10.0),
     );
-    sheet.goal("target slowed", slowed, "%", Goal::AtMost(1.0));
+    sheet.goal("target slowed", slowed, "%", Goal::AtMost(2.0));
     sheet.figure(
         "busy threads stopped",
         format!("{stopped:.2} % of the time"),

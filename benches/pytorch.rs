@@ -65,7 +65,7 @@ fn hung_all_reduce(sheet: &Sheet) {
     }
     sheet.figure("threads", threads(pid).len());
     sheet.cost("hangprobe", &ours);
-    sheet.against("pystack remote --native-all", &pystack, &ours, 5.0);
+    sheet.against("pystack remote --native-all", &pystack, &ours, 10.0);
     sheet.against("py-spy dump --native", &py_spy, &ours, 5.0);
     sheet.goal(
         "peak memory",

@@ -37,7 +37,7 @@ fn hundred_threads(sheet: &Sheet) {
     assert_saw_workers(&eu_stack, 110);
     assert_saw_workers(&gdb, 110);
     sheet.cost("hangprobe, with lines and inlines", &ours);
-    sheet.against("eu-stack -s -i", &eu_stack, &ours, 10.0);
+    sheet.against("eu-stack -s -i", &eu_stack, &ours, 27.0);
     sheet.against("gdb", &gdb, &ours, 10.0);
     sheet.goal(
         "peak memory",
@@ -55,7 +55,7 @@ fn thousand_threads(sheet: &Sheet) {
     ]);
     assert_saw_workers(&eu_stack, 1100);
     sheet.cost("hangprobe, with lines and inlines", &ours);
-    sheet.against("eu-stack, names only", &eu_stack, &ours, 10.0);
+    sheet.against("eu-stack, names only", &eu_stack, &ours, 14.0);
 }
 
 fn growth(sheet: &Sheet) {

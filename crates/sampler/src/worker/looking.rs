@@ -203,14 +203,17 @@ impl Worker {
                 let (reader, live) = (&mut self.variables, &self.process.memory);
                 last.sample.variables =
                     Some(reader.read_live(decoder, unwound, &wanted, thread, live));
-                self.observer
-                    .set_wants_floats(thread.tid(), self.variables.has_needed_floats());
+                // The probes' own looks read no variables, and so are worth no stop.
+                self.observer.set_wants_floats(thread.tid(), false);
             }
             if !self.proc_only {
                 let tools = (&mut self.observer, &*self.shared, &mut self.probe_caches);
                 tracked
                     .probes
                     .examine(thread, &last.unwound, last.sample.stack, time, tools);
+            }
+            if self.variables.has_needed_floats() {
+                self.observer.set_wants_floats(thread.tid(), true);
             }
             last.unwound.stack = StackCopy::default();
         }
