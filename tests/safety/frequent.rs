@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hangprobe_attach::{
     CaptureOptions, Capturer, Change, IdleThreadFilter, Process, Stillness, StopMode, Thread,
 };
+use hangprobe_model::Memory;
 
 use super::program;
 use crate::support::{
@@ -97,4 +98,22 @@ fn one_of_many_sleepers_does_not_wake_unnoticed() {
     target.read_line();
     wait_all_asleep(target.pid());
     assert_eq!(woken(), [0]);
+}
+
+#[test]
+fn a_device_that_takes_the_place_of_memory_is_noticed_before_a_read() {
+    let mut target = Target::start(&mut program("remap").command());
+    let line = target.read_line();
+    let (stays, replaced) = line.split_once(' ').unwrap();
+    let [stays, replaced] = [stays, replaced].map(|address| address.parse().unwrap());
+    let memory = Process::open(target.pid()).unwrap().memory;
+    memory.refresh();
+    assert_eq!(memory.read_u32(replaced), Some(0));
+
+    target.send_line("");
+    target.wait_line("replaced");
+    memory.refresh_lazily();
+    assert_eq!(memory.read_u32(stays), Some(7));
+    assert_eq!(memory.read_u32(replaced), None);
+    assert!(memory.maps().find(replaced).unwrap().shared);
 }

@@ -5,18 +5,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::time::{Duration, Instant};
 
 use hangprobe_model::{Mapping, Maps, Memory};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
+use rustc_hash::FxHashSet;
 
 use crate::files::{LiveFiles, leads_to};
-use crate::proc::{ProcDir, parse_maps};
+use crate::proc::{MapQuery, ProcDir, parse_maps};
 use crate::recent_maps;
 
 /// Wild pointers must not have the map read over and over.
 const RELOADS_PER_SAMPLE: u32 = 4;
+/// However well its parts are confirmed, an older map is read again.
+const MAX_MAP_AGE: Duration = Duration::from_secs(120);
 const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;
 
 pub struct LiveMemory {
@@ -25,6 +29,16 @@ pub struct LiveMemory {
     layout: RwLock<Arc<MapSnapshot>>,
     reloads_left: AtomicU32,
     method: ReadMethod,
+    overdue: Mutex<Option<Overdue>>,
+}
+
+/// The map was due to be read again. Instead, the kernel is asked about each mapping before that is used.
+struct Overdue {
+    query: MapQuery,
+    /// The process's page faults when that began.
+    faults: u64,
+    /// By their starts.
+    confirmed: FxHashSet<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +73,7 @@ pub struct MapSnapshot {
     pub maps: Arc<Maps>,
     /// The process's page faults before `maps` was read. Using a new mapping takes at least one more.
     faults: Option<u64>,
+    read_at: Option<Instant>,
 }
 
 impl MapSnapshot {
@@ -75,6 +90,7 @@ impl LiveMemory {
             process,
             files,
             layout: RwLock::default(),
+            overdue: Mutex::default(),
             reloads_left: AtomicU32::new(RELOADS_PER_SAMPLE),
         }
     }
@@ -106,10 +122,60 @@ impl LiveMemory {
         (faults > 0).then_some((self.process.pid(), stat.starttime, faults))
     }
 
+    fn overdue(&self) -> MutexGuard<'_, Option<Overdue>> {
+        self.overdue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As [`Self::refresh`], but while a process is at work, its map is read only once a mapping is found to have changed.
+    /// One that has come to rest may be hung, and is judged by its whole map.
+    pub fn refresh_lazily(&self) {
+        let (layout, before) = (self.layout(), self.overdue().as_ref().map(|it| it.faults));
+        let is_recent = layout
+            .read_at
+            .is_some_and(|time| time.elapsed() < MAX_MAP_AGE);
+        if let Some(faults) = self.faults()
+            && is_recent
+            && Some(faults) != before.or(layout.faults)
+            && let Some(query) = MapQuery::open(&self.process)
+        {
+            *self.overdue() = Some(Overdue {
+                query,
+                faults,
+                confirmed: FxHashSet::default(),
+            });
+        } else {
+            self.refresh();
+        }
+    }
+
+    /// To be called ahead of a stop, which must not wait for the map, and of a perf sample, which asks about no mapping.
+    pub(crate) fn refresh_if_overdue(&self) {
+        if self.overdue().is_some() {
+            self.refresh();
+        }
+    }
+
+    /// As [`Self::maps`], and read again first if it is overdue and has changed at `address`.
+    pub(crate) fn maps_at(&self, address: u64) -> Arc<Maps> {
+        let maps = self.maps();
+        let is_confirmed = |overdue: &mut Overdue| {
+            maps.find(address).is_some_and(|mapping| {
+                overdue.confirmed.contains(&mapping.start)
+                    || overdue.query.confirms(mapping) && overdue.confirmed.insert(mapping.start)
+            })
+        };
+        if self.overdue().as_mut().is_none_or(is_confirmed) {
+            return maps;
+        }
+        self.refresh();
+        self.maps()
+    }
+
     /// Reads the map again, unless it is current. False if it could not be read, and so may be out of date.
     pub fn refresh(&self) -> bool {
         let (key, old) = (self.map_key(), self.layout());
         let faults = key.map(|(.., faults)| faults);
+        *self.overdue() = None;
         if old.holds_at(faults) {
             return true;
         }
@@ -122,8 +188,11 @@ impl LiveMemory {
         };
         let maps = if maps == old.maps { &old.maps } else { &maps }.clone();
         key.inspect(|&key| recent_maps::add(key, maps.clone()));
-        *self.layout.write().unwrap_or_else(PoisonError::into_inner) =
-            Arc::new(MapSnapshot { maps, faults });
+        *self.layout.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(MapSnapshot {
+            maps,
+            faults,
+            read_at: Some(Instant::now()),
+        });
         true
     }
 
@@ -134,7 +203,7 @@ impl LiveMemory {
 
     /// The map, read again if it lacks `address`.
     pub(crate) fn maps_with(&self, address: u64) -> Arc<Maps> {
-        let maps = self.maps();
+        let maps = self.maps_at(address);
         let spend = |left: u32| left.checked_sub(1);
         if maps.find(address).is_some()
             || self

@@ -218,7 +218,7 @@ impl<'a> StackReader<'a> {
     }
 
     fn fetch(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let maps = self.live.maps();
+        let maps = self.live.maps_at(address);
         let Some(mapping) = maps.find(address) else {
             return 0;
         };

@@ -140,7 +140,7 @@ impl Observer {
             LibraryCheck::CheckLibraries
         };
         if is_due {
-            memory.refresh();
+            memory.refresh_lazily();
             if self.map_read_at.replace(Instant::now()).is_none() {
                 self.decoder.unpack_ahead();
             }

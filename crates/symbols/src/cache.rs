@@ -23,12 +23,14 @@ pub struct ModuleCache {
     search: Arc<DebugSearch>,
     modules: Mutex<FxHashMap<Key, Arc<Module>>>,
     /// Those that hold the very file that a map shows, which keeps its inode from being used again.
-    by_file: Mutex<FxHashMap<(FileIdentity, Arc<Path>), Weak<Module>>>,
+    by_file: Mutex<FxHashMap<MappedPath, Weak<Module>>>,
     pub(crate) places: Mutex<crate::variables::Places>,
 }
 
 /// patchelf moves a build's segments and keeps its id, so the whole layout is the key. Without an id, so is the file.
 type Key = (ElfLayout, Option<FileIdentity>);
+
+type MappedPath = (FileIdentity, Arc<Path>);
 
 impl ModuleCache {
     pub fn new(search: DebugSearch) -> Arc<Self> {

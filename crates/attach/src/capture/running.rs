@@ -25,6 +25,7 @@ impl Capturer {
         if self.proc_only || is_kernel_worker(thread) {
             return Ok(Some(capture(thread, totals, Err(StackEnd::NoAnswer))));
         }
+        self.process.memory.refresh_if_overdue();
         let may_stop = self.mode != StopMode::None && thread.status.tracer == 0;
         if options.stillness == Stillness::Stopped && may_stop && thread.sample_request.is_none() {
             let stop = self.stop_if_harmless(thread, totals, while_still)?;

@@ -134,6 +134,7 @@ impl Capturer {
         while_still: &impl Fn(&Thread) -> T,
     ) -> Vec<Stop<T>> {
         let process = &self.process;
+        process.memory.refresh_if_overdue();
         let (stops, snapshots) = self.tracer.hold(order, |stops| {
             let copy = |(thread, stop): (&&Thread, &Result<Stopped, Errno>)| {
                 stop.as_ref().ok().map(|stopped| Snapshot {

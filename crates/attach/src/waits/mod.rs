@@ -64,7 +64,7 @@ impl Sleeper {
     pub fn of_call(tid: u32, number: usize, arguments: [u64; 6], maps: &Arc<Maps>) -> Self {
         let call = Some(Call::new(number, arguments));
         Self {
-            description: Arc::new(describe_call(call, || maps.clone())),
+            description: Arc::new(describe_call(call, |_| maps.clone())),
             kernel_frames: Vec::new(),
             tid,
             call,
@@ -102,7 +102,7 @@ impl Sleeper {
 }
 
 /// What the registers say of a call.
-fn describe_call(call: Option<Call>, maps: impl FnOnce() -> Arc<Maps>) -> SystemCall {
+fn describe_call(call: Option<Call>, maps: impl FnOnce(u64) -> Arc<Maps>) -> SystemCall {
     let name = match call {
         None => "page fault".into(),
         Some(call) if call.name().is_empty() => format!("system call {}", call.number()).into(),
@@ -114,7 +114,8 @@ fn describe_call(call: Option<Call>, maps: impl FnOnce() -> Arc<Maps>) -> System
         ..SystemCall::default()
     };
     if matches!(description.class(), CallClass::Futex | CallClass::Restarted) {
-        description.shared = call.is_some_and(|call| futex::is_shared(call.arguments[0], &maps()));
+        description.shared =
+            call.is_some_and(|call| futex::is_shared(call.arguments[0], &maps(call.arguments[0])));
     }
     description
 }
@@ -232,7 +233,10 @@ impl Inspector {
             file,
             request,
             wchan,
-            ..describe_call(call, || self.process.memory.maps())
+            ..describe_call(call, |futex| match self.proc_only {
+                true => self.process.memory.maps(),
+                false => self.process.memory.maps_at(futex),
+            })
         });
         Some(Sleeper {
             description,
@@ -286,7 +290,7 @@ impl Inspector {
         match call.name() {
             "futex" | "restart_syscall" if !self.proc_only => {
                 let memory = &*self.process.memory;
-                futex::wait(&call, memory, &memory.maps(), tid_map)
+                futex::wait(&call, memory, &memory.maps_at(call.arguments[0]), tid_map)
             }
             "wait4" | "waitid" => Some(Suspected::certain(
                 self.round
