@@ -106,7 +106,7 @@ impl StopPolicy {
 
 impl History {
     fn add(&mut self, now: Usage) {
-        if now.sleeps != self.last.sleeps {
+        if now.sleeps != self.last.sleeps || self.fills_a_pipe(now) {
             (self.calm_since, self.turns_since) = (now, now);
         }
         if now.user_ticks > self.last.user_ticks {
@@ -116,6 +116,16 @@ impl History {
         if !self.has_short_turns() {
             self.turns_since = now;
         }
+    }
+
+    /// A writer never sleeps if the reader that it wakes takes its CPU. It then has about a turn for each pipeful.
+    fn fills_a_pipe(&self, now: Usage) -> bool {
+        let since = |count: fn(&Usage) -> Option<u64>| {
+            let counts = count(&now).zip(count(&self.calm_since));
+            counts.map_or(0, |(now, then)| now.saturating_sub(then))
+        };
+        let pipefuls = since(|usage| usage.bytes_written) / PIPE_CAPACITY;
+        pipefuls > 0 && since(|usage| usage.runs) > pipefuls / 2
     }
 
     /// Whether it has had no more time in the kernel, since it was last in user space, than is usual for it.
@@ -209,6 +219,27 @@ mod tests {
         let looks = [[0, 0, 0, 0], [900, 90, 0, 0]];
         assert_eq!(decide(policy, false, looks), [false; 2]);
         assert_eq!(decisions(false, looks), [false, true]);
+    }
+
+    #[test]
+    fn a_writer_that_its_reader_preempts_is_not_stopped() {
+        let start = Instant::now();
+        let is_ever_stopped = |bytes_per_turn: u64| {
+            let mut policy = StopPolicy::default();
+            (0..100).any(|look| {
+                let usage = Usage {
+                    time: start + Duration::from_millis(10 * look),
+                    user_ticks: 0,
+                    kernel_ticks: 0,
+                    cpu_nanos: look * 1_000_000,
+                    runs: Some(look * 20),
+                    sleeps: Some(0),
+                    bytes_written: Some(look * 20 * bytes_per_turn),
+                };
+                policy.allows_stop(usage, || false)
+            })
+        };
+        assert!(is_ever_stopped(0) && !is_ever_stopped(PIPE_CAPACITY));
     }
 
     #[test]
