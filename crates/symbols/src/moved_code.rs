@@ -22,12 +22,14 @@ pub(crate) fn likely_origin<'a>(mapping: &Mapping, maps: &'a Maps) -> Option<&'a
         return None;
     }
     let (below, above) = maps.all().split_at(maps.index_of(mapping.start)?);
-    let is_of_file = |it: &&Mapping| it.file.is_some() && !it.shared && !may_be_copy(it);
+    // The loader leaves the gaps between segments mapped, but unreadable.
+    let is_of_file =
+        |it: &&Mapping| it.file.is_some() && it.readable && !it.shared && !may_be_copy(it);
     // A module's data follows its code.
     let next = above.iter().take(MAX_DISTANCE).find(is_of_file)?;
     let previous = below.iter().rev().take(MAX_DISTANCE).find(is_of_file);
     let is_inside = next.file_offset != 0 || previous.is_some_and(|it| it.file == next.file);
-    is_inside.then_some(next)
+    (is_inside && next.file != mapping.file).then_some(next)
 }
 
 /// Whether the mapping holds the module's code, where that belongs.
