@@ -65,7 +65,8 @@ fn a_go_stack_ends_where_the_runtime_switched_to_it() {
             .iter()
             .filter(|stack| stack.frames.iter().any(is_switch))
             .peekable();
-        assert!(stacks.peek().is_some(), "{report}");
+        // On Arm, a stack without tables ends in Go's innermost function.
+        assert!(stacks.peek().is_some() || ARCH == "aarch64", "{report}");
         for stack in stacks {
             assert_eq!(
                 stack.frames.iter().position(is_switch),
