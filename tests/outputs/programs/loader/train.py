@@ -10,7 +10,7 @@ class Batch:
 
 def main():
     epoch = 3
-    logging.warning("%s in epoch %d", Batch(), epoch)  # logs
+    logging.getLogger("train").warning("%s in epoch %d", Batch(), epoch)  # logs
 
 
 main()
