@@ -15,8 +15,8 @@ use super::samples::{
     shares,
 };
 use crate::support::{
-    Build, Mpi, Scratch, Target, Transport, children, hangprobe, interpreter, is_long, marker_line,
-    run, settle, source, wait_all_asleep, wait_until,
+    Build, Mpi, Report, Scratch, Target, Transport, children, hangprobe, interpreter, is_long,
+    marker_line, run, settle, source, wait_all_asleep, wait_until,
 };
 
 fn strings(list: &Value) -> Vec<&str> {
@@ -310,6 +310,12 @@ fn a_thread_that_works_and_then_deadlocks_is_shown_as_each_in_its_time() {
         "late_deadlock.js",
         &page_of(&scratch, &sampling.saved),
         &queries,
+    );
+
+    Report::of(report(&sampling.saved, &["--format", "json"])).assert_first(
+        "deadlock",
+        "lock_cycle",
+        &["take_both"],
     );
 
     // The times are the recording's own, so the machine's speed does not matter.

@@ -75,7 +75,7 @@ fn python_comes_first(python: &str, method: &str) {
         "warning logging/__init__.py:".to_owned(),
     ] {
         assert!(
-            stack.iter().any(|line| line.starts_with(&wanted)),
+            stack.iter().any(|line| line.contains(&wanted)),
             "{wanted}:\n{text}"
         );
     }

@@ -16,6 +16,7 @@ mod facts;
 mod findings;
 mod graph;
 mod groups;
+mod late_cycle;
 mod pace;
 mod post_mortem;
 mod ranks;
@@ -33,7 +34,7 @@ mod window;
 
 use std::time::Duration;
 
-use hangprobe_model::{Blame, Diagnosis, Recording, ThreadDiagnosis, Verdict};
+use hangprobe_model::{Blame, Diagnosis, FindingKind, Recording, ThreadDiagnosis, Verdict};
 
 use analysis::Analysis;
 pub use awaited::{Awaited, awaited};
@@ -47,7 +48,20 @@ pub use window::DEFAULT_WINDOW;
 /// Of a watchdog's recording it judges the window that the watchdog chose, in which a wait for a straggler is a stall too.
 pub fn analyze(recording: &Recording, rules: &Rules) -> Diagnosis {
     let view = recording.schedule.and_then(|schedule| schedule.watchdog);
-    diagnose(recording, rules, view.map(|view| view.window))
+    let stall = view.map(|view| view.window);
+    let diagnosis = diagnose(recording, rules, stall, stall);
+    if stall.is_some() || matches!(diagnosis.verdict, Verdict::Deadlock | Verdict::Crashed) {
+        return diagnosis;
+    }
+    // A proven cycle needs no time to pass, so the work before it does not count.
+    let late =
+        late_cycle::lasted(recording).map(|time| diagnose(recording, rules, Some(time), None));
+    let is_proven = |late: &Diagnosis| {
+        let first = late.findings.first();
+        late.verdict == Verdict::Deadlock
+            && first.is_some_and(|it| it.kind == FindingKind::LockCycle)
+    };
+    late.filter(is_proven).unwrap_or(diagnosis)
 }
 
 /// Whether the diagnosis rests on a wait that may yet end.
@@ -60,8 +74,14 @@ pub fn needs_longer_look(diagnosis: &Diagnosis) -> bool {
         && diagnosis.stuck_for < Some(DEFAULT_WINDOW)
 }
 
-fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Diagnosis {
-    let analysis = Analysis::new(Facts::new(recording, rules, stall));
+/// `stall` is the watchdog's limit.
+fn diagnose(
+    recording: &Recording,
+    rules: &Rules,
+    window: Option<Duration>,
+    stall: Option<Duration>,
+) -> Diagnosis {
+    let analysis = Analysis::new(Facts::new(recording, rules, window));
     let (comparisons, rank_tree) = ranks::compare(&analysis);
     let decision = decision::decide(&analysis, &comparisons, stall);
 

@@ -192,7 +192,7 @@ impl Words<'_> {
             .flatten();
         let lasted = match lasted {
             Some(time) => format!("No wait of the cycle ended in {}.", duration(time)),
-            None => "Each wait of the cycle lasted while the others' owners were read.".to_owned(),
+            None => "Each of these waits names its owner, so one look proves the cycle.".to_owned(),
         };
         FindingText {
             summary,

@@ -1,6 +1,6 @@
 //! What each thread and each group of tasks waits for.
 
-use hangprobe_model::{Basis, Blame, OperationKind, Owner, ThreadId};
+use hangprobe_model::{Basis, Blame, OperationKind, Owner, ThreadId, ThreadState};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
@@ -42,7 +42,10 @@ const GUESS: Arrow = Arrow {
 
 /// Of several links from one waiter, the most telling comes first.
 pub fn links(report: &Report, tasks: &Tasks, texts: &mut Texts) -> Vec<(Party, Link)> {
-    let edges = report.words.wait_edges();
+    let mut edges = report.words.wait_edges();
+    // A worker that waits for its next task holds nothing up.
+    let is_idle = |thread: ThreadId| report.diagnosis[thread].state == ThreadState::Idle;
+    edges.retain(|edge| edge.in_cycle || !is_idle(edge.waiter));
     let mut links: Vec<_> = edges.iter().map(|it| read(report, it, texts)).collect();
     let mut linked: FxHashSet<_> = edges.iter().map(|edge| edge.waiter).collect();
     links.extend(to_suspects(report, &mut linked));

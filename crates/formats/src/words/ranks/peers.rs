@@ -1,7 +1,8 @@
 //! Findings that rest on the peers of the ranks' calls.
 
 use hangprobe_model::{
-    Basis, Blame, Finding, OperationKind, Pattern, RankComparison, RankGroup, RankSet, RankWait,
+    Basis, Blame, Finding, OperationKind, Pattern, RankComparison, RankGroup, RankPosition,
+    RankSet, RankWait, ThreadId,
 };
 use rustc_hash::FxHashMap;
 
@@ -15,15 +16,24 @@ use crate::labels::{count, gather};
 const MAX_ROUND: usize = 8;
 
 impl Words<'_> {
+    /// The thread that shows a rank may be that of its data loader, for which the other ranks do not wait themselves.
+    fn own_thread(&self, rank: &RankPosition) -> Option<ThreadId> {
+        let mut threads = self.recording[rank.process].live_threads.iter().copied();
+        let own = rank
+            .thread
+            .filter(|&it| self.recording[it].info.process == rank.process);
+        own.or_else(|| threads.find(|&it| self.recording[it].info.is_main))
+    }
+
     /// From each rank whose call was read to the first rank that it waits for.
     pub(in crate::words) fn rank_edges(&self) -> Vec<WaitEdge> {
         let mut edges = Vec::new();
         for comparison in &self.diagnosis.comparisons {
             let waits = || comparison.waits.iter();
-            let in_cycle: RankSet = waits().flat_map(|wait| &wait.in_cycle).copied().collect();
+            let in_cycle = RankWait::ranks_in_cycle(&comparison.waits);
             let members = comparison.groups.iter().flat_map(|group| &group.members);
             let thread_of: FxHashMap<_, _> = members
-                .map(|member| (member.number, member.thread))
+                .map(|member| (member.number, self.own_thread(member)))
                 .collect();
             for wait in waits().filter(|wait| !wait.awaited.is_empty()) {
                 let (object, owner_label) = (object(&wait.operation), awaited(wait));
