@@ -162,6 +162,7 @@ impl OutputFlags {
         let options = Options {
             all: self.all,
             explain: self.explain,
+            acts_on_stalled: matches!(self.act_on, Threshold::Stalled),
             profile,
             screen: Screen::default(),
         };

@@ -49,6 +49,8 @@ pub struct Options {
     pub all: bool,
     /// Add how the verdict was reached.
     pub explain: bool,
+    /// The user gave `--act-on stalled`, and need not be told of it.
+    pub acts_on_stalled: bool,
     pub screen: Screen,
     pub profile: ProfileOptions,
 }

@@ -144,7 +144,7 @@ pub fn write_html(
         } else {
             Vec::new()
         },
-        caveats: words.notes(),
+        caveats: words.notes(options),
         variables: words.variable_findings(),
         left_out: more_variables.into_iter().chain(tasks.left_out()).collect(),
         tasks_come_first: diagnosis

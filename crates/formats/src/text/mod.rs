@@ -125,7 +125,7 @@ impl<'a> Text<'a> {
             chains,
             mentions,
             variables: words.variable_findings(),
-            caveats: words.notes(),
+            caveats: words.notes(options),
             branches: match are_ranks_told && !options.all {
                 true => Vec::new(),
                 false => branches(recording, report),

@@ -23,6 +23,7 @@ use hangprobe_model::{
     Diagnosis, FindingKind, Recording, ThreadGroup, ThreadId, ThreadState, ThreadSummary, Verdict,
 };
 
+use crate::Options;
 use crate::labels::{self, Labels, duration};
 
 pub use activity::in_call;
@@ -161,8 +162,9 @@ impl<'a> Words<'a> {
     }
 
     /// What could not be seen, and what the user should know of the verdict: a line each.
-    pub fn notes(&self) -> Vec<String> {
-        let stall = (self.diagnosis.verdict == Verdict::Stalled).then(|| ACT_ON_STALLED.to_owned());
+    pub fn notes(&self, options: &Options) -> Vec<String> {
+        let is_ignored = self.diagnosis.verdict == Verdict::Stalled && !options.acts_on_stalled;
+        let stall = is_ignored.then(|| ACT_ON_STALLED.to_owned());
         stall
             .into_iter()
             .chain(Labels::new(self.recording).caveats())
