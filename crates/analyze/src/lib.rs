@@ -49,13 +49,13 @@ pub use window::DEFAULT_WINDOW;
 pub fn analyze(recording: &Recording, rules: &Rules) -> Diagnosis {
     let view = recording.schedule.and_then(|schedule| schedule.watchdog);
     let stall = view.map(|view| view.window);
-    let diagnosis = diagnose(recording, rules, stall, stall);
+    let diagnosis = diagnose(recording, rules, stall);
     if stall.is_some() || matches!(diagnosis.verdict, Verdict::Deadlock | Verdict::Crashed) {
         return diagnosis;
     }
     // A proven cycle needs no time to pass, so the work before it does not count.
-    let late =
-        late_cycle::lasted(recording).map(|time| diagnose(recording, rules, Some(time), None));
+    let late = late_cycle::lasted(recording)
+        .map(|time| judge(Facts::new(recording, rules, Some(time)), None));
     let is_proven = |late: &Diagnosis| {
         let first = late.findings.first();
         late.verdict == Verdict::Deadlock
@@ -75,13 +75,12 @@ pub fn needs_longer_look(diagnosis: &Diagnosis) -> bool {
 }
 
 /// `stall` is the watchdog's limit.
-fn diagnose(
-    recording: &Recording,
-    rules: &Rules,
-    window: Option<Duration>,
-    stall: Option<Duration>,
-) -> Diagnosis {
-    let analysis = Analysis::new(Facts::new(recording, rules, window));
+fn diagnose(recording: &Recording, rules: &Rules, stall: Option<Duration>) -> Diagnosis {
+    judge(Facts::new(recording, rules, stall), stall)
+}
+
+fn judge(facts: Facts, stall: Option<Duration>) -> Diagnosis {
+    let (recording, analysis) = (facts.recording, Analysis::new(facts));
     let (comparisons, rank_tree) = ranks::compare(&analysis);
     let decision = decision::decide(&analysis, &comparisons, stall);
 
