@@ -184,7 +184,7 @@ fn assert_blocked_loops(python: &Path, flavour: &[&str]) {
     let with = |scene| [&[scene], flavour].concat();
     let report = watch(python, &with("blocks"));
     let parts = [
-        "in load (tasks.py:",
+        "load (tasks.py:",
         "in task loader, has blocked its event loop",
         "1 other task cannot run",
     ];

@@ -14,7 +14,7 @@ use crate::support::{
     wait_until, wrap,
 };
 
-const ENVIRONMENT: [(&str, &str); 10] = [
+const ENVIRONMENT: [(&str, &str); 11] = [
     ("GLOO_SOCKET_IFNAME", "lo"),
     ("NCCL_SOCKET_IFNAME", "lo"),
     ("JAX_PLATFORMS", "cpu"),
@@ -25,6 +25,8 @@ const ENVIRONMENT: [(&str, &str); 10] = [
     ("RAY_USAGE_STATS_ENABLED", "0"),
     // Ray then uses loopback, and does not look for a route to the internet to learn its own address.
     ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
+    // Its own 30 s are too few on a loaded machine.
+    ("RAY_raylet_start_wait_time_s", "300"),
     // Other tests' use of memory is no reason to kill a worker.
     ("RAY_memory_monitor_refresh_ms", "0"),
 ];

@@ -74,11 +74,11 @@ cases! {
     #[ignore = "needs frameworks, netns"]
     filelock_holder_sleeps: filelock("holder_sleeps") => fault("stalled", "sleep").saying(&["weights.lock, held by", " old."]);
     #[ignore = "needs frameworks, netns"]
-    filelock_stale_lock: filelock("stale_lock") => fault("stalled", "stale_lock").saying(&["weights.lock is 24 h old", "pid 4100 on another-node"]);
+    filelock_stale_lock: filelock("stale_lock") => fault("stalled", "stale_lock").saying(&["weights.lock, in", "is 24 h old", "pid 4100 on another-node"]);
     #[ignore = "needs frameworks, netns"]
     filelock_soft_holder_sleeps: filelock("soft_holder_sleeps") => fault("stalled", "sleep").saying(&["weights.lock, held by"]);
     #[ignore = "needs frameworks, netns"]
     filelock_cycle: filelock("holder_joins_waiter") => fault("hung", "lock_cycle");
     #[ignore = "needs frameworks, netns"]
-    torch_stale_build_lock: filelock("stale_build_lock") => fault("stalled", "stale_lock").saying(&["build/lock is ", "No process"]);
+    torch_stale_build_lock: filelock("stale_build_lock") => fault("stalled", "stale_lock").saying(&["build/lock, in", "The lock file is ", "No process"]);
 }

@@ -32,7 +32,9 @@ fn with_no_timing_flag_a_stall_is_watched_for_ten_seconds() {
         .assert_state(subject.pid, "blocked")
         .assert_state(threads(subject.pid)[1], "polling");
     assert!(
-        report.findings[0].evidence[0].starts_with("It did not wake once in "),
+        report.findings[0]
+            .text()
+            .contains("It did not wake once in "),
         "{report}"
     );
 }
@@ -117,7 +119,9 @@ fn a_breakpoint_proves_that_a_call_never_returned() {
     let subject = settled("hung/spin_lock.c", &[]);
     let report = attach(&subject, BRIEFLY, true);
     assert!(
-        report.findings[0].evidence[0].starts_with("pthread_spin_lock did not return once in "),
+        report.findings[0]
+            .text()
+            .contains("pthread_spin_lock did not return once in "),
         "{report}"
     );
 }
@@ -163,7 +167,9 @@ fn a_hung_rank_shows_its_evidence_and_its_transport() {
     let report = attach(&subject, BRIEFLY, false);
     report.assert_state(subject.pid, "spinning");
     assert!(
-        report.findings[0].evidence[0].contains("callers' registers and stack were the same"),
+        report.findings[0]
+            .text()
+            .contains("callers' registers and stack were the same"),
         "{report}"
     );
 
@@ -185,6 +191,6 @@ fn a_hung_rank_shows_its_evidence_and_its_transport() {
         folded.stdout.contains("mca_btl_vader").then_some(text)
     });
     sampled
-        .stdout_has("polled btl vader")
+        .stdout_has("It is polling btl vader.")
         .stdout_has("mca_btl_vader");
 }

@@ -18,9 +18,13 @@ fn the_example_is_diagnosed_and_ended_by_an_ordinary_user() {
         "{}",
         output.stderr
     );
-    output
-        .stderr_has("train_step (deadlock.c:12)")
-        .stderr_has("write_checkpoints (deadlock.c:23)");
+    for (function, place) in [
+        ("train_step", "deadlock.c:12"),
+        ("write_checkpoints", "deadlock.c:23"),
+    ] {
+        let is_it = |line: &str| line.split_whitespace().eq([">", function, place]);
+        assert!(output.stderr.lines().any(is_it), "{}", output.stderr);
+    }
 }
 
 #[test]

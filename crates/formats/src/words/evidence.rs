@@ -43,6 +43,7 @@ impl Words<'_> {
                 .filter(|_| summary.details.connections.is_empty())
                 .map(|time| format!("It last ran about {} ago.", duration(time))),
             of_kernel(summary),
+            of_transport(summary),
         ];
         text.evidence.extend(facts.into_iter().flatten());
         let measurements = [
@@ -274,10 +275,7 @@ fn of_usage(summary: &ThreadSummary) -> Option<String> {
         .used
         .filter(|used| used.cpu_nanos > 0 && !summary.measured.is_zero())?;
     let share = |nanos: u64| (100.0 * nanos as f64 / summary.measured.as_nanos() as f64).min(100.0);
-    let transport = summary
-        .wait
-        .as_ref()
-        .and_then(|wait| wait.transport.as_ref());
+
     let parts = [
         (share(used.cpu_nanos) >= 1.0)
             .then(|| format!("used {:.0}% of a CPU", share(used.cpu_nanos))),
@@ -291,7 +289,6 @@ fn of_usage(summary: &ThreadSummary) -> Option<String> {
             .then(|| format!("woke {}", count(used.sleeps as usize, "time"))),
         (used.bytes_read > 0).then(|| format!("read {}", size(used.bytes_read))),
         (used.bytes_written > 0).then(|| format!("wrote {}", size(used.bytes_written))),
-        transport.map(|transport| format!("polled {transport}")),
     ];
     let mut parts: Vec<_> = parts.into_iter().flatten().collect();
     let last = parts.pop()?;
@@ -302,13 +299,14 @@ fn of_usage(summary: &ThreadSummary) -> Option<String> {
     })
 }
 
+fn of_transport(summary: &ThreadSummary) -> Option<String> {
+    let transport = summary.wait.as_ref()?.transport.as_ref()?;
+    (summary.activity != Activity::Works).then(|| format!("It is polling {transport}."))
+}
+
 fn of_kernel(summary: &ThreadSummary) -> Option<String> {
     let Some(call) = summary.call.as_deref() else {
         return match summary.wait.as_ref()? {
-            NamedWait {
-                transport: Some(transport),
-                ..
-            } if summary.used.is_none() => Some(format!("It is polling {transport}.")),
             NamedWait {
                 resource: Some(Resource::Gpu),
                 name,

@@ -356,7 +356,15 @@ impl Narrator<'_> {
             };
             // A rank that is alone has a finding of its own, which says where it waits.
             let (summary, waits) = match job.ranks.len() {
-                1 => (unsampled, vec![format!("{waits}.")]),
+                1 => (
+                    unsampled,
+                    Vec::from_iter(
+                        self.comparison
+                            .waits
+                            .is_empty()
+                            .then(|| format!("{waits}.")),
+                    ),
+                ),
                 _ => (format!("{waits}. {unsampled}"), Vec::new()),
             };
             let hint = match self.words.recording.unreached.is_empty() {
