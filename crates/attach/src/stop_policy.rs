@@ -49,6 +49,8 @@ struct History {
     calm_since: Usage,
     /// The last look after which it is known to have been in user space, and the look that showed it.
     in_user_space: Option<(Usage, Usage)>,
+    /// The first look since it last used time in the kernel.
+    only_in_user_space_since: Instant,
     /// The look from which its turns are counted.
     turns_since: Usage,
 }
@@ -79,10 +81,16 @@ impl StopPolicy {
             last: now,
             calm_since: now,
             in_user_space: None,
+            only_in_user_space_since: now.time,
             turns_since: now,
         });
         history.add(now);
         if is_spared || !(history.leaves_kernel() || history.yields()) {
+            return false;
+        }
+        // Time in the kernel may be that of a large `getrandom`, whose short count could not be mended.
+        let may_be_in_long_call = now.time - history.only_in_user_space_since < LONG_CALM;
+        if !arch::CAN_RESTART && now.sleeps.is_some() && may_be_in_long_call && !history.yields() {
             return false;
         }
         let calm_since = history.calm_since;
@@ -111,6 +119,9 @@ impl History {
         }
         if now.user_ticks > self.last.user_ticks {
             self.in_user_space = Some((self.last, now));
+        }
+        if now.kernel_ticks > self.last.kernel_ticks {
+            self.only_in_user_space_since = now.time;
         }
         self.last = now;
         if !self.has_short_turns() {
@@ -268,6 +279,10 @@ mod tests {
             [340, 1, 6, 0],
             [670, 1, 39, 0],
         ];
-        assert_eq!(decisions(false, looks), [false, false, true, true, false]);
+        let is_stopped = arch::CAN_RESTART;
+        assert_eq!(
+            decisions(false, looks),
+            [false, false, is_stopped, is_stopped, false]
+        );
     }
 }

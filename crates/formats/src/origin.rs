@@ -1,6 +1,8 @@
 //! Whose code a frame is.
 
-use hangprobe_model::{Catalog, Frame, FrameKind, Module, is_python_interpreter, package_path};
+use hangprobe_model::{
+    Catalog, Frame, FrameKind, Module, is_python_interpreter, package_path, short_name,
+};
 
 use crate::labels::file_name;
 
@@ -70,4 +72,26 @@ pub fn is_own(catalog: &Catalog, frame: &Frame) -> bool {
         && !is_in_package
         && !is_in_system_library(catalog, frame)
         && !is_in_interpreter(catalog, frame)
+}
+
+/// As a caller, the standard library of C++ or Rust only passes a call on.
+pub fn is_glue(frame: &Frame) -> bool {
+    let name = short_name(frame.function.as_deref().unwrap_or_default());
+    // A C++ program may have namespaces of its own by the names of Rust's, and its functions have parameters.
+    let is_rusts = ["core::", "alloc::"]
+        .iter()
+        .any(|start| name.starts_with(start))
+        && frame.file.is_none()
+        && frame
+            .function
+            .as_deref()
+            .is_some_and(|whole| !whole.contains('('));
+    is_rusts
+        || ["std::", "pybind11::", "__rust_"]
+            .iter()
+            .any(|start| name.starts_with(start))
+        || frame
+            .file
+            .as_deref()
+            .is_some_and(|file| file.starts_with("/rustc/"))
 }

@@ -29,10 +29,7 @@ pub fn write_whole_call(page: &mut Page, catalog: &Catalog, call: &Call) {
     page.line(&[
         (lead(call), BOLD),
         (
-            frame
-                .qualified_name
-                .as_deref()
-                .unwrap_or(&labels::function(catalog, frame)),
+            &labels::qualified_function(catalog, frame),
             emphasis(call, Style::new()),
         ),
         (
