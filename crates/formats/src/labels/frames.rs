@@ -38,7 +38,7 @@ pub fn qualified_function<'a>(catalog: &Catalog, frame: &'a Frame) -> Cow<'a, st
 pub fn name(catalog: &Catalog, frame: &Frame) -> String {
     let whole = function(catalog, frame);
     match frame.kind {
-        FrameKind::Python => python_name(frame.qualified_name.as_deref().unwrap_or(&whole)),
+        FrameKind::Python => python_name(&qualified_function(catalog, frame)),
         _ if frame.function.is_some() && whole.contains(['(', '<']) => short_name(&whole),
         _ => whole.into_owned(),
     }

@@ -13,7 +13,8 @@ use hangprobe_model::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use frames::{
-    doubt, function, name, python_name, python_path, short_source, source, with_line,
+    doubt, function, name, python_name, python_path, qualified_function, short_source, source,
+    with_line,
 };
 pub use hangprobe_model::file_name;
 
