@@ -14,7 +14,7 @@ use crate::support::{
     wait_until, wrap,
 };
 
-const ENVIRONMENT: [(&str, &str); 11] = [
+const ENVIRONMENT: [(&str, &str); 10] = [
     ("GLOO_SOCKET_IFNAME", "lo"),
     ("NCCL_SOCKET_IFNAME", "lo"),
     ("JAX_PLATFORMS", "cpu"),
@@ -25,8 +25,6 @@ const ENVIRONMENT: [(&str, &str); 11] = [
     ("RAY_USAGE_STATS_ENABLED", "0"),
     // Ray then uses loopback, and does not look for a route to the internet to learn its own address.
     ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
-    // Its own 30 s are too few on a loaded machine.
-    ("RAY_raylet_start_wait_time_s", "300"),
     // Other tests' use of memory is no reason to kill a worker.
     ("RAY_memory_monitor_refresh_ms", "0"),
 ];
@@ -223,12 +221,15 @@ impl RunningJob {
 struct Slot(usize);
 
 static SLOTS_TAKEN: Mutex<usize> = Mutex::new(0);
+/// Held by the job that is next. Otherwise one that needs every slot is passed until it runs beside the other tests.
+static NEXT: Mutex<()> = Mutex::new(());
 static SLOT_FREED: Condvar = Condvar::new();
 
 impl Slot {
     fn take(all: bool) -> Self {
         let slots = std::thread::available_parallelism().unwrap().get() + 1;
         let wanted = if all { slots } else { 1 };
+        let _next = NEXT.lock().unwrap();
         let taken = SLOTS_TAKEN.lock().unwrap();
         *SLOT_FREED
             .wait_while(taken, |taken| *taken + wanted > slots)
