@@ -22,6 +22,21 @@ impl RankSet {
         self.0.get(at).is_some_and(|range| range.contains(&rank))
     }
 
+    pub fn intersects(&self, other: &Self) -> bool {
+        if self.0.len() > other.0.len() {
+            return other.intersects(self);
+        }
+        self.0.iter().any(|ours| {
+            let at = other
+                .0
+                .partition_point(|theirs| theirs.end() < ours.start());
+            other
+                .0
+                .get(at)
+                .is_some_and(|theirs| theirs.start() <= ours.end())
+        })
+    }
+
     pub fn last(&self) -> Option<u32> {
         self.0.last().map(|range| *range.end())
     }
@@ -104,5 +119,13 @@ mod tests {
         let set: RankSet = [9, 2, 0, 1, 1, 5, 8].into_iter().collect();
         assert_eq!(set.to_string(), "0-2,5,8-9");
         assert_eq!(set.len(), 6);
+    }
+
+    #[test]
+    fn sets_intersect_exactly_where_they_share_a_rank() {
+        let set = |bits: u32| RankSet::from_iter((0..6).filter(|rank| bits >> rank & 1 == 1));
+        for (one, other) in (0..64).flat_map(|one| (0..64).map(move |other| (one, other))) {
+            assert_eq!(set(one).intersects(&set(other)), one & other != 0);
+        }
     }
 }

@@ -142,8 +142,7 @@ impl Chains<'_> {
         let mut seen = ranks.clone();
         while lead.len() < MAX_LEAD {
             let leads_there = |wait: &&RankWait| {
-                !seen.contains(wait.waiters[0].number)
-                    && wait.awaited.iter().any(|it| ranks.contains(it))
+                !seen.contains(wait.waiters[0].number) && wait.awaited.intersects(&ranks)
             };
             let waits = narrator.comparison.waits.iter().rev().filter(leads_there);
             let Some(wait) = waits.max_by_key(|wait| wait.waiters.len()) else {
