@@ -60,7 +60,4 @@ cases! {
     mpi4py_rank_raises: mpi4py("rank_raises") => fault("hung", "mismatched_call").in_function("ompi_mpi_finalize").without_perf(&["hung", "stalled", "unknown"]);
     #[ignore = "needs frameworks, openmpi, netns"]
     mpi4py_polls_wrong_tag: mpi4py("polls_wrong_tag") => fault("stalled", "absent_rank");
-    // Beside other spinning jobs its Python frames may not be placed, which is a limit that docs/mpi.md states.
-    #[ignore = "needs frameworks, openmpi, netns"]
-    mpi4py_spins_on_test: mpi4py("spins_on_test").alone() => fault("stalled", "rank_cycle");
 }

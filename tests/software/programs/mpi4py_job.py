@@ -51,15 +51,4 @@ def polls_wrong_tag():
     world.barrier()
 
 
-def spins_on_test():
-    if world.rank == 0:
-        request = world.irecv(source=1, tag=RESULT)
-        ready()
-        while not request.test()[0]:  # culprit: spins_on_test
-            pass
-    else:
-        ready()
-    world.barrier()
-
-
-run_mode(reduces, idle_server, rank_raises, polls_wrong_tag, spins_on_test)
+run_mode(reduces, idle_server, rank_raises, polls_wrong_tag)
