@@ -4,6 +4,8 @@ use std::iter::successors;
 
 use hangprobe_model::{Diagnosis, Frame, RankNode, RankSet, Recording};
 
+use crate::tree::depth_first;
+
 pub struct Branch<'a> {
     pub depth: usize,
     /// No later branch has the same parent.
@@ -18,22 +20,13 @@ pub struct Branch<'a> {
 /// Each comes before those that grow from it.
 pub fn branches<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Vec<Branch<'a>> {
     let suspects: Vec<_> = report.suspect_ranks.iter().collect();
-    let siblings = |nodes: &'a [RankNode], depth| {
-        nodes
-            .iter()
-            .rev()
-            .enumerate()
-            .map(move |(n, node)| (node, depth, n == 0))
-    };
-    let mut pending: Vec<_> = siblings(&report.rank_tree, 0).collect();
     let mut branches = Vec::new();
-    while let Some((first, depth, is_last)) = pending.pop() {
+    depth_first(&report.rank_tree, |first: &RankNode, depth, is_last| {
         let run = successors(Some(first), |node| match &node.children[..] {
             [only] if only.ranks == node.ranks => Some(only),
             _ => None,
         });
         let run: Vec<_> = run.collect();
-        pending.extend(siblings(&run[run.len() - 1].children, depth + 1));
         branches.push(Branch {
             depth,
             is_last,
@@ -47,6 +40,7 @@ pub fn branches<'a>(recording: &'a Recording, report: &'a Diagnosis) -> Vec<Bran
                 .iter()
                 .all(|rank| suspects.binary_search(&rank).is_ok()),
         });
-    }
+        &run[run.len() - 1].children
+    });
     branches
 }

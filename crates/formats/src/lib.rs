@@ -17,6 +17,7 @@ mod profile;
 mod recording;
 mod speedscope;
 mod text;
+mod tree;
 mod weights;
 mod words;
 

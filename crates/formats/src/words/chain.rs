@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Words;
 use crate::labels::{self, Labels, count, gather};
+use crate::tree::depth_first;
 
 /// Of the rows on the way to a cause, of those of one cycle, and of the other waiters of one finding.
 pub(super) const MAX_ROWS: usize = 6;
@@ -47,7 +48,7 @@ impl Words<'_> {
             roots: Vec::new(),
             row_of: FxHashMap::default(),
         };
-        let findings = &self.diagnosis.findings;
+        let (findings, mut jobs) = (&self.diagnosis.findings, FxHashMap::default());
         for (index, finding) in findings.iter().enumerate() {
             let job_of = |finding: &Finding| finding.ranks.map(|subject| subject.comparison);
             match finding.ranks {
@@ -55,7 +56,9 @@ impl Words<'_> {
                     let closes_job = findings[index + 1..]
                         .iter()
                         .all(|it| job_of(it) != job_of(finding));
-                    chains.add_ranks(finding, subject, closes_job);
+                    let job = (jobs.entry(subject.comparison))
+                        .or_insert_with(|| self.with_equal_waits_merged(subject.comparison));
+                    chains.add_ranks(finding, job, subject.group, closes_job);
                 }
                 None => chains.add_threads(finding),
             }
@@ -206,24 +209,16 @@ impl Chains<'_> {
     }
 
     fn into_rows(mut self) -> Vec<ChainRow> {
-        let siblings = |indexes: &[usize], depth| {
-            let last = indexes.last().copied();
-            let rows = indexes
-                .iter()
-                .rev()
-                .map(|&index| (index, depth, Some(index) == last));
-            rows.collect::<Vec<_>>()
-        };
-        let (mut pending, mut rows) = (siblings(&self.roots, 0), Vec::new());
-        while let Some((index, depth, is_last)) = pending.pop() {
+        let mut rows = Vec::new();
+        depth_first(self.roots, |index: usize, depth, is_last| {
             let (row, children) = std::mem::take(&mut self.rows[index]);
-            pending.extend(siblings(&children, depth + 1));
             rows.push(ChainRow {
                 depth,
                 is_last,
                 ..row
             });
-        }
+            children
+        });
         rows
     }
 }

@@ -1,16 +1,18 @@
 //! The rows that ranks have in the chains of waits.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use hangprobe_model::{
-    Blame, Finding, FindingKind, RankComparison, RankGroup, RankPosition, RankSet, RankSubject,
-    RankWait, Standing, ThreadId,
+    Blame, Finding, FindingKind, RankComparison, RankGroup, RankPosition, RankSet, RankWait,
+    Standing, ThreadId,
 };
 
 use super::super::chain::{ChainRow, Chains, MAX_COMPARED, MAX_ROWS};
 use super::{Narrator, label};
 use crate::labels::gather;
+use crate::words::Words;
 
 /// Of the waits that are shown on the way to a cause, and of the suspects that each get their own.
 const MAX_LEAD: usize = 3;
@@ -21,19 +23,17 @@ impl Chains<'_> {
     pub(in crate::words) fn add_ranks(
         &mut self,
         finding: &Finding,
-        subject: RankSubject,
+        comparison: &RankComparison,
+        group: Option<usize>,
         closes_job: bool,
     ) {
-        let comparison = &self.words.diagnosis.comparisons[subject.comparison];
         let words = self.words;
-        let merged = Narrator { words, comparison }.with_equal_waits_merged();
-        let comparison = merged.as_ref().unwrap_or(comparison);
         let narrator = Narrator { words, comparison };
         let is_one_wait = comparison.groups.len() == 1 && comparison.waits.len() < 2;
         if comparison.job.has_repeats || is_one_wait && !narrator.has_suspect() {
             return;
         }
-        match (subject.group, finding.kind) {
+        match (group, finding.kind) {
             (Some(group), _) => {
                 let group = &comparison.groups[group];
                 self.add_suspect(
@@ -195,13 +195,21 @@ impl Chains<'_> {
     }
 }
 
-impl Narrator<'_> {
-    /// Ranks outside cycles whose rows would read the same get one wait, as the workers of a manager do. `None` if there are none.
-    fn with_equal_waits_merged(&self) -> Option<RankComparison> {
-        let waits = Some(&self.comparison.waits).filter(|it| it.len() <= MAX_COMPARED)?;
+impl<'a> Words<'a> {
+    /// Ranks outside cycles whose rows would read the same get one wait, as the workers of a manager do.
+    pub(in crate::words) fn with_equal_waits_merged(self, job: usize) -> Cow<'a, RankComparison> {
+        let (words, comparison) = (self, &self.diagnosis.comparisons[job]);
+        let (narrator, waits) = (Narrator { words, comparison }, &comparison.waits);
+        if waits.len() > MAX_COMPARED {
+            return Cow::Borrowed(comparison);
+        }
         let key = |(index, wait): (usize, &RankWait)| {
             let own_row = wait.cycle.map(|_| index);
-            (own_row, self.call_name(wait), self.awaits(wait, false))
+            (
+                own_row,
+                narrator.call_name(wait),
+                narrator.awaits(wait, false),
+            )
         };
         let keys: Vec<_> = waits.iter().enumerate().map(key).collect();
         let equal: Vec<_> = gather(keys.iter().zip(waits)).collect();
@@ -213,12 +221,17 @@ impl Narrator<'_> {
                 ..waits[0].clone()
             }
         };
-        (equal.len() < waits.len()).then(|| RankComparison {
+        if equal.len() == waits.len() {
+            return Cow::Borrowed(comparison);
+        }
+        Cow::Owned(RankComparison {
             waits: equal.iter().map(merge).collect(),
-            ..self.comparison.clone()
+            ..comparison.clone()
         })
     }
+}
 
+impl Narrator<'_> {
     fn wait_row(&self, wait: &RankWait, is_cause: bool) -> ChainRow {
         let places: BTreeSet<_> = self
             .groups_of(wait)
