@@ -2,7 +2,7 @@
 
 use super::case::{IDLE, PROGRESSING, cases, fault};
 use super::job::{Job, program};
-use crate::support::{Build, Mpi, run};
+use crate::support::{Build, Mpi, attach_with, forbid, hangprobe, run};
 use std::process::Command;
 
 fn native(file: &str, flags: &str, mode: &'static str) -> Job {
@@ -60,4 +60,25 @@ cases! {
     mpi4py_rank_raises: mpi4py("rank_raises") => fault("hung", "mismatched_call").in_function("ompi_mpi_finalize").without_perf(&["hung", "stalled", "unknown"]);
     #[ignore = "needs frameworks, openmpi, netns"]
     mpi4py_polls_wrong_tag: mpi4py("polls_wrong_tag") => fault("stalled", "absent_rank");
+    // On a busy node, stops find both of these only where they yield the CPU.
+    #[ignore = "needs frameworks, openmpi, netns"]
+    mpi4py_spins_on_test: mpi4py("spins_on_test") => fault("stalled", "rank_cycle").without_perf(&["stalled", "unknown"]);
+    #[ignore = "needs frameworks, openmpi, netns"]
+    mpi4py_works_between_tests: mpi4py("works_between_tests") => PROGRESSING.without_perf(&["progressing", "unknown"]);
+}
+
+/// Its Python frames are then of another instant than its native ones.
+#[test]
+#[ignore = "needs frameworks, openmpi, netns"]
+fn mpi4py_tests_are_judged_where_no_rank_can_be_preempted() {
+    for (mode, verdict) in [
+        ("spins_on_test", "stalled"),
+        ("works_between_tests", "progressing"),
+    ] {
+        let job = mpi4py(mode).start();
+        let unmovable = forbid(&[libc::SYS_sched_setaffinity], &hangprobe());
+        let flags = ["--tree", "--samples=24", "--interval=50ms"];
+        let report = attach_with(unmovable, job.pid(), &flags);
+        assert_eq!(report.verdict, verdict, "{report}");
+    }
 }

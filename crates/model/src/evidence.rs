@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, StackId};
+use crate::{Catalog, FrameId};
 
 /// A thread has stayed inside one call or one loop, although it ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,10 +75,10 @@ pub struct KnownFrames {
 
 /// Tells the sampler where to look for evidence.
 pub trait KnownWaits: Send + Sync {
-    fn known_frames(&self, catalog: &Catalog, stack: StackId) -> KnownFrames;
+    fn known_frames(&self, catalog: &Catalog, frames: &[FrameId]) -> KnownFrames;
 
     /// The indexes of the frames that are neither the system's nor a known library's.
-    fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize>;
+    fn own_frames(&self, catalog: &Catalog, frames: &[FrameId]) -> Vec<usize>;
 
     fn callee(&self, function: &str) -> Callee;
 }

@@ -44,6 +44,7 @@ pub struct ThreadStack {
     pub(crate) frames: Frames,
     /// It is of the same instant as the native stack.
     pub(crate) has_place: bool,
+    is_whole: bool,
     pub(crate) tid: u32,
     gils: Vec<GilState>,
     fingerprint: Fingerprint,
@@ -269,6 +270,7 @@ impl ThreadStack {
             fingerprint: frames.fingerprint(heap),
             frames,
             has_place: true,
+            is_whole: true,
             tid,
             gils,
         }))
@@ -295,7 +297,13 @@ impl ThreadStack {
                 break;
             }
         }
+        self.is_whole &= shared == own.len().max(others.len());
         own.drain(..own.len() - shared);
+    }
+
+    /// False if the thread was seen in inner frames that are not here.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
     }
 
     /// `None` for a thread that runs no Python code at present.

@@ -285,6 +285,7 @@ impl Observer {
         let sleeper = is_call_known
             .then(|| self.inspector.describe(thread, scheduler, call))
             .flatten();
+        let is_from_stop = snapshot.as_ref().is_ok_and(|it| it.is_from_stop);
         let unwound = |walk, stack, python| UnwoundSample {
             scheduler,
             counters,
@@ -292,6 +293,7 @@ impl Observer {
             walk,
             stack,
             has_late_red_zone: false,
+            is_from_stop,
             floats: None,
             python,
         };

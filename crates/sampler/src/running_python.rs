@@ -49,11 +49,8 @@ impl RunningPython {
         }
         let read = || python.try_read(thread.inner_tid());
         let preempted = (0..3).find_map(|_| thread.while_preempted(read).flatten());
-        let (stack, is_whole) = match preempted {
-            Some(stack) => (stack, true),
-            None => agreed_frames(read)?,
-        };
-        self.has_dropped_frames |= !is_whole;
+        let stack = preempted.or_else(|| agreed_frames(read))?;
+        self.has_dropped_frames |= !stack.is_whole();
         Some(stack.without_place())
     }
 
@@ -116,8 +113,8 @@ impl RunningPython {
     }
 }
 
-/// The first stack that enough reads in a row agree on. Failing that, the outer frames that all reads share, and false.
-fn agreed_frames(mut read: impl FnMut() -> Option<ThreadStack>) -> Option<(ThreadStack, bool)> {
+/// The first stack that enough reads in a row agree on. Failing that, the outer frames that all reads share.
+fn agreed_frames(mut read: impl FnMut() -> Option<ThreadStack>) -> Option<ThreadStack> {
     let mut stacks = (0..MAX_READS).filter_map(|_| read());
     let mut last = stacks.next()?;
     let (mut shared, mut in_a_row, mut in_all) = (last.clone(), 1, 1);
@@ -129,9 +126,9 @@ fn agreed_frames(mut read: impl FnMut() -> Option<ThreadStack>) -> Option<(Threa
             1
         };
         if in_a_row == AGREEING_READS {
-            return Some((next, true));
+            return Some(next);
         }
         (last, in_all) = (next, in_all + 1);
     }
-    (in_all >= AGREEING_READS).then_some((shared, false))
+    (in_all >= AGREEING_READS).then_some(shared)
 }

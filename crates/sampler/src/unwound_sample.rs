@@ -16,6 +16,7 @@ pub(crate) struct UnwoundSample {
     pub stack: StackCopy,
     /// What `stack` has below the stack pointer was read after the thread had run on.
     pub has_late_red_zone: bool,
+    pub is_from_stop: bool,
     /// Of the innermost frame. Only a stop or a core file gives them.
     pub floats: Option<Box<FloatRegisters>>,
     pub python: Option<ThreadStack>,

@@ -51,4 +51,27 @@ def polls_wrong_tag():
     world.barrier()
 
 
-run_mode(reduces, idle_server, rank_raises, polls_wrong_tag)
+def spins_on_test():
+    if world.rank == 0:
+        request = world.irecv(source=1, tag=RESULT)
+        ready()
+        while not request.test()[0]:  # culprit: spins_on_test
+            pass
+    else:
+        ready()
+    world.barrier()
+
+
+def works_between_tests():
+    """Rank 0 has work of its own, and looks for an order to stop now and then."""
+    if world.rank == 0:
+        request = world.irecv(source=1, tag=RESULT)
+        ready()
+        while not request.test()[0]:
+            count_primes(2000)
+    else:
+        ready()
+    world.barrier()
+
+
+run_mode(reduces, idle_server, rank_raises, polls_wrong_tag, spins_on_test, works_between_tests)

@@ -10,7 +10,7 @@ mod tests;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hangprobe_model::{
-    Callee, Catalog, Frame, FrameKind, KnownFrames, KnownWaits, NamedWait, Scope, StackId,
+    Callee, Catalog, Frame, FrameId, FrameKind, KnownFrames, KnownWaits, NamedWait, Scope,
 };
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
@@ -222,23 +222,15 @@ impl Rules {
 }
 
 impl KnownWaits for Rules {
-    fn known_frames(&self, catalog: &Catalog, stack: StackId) -> KnownFrames {
-        let marks: Vec<_> = catalog
-            .frames_of(stack)
-            .map(|frame| self.marks_of(catalog, frame))
-            .collect();
-        self.read(
-            catalog,
-            catalog
-                .frames_of(stack)
-                .zip(marks.iter().map(Arc::as_ref))
-                .collect(),
-        )
-        .known
+    fn known_frames(&self, catalog: &Catalog, frames: &[FrameId]) -> KnownFrames {
+        let frames = frames.iter().map(|&id| &catalog[id]);
+        let marks = Vec::from_iter(frames.clone().map(|frame| self.marks_of(catalog, frame)));
+        let marked = frames.zip(marks.iter().map(Arc::as_ref));
+        self.read(catalog, marked.collect()).known
     }
 
-    fn own_frames(&self, catalog: &Catalog, stack: StackId) -> Vec<usize> {
-        let frames = catalog.frames_of(stack).enumerate();
+    fn own_frames(&self, catalog: &Catalog, frames: &[FrameId]) -> Vec<usize> {
+        let frames = frames.iter().map(|&id| &catalog[id]).enumerate();
         frames
             .filter(|&(_, frame)| reading::is_own(&(frame, &self.marks_of(catalog, frame))))
             .map(|(index, _)| index)

@@ -62,6 +62,7 @@ pub(super) fn complete<T>(
     let snapshot = snapshot.map(|copy| Snapshot {
         registers: copy.registers,
         floats: None,
+        is_from_stop: false,
         stack: copy.stack,
         while_still: Some(while_still(thread)),
     });

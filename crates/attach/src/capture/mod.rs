@@ -69,6 +69,7 @@ pub struct Snapshot<T> {
     pub registers: Registers,
     /// Only a stop gives them.
     pub floats: Option<Box<FloatRegisters>>,
+    pub is_from_stop: bool,
     pub stack: StackCopy,
     /// What the caller read at the same instant. `None` where the thread ran on, as after a perf sample.
     pub while_still: Option<T>,
@@ -261,6 +262,7 @@ fn snapshot<T>(
     Snapshot {
         registers,
         floats: None,
+        is_from_stop: false,
         stack,
         while_still: Some(while_still(thread)),
     }

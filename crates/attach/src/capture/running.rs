@@ -98,6 +98,7 @@ impl Capturer {
                 let snapshot = Snapshot {
                     registers: registers_at(place),
                     floats: None,
+                    is_from_stop: false,
                     stack,
                     while_still: None,
                 };

@@ -138,6 +138,7 @@ pub(super) fn collect<T>(thread: &mut Thread) -> Option<Snapshot<T>> {
     Some(Snapshot {
         registers: sample.registers,
         floats: None,
+        is_from_stop: false,
         stack: sample.stack,
         while_still: None,
     })
@@ -191,10 +192,10 @@ fn sample_preempted<T>(
     let cpu_nanos = || Some(thread.task.scheduling().ok()??.cpu_nanos);
     let cpu_limit = cpu_nanos().map(|used| used + CPU_LIMIT_NANOS);
     for _ in 0..PREEMPTION_SLICES {
-        let Some(runs) = cpu.runs() else {
+        // A thread that yields has many turns before its sample. The timer covers the time until they are counted.
+        let Some(runs) = sampler.wait_and(PREEMPTION_SLICE, || cpu.runs()) else {
             return Preempted::TooLate;
         };
-        PerfSampler::wait(&[sampler], PREEMPTION_SLICE);
         let Some(sample) = sampler.sample() else {
             match thread.task.syscall_status() {
                 Ok(SyscallStatus::Running) if cpu_nanos() < cpu_limit => continue,
@@ -205,14 +206,13 @@ fn sample_preempted<T>(
         let is_prompt = sampler
             .run_after(&sample)
             .is_some_and(|time| time <= INTERRUPT_TIME);
-        // The timer was on for one turn of the thread's, so it would not have counted a second.
-        let runs = runs + 1;
-        if !is_prompt || cpu.runs() != Some(runs) || !is_unchanged(process, &sample) {
+        if !is_prompt || !is_unchanged(process, &sample) {
             return Preempted::TooLate;
         }
         let snapshot = Snapshot {
             registers: sample.registers,
             floats: None,
+            is_from_stop: false,
             stack: thread.plan.complete(sample.stack, &process.memory),
             while_still: Some(while_still(thread)),
         };

@@ -139,6 +139,7 @@ impl Capturer {
             let copy = |(thread, stop): (&&Thread, &Result<Stopped, Errno>)| {
                 stop.as_ref().ok().map(|stopped| Snapshot {
                     floats: stopped.floats.map(Box::new),
+                    is_from_stop: true,
                     ..snapshot(process, thread, stopped.registers, while_still)
                 })
             };

@@ -26,7 +26,7 @@ const SHORT_PERIOD_NANOS: u64 = 20_000;
 
 static HAS_RUN_OUT: AtomicBool = AtomicBool::new(false);
 
-/// Takes one sample at a time of one thread. Its timer runs only inside [`Self::wait`].
+/// Takes one sample at a time of one thread. Its timer runs only inside [`Self::wait`] and [`Self::wait_and`].
 pub(crate) struct PerfSampler {
     ring: Ring,
     event: Event,
@@ -134,6 +134,17 @@ impl PerfSampler {
                 !is_done
             });
         }
+    }
+
+    /// Runs this timer until it has given a sample, or for `limit`, and calls `then` before it switches it off.
+    pub fn wait_and<T>(&self, limit: Duration, then: impl FnOnce() -> T) -> T {
+        let _hold = Hold::begin();
+        self.switch(true);
+        let file = PollFd::new(self.event.file.as_fd(), PollFlags::POLLIN);
+        ppoll(&mut [file], Some(limit.into()), None).ok();
+        let result = then();
+        self.switch(false);
+        result
     }
 
     fn switch(&self, on: bool) {

@@ -158,6 +158,7 @@ impl Dead {
             walk,
             stack: StackCopy::default(),
             has_late_red_zone: false,
+            is_from_stop: false,
             floats: thread.floats.clone(),
             python: decoder.python.read(thread.inner_tid).ok().flatten(),
         }

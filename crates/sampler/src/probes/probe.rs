@@ -10,6 +10,9 @@ use super::tools::{KnownStack, Tools};
 use crate::target::TargetThread;
 use crate::unwound_sample::UnwoundSample;
 
+/// A loop that waits is found in its test or its sleep at least once in this many looks.
+pub(super) const LOOKS_PER_PAUSE: u32 = 8;
+
 pub(super) trait Probe {
     /// Called for each look at the thread that found it to have run, those of a burst included.
     fn observe(&mut self, _look: &Look, _tools: &mut Tools) {}
@@ -63,6 +66,12 @@ impl Look<'_> {
             && self
                 .earlier_sleeps
                 .is_none_or(|earlier| Some(earlier) == self.sleeps())
+    }
+
+    /// A thread that waits for a CPU is stopped where it gave that up, however little of its time it spends there.
+    pub fn was_stopped_at_yield(&self) -> bool {
+        let innermost = (self.stack.frames.first()).and_then(|frame| frame.function.as_deref());
+        self.unwound.is_from_stop && innermost.is_some_and(|name| name.ends_with("sched_yield"))
     }
 
     pub fn is_called_from_python(&self) -> bool {

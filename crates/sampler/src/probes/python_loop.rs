@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{Evidence, FrameKind, Proof, ThreadSample};
+use hangprobe_model::{Evidence, Frame, ModuleId, Proof, ThreadSample};
 use rustc_hash::FxHashMap;
 
-use super::probe::{Look, Probe, offer};
+use super::probe::{LOOKS_PER_PAUSE, Look, Probe, offer};
 use super::tools::Tools;
 
 /// How often the thread must have come back to a place and found it as it was.
@@ -21,12 +21,18 @@ struct Stay {
     since: Duration,
     looks: u32,
     repeats: u32,
+    /// The looks that found it in the test or in `bindings`.
+    in_test: u32,
+    /// Stops then show too little of the rest of the loop.
+    was_stopped_at_yield: bool,
     /// By the hash of each frame's instruction.
     seen: FxHashMap<u64, Vec<Variable>>,
     /// The place and the time of the last look.
     last: (u64, Duration),
     /// The known test that the thread was seen in.
     test: Option<Arc<str>>,
+    /// The module that called it.
+    bindings: Option<ModuleId>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,33 +45,31 @@ struct Variable {
 impl Probe for PythonLoopProbe {
     fn observe(&mut self, look: &Look, tools: &mut Tools) {
         // A look that lacks the Python frames shows nothing, and nor does one at a wait for the GIL.
-        let Some(print) = look
-            .unwound
-            .python
-            .as_ref()
-            .and_then(|stack| stack.fingerprint())
+        let python = look.unwound.python.as_ref();
+        let Some((python, print)) = python.and_then(|stack| Some((stack, stack.fingerprint()?)))
         else {
             return;
         };
+        // Native and Python frames of two instants are each a true look at the loop, and both must only watch.
+        let look = &Look {
+            stack: look.stack.joined.as_ref().unwrap_or(&look.stack).clone(),
+            ..*look
+        };
         let known = look.known();
-        // Nor does one whose Python frames were read too late to be placed, unless it is in other code for sure.
-        let is_placed = (look.stack.frames.iter()).any(|frame| frame.kind == FrameKind::Python);
-        if !is_placed && (known.user.is_none() || known.only_watches) {
-            return;
-        }
-        let watches = known.only_watches && look.is_called_from_python() && !known.is_background;
+        let watches = known.only_watches
+            && look.is_called_from_python()
+            && !known.is_background
+            && python.is_whole();
         if !watches || known.sleep.is_some() && !look.is_running() {
             self.0 = None;
         } else if look.is_running() {
             let hashes = look.python_variables(true, tools).unwrap_or_default();
             let stay = self.0.get_or_insert_with(|| Stay::new(look.time));
-            let test = known
-                .test
-                .and_then(|test| look.stack.frames[test].function.clone());
-            stay.test = stay.test.take().or(test);
+            stay.count(look);
             if !stay.is_unchanged(print.instructions, &hashes, look.time) {
                 *stay = Stay {
                     test: stay.test.take(),
+                    bindings: stay.bindings,
                     ..Stay::new(look.time)
                 };
             }
@@ -74,16 +78,23 @@ impl Probe for PythonLoopProbe {
 
     fn record(&mut self, _: &Look, sample: &mut ThreadSample, _: &mut Tools) {
         // Until then it may be in one long computation of the interpreter's own, which is work.
-        if let Some(stay) = self.0.as_ref().filter(|stay| stay.repeats >= REPEATS) {
+        let stays = |stay: &&Stay| stay.repeats >= REPEATS && !stay.works_between_tests();
+        if let Some(stay) = self.0.as_ref().filter(stays) {
+            let proof = match stay.was_stopped_at_yield {
+                true => Proof::Pending,
+                false => Proof::RepeatedState,
+            };
             offer(
                 sample,
                 Evidence {
-                    proof: Proof::RepeatedState,
+                    proof,
                     since: stay.since,
                     looks: stay.looks,
                 },
             );
-            sample.tests = sample.tests.take().or(stay.test.clone());
+            if proof != Proof::Pending {
+                sample.tests = sample.tests.take().or(stay.test.clone());
+            }
         }
     }
 
@@ -100,15 +111,35 @@ impl Stay {
             since,
             looks: 0,
             repeats: 0,
+            in_test: 0,
+            was_stopped_at_yield: false,
             seen: FxHashMap::default(),
             last: (0, since),
             test: None,
+            bindings: None,
         }
+    }
+
+    fn count(&mut self, look: &Look) {
+        let frames = &look.stack.frames;
+        if let Some(test) = look.known().test.filter(|_| self.test.is_none()) {
+            self.test = frames[test].function.clone();
+            self.bindings = frames.get(test + 1).and_then(|caller| caller.module);
+        }
+        let is_binding = |frame: &Frame| frame.module.is_some() && frame.module == self.bindings;
+        let is_in_test = look.known().test.is_some() || frames.iter().any(is_binding);
+        self.looks = self.looks.saturating_add(1);
+        self.in_test = self.in_test.saturating_add(is_in_test.into());
+        self.was_stopped_at_yield |= self.test.is_some() && look.was_stopped_at_yield();
+    }
+
+    /// Its time goes into something else than the test that it calls now and then.
+    fn works_between_tests(&self) -> bool {
+        self.test.is_some() && self.in_test.saturating_mul(LOOKS_PER_PAUSE) < self.looks
     }
 
     /// Takes in a look, and says whether the thread may still be where it was.
     fn is_unchanged(&mut self, place: u64, hashes: &[u64], time: Duration) -> bool {
-        self.looks = self.looks.saturating_add(1);
         let (last_place, last_time) = std::mem::replace(&mut self.last, (place, time));
         let Some(variables) = self.seen.get_mut(&place) else {
             self.seen.insert(

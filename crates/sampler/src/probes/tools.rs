@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use hangprobe_attach::{Inspector, Process};
-use hangprobe_model::{Callee, CodeAddress, FoundBy, Frame, KnownFrames, StackId};
+use hangprobe_model::{
+    Callee, CodeAddress, FoundBy, Frame, FrameId, FrameKind, KnownFrames, StackId,
+};
 use hangprobe_unwind::WalkedFrame;
 use rustc_hash::FxHashMap;
 
@@ -50,6 +52,8 @@ pub(super) struct KnownStack {
     pub frames: Vec<Frame>,
     pub known: KnownFrames,
     own: Vec<usize>,
+    /// Where the Python frames were read after the native ones: the same stack, with them as its outer frames.
+    pub joined: Option<Rc<KnownStack>>,
 }
 
 impl KnownStack {
@@ -93,16 +97,20 @@ impl<'a> Tools<'a> {
         }
         let read = || {
             let catalog = &shared.event_writer().catalog;
-            let (known, own) = (
-                shared.waits.known_frames(catalog, id),
-                shared.waits.own_frames(catalog, id),
-            );
-            Rc::new(KnownStack {
-                id,
-                frames: catalog.frames_of(id).cloned().collect(),
-                known,
-                own,
-            })
+            let read = |frames: &[FrameId], joined| {
+                Rc::new(KnownStack {
+                    id,
+                    frames: frames.iter().map(|&id| catalog[id].clone()).collect(),
+                    known: shared.waits.known_frames(catalog, frames),
+                    own: shared.waits.own_frames(catalog, frames),
+                    joined,
+                })
+            };
+            let (frames, unplaced) = (&catalog[id].frames[..], &catalog[id].unplaced_python[..]);
+            let has_python = catalog.frames_of(id).any(|it| it.kind == FrameKind::Python);
+            let is_apart = !has_python && !unplaced.is_empty();
+            let joined = is_apart.then(|| read(&[frames, unplaced].concat(), None));
+            read(frames, joined)
         };
         stacks.entry(id).or_insert_with(read).clone()
     }

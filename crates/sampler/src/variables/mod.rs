@@ -33,7 +33,7 @@ pub(crate) struct WantedFrames {
 
 impl WantedFrames {
     fn new(catalog: &Catalog, stack: StackId, waits: &dyn KnownWaits) -> Self {
-        let own = waits.own_frames(catalog, stack);
+        let own = waits.own_frames(catalog, &catalog[stack].frames);
         let native = NativeFrame::among(catalog, stack, &own, MAX_FRAMES);
         let all = catalog[stack]
             .frames

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hangprobe_model::{
-    Catalog, EventLoop, FoundBy, Frame, FrameKind, Stack, StackEnd, TaskWaitKind,
-};
+use hangprobe_model::{Catalog, EventLoop, FoundBy, Frame, FrameKind, TaskWaitKind};
 use hangprobe_python::Task;
 use rustc_hash::FxHashMap;
 
@@ -240,8 +238,7 @@ fn is_own(known: &mut FxHashMap<String, bool>, scene: &Scene, file: &str) -> boo
         file: Some(file.into()),
         ..Frame::new(FrameKind::Python, FoundBy::Interpreter)
     });
-    let stack = catalog.add_stack(Stack::new(vec![frame], StackEnd::Complete));
-    let is_own = !(scene.tools.shared.waits.own_frames(&catalog, stack)).is_empty();
+    let is_own = !(scene.tools.shared.waits.own_frames(&catalog, &[frame])).is_empty();
     if known.len() < MAX_FILES {
         known.insert(file.to_owned(), is_own);
     }
