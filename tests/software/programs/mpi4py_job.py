@@ -55,8 +55,9 @@ def spins_on_test():
     if world.rank == 0:
         request = world.irecv(source=1, tag=RESULT)
         ready()
+        turns = 0
         while not request.test()[0]:  # culprit: spins_on_test
-            pass
+            turns += 1
     else:
         ready()
     world.barrier()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{Evidence, Frame, ModuleId, Proof, ThreadSample};
+use hangprobe_model::{Evidence, Frame, ModuleId, Proof, StackId, ThreadSample};
 use rustc_hash::FxHashMap;
 
 use super::probe::{LOOKS_PER_PAUSE, Look, Probe, offer};
@@ -11,11 +11,17 @@ use super::tools::Tools;
 
 /// How often the thread must have come back to a place and found it as it was.
 const REPEATS: u32 = 3;
+/// Looks of a burst are microseconds apart. What never outlasts this many of them counts turns or tells the time.
+const COUNTER_LOOKS: u32 = 3;
 /// A loop with more places than this does more than watch.
 const MAX_PLACES: usize = 64;
 
 #[derive(Default)]
-pub(super) struct PythonLoopProbe(Option<Stay>);
+pub(super) struct PythonLoopProbe {
+    stay: Option<Stay>,
+    /// Those of all its stays.
+    looks: u32,
+}
 
 struct Stay {
     since: Duration,
@@ -27,8 +33,8 @@ struct Stay {
     was_stopped_at_yield: bool,
     /// By the hash of each frame's instruction.
     seen: FxHashMap<u64, Vec<Variable>>,
-    /// The place and the time of the last look.
-    last: (u64, Duration),
+    /// The place, the stack and the time of the last look.
+    last: Option<(u64, StackId, Duration)>,
     /// The known test that the thread was seen in.
     test: Option<Arc<str>>,
     /// The module that called it.
@@ -38,8 +44,8 @@ struct Stay {
 #[derive(Clone, Copy)]
 struct Variable {
     hash: u64,
-    /// Looks of one burst are microseconds apart. What changes even between all of those counts turns or tells the time.
-    always_changes: bool,
+    /// How many looks in a row have found it so, though the thread had run.
+    unchanged: u32,
 }
 
 impl Probe for PythonLoopProbe {
@@ -61,12 +67,13 @@ impl Probe for PythonLoopProbe {
             && !known.is_background
             && python.is_whole();
         if !watches || known.sleep.is_some() && !look.is_running() {
-            self.0 = None;
+            self.stay = None;
         } else if look.is_running() {
             let hashes = look.python_variables(true, tools).unwrap_or_default();
-            let stay = self.0.get_or_insert_with(|| Stay::new(look.time));
+            let stay = self.stay.get_or_insert_with(|| Stay::new(look.time));
             stay.count(look);
-            if !stay.is_unchanged(print.instructions, &hashes, look.time) {
+            self.looks = self.looks.saturating_add(1);
+            if !stay.is_unchanged(print.instructions, &hashes, look) {
                 *stay = Stay {
                     test: stay.test.take(),
                     bindings: stay.bindings,
@@ -79,7 +86,7 @@ impl Probe for PythonLoopProbe {
     fn record(&mut self, _: &Look, sample: &mut ThreadSample, _: &mut Tools) {
         // Until then it may be in one long computation of the interpreter's own, which is work.
         let stays = |stay: &&Stay| stay.repeats >= REPEATS && !stay.works_between_tests();
-        if let Some(stay) = self.0.as_ref().filter(stays) {
+        if let Some(stay) = self.stay.as_ref().filter(stays) {
             let proof = match stay.was_stopped_at_yield {
                 true => Proof::Pending,
                 false => Proof::RepeatedState,
@@ -99,9 +106,11 @@ impl Probe for PythonLoopProbe {
     }
 
     fn wants_burst(&self, time: Duration) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|stay| stay.since < time && (stay.seen.len() > 1 || stay.test.is_some()))
+        self.stay.as_ref().is_some_and(|stay| {
+            // A count of turns passes for progress until the test is seen, so that is looked for at the second sample.
+            let seeks_test = stay.test.is_none() && (2..2 * LOOKS_PER_PAUSE).contains(&self.looks);
+            seeks_test || stay.since < time && (stay.seen.len() > 1 || stay.test.is_some())
+        })
     }
 }
 
@@ -114,7 +123,7 @@ impl Stay {
             in_test: 0,
             was_stopped_at_yield: false,
             seen: FxHashMap::default(),
-            last: (0, since),
+            last: None,
             test: None,
             bindings: None,
         }
@@ -139,31 +148,34 @@ impl Stay {
     }
 
     /// Takes in a look, and says whether the thread may still be where it was.
-    fn is_unchanged(&mut self, place: u64, hashes: &[u64], time: Duration) -> bool {
-        let (last_place, last_time) = std::mem::replace(&mut self.last, (place, time));
+    fn is_unchanged(&mut self, place: u64, hashes: &[u64], look: &Look) -> bool {
+        let now = (place, look.stack.id, look.time);
+        let (last_place, last_stack, last_time) = self.last.replace(now).unwrap_or(now);
         let Some(variables) = self.seen.get_mut(&place) else {
             self.seen.insert(
                 place,
                 hashes
                     .iter()
-                    .map(|&hash| Variable {
-                        hash,
-                        always_changes: true,
-                    })
+                    .map(|&hash| Variable { hash, unchanged: 0 })
                     .collect(),
             );
             return self.seen.len() <= MAX_PLACES;
         };
         // Only a loop around a known test may count its turns.
         let may_count = self.test.is_some();
+        // A thread that gets no CPU between two stops is found where it was.
+        let has_run = !look.unwound.is_from_stop || last_stack != look.stack.id;
         let mut is_unchanged = variables.len() == hashes.len();
         for (variable, &hash) in variables.iter_mut().zip(hashes) {
-            let has_changed = std::mem::replace(&mut variable.hash, hash) != hash;
-            variable.always_changes &= has_changed;
-            is_unchanged &= !has_changed || may_count && variable.always_changes;
+            if std::mem::replace(&mut variable.hash, hash) == hash {
+                variable.unchanged = variable.unchanged.saturating_add(has_run.into());
+            } else {
+                is_unchanged &=
+                    may_count && std::mem::take(&mut variable.unchanged) < COUNTER_LOOKS;
+            }
         }
         let has_gone_round = if may_count {
-            last_time == time
+            last_time == look.time
         } else {
             last_place != place
         };
