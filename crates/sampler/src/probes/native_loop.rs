@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::breakpoints::Breakpoint;
 use super::code::{Loop, Question};
 use super::frame_state::{FrameState, all_agree};
-use super::probe::{LOOKS_PER_PAUSE, Look, Probe, offer};
+use super::probe::{Look, Probe, offer};
 use super::shapes::NativeLoop;
 use super::tools::Tools;
 
@@ -22,6 +22,8 @@ const REPEATS: u32 = 3;
 const MAX_PLACES: usize = 256;
 /// As many as a thread has debug registers.
 const MAX_EXITS: usize = 4;
+/// A loop that waits is found in its test or its sleep at least once in this many looks.
+const LOOKS_PER_PAUSE: u32 = 8;
 
 #[derive(Default)]
 pub(super) struct NativeLoopProbe {

@@ -10,9 +10,6 @@ use super::tools::{KnownStack, Tools};
 use crate::target::TargetThread;
 use crate::unwound_sample::UnwoundSample;
 
-/// A loop that waits is found in its test or its sleep at least once in this many looks.
-pub(super) const LOOKS_PER_PAUSE: u32 = 8;
-
 pub(super) trait Probe {
     /// Called for each look at the thread that found it to have run, those of a burst included.
     fn observe(&mut self, _look: &Look, _tools: &mut Tools) {}

@@ -6,13 +6,17 @@ use std::time::Duration;
 use hangprobe_model::{Evidence, Frame, ModuleId, Proof, StackId, ThreadSample};
 use rustc_hash::FxHashMap;
 
-use super::probe::{LOOKS_PER_PAUSE, Look, Probe, offer};
+use super::probe::{Look, Probe, offer};
 use super::tools::Tools;
 
 /// How often the thread must have come back to a place and found it as it was.
 const REPEATS: u32 = 3;
 /// Looks of a burst are microseconds apart. What never outlasts this many of them counts turns or tells the time.
 const COUNTER_LOOKS: u32 = 3;
+/// So many of a thread's first looks are taken at once, to find out whether its loop has a test.
+const SEARCH_LOOKS: u32 = 16;
+/// A loop that waits is found in its test, or on the way there, at least once in this many looks.
+const LOOKS_PER_TEST: u32 = 3;
 /// A loop with more places than this does more than watch.
 const MAX_PLACES: usize = 64;
 
@@ -21,6 +25,8 @@ pub(super) struct PythonLoopProbe {
     stay: Option<Stay>,
     /// Those of all its stays.
     looks: u32,
+    /// The frames and the time of the first of them.
+    first: Option<(u64, Duration)>,
 }
 
 struct Stay {
@@ -71,6 +77,12 @@ impl Probe for PythonLoopProbe {
         } else if look.is_running() {
             let hashes = look.python_variables(true, tools).unwrap_or_default();
             let stay = self.stay.get_or_insert_with(|| Stay::new(look.time));
+            let (frames, time) = *self.first.get_or_insert((print.frames, look.time));
+            let finds_test = stay.test.is_none() && known.test.is_some();
+            // What changed while the test was looked for was a count of turns, unless that shows otherwise from now on.
+            if finds_test && self.looks < SEARCH_LOOKS && frames == print.frames {
+                stay.since = time;
+            }
             stay.count(look);
             self.looks = self.looks.saturating_add(1);
             if !stay.is_unchanged(print.instructions, &hashes, look) {
@@ -107,8 +119,8 @@ impl Probe for PythonLoopProbe {
 
     fn wants_burst(&self, time: Duration) -> bool {
         self.stay.as_ref().is_some_and(|stay| {
-            // A count of turns passes for progress until the test is seen, so that is looked for at the second sample.
-            let seeks_test = stay.test.is_none() && (2..2 * LOOKS_PER_PAUSE).contains(&self.looks);
+            // A count of turns passes for progress until the test is seen.
+            let seeks_test = stay.test.is_none() && (2..SEARCH_LOOKS).contains(&self.looks);
             seeks_test || stay.since < time && (stay.seen.len() > 1 || stay.test.is_some())
         })
     }
@@ -144,7 +156,7 @@ impl Stay {
 
     /// Its time goes into something else than the test that it calls now and then.
     fn works_between_tests(&self) -> bool {
-        self.test.is_some() && self.in_test.saturating_mul(LOOKS_PER_PAUSE) < self.looks
+        self.test.is_some() && self.in_test.saturating_mul(LOOKS_PER_TEST) < self.looks
     }
 
     /// Takes in a look, and says whether the thread may still be where it was.
