@@ -1,12 +1,11 @@
 //! Gathers the threads that do the same thing, across processes.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hangprobe_model::{
-    Activity, Catalog, CodeLocation, Finding, FindingKind, FrameId, FrameKind, FunctionKey, Role,
-    StackEnd, StackId, ThreadGroup, ThreadId, ThreadState,
+    Activity, Catalog, CodeLocation, Finding, FindingKind, FrameId, FunctionKey, Role, StackEnd,
+    StackId, ThreadGroup, ThreadId, ThreadState,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,8 +13,6 @@ use crate::analysis::Analysis;
 use crate::findings::ActivityKey;
 use crate::sharing::Sharing;
 use crate::states::causes;
-
-const MAX_SCRIPT_FOLDERS: usize = 8;
 
 /// The part of a stack that the members of a group have in common.
 #[derive(PartialEq, Eq, Hash)]
@@ -155,27 +152,6 @@ fn recent_stacks<'a>(
             .take_while(move |seen| start.is_some() && seen.until >= start);
         recent.map(|seen| seen.sample.stack).chain([summary.stack])
     })
-}
-
-/// The folders of the outermost Python files that are the user's.
-pub(crate) fn script_folders(analysis: &Analysis, groups: &[ThreadGroup]) -> Vec<Arc<str>> {
-    let catalog = &analysis.recording.catalog;
-    let folder = |group: &ThreadGroup| {
-        let is_script = |&&id: &&FrameId| {
-            catalog[id].kind == FrameKind::Python
-                && catalog[id].function.as_deref() == Some("<module>")
-                && analysis.reader.is_own(id)
-        };
-        let script = &catalog[*catalog[group.stack].frames.iter().rfind(is_script)?];
-        let path = script.file.as_deref()?;
-        Some(&path[..=path.rfind('/')?])
-    };
-    let folders: BTreeSet<_> = groups.iter().filter_map(folder).collect();
-    folders
-        .into_iter()
-        .take(MAX_SCRIPT_FOLDERS)
-        .map(Arc::from)
-        .collect()
 }
 
 fn sort(analysis: &Analysis, groups: &mut [ThreadGroup], findings: &[Finding]) {

@@ -22,6 +22,7 @@ mod post_mortem;
 mod ranks;
 mod roles;
 pub mod rules;
+mod script_folders;
 mod sharing;
 mod states;
 mod summary;
@@ -103,7 +104,7 @@ fn judge(facts: Facts, stall: Option<Duration>) -> Diagnosis {
         .map(|thread| findings::kind(&analysis, thread))
         .collect();
     let variables = variables::diagnose(&analysis, &comparisons);
-    let script_folders = groups::script_folders(&analysis, &groups);
+    let script_folders = script_folders::find(&analysis, &groups);
     let Analysis { facts, graph } = analysis;
     let threads = (facts
         .summaries
