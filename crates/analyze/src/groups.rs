@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
 use crate::findings::ActivityKey;
+use crate::roles::acts_as_launcher;
 use crate::sharing::Sharing;
 use crate::states::causes;
 
@@ -62,6 +63,7 @@ pub(crate) fn groups<T>(
     analysis: &Analysis,
     states: &[(ThreadState, T)],
     findings: &[Finding],
+    has_ranks: bool,
 ) -> Vec<ThreadGroup> {
     let (catalog, causes) = (&analysis.recording.catalog, causes(findings));
     let finished: Arc<str> = "finished thread".into();
@@ -111,6 +113,10 @@ pub(crate) fn groups<T>(
     for group in groups.iter_mut().filter(|group| group.threads.len() > 1) {
         measure_sharing(analysis, group);
         group.threads.sort_by_key(|thread| !causes.contains(thread));
+    }
+    for group in &mut groups {
+        let launches = |&thread: &ThreadId| acts_as_launcher(analysis, thread, has_ranks);
+        group.are_launchers = group.threads.iter().all(launches);
     }
     sort(analysis, &mut groups, findings);
     groups

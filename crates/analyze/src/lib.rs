@@ -98,7 +98,7 @@ fn judge(facts: Facts, stall: Option<Duration>) -> Diagnosis {
         (decision.verdict, suspects.collect())
     });
     let states = states::states(&analysis, &findings);
-    let groups = groups::groups(&analysis, &states, &findings);
+    let groups = groups::groups(&analysis, &states, &findings, !rank_tree.is_empty());
     let kinds: Vec<_> = analysis
         .threads()
         .map(|thread| findings::kind(&analysis, thread))

@@ -39,6 +39,11 @@ pub(crate) fn assign(facts: &Facts) -> Vec<Role> {
     facts.threads().map(role).collect()
 }
 
+/// In a job of several ranks, a thread that waits for processes is taken for a launcher's, even where no rule knows it.
+pub(crate) fn acts_as_launcher(facts: &Facts, thread: ThreadId, has_ranks: bool) -> bool {
+    has_ranks && facts.activity(thread) == Activity::Waits(Resource::Processes)
+}
+
 /// For each process: whether it is a launcher or a daemon, and its name.
 fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
     let main_activity =

@@ -182,6 +182,8 @@ pub struct ThreadGroup {
     pub wait_frame: Option<usize>,
     /// What one of these idle threads or helpers is, such as `OpenMP worker`. Such a group is counted, not shown.
     pub pool: Option<Arc<str>>,
+    /// All of them only wait for processes that they started, beside ranks that say more.
+    pub are_launchers: bool,
 }
 
 impl ThreadGroup {
@@ -196,6 +198,7 @@ impl ThreadGroup {
             focus: summary.focus,
             wait_frame: summary.wait.as_ref().and_then(|wait| wait.frame),
             pool: None,
+            are_launchers: false,
         }
     }
 }

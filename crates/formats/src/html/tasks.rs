@@ -87,6 +87,7 @@ impl<'a> Tasks<'a> {
                     focus: task.focus,
                     wait_frame: None,
                     pool: None,
+                    are_launchers: false,
                 };
                 let names = judged.event_loop.groups[index].names.join(", ");
                 cards.push(Card {

@@ -3,8 +3,7 @@
 use std::cell::OnceCell;
 
 use hangprobe_model::{
-    Activity, Diagnosis, Gil, Recording, Resource, Role, ThreadGroup, ThreadId, ThreadState,
-    Verdict,
+    Diagnosis, Gil, Recording, Role, ThreadGroup, ThreadId, ThreadState, Verdict,
 };
 
 use super::detail::Detail;
@@ -81,10 +80,6 @@ pub fn counted_as<'a>(
     group: &'a ThreadGroup,
 ) -> Option<&'a str> {
     let threads = || group.threads.iter().copied();
-    let launches = |thread: ThreadId| {
-        let summary = report[thread].summary.as_ref();
-        summary.is_some_and(|it| it.activity == Activity::Waits(Resource::Processes))
-    };
     let runs_program = |thread: ThreadId| {
         let rank = recording.process_of(thread).info.rank.as_ref();
         report[thread].role == Role::Main && rank.is_none_or(|rank| !rank.helper)
@@ -92,7 +87,7 @@ pub fn counted_as<'a>(
     match group.pool.as_deref() {
         Some(pool) => Some(pool),
         None if threads().any(|thread| mentions.has(thread)) => None,
-        None if !report.rank_tree.is_empty() && threads().all(launches) => Some("launcher thread"),
+        None if group.are_launchers => Some("launcher thread"),
         // Idle threads are all that there is to see of an idle process.
         None if group.state != ThreadState::Idle || report.verdict == Verdict::Idle => None,
         None if threads().any(runs_program) => None,
