@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Activity, Job, ProcessId, Recording, Role, ThreadId, ThreadSummary};
+use hangprobe_model::{
+    Activity, Job, Observation, ProcessId, Recording, Role, ThreadId, ThreadSummary,
+};
 use rustc_hash::FxHashMap;
 
 use crate::pace::{Step, steps};
@@ -87,6 +89,13 @@ impl<'a> Facts<'a> {
 
     pub fn summary(&self, thread: ThreadId) -> Option<&ThreadSummary> {
         self.summaries[thread.index()].as_ref()
+    }
+
+    /// The observations that reach into the window, and at least the last.
+    pub fn recent(&self, thread: ThreadId) -> &'a [Observation] {
+        self.summary(thread).map_or(&[], |summary| {
+            summary.window.recent(&self.recording[thread])
+        })
     }
 
     pub fn activity(&self, thread: ThreadId) -> Activity {

@@ -130,8 +130,13 @@ fn measure_sharing(analysis: &Analysis, group: &mut ThreadGroup) {
             let compare = || Sharing::of(&analysis.recording.catalog, group.stack, stack);
             *known.entry(stack).or_insert_with(compare)
         };
+        let Some(summary) = analysis.summary(thread) else {
+            continue;
+        };
+        let seen = summary.window.with_baseline(&analysis.recording[thread]);
+        let stacks = seen.iter().map(|seen| seen.sample.stack);
         let mut closest = None;
-        for seen in recent_stacks(analysis, thread).filter_map(&mut sharing) {
+        for seen in stacks.chain([summary.stack]).filter_map(&mut sharing) {
             group.varying_frames = group.varying_frames.max(seen.other_lines);
             closest = Some(closest.map_or(seen, |best: Sharing| best.min(seen)));
         }
@@ -141,23 +146,6 @@ fn measure_sharing(analysis: &Analysis, group: &mut ThreadGroup) {
         group.varying_frames = group.varying_frames.max(unshared);
         group.shares_plumbing &= closest.is_none_or(|it| !it.has_other_plumbing);
     }
-}
-
-/// The stacks of the window that is judged.
-fn recent_stacks<'a>(
-    analysis: &'a Analysis,
-    thread: ThreadId,
-) -> impl Iterator<Item = StackId> + 'a {
-    let history = &analysis.recording[thread].history;
-    analysis.summary(thread).into_iter().flat_map(|summary| {
-        let end = history.last().and_then(|seen| seen.until);
-        let start = end.map(|end| end.saturating_sub(summary.measured));
-        let recent = history
-            .iter()
-            .rev()
-            .take_while(move |seen| start.is_some() && seen.until >= start);
-        recent.map(|seen| seen.sample.stack).chain([summary.stack])
-    })
 }
 
 fn sort(analysis: &Analysis, groups: &mut [ThreadGroup], findings: &[Finding]) {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Activity, CrashCause, DeadChild, Gil, Observation, ProcessRecord, Proof, Resource, Role,
-    SchedulerState, StackId, ThreadRecord, ThreadSample, ThreadSummary, WaitDetails, WaitKind,
+    Activity, CrashCause, DeadChild, Gil, HistoryWindow, Observation, ProcessRecord, Proof,
+    Resource, Role, SchedulerState, StackId, ThreadRecord, ThreadSample, ThreadSummary,
+    WaitDetails, WaitKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -33,15 +34,8 @@ pub(crate) fn summarize(
     let start = window
         .start_for(process)
         .map(|start| start.max(first_readable.unwrap_or(start)));
-    let older = start.map_or(history.len(), |start| {
-        history.partition_point(|seen| seen.until <= Some(start))
-    });
-    let recent = &history[older.min(history.len() - 1)..];
-    let baseline = if recent[0].since > start {
-        &history[older.saturating_sub(1)]
-    } else {
-        &recent[0]
-    };
+    let judged = HistoryWindow::new(thread, thread.history.len() - history.len(), start);
+    let (recent, baseline) = (judged.recent(thread), &judged.with_baseline(thread)[0]);
     let has = |pace| {
         steps
             .iter()
@@ -74,6 +68,7 @@ pub(crate) fn summarize(
     };
     let mut summary = ThreadSummary {
         activity: Activity::Unclear,
+        window: judged,
         stack: sample.stack,
         varying_frames: 0,
         focus: None,
@@ -161,11 +156,7 @@ pub(crate) fn summarize(
         summary.rank_call = lasting_call(recent);
     }
     if summary.activity != Activity::Exited {
-        let seen = recent
-            .iter()
-            .chain([baseline])
-            .map(|seen| seen.sample.stack);
-        choose_stack(&mut summary, thread, seen, reader);
+        choose_stack(&mut summary, thread, reader);
     }
     summary.crash = find_crash(&summary, sample.fatal_signal, reader);
     summary.focus = match summary.crash {
@@ -327,12 +318,7 @@ fn arrival(
 }
 
 /// Prefers a stack that reaches the transport, and counts the frames that were not always the same.
-fn choose_stack(
-    summary: &mut ThreadSummary,
-    thread: &ThreadRecord,
-    seen: impl Iterator<Item = StackId>,
-    reader: &Reader,
-) {
+fn choose_stack(summary: &mut ThreadSummary, thread: &ThreadRecord, reader: &Reader) {
     let callers = reader.callers(summary.stack);
     let lacks_transport = summary
         .wait
@@ -350,6 +336,8 @@ fn choose_stack(
         (summary.stack, summary.wait) = (stack, reader.read(stack).wait.clone());
     }
 
-    let sharings = seen.filter_map(|other| Sharing::of(reader.catalog, summary.stack, other));
+    let seen = summary.window.with_baseline(thread).iter();
+    let sharings =
+        seen.filter_map(|seen| Sharing::of(reader.catalog, summary.stack, seen.sample.stack));
     summary.varying_frames = sharings.map(|it| it.other_lines).max().unwrap_or(0);
 }

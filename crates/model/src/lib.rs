@@ -15,6 +15,7 @@ mod evidence;
 mod frame;
 mod gpu;
 mod history;
+mod history_window;
 mod id;
 mod ioctl;
 mod job_log;
@@ -53,6 +54,7 @@ pub use frame::{
 };
 pub use gpu::*;
 pub use history::{Observation, StackCount, StackCounts, ThreadRecord};
+pub use history_window::HistoryWindow;
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use ioctl::request_name;
 pub use job_log::{

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, LoopDiagnosis, Proof, RankCall,
-    Recording, SchedulerState, StackId, SystemCall, ThreadId, Wait, WaitDetails,
+    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, HistoryWindow, LoopDiagnosis,
+    Proof, RankCall, Recording, SchedulerState, StackId, SystemCall, ThreadId, Wait, WaitDetails,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +110,7 @@ pub enum Liveness {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadSummary {
     pub activity: Activity,
+    pub window: HistoryWindow,
     /// The stack that tells the most.
     pub stack: StackId,
     pub varying_frames: usize,

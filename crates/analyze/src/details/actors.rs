@@ -7,7 +7,7 @@ use hangprobe_model::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{change, recent};
+use super::change;
 use crate::facts::Facts;
 
 pub(super) fn add(facts: &mut Facts) {
@@ -41,7 +41,7 @@ pub(super) fn add(facts: &mut Facts) {
 /// One that most samples of the window have, and that none contradicts.
 fn lasting_call<'a>(facts: &Facts<'a>, thread: ThreadId) -> Option<&'a ActorCall> {
     (facts.activity(thread) == Activity::Waits(Resource::Peer)).then_some(())?;
-    let seen = recent(facts, thread);
+    let seen = facts.recent(thread);
     let call = (seen.iter().rev()).find_map(|seen| seen.sample.actor_call.as_deref())?;
     let (mut with, mut without) = (0, 0);
     for seen in seen {

@@ -63,14 +63,6 @@ fn change(facts: &mut Facts, thread: ThreadId, change: impl FnOnce(&mut ThreadSu
     }
 }
 
-/// The observations that reach into the window, and at least the last.
-fn recent<'a>(facts: &Facts<'a>, thread: ThreadId) -> &'a [Observation] {
-    let history = &facts.recording[thread].history;
-    let start = facts.window.start_for(facts.recording.process_of(thread));
-    let older = history.partition_point(|seen| start.is_none() || seen.until <= start);
-    &history[older.min(history.len().saturating_sub(1))..]
-}
-
 /// What was last read of the wait that the thread's summary is about.
 fn latest<'a, T>(
     facts: &Facts<'a>,
@@ -79,7 +71,8 @@ fn latest<'a, T>(
 ) -> Option<T> {
     let callers = facts.reader.callers(facts.summary(thread)?.stack);
     let in_wait = |seen: &&Observation| facts.reader.callers(seen.sample.stack) == callers;
-    recent(facts, thread)
+    facts
+        .recent(thread)
         .iter()
         .rev()
         .filter(in_wait)

@@ -8,7 +8,7 @@ use hangprobe_model::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Children, change, recent};
+use super::{Children, change};
 use crate::facts::Facts;
 
 /// One end of a connection, in a form that its peer can work out too.
@@ -236,6 +236,6 @@ pub(crate) fn serves_others(facts: &Facts, process: ProcessId) -> bool {
     };
     (facts.recording[process].live_threads.iter()).any(|&thread| {
         facts.activity(thread) == Activity::Waits(Resource::Clients)
-            || recent(facts, thread).iter().any(awaits_clients)
+            || facts.recent(thread).iter().any(awaits_clients)
     })
 }

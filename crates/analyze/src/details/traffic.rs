@@ -8,7 +8,7 @@ use hangprobe_model::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{change, latest, recent};
+use super::{change, latest};
 use crate::facts::Facts;
 
 /// A transfer has this many times more bytes one way than the other. Heartbeats and polling go both ways.
@@ -33,7 +33,7 @@ pub(super) fn add(facts: &mut Facts, thread: ThreadId) {
     if summary.watches_several() {
         connections.retain(|connection| !is_to_itself(connection));
     }
-    let seen = recent(facts, thread);
+    let seen = facts.recent(thread);
     let transfer = moved(seen).filter(|moved| is_transfer(*moved, summary, &connections));
     let mut readings = seen
         .iter()
