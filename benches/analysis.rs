@@ -61,10 +61,8 @@ fn milliseconds(recording: &Recording) -> f64 {
 
 /// The worst case: every thread runs in every sample, and goes through the stacks of `real`.
 fn restless(real: &Recording) -> Recording {
-    let mut recording = Recording {
-        catalog: real.catalog.clone(),
-        ..Recording::default()
-    };
+    let mut recording = Recording::default();
+    recording.catalog = real.catalog.clone();
     let process = recording.add_process(real.processes[0].info.clone());
     for thread in &real.threads {
         recording.add_thread(thread.info.clone()).unwrap();

@@ -334,15 +334,15 @@ fn a_thread_that_works_and_then_deadlocks_is_shown_as_each_in_its_time() {
         let history = &worker.unwrap().history;
         let worked = history
             .iter()
-            .rfind(|it| has(&recording, it.sample.stack, "early_work"));
-        let (worked, stopped) = (share(worked.unwrap().until), history.last().unwrap());
-        let is_as_at_end = |it: &&Observation| it.sample.counters == stopped.sample.counters;
-        let asleep = share(history.iter().find(is_as_at_end).unwrap().since);
+            .rfind(|it| has(&recording, it.stack, "early_work"));
+        let (worked, stopped) = (share(worked.unwrap().until()), history.last().unwrap());
+        let is_as_at_end = |it: &&Observation| it.counters() == stopped.counters();
+        let asleep = share(history.iter().find(is_as_at_end).unwrap().since());
 
         let (state, from, to) = spans.last().unwrap();
         assert_eq!(state, "blocked", "{spans:?}");
         assert!((worked - 0.02..asleep + 0.02).contains(from), "{spans:?}");
-        assert!(*to > share(stopped.until) - 0.02, "{spans:?}");
+        assert!(*to > share(stopped.until()) - 0.02, "{spans:?}");
         let early = spans.iter().filter(|span| span.1 < worked - 0.02);
         let mut early: Vec<_> = early
             .map(|span| &span.0)

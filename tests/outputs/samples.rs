@@ -12,7 +12,7 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use hangprobe_formats::{RecordingWriter, read_recording};
-use hangprobe_model::{Event, ProcessId, Sample, ThreadId, ThreadInfo, ThreadSample};
+use hangprobe_model::{Event, ProcessId, Sample, ThreadId, ThreadInfo};
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -133,12 +133,9 @@ pub fn large_job(ranks: u32) -> Vec<u8> {
                 let seen = record
                     .history
                     .iter()
-                    .find(|seen| seen.until >= Some(time))
+                    .find(|seen| seen.until() >= Some(time))
                     .unwrap();
-                ThreadSample {
-                    thread,
-                    ..seen.sample.clone()
-                }
+                seen.to_sample(thread)
             });
             events.push(Event::Sample(Sample {
                 process,

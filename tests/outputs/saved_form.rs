@@ -66,8 +66,8 @@ fn every_field_of_version_1_is_still_read() {
         bytes_read,
         bytes_written,
         ..
-    } = latest.counters.unwrap();
-    let looks = latest.evidence.unwrap().looks.into();
+    } = latest.counters().unwrap();
+    let looks = latest.evidence().unwrap().looks.into();
     assert_eq!(
         [
             cpu_nanos,

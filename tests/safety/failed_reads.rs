@@ -33,7 +33,7 @@ fn sleeps(tid: u32) -> u64 {
 }
 
 /// The report, and each thread's last sample.
-fn record(hangprobe: Command, pid: u32) -> (Report, Vec<hangprobe_model::ThreadSample>) {
+fn record(hangprobe: Command, pid: u32) -> (Report, Vec<hangprobe_model::Observation>) {
     let scratch = Scratch::default();
     let path = scratch.join("saved.hangprobe");
     let flags = ["--interval", "10ms", "--samples", "10", "--save"];

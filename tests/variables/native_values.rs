@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use hangprobe_formats::read_recording;
-use hangprobe_model::{Recording, ThreadSample, Value};
+use hangprobe_model::{Observation, Recording, Value};
 
 use crate::support::{Scratch, Target, attach, run, source, wait_all_asleep};
 
@@ -133,9 +133,9 @@ fn record(pid: u32, flags: &[&str]) -> Recording {
 }
 
 /// Those of the first thread that a recording keeps.
-pub fn samples(pid: u32, flags: &[&str]) -> impl Iterator<Item = ThreadSample> {
+pub fn samples(pid: u32, flags: &[&str]) -> impl Iterator<Item = Observation> {
     let history = record(pid, flags).threads.swap_remove(0).history;
-    history.into_iter().map(|observation| observation.sample)
+    history.into_iter()
 }
 
 fn is_absent(text: &str) -> bool {

@@ -11,11 +11,10 @@ use crate::rules::Reading;
 const POLLING_SLEEPS: u64 = 3;
 const STANDARD_INPUT: i32 = 0;
 
-/// `reading` is that of the summary's stack.
-pub(crate) fn of_waiter(summary: &ThreadSummary, reading: &Reading) -> Activity {
+/// `sleeps` is how often it went to sleep in the window, and `reading` is that of the summary's stack.
+pub(crate) fn of_waiter(summary: &ThreadSummary, sleeps: u64, reading: &Reading) -> Activity {
     let is_timed = summary.quiet_for.is_some();
-    let sleeps = summary.used.map_or(0, |used| used.sleeps);
-    let proof = summary.evidence.map(|evidence| evidence.proof);
+    let proof = summary.proof;
     let is_in_loop = matches!(
         proof,
         Some(

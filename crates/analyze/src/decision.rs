@@ -238,7 +238,10 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
             });
             longest(&|thread| analysis.has_crashed(thread)).max(
                 working
-                    .filter_map(|thread| Some(analysis.summary(thread)?.measured))
+                    .filter_map(|thread| {
+                        let window = analysis.summary(thread)?.window;
+                        Some(window.length(&analysis.recording[thread]))
+                    })
                     .max(),
             )
         }
@@ -258,8 +261,9 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
                     && !analysis.is_outside_job(analysis.process_of(thread))
             };
             let since_work = analysis.threads().filter(has_stopped).filter_map(|thread| {
-                let last = analysis.steps[thread.index()]
-                    .iter()
+                let last = analysis
+                    .steps(thread)
+                    .into_iter()
                     .rfind(|step| step.pace.is_work())?;
                 Some(
                     analysis

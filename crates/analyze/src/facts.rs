@@ -19,8 +19,7 @@ pub(crate) struct Facts<'a> {
     pub reader: Reader<'a>,
     pub window: Window,
     pub jobs: Vec<Job>,
-    /// These three have an entry for each thread.
-    pub steps: Vec<Vec<Step>>,
+    /// These two have an entry for each thread.
     pub summaries: Vec<Option<ThreadSummary>>,
     pub roles: Vec<Role>,
     pub rank_waits: RankWaits,
@@ -41,13 +40,10 @@ impl<'a> Facts<'a> {
                 .iter()
                 .map(|thread| (thread, &recording[thread.info.process]))
         };
-        let steps: Vec<_> = threads()
-            .map(|(thread, process)| steps(thread, process.first_time.unwrap_or_default(), &reader))
-            .collect();
-        let window = Window::new(recording, &steps, window);
+        let all_steps = threads().map(|(thread, process)| steps(thread, process, &reader));
+        let window = Window::new(recording, all_steps, window);
         let summaries = threads()
-            .zip(&steps)
-            .map(|((thread, process), steps)| summarize(process, thread, steps, window, &reader))
+            .map(|(thread, process)| summarize(process, thread, window, &reader))
             .collect();
         let live = recording
             .processes
@@ -67,7 +63,6 @@ impl<'a> Facts<'a> {
             reader,
             window,
             jobs: ranks::all_jobs(recording),
-            steps,
             summaries,
             roles: Vec::new(),
             rank_waits: RankWaits::default(),
@@ -96,6 +91,16 @@ impl<'a> Facts<'a> {
         self.summary(thread).map_or(&[], |summary| {
             summary.window.recent(&self.recording[thread])
         })
+    }
+
+    /// They are worked out anew each time, since those of all threads would take a third of the recording's memory.
+    pub fn steps(&self, thread: ThreadId) -> Vec<Step> {
+        let recording = self.recording;
+        steps(
+            &recording[thread],
+            recording.process_of(thread),
+            &self.reader,
+        )
     }
 
     pub fn activity(&self, thread: ThreadId) -> Activity {

@@ -91,7 +91,7 @@ pub(crate) fn groups<T>(
             ThreadState::Blocked | ThreadState::Idle | ThreadState::Stopped
         );
         let wait_frame = summary.wait.as_ref().and_then(|wait| wait.frame);
-        let inner = runs.then(|| wait_frame.unwrap_or(summary.varying_frames.max(1) - 1));
+        let inner = runs.then(|| wait_frame.unwrap_or(summary.varying_frames.max(1) as usize - 1));
         let key = (state, doing, paths.number(catalog, summary.stack, inner));
         let place = *by_key.entry(key).or_insert(groups.len());
         let Some(group) = groups.get_mut(place) else {
@@ -134,7 +134,7 @@ fn measure_sharing(analysis: &Analysis, group: &mut ThreadGroup) {
             continue;
         };
         let seen = summary.window.with_baseline(&analysis.recording[thread]);
-        let stacks = seen.iter().map(|seen| seen.sample.stack);
+        let stacks = seen.iter().map(|seen| seen.stack);
         let mut closest = None;
         for seen in stacks.chain([summary.stack]).filter_map(&mut sharing) {
             group.varying_frames = group.varying_frames.max(seen.other_lines);

@@ -37,14 +37,13 @@ pub(crate) fn lasted(recording: &Recording) -> Option<Duration> {
 
 /// Its time counts from when it was first seen in the sleep from which it has not woken.
 fn sleeper<'a>(recording: &'a Recording, thread: &ThreadRecord) -> Option<Sleeper<'a>> {
-    let latest = thread.latest().filter(|sample| sample.counters.is_some())?;
+    let latest = thread
+        .latest()
+        .filter(|sample| sample.counters().is_some())?;
     let history = thread.history.iter().rev();
-    let asleep = history.take_while(|seen| {
-        (seen.sample.stack, seen.sample.counters) == (latest.stack, latest.counters)
-    });
-    let wait = asleep
-        .clone()
-        .find_map(|seen| seen.sample.wait.as_deref())?;
+    let asleep = history
+        .take_while(|seen| (seen.stack, seen.counters()) == (latest.stack, latest.counters()));
+    let wait = asleep.clone().find_map(|seen| seen.wait.as_deref())?;
     let [Owner::Thread { tid: owner, .. }] = wait.owners[..] else {
         return None;
     };
@@ -54,6 +53,6 @@ fn sleeper<'a>(recording: &'a Recording, thread: &ThreadRecord) -> Option<Sleepe
         host: process.info.host.as_deref(),
         tid: thread.info.tid?,
         owner,
-        asleep_for: end.saturating_sub(asleep.last()?.since?),
+        asleep_for: end.saturating_sub(asleep.last()?.since()?),
     })
 }

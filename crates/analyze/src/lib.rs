@@ -106,12 +106,10 @@ fn judge(facts: Facts, stall: Option<Duration>) -> Diagnosis {
     let variables = variables::diagnose(&analysis, &comparisons);
     let script_folders = script_folders::find(&analysis, &groups);
     let Analysis { facts, graph } = analysis;
-    let threads = (facts
-        .summaries
-        .into_iter()
-        .zip(facts.roles)
-        .zip(states)
-        .zip(graph.nodes)
+    let threads = (drain(facts.summaries)
+        .zip(drain(facts.roles))
+        .zip(drain(states))
+        .zip(drain(graph.nodes))
         .zip(kinds))
     .map(
         |((((summary, role), (state, timeline)), node), kind)| ThreadDiagnosis {
@@ -143,4 +141,16 @@ fn judge(facts: Facts, stall: Option<Duration>) -> Diagnosis {
         script_folders,
         post_mortem,
     }
+}
+
+/// Unlike `into_iter`, this frees the memory as it goes, so that a large job's tables are never there twice.
+fn drain<T>(mut items: Vec<T>) -> impl Iterator<Item = T> {
+    const SPARE_ITEMS: usize = 1 << 16;
+    items.reverse();
+    (0..items.len()).map(move |_| {
+        if items.capacity() - items.len() > SPARE_ITEMS {
+            items.shrink_to_fit();
+        }
+        items.pop().expect("there is one for each turn")
+    })
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use hangprobe_model::{
-    CallClass, Counters, FileKind, Gil, Observation, Proof, Resource, SchedulerState, SystemCall,
-    ThreadRecord, ThreadSample,
+    CallClass, Counters, FileKind, Gil, Observation, ProcessRecord, Proof, Resource,
+    SchedulerState, SystemCall, ThreadRecord,
 };
 
 use crate::rules::{Reader, Reading};
@@ -61,22 +61,21 @@ pub(crate) fn readable<'a>(thread: &'a ThreadRecord, reader: &Reader) -> &'a [Ob
     let missed = thread
         .history
         .iter()
-        .take_while(|seen| is_running(&seen.sample) && reader.is_empty(seen.sample.stack));
+        .take_while(|seen| is_running(seen) && reader.is_empty(seen.stack));
     Some(&thread.history[missed.count()..])
         .filter(|rest| rest.len() >= 4)
         .unwrap_or(&thread.history)
 }
 
-/// Oldest first. `began` is when its process was first sampled.
-pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> Vec<Step> {
+/// Oldest first.
+pub(crate) fn steps(thread: &ThreadRecord, process: &ProcessRecord, reader: &Reader) -> Vec<Step> {
     let history = readable(thread, reader);
-    let mut steps = Vec::with_capacity(history.len());
+    let mut steps = Vec::with_capacity(history.len().saturating_sub(1));
     let mut cover = Cover::default();
     let mut span_start = history.len();
     // A runtime's wait that sleeps between its questions gets an answer to each, and stays the same wait.
     let mut polling_calls: Vec<_> = history
         .iter()
-        .map(|seen| &seen.sample)
         .filter(|sample| {
             sample
                 .call
@@ -95,12 +94,11 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
     polling_calls.dedup();
     for index in (1..history.len()).rev() {
         let (before, after) = (&history[index - 1], &history[index]);
-        let (Some(from), Some(until)) = (before.until, after.since) else {
+        let (Some(from), Some(until)) = (before.until(), after.since()) else {
             continue;
         };
         match after
-            .sample
-            .evidence
+            .evidence()
             .map(|evidence| (evidence.proof, evidence.since))
         {
             Some((Proof::Pending, since)) => cover.pending = Some(since),
@@ -117,22 +115,14 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
         span_start = span_start.min(index - 1);
         while span_start > 0
             && history[span_start]
-                .until
+                .until()
                 .is_some_and(|time| until.saturating_sub(time) < SPAN)
         {
             span_start -= 1;
         }
         let span = Usage::between(&history[span_start], after, history);
-        let is_polling = polling_calls.contains(&reader.callers(before.sample.stack));
-        let pace = pace(
-            &before.sample,
-            &after.sample,
-            from..until,
-            is_polling,
-            span,
-            cover,
-            reader,
-        );
+        let is_polling = polling_calls.contains(&reader.callers(before.stack));
+        let pace = pace(before, after, from..until, is_polling, span, cover, reader);
         // Old observations are merged, and the evidence knows better when the last progress was.
         let known_stay = cover
             .proven
@@ -145,11 +135,12 @@ pub(crate) fn steps(thread: &ThreadRecord, began: Duration, reader: &Reader) -> 
         });
     }
     if let Some(first) = thread.history.first()
-        && let Some(born) = first.since.filter(|&born| born > began)
+        && let Some(born) = first
+            .since()
+            .filter(|&born| born > process.first_time.unwrap_or_default())
     {
         let worked = first
-            .sample
-            .counters
+            .counters()
             .is_some_and(|counters| counters.cpu_nanos as f64 >= WORK_SHARE * 1e9);
         steps.push(Step {
             from: born,
@@ -175,9 +166,9 @@ struct Usage {
 
 impl Usage {
     fn between(first: &Observation, last: &Observation, history: &[Observation]) -> Self {
-        let Some(used) = difference(&first.sample, &last.sample) else {
+        let Some(used) = last.used_since(first) else {
             return Self {
-                never_slept: is_running(&first.sample) && is_running(&last.sample),
+                never_slept: is_running(first) && is_running(last),
                 ..Self::default()
             };
         };
@@ -185,10 +176,13 @@ impl Usage {
             to.unwrap_or_default()
                 .saturating_sub(from.unwrap_or_default())
         };
-        let shortest = SPAN.min(length(history[0].since, history[history.len() - 1].until));
-        let elapsed = length(first.until, last.since);
+        let shortest = SPAN.min(length(
+            history[0].since(),
+            history[history.len() - 1].until(),
+        ));
+        let elapsed = length(first.until(), last.since());
         // On a busy machine even a heartbeat may wait for a CPU through two samples in a row.
-        let was_running = is_running(&first.sample) && elapsed >= shortest / 2;
+        let was_running = is_running(first) && elapsed >= shortest / 2;
         let nanos = elapsed.max(shortest).as_nanos().max(1) as f64;
         Self {
             share: used.cpu_nanos as f64 / nanos,
@@ -197,7 +191,7 @@ impl Usage {
             cpu_per_wake: Duration::from_nanos(used.cpu_nanos / used.sleeps.max(1)),
             bytes: (used.bytes_read.saturating_add(used.bytes_written) as f64
                 / elapsed.max(SPAN).as_secs_f64()) as u64,
-            never_slept: used.sleeps == 0 && was_running && is_running(&last.sample),
+            never_slept: used.sleeps == 0 && was_running && is_running(last),
         }
     }
 
@@ -211,8 +205,8 @@ impl Usage {
 }
 
 fn pace(
-    before: &ThreadSample,
-    after: &ThreadSample,
+    before: &Observation,
+    after: &Observation,
     Range {
         start: from,
         end: until,
@@ -222,7 +216,7 @@ fn pace(
     cover: Cover,
     reader: &Reader,
 ) -> Pace {
-    let used = difference(before, after);
+    let used = after.used_since(before);
     let runs = is_running(before) || is_running(after);
     let woke = used.map_or(before.stack != after.stack, |used| {
         used.runs > 0 || used.sleeps > 0
@@ -280,14 +274,14 @@ fn pace(
     let only_asks_for_gil = is_shut_out && before.wait == after.wait && span.share < BUSY_SHARE;
     if is_busy && !only_asks_for_gil {
         let is_unread = reader.is_empty(after.stack)
-            || reader.is_empty(before.stack) && after.evidence.is_some();
+            || reader.is_empty(before.stack) && after.evidence().is_some();
         let may_spin = stays_in(&[
             Resource::Ranks,
             Resource::Gpu,
             Resource::Lock,
             Resource::Team,
         ]);
-        let is_unproven = runs && may_spin && after.evidence.is_none();
+        let is_unproven = runs && may_spin && after.evidence().is_none();
         let is_pending = cover.pending.is_some_and(|since| since <= from);
         return if is_unread && used.sleeps == 0 || is_unproven || is_pending {
             Pace::Unsure
@@ -296,8 +290,8 @@ fn pace(
         };
     }
     let has_got_on = before
-        .evidence
-        .zip(after.evidence)
+        .evidence()
+        .zip(after.evidence())
         .is_some_and(|(before, after)| after.since > before.since);
     if has_got_on && stays_in(&[Resource::Ranks, Resource::Gpu]) {
         return Pace::Computes;
@@ -338,7 +332,7 @@ pub(crate) fn only_dozes(used: Counters) -> bool {
     used.sleeps > 3 && Duration::from_nanos(used.cpu_nanos / used.sleeps) < WORK_PER_WAKE
 }
 
-fn is_running(sample: &ThreadSample) -> bool {
+fn is_running(sample: &Observation) -> bool {
     sample.scheduler == SchedulerState::Running
 }
 
@@ -353,16 +347,4 @@ fn is_woken_only_by_others(call: &SystemCall) -> bool {
         CallClass::Signal | CallClass::Restarted | CallClass::GpuDriver
     );
     call.timed != Some(true) && !is_timer && !may_end_by_itself && call.request.is_none()
-}
-
-pub(crate) fn difference(before: &ThreadSample, after: &ThreadSample) -> Option<Counters> {
-    let (before, after) = (before.counters?, after.counters?);
-    Some(Counters {
-        runs: after.runs.saturating_sub(before.runs),
-        sleeps: after.sleeps.saturating_sub(before.sleeps),
-        cpu_nanos: after.cpu_nanos.saturating_sub(before.cpu_nanos),
-        queued_nanos: after.queued_nanos.saturating_sub(before.queued_nanos),
-        bytes_read: after.bytes_read.saturating_sub(before.bytes_read),
-        bytes_written: after.bytes_written.saturating_sub(before.bytes_written),
-    })
 }

@@ -52,7 +52,7 @@ fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
         let main = facts.main_thread(process)?;
         let summary = facts.summary(main)?;
         let (kind, name) = facts.reader.read(summary.stack).process.clone()?;
-        let mut recent = facts.recent(main).iter().map(|seen| seen.sample.stack);
+        let mut recent = facts.recent(main).iter().map(|seen| seen.stack);
         let runs_user_code = |stack: StackId| {
             facts.recording.catalog[stack].end == StackEnd::Complete
                 && facts.reader.read(stack).process.is_none()

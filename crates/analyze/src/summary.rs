@@ -1,17 +1,18 @@
 //! Sums up what one thread did in the window that is judged.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hangprobe_model::{
-    Activity, CrashCause, DeadChild, Gil, HistoryWindow, Observation, ProcessRecord, Proof,
-    Resource, Role, SchedulerState, StackId, ThreadRecord, ThreadSample, ThreadSummary,
-    WaitDetails, WaitKind,
+    Activity, CrashCause, DeadChild, Evidence, Gil, HistoryWindow, Observation, ProcessRecord,
+    Proof, Resource, Role, SchedulerState, StackId, ThreadRecord, ThreadSummary, WaitDetails,
+    WaitKind,
 };
 use rustc_hash::FxHashMap;
 
 use crate::activity;
 use crate::crash::find_crash;
-use crate::pace::{Pace, Step, difference, only_dozes, readable, shows_stay};
+use crate::pace::{Pace, only_dozes, readable, shows_stay, steps};
 use crate::ranks::lasting_call;
 use crate::rules::Reader;
 use crate::sharing::Sharing;
@@ -21,21 +22,22 @@ use crate::window::Window;
 pub(crate) fn summarize(
     process: &ProcessRecord,
     thread: &ThreadRecord,
-    steps: &[Step],
+
     window: Window,
     reader: &Reader,
 ) -> Option<ThreadSummary> {
     let history = readable(thread, reader);
     let latest = history.last()?;
     let first_readable = history[0]
-        .since
+        .since()
         .filter(|_| history.len() < thread.history.len());
     // Without a start, the latest sample is all that counts.
     let start = window
         .start_for(process)
         .map(|start| start.max(first_readable.unwrap_or(start)));
     let judged = HistoryWindow::new(thread, thread.history.len() - history.len(), start);
-    let (recent, baseline) = (judged.recent(thread), &judged.with_baseline(thread)[0]);
+    let recent = judged.recent(thread);
+    let steps = steps(thread, process, reader);
     let has = |pace| {
         steps
             .iter()
@@ -48,7 +50,7 @@ pub(crate) fn summarize(
             .iter()
             .rfind(|step| is_wanted(step.pace))
             .map(|step| step.until)
-            .or(history[0].since);
+            .or(history[0].since());
         Some(process.last_time?.saturating_sub(start.and(time)?))
     };
 
@@ -57,41 +59,33 @@ pub(crate) fn summarize(
         recent
             .iter()
             .filter(|seen| is_wanted(seen))
-            .map(|seen| seen.samples)
+            .map(|seen| seen.samples())
             .sum::<u64>()
     };
-    let mostly_runs =
-        2 * count(|seen| seen.sample.scheduler == SchedulerState::Running) > count(|_| true);
-    let used = start.and(difference(&baseline.sample, &latest.sample));
-    let covers_window = |proof, since| {
+    let mostly_runs = 2 * count(|seen| seen.scheduler == SchedulerState::Running) > count(|_| true);
+    let used = start.and(judged.used(thread));
+    let evidence = latest.evidence().filter(|&Evidence { proof, since, .. }| {
         proof != Proof::Pending && Some(since) <= start || proof == Proof::SameVariables
+    });
+    let details = WaitDetails {
+        dead_child: lasting_dead_child(recent),
+        ..WaitDetails::default()
     };
     let mut summary = ThreadSummary {
         activity: Activity::Unclear,
         window: judged,
         stack: sample.stack,
         varying_frames: 0,
-        focus: None,
-        entry: None,
-        wait: reader.read(sample.stack).wait.clone(),
+        key_frames: reader.key_frames(sample.stack),
         owned: None,
-        details: WaitDetails::default(),
+        details: details.into(),
         rank_call: None,
         scheduler: sample.scheduler,
         call: sample.call.clone(),
         awaits_gil: sample.gil == Some(Gil::Waits),
-        crash: None,
         tasks: None,
-        dead_child: lasting_dead_child(recent),
-        evidence: latest
-            .sample
-            .evidence
-            .filter(|evidence| covers_window(evidence.proof, evidence.since)),
-        used,
-        measured: latest
-            .until
-            .unwrap_or_default()
-            .saturating_sub(baseline.since.unwrap_or_default()),
+        proof: evidence.map(|evidence| evidence.proof),
+        has_counters: used.is_some(),
         woke: has(Pace::Ticks) || has(Pace::Stays),
         is_on_cpu: mostly_runs && !used.is_some_and(only_dozes),
         moves_data: has(Pace::MovesData),
@@ -100,11 +94,11 @@ pub(crate) fn summarize(
         }),
         still_for: since_last(|pace| pace != Pace::Still),
     };
-    if let Some(test) = &latest.sample.tests {
+    if let Some(test) = &latest.tests {
         take_for_test(&mut summary, test, thread, reader);
     }
     let is_stopped = matches!(
-        latest.sample.scheduler,
+        latest.scheduler,
         SchedulerState::Stopped | SchedulerState::Traced
     );
     summary.activity = if has(Pace::Computes) || summary.moves_data {
@@ -116,14 +110,15 @@ pub(crate) fn summarize(
     } else if has(Pace::Advances) || window.is_new(process) {
         Activity::Advances
     } else if is_stopped {
-        summary.scheduler = latest.sample.scheduler;
+        summary.scheduler = latest.scheduler;
         Activity::Stopped
     } else if has(Pace::Unsure)
         || thread.info.is_main && reader.is_empty(sample.stack) && sample.call.is_none()
     {
         Activity::Unclear
     } else {
-        activity::of_waiter(&summary, reader.read(summary.stack))
+        let sleeps = used.map_or(0, |used| used.sleeps);
+        activity::of_waiter(&summary, sleeps, reader.read(summary.stack))
     };
 
     let may_have_owner = matches!(summary.activity, Activity::Waits(_) | Activity::Unclear);
@@ -131,20 +126,16 @@ pub(crate) fn summarize(
         let mut same = recent
             .iter()
             .rev()
-            .filter(|seen| seen.sample.stack == sample.stack)
-            .take_while(|seen| !is_open_python_wait(&seen.sample));
-        summary.owned = same.find_map(|seen| {
-            seen.sample
-                .wait
-                .clone()
-                .filter(|wait| !wait.owners.is_empty())
-        });
+            .filter(|seen| seen.stack == sample.stack)
+            .take_while(|seen| !is_open_python_wait(seen));
+        summary.owned =
+            same.find_map(|seen| seen.wait.clone().filter(|wait| !wait.owners.is_empty()));
     }
     let born = thread.history[0]
-        .since
+        .since()
         .filter(|&born| Some(born) > process.first_time);
     if let Some((arrival, end)) = start
-        .and(arrival(&summary, history, born, reader))
+        .and(arrival(&summary, evidence, history, born, reader))
         .zip(process.last_time)
     {
         summary.quiet_for = summary.quiet_for.min(Some(end.saturating_sub(arrival)));
@@ -158,15 +149,11 @@ pub(crate) fn summarize(
     if summary.activity != Activity::Exited {
         choose_stack(&mut summary, thread, reader);
     }
-    summary.crash = find_crash(&summary, sample.fatal_signal, reader);
-    summary.focus = match summary.crash {
-        Some(crash) => reader.user_frame(
-            summary.stack,
-            crash.frame + usize::from(crash.cause == CrashCause::WildJump),
-        ),
-        None => reader.read(summary.stack).call_site,
-    };
-    summary.entry = reader.entry_call(summary.stack);
+    if let Some(crash) = find_crash(&summary, sample.fatal_signal, reader) {
+        let faulted = crash.frame + usize::from(crash.cause == CrashCause::WildJump);
+        let frames = Arc::make_mut(&mut summary.key_frames);
+        (frames.crash, frames.focus) = (Some(crash), reader.user_frame(summary.stack, faulted));
+    }
     let runs_task = matches!(reader.read(summary.stack).role, Some(Role::Task(_)));
     let (span, is_needed) = (
         start.zip(process.last_time),
@@ -178,7 +165,7 @@ pub(crate) fn summarize(
 
 /// A loop of `join(timeout)` looks after threads, and one of `acquire(timeout)` backs off. Neither hangs on the owner.
 /// Nor does a wait for a lock that has been found to have no sure holder, whatever was read before.
-fn is_open_python_wait(sample: &ThreadSample) -> bool {
+fn is_open_python_wait(sample: &Observation) -> bool {
     let is_pythons = sample
         .python
         .as_ref()
@@ -196,9 +183,9 @@ fn is_open_python_wait(sample: &ThreadSample) -> bool {
 }
 
 /// The latest sample of the commonest stack among those with the commonest callers.
-fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a ThreadSample {
+fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a Observation {
     if let [only] = recent {
-        return &only.sample;
+        return only;
     }
     let (mut by_callers, mut by_stack) = (
         FxHashMap::<_, u64>::default(),
@@ -206,7 +193,7 @@ fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a ThreadSample {
     );
     recent
         .iter()
-        .for_each(|seen| *by_stack.entry(seen.sample.stack).or_default() += seen.samples);
+        .for_each(|seen| *by_stack.entry(seen.stack).or_default() += seen.samples());
     by_stack
         .iter()
         .for_each(|(&stack, count)| *by_callers.entry(reader.callers(stack)).or_default() += count);
@@ -222,12 +209,8 @@ fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a ThreadSample {
             )
         })
         .collect();
-    let weight = |seen: &&Observation| (weights[&seen.sample.stack], seen.sample.call.is_some());
-    &recent
-        .iter()
-        .max_by_key(weight)
-        .unwrap_or(&recent[0])
-        .sample
+    let weight = |seen: &&Observation| (weights[&seen.stack], seen.call.is_some());
+    recent.iter().max_by_key(weight).unwrap_or(&recent[0])
 }
 
 /// One that was there throughout, and one that died violently if there is any.
@@ -235,10 +218,10 @@ fn lasting_dead_child(recent: &[Observation]) -> Option<DeadChild> {
     // The first sample of all does not look for them.
     let first = recent
         .iter()
-        .find(|seen| seen.sample.dead_children.is_some() || seen.until > recent[0].since)?;
+        .find(|seen| seen.dead_children.is_some() || seen.until() > recent[0].since())?;
     let (first, last) = (
-        first.sample.dead_children.as_deref()?,
-        recent.last()?.sample.dead_children.as_deref()?,
+        first.dead_children.as_deref()?,
+        recent.last()?.dead_children.as_deref()?,
     );
     last.iter()
         .filter(|child| first.contains(child))
@@ -261,15 +244,17 @@ fn take_for_test(summary: &mut ThreadSummary, test: &str, thread: &ThreadRecord,
         reader.read(stack).known.test.is_some()
             && outer_callers(stack) == outer_callers(summary.stack)
     };
-    match commonest(thread, is_in_test) {
-        Some(stack) => (summary.stack, summary.wait) = (stack, reader.read(stack).wait.clone()),
-        None => summary.wait = reader.rules.test_named(test).or(summary.wait.take()),
+    if let Some(stack) = commonest(thread, is_in_test) {
+        (summary.stack, summary.key_frames) = (stack, reader.key_frames(stack));
+    } else if let Some(wait) = reader.rules.test_named(test) {
+        Arc::make_mut(&mut summary.key_frames).wait = Some(wait);
     }
 }
 
 /// When a thread came to its wait, if it was not yet born, or elsewhere, or behind another owner before.
 fn arrival(
     summary: &ThreadSummary,
+    evidence: Option<Evidence>,
     history: &[Observation],
     born: Option<Duration>,
     reader: &Reader,
@@ -281,7 +266,7 @@ fn arrival(
     if !is_stuck && summary.owned.is_none() {
         return None;
     }
-    match summary.evidence {
+    match evidence {
         Some(evidence) if shows_stay(evidence.proof) && summary.owned.is_none() => {
             return born.max(Some(evidence.since).filter(|_| summary.is_on_cpu));
         }
@@ -291,7 +276,7 @@ fn arrival(
         }
         _ => {}
     }
-    let is_elsewhere = |sample: &ThreadSample| {
+    let is_elsewhere = |sample: &Observation| {
         let is_asleep = sample.call.is_some() && sample.gil != Some(Gil::Waits);
         let callers = reader
             .user_callers(sample.stack)
@@ -299,7 +284,7 @@ fn arrival(
         is_asleep && callers.is_some_and(|(one, other)| one != other)
     };
     // On a starved machine, threads that take turns at a lock use too little CPU time to count as working.
-    let had_its_turn = |sample: &ThreadSample| {
+    let had_its_turn = |sample: &Observation| {
         let other = sample.wait.as_ref().filter(|wait| !wait.owners.is_empty());
         summary.owned.as_ref().is_some_and(|owned| {
             other.is_some_and(|other| other != owned)
@@ -308,13 +293,13 @@ fn arrival(
     };
     let Some(last) = history
         .iter()
-        .rposition(|seen| is_elsewhere(&seen.sample) || had_its_turn(&seen.sample))
+        .rposition(|seen| is_elsewhere(seen) || had_its_turn(seen))
     else {
         return born;
     };
     history
         .get(last + 1)
-        .map_or(history[last].until, |next| next.since)
+        .map_or(history[last].until(), |next| next.since())
 }
 
 /// Prefers a stack that reaches the transport, and counts the frames that were not always the same.
@@ -333,11 +318,10 @@ fn choose_stack(summary: &mut ThreadSummary, thread: &ThreadRecord, reader: &Rea
             && reader.callers(stack) == callers
     };
     if lacks_transport && let Some(stack) = commonest(thread, reaches) {
-        (summary.stack, summary.wait) = (stack, reader.read(stack).wait.clone());
+        (summary.stack, summary.key_frames) = (stack, reader.key_frames(stack));
     }
 
     let seen = summary.window.with_baseline(thread).iter();
-    let sharings =
-        seen.filter_map(|seen| Sharing::of(reader.catalog, summary.stack, seen.sample.stack));
-    summary.varying_frames = sharings.map(|it| it.other_lines).max().unwrap_or(0);
+    let sharings = seen.filter_map(|seen| Sharing::of(reader.catalog, summary.stack, seen.stack));
+    summary.varying_frames = sharings.map(|it| it.other_lines).max().unwrap_or(0) as u32;
 }

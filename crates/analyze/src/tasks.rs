@@ -22,7 +22,7 @@ pub(crate) fn judge(
     is_needed: bool,
     rules: &Rules,
 ) -> Option<LoopDiagnosis> {
-    let event_loop = latest.sample.python.as_ref()?.event_loop.as_ref()?;
+    let event_loop = latest.python.as_ref()?.event_loop.as_ref()?;
     let groups = &event_loop.groups[..];
     let mut links = groups.iter().flat_map(|group| &group.awaited);
     if groups.len() > MAX_GROUPS || links.any(|&other| other as usize >= groups.len()) {

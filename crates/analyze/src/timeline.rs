@@ -3,24 +3,24 @@
 use std::time::Duration;
 
 use hangprobe_model::{
-    Activity, Gil, Observation, Resource, Role, SchedulerState, ThreadId, ThreadSample,
-    ThreadState, ThreadSummary,
+    Activity, Gil, Observation, Resource, Role, SchedulerState, ThreadId, ThreadState,
+    ThreadSummary,
 };
 
 use crate::activity;
 use crate::analysis::Analysis;
 use crate::pace::Pace;
 
-/// When each state began, oldest first.
-pub(crate) type Timeline = Vec<(Duration, ThreadState)>;
+/// See [`hangprobe_model::ThreadDiagnosis::timeline`].
+pub(crate) type Timeline = Box<[(Duration, ThreadState)]>;
 
 /// `judged` is the thread's state in the window as a whole.
 pub(crate) fn timeline(analysis: &Analysis, thread: ThreadId, judged: ThreadState) -> Timeline {
     let history = &analysis.recording[thread].history;
-    let began = history.first().and_then(|seen| seen.since);
-    let ended = history.last().and_then(|seen| seen.until);
+    let began = history.first().and_then(|seen| seen.since());
+    let ended = history.last().and_then(|seen| seen.until());
     let (Some(began), Some(ended), Some(summary)) = (began, ended, analysis.summary(thread)) else {
-        return Vec::new();
+        return Timeline::default();
     };
     let process = analysis.recording.process_of(thread);
     let mut builder = Builder {
@@ -33,15 +33,15 @@ pub(crate) fn timeline(analysis: &Analysis, thread: ThreadId, judged: ThreadStat
         reached: began,
         timeline: Vec::new(),
     };
-    for step in &analysis.steps[thread.index()] {
+    for step in analysis.steps(thread) {
         builder.extend(step.from, None);
         builder.extend(step.until, Some(step.pace));
     }
     builder.extend(ended, None);
-    if builder.timeline.is_empty() {
-        builder.timeline.push((began, judged));
+    if builder.timeline == [(began, judged)] {
+        return Timeline::default();
     }
-    builder.timeline
+    builder.timeline.into()
 }
 
 struct Builder<'a> {
@@ -53,7 +53,7 @@ struct Builder<'a> {
     window_start: Option<Duration>,
     /// The timeline is complete up to here.
     reached: Duration,
-    timeline: Timeline,
+    timeline: Vec<(Duration, ThreadState)>,
 }
 
 impl Builder<'_> {
@@ -64,21 +64,19 @@ impl Builder<'_> {
         }
         let earlier = self
             .history
-            .partition_point(|seen| seen.until < Some(until));
+            .partition_point(|seen| seen.until() < Some(until));
         let seen = &self.history[earlier.min(self.history.len() - 1)];
         let last = self.timeline.last().map(|&(_, state)| state);
         let state = match (pace, last) {
-            (Some(pace), _) => self.state(pace, &seen.sample, until),
-            _ if seen.sample.scheduler != SchedulerState::Running => {
-                self.state(Pace::Still, &seen.sample, until)
-            }
+            (Some(pace), _) => self.state(pace, seen, until),
+            _ if seen.scheduler != SchedulerState::Running => self.state(Pace::Still, seen, until),
             // A step ends before the next sample where evidence shows that a stay had begun.
-            (None, Some(_)) if seen.since > Some(self.reached) => {
-                self.state(Pace::Stays, &seen.sample, until)
+            (None, Some(_)) if seen.since() > Some(self.reached) => {
+                self.state(Pace::Stays, seen, until)
             }
             // Equal samples of a running thread mean that it was kept from a CPU, which changes nothing.
             (None, Some(last)) => last,
-            (None, None) => self.state(Pace::Unsure, &seen.sample, until),
+            (None, None) => self.state(Pace::Unsure, seen, until),
         };
         if last != Some(state) {
             self.timeline.push((self.reached, state));
@@ -86,7 +84,7 @@ impl Builder<'_> {
         self.reached = until;
     }
 
-    fn state(&self, pace: Pace, sample: &ThreadSample, until: Duration) -> ThreadState {
+    fn state(&self, pace: Pace, sample: &Observation, until: Duration) -> ThreadState {
         use ThreadState::{Idle, Polling, Progressing, Spinning, Stopped, Unknown};
         let reader = &self.analysis.reader;
         let is_running = sample.scheduler == SchedulerState::Running;
@@ -123,20 +121,19 @@ impl Builder<'_> {
     }
 
     /// Of a wait other than the one that was judged.
-    fn state_of_wait(&self, sample: &ThreadSample, woke: bool) -> ThreadState {
+    fn state_of_wait(&self, sample: &Observation, woke: bool) -> ThreadState {
         let reading = self.analysis.reader.read(sample.stack);
         let summary = ThreadSummary {
-            wait: reading.wait.clone(),
+            key_frames: self.analysis.reader.key_frames(sample.stack),
             scheduler: sample.scheduler,
             call: sample.call.clone(),
-            evidence: None,
-            used: None,
+            proof: None,
             woke,
             is_on_cpu: false,
             ..self.summary.clone()
         };
         let is_timed = (sample.call.as_ref()).is_some_and(|call| call.timed == Some(true));
-        match activity::of_waiter(&summary, reading) {
+        match activity::of_waiter(&summary, 0, reading) {
             _ if sample.gil == Some(Gil::Waits) => ThreadState::Blocked,
             Activity::Waits(Resource::Clients | Resource::Input | Resource::Unknown) => {
                 ThreadState::Idle

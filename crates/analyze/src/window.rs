@@ -27,7 +27,11 @@ pub(crate) struct Window {
 
 impl Window {
     /// Without a `length`, a job that has come out of long pauses before is given twice the longest of them.
-    pub fn new(recording: &Recording, steps: &[Vec<Step>], length: Option<Duration>) -> Self {
+    pub fn new(
+        recording: &Recording,
+        steps: impl Iterator<Item = Vec<Step>>,
+        length: Option<Duration>,
+    ) -> Self {
         let length =
             length.unwrap_or_else(|| DEFAULT_WINDOW.max(longest_pause(steps).saturating_mul(2)));
         let processes = || recording.processes.iter();
@@ -87,14 +91,14 @@ fn start(first: Option<Duration>, last: Option<Duration>, length: Duration) -> O
 }
 
 /// Of the thread that was the last to work.
-fn longest_pause(steps: &[Vec<Step>]) -> Duration {
-    let last_work = |steps: &&Vec<Step>| {
+fn longest_pause(steps: impl Iterator<Item = Vec<Step>>) -> Duration {
+    let last_work = |steps: &Vec<Step>| {
         steps
             .iter()
             .rfind(|step| step.pace.is_work())
             .map(|step| step.until)
     };
-    let steps = steps.iter().max_by_key(last_work).into_iter().flatten();
+    let steps = steps.max_by_key(last_work).into_iter().flatten();
     let work: Vec<_> = steps.filter(|step| step.pace.is_work()).collect();
     work.windows(2)
         .map(|pair| pair[1].from.saturating_sub(pair[0].until))

@@ -27,7 +27,7 @@ pub fn weights(recording: &Recording, thread: &ThreadRecord) -> BTreeMap<(StackI
     let nanos = |nanos: u128| u64::try_from(nanos).unwrap_or(u64::MAX);
     let mut weights = BTreeMap::new();
     for (&stack, count) in thread.stacks.iter() {
-        let [off, on] = count.time.map(|time| nanos(time.as_nanos()));
+        let [off, on] = count.nanos;
         weights.insert(
             (stack, false),
             Weight {
@@ -49,10 +49,7 @@ pub fn weights(recording: &Recording, thread: &ThreadRecord) -> BTreeMap<(StackI
         .into_iter()
         .flatten()
     {
-        let key = (
-            end.sample.stack,
-            end.sample.scheduler == SchedulerState::Running,
-        );
+        let key = (end.stack, end.scheduler == SchedulerState::Running);
         *weights.entry(key).or_default() += Weight {
             samples: 0,
             nanos: nanos(period.as_nanos() / 2),

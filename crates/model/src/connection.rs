@@ -50,7 +50,7 @@ impl Ends {
 }
 
 /// One end of a socket or a pipe.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Connection {
     pub file: OpenFile,
     pub state: ConnectionState,
@@ -126,7 +126,7 @@ impl Connection {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConnectionState {
     Open,
@@ -138,7 +138,7 @@ pub enum ConnectionState {
     Unopened,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
     Read,
@@ -146,7 +146,7 @@ pub enum Direction {
 }
 
 /// Bytes since the connection was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Traffic {
     pub received: u64,
     /// Those that the peer's host has acknowledged.
@@ -154,7 +154,7 @@ pub struct Traffic {
 }
 
 /// A lock that a thread tries again and again to take.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LockFile {
     pub path: Arc<str>,
     /// The file itself is the lock, so it outlives a holder that is killed. Otherwise the kernel keeps the lock.

@@ -192,7 +192,7 @@ impl ThreadGroup {
             threads: vec![thread],
             state,
             stack: summary.stack,
-            varying_frames: summary.varying_frames,
+            varying_frames: summary.varying_frames as usize,
             unshared_frames: 0,
             shares_plumbing: true,
             focus: summary.focus,

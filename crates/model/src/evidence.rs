@@ -42,7 +42,7 @@ pub enum Proof {
 }
 
 /// What 0.1.0 foretold of a sleeper from its code. Its recordings hold these, and only the last is a fact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Prospect {
     Wakes,

@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use crate::{Catalog, SchedulerState, StackId, ThreadInfo, ThreadSample};
+use smallvec::SmallVec;
+
+use crate::shared::SharedValues;
+use crate::{Catalog, Observation, SchedulerState, StackId, ThreadInfo, ThreadSample};
 
 /// Bounds the memory of a thread's history, however long it is sampled.
 const MAX_OBSERVATIONS: usize = 64;
@@ -23,12 +26,12 @@ pub struct StackCount {
     /// Those in which the thread was running.
     pub on_cpu: u64,
     /// The time that lies nearer to these samples than to the thread's others: off a CPU, and on one.
-    pub time: [Duration; 2],
+    pub nanos: [u64; 2],
 }
 
-/// By stack. Most threads have only one, for which a tree's node would be ten times too large.
+/// By stack. Most threads have only one, which then needs no allocation.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct StackCounts(Vec<(StackId, StackCount)>);
+pub struct StackCounts(SmallVec<[(StackId, StackCount); 1]>);
 
 impl StackCounts {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&StackId, &StackCount)> {
@@ -41,7 +44,6 @@ impl StackCounts {
             .0
             .binary_search_by_key(&stack, |entry| entry.0)
             .unwrap_or_else(|place| {
-                self.0.reserve_exact(usize::from(self.0.is_empty()));
                 self.0.insert(place, (stack, StackCount::default()));
                 place
             });
@@ -53,25 +55,13 @@ impl StackCount {
     fn add(&mut self, other: Self) {
         self.samples += other.samples;
         self.on_cpu += other.on_cpu;
-        self.time = [0, 1].map(|side| self.time[side].saturating_add(other.time[side]));
+        self.nanos = [0, 1].map(|side| self.nanos[side].saturating_add(other.nanos[side]));
     }
 
-    fn add_time(&mut self, sample: &ThreadSample, more: Duration) {
-        let time = &mut self.time[usize::from(sample.scheduler == SchedulerState::Running)];
-        *time = time.saturating_add(more);
+    fn add_time(&mut self, seen: &Observation, more: Duration) {
+        let nanos = &mut self.nanos[usize::from(seen.scheduler == SchedulerState::Running)];
+        *nanos = nanos.saturating_add(more.as_nanos().try_into().unwrap_or(u64::MAX));
     }
-}
-
-/// Successive samples of a thread, of which the last is kept. Counters are totals, so the rest can be spared.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Observation {
-    /// When the thread was first seen exactly as in `sample`.
-    pub since: Option<Duration>,
-    /// When it was last seen so.
-    pub until: Option<Duration>,
-    /// Including earlier, different samples that were merged into this one.
-    pub samples: u64,
-    pub sample: ThreadSample,
 }
 
 impl ThreadRecord {
@@ -85,8 +75,8 @@ impl ThreadRecord {
         }
     }
 
-    pub fn latest(&self) -> Option<&ThreadSample> {
-        self.history.last().map(|observation| &observation.sample)
+    pub fn latest(&self) -> Option<&Observation> {
+        self.history.last()
     }
 
     /// Of those that could be read, if any could.
@@ -97,39 +87,35 @@ impl ThreadRecord {
             .map(|(&stack, _)| stack)
     }
 
-    pub(crate) fn add(&mut self, time: Option<Duration>, sample: &ThreadSample) {
+    pub(crate) fn add(
+        &mut self,
+        time: Option<Duration>,
+        sample: &ThreadSample,
+        shared: &mut SharedValues,
+    ) {
         self.exited = false;
-        let count = self.stacks.entry(sample.stack);
+        let seen = Observation::new(time, sample.clone(), |facts| match self.latest() {
+            Some(last) if *last.facts == facts => last.facts.clone(),
+            _ => shared.facts(facts),
+        });
+        let count = self.stacks.entry(seen.stack);
         count.samples += 1;
-        count.on_cpu += u64::from(sample.scheduler == SchedulerState::Running);
-        if let Some((last, gap)) = self
-            .history
-            .last()
-            .and_then(|last| Some((last, time?.saturating_sub(last.until?))))
-        {
-            for end in [&last.sample, sample] {
-                self.stacks.entry(end.stack).add_time(end, gap / 2);
+        count.on_cpu += u64::from(seen.scheduler == SchedulerState::Running);
+        if let Some(last) = self.history.last_mut() {
+            if let Some((now, before)) = time.zip(last.until()) {
+                let gap = now.saturating_sub(before);
+                for end in [&*last, &seen] {
+                    self.stacks.entry(end.stack).add_time(end, gap / 2);
+                }
             }
-        }
-
-        if let Some(last) = self
-            .history
-            .last_mut()
-            .filter(|last| last.sample == *sample)
-        {
-            last.until = time;
-            last.samples += 1;
-            return;
+            if last.is_like(&seen) {
+                return last.extend(&seen);
+            }
         }
         if self.history.len() == MAX_OBSERVATIONS {
             self.merge_smallest_neighbours();
         }
-        self.history.push(Observation {
-            since: time,
-            until: time,
-            samples: 1,
-            sample: sample.clone(),
-        });
+        self.history.push(seen);
     }
 
     fn merge_smallest_neighbours(&mut self) {
@@ -137,15 +123,15 @@ impl ThreadRecord {
         // Smallest for their age, so that the recent past stays sharp however long the run is.
         let mut age = 0;
         let sizes = (1..history.len() - 1).rev().map(|index| {
-            age += history[index + 1].samples;
+            age += history[index + 1].samples();
             (
                 index,
-                (history[index].samples + history[index + 1].samples) as f64 / age as f64,
+                (history[index].samples() + history[index + 1].samples()) as f64 / age as f64,
             )
         });
         if let Some((index, _)) = sizes.min_by(|(_, one), (_, other)| one.total_cmp(other)) {
             let earlier = history.remove(index);
-            history[index].samples += earlier.samples;
+            history[index].count_in(&earlier);
         }
     }
 
@@ -158,9 +144,7 @@ impl ThreadRecord {
         } = std::mem::replace(other, Self::new(other.info.clone()));
         // Its first sample and its last have a neighbour on one side only.
         for end in history.first().into_iter().chain(history.last()) {
-            stacks
-                .entry(end.sample.stack)
-                .add_time(&end.sample, period / 2);
+            stacks.entry(end.stack).add_time(end, period / 2);
         }
         for (stack, count) in stacks.0 {
             self.stacks.entry(stack).add(count);
@@ -173,7 +157,7 @@ impl ThreadRecord {
             self.stacks.entry(ids[stack.index()]).add(count);
         }
         for observation in &mut self.history {
-            observation.sample.stack = ids[observation.sample.stack.index()];
+            observation.stack = ids[observation.stack.index()];
         }
     }
 }

@@ -21,6 +21,7 @@ mod ioctl;
 mod job_log;
 mod maps;
 mod memory;
+mod observation;
 mod post_mortem;
 mod process;
 mod python_state;
@@ -28,10 +29,12 @@ mod rank_call;
 mod rank_comparison;
 mod rank_set;
 mod rank_wait;
+mod rare;
 mod recording;
 mod registers;
 mod rendezvous;
 mod sample;
+mod shared;
 mod short_name;
 mod task_diagnosis;
 mod thread_diagnosis;
@@ -53,7 +56,7 @@ pub use frame::{
     fatal_signal_name, file_name, is_python_interpreter, package_path,
 };
 pub use gpu::*;
-pub use history::{Observation, StackCount, StackCounts, ThreadRecord};
+pub use history::{StackCount, StackCounts, ThreadRecord};
 pub use history_window::HistoryWindow;
 pub use id::{FrameId, ModuleId, ProcessId, StackId, ThreadId};
 pub use ioctl::request_name;
@@ -62,6 +65,7 @@ pub use job_log::{
 };
 pub use maps::{FileIdentity, Mapping, Maps};
 pub use memory::{Memory, ProcessFiles};
+pub use observation::{Observation, ProbedFacts};
 pub use post_mortem::{Cause, FailureGroup, FailureId, Part, PostMortem};
 pub use process::*;
 pub use python_state::*;
@@ -69,6 +73,7 @@ pub use rank_call::*;
 pub use rank_comparison::*;
 pub use rank_set::RankSet;
 pub use rank_wait::*;
+pub use rare::Rare;
 pub use recording::{DanglingId, ProcessRecord, Recording};
 pub use registers::{CodeAddress, FloatRegisters, Register, Registers};
 pub use rendezvous::Rendezvous;
@@ -76,8 +81,8 @@ pub use sample::{Counters, Gil, Sample, SchedulerState, ThreadSample};
 pub use short_name::short_name;
 pub use task_diagnosis::*;
 pub use thread_diagnosis::{
-    Activity, Crash, CrashCause, Liveness, NamedWait, Resource, Role, Scope, ThreadDiagnosis,
-    ThreadState, ThreadSummary,
+    Activity, Crash, CrashCause, KeyFrames, Liveness, NamedWait, Resource, Role, Scope,
+    ThreadDiagnosis, ThreadState, ThreadSummary,
 };
 pub use variable::*;
 pub use variable_diagnosis::*;

@@ -64,7 +64,7 @@ pub struct Fork {
 }
 
 /// Deaths that leave no zombie to be found.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Losses {
     /// The last child that ended, if the process has no fewer children for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -77,21 +77,21 @@ pub struct Losses {
     pub last_oom_kill: Option<Moment>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ReplacedChild {
     pub pid: u32,
     pub successor: u32,
     pub time: Moment,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DeadChild {
     pub pid: u32,
     pub program: Arc<str>,
     pub end: ChildEnd,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ChildEnd {
     Status(i32),

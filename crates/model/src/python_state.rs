@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Owner;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PythonState {
     /// More about the wait whose owners are in the sample.
@@ -21,7 +21,7 @@ pub struct PythonState {
     pub exit: Option<PythonExit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PythonWait {
     /// What the code calls the lock, such as `self.lock`.
     pub name: Option<Arc<str>>,
@@ -35,7 +35,7 @@ pub struct PythonWait {
     pub handler: Option<SignalHandler>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SignalHandler {
     pub function: Arc<str>,
     pub signal: u8,
@@ -51,13 +51,13 @@ pub struct PythonFrame {
     pub line: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PythonExit {
     pub stage: PythonExitStage,
     pub exception: Option<PythonException>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PythonExitStage {
     /// It waits for the threads that are no daemons, and for the workers of executors.
@@ -69,14 +69,14 @@ pub enum PythonExitStage {
 }
 
 /// Its message may hold the program's data, and is not read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PythonException {
     pub type_name: Arc<str>,
     pub raised_in: Option<PythonFrame>,
 }
 
 /// The asyncio loop that a thread runs, as last read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct EventLoop {
     pub is_uvloop: bool,
     pub first_read: Duration,
@@ -88,7 +88,7 @@ pub struct EventLoop {
 }
 
 /// Tasks that have the same frames, and await tasks that are alike. A task in a cycle has a group of its own.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TaskGroup {
     pub count: u32,
     /// Of the first so many.

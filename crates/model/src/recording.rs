@@ -3,9 +3,12 @@ use std::ops::Index;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
+use crate::shared::SharedValues;
 use crate::{
     Catalog, Ends, Event, GpuState, JobLog, Note, ProcessId, ProcessInfo, ProcessLog, ProgressFile,
-    Rendezvous, Sample, Schedule, ThreadId, ThreadInfo, ThreadRecord, UnreachedHost,
+    Rare, Rendezvous, Sample, Schedule, ThreadId, ThreadInfo, ThreadRecord, UnreachedHost,
 };
 
 /// Bounds the notes of a target that keeps giving cause for new ones.
@@ -24,23 +27,24 @@ pub struct Recording {
     pub whole_job: bool,
     pub progress: Option<ProgressFile>,
     pub log: JobLog,
+    shared: SharedValues,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ProcessRecord {
     pub info: ProcessInfo,
     /// Every thread that it has had. Those that ended long ago may be merged into a few that have no tid.
-    pub threads: Vec<ThreadId>,
+    pub threads: SmallVec<[ThreadId; 4]>,
     /// Those in its last sample.
-    pub live_threads: Vec<ThreadId>,
+    pub live_threads: SmallVec<[ThreadId; 4]>,
     pub samples: u64,
     pub first_time: Option<Duration>,
     pub last_time: Option<Duration>,
     pub exited: bool,
     /// See [`Event::Accepted`].
-    pub accepted: Vec<Ends>,
+    pub accepted: Box<[Ends]>,
     pub gpu: Option<Arc<GpuState>>,
-    pub log: ProcessLog,
+    pub log: Rare<ProcessLog>,
 }
 
 impl ProcessRecord {
@@ -130,17 +134,19 @@ impl Recording {
             Event::Process(id, info) if id.index() == self.processes.len() => {
                 self.add_process(info.clone());
             }
-            Event::Process(id, info) => self.process_mut(*id)?.info = info.clone(),
+            Event::Process(id, info) => {
+                self.process_mut(*id)?.info = self.shared.process(info.clone())
+            }
             Event::Thread(id, info) if id.index() == self.threads.len() => {
                 self.add_thread(info.clone())?;
             }
             Event::Thread(id, info) => {
                 require(self.has_thread(info.process, *id), "thread")?;
-                self.threads[id.index()].info = info.clone();
+                self.threads[id.index()].info = self.shared.thread(info.clone());
             }
             Event::MergeThread { thread, into } => self.merge_thread(*thread, *into)?,
             Event::Sample(sample) => self.add_sample(sample)?,
-            Event::Accepted(id, ends) => self.process_mut(*id)?.accepted = ends.clone(),
+            Event::Accepted(id, ends) => self.process_mut(*id)?.accepted = ends[..].into(),
             Event::Exited(id) => self.process_mut(*id)?.exited = true,
             Event::Gpu(id, state) => self.process_mut(*id)?.gpu = Some(state.clone()),
             Event::Note(note) => {
@@ -162,7 +168,7 @@ impl Recording {
 
     pub fn add_process(&mut self, info: ProcessInfo) -> ProcessId {
         self.processes.push(ProcessRecord {
-            info,
+            info: self.shared.process(info),
             ..ProcessRecord::default()
         });
         ProcessId::from_index(self.processes.len() - 1)
@@ -171,7 +177,8 @@ impl Recording {
     pub fn add_thread(&mut self, info: ThreadInfo) -> Result<ThreadId, DanglingId> {
         let id = ThreadId::from_index(self.threads.len());
         self.process_mut(info.process)?.threads.push(id);
-        self.threads.push(ThreadRecord::new(info));
+        self.threads
+            .push(ThreadRecord::new(self.shared.thread(info)));
         Ok(id)
     }
 
@@ -192,7 +199,7 @@ impl Recording {
         }
         for thread in &sample.threads {
             process.live_threads.push(thread.thread);
-            self.threads[thread.thread.index()].add(sample.time, thread);
+            self.threads[thread.thread.index()].add(sample.time, thread, &mut self.shared);
         }
         Ok(())
     }
@@ -216,6 +223,13 @@ impl Recording {
         }
     }
 
+    /// Gives all that it holds. What is added next, such as another node's processes, still shares values with that.
+    pub fn take(&mut self) -> Self {
+        let mut taken = std::mem::take(self);
+        std::mem::swap(&mut self.shared, &mut taken.shared);
+        taken
+    }
+
     /// Adds the processes of `other`, as further parts of the same job.
     pub fn merge(&mut self, other: Recording) {
         let stacks = self.catalog.absorb(other.catalog);
@@ -234,9 +248,7 @@ impl Recording {
         for mut thread in other.threads {
             thread.info.process = process_id(thread.info.process);
             thread.renumber_stacks(&stacks);
-            for observation in &mut thread.history {
-                observation.sample.thread = thread_id(observation.sample.thread);
-            }
+            thread.history.shrink_to_fit();
             self.threads.push(thread);
         }
         for note in other.notes {

@@ -1,20 +1,21 @@
 //! What analysis concludes of one thread.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Basis, CallClass, Counters, DeadChild, Evidence, FindingKind, HistoryWindow, LoopDiagnosis,
-    Proof, RankCall, Recording, SchedulerState, StackId, SystemCall, ThreadId, Wait, WaitDetails,
+    Basis, CallClass, Counters, FindingKind, HistoryWindow, LoopDiagnosis, Proof, RankCall, Rare,
+    Recording, SchedulerState, StackId, SystemCall, ThreadId, ThreadRecord, Wait, WaitDetails,
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadDiagnosis {
     pub state: ThreadState,
-    /// When each state began, oldest first.
-    pub timeline: Vec<(Duration, ThreadState)>,
+    /// When each state began, oldest first. Empty if it was in `state` from its first sample on, as most threads are.
+    pub timeline: Box<[(Duration, ThreadState)]>,
     pub role: Role,
     /// `None` for a thread that was never sampled.
     pub summary: Option<ThreadSummary>,
@@ -106,39 +107,30 @@ pub enum Liveness {
     Working,
 }
 
-/// What one thread did in the window that is judged.
+/// What one thread did in the window that is judged. It derefs to its key frames.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadSummary {
     pub activity: Activity,
     pub window: HistoryWindow,
     /// The stack that tells the most.
     pub stack: StackId,
-    pub varying_frames: usize,
-    /// The index in `stack` of the user's call site, or of where the user's code faulted.
-    pub focus: Option<usize>,
-    /// The index of the call by which the user's code entered a library, where that is outside the wait.
-    pub entry: Option<usize>,
-    /// The wait that it is in, also where it progresses.
-    pub wait: Option<NamedWait>,
+    pub varying_frames: u32,
+    pub key_frames: Arc<KeyFrames>,
     /// What it waited for throughout, where that has an owner.
     pub owned: Option<Arc<Wait>>,
     /// The arguments of the call to other ranks that it was in throughout.
     pub rank_call: Option<Arc<RankCall>>,
-    pub details: WaitDetails,
+    pub details: Rare<WaitDetails>,
     /// These three are of the sample that is most typical of the window.
     pub scheduler: SchedulerState,
     pub call: Option<Arc<SystemCall>>,
     pub awaits_gil: bool,
-    pub crash: Option<Crash>,
-    /// Of a main thread: a child that had failed before the window, and is still not collected.
-    pub dead_child: Option<DeadChild>,
     /// Of a thread that runs an asyncio loop.
     pub tasks: Option<Box<LoopDiagnosis>>,
-    /// Only what covers the whole window.
-    pub evidence: Option<Evidence>,
-    /// What it used in `measured`, which is the window to the nearest observation.
-    pub used: Option<Counters>,
-    pub measured: Duration,
+    /// That of its latest evidence, if it covers the whole window.
+    pub proof: Option<Proof>,
+    /// Its counters are known at both ends of the window.
+    pub has_counters: bool,
     pub woke: bool,
     pub is_on_cpu: bool,
     pub moves_data: bool,
@@ -148,7 +140,32 @@ pub struct ThreadSummary {
     pub still_for: Option<Duration>,
 }
 
+/// What to point at in a stack. The threads that have the stack share this, unless they crashed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyFrames {
+    /// The index in the stack of the user's call site, or of where the user's code faulted.
+    pub focus: Option<usize>,
+    /// The index of the call by which the user's code entered a library, where that is outside the wait.
+    pub entry: Option<usize>,
+    /// The wait that the thread is in, also where it progresses.
+    pub wait: Option<NamedWait>,
+    pub crash: Option<Crash>,
+}
+
+impl Deref for ThreadSummary {
+    type Target = KeyFrames;
+
+    fn deref(&self) -> &KeyFrames {
+        &self.key_frames
+    }
+}
+
 impl ThreadSummary {
+    /// What its thread used in the time that [`HistoryWindow::length`] gives.
+    pub fn used(&self, thread: &ThreadRecord) -> Option<Counters> {
+        self.has_counters.then(|| self.window.used(thread))?
+    }
+
     /// Whether the tasks of its event loop show that it is not idle.
     pub fn has_stalled_tasks(&self) -> bool {
         self.tasks.as_ref().is_some_and(|tasks| tasks.stalls)
@@ -173,12 +190,11 @@ impl ThreadSummary {
 
     /// Whether it is a fact that the thread was in the one wait throughout. In a snapshot that is taken as given.
     pub fn has_lasted(&self) -> bool {
-        let proof = self.evidence.map(|evidence| evidence.proof);
-        let never_woke = !self.woke && self.used.is_some();
+        let never_woke = !self.woke && self.has_counters;
         never_woke
             || self.quiet_for.is_none()
             || matches!(
-                proof,
+                self.proof,
                 Some(Proof::NoReturn | Proof::FrozenCallers | Proof::WatchingLoop)
             )
     }

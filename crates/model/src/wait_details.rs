@@ -25,6 +25,8 @@ pub struct WaitDetails {
     /// The thread of a peer that would have to act.
     pub peer_thread: Option<ThreadId>,
     pub lock_file: Option<Arc<LockFile>>,
+    /// Of a main thread: a child that had failed before the window, and is still not collected.
+    pub dead_child: Option<DeadChild>,
     /// One that would explain the wait.
     pub death: Option<Death>,
     /// It waits for a pool, and all the pool's workers are idle.

@@ -91,7 +91,7 @@ fn cpu_time(thread: &ThreadRecord) -> Duration {
     Duration::from_nanos(
         thread
             .latest()
-            .and_then(|sample| sample.counters)
+            .and_then(|sample| sample.counters())
             .map_or(0, |counters| counters.cpu_nanos),
     )
 }

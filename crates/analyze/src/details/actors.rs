@@ -42,13 +42,13 @@ pub(super) fn add(facts: &mut Facts) {
 fn lasting_call<'a>(facts: &Facts<'a>, thread: ThreadId) -> Option<&'a ActorCall> {
     (facts.activity(thread) == Activity::Waits(Resource::Peer)).then_some(())?;
     let seen = facts.recent(thread);
-    let call = (seen.iter().rev()).find_map(|seen| seen.sample.actor_call.as_deref())?;
+    let call = (seen.iter().rev()).find_map(|seen| seen.actor_call.as_deref())?;
     let (mut with, mut without) = (0, 0);
     for seen in seen {
-        match seen.sample.actor_call.as_deref() {
+        match seen.actor_call.as_deref() {
             Some(other) if other != call => return None,
-            Some(_) => with += seen.samples,
-            None => without += seen.samples,
+            Some(_) => with += seen.samples(),
+            None => without += seen.samples(),
         }
     }
     (with > without).then_some(call)

@@ -73,6 +73,7 @@ pub(super) fn losses(
 fn dead_child<'a>(facts: &'a Facts, process: ProcessId) -> Option<&'a DeadChild> {
     facts
         .summary(facts.main_thread(process)?)?
+        .details
         .dead_child
         .as_ref()
 }

@@ -41,7 +41,7 @@ pub(crate) fn add(facts: &mut Facts) {
             continue;
         }
         let lock_file = matches!(summary.activity, Activity::Waits(_))
-            .then(|| latest(facts, thread, |seen| seen.sample.lock_file.clone()));
+            .then(|| latest(facts, thread, |seen| seen.lock_file.clone()));
         let idle_pool = deaths::idle_pool(facts, thread, summary, &children);
         let death = deaths::explaining(facts, thread, summary, idle_pool);
         let details = WaitDetails {
@@ -51,9 +51,9 @@ pub(crate) fn add(facts: &mut Facts) {
             death,
             is_alone_after_fork: fork::is_alone(facts, thread, summary),
             exit: exit::find(&facts.reader, summary),
-            ..summary.details.clone()
+            ..WaitDetails::clone(&summary.details)
         };
-        change(facts, thread, |summary| summary.details = details);
+        change(facts, thread, |summary| summary.details = details.into());
     }
 }
 
@@ -70,7 +70,7 @@ fn latest<'a, T>(
     read: impl Fn(&'a Observation) -> Option<T>,
 ) -> Option<T> {
     let callers = facts.reader.callers(facts.summary(thread)?.stack);
-    let in_wait = |seen: &&Observation| facts.reader.callers(seen.sample.stack) == callers;
+    let in_wait = |seen: &&Observation| facts.reader.callers(seen.stack) == callers;
     facts
         .recent(thread)
         .iter()

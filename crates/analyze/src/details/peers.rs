@@ -229,7 +229,7 @@ fn thread_to_act(facts: &Facts, waiter: ThreadId, peer: ProcessId) -> Option<Thr
 /// Whether it was seen to wait for new clients, so that its work may be for any of them.
 pub(crate) fn serves_others(facts: &Facts, process: ProcessId) -> bool {
     let awaits_clients = |seen: &Observation| {
-        seen.sample.call.as_deref().is_some_and(|call| {
+        seen.call.as_deref().is_some_and(|call| {
             let mut files = call.watched.iter().flatten().chain(&call.file);
             call.class() == CallClass::Accept || files.any(OpenFile::admits_clients)
         })

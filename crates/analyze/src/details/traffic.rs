@@ -20,7 +20,7 @@ pub(super) fn add(facts: &mut Facts, thread: ThreadId) {
     let Some(summary) = facts.summary(thread) else {
         return;
     };
-    let Some(all) = latest(facts, thread, |seen| seen.sample.connections.as_deref()) else {
+    let Some(all) = latest(facts, thread, |seen| seen.connections.as_deref()) else {
         return;
     };
     // An event loop wakes itself through a pipe or a pair of sockets.
@@ -35,9 +35,7 @@ pub(super) fn add(facts: &mut Facts, thread: ThreadId) {
     }
     let seen = facts.recent(thread);
     let transfer = moved(seen).filter(|moved| is_transfer(*moved, summary, &connections));
-    let mut readings = seen
-        .iter()
-        .filter_map(|seen| seen.sample.connections.as_deref());
+    let mut readings = seen.iter().filter_map(|seen| seen.connections.as_deref());
     let is_unacknowledged = !summary.woke
         && moved(seen).is_none()
         && readings.all(|reading| matches!(reading, [only] if only.retransmits));
@@ -59,11 +57,11 @@ pub(super) fn add(facts: &mut Facts, thread: ThreadId) {
 fn moved(seen: &[Observation]) -> Option<Transfer> {
     let (mut by_name, mut bytes, mut times) = (FxHashMap::default(), Traffic::default(), None);
     for seen in seen {
-        for connection in seen.sample.connections.as_deref().unwrap_or_default() {
+        for connection in seen.connections.as_deref().unwrap_or_default() {
             let Some(now) = connection.traffic else {
                 continue;
             };
-            let backlog = (seen.sample.counters, connection.unread);
+            let backlog = (seen.counters(), connection.unread);
             let earlier = by_name.insert(&connection.file.name, (now, backlog));
             let (before, earlier_backlog) = earlier.unwrap_or((now, backlog));
             let gain = |now: u64, before| now.saturating_sub(before);
@@ -74,7 +72,7 @@ fn moved(seen: &[Observation]) -> Option<Transfer> {
             if backlog != earlier_backlog || connection.unread.is_none_or(|unread| unread == 0) {
                 bytes.sent = bytes.sent.saturating_add(gain(now.sent, before.sent));
             }
-            times = Some((times.map_or(seen.since, |(first, _)| first), seen.until));
+            times = Some((times.map_or(seen.since(), |(first, _)| first), seen.until()));
         }
     }
     let (first, last) = times?;

@@ -15,8 +15,9 @@ pub(super) fn trace(
     let threads = facts.recording.threads.len();
     let liveness = |thread: ThreadId| reached[thread.index()].liveness;
     let depends_on = |thread: ThreadId| {
-        let mut way =
-            std::iter::successors(reached[thread.index()].from, |&node| reached[node].from);
+        let mut way = std::iter::successors(reached[thread.index()].source(), |&node| {
+            reached[node].source()
+        });
         way.find(|&node| node < threads).map(ThreadId::from_index)
     };
     let Blocked {

@@ -60,10 +60,16 @@ pub(super) struct Graph {
 #[derive(Clone, Copy)]
 pub(super) struct Reached {
     pub liveness: Liveness,
-    /// The node that it has its liveness from. `None` where that is its own.
-    pub from: Option<Node>,
+    source: Option<u32>,
     /// Some wait on the way is for something that was not sampled.
     pub leaves_sight: bool,
+}
+
+impl Reached {
+    /// The node that it has its liveness from. `None` where that is its own.
+    pub fn source(&self) -> Option<Node> {
+        self.source.map(|node| node as Node)
+    }
 }
 
 impl Graph {
@@ -73,7 +79,7 @@ impl Graph {
             nodes: vec![
                 Reached {
                     liveness: Liveness::Deadlocked,
-                    from: None,
+                    source: None,
                     leaves_sight: false
                 };
                 nodes
@@ -118,18 +124,20 @@ impl Graph {
             .iter()
             .enumerate()
             .filter(|(_, node)| node.liveness > Liveness::Deadlocked);
-        let mut queue: BinaryHeap<_> = alive.map(|(index, node)| (node.liveness, index)).collect();
+        let mut queue: BinaryHeap<_> = alive
+            .map(|(index, node)| (node.liveness, index as u32))
+            .collect();
         while let Some((liveness, node)) = queue.pop() {
-            if liveness != self.nodes[node].liveness {
+            if liveness != self.nodes[node as Node].liveness {
                 continue;
             }
-            for (waiter, link) in waiters_of(node) {
+            for (waiter, link) in waiters_of(node as Node) {
                 if let Some(passed) = link
                     .pass(liveness)
                     .filter(|&passed| passed > self.nodes[waiter].liveness)
                 {
-                    (self.nodes[waiter].liveness, self.nodes[waiter].from) = (passed, Some(node));
-                    queue.push((passed, waiter));
+                    (self.nodes[waiter].liveness, self.nodes[waiter].source) = (passed, Some(node));
+                    queue.push((passed, waiter as u32));
                 }
             }
         }

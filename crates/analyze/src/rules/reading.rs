@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use hangprobe_model::{
-    Catalog, FoundBy, Frame, FrameId, FrameKind, KnownFrames, Module, NamedWait, Role, Stack,
-    StackEnd, StackId,
+    Catalog, FoundBy, Frame, FrameId, FrameKind, KeyFrames, KnownFrames, Module, NamedWait, Role,
+    Stack, StackEnd, StackId,
 };
 
 use super::call_site::call_site;
@@ -45,6 +45,7 @@ pub(crate) struct Reader<'a> {
     pub catalog: &'a Catalog,
     marks: Vec<OnceCell<Arc<Marks>>>,
     readings: Vec<OnceCell<Box<Reading>>>,
+    key_frames: Vec<OnceCell<Arc<KeyFrames>>>,
 }
 
 impl<'a> Reader<'a> {
@@ -55,12 +56,26 @@ impl<'a> Reader<'a> {
             catalog,
             marks,
             readings: vec![OnceCell::new(); catalog.stacks().len()],
+            key_frames: vec![OnceCell::new(); catalog.stacks().len()],
         }
     }
 
     pub fn read(&self, stack: StackId) -> &Reading {
         self.readings[stack.index()]
             .get_or_init(|| Box::new(self.rules.read(self.catalog, self.marked(stack).collect())))
+    }
+
+    /// Of a thread that has not crashed.
+    pub fn key_frames(&self, stack: StackId) -> Arc<KeyFrames> {
+        let find = || {
+            Arc::new(KeyFrames {
+                focus: self.read(stack).call_site,
+                entry: self.entry_call(stack),
+                wait: self.read(stack).wait.clone(),
+                crash: None,
+            })
+        };
+        self.key_frames[stack.index()].get_or_init(find).clone()
     }
 
     /// Whether a rule of that kind matches the frame.
@@ -83,7 +98,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The call by which the user's code entered a library, where that is outside the wait and says more than it.
-    pub fn entry_call(&self, stack: StackId) -> Option<usize> {
+    fn entry_call(&self, stack: StackId) -> Option<usize> {
         let reading = self.read(stack);
         let wait = reading.wait.as_ref()?;
         let between = self

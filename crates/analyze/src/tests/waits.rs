@@ -71,8 +71,9 @@ fn starved_threads_that_take_turns_are_in_no_deadlock() {
 
     recording = record(2, 0, |thread, _| Second::Awaits(1 - thread));
     for thread in &mut recording.threads {
-        thread.history[0].sample.gil = Some(Gil::Waits);
-        Arc::make_mut(thread.history[0].sample.wait.as_mut().unwrap()).kind = WaitKind::Gil;
+        let facts = Arc::make_mut(&mut thread.history[0].facts);
+        facts.gil = Some(Gil::Waits);
+        Arc::make_mut(facts.wait.as_mut().unwrap()).kind = WaitKind::Gil;
     }
     assert_eq!(judged(&recording).verdict, Verdict::Unknown);
 }
@@ -81,7 +82,7 @@ fn starved_threads_that_take_turns_are_in_no_deadlock() {
 fn a_wait_in_the_kernel_names_the_file_system() {
     let stack = "kernel!ptlrpc_set_wait < libc.so.6!read < app!load < app!main";
     let mut recording = record(1, 10, |_, _| Second::Sleeps(stack, "read"));
-    let sample = &mut recording.threads[0].history[0].sample;
+    let sample = Arc::make_mut(&mut recording.threads[0].history[0].facts);
     let file = OpenFile::new(FileKind::File, "/scratch/in.h5");
     Arc::make_mut(sample.call.as_mut().unwrap()).file = Some(file);
     let report = judged(&recording);

@@ -32,7 +32,7 @@ fn a_hang_after_hours_of_work_is_timed_from_its_start() {
         (Duration::ZERO, ThreadState::Progressing),
         (Duration::from_secs(hang), ThreadState::Spinning),
     ];
-    assert_eq!(report.threads[0].timeline, timeline);
+    assert_eq!(*report.threads[0].timeline, timeline);
 }
 
 #[test]

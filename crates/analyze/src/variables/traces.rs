@@ -39,7 +39,7 @@ pub(super) struct Trace<'a> {
 }
 
 fn variables(observation: &Observation) -> &[FrameVariables] {
-    observation.sample.variables.as_deref().unwrap_or_default()
+    observation.variables.as_deref().unwrap_or_default()
 }
 
 /// Each with whether it is the user's.
@@ -47,7 +47,7 @@ fn frames(
     facts: &Facts,
     observation: &Observation,
 ) -> impl DoubleEndedIterator<Item = (FrameId, bool)> {
-    let stack = &facts.recording.catalog[observation.sample.stack];
+    let stack = &facts.recording.catalog[observation.stack];
     let all = stack.frames.iter().chain(&stack.unplaced_python);
     all.map(|&frame| (frame, is_own(facts, frame)))
 }
@@ -82,11 +82,10 @@ pub(super) fn shown(facts: &Facts, thread: ThreadId) -> Option<ShownVariables> {
             .count()
     };
     let last = history.last()?;
-    let is_settled =
-        last.sample.scheduler != SchedulerState::Running && !variables(last).is_empty();
+    let is_settled = last.scheduler != SchedulerState::Running && !variables(last).is_empty();
     let recent = history.iter().enumerate().rev();
     let (observation, _) = (recent.take(if is_settled { 1 } else { RECENT_LOOKS }))
-        .filter(|(index, it)| it.until >= start || index + 1 == history.len())
+        .filter(|(index, it)| it.until() >= start || index + 1 == history.len())
         .filter(|(_, it)| !variables(it).is_empty())
         .max_by_key(|&(index, it)| (known_at_focus(it), index))?;
     let all: Vec<_> = frames(facts, &history[observation]).collect();
@@ -107,9 +106,9 @@ pub(super) fn follow<'a>(
     let (thread, recording) = (shown.thread, facts.recording);
     let history = &recording[thread].history;
     let start = facts.window.start_for(recording.process_of(thread));
-    let end = history.last().and_then(|last| last.until);
+    let end = history.last().and_then(|last| last.until());
     let mut looks: Vec<Look> = Vec::new();
-    for observation in history.iter().filter(|it| it.until >= start) {
+    for observation in history.iter().filter(|it| it.until() >= start) {
         let frames = places.own_frames(facts, observation);
         let values = frames
             .into_iter()
@@ -118,7 +117,7 @@ pub(super) fn follow<'a>(
         match looks.last_mut() {
             Some(last) if last.values == values => last.samples += 1,
             _ => looks.push(Look {
-                time: observation.since.unwrap_or_default(),
+                time: observation.since().unwrap_or_default(),
                 samples: 1,
                 values,
             }),
@@ -126,9 +125,9 @@ pub(super) fn follow<'a>(
         // Samples that were merged into an observation need not have had its values.
         if let Some(last) = looks
             .last_mut()
-            .filter(|_| observation.since < observation.until)
+            .filter(|_| observation.since() < observation.until())
         {
-            last.samples += observation.samples.saturating_sub(1).min(LEAST_READINGS);
+            last.samples += observation.samples().saturating_sub(1).min(LEAST_READINGS);
         }
     }
 

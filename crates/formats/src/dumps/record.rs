@@ -68,7 +68,7 @@ pub fn all(mut recording: Recording, processes: Vec<Process>) -> Recording {
             process.may_be_rank || !matches!(failure.kind, FailureKind::Exception { .. })
         };
         log.failures.retain(is_own);
-        recording.processes[id.index()].log = log;
+        recording.processes[id.index()].log = log.into();
     }
     recording
 }

@@ -80,9 +80,15 @@ pub fn timeline(report: &Report) -> (Option<Timeline>, Vec<Option<usize>>) {
 
 fn track(report: &Report, thread: ThreadId, step: impl Fn(Duration) -> u32) -> Option<Track> {
     let record = &report.recording[thread];
-    let end = step(record.history.last()?.until?);
+    let end = step(record.history.last()?.until()?);
     let mut changes: Vec<(u32, ThreadState)> = Vec::new();
-    for &(time, state) in &report.diagnosis[thread].timeline {
+    let judged = &report.diagnosis[thread];
+    let throughout = [(record.history[0].since()?, judged.state)];
+    let timeline = match &judged.timeline[..] {
+        [] => &throughout[..],
+        changes => changes,
+    };
+    for &(time, state) in timeline {
         // A state that is too short to draw gives way to the next.
         let at = step(time);
         changes.pop_if(|last| last.0 == at);

@@ -1,6 +1,7 @@
 //! The report for scripts. Fields may be added, but never renamed or given another meaning.
 
 mod failures;
+mod printer;
 mod ranks;
 mod stacks;
 mod tasks;
@@ -17,7 +18,6 @@ use hangprobe_model::{
 use serde::{Serialize, Serializer};
 
 use crate::Options;
-use crate::plain::{is_active, replace_where};
 use crate::words::Words;
 use stacks::{Frame, Stack, frame, stacks};
 
@@ -60,8 +60,8 @@ struct Finding<'a> {
     evidence: Vec<String>,
     hint: Option<String>,
     observed_seconds: Option<f64>,
-    threads: Vec<ThreadKey<'a>>,
-    chain: Vec<ThreadKey<'a>>,
+    threads: ThreadKeys<'a>,
+    chain: ThreadKeys<'a>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +70,27 @@ struct ThreadKey<'a> {
     pid: Option<u32>,
     rank: Option<u32>,
     tid: Option<u32>,
+}
+
+impl<'a> ThreadKey<'a> {
+    fn new(recording: &'a Recording, id: ThreadId) -> Self {
+        let process = &recording.process_of(id).info;
+        Self {
+            host: process.host.as_deref(),
+            pid: process.pid,
+            rank: process.rank.as_ref().map(|rank| rank.number),
+            tid: recording[id].info.tid,
+        }
+    }
+}
+
+/// Spelled out only as they are written: a group of a large job has millions.
+struct ThreadKeys<'a>(&'a Recording, &'a [ThreadId]);
+
+impl Serialize for ThreadKeys<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.1.iter().map(|&id| ThreadKey::new(self.0, id)))
+    }
 }
 
 #[derive(Serialize)]
@@ -98,7 +119,7 @@ struct Group<'a> {
     unshared_frames: usize,
     shares_plumbing: bool,
     focus: Option<usize>,
-    threads: Vec<ThreadKey<'a>>,
+    threads: ThreadKeys<'a>,
 }
 
 /// The tree is flat, since JSON parsers limit nesting to less than a stack's depth.
@@ -175,36 +196,7 @@ pub fn write_json(
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut buffered = io::BufWriter::new(Inert(out));
-    serde_json::to_writer_pretty(&mut buffered, &document(recording, report, options))?;
-    let Inert(out) = buffered
-        .into_inner()
-        .map_err(io::IntoInnerError::into_error)?;
-    writeln!(out)
-}
-
-/// Escapes the characters that JSON allows in a string, but that a terminal acts on.
-struct Inert<'a>(&'a mut dyn Write);
-
-impl Write for Inert<'_> {
-    /// The serializer hands over whole characters, and a buffer passes on whole writes.
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.iter().copied().fold(0, u8::max) <= b'~' {
-            return self.0.write_all(bytes).map(|()| bytes.len());
-        }
-        let text = str::from_utf8(bytes).map_err(io::Error::other)?;
-        let escape = |character| format!("\\u{:04x}", u32::from(character));
-        let text = replace_where(
-            text,
-            |character| character > '~' && is_active(character),
-            escape,
-        );
-        self.0.write_all(text.as_bytes()).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
+    printer::print(&document(recording, report, options), out)
 }
 
 fn seconds(duration: Option<Duration>) -> Option<f64> {
@@ -218,17 +210,8 @@ fn document<'a>(
 ) -> Document<'a> {
     let words = Words::new(recording, report);
     let catalog = &recording.catalog;
-    let key = |id: ThreadId| {
-        let process = &recording.process_of(id).info;
-        let rank = process.rank.as_ref().map(|rank| rank.number);
-        ThreadKey {
-            host: process.host.as_deref(),
-            pid: process.pid,
-            rank,
-            tid: recording[id].info.tid,
-        }
-    };
-    let keys = |ids: &[ThreadId]| ids.iter().copied().map(key).collect();
+    let key = |id| ThreadKey::new(recording, id);
+    let keys = |ids| ThreadKeys(recording, ids);
 
     let findings = report
         .findings

@@ -68,7 +68,7 @@ pub(super) fn of_thread<'a>(
     thread: ThreadId,
 ) -> Option<Variables<'a>> {
     let shown = report.variables.shown_of(thread)?;
-    let sample = &recording[thread].history[shown.observation].sample;
+    let sample = &recording[thread].history[shown.observation];
     let frames = sample.variables.as_deref()?.iter().zip(&shown.frames);
     let frames = frames.filter_map(|(read, frame)| {
         frame.map(|(frame, own)| FrameVariables {

@@ -1,15 +1,10 @@
 //! Saves a sample as its difference from the one before, since in a hung job next to nothing changes.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use hangprobe_model::{
-    Counters, Evidence, ProcessId, Sample, StackId, SystemCall, ThreadId, ThreadSample,
-};
-use rustc_hash::{FxHashMap, FxHashSet};
+use hangprobe_model::{Counters, Evidence, ProcessId, Sample, StackId, ThreadId, ThreadSample};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-
-const MAX_SHARED_CALLS: usize = 1024;
 
 /// The numbers of a thread that only grow, in the order of [`totals`].
 type Totals = [u64; 7];
@@ -34,8 +29,6 @@ pub struct Delta {
 pub struct Baseline {
     members: FxHashMap<ProcessId, Vec<ThreadId>>,
     latest: FxHashMap<ThreadId, ThreadSample>,
-    /// The helper threads of a node's ranks sleep in the same few, which the reader shares between them.
-    calls: FxHashSet<Arc<SystemCall>>,
 }
 
 impl Baseline {
@@ -72,16 +65,7 @@ impl Baseline {
 
     /// `None` where the delta builds on something that no earlier sample gave.
     pub fn decode(&mut self, delta: Delta) -> Option<Sample> {
-        for mut thread in delta.changed {
-            if let Some(call) = &mut thread.call {
-                match self.calls.get(call) {
-                    Some(known) => *call = known.clone(),
-                    None if self.calls.len() < MAX_SHARED_CALLS => {
-                        _ = self.calls.insert(call.clone())
-                    }
-                    None => {}
-                }
-            }
+        for thread in delta.changed {
             self.latest.insert(thread.thread, thread);
         }
         for (id, stack, gains) in delta.ran {

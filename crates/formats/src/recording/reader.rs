@@ -93,7 +93,7 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
             }
             Some(Entry::End) => ended = true,
             boundary @ (Some(Entry::Begin) | None) => {
-                let mut part = mem::take(&mut part);
+                let mut part = part.take();
                 if !mem::take(&mut ended) {
                     any_cut_off = true;
                     note_cut(&mut part);

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::Style;
 use hangprobe_model::{
-    Diagnosis, FrameVariables, Gil, Recording, SchedulerState, ThreadGroup, ThreadId, ThreadSample,
+    Diagnosis, FrameVariables, Gil, Observation, Recording, SchedulerState, ThreadGroup, ThreadId,
 };
 
 use super::page::{BOLD, DIM, PLACE, Page, WARNING, padding, width};
@@ -52,7 +52,7 @@ struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    fn sample(&self, thread: ThreadId) -> &'a ThreadSample {
+    fn sample(&self, thread: ThreadId) -> &'a Observation {
         (self.recording[thread].latest()).expect("only threads that have a sample are listed")
     }
 

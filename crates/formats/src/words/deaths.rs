@@ -13,7 +13,7 @@ impl Words<'_> {
     pub(super) fn of_deaths(&self, thread: ThreadId, summary: &ThreadSummary) -> Vec<String> {
         let uncollected =
             |whose, child| format!("{whose} {}, and has not been collected.", ended(child));
-        let death = match (&summary.details.death, &summary.dead_child) {
+        let death = match (&summary.details.death, &summary.details.dead_child) {
             (Some(Death::Child(child)), _) | (None, Some(child)) => {
                 Some(uncollected("Its child", child))
             }

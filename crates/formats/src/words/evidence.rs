@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Activity, CallClass, Connection, ConnectionState, CrashCause, Liveness, NamedWait, Proof,
-    Resource, Role, SchedulerState, ThreadId, ThreadSummary,
+    Resource, Role, SchedulerState, ThreadId, ThreadRecord, ThreadSummary,
 };
 
 use super::activity::in_call;
@@ -49,7 +49,7 @@ impl Words<'_> {
         let measurements = [
             self.of_progress(thread, None)
                 .filter(|_| !has_advancing_tasks(summary)),
-            of_usage(summary),
+            of_usage(summary, &self.recording[thread]),
             self.of_snapshots(thread, "It")
                 .filter(|_| is_first || self.recording.process_of(thread).samples > 1),
         ];
@@ -61,7 +61,7 @@ impl Words<'_> {
     pub(super) fn last_ran(&self, thread: ThreadId) -> Option<Duration> {
         let before = self.recording[thread]
             .latest()?
-            .asleep_before
+            .asleep_before()
             .filter(|&before| before >= NOTABLE_SLEEP)?;
         Some(
             before.saturating_add(
@@ -123,7 +123,10 @@ impl Words<'_> {
             None => named.unwrap_or("The call").to_owned(),
         };
         let is_unread = self.recording.catalog[summary.stack].frames.is_empty();
-        Some(match (summary.activity, summary.evidence) {
+        let evidence = summary
+            .proof
+            .and(self.recording[thread].latest()?.evidence());
+        Some(match (summary.activity, evidence) {
             (Activity::Works | Activity::Exited, _) => return None,
             (Activity::Advances, _) if summary.details.transfer.is_some() => return None,
             (Activity::Advances, _) => {
@@ -135,7 +138,7 @@ impl Words<'_> {
             (Activity::Unclear, _) => {
                 format!("{it} ran, and there is too little evidence to tell whether it got on.")
             }
-            _ if !summary.woke && summary.used.is_none() => {
+            _ if !summary.woke && !summary.has_counters => {
                 format!("{it} was asleep in the same place in every sample for {quiet}.")
             }
             _ if !summary.woke => format!(
@@ -242,7 +245,7 @@ impl Words<'_> {
             {
                 "The wait has a timeout."
             }
-            (Liveness::Pending, None) if is_between_threads && summary.used.is_some() => {
+            (Liveness::Pending, None) if is_between_threads && summary.has_counters => {
                 "The process has a signal handler, so this may be its wait for shutdown or an alarm."
             }
             (Liveness::Pending, _) if resource == Resource::Peer && may_only_be_slow(summary) => {
@@ -270,11 +273,12 @@ fn has_advancing_tasks(summary: &ThreadSummary) -> bool {
     tasks.any(|task| task.has_advanced)
 }
 
-fn of_usage(summary: &ThreadSummary) -> Option<String> {
+fn of_usage(summary: &ThreadSummary, thread: &ThreadRecord) -> Option<String> {
+    let length = summary.window.length(thread);
     let used = summary
-        .used
-        .filter(|used| used.cpu_nanos > 0 && !summary.measured.is_zero())?;
-    let share = |nanos: u64| (100.0 * nanos as f64 / summary.measured.as_nanos() as f64).min(100.0);
+        .used(thread)
+        .filter(|used| used.cpu_nanos > 0 && !length.is_zero())?;
+    let share = |nanos: u64| (100.0 * nanos as f64 / length.as_nanos() as f64).min(100.0);
 
     let parts = [
         (share(used.cpu_nanos) >= 1.0)

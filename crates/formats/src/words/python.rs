@@ -18,9 +18,7 @@ impl<'a> Words<'a> {
     fn python_wait(&self, thread: ThreadId) -> Option<(&'a Wait, &'a PythonWait)> {
         let stack = self.summary(thread)?.stack;
         let history = self.recording[thread].history.iter().rev();
-        let mut samples = history
-            .map(|seen| &seen.sample)
-            .filter(|it| it.stack == stack);
+        let mut samples = history.filter(|it| it.stack == stack);
         samples.find_map(|it| it.wait.as_deref().zip(it.python.as_ref()?.wait.as_ref()))
     }
 

@@ -38,7 +38,7 @@ impl<'a> Words<'a> {
 
     /// Innermost first.
     pub fn frame_variables(&self, shown: &ShownVariables) -> Vec<FrameText<'a>> {
-        let sample = &self.recording[shown.thread].history[shown.observation].sample;
+        let sample = &self.recording[shown.thread].history[shown.observation];
         let frames = sample.variables.iter().flat_map(|it| it.iter());
         (frames.zip(&shown.frames))
             .filter_map(|(read, frame)| {

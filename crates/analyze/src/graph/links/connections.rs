@@ -74,7 +74,7 @@ impl Linker<'_> {
                 .is_none_or(|main| self.handles_signals(main))
         };
         let is_fifo = connection.file.name.starts_with('/');
-        let never_woke = !summary.woke && summary.used.is_some();
+        let never_woke = !summary.woke && summary.has_counters;
         let may_end_by_itself =
             connection.timed != Some(false) || connection.retransmits || summary.watches_several();
         are_all_sampled

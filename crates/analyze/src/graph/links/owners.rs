@@ -100,7 +100,7 @@ impl Linker<'_> {
         let has_read = |&owner: &ThreadId| {
             facts
                 .summary(owner)
-                .and_then(|owner| owner.used)
+                .and_then(|summary| summary.used(&facts.recording[owner]))
                 .is_some_and(|used| used.bytes_read > 0)
         };
         if wait.kind == WaitKind::PipeWrite

@@ -99,7 +99,7 @@ impl Simulation {
             .rev()
             .take(ranks)
             .flat_map(|it| &mut it.history);
-        seen.for_each(|seen| seen.sample.rank_call = Some(call.clone()));
+        seen.for_each(|seen| Arc::make_mut(&mut seen.facts).rank_call = Some(call.clone()));
         self
     }
 

@@ -383,8 +383,10 @@ fn a_cycle_that_something_else_could_end_is_no_deadlock() {
                 owners: vec![Owner::Thread { pid: 1003, tid }],
             });
             for seen in &mut thread.history {
-                (seen.sample.stack, seen.sample.call) = (stack, Some(call.clone().into()));
-                (seen.sample.wait, seen.sample.rank_call) = (wait.clone().map(Arc::new), None);
+                seen.stack = stack;
+                let facts = Arc::make_mut(&mut seen.facts);
+                facts.call = Some(call.clone().into());
+                (facts.wait, facts.rank_call) = (wait.clone().map(Arc::new), None);
             }
             all.processes[3]
                 .live_threads
@@ -428,7 +430,7 @@ fn samples_may_read_less_of_a_call_but_not_another_call() {
         job.change(|all| {
             let history = &mut all.threads[0].history;
             history.insert(0, history[0].clone());
-            history[0].sample.rank_call = Some(call([earlier]).into());
+            Arc::make_mut(&mut history[0].facts).rank_call = Some(call([earlier]).into());
         })
     };
     job(Operation {

@@ -15,7 +15,10 @@ fn findings(size: u32, value: impl Fn(u32, i128) -> Value) -> Vec<VariableFindin
         };
         let threads = vec![ThreadSample {
             variables: Some([frame].into()),
-            ..recording[ThreadId(rank)].latest().unwrap().clone()
+            ..recording[ThreadId(rank)]
+                .latest()
+                .unwrap()
+                .to_sample(ThreadId(rank))
         }];
         let (process, time) = (ProcessId(rank), Some(Duration::from_secs(second)));
         let sample = Sample {

@@ -7,7 +7,7 @@ use hangprobe_model::{Observation, Operation, RankCall};
 
 /// How much can be read depends on where a sample catches the thread. This gives the fullest reading, if none contradicts it.
 pub(crate) fn lasting_call(recent: &[Observation]) -> Option<Arc<RankCall>> {
-    let calls = || recent.iter().flat_map(|seen| &seen.sample.rank_call);
+    let calls = || recent.iter().flat_map(|seen| &seen.rank_call);
     let fullest = calls().max_by_key(|call| {
         let known: usize = call.operations.iter().map(known_values).sum();
         (!call.needs_any, known)
