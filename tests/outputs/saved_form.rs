@@ -1,12 +1,14 @@
 //! A recording of any version must open in every later release. If a test here fails, change the code, not the kept files.
 
 use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
 
 use hangprobe_formats::read_recording;
 use hangprobe_model::{
     Absence, ConnectionState, Counters, Direction, Event, FileKind, Followed, FoundBy, FrameKind,
-    Gil, NcclState, Proof, Prospect, PythonExitStage, SchedulerState, SocketRole, StackEnd,
-    TaskWaitKind, ThreadSample, WaitKind,
+    Gil, NcclState, ProcessInfo, Proof, Prospect, PythonExitStage, Recording, Sample,
+    SchedulerState, SocketRole, Stack, StackEnd, TaskWaitKind, ThreadInfo, ThreadSample, WaitKind,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -109,6 +111,40 @@ fn every_field_of_version_3_is_still_read() {
     }
 }
 
+/// A recording keeps the sample for each of two threads, and one copy of what is not a number.
+fn assert_kept_whole(saved: &Value) {
+    let mut recording = Recording::default();
+    let stack = (recording.catalog).add_stack(Stack::new(Vec::new(), StackEnd::Complete));
+    let process = recording.add_process(ProcessInfo::default());
+    let threads = [1, 2].map(|tid| {
+        let info = ThreadInfo {
+            process,
+            tid: Some(tid),
+            is_main: false,
+            name: None,
+            python_name: None,
+        };
+        ThreadSample {
+            thread: recording.add_thread(info).unwrap(),
+            stack,
+            asleep_before: Some(Duration::from_nanos(tid.into())),
+            ..serde_json::from_value(saved.clone()).unwrap()
+        }
+    });
+    let sample = Sample {
+        process,
+        time: None,
+        threads: threads.to_vec(),
+    };
+    recording.add_sample(&sample).unwrap();
+    let [first, second] = threads.map(|sample| {
+        let kept = recording[sample.thread].latest().unwrap();
+        assert_eq!(kept.to_sample(sample.thread), sample);
+        &kept.facts
+    });
+    assert!(Arc::ptr_eq(first, second));
+}
+
 fn assert_lines_understood(lines: &str) {
     for line in lines.lines() {
         let line: Value = serde_json::from_str(line).unwrap();
@@ -117,7 +153,10 @@ fn assert_lines_understood(lines: &str) {
                 .as_array()
                 .into_iter()
                 .flatten()
-                .for_each(assert_understood::<ThreadSample>);
+                .for_each(|sample| {
+                    assert_understood::<ThreadSample>(sample);
+                    assert_kept_whole(sample);
+                });
         } else if line
             .get("hangprobe_recording")
             .or(line.get("end"))

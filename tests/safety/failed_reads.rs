@@ -98,7 +98,7 @@ fn a_kernel_without_scheduler_statistics_still_counts_switches() {
     report.stack(spinner).assert_complete().frame("spin");
     report.stack(sleeper).assert_complete().frame("doze");
     for sample in samples {
-        assert!(sample.counters.unwrap().runs > 0, "{sample:?}");
+        assert!(sample.counters().unwrap().runs > 0, "{sample:?}");
     }
 }
 
@@ -112,7 +112,7 @@ fn a_kernel_without_any_counts_gives_no_counters() {
     let (report, samples) = record(with_poor_proc(&variables), target.pid());
     report.stack(spinner).assert_complete().frame("spin");
     report.stack(sleeper).assert_complete().frame("doze");
-    assert!(samples.iter().all(|sample| sample.counters.is_none()));
+    assert!(samples.iter().all(|sample| sample.counters().is_none()));
     assert!(
         samples
             .iter()

@@ -89,7 +89,7 @@ impl<'a> Analysis<'a> {
 
     /// For how long neither the thread nor the one that holds it up has made progress.
     pub fn quiet_for(&self, thread: ThreadId) -> Option<Duration> {
-        let own = |thread| self.summary(thread)?.quiet_for;
+        let own = |thread| self.summary(thread)?.quiet_for.map(Duration::from);
         let root =
             Some(self.root(thread)).filter(|&root| !matches!(self.role(root), Role::Helper(_)));
         Some(own(thread)?.min(root.and_then(own).unwrap_or(Duration::MAX)))

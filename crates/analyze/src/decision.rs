@@ -25,10 +25,7 @@ pub(crate) fn decide(
     comparisons: &[RankComparison],
     stall: Option<Duration>,
 ) -> Decision {
-    let processes: Vec<_> = analysis
-        .processes()
-        .map(|process| of_process(analysis, process))
-        .collect();
+    let processes = analysis.map_processes(|process| of_process(analysis, process));
     let by_threads = of_job(analysis, &processes);
     let (mut verdict, mut stuck_for) = (by_threads, stuck_for(analysis, by_threads));
 
@@ -255,12 +252,15 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
                 .filter(|&thread| analysis.is_stuck(thread))
                 .filter_map(|thread| analysis.quiet_for(thread));
             // Work that has stopped may be what they were waiting for. Work that goes on has been found not to be.
-            let has_stopped = |&thread: &ThreadId| {
+            let has_stopped = |thread| {
                 analysis.role(thread).background().is_none()
                     && !analysis.works(thread)
                     && !analysis.is_outside_job(analysis.process_of(thread))
             };
-            let since_work = analysis.threads().filter(has_stopped).filter_map(|thread| {
+            let since_work = analysis.map_threads(|thread| {
+                if !has_stopped(thread) {
+                    return None;
+                }
                 let last = analysis
                     .steps(thread)
                     .into_iter()
@@ -279,7 +279,7 @@ fn stuck_for(analysis: &Analysis, verdict: Verdict) -> Option<Duration> {
                 .iter()
                 .filter(|process| process.info.followed.is_some() && !process.exited);
             stuck
-                .chain(since_work)
+                .chain(since_work.into_iter().flatten())
                 .chain(followed.filter_map(ProcessRecord::observed))
                 .min()
         }
@@ -299,5 +299,5 @@ fn straggler_wait(analysis: &Analysis, comparisons: &[RankComparison]) -> Option
             .min()
             .flatten()
     });
-    waited.max()
+    waited.max().map(Duration::from)
 }

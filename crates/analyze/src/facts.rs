@@ -1,9 +1,9 @@
 //! What is known of each thread and process before any wait is followed.
 
-use std::sync::Arc;
+use std::sync::OnceLock;
 
 use hangprobe_model::{
-    Activity, Job, Observation, ProcessId, Recording, Role, ThreadId, ThreadSummary,
+    Activity, Job, Observation, ProcessId, Recording, Role, ThreadId, ThreadSummary, parallel,
 };
 use rustc_hash::FxHashMap;
 
@@ -23,8 +23,10 @@ pub(crate) struct Facts<'a> {
     pub summaries: Vec<Option<ThreadSummary>>,
     pub roles: Vec<Role>,
     pub rank_waits: RankWaits,
-    /// The live processes, by host and pid.
-    by_pid: FxHashMap<(&'a Option<Arc<str>>, u32), ProcessId>,
+    /// The live processes of each host, in the order of their pids.
+    by_host: FxHashMap<Option<&'a str>, Vec<(u32, ProcessId)>>,
+    /// The live threads. Few jobs have a wait that names one, so it is made on demand.
+    by_tid: OnceLock<FxHashMap<(ProcessId, u32), ThreadId>>,
 }
 
 impl<'a> Facts<'a> {
@@ -34,30 +36,21 @@ impl<'a> Facts<'a> {
         window: Option<std::time::Duration>,
     ) -> Self {
         let reader = Reader::new(rules, &recording.catalog);
-        let threads = || {
-            recording
-                .threads
-                .iter()
-                .map(|thread| (thread, &recording[thread.info.process]))
-        };
-        let all_steps = threads().map(|(thread, process)| steps(thread, process, &reader));
-        let window = Window::new(recording, all_steps, window);
-        let summaries = threads()
-            .map(|(thread, process)| summarize(process, thread, window, &reader))
-            .collect();
-        let live = recording
-            .processes
-            .iter()
-            .enumerate()
-            .filter(|(_, process)| !window.has_ended(process));
-        let by_pid = live
-            .filter_map(|(index, process)| {
-                Some((
-                    (&process.info.host, process.info.pid?),
-                    ProcessId::from_index(index),
-                ))
-            })
-            .collect();
+        let window = Window::new(recording, &reader, window);
+        let summaries = parallel::map(recording.threads.len(), |index| {
+            let thread = &recording.threads[index];
+            summarize(&recording[thread.info.process], thread, window, &reader)
+        });
+        let mut by_host = FxHashMap::<_, Vec<_>>::default();
+        for (index, process) in recording.processes.iter().enumerate() {
+            if let Some(pid) = process.info.pid.filter(|_| !window.has_ended(process)) {
+                let neighbours = by_host.entry(process.info.host.as_deref()).or_default();
+                neighbours.push((pid, ProcessId::from_index(index)));
+            }
+        }
+        by_host
+            .values_mut()
+            .for_each(|processes| processes.sort_unstable());
         let mut facts = Self {
             recording,
             reader,
@@ -66,7 +59,8 @@ impl<'a> Facts<'a> {
             summaries,
             roles: Vec::new(),
             rank_waits: RankWaits::default(),
-            by_pid,
+            by_host,
+            by_tid: OnceLock::new(),
         };
         facts.roles = roles::assign(&facts);
         details::add(&mut facts);
@@ -80,6 +74,19 @@ impl<'a> Facts<'a> {
 
     pub fn processes(&self) -> impl Iterator<Item = ProcessId> + use<> {
         (0..self.recording.processes.len()).map(ProcessId::from_index)
+    }
+
+    /// One value for each thread. Those of a large job are worked out side by side.
+    pub fn map_threads<T: Send>(&self, work: impl Fn(ThreadId) -> T + Sync) -> Vec<T> {
+        parallel::map(self.recording.threads.len(), |index| {
+            work(ThreadId::from_index(index))
+        })
+    }
+
+    pub fn map_processes<T: Send>(&self, work: impl Fn(ProcessId) -> T + Sync) -> Vec<T> {
+        parallel::map(self.recording.processes.len(), |index| {
+            work(ProcessId::from_index(index))
+        })
     }
 
     pub fn summary(&self, thread: ThreadId) -> Option<&ThreadSummary> {
@@ -141,9 +148,27 @@ impl<'a> Facts<'a> {
 
     /// The sampled process that has this pid on the host of `neighbour`.
     pub fn process_beside(&self, neighbour: ProcessId, pid: u32) -> Option<ProcessId> {
-        self.by_pid
-            .get(&(&self.recording[neighbour].info.host, pid))
-            .copied()
+        let processes = self
+            .by_host
+            .get(&self.recording[neighbour].info.host.as_deref())?;
+        // Where a pid was used again, the later process counts.
+        let end = processes.partition_point(|&(other, _)| other <= pid);
+        let &(found, process) = processes[..end].last()?;
+        (found == pid).then_some(process)
+    }
+
+    pub fn thread_with(&self, process: ProcessId, tid: u32) -> Option<ThreadId> {
+        let index = || {
+            let live = self
+                .threads()
+                .filter(|&thread| !self.recording[thread].exited);
+            let entry = |thread: ThreadId| {
+                let info = &self.recording[thread].info;
+                Some(((info.process, info.tid?), thread))
+            };
+            live.filter_map(entry).collect()
+        };
+        self.by_tid.get_or_init(index).get(&(process, tid)).copied()
     }
 
     pub fn parent(&self, process: ProcessId) -> Option<ProcessId> {

@@ -99,10 +99,7 @@ fn judge(facts: Facts, stall: Option<Duration>) -> Diagnosis {
     });
     let states = states::states(&analysis, &findings);
     let groups = groups::groups(&analysis, &states, &findings, !rank_tree.is_empty());
-    let kinds: Vec<_> = analysis
-        .threads()
-        .map(|thread| findings::kind(&analysis, thread))
-        .collect();
+    let kinds = analysis.map_threads(|thread| findings::kind(&analysis, thread));
     let variables = variables::diagnose(&analysis, &comparisons);
     let script_folders = script_folders::find(&analysis, &groups);
     let Analysis { facts, graph } = analysis;

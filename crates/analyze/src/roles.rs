@@ -36,7 +36,7 @@ pub(crate) fn assign(facts: &Facts) -> Vec<Role> {
             (role, None) => role,
         }
     };
-    facts.threads().map(role).collect()
+    facts.map_threads(role)
 }
 
 /// In a job of several ranks, a thread that waits for processes is taken for a launcher's, even where no rule knows it.
@@ -70,7 +70,7 @@ fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
         (facts.rank_of(process).is_none() && (kind == Kind::Daemon || !is_program))
             .then_some((kind, name))
     };
-    let mut services: Vec<_> = facts.processes().map(by_rule).collect();
+    let mut services = facts.map_processes(by_rule);
     let launcher = (Kind::Launcher, Arc::from("launcher thread"));
     let is_launched = |&process: &ProcessId| {
         let rank = facts.recording[process].info.rank.as_ref();

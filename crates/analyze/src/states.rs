@@ -30,7 +30,7 @@ pub(crate) fn states(analysis: &Analysis, findings: &[Finding]) -> Vec<(ThreadSt
         let state = state(analysis, thread, causes.contains(&thread));
         (state, timeline(analysis, thread, state))
     };
-    analysis.threads().map(of).collect()
+    analysis.map_threads(of)
 }
 
 fn state(analysis: &Analysis, thread: ThreadId, is_cause: bool) -> ThreadState {

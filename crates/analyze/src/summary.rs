@@ -51,7 +51,7 @@ pub(crate) fn summarize(
             .rfind(|step| is_wanted(step.pace))
             .map(|step| step.until)
             .or(history[0].since());
-        Some(process.last_time?.saturating_sub(start.and(time)?))
+        Some(process.last_time?.saturating_sub(start.and(time)?).into())
     };
 
     let sample = typical(recent, reader);
@@ -138,7 +138,9 @@ pub(crate) fn summarize(
         .and(arrival(&summary, evidence, history, born, reader))
         .zip(process.last_time)
     {
-        summary.quiet_for = summary.quiet_for.min(Some(end.saturating_sub(arrival)));
+        summary.quiet_for = summary
+            .quiet_for
+            .min(Some(end.saturating_sub(arrival).into()));
         if Some(arrival) > start {
             (summary.activity, summary.owned) = (Activity::Advances, None);
         }

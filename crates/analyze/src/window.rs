@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use hangprobe_model::{ProcessRecord, Recording};
+use hangprobe_model::{ProcessRecord, Recording, parallel};
 
-use crate::pace::Step;
+use crate::pace::steps;
+use crate::rules::Reader;
 
 /// How long nothing must progress before `hung` is more than a long GPU kernel or a slow rank.
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
@@ -27,13 +28,10 @@ pub(crate) struct Window {
 
 impl Window {
     /// Without a `length`, a job that has come out of long pauses before is given twice the longest of them.
-    pub fn new(
-        recording: &Recording,
-        steps: impl Iterator<Item = Vec<Step>>,
-        length: Option<Duration>,
-    ) -> Self {
-        let length =
-            length.unwrap_or_else(|| DEFAULT_WINDOW.max(longest_pause(steps).saturating_mul(2)));
+    pub fn new(recording: &Recording, reader: &Reader, length: Option<Duration>) -> Self {
+        let length = length.unwrap_or_else(|| {
+            DEFAULT_WINDOW.max(longest_pause(recording, reader).saturating_mul(2))
+        });
         let processes = || recording.processes.iter();
         let first = processes().filter_map(|process| process.first_time).min();
         let last = processes().filter_map(|process| process.last_time).max();
@@ -91,15 +89,16 @@ fn start(first: Option<Duration>, last: Option<Duration>, length: Duration) -> O
 }
 
 /// Of the thread that was the last to work.
-fn longest_pause(steps: impl Iterator<Item = Vec<Step>>) -> Duration {
-    let last_work = |steps: &Vec<Step>| {
-        steps
-            .iter()
-            .rfind(|step| step.pace.is_work())
-            .map(|step| step.until)
+fn longest_pause(recording: &Recording, reader: &Reader) -> Duration {
+    let work_of = |index: usize| {
+        let thread = &recording.threads[index];
+        let steps = steps(thread, &recording[thread.info.process], reader);
+        steps.into_iter().filter(|step| step.pace.is_work())
     };
-    let steps = steps.max_by_key(last_work).into_iter().flatten();
-    let work: Vec<_> = steps.filter(|step| step.pace.is_work()).collect();
+    let last_work = |index| Some(work_of(index).next_back()?.until);
+    let ends = parallel::map(recording.threads.len(), last_work);
+    let last = (0..ends.len()).max_by_key(|&index| ends[index]);
+    let work: Vec<_> = last.into_iter().flat_map(work_of).collect();
     work.windows(2)
         .map(|pair| pair[1].from.saturating_sub(pair[0].until))
         .max()

@@ -94,15 +94,15 @@ impl Catalog {
         };
     }
 
-    /// Adds all of `other`, and returns the id here of each of its stacks.
-    pub(crate) fn absorb(&mut self, other: Catalog) -> Vec<StackId> {
+    /// Moves in all of `other`, and returns the id here of each of its stacks.
+    pub(crate) fn absorb(&mut self, other: &mut Catalog) -> Vec<StackId> {
+        other.by_build_id.clear();
         let modules: Vec<_> = other
             .modules
-            .items
-            .into_iter()
+            .drain()
             .map(|module| self.add_module(module))
             .collect();
-        let frames: Vec<_> = (other.frames.items.into_iter())
+        let frames: Vec<_> = (other.frames.drain())
             .map(|frame| {
                 self.add_frame(Frame {
                     module: frame.module.map(|id| modules[id.index()]),
@@ -110,7 +110,7 @@ impl Catalog {
                 })
             })
             .collect();
-        (other.stacks.items.into_iter())
+        (other.stacks.drain())
             .map(|mut stack| {
                 for id in stack.frames.iter_mut().chain(&mut stack.unplaced_python) {
                     *id = frames[id.index()];
@@ -161,6 +161,11 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: Clone + Eq + Hash> Table<T> {
+    fn drain(&mut self) -> impl Iterator<Item = T> {
+        self.indexes.clear();
+        self.items.drain(..)
+    }
+
     fn add(&mut self, item: T) -> usize {
         *self.indexes.entry(item).or_insert_with_key(|item| {
             self.items.push(item.clone());

@@ -21,7 +21,9 @@ mod ioctl;
 mod job_log;
 mod maps;
 mod memory;
+mod nanos;
 mod observation;
+pub mod parallel;
 mod post_mortem;
 mod process;
 mod python_state;
@@ -65,6 +67,7 @@ pub use job_log::{
 };
 pub use maps::{FileIdentity, Mapping, Maps};
 pub use memory::{Memory, ProcessFiles};
+pub use nanos::Nanos;
 pub use observation::{Observation, ProbedFacts};
 pub use post_mortem::{Cause, FailureGroup, FailureId, Part, PostMortem};
 pub use process::*;

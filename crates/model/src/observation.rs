@@ -1,13 +1,12 @@
 //! A sample as a recording keeps it. A large job has millions, so each byte counts.
 
-use std::num::NonZeroU64;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
     ActorCall, Connection, Counters, DeadChild, Evidence, FrameVariables, Gil, LockFile, Losses,
-    Proof, Prospect, PythonState, RankCall, Rendezvous, SchedulerState, StackId, SystemCall,
+    Nanos, Proof, Prospect, PythonState, RankCall, Rendezvous, SchedulerState, StackId, SystemCall,
     ThreadId, ThreadSample, Wait,
 };
 
@@ -213,21 +212,5 @@ impl Observation {
 
     pub(crate) fn count_in(&mut self, other: &Self) {
         self.samples = self.samples.saturating_add(other.samples);
-    }
-}
-
-/// A time of up to 584 years, in half the room of a `Duration`. It is stored plus one, which leaves zero for `None`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Nanos(NonZeroU64);
-
-impl From<Duration> for Nanos {
-    fn from(time: Duration) -> Self {
-        Self(NonZeroU64::MIN.saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX)))
-    }
-}
-
-impl From<Nanos> for Duration {
-    fn from(nanos: Nanos) -> Self {
-        Self::from_nanos(nanos.0.get() - 1)
     }
 }

@@ -1,7 +1,7 @@
-use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use smallvec::SmallVec;
 
@@ -223,21 +223,19 @@ impl Recording {
         }
     }
 
-    /// Gives all that it holds. What is added next, such as another node's processes, still shares values with that.
-    pub fn take(&mut self) -> Self {
-        let mut taken = std::mem::take(self);
-        std::mem::swap(&mut self.shared, &mut taken.shared);
-        taken
+    /// Adds the processes of `other`, as further parts of the same job.
+    pub fn merge(&mut self, mut other: Recording) {
+        self.append(&mut other);
     }
 
-    /// Adds the processes of `other`, as further parts of the same job.
-    pub fn merge(&mut self, other: Recording) {
-        let stacks = self.catalog.absorb(other.catalog);
+    /// The same, but leaves `other` empty. It keeps its memory and its shared values, for the next part of the job.
+    pub fn append(&mut self, other: &mut Recording) {
+        let stacks = self.catalog.absorb(&mut other.catalog);
         let (processes, threads) = (self.processes.len(), self.threads.len());
         let process_id = |id: ProcessId| ProcessId::from_index(processes + id.index());
         let thread_id = |id: ThreadId| ThreadId::from_index(threads + id.index());
 
-        for mut process in other.processes {
+        for mut process in other.processes.drain(..) {
             process
                 .threads
                 .iter_mut()
@@ -245,23 +243,23 @@ impl Recording {
                 .for_each(|id| *id = thread_id(*id));
             self.processes.push(process);
         }
-        for mut thread in other.threads {
+        for mut thread in other.threads.drain(..) {
             thread.info.process = process_id(thread.info.process);
             thread.renumber_stacks(&stacks);
             thread.history.shrink_to_fit();
             self.threads.push(thread);
         }
-        for note in other.notes {
+        for note in other.notes.drain(..) {
             self.add_note(Note {
                 process: note.process.map(process_id),
                 ..note
             });
         }
-        self.unreached.extend(other.unreached);
-        self.whole_job |= other.whole_job;
-        self.log.merge(other.log);
-        self.progress = other.progress.or(self.progress.take());
-        if let Some(theirs) = other.schedule {
+        self.unreached.append(&mut other.unreached);
+        self.whole_job |= mem::take(&mut other.whole_job);
+        self.log.merge(mem::take(&mut other.log));
+        self.progress = other.progress.take().or(self.progress.take());
+        if let Some(theirs) = other.schedule.take() {
             let ours = self.schedule.get_or_insert(Schedule {
                 missed_ticks: 0,
                 ..theirs

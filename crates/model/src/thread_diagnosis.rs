@@ -7,8 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Basis, CallClass, Counters, FindingKind, HistoryWindow, LoopDiagnosis, Proof, RankCall, Rare,
-    Recording, SchedulerState, StackId, SystemCall, ThreadId, ThreadRecord, Wait, WaitDetails,
+    Basis, CallClass, Counters, FindingKind, HistoryWindow, LoopDiagnosis, Nanos, Proof, RankCall,
+    Rare, Recording, SchedulerState, StackId, SystemCall, ThreadId, ThreadRecord, Wait,
+    WaitDetails,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -135,9 +136,9 @@ pub struct ThreadSummary {
     pub is_on_cpu: bool,
     pub moves_data: bool,
     /// For how long it has made no progress of any kind. `None` for a snapshot.
-    pub quiet_for: Option<Duration>,
+    pub quiet_for: Option<Nanos>,
     /// For how long it has not run at all.
-    pub still_for: Option<Duration>,
+    pub still_for: Option<Nanos>,
 }
 
 /// What to point at in a stack. The threads that have the stack share this, unless they crashed.

@@ -45,6 +45,7 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<ExitCode> {
+        hangprobe_attach::reserve_heaps();
         let output = self.output.open()?;
         self.inputs.iter().try_for_each(|path| {
             output.spare(if is_stdin(path) {

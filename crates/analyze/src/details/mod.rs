@@ -8,7 +8,7 @@ mod peers;
 mod traffic;
 
 use hangprobe_model::{
-    Activity, Observation, ProcessId, Resource, ThreadId, ThreadSummary, WaitDetails,
+    Activity, Observation, ProcessId, Rare, Resource, ThreadId, ThreadSummary, WaitDetails,
 };
 use rustc_hash::FxHashMap;
 
@@ -33,28 +33,35 @@ pub(crate) fn add(facts: &mut Facts) {
     let children = children(facts);
     peers::add(facts, &children);
     actors::add(facts);
-    for thread in facts.threads() {
-        let Some(summary) = facts.summary(thread) else {
-            continue;
-        };
-        if summary.activity == Activity::Exited {
-            continue;
+    let explained = facts.map_threads(|thread| explain(facts, thread, &children));
+    for (summary, details) in facts.summaries.iter_mut().zip(explained) {
+        if let Some(summary) = summary {
+            summary.details = details;
         }
-        let lock_file = matches!(summary.activity, Activity::Waits(_))
-            .then(|| latest(facts, thread, |seen| seen.lock_file.clone()));
-        let idle_pool = deaths::idle_pool(facts, thread, summary, &children);
-        let death = deaths::explaining(facts, thread, summary, idle_pool);
-        let details = WaitDetails {
-            lock_file: lock_file.flatten(),
-            idle_pool,
-            losses: deaths::losses(facts, thread, summary, death.as_ref()),
-            death,
-            is_alone_after_fork: fork::is_alone(facts, thread, summary),
-            exit: exit::find(&facts.reader, summary),
-            ..WaitDetails::clone(&summary.details)
-        };
-        change(facts, thread, |summary| summary.details = details.into());
     }
+}
+
+/// The thread's details, with what else would explain its wait.
+fn explain(facts: &Facts, thread: ThreadId, children: &Children) -> Rare<WaitDetails> {
+    let Some(summary) = facts.summary(thread) else {
+        return Rare::default();
+    };
+    if summary.activity == Activity::Exited {
+        return summary.details.clone();
+    }
+    let lock_file = matches!(summary.activity, Activity::Waits(_))
+        .then(|| latest(facts, thread, |seen| seen.lock_file.clone()));
+    let idle_pool = deaths::idle_pool(facts, thread, summary, children);
+    let death = deaths::explaining(facts, thread, summary, idle_pool);
+    Rare::from(WaitDetails {
+        lock_file: lock_file.flatten(),
+        idle_pool,
+        losses: deaths::losses(facts, thread, summary, death.as_ref()),
+        death,
+        is_alone_after_fork: fork::is_alone(facts, thread, summary),
+        exit: exit::find(&facts.reader, summary),
+        ..WaitDetails::clone(&summary.details)
+    })
 }
 
 fn change(facts: &mut Facts, thread: ThreadId, change: impl FnOnce(&mut ThreadSummary)) {
@@ -69,14 +76,11 @@ fn latest<'a, T>(
     thread: ThreadId,
     read: impl Fn(&'a Observation) -> Option<T>,
 ) -> Option<T> {
-    let callers = facts.reader.callers(facts.summary(thread)?.stack);
-    let in_wait = |seen: &&Observation| facts.reader.callers(seen.stack) == callers;
-    facts
-        .recent(thread)
-        .iter()
-        .rev()
-        .filter(in_wait)
-        .find_map(read)
+    let stack = facts.summary(thread)?.stack;
+    let is_in_wait =
+        |seen: &Observation| facts.reader.callers(seen.stack) == facts.reader.callers(stack);
+    let mut recent = facts.recent(thread).iter().rev();
+    recent.find_map(|seen| read(seen).filter(|_| is_in_wait(seen)))
 }
 
 /// The live children of each process.

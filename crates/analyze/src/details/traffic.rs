@@ -45,7 +45,8 @@ pub(super) fn add(facts: &mut Facts, thread: ThreadId) {
             Activity::Waits(Resource::Peer | Resource::Clients)
         );
         if transfer.is_some() && waits_on_them {
-            (summary.activity, summary.quiet_for) = (Activity::Advances, Some(Duration::ZERO));
+            (summary.activity, summary.quiet_for) =
+                (Activity::Advances, Some(Duration::ZERO.into()));
         }
         summary.details.connections = connections;
         summary.details.transfer = transfer;

@@ -6,7 +6,7 @@ use hangprobe_model::{
     Activity, Basis, CrashCause, Finding, FindingKind, Liveness, OpenFile, Owner, ProcessId,
     Resource, Role, ThreadId, ThreadSummary, Verdict, WaitKind,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::by_details;
 use crate::analysis::Analysis;
@@ -130,12 +130,13 @@ fn gather(analysis: &Analysis, decision: &Decision) -> Vec<Gathered> {
             .copied()
             .max_by_key(|&thread| analysis.importance(thread))
     };
-    let leads: FxHashSet<_> = analysis.processes().filter_map(most_telling).collect();
+    let leads = analysis.map_processes(most_telling);
+    let is_lead = |thread| leads[analysis.process_of(thread).index()] == Some(thread);
     let (mut by_key, mut gathered) = (FxHashMap::default(), Vec::<Gathered>::new());
     let mut is_listed = vec![false; analysis.recording.threads.len()];
     for thread in analysis
         .threads()
-        .filter(|&thread| is_notable(analysis, decision, thread, leads.contains(&thread)))
+        .filter(|&thread| is_notable(analysis, decision, thread, is_lead(thread)))
     {
         let is_guess = analysis
             .node(thread)
@@ -241,7 +242,7 @@ fn finding(
         is_cause,
     }: Gathered,
 ) -> Finding {
-    subjects.sort_by_key(|&thread| (Reverse(analysis.importance(thread)), thread));
+    subjects.sort_by_cached_key(|&thread| (Reverse(analysis.importance(thread)), thread));
     let (first, kind) = (subjects[0], kind(analysis, subjects[0]));
     let own_waiters = waiters
         .iter()

@@ -62,7 +62,7 @@ pub(super) fn trace(
         depends_on: depends_on(thread),
         leaves_sight: reached[thread.index()].leaves_sight,
     };
-    let mut nodes: Vec<_> = facts.threads().map(node).collect();
+    let mut nodes = facts.map_threads(node);
     find_roots(&mut nodes);
     nodes
 }
@@ -122,7 +122,7 @@ fn find_roots(nodes: &mut [ThreadNode]) {
                 break nodes[at].root;
             }
             if let Some(place) = place_on_path[at] {
-                let cycle: &[usize] = &path[place..];
+                let cycle: &[usize] = &path[place as usize..];
                 let is_guess = |&&member: &&usize| {
                     nodes[member]
                         .next
@@ -137,7 +137,7 @@ fn find_roots(nodes: &mut [ThreadNode]) {
                 nodes[guesser].next = None;
                 break ThreadId::from_index(guesser);
             }
-            place_on_path[at] = Some(path.len());
+            place_on_path[at] = Some(path.len() as u32);
             path.push(at);
             match nodes[at].next {
                 Some((next, _)) => at = next.index(),

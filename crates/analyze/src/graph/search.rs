@@ -1,6 +1,7 @@
 //! Passes liveness back along the waits. It knows nothing of threads.
 
 use std::collections::BinaryHeap;
+use std::num::NonZeroU32;
 
 use hangprobe_model::Liveness;
 
@@ -60,7 +61,8 @@ pub(super) struct Graph {
 #[derive(Clone, Copy)]
 pub(super) struct Reached {
     pub liveness: Liveness,
-    source: Option<u32>,
+    /// Plus one, which leaves zero for `None`. A large job has millions of nodes.
+    source: Option<NonZeroU32>,
     /// Some wait on the way is for something that was not sampled.
     pub leaves_sight: bool,
 }
@@ -68,7 +70,7 @@ pub(super) struct Reached {
 impl Reached {
     /// The node that it has its liveness from. `None` where that is its own.
     pub fn source(&self) -> Option<Node> {
-        self.source.map(|node| node as Node)
+        self.source.map(|node| node.get() as Node - 1)
     }
 }
 
@@ -136,7 +138,8 @@ impl Graph {
                     .pass(liveness)
                     .filter(|&passed| passed > self.nodes[waiter].liveness)
                 {
-                    (self.nodes[waiter].liveness, self.nodes[waiter].source) = (passed, Some(node));
+                    (self.nodes[waiter].liveness, self.nodes[waiter].source) =
+                        (passed, NonZeroU32::new(node + 1));
                     queue.push((passed, waiter as u32));
                 }
             }

@@ -65,7 +65,7 @@ fn current_status<'a>(facts: &Facts<'a>, process: ProcessId) -> Option<&'a NcclS
     let gpu = record.gpu.as_deref()?;
     let age = record.last_time?.saturating_sub(gpu.time?);
     let quiet_for = facts.summary(facts.main_thread(process)?)?.quiet_for?;
-    gpu.nccl.as_ref().filter(|_| age <= quiet_for)
+    gpu.nccl.as_ref().filter(|_| age <= quiet_for.into())
 }
 
 fn place(member: &NcclMember) -> Option<Place<'_>> {

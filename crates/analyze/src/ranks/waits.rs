@@ -96,7 +96,8 @@ impl RankWaits {
         let may_be_moving = |need: &Need, thread| {
             let waited = facts.summary(thread).and_then(|it| it.quiet_for);
             let peer = named_peer(need.operation).and_then(|peer| job.index_of(peer));
-            (need.counterpart >= Match::Maybe || waited.is_some_and(|it| it < need.transfer_time))
+            (need.counterpart >= Match::Maybe
+                || waited.is_some_and(|it| it < need.transfer_time.into()))
                 && peer.map_or(are_all_inside, |peer| is_inside(&states[peer]))
         };
         let is_sure = |index: usize, caller: &Caller| {

@@ -1,8 +1,7 @@
 //! Applies the rules to a whole stack.
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hangprobe_model::{
     Catalog, FoundBy, Frame, FrameId, FrameKind, KeyFrames, KnownFrames, Module, NamedWait, Role,
@@ -43,20 +42,20 @@ impl Reading {
 pub(crate) struct Reader<'a> {
     pub rules: &'a Rules,
     pub catalog: &'a Catalog,
-    marks: Vec<OnceCell<Arc<Marks>>>,
-    readings: Vec<OnceCell<Box<Reading>>>,
-    key_frames: Vec<OnceCell<Arc<KeyFrames>>>,
+    marks: Vec<OnceLock<Arc<Marks>>>,
+    readings: Vec<OnceLock<Box<Reading>>>,
+    key_frames: Vec<OnceLock<Arc<KeyFrames>>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(rules: &'a Rules, catalog: &'a Catalog) -> Self {
-        let marks = vec![OnceCell::new(); catalog.frames().len()];
+        let marks = vec![OnceLock::new(); catalog.frames().len()];
         Self {
             rules,
             catalog,
             marks,
-            readings: vec![OnceCell::new(); catalog.stacks().len()],
-            key_frames: vec![OnceCell::new(); catalog.stacks().len()],
+            readings: vec![OnceLock::new(); catalog.stacks().len()],
+            key_frames: vec![OnceLock::new(); catalog.stacks().len()],
         }
     }
 

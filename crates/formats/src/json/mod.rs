@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Basis, Connection, DeadChild, Diagnosis, ExitStage, FindingKind, Followed, Gil, LockFile,
-    Losses, ProcessRecord, RankNode, Recording, Rendezvous, SchedulerState, StackId, SystemCall,
-    ThreadId, ThreadState, UnreachedHost, Verdict, Wait,
+    Losses, RankNode, Recording, Rendezvous, SchedulerState, StackId, SystemCall, ThreadId,
+    ThreadState, UnreachedHost, Verdict, Wait,
 };
 use serde::{Serialize, Serializer};
 
@@ -344,7 +344,8 @@ impl<'a> Serialize for Processes<'a> {
                     .collect(),
             }
         };
-        let process = |(record, &verdict): (&'a ProcessRecord, &Verdict)| {
+        let process = |index: usize| {
+            let record = &recording.processes[index];
             let (info, rank) = (&record.info, record.info.rank.as_ref());
             Process {
                 host: info.host.as_deref(),
@@ -358,19 +359,13 @@ impl<'a> Serialize for Processes<'a> {
                 job: rank.and_then(|rank| rank.job.as_deref()),
                 helper: rank.is_some_and(|rank| rank.helper),
                 followed: info.followed,
-                verdict,
+                verdict: report.process_verdicts[index],
                 samples: record.samples,
                 exited: record.exited,
                 gpu: record.gpu.as_deref().map(ranks::gpu),
                 threads: record.threads.iter().map(thread).collect(),
             }
         };
-        serializer.collect_seq(
-            recording
-                .processes
-                .iter()
-                .zip(&report.process_verdicts)
-                .map(process),
-        )
+        printer::long_list(serializer, recording.processes.len(), process)
     }
 }

@@ -1,8 +1,11 @@
 //! Writes a value as indented JSON that is safe to show on a terminal.
 
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 
+use hangprobe_model::parallel;
 use serde::Serialize;
+use serde::ser::{Error, SerializeSeq};
 use serde_json::ser::{Formatter, Serializer};
 
 use crate::plain::{is_active, replace_where};
@@ -13,12 +16,48 @@ pub fn print(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, Inert(out));
     value.serialize(&mut Serializer::with_formatter(
         &mut buffered,
-        Indented::new(),
+        &mut Indented::at_depth(0),
     ))?;
     let Inert(out) = buffered
         .into_inner()
         .map_err(io::IntoInnerError::into_error)?;
     writeln!(out)
+}
+
+/// Serializes a list that is a field of the value given to [`print`]. Its items are made and printed side by side.
+pub fn long_list<S: serde::Serializer, T: Serialize>(
+    serializer: S,
+    count: usize,
+    item: impl Fn(usize) -> T + Sync,
+) -> Result<S::Ok, S::Error> {
+    const DEPTH: usize = 2;
+    const BLOCK_ITEMS: usize = 64;
+    let print_block = |indexes: &Range<usize>| {
+        let (mut text, mut layout) = (Vec::new(), Indented::at_depth(DEPTH));
+        for index in indexes.clone() {
+            if !text.is_empty() {
+                text.extend_from_slice(&layout.separator);
+            }
+            item(index).serialize(&mut Serializer::with_formatter(&mut text, &mut layout))?;
+        }
+        serde_json::Result::Ok(Printed(text))
+    };
+    let mut list = serializer.serialize_seq(Some(count))?;
+    parallel::in_order(
+        &parallel::blocks(count, BLOCK_ITEMS),
+        print_block,
+        |block| list.serialize_element(&block.map_err(S::Error::custom)?),
+    )?;
+    list.end()
+}
+
+/// Text that is JSON already. It goes through the serializer as bytes, which a report has no other use for.
+struct Printed(Vec<u8>);
+
+impl Serialize for Printed {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
 }
 
 /// Gives what serde_json's `PrettyFormatter` does. That makes a write for each level of each line.
@@ -32,9 +71,9 @@ struct Indented {
 impl Indented {
     const INDENT: &[u8] = b"  ";
 
-    fn new() -> Self {
+    fn at_depth(depth: usize) -> Self {
         Self {
-            separator: b",\n".to_vec(),
+            separator: [b",\n", &Self::INDENT.repeat(depth)[..]].concat(),
             is_empty: true,
         }
     }
@@ -61,7 +100,12 @@ impl Indented {
     }
 }
 
-impl Formatter for Indented {
+impl Formatter for &mut Indented {
+    /// See [`Printed`].
+    fn write_byte_array<W: Write + ?Sized>(&mut self, out: &mut W, text: &[u8]) -> io::Result<()> {
+        out.write_all(text)
+    }
+
     fn begin_array<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
         self.open(out, b'[')
     }
@@ -125,12 +169,39 @@ impl Write for Inert<'_> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn item(index: usize) -> Value {
+        json!({"a": [], "b": {}, "c": [[], [index, {"d": null}], {}], "e": "f"})
+    }
+
+    fn items<S: serde::Serializer>(count: &usize, serializer: S) -> Result<S::Ok, S::Error> {
+        long_list(serializer, *count, item)
+    }
+
+    #[derive(Serialize)]
+    struct Document {
+        #[serde(serialize_with = "items")]
+        list: usize,
+        next: bool,
+    }
+
     #[test]
     fn the_layout_is_that_of_serde_json() {
-        let value =
-            serde_json::json!({"a": [], "b": {}, "c": [[], [1, {"d": null}], {}], "e": "f"});
-        let mut printed = Vec::new();
-        super::print(&value, &mut printed).unwrap();
-        assert_eq!(String::from_utf8(printed).unwrap(), format!("{value:#}\n"));
+        for count in [0, 1, 300] {
+            let mut printed = Vec::new();
+            print(
+                &Document {
+                    list: count,
+                    next: true,
+                },
+                &mut printed,
+            )
+            .unwrap();
+            let same = json!({"list": Vec::from_iter((0..count).map(item)), "next": true});
+            assert!(printed == format!("{same:#}\n").as_bytes());
+        }
     }
 }

@@ -32,6 +32,12 @@ pub struct Baseline {
 }
 
 impl Baseline {
+    /// For a new part.
+    pub fn clear(&mut self) {
+        self.members.clear();
+        self.latest.clear();
+    }
+
     pub fn encode(&mut self, sample: &Sample) -> Delta {
         let (mut ran, mut changed) = (Vec::new(), Vec::new());
         for now in &sample.threads {
@@ -76,10 +82,10 @@ impl Baseline {
         if let Some(threads) = delta.threads {
             *members = threads;
         }
-        let threads = members
-            .iter()
-            .map(|id| self.latest.get(id).cloned())
-            .collect::<Option<_>>()?;
+        let mut threads = Vec::with_capacity(members.len());
+        for id in members {
+            threads.push(self.latest.get(id)?.clone());
+        }
         Some(Sample {
             process: delta.process,
             time: delta.nanos.map(Duration::from_nanos),

@@ -1,11 +1,11 @@
 use std::borrow::Cow;
+use std::convert::Infallible;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
-use std::sync::mpsc;
-use std::{mem, thread};
+use std::mem;
 
 use encoding_rs::UTF_8;
 use flate2::bufread::MultiGzDecoder;
-use hangprobe_model::{Event, Note, ProcessId, Recording};
+use hangprobe_model::{Event, Note, ProcessId, Recording, parallel};
 
 use super::delta::Baseline;
 use super::{
@@ -93,14 +93,13 @@ pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
             }
             Some(Entry::End) => ended = true,
             boundary @ (Some(Entry::Begin) | None) => {
-                let mut part = part.take();
                 if !mem::take(&mut ended) {
                     any_cut_off = true;
                     note_cut(&mut part);
                 }
                 match &mut whole {
-                    Some(whole) => whole.merge(part),
-                    None => whole = Some(part),
+                    Some(whole) => whole.append(&mut part),
+                    None => whole = Some(mem::take(&mut part)),
                 }
                 if boundary.is_none() {
                     break;
@@ -119,21 +118,10 @@ pub fn read_recordings<T: AsRef<[u8]> + Sync>(
     all: &[T],
     mut take: impl FnMut(Result<Recording, RecordingError>),
 ) {
-    const MAX_THREADS: usize = 8;
-    let threads = thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
-    thread::scope(|scope| {
-        let start = |first| {
-            let (sender, outcomes) = mpsc::sync_channel(1);
-            let mut own = all.iter().skip(first).step_by(threads);
-            let read = move || own.try_for_each(|it| sender.send(read_recording(it.as_ref())).ok());
-            thread::Builder::new().spawn_scoped(scope, read).ok()?;
-            Some(outcomes)
-        };
-        let readers: Vec<_> = (0..threads.min(all.len())).map(start).collect();
-        for (bytes, reader) in all.iter().zip(readers.iter().cycle()) {
-            let outcome = reader.as_ref().and_then(|outcomes| outcomes.recv().ok());
-            take(outcome.unwrap_or_else(|| read_recording(bytes.as_ref())));
-        }
+    let read = |bytes: &T| read_recording(bytes.as_ref());
+    let Ok(()) = parallel::in_order(all, read, |outcome| {
+        take(outcome);
+        Ok::<_, Infallible>(())
     });
 }
 
@@ -252,25 +240,26 @@ impl<'a> Entries<'a> {
     }
 
     fn parse(&mut self) -> Result<Entry, RecordingError> {
+        // One check of the line is quicker than the parser's, of each string.
+        let line = str::from_utf8(&self.buffer).map_err(|error| self.bad_line(error))?;
         let key = self
             .buffer
             .split(|&byte| byte == b'"')
             .nth(1)
             .unwrap_or_default();
         if !matches!(key, b"hangprobe_recording" | b"sample" | b"end") {
-            let event =
-                serde_json::from_slice(&self.buffer).map_err(|error| self.bad_line(error))?;
+            let event = serde_json::from_str(line).map_err(|error| self.bad_line(error))?;
             if is_too_deep(&event) {
                 return Err(RecordingError::StackTooDeep(self.line));
             }
             return Ok(Entry::Event(event));
         }
-        match serde_json::from_slice(&self.buffer).map_err(|error| self.bad_line(error))? {
+        match serde_json::from_str(line).map_err(|error| self.bad_line(error))? {
             Line::HangprobeRecording { version } if version > VERSION => {
                 Err(RecordingError::NewerVersion(version))
             }
             Line::HangprobeRecording { .. } => {
-                self.baseline = Baseline::default();
+                self.baseline.clear();
                 Ok(Entry::Begin)
             }
             Line::Sample(delta) => {

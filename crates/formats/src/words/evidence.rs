@@ -111,7 +111,7 @@ impl Words<'_> {
     /// What shows that it did not get on. `rank` names it, where the sentence is not about the finding's own subject.
     pub(super) fn of_progress(&self, thread: ThreadId, rank: Option<u32>) -> Option<String> {
         let summary = self.summary(thread)?;
-        let quiet = duration(summary.quiet_for?);
+        let quiet = duration(summary.quiet_for?.into());
         let it = rank.map_or("It".to_owned(), |rank| format!("Rank {rank}"));
         let named = summary
             .wait
@@ -143,7 +143,7 @@ impl Words<'_> {
             }
             _ if !summary.woke => format!(
                 "{it} did not wake once in {}.",
-                duration(summary.still_for?)
+                duration(summary.still_for?.into())
             ),
             (_, Some(evidence)) => {
                 let time = duration(

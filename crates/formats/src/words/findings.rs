@@ -191,7 +191,7 @@ impl Words<'_> {
             .min()
             .flatten();
         let lasted = match lasted {
-            Some(time) => format!("No wait of the cycle ended in {}.", duration(time)),
+            Some(time) => format!("No wait of the cycle ended in {}.", duration(time.into())),
             None => "Each of these waits names its owner, so one look proves the cycle.".to_owned(),
         };
         FindingText {

@@ -38,7 +38,6 @@ struct Linker<'a> {
     facts: &'a Facts<'a>,
     graph: Graph,
     owners: FxHashMap<ThreadId, Vec<ThreadId>>,
-    by_tid: FxHashMap<(ProcessId, u32), ThreadId>,
     /// These three have an entry for each process.
     job_of: Vec<Option<usize>>,
     has_children: Vec<bool>,
@@ -47,15 +46,6 @@ struct Linker<'a> {
 
 pub(super) fn link(facts: &Facts) -> Linked {
     let (recording, processes) = (facts.recording, facts.recording.processes.len());
-    let live = facts.threads().filter(|&thread| !recording[thread].exited);
-    let by_tid = live
-        .filter_map(|thread| {
-            Some((
-                (facts.process_of(thread), recording[thread].info.tid?),
-                thread,
-            ))
-        })
-        .collect();
     let graph = Graph::new(recording.threads.len() + SETS * processes + 3 + facts.jobs.len());
     let (job_of, has_children) = (vec![None; processes], vec![false; processes]);
     let has_tasks = facts
@@ -71,7 +61,6 @@ pub(super) fn link(facts: &Facts) -> Linked {
         facts,
         graph,
         owners: FxHashMap::default(),
-        by_tid,
         job_of,
         has_children,
         has_tasks,
@@ -160,7 +149,7 @@ impl Linker<'_> {
             thread: thread.index(),
             family: [Set::Workers, Set::Children].map(|set| self.set(set, process)),
             everyone: self.everyone(),
-            thread_with: |tid| Some(self.by_tid.get(&(process, tid))?.index()),
+            thread_with: |tid| Some(self.facts.thread_with(process, tid)?.index()),
         };
         tasks::link(&mut self.graph, summary, judged, around);
     }

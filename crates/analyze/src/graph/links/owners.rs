@@ -49,7 +49,7 @@ impl Linker<'_> {
                     continue;
                 }
                 Owner::Thread { pid, tid } => {
-                    let on_host = || self.by_tid.get(&(sampled(pid)?, tid)).copied();
+                    let on_host = || facts.thread_with(sampled(pid)?, tid);
                     let owner = summary.details.peer_thread.or_else(on_host);
                     // Threads are read one after another, so the GIL may seem to be with one that waits for it.
                     let awaits_gil = |owner| {
