@@ -28,9 +28,10 @@ NOINLINE int formats(int number) {
     return text[0] + fibonacci(2);
 }
 
+/* For other clocks the vDSO starts again if a tick came meanwhile, which between slow steps it always has. */
 NOINLINE int tells_time(int unused) {
     struct timespec now;
-    return clock_gettime(CLOCK_MONOTONIC, &now) + 1;
+    return clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now) + 1;
 }
 
 NOINLINE int jumps(int n) { return fibonacci(n + 1); }
