@@ -21,6 +21,10 @@ const KERNEL_TIME_MARGIN: u64 = 4;
 /// So many turns on a CPU, of less than this each, are those of a thread that yields. A long call uses its turns up.
 const YIELDS: u64 = 16;
 const YIELD_NANOS: u64 = 100_000;
+/// Where no call can be made again, a thread may have one tick in the kernel for so many in user space.
+const USER_TICKS_PER_KERNEL_TICK: u64 = 25;
+/// So many ticks in user space will do for a thread that has kept to that share all its life.
+const FEW_USER_TICKS: u64 = 5;
 
 /// A thread's totals at one look, less our own stops. A count that the kernel does not give is `None`.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +54,7 @@ struct History {
     /// The last look after which it is known to have been in user space, and the look that showed it.
     in_user_space: Option<(Usage, Usage)>,
     /// The first look since it last used time in the kernel.
-    only_in_user_space_since: Instant,
+    only_in_user_space_since: Usage,
     /// The look from which its turns are counted.
     turns_since: Usage,
 }
@@ -81,16 +85,16 @@ impl StopPolicy {
             last: now,
             calm_since: now,
             in_user_space: None,
-            only_in_user_space_since: now.time,
+            only_in_user_space_since: now,
             turns_since: now,
         });
         history.add(now);
         if is_spared || !(history.leaves_kernel() || history.yields()) {
             return false;
         }
-        // Time in the kernel may be that of a large `getrandom`, whose short count could not be mended.
-        let may_be_in_long_call = now.time - history.only_in_user_space_since < LONG_CALM;
-        if !arch::CAN_RESTART && now.sleeps.is_some() && may_be_in_long_call && !history.yields() {
+        // Time in the kernel may be that of a large `getrandom`, whose short count could not be mended. Short turns do
+        // not rule that out, since a thread that is often preempted has them too.
+        if !arch::CAN_RESTART && now.sleeps.is_some() && !history.keeps_to_user_space() {
             return false;
         }
         let calm_since = history.calm_since;
@@ -121,7 +125,7 @@ impl History {
             self.in_user_space = Some((self.last, now));
         }
         if now.kernel_ticks > self.last.kernel_ticks {
-            self.only_in_user_space_since = now.time;
+            self.only_in_user_space_since = now;
         }
         self.last = now;
         if !self.has_short_turns() {
@@ -148,6 +152,17 @@ impl History {
             // Interrupts and page faults give any thread a tick there now and then.
             since <= 1 + KERNEL_TIME_MARGIN * kernel / user.max(1)
         })
+    }
+
+    /// The clock alone does not show it: on a busy machine a thread may get less than a tick in that time.
+    fn keeps_to_user_space(&self) -> bool {
+        let (since, now) = (self.only_in_user_space_since, self.last);
+        let always_has = now.kernel_ticks * USER_TICKS_PER_KERNEL_TICK <= now.user_ticks;
+        let needed = match always_has {
+            true => FEW_USER_TICKS,
+            false => USER_TICKS_PER_KERNEL_TICK,
+        };
+        now.time - since.time >= LONG_CALM && now.user_ticks >= since.user_ticks + needed
     }
 
     /// On a busy machine such a thread gets too little CPU time for its ticks to tell anything.
@@ -250,7 +265,22 @@ mod tests {
                 policy.allows_stop(usage, || false)
             })
         };
-        assert!(is_ever_stopped(0) && !is_ever_stopped(PIPE_CAPACITY));
+        assert_eq!(is_ever_stopped(0), arch::CAN_RESTART);
+        assert!(!is_ever_stopped(PIPE_CAPACITY));
+    }
+
+    #[test]
+    fn without_restarts_a_starved_thread_must_still_show_time_in_user_space() {
+        let soon = arch::CAN_RESTART;
+        let uses_kernel = [
+            [0, 9, 9, 0],
+            [300, 10, 9, 0],
+            [900, 20, 9, 0],
+            [2000, 34, 9, 0],
+        ];
+        assert_eq!(decisions(true, uses_kernel), [false, soon, soon, true]);
+        let computes = [[0, 90, 1, 0], [300, 91, 1, 0], [900, 95, 1, 0]];
+        assert_eq!(decisions(true, computes), [false, soon, true]);
     }
 
     #[test]
