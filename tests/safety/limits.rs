@@ -7,7 +7,7 @@ use super::{
 };
 use crate::support::{
     OrdinaryUser, Report, Target, attach, attach_with, hangprobe, status_field, thread_named,
-    wait_all_asleep, wait_asleep, wait_running, wrap,
+    wait_all_asleep, wait_asleep, wait_running, wait_until, wrap,
 };
 
 fn start(command: &mut Command) -> Target {
@@ -70,20 +70,19 @@ fn two_hangprobes_share_a_target() {
         target.pid(),
         &["--interval", "1ms"],
     );
-    let second = attach_with(
-        hangprobe_without_perf(),
-        target.pid(),
-        &["--interval", "1ms", "--duration", &seconds()],
-    );
-    for report in [second, end_sampling(first)] {
-        assert!(
-            report
-                .stacks
-                .iter()
-                .any(|stack| stack.has("spin") && stack.end == "complete"),
-            "{report}"
-        );
-    }
+    let has_spinner = |report: &Report| {
+        let mut stacks = report.stacks.iter();
+        stacks.any(|stack| stack.has("spin") && stack.end == "complete")
+    };
+    // A spinner that the two of them starve takes longer to give the evidence for a stop.
+    let mut duration: u32 = seconds().parse().unwrap();
+    wait_until("the second hangprobe to get the spinner's stack", || {
+        let flags = ["--interval", "1ms", "--duration", &duration.to_string()];
+        duration *= 2;
+        has_spinner(&attach_with(hangprobe_without_perf(), target.pid(), &flags))
+    });
+    let first = end_sampling(first);
+    assert!(has_spinner(&first), "{first}");
     assert_eq!(held_threads(target.pid()), NONE);
 }
 

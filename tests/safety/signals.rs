@@ -14,6 +14,9 @@ use crate::support::{
     wait_state, wait_until,
 };
 
+/// Arm leaves a thread alone that keeps taking signals, since that is time in the kernel.
+const IS_RECEIVER_STOPPED_BY_DEFAULT: bool = cfg!(target_arch = "x86_64");
+
 /// Sent, received, out of order, and the breakpoints that are free.
 fn counts(target: &mut Target) -> Vec<u32> {
     target.send_line("");
@@ -27,10 +30,14 @@ fn counts(target: &mut Target) -> Vec<u32> {
 #[test]
 fn no_real_time_signal_is_lost_or_doubled() {
     let mut target = Target::start(program("signals").command().arg("30000"));
+    let mode = match IS_RECEIVER_STOPPED_BY_DEFAULT {
+        true => "running",
+        false => "all",
+    };
     let probe = start_sampling_with(
         hangprobe_without_perf(),
         target.pid(),
-        &["--interval", "500us"],
+        &["--stop", mode, "--interval", "500us"],
     );
     thread_named(probe.pid(), "tracer");
     assert_eq!(counts(&mut target)[..3], [30_000, 30_000, 0]);
@@ -70,7 +77,7 @@ fn end_at_random_moments(mode: &str) {
         };
         let probe = start_sampling_with(command, pid, &["--stop", mode, "--interval", "200us"]);
         // Most rounds go for the time of steady sampling, and the rest for the start.
-        if round % 4 != 0 && (mode == "all" || !has_perf) {
+        if round % 4 != 0 && (mode == "all" || !has_perf && IS_RECEIVER_STOPPED_BY_DEFAULT) {
             thread_named(probe.pid(), "tracer");
         }
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

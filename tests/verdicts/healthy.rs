@@ -1,10 +1,10 @@
 //! The healthy half of the scored suite: programs whose stacks look like those of a hang.
 
-use super::score::{Expected, score, scored};
+use super::score::{BRIEFLY, Expected, score, scored};
 use super::subject::{Subject, build};
 use crate::support::Mpi::{Mpich4, OpenMpi4};
 use crate::support::Transport::{SharedMemory, Tcp};
-use crate::support::gpu;
+use crate::support::{children, gpu, status_field, wait_in_call, wait_until};
 
 fn native(file: &str) -> Subject {
     Subject::native(file, &[], &[])
@@ -22,6 +22,36 @@ fn a_wait_of_four_seconds() {
     );
 }
 
+/// Linux 6.1 wakes the writer of a full pipe at every read, which shows that the reader gets on. Newer kernels wait
+/// until there is room.
+#[test]
+fn unsampled_reader() {
+    let start = || native("healthy/slow_pipeline.c").alone();
+    let (verdict, facts) = match is_woken_by_its_reader(&start()) {
+        true => ("progressing", &[][..]),
+        false => ("unknown", &["unsampled_process"][..]),
+    };
+    let expected = Expected {
+        verdict,
+        facts,
+        timing: BRIEFLY,
+    };
+    score(start, &expected);
+}
+
+fn is_woken_by_its_reader(writer: &Subject) -> bool {
+    let sleeps = |pid| {
+        status_field(pid, "voluntary_ctxt_switches")?
+            .parse::<u64>()
+            .ok()
+    };
+    let reader = children(writer.pid)[0];
+    wait_in_call(writer.pid, libc::SYS_write);
+    let before = [writer.pid, reader].map(|pid| sleeps(pid).unwrap());
+    wait_until("ten reads", || sleeps(reader) > Some(before[1] + 10));
+    sleeps(writer.pid) > Some(before[0] + 1)
+}
+
 scored! {
     one_function: native("healthy/one_function.c") => "progressing";
     only_doubles: native("healthy/only_doubles.c") => "progressing";
@@ -30,7 +60,6 @@ scored! {
     paced_critical_section: Subject::native("healthy/long_critical_section.c", &[], &["paced"]) => "stalled";
     slow_pipeline: native("healthy/slow_pipeline.c").with_children() => "progressing";
     followed_reader: native("healthy/slow_pipeline.c") => "progressing";
-    unsampled_reader: native("healthy/slow_pipeline.c").alone() => "unknown", "unsampled_process";
     unsampled_child: native("healthy/unsampled_child.c").alone() => "unknown", "unsampled_process";
     guard_page: native("healthy/guard_page.c") => "progressing";
     idle_server: native("healthy/idle_server.c") => "idle";

@@ -18,7 +18,7 @@ scored! {
     join_under_write_lock: native("hung/join_under_write_lock.c") => "deadlock", "lock_cycle";
     loader_lock: native("hung/loader_lock.c") => "deadlock", "lock_cycle";
     wait_before_read: native("hung/wait_before_read.c").with_children() => "deadlock", "lock_cycle";
-    file_lock_order: native("hung/file_lock_order.c").with_children() => "deadlock", "lock_cycle", "data.lock", "index.lock";
+    file_lock_order: native("hung/file_lock_order.c").with_children().asleep_in_a_leaf_of_main() => "deadlock", "lock_cycle", "data.lock", "index.lock";
     crash_in_logger: native("hung/crash_in_logger.c") => "crashed", "crash", "SIGSEGV";
     lost_signal: native("hung/lost_signal.c") => "stalled", "unknown_waker";
     counting_helpers: native("hung/counting_helpers.c") => "stalled", "unknown_waker";
@@ -40,7 +40,7 @@ scored! {
     #[ignore = "needs g++"]
     unkept_promise: native("hung/unkept_promise.cc") => "stalled", "unknown_waker";
     #[ignore = "needs g++"]
-    atomic_spin: Subject::native("hung/atomic_spin.cc", &["-O0"], &[]) => "stalled", "polling_loop";
+    atomic_spin: Subject::native("hung/atomic_spin.cc", &["-O0"], &[]).spinning_through_calls() => "stalled", "polling_loop";
     #[ignore = "needs g++"]
     monitored_poll: native("hung/monitored_poll.cc") => "stalled", "polling_loop";
     #[ignore = "needs g++"]

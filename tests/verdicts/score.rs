@@ -54,7 +54,12 @@ pub fn score(start: impl Fn() -> Subject, expected: &Expected) {
             for has_perf in [true, false] {
                 let report = attach(&subject, expected.timing, has_perf);
                 total += 1;
-                if let Some(fault) = fault(&report, &subject, expected) {
+                let fault = match subject.needs_perf && !has_perf {
+                    true => (report.verdict != "unknown")
+                        .then(|| format!("{}, not unknown", report.verdict)),
+                    false => fault(&report, &subject, expected),
+                };
+                if let Some(fault) = fault {
                     wrong.push((
                         format!("{fault} (perf: {has_perf}, overloaded: {is_overloaded})"),
                         report,
@@ -88,6 +93,11 @@ fn fault(report: &Report, subject: &Subject, expected: &Expected) -> Option<Stri
     let found = report.findings.first().map(|finding| finding.kind.as_str());
     if kind.is_some_and(|&kind| found != Some(kind)) {
         return Some(format!("the first finding is {found:?}, not {kind:?}"));
+    }
+    if let Some((file, text)) = subject.file_without_line.as_ref().zip(text.as_ref())
+        && text.contains(&format!("{file}:"))
+    {
+        return Some(format!("the first finding guesses a line of {file}"));
     }
     let wanted = names
         .into_iter()

@@ -16,6 +16,10 @@ pub struct Subject {
     pub pid: u32,
     /// The `FILE:LINE` that the first finding must name.
     pub culprit: Option<String>,
+    /// A file of which it must name no line, since the stack does not show one.
+    pub file_without_line: Option<String>,
+    /// Without perf events it has no stack, and so the verdict must be `unknown`.
+    pub needs_perf: bool,
     _alive: Box<dyn Any>,
 }
 
@@ -43,6 +47,8 @@ impl Subject {
             selection: vec![pid.to_string()],
             pid,
             culprit,
+            file_without_line: None,
+            needs_perf: false,
             _alive: Box::new(alive),
         }
     }
@@ -112,6 +118,19 @@ impl Subject {
     /// Its waits are not followed to other processes.
     pub fn alone(mut self) -> Self {
         self.selection.push("--no-follow".into());
+        self
+    }
+
+    /// Its culprit is `main`'s call of a leaf function, in whose sleep it is not stopped. Arm then hides the caller.
+    pub fn asleep_in_a_leaf_of_main(mut self) -> Self {
+        let hidden = self.culprit.take_if(|_| cfg!(target_arch = "aarch64"));
+        self.file_without_line = hidden.map(|place| place.split(':').next().unwrap().to_owned());
+        self
+    }
+
+    /// On Arm, such a thread is never stopped.
+    pub fn spinning_through_calls(mut self) -> Self {
+        self.needs_perf = cfg!(target_arch = "aarch64");
         self
     }
 

@@ -16,16 +16,19 @@ NOINLINE void *work(void *steps) {
     return NULL;
 }
 
-NOINLINE void *short_life(void *unused) {
+NOINLINE void *short_life(void *microseconds) {
     work((void *)100000);
-    usleep(200);
+    usleep((long)microseconds);
     return NULL;
 }
 
 static void threads(void) {
+    /* Now and then they live long enough to be seen by a hangprobe that is slow, as under emulation. */
+    static unsigned rounds;
+    long microseconds = ++rounds % 64 ? 200 : 50000;
     pthread_t threads[4];
     for (int index = 0; index < 4; index++)
-        if (pthread_create(&threads[index], NULL, short_life, NULL)) abort();
+        if (pthread_create(&threads[index], NULL, short_life, (void *)microseconds)) abort();
     for (int index = 0; index < 4; index++) pthread_join(threads[index], NULL);
 }
 
