@@ -92,14 +92,17 @@ impl Selection {
             pids.extend(matching(name, table));
         }
         if self.tree {
-            let mut descendants = table.descendants(&pids);
-            descendants.retain(|&pid| !table.is_hangprobe(pid));
-            pids.extend(descendants);
+            pids.extend(table.descendants_but_ours(&pids));
         }
         let mut seen = BTreeSet::new();
         pids.retain(|&pid| seen.insert(pid));
         pids
     }
+}
+
+/// Of processes, not threads. hangprobe's own are left out.
+pub fn descendants(pids: &[u32]) -> Vec<u32> {
+    Table::default().descendants_but_ours(pids)
 }
 
 pub fn is_hangprobe(pid: u32) -> bool {

@@ -23,6 +23,7 @@ pub struct Interpreter {
     states: States,
     codes: CodeCache,
     thread_plans: FxHashMap<u32, Plan>,
+    variable_plans: FxHashMap<u32, Plan>,
     /// `threading._active` of each interpreter that has one.
     registries: FxHashMap<u64, u64>,
     names: FxHashMap<u32, Arc<str>>,
@@ -66,6 +67,7 @@ impl Interpreter {
             states: States::default(),
             codes: CodeCache::default(),
             thread_plans: FxHashMap::default(),
+            variable_plans: FxHashMap::default(),
             registries: FxHashMap::default(),
             names: FxHashMap::default(),
             names_plan: Plan::default(),
@@ -87,6 +89,7 @@ impl Interpreter {
             .filter_map(|state| state.tid)
             .collect();
         self.names.retain(|tid, _| tids.contains(tid));
+        self.variable_plans.retain(|tid, _| tids.contains(tid));
         if self.thread_plans.len() > tids.len() + MAX_SPARE_PLANS {
             self.thread_plans.retain(|tid, _| tids.contains(tid));
         }
@@ -152,14 +155,15 @@ impl Interpreter {
 
     /// A hash of each variable of those frames whose file `is_wanted`, by value where that can be read.
     pub fn hash_variables(
-        &self,
+        &mut self,
         stack: &ThreadStack,
         is_wanted: impl Fn(&str) -> bool,
         with_floats: bool,
         memory: &dyn Memory,
     ) -> Vec<u64> {
+        let plan = self.variable_plans.entry(stack.tid).or_default();
         let mut heap = Heap {
-            memory: ReadCache::new(memory, &Plan::default()),
+            memory: ReadCache::new(memory, plan),
             layout: &self.layout,
         };
         let frames = stack
@@ -168,7 +172,9 @@ impl Interpreter {
             .iter()
             .filter(|frame| is_wanted(&frame.code.texts.file));
         let frames = frames.map(|frame| (frame.link.address, &*frame.code));
-        variables::hash(&mut heap, frames, with_floats)
+        let hashes = variables::hash(&mut heap, frames, with_floats);
+        *plan = heap.memory.into_plan();
+        hashes
     }
 
     /// Starts one look at the interpreter's objects.
@@ -183,7 +189,16 @@ impl Interpreter {
 
     /// No thread need be still: only what two reads agree on is taken.
     pub fn read_names(&mut self, memory: &dyn Memory) {
-        let (first, second) = (self.names_by_pthread(memory), self.names_by_pthread(memory));
+        let first = self.names_by_pthread(memory);
+        let is_news = |state: &ThreadState| {
+            let known = state.tid.and_then(|tid| self.names.get(&tid));
+            (first.get(&state.pthread))
+                .is_some_and(|name| known.is_none_or(|known| **known != **name))
+        };
+        if !self.states.all.iter().any(is_news) {
+            return;
+        }
+        let second = self.names_by_pthread(memory);
         let agreed = |pthread| {
             first
                 .get(pthread)

@@ -229,7 +229,7 @@ impl Python {
         };
         found
             .interpreter
-            .borrow()
+            .borrow_mut()
             .hash_variables(stack, is_wanted, with_floats, &*self.memory)
     }
 

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, Sender};
 use hangprobe_attach::{Process, Refusal, StopMode, SupervisedThread, set_short_timeslice};
-use hangprobe_model::{Event, KnownWaits, ProcessId, ProcessInfo};
+use hangprobe_model::{Event, KnownWaits, Note, ProcessId, ProcessInfo};
 use hangprobe_symbols::{DebugSearch, ModuleCache, Symbolizer};
 
 use crate::affinity::CpuAffinity;
+use crate::decoder::Decoder;
 use crate::event_writer::EventWriter;
 use crate::shared::Shared;
 use crate::worker::Worker;
@@ -109,6 +110,30 @@ impl Sampler {
             last_supervised: Instant::now(),
             last_moved: Instant::now(),
         }
+    }
+
+    /// Begins to unpack the debug information of a process's C library, while the caller finds out what to sample.
+    pub fn unpack_ahead(&self, pid: u32) {
+        let (modules, events) = (self.shared.modules.clone(), self.sender.clone());
+        let unpack = move || {
+            let process = Arc::new(Process::open(pid).ok()?);
+            process.memory.refresh();
+            let mut decoder = Decoder::new(process, modules);
+            decoder.unpack_ahead();
+            // What is wrong with a module is told only to the first that loads it.
+            let note = |text| {
+                Event::Note(Note {
+                    process: None,
+                    text,
+                })
+            };
+            events
+                .send(decoder.take_notes().into_iter().map(note).collect())
+                .ok()
+        };
+        // The process's map may never answer, so nothing waits for this.
+        let thread = std::thread::Builder::new().name("unpacker".into());
+        thread.spawn(unpack).ok();
     }
 
     /// Samples a process from the next tick on. For one that is sampled already, it only updates `info`.

@@ -128,9 +128,9 @@ impl ElfLayout {
         let table = |tag, limit| self.read_from(source, address(tag)?, limit);
 
         // Only the hash tables say how many symbols there are.
+        let gnu_hashes = table(elf::DT_GNU_HASH, HASH_TABLE_LIMIT);
         let gnu_count = || {
-            let hashes = table(elf::DT_GNU_HASH, HASH_TABLE_LIMIT)?;
-            GnuHashTable::<Header>::parse(Little, &hashes)
+            GnuHashTable::<Header>::parse(Little, gnu_hashes.as_deref()?)
                 .ok()?
                 .symbol_table_length(Little)
         };
@@ -145,10 +145,13 @@ impl ElfLayout {
         let exports = || {
             let size = u64::from(gnu_count().or_else(classic_count)?)
                 * size_of::<elf::Sym64<Little>>() as u64;
-            Some(SymbolTable::new(
-                table(elf::DT_SYMTAB, size)?,
-                table(elf::DT_STRTAB, value(elf::DT_STRSZ)?)?,
-            ))
+            Some(
+                SymbolTable::new(
+                    table(elf::DT_SYMTAB, size)?,
+                    table(elf::DT_STRTAB, value(elf::DT_STRSZ)?)?,
+                )
+                .with_hashes(gnu_hashes.clone()),
+            )
         };
         let jump_slots = || {
             const RESERVED_SLOTS: u64 = 3;

@@ -20,6 +20,8 @@ const PAGE_SLOTS: usize = 1 << 13;
 pub(crate) struct SymbolTable {
     symbols: Bytes,
     strings: Bytes,
+    /// The loader's table, in GNU's form.
+    hashes: Option<Bytes>,
     scans: u32,
     /// The positions of the code symbols, by address.
     sorted: Vec<(u64, u32)>,
@@ -57,10 +59,15 @@ impl SymbolTable {
         Self {
             symbols,
             strings,
+            hashes: None,
             scans: 0,
             sorted: Vec::new(),
             longest: 0,
         }
+    }
+
+    pub fn with_hashes(self, hashes: Option<Bytes>) -> Self {
+        Self { hashes, ..self }
     }
 
     fn entries(&self) -> &[Sym64<Little>] {
@@ -80,11 +87,27 @@ impl SymbolTable {
                 .strip_prefix(name.as_bytes())
                 .is_some_and(|rest| rest.first() == Some(&0))
         };
-        let found = self
-            .entries()
-            .iter()
-            .find(|entry| !entry.is_undefined(Little) && is_named(entry));
+        let candidates = self.in_bucket_of(name).unwrap_or(self.entries());
+        let found =
+            (candidates.iter()).find(|entry| !entry.is_undefined(Little) && is_named(entry));
         found.map(|entry| entry.st_value(Little))
+    }
+
+    /// The symbols whose hashes are like that of `name`. They lie side by side, and the last one's is marked.
+    fn in_bucket_of(&self, name: &str) -> Option<&[Sym64<Little>]> {
+        let hashes = self.hashes.as_deref()?;
+        let (header, rest) = object::pod::from_bytes::<elf::GnuHashHeader<Little>>(hashes).ok()?;
+        let words = rest.get(header.bloom_count.get(Little) as usize * size_of::<u64>()..)?;
+        let (buckets, chains) =
+            (words.as_chunks().0).split_at_checked(header.bucket_count.get(Little) as usize)?;
+        let bucket = (elf::gnu_hash(name.as_bytes()) as usize).checked_rem(buckets.len())?;
+        let first = u32::from_le_bytes(buckets[bucket]) as usize;
+        if first == 0 {
+            return Some(&[]);
+        }
+        let chain = chains.get(first.checked_sub(header.symbol_base.get(Little) as usize)?..)?;
+        let last = chain.iter().position(|hash| hash[0] & 1 == 1)?;
+        self.entries().get(first..=first + last)
     }
 
     /// `wanted` is in address order.

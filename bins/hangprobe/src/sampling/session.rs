@@ -63,6 +63,11 @@ impl<'a> Session<'a> {
         self.sampler.add(info)
     }
 
+    /// See [`Sampler::unpack_ahead`].
+    pub fn unpack_ahead(&self, pid: u32) {
+        self.sampler.unpack_ahead(pid);
+    }
+
     /// Samples these processes from now on, and learns the ranks of all. Gives the refusals.
     ///
     /// `host` is what the user calls this node.

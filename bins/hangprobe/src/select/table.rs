@@ -83,6 +83,12 @@ impl Table {
         self.reach(pids, Self::children)
     }
 
+    pub fn descendants_but_ours(&mut self, pids: &[u32]) -> Vec<u32> {
+        let mut descendants = self.descendants(pids);
+        descendants.retain(|&pid| !self.is_hangprobe(pid));
+        descendants
+    }
+
     pub fn ancestors(&mut self, pids: &[u32]) -> Vec<u32> {
         self.reach(pids, |table, pid| {
             Vec::from_iter(table.get(pid).map(|entry| entry.parent))

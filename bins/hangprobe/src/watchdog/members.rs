@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::select::{Selection, read_entry};
+use crate::select::{descendants, read_entry};
 
 /// Time for a job to flush its output and release its GPUs.
 const GRACE: Duration = Duration::from_secs(10);
@@ -106,18 +106,10 @@ impl Members {
     fn follow(&mut self, adopts: bool) -> bool {
         let before = self.by_pid.clone();
         self.drop_gone();
-        let mut tree = Selection {
-            tree: true,
-            pids: self.pids(),
-            ..Selection::default()
-        };
-        let own = std::process::id();
-        tree.pids.extend(adopts.then_some(own));
-        for pid in tree.current_pids() {
-            if pid != own
-                && !self.by_pid.contains_key(&pid)
-                && let Some(entry) = read_entry(pid)
-            {
+        let mut known = self.pids();
+        known.extend(adopts.then_some(std::process::id()));
+        for pid in descendants(&known) {
+            if let Some(entry) = read_entry(pid) {
                 let root = self
                     .by_pid
                     .get(&entry.parent)

@@ -8,9 +8,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use hangprobe_model::{Direction, Owner};
+use nix::fcntl::readlinkat;
 use rustc_hash::FxBuildHasher;
 
 use super::process_owner;
+use crate::descriptors::retry_while_out_of_files;
 use crate::proc::{list_numbers, numbered_entries};
 
 /// Every open file on the machine has to be looked at, so one survey serves all processes, and for a while.
@@ -18,9 +20,12 @@ static SURVEY: Mutex<Option<Survey>> = Mutex::new(None);
 const MIN_AGE: Duration = Duration::from_secs(1);
 const AGE_PER_COST: u32 = 500;
 
+/// The hash of a file's name, a pid and a descriptor.
+type Entry = (u64, u32, u32);
+
 struct Survey {
-    /// The hash of a file's name, a pid and a descriptor, in order.
-    entries: Vec<(u64, u32, u32)>,
+    /// In order.
+    entries: Vec<Entry>,
     expiry: Instant,
 }
 
@@ -31,9 +36,14 @@ impl Survey {
             .into_iter()
             .filter(|&pid| pid != std::process::id())
         {
-            for descriptor in numbered_entries(format!("/proc/{pid}/fd")) {
-                if let Ok(name) = fs::read_link(link(pid, descriptor)) {
-                    entries.push((FxBuildHasher.hash_one(name.as_path()), pid, descriptor));
+            // From the directory on, a link is found in a third of the steps.
+            let path = format!("/proc/{pid}/fd");
+            let Ok(directory) = retry_while_out_of_files(|| fs::File::open(&path)) else {
+                continue;
+            };
+            for descriptor in numbered_entries(path) {
+                if let Ok(name) = readlinkat(&directory, &*descriptor.to_string()) {
+                    entries.push((FxBuildHasher.hash_one(Path::new(&name)), pid, descriptor));
                 }
             }
         }
@@ -58,20 +68,26 @@ pub(super) fn is_open_to(link: impl AsRef<Path>, direction: Direction) -> bool {
     fs::symlink_metadata(link).is_ok_and(|link| link.permissions().mode() & bit != 0)
 }
 
-/// Those with a descriptor whose link reads `name`, and which is open that way if a `direction` is given.
-pub(super) fn of(name: &Path, direction: Option<Direction>) -> Vec<Owner> {
+/// Gives `search` a survey that is recent enough.
+pub(super) fn with_survey<T>(search: impl FnOnce(&[Entry]) -> T) -> T {
     let mut survey = SURVEY.lock().unwrap_or_else(PoisonError::into_inner);
     survey.take_if(|survey| survey.expiry < Instant::now());
-    let entries = &survey.get_or_insert_with(Survey::take).entries;
+    search(&survey.get_or_insert_with(Survey::take).entries)
+}
+
+/// Those with a descriptor whose link reads `name`, and which is open that way if a `direction` is given.
+pub(super) fn of(name: &Path, direction: Option<Direction>) -> Vec<Owner> {
     let hash = FxBuildHasher.hash_one(name);
-    let first = entries.partition_point(|entry| entry.0 < hash);
-    let still_has_it = |&(_, pid, descriptor): &(u64, u32, u32)| {
+    let candidates = with_survey(|entries| {
+        let first = entries.partition_point(|entry| entry.0 < hash);
+        entries[first..entries.partition_point(|entry| entry.0 <= hash)].to_vec()
+    });
+    let still_has_it = |(_, pid, descriptor): Entry| {
         let link = link(pid, descriptor);
         let is_open = direction.is_none_or(|direction| is_open_to(&link, direction));
         (is_open && fs::read_link(link).is_ok_and(|now| now == name)).then_some(pid)
     };
-    let candidates = entries[first..].iter().take_while(|entry| entry.0 == hash);
-    let mut pids: Vec<_> = candidates.filter_map(still_has_it).collect();
+    let mut pids: Vec<_> = candidates.into_iter().filter_map(still_has_it).collect();
     pids.dedup();
     pids.into_iter().filter_map(process_owner).collect()
 }

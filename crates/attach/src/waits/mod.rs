@@ -72,6 +72,17 @@ impl Sleeper {
         }
     }
 
+    fn is_on_pipe(&self) -> bool {
+        let file = self.description.file.as_ref();
+        file.is_some_and(|file| file.kind == FileKind::Pipe)
+            && self.call.is_some_and(|call| call.reads() || call.writes())
+    }
+
+    /// Does ahead of time the slow part of [`Inspector::wait_of`], if it has one.
+    pub fn preparation(&self) -> Option<fn()> {
+        self.is_on_pipe().then_some(|| holders::with_survey(|_| ()))
+    }
+
     /// The part of [`Inspector::wait_of`] that needs only memory.
     pub fn futex_wait(
         &self,
@@ -307,7 +318,7 @@ impl Inspector {
                     .wait(directory, sleeper.descriptor?, file?)
                     .map(Suspected::certain)
             }
-            _ if file?.kind == FileKind::Pipe && (call.reads() || call.writes()) => {
+            _ if sleeper.is_on_pipe() => {
                 pipes::wait(directory, sleeper.descriptor?, file?, call.reads())
                     .map(Suspected::certain)
             }

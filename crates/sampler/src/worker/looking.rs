@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hangprobe_attach::{Change, SchedulerClock, StackCopy, StopMode, Thread, TidMap};
+use hangprobe_attach::{Change, SchedulerClock, Sleeper, StackCopy, StopMode, Thread, TidMap};
 use hangprobe_model::{SchedulerState, StackId, ThreadId, ThreadInfo, ThreadSample};
 use hangprobe_symbols::Site;
 
@@ -76,6 +76,13 @@ impl Worker {
                 }
                 self.observe()
             });
+            // The first names are slow to come, and the owners of waits can be looked for meanwhile.
+            let mut sleepers = unwound_samples.iter().flatten().flat_map(|it| &it.sleeper);
+            if self.is_first
+                && let Some(prepare) = sleepers.find_map(Sleeper::preparation)
+            {
+                std::thread::Builder::new().spawn(prepare).ok();
+            }
             let stacks = self
                 .observer
                 .decoder
