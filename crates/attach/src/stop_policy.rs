@@ -14,6 +14,8 @@ const LONG_CALM: Duration = Duration::from_millis(250);
 const SHORT_CALM_NANOS: u64 = 1_000_000;
 /// How long a thread is left alone after it was seen in a call that a stop harms.
 const MEMORY: Duration = Duration::from_secs(10);
+/// Where samples are rare, it is left alone for this many of them.
+const MEMORY_SAMPLES: u32 = 3;
 /// Less than this, in all its life, would fit into an empty pipe.
 const PIPE_CAPACITY: u64 = 64 << 10;
 /// A thread may be in the kernel for this many times its usual time between two ticks in user space.
@@ -40,6 +42,8 @@ pub(crate) struct Usage {
 
 #[derive(Debug, Default)]
 pub(crate) struct StopPolicy {
+    /// Between samples.
+    interval: Duration,
     history: Option<History>,
     /// When it was last seen in a call that a stop harms.
     last_fragile_call: Option<Instant>,
@@ -60,6 +64,13 @@ struct History {
 }
 
 impl StopPolicy {
+    pub fn new(interval: Duration) -> Self {
+        Self {
+            interval,
+            ..Self::default()
+        }
+    }
+
     pub fn saw_asleep_in(&mut self, call: &Call) {
         if call.is_cut_short_by_stop() || (call.is_repeatable() && !arch::CAN_RESTART) {
             self.last_fragile_call = Some(Instant::now());
@@ -73,8 +84,9 @@ impl StopPolicy {
     }
 
     pub fn was_lately_in_fragile_call(&self) -> bool {
+        let memory = MEMORY.max(self.interval.saturating_mul(MEMORY_SAMPLES));
         self.last_fragile_call
-            .is_some_and(|time| time.elapsed() < MEMORY)
+            .is_some_and(|time| time.elapsed() < memory)
     }
 
     /// To be asked again and again while the thread runs, since the evidence is in what changes between looks.
@@ -267,6 +279,18 @@ mod tests {
         };
         assert_eq!(is_ever_stopped(0), arch::CAN_RESTART);
         assert!(!is_ever_stopped(PIPE_CAPACITY));
+    }
+
+    #[test]
+    fn a_transfer_is_remembered_at_the_next_sample_however_late() {
+        let is_remembered = |seconds| {
+            let policy = StopPolicy {
+                last_fragile_call: Instant::now().checked_sub(MEMORY),
+                ..StopPolicy::new(Duration::from_secs(seconds))
+            };
+            policy.was_lately_in_fragile_call()
+        };
+        assert!(is_remembered(3600) && !is_remembered(1));
     }
 
     #[test]

@@ -74,7 +74,8 @@ pub enum Change {
 }
 
 impl Thread {
-    pub fn new(process: Arc<Process>, tid: u32) -> Self {
+    /// `interval` is the time between its samples.
+    pub fn new(process: Arc<Process>, tid: u32, interval: Duration) -> Self {
         let overhead = process
             .overheads
             .lock()
@@ -88,7 +89,7 @@ impl Thread {
             sleep: None,
             uncounted_sleep: None,
             takes_short_sleeps: false,
-            stop_policy: StopPolicy::default(),
+            stop_policy: StopPolicy::new(interval),
             has_awaited_stop: false,
             plan: StackPlan::default(),
             perf_sampler: None,

@@ -81,13 +81,12 @@ impl ModuleCache {
             layout.clone(),
             mapping.file.filter(|_| layout.build_id.is_none()),
         );
-        let is_as_good = |known: &&Arc<Module>| {
-            known
-                .file
-                .as_ref()
-                .map_or(file.is_err(), |own| own.bytes.is_intact())
+        let is_as_good = |known: &Module, has_file: bool| {
+            (known.file.as_ref()).map_or(!has_file, |own| own.bytes.is_intact())
         };
-        if let Some(known) = self.modules.lock().unwrap().get(&key).filter(is_as_good) {
+        if let Some(known) =
+            (self.modules.lock().unwrap().get(&key)).filter(|it| is_as_good(it, file.is_ok()))
+        {
             return Some(known.clone());
         }
         let finder = Finder::new(self.search.clone(), files.clone());
@@ -110,7 +109,16 @@ impl ModuleCache {
                 Module::new(path, layout, image, bias, None, finder)
             }
         });
-        self.modules.lock().unwrap().insert(key, module.clone());
+        // Another thread may have loaded it meanwhile, and begun to unpack it.
+        let module = {
+            let mut modules = self.modules.lock().unwrap();
+            let known = modules
+                .get(&key)
+                .filter(|it| is_as_good(it, module.file.is_some()));
+            let module = known.cloned().unwrap_or(module);
+            modules.insert(key, module.clone());
+            module
+        };
         let identity = module.file.as_ref().and_then(|file| file.bytes.identity());
         if let Some(place) = place.filter(|(file, _)| Some(*file) == identity) {
             (self.by_file.lock().unwrap()).insert(place, Arc::downgrade(&module));

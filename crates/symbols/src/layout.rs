@@ -142,6 +142,8 @@ impl ElfLayout {
                     .symbol_table_length(),
             )
         };
+        // From memory, the table comes with a copy of all that follows it, which is not worth keeping.
+        let is_usable = |hashes: &Bytes| hashes.identity().is_some() && gnu_count().is_some();
         let exports = || {
             let size = u64::from(gnu_count().or_else(classic_count)?)
                 * size_of::<elf::Sym64<Little>>() as u64;
@@ -150,7 +152,7 @@ impl ElfLayout {
                     table(elf::DT_SYMTAB, size)?,
                     table(elf::DT_STRTAB, value(elf::DT_STRSZ)?)?,
                 )
-                .with_hashes(gnu_hashes.clone()),
+                .with_hashes(gnu_hashes.clone().filter(is_usable)),
             )
         };
         let jump_slots = || {

@@ -4,7 +4,7 @@ use std::fs;
 use std::hash::BuildHasher;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use hangprobe_model::{Direction, Owner};
@@ -68,8 +68,17 @@ pub(super) fn is_open_to(link: impl AsRef<Path>, direction: Direction) -> bool {
     fs::symlink_metadata(link).is_ok_and(|link| link.permissions().mode() & bit != 0)
 }
 
+/// Begins the first survey in the background.
+pub(super) fn survey_ahead() {
+    static BEGUN: Once = Once::new();
+    BEGUN.call_once(|| {
+        let thread = std::thread::Builder::new().name("survey".into());
+        thread.spawn(|| with_survey(|_| ())).ok();
+    });
+}
+
 /// Gives `search` a survey that is recent enough.
-pub(super) fn with_survey<T>(search: impl FnOnce(&[Entry]) -> T) -> T {
+fn with_survey<T>(search: impl FnOnce(&[Entry]) -> T) -> T {
     let mut survey = SURVEY.lock().unwrap_or_else(PoisonError::into_inner);
     survey.take_if(|survey| survey.expiry < Instant::now());
     search(&survey.get_or_insert_with(Survey::take).entries)

@@ -78,9 +78,11 @@ impl Sleeper {
             && self.call.is_some_and(|call| call.reads() || call.writes())
     }
 
-    /// Does ahead of time the slow part of [`Inspector::wait_of`], if it has one.
-    pub fn preparation(&self) -> Option<fn()> {
-        self.is_on_pipe().then_some(|| holders::with_survey(|_| ()))
+    /// Begins the slow part of [`Inspector::wait_of`], if it has one.
+    pub fn prepare_wait(&self) {
+        if self.is_on_pipe() {
+            holders::survey_ahead();
+        }
     }
 
     /// The part of [`Inspector::wait_of`] that needs only memory.

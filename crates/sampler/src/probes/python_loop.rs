@@ -25,7 +25,7 @@ pub(super) struct PythonLoopProbe {
     stay: Option<Stay>,
     /// Those of all its stays.
     looks: u32,
-    /// The frames and the time of the first of them.
+    /// The frames and the time of the first look since it last did more than watch.
     first: Option<(u64, Duration)>,
 }
 
@@ -50,7 +50,8 @@ struct Stay {
 #[derive(Clone, Copy)]
 struct Variable {
     hash: u64,
-    /// How many looks in a row have found it so, though the thread had run.
+    has_changed: bool,
+    /// How many looks have found it as it was, though the thread had run, since it last changed within a burst.
     unchanged: u32,
 }
 
@@ -73,7 +74,7 @@ impl Probe for PythonLoopProbe {
             && !known.is_background
             && python.is_whole();
         if !watches || known.sleep.is_some() && !look.is_running() {
-            self.stay = None;
+            (self.stay, self.first) = (None, None);
         } else if look.is_running() {
             let hashes = look.python_variables(true, tools).unwrap_or_default();
             let stay = self.stay.get_or_insert_with(|| Stay::new(look.time));
@@ -85,7 +86,10 @@ impl Probe for PythonLoopProbe {
             }
             stay.count(look);
             self.looks = self.looks.saturating_add(1);
-            if !stay.is_unchanged(print.instructions, &hashes, look) {
+            if stay.looks >= 2 * SEARCH_LOOKS && stay.works_between_tests() {
+                // It may have left the test's loop for good, and a later wait must not date from now.
+                self.stay = None;
+            } else if !stay.is_unchanged(print.instructions, &hashes, look) {
                 *stay = Stay {
                     test: stay.test.take(),
                     bindings: stay.bindings,
@@ -96,25 +100,26 @@ impl Probe for PythonLoopProbe {
     }
 
     fn record(&mut self, _: &Look, sample: &mut ThreadSample, _: &mut Tools) {
-        // Until then it may be in one long computation of the interpreter's own, which is work.
-        let stays = |stay: &&Stay| stay.repeats >= REPEATS && !stay.works_between_tests();
-        if let Some(stay) = self.stay.as_ref().filter(stays) {
-            let proof = match stay.was_stopped_at_yield {
-                true => Proof::Pending,
-                false => Proof::RepeatedState,
-            };
-            offer(
-                sample,
-                Evidence {
-                    proof,
-                    since: stay.since,
-                    looks: stay.looks,
-                },
-            );
-            if proof != Proof::Pending {
-                sample.tests = sample.tests.take().or(stay.test.clone());
-            }
-        }
+        let Some(stay) = self.stay.as_ref().filter(|it| !it.works_between_tests()) else {
+            return;
+        };
+        let proof = if stay.repeats >= REPEATS && !stay.was_stopped_at_yield {
+            sample.tests = sample.tests.take().or(stay.test.clone());
+            Proof::RepeatedState
+        } else if stay.in_test >= REPEATS {
+            Proof::Pending
+        } else {
+            // It may be in one long computation of the interpreter's own, which is work.
+            return;
+        };
+        offer(
+            sample,
+            Evidence {
+                proof,
+                since: stay.since,
+                looks: stay.looks,
+            },
+        );
     }
 
     fn wants_burst(&self, time: Duration) -> bool {
@@ -168,7 +173,11 @@ impl Stay {
                 place,
                 hashes
                     .iter()
-                    .map(|&hash| Variable { hash, unchanged: 0 })
+                    .map(|&hash| Variable {
+                        hash,
+                        has_changed: false,
+                        unchanged: 0,
+                    })
                     .collect(),
             );
             return self.seen.len() <= MAX_PLACES;
@@ -177,17 +186,21 @@ impl Stay {
         let may_count = self.test.is_some();
         // A thread that gets no CPU between two stops is found where it was.
         let has_run = !look.unwound.is_from_stop || last_stack != look.stack.id;
+        let is_in_burst = last_time == look.time;
         let mut is_unchanged = variables.len() == hashes.len();
         for (variable, &hash) in variables.iter_mut().zip(hashes) {
-            if std::mem::replace(&mut variable.hash, hash) == hash {
-                variable.unchanged = variable.unchanged.saturating_add(has_run.into());
-            } else {
-                is_unchanged &=
-                    may_count && std::mem::take(&mut variable.unchanged) < COUNTER_LOOKS;
+            let has_changed = std::mem::replace(&mut variable.hash, hash) != hash;
+            variable.has_changed |= has_changed;
+            variable.unchanged =
+                (variable.unchanged).saturating_add(u32::from(has_run && !has_changed));
+            is_unchanged &=
+                !variable.has_changed || may_count && variable.unchanged < COUNTER_LOOKS;
+            if has_changed && is_in_burst {
+                variable.unchanged = 0;
             }
         }
         let has_gone_round = if may_count {
-            last_time == look.time
+            is_in_burst && has_run
         } else {
             last_place != place
         };

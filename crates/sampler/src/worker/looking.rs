@@ -77,12 +77,8 @@ impl Worker {
                 self.observe()
             });
             // The first names are slow to come, and the owners of waits can be looked for meanwhile.
-            let mut sleepers = unwound_samples.iter().flatten().flat_map(|it| &it.sleeper);
-            if self.is_first
-                && let Some(prepare) = sleepers.find_map(Sleeper::preparation)
-            {
-                std::thread::Builder::new().spawn(prepare).ok();
-            }
+            let sleepers = unwound_samples.iter().flatten().flat_map(|it| &it.sleeper);
+            sleepers.for_each(Sleeper::prepare_wait);
             let stacks = self
                 .observer
                 .decoder

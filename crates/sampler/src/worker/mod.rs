@@ -170,7 +170,7 @@ impl Worker {
             .map(|tracked| (tracked.thread.tid(), tracked))
             .collect();
         let new = |tid| Tracked {
-            thread: Thread::new(self.process.clone(), tid),
+            thread: Thread::new(self.process.clone(), tid, self.shared.interval),
             change: Change::Ran,
             last: None,
             probes: Probes::default(),
