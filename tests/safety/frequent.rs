@@ -72,7 +72,7 @@ fn one_of_many_sleepers_does_not_wake_unnoticed() {
         .thread_ids()
         .unwrap()
         .into_iter()
-        .map(|tid| Thread::new(process.clone(), tid))
+        .map(|tid| Thread::new(process.clone(), tid, std::time::Duration::ZERO))
         .collect();
     let mut capturer = Capturer::new(process.clone(), StopMode::None, false);
     for thread in &mut threads {

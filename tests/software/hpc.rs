@@ -65,6 +65,8 @@ cases! {
     mpi4py_spins_on_test: mpi4py("spins_on_test") => fault("stalled", "rank_cycle").without_perf(&["stalled", "unknown"]);
     #[ignore = "needs frameworks, openmpi, netns"]
     mpi4py_works_between_tests: mpi4py("works_between_tests") => PROGRESSING.without_perf(&["progressing", "unknown"]);
+    #[ignore = "needs frameworks, openmpi, netns"]
+    mpi4py_waits_in_each_step: mpi4py("waits_in_each_step") => PROGRESSING.without_perf(&["progressing", "unknown"]);
 }
 
 /// Its Python frames are then of another instant than its native ones.

@@ -75,4 +75,18 @@ def works_between_tests():
     world.barrier()
 
 
-run_mode(reduces, idle_server, rank_raises, polls_wrong_tag, spins_on_test, works_between_tests)
+def waits_in_each_step():
+    """Ranks 0 and 2 spend nearly all their time in tests, but their steps go on."""
+    ready()
+    for step in range(10**9):
+        if world.rank == 1:
+            time.sleep(0.1)
+            world.send(step, dest=0)
+            world.send(step, dest=2)
+        else:
+            request = world.irecv(source=1)
+            while not request.test()[0]:
+                pass
+
+
+run_mode(reduces, idle_server, rank_raises, polls_wrong_tag, spins_on_test, works_between_tests, waits_in_each_step)
