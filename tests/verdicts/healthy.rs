@@ -102,7 +102,7 @@ scored! {
     #[ignore = "needs g++"]
     paced_promise: Subject::native("healthy/paced_future.cc", &[], &["promise"]) => "stalled";
     #[ignore = "needs gfortran"]
-    stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]) => "progressing";
+    stencil: Subject::native("healthy/stencil.f90", &["-fopenmp"], &[]).spinning_through_calls() => "progressing";
     shared_receiver: native("healthy/shared_receiver.rs") => "idle";
     channel_pipeline: native("healthy/channel_pipeline.rs") => "progressing";
     paced_channel: native("healthy/paced_channel.rs") => "stalled";

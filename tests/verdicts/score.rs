@@ -54,12 +54,10 @@ pub fn score(start: impl Fn() -> Subject, expected: &Expected) {
             for has_perf in [true, false] {
                 let report = attach(&subject, expected.timing, has_perf);
                 total += 1;
-                let fault = match subject.needs_perf && !has_perf {
-                    true => (report.verdict != "unknown")
-                        .then(|| format!("{}, not unknown", report.verdict)),
-                    false => fault(&report, &subject, expected),
-                };
-                if let Some(fault) = fault {
+                if subject.needs_perf && !has_perf && report.verdict == "unknown" {
+                    continue;
+                }
+                if let Some(fault) = fault(&report, &subject, expected) {
                     wrong.push((
                         format!("{fault} (perf: {has_perf}, overloaded: {is_overloaded})"),
                         report,

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use super::causes::{TIMING, program, sample};
 use crate::support::{
     Network, OrdinaryUser, Report, Scratch, Target, hangprobe, is_long, marker_line, run, settle,
-    wait_all_asleep, wait_state, wrap,
+    wait_all_asleep, wait_for, wait_state, wrap,
 };
 
 const TCP: &str = "127.0.0.1";
@@ -123,7 +123,11 @@ fn two_processes_that_both_read_or_both_write_are_deadlocked() {
         );
     }
     for address in [TCP, UNIX] {
-        let report = Pair::start(address, "writes", "writes").sample(&[]);
+        let pair = Pair::start(address, "writes", "writes");
+        // TCP's timers go on moving data for a while after both have first gone to sleep.
+        let report = wait_for("the buffers to fill", || {
+            Some(pair.sample(&[])).filter(|report| report.verdict != "progressing")
+        });
         report.assert_first(
             "deadlock",
             "lock_cycle",

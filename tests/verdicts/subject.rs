@@ -18,7 +18,7 @@ pub struct Subject {
     pub culprit: Option<String>,
     /// A file of which it must name no line, since the stack does not show one.
     pub file_without_line: Option<String>,
-    /// Without perf events it has no stack, and so the verdict must be `unknown`.
+    /// Without perf events it may have no stack, and so the verdict `unknown`.
     pub needs_perf: bool,
     _alive: Box<dyn Any>,
 }
@@ -128,7 +128,7 @@ impl Subject {
         self
     }
 
-    /// On Arm, such a thread is never stopped.
+    /// Arm stops no thread that keeps making system calls.
     pub fn spinning_through_calls(mut self) -> Self {
         self.needs_perf = cfg!(target_arch = "aarch64");
         self
