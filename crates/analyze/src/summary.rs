@@ -22,7 +22,6 @@ use crate::window::Window;
 pub(crate) fn summarize(
     process: &ProcessRecord,
     thread: &ThreadRecord,
-
     window: Window,
     reader: &Reader,
 ) -> Option<ThreadSummary> {

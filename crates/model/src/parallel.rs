@@ -1,7 +1,6 @@
 //! Spreads the work on a large job over the cores, and keeps its order.
 
 use std::convert::Infallible;
-use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
 
@@ -41,17 +40,12 @@ pub fn in_order<I: Sync, T: Send, E>(
     })
 }
 
-/// The ranges of at most `size` indexes that make up `0..count`.
-pub fn blocks(count: usize, size: usize) -> Vec<Range<usize>> {
-    let starts = (0..count).step_by(size);
-    starts.map(|start| start..count.min(start + size)).collect()
-}
-
 /// The same as `(0..count).map(work).collect()`.
 pub fn map<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let mut all = Vec::with_capacity(count);
-    let block = |indexes: &Range<usize>| Vec::from_iter(indexes.clone().map(&work));
-    let Ok(()) = in_order(&blocks(count, BLOCK_ITEMS), block, |block| {
+    let starts = Vec::from_iter((0..count).step_by(BLOCK_ITEMS));
+    let block = |&start: &usize| Vec::from_iter((start..count).take(BLOCK_ITEMS).map(&work));
+    let Ok(()) = in_order(&starts, block, |block| {
         all.extend(block);
         Ok::<_, Infallible>(())
     });

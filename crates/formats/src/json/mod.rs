@@ -366,6 +366,7 @@ impl<'a> Serialize for Processes<'a> {
                 threads: record.threads.iter().map(thread).collect(),
             }
         };
-        printer::long_list(serializer, recording.processes.len(), process)
+        let weights = recording.processes.iter().map(|it| 1 + it.threads.len());
+        printer::long_list(serializer, weights, process)
     }
 }

@@ -11,6 +11,8 @@ use serde_json::ser::{Formatter, Serializer};
 use crate::plain::{is_active, replace_where};
 
 const BUFFER_BYTES: usize = 256 << 10;
+/// Of the items of a long list that are printed to memory at a time.
+const BLOCK_WEIGHT: usize = 256;
 
 pub fn print(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, Inert(out));
@@ -25,13 +27,15 @@ pub fn print(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Serializes a list that is a field of the value given to [`print`]. Its items are made and printed side by side.
+///
+/// `weights` has one for each item: roughly the kilobytes of its text.
 pub fn long_list<S: serde::Serializer, T: Serialize>(
     serializer: S,
-    count: usize,
+    weights: impl Iterator<Item = usize>,
     item: impl Fn(usize) -> T + Sync,
 ) -> Result<S::Ok, S::Error> {
     const DEPTH: usize = 2;
-    const BLOCK_ITEMS: usize = 64;
+
     let print_block = |indexes: &Range<usize>| {
         let (mut text, mut layout) = (Vec::new(), Indented::at_depth(DEPTH));
         for index in indexes.clone() {
@@ -42,13 +46,27 @@ pub fn long_list<S: serde::Serializer, T: Serialize>(
         }
         serde_json::Result::Ok(Printed(text))
     };
-    let mut list = serializer.serialize_seq(Some(count))?;
-    parallel::in_order(
-        &parallel::blocks(count, BLOCK_ITEMS),
-        print_block,
-        |block| list.serialize_element(&block.map_err(S::Error::custom)?),
-    )?;
+    let mut list = serializer.serialize_seq(None)?;
+    parallel::in_order(&blocks(weights), print_block, |block| {
+        list.serialize_element(&block.map_err(S::Error::custom)?)
+    })?;
     list.end()
+}
+
+/// An item that is heavier than a block is one by itself.
+fn blocks(weights: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
+    let (mut blocks, mut filled) = (Vec::<Range<usize>>::new(), 0);
+    for (index, weight) in weights.enumerate() {
+        filled += weight;
+        match blocks.last_mut() {
+            Some(block) if filled <= BLOCK_WEIGHT => block.end += 1,
+            _ => {
+                blocks.push(index..index + 1);
+                filled = weight;
+            }
+        }
+    }
+    blocks
 }
 
 /// Text that is JSON already. It goes through the serializer as bytes, which a report has no other use for.
@@ -178,7 +196,7 @@ mod tests {
     }
 
     fn items<S: serde::Serializer>(count: &usize, serializer: S) -> Result<S::Ok, S::Error> {
-        long_list(serializer, *count, item)
+        long_list(serializer, std::iter::repeat_n(1, *count), item)
     }
 
     #[derive(Serialize)]
@@ -186,6 +204,12 @@ mod tests {
         #[serde(serialize_with = "items")]
         list: usize,
         next: bool,
+    }
+
+    #[test]
+    fn heavy_items_make_short_blocks() {
+        let weights = [1, 1, 10_000, 10_000, 200, 56, 1];
+        assert_eq!(blocks(weights.into_iter()), [0..2, 2..3, 3..4, 4..6, 6..7]);
     }
 
     #[test]
