@@ -69,6 +69,10 @@ impl Frames {
                 if !(-2..end).contains(&offset) {
                     return Err(Torn);
                 }
+                // A compiler may make a new frame the current one before it stores that frame's caller.
+                if offset < 0 && frames.is_empty() {
+                    return Err(Torn);
+                }
                 // Python does not show a frame that it is still setting up, and its own helper frames stay so.
                 if offset < start && chain::owner(heap, frame)? != OWNED_BY_GENERATOR {
                     continue;
