@@ -116,7 +116,7 @@ struct Requests(u64);
 
 impl Arguments for Requests {
     fn int(&mut self, _: usize) -> Option<i32> {
-        Some(3)
+        Some(4)
     }
 
     fn word(&mut self, _: usize) -> Option<u64> {
@@ -152,7 +152,7 @@ fn assert_survives_damage(mpi: Mpi, transport: Transport) {
     let whole = wait_for("the call", || describe(&*process.memory));
     assert_eq!(
         (whole.operations.len(), whole.unmatched.len()),
-        (3, 1),
+        (4, 1),
         "{whole:?}"
     );
 

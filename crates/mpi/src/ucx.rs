@@ -185,20 +185,16 @@ impl Matching {
                 (receives.len() < MAX_OPERATIONS).then_some(())?;
                 let element = Object::read_up_to(memory, next, REQUEST_SIZES.end / 2);
                 // The tag and its mask are followed by the receive's number. Other fields may hold anything.
-                let mut masks = element.words().skip(2).filter(|&(at, mask)| {
-                    is_mask(mask)
-                        && element
-                            .word(at - 8)
-                            .is_some_and(|tag| bucket_of(tag, mask) == bucket)
-                        && element
-                            .word(at + 8)
-                            .is_some_and(|sequence| sequence < next_sequence)
+                let mut envelopes = element.words().skip(2).filter_map(|(at, mask)| {
+                    let (tag, sequence) = (element.word(at - 8)?, element.word(at + 8)?);
+                    (is_mask(mask) && bucket_of(tag, mask) == bucket && sequence < next_sequence)
+                        .then_some((tag, mask))
                 });
-                let (at, mask) = masks.next()?;
-                masks.next().is_none().then_some(())?;
+                let (tag, mask) = envelopes.next()?;
+                envelopes.all(|other| other == (tag, mask)).then_some(())?;
                 receives.push(Receive {
                     address: next,
-                    tag: element.word(at - 8)?,
+                    tag,
                     mask,
                 });
                 (link, next) = (next, element.word(0)?);

@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
     setenv("UCX_TLS", "self,tcp", 1);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (rank == 0 && system("tc qdisc add dev lo root tbf rate 4mbit burst 128kb limit 16mb")) return 1;
+    if (rank == 0 && system("/sbin/tc qdisc add dev lo root tbf rate 4mbit burst 128kb limit 16mb")) return 1;
     MPI_Barrier(MPI_COMM_WORLD);
     if (begins_send) MPI_Isend(out, BYTES, MPI_CHAR, 1 - rank, 1, MPI_COMM_WORLD, &request);
     if (begins_receive) MPI_Irecv(in, BYTES, MPI_CHAR, 1 - rank, 1, MPI_COMM_WORLD, &request);

@@ -245,7 +245,10 @@ impl Reading<'_> {
         }
         let is_mask = |mask: u64| {
             let tag = !(mask | UCX_ERRORS) as u32;
-            [0, UCX_SOURCE].contains(&(!mask >> 32 << 32)) && tag & tag.wrapping_add(1) == 0
+            // No tag is negative, so no receive ignores the sign.
+            [0, UCX_SOURCE].contains(&(!mask >> 32 << 32))
+                && tag & tag.wrapping_add(1) == 0
+                && (mask as i32) < 0
         };
         let receives = matching.receives(self.memory, is_mask)?;
         for (address, ucp) in carried {
