@@ -10,8 +10,8 @@ use hangprobe_model::ProcessFiles;
 
 use super::{NONE, held_threads, program, seconds};
 use crate::support::{
-    Report, Scratch, Target, attach, attach_with, hangprobe, run, thread_named, wait_running,
-    wait_state, wait_until, wrap,
+    OrdinaryUser, Report, Scratch, Target, attach, attach_with, hangprobe, run, thread_named,
+    wait_running, wait_state, wait_until, wrap,
 };
 
 const BRIEFLY: [&str; 4] = ["--interval", "20ms", "--samples", "10"];
@@ -56,6 +56,22 @@ fn a_thread_that_becomes_unstoppable_at_any_moment() {
         report.thread_in("spin");
         assert_spinner_is_free(target.pid());
     }
+}
+
+#[test]
+#[ignore = "needs netns"]
+fn a_process_that_cannot_finish_its_exit() {
+    let user = OrdinaryUser::default();
+    let parent = Target::start(&mut user.command(&program("stuck_exit").path()));
+    let pid = parent.ready_number(0);
+    wait_until("the wait for its namespace", || {
+        fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap() == "zap_pid_ns_processes"
+    });
+    let report = attach_with(user.hangprobe(), pid, &BRIEFLY);
+    assert_eq!(report.json["processes"][0]["exited"], false, "{report}");
+    assert_eq!(report.thread(pid).json["scheduler"], "sleeping");
+    assert!(report.stack(pid).frames.is_empty(), "{report}");
+    assert!(!report.json.to_string().contains("perf events"), "{report}");
 }
 
 /// A control group that is thawed and removed at the end.

@@ -53,12 +53,13 @@ impl Process {
         }
         let refuse = |error| Refusal::from_error(pid, &error);
         // This file takes the same permission as ptrace.
-        Task::new(directory.clone(), directory.live_tid())
-            .syscall_status()
-            .map_err(refuse)?;
+        let task = Task::new(directory.clone(), directory.live_tid());
+        task.syscall_status().map_err(refuse)?;
         match directory.bytes(&directory.shared("auxv")) {
             Ok(vector) if is_32_bit(&vector) => return Err(Refusal::ThirtyTwoBit(pid)),
-            Err(error) if !is_gone(&error) => return Err(refuse(error)),
+            Err(error) if !is_gone(&error) && !task.is_withheld_at_exit(&error) => {
+                return Err(refuse(error));
+            }
             _ => {}
         }
         let method = ReadMethod::find().ok_or(Refusal::Filtered(pid))?;

@@ -108,12 +108,12 @@ impl Refusal {
     }
 }
 
-/// A thread that calls exec takes over the main thread's id, and between two reads each of them can seem gone.
+/// A thread that calls exec takes over the main thread's id. Between two reads each of them can seem gone, or to be
+/// root's.
 pub(crate) fn despite_exec<T>(attempt: impl Fn() -> Result<T, Refusal>) -> Result<T, Refusal> {
     (0..3)
-        .map(|_| attempt())
-        .find(|outcome| !outcome.as_ref().is_err_and(Refusal::is_gone))
-        .unwrap_or_else(&attempt)
+        .find_map(|_| attempt().ok())
+        .map_or_else(&attempt, Ok)
 }
 
 /// Opens the process that `pid` is, or is a thread of, if it is one that has a user stack.

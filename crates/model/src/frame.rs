@@ -213,7 +213,7 @@ pub enum StackEnd {
     DepthLimit,
     /// The thread ran, and stopping it was not allowed or could have harmed it.
     NotStopped,
-    /// The kernel did not give the thread's registers or stack in time.
+    /// The kernel did not give the thread's registers or stack in time, or has freed them at its exit.
     NoAnswer,
     /// A pasted dump stops here.
     EndOfDump,
@@ -242,7 +242,7 @@ impl StackEnd {
             Self::Cycle => "the stack loops back on itself",
             Self::DepthLimit => "the stack is deeper than the limit, and was cut",
             Self::NotStopped => "the thread was running, and was not stopped",
-            Self::NoAnswer => "the kernel did not give the thread's stack in time",
+            Self::NoAnswer => "the kernel did not give the thread's stack",
             Self::EndOfDump => "the dump ends here",
         }
     }

@@ -30,6 +30,10 @@ impl Capturer {
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
         let totals = observe(thread)?;
+        // It would never stop.
+        if thread.task.is_exiting() {
+            return Ok(Some(capture(thread, totals, None, Err(StackEnd::NoAnswer))));
+        }
         if thread.status.state == b'R' {
             return self.capture_running(thread, options, while_still);
         }

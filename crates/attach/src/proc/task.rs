@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use procfs::process::Stat;
+use procfs::process::{Stat, StatFlags};
 
 use super::dir::parse_stat;
 use super::kept_file::KeptFile;
@@ -27,7 +27,7 @@ pub(crate) struct Task {
 pub(crate) enum SyscallStatus {
     Running,
     Asleep(SleepPoint),
-    /// The kernel has no such file.
+    /// The kernel has no such file, or withholds it.
     Unavailable,
 }
 
@@ -181,8 +181,20 @@ impl Task {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.status().map(|_| SyscallStatus::Unavailable)
             }
+            Err(error) if self.is_withheld_at_exit(&error) => Ok(SyscallStatus::Unavailable),
             Err(error) => Err(error),
         }
+    }
+
+    /// It may take for ever, as when it closes a device that does not answer.
+    pub fn is_exiting(&self) -> bool {
+        self.stat()
+            .is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() != 0)
+    }
+
+    /// Most kernels give a thread's files to root once it has let go of its memory.
+    pub fn is_withheld_at_exit(&self, error: &io::Error) -> bool {
+        error.kind() == io::ErrorKind::PermissionDenied && self.is_exiting()
     }
 
     pub fn status(&self) -> io::Result<Status> {

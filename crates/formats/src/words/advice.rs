@@ -1,7 +1,7 @@
 //! What to check next. It follows from a finding's kind and facts, and is left out where they do not support it.
 
 use hangprobe_model::{
-    Activity, Finding, FindingKind, Liveness, Owner, Resource, Role, ThreadId, WaitKind,
+    Activity, Finding, FindingKind, Liveness, Owner, Resource, Role, StackEnd, ThreadId, WaitKind,
 };
 
 use super::Words;
@@ -87,7 +87,8 @@ impl Words<'_> {
                 }
             }
             FindingKind::Unclear
-                if is_timed && self.recording.catalog[summary.stack].frames.is_empty() =>
+                if is_timed
+                    && self.recording.catalog[summary.stack].end == StackEnd::NotStopped =>
             {
                 "`hangprobe doctor` says how to allow perf events, with which its stack can be read."
             }
