@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{Maps, Memory, Registers, StackId};
-use hangprobe_symbols::{AddressSpace, ModuleCache};
+use hangprobe_model::{CodeAddress, FoundBy, Maps, Memory, Registers, StackId};
+use hangprobe_symbols::{AddressSpace, ModuleCache, Site};
 use hangprobe_unwind::{Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
 use crate::event_writer::EventWriter;
-use crate::python::Python;
+use crate::python::{Python, find_eval_function};
 use crate::target::Target;
 use crate::unwound_sample::UnwoundSample;
 
@@ -37,13 +37,16 @@ impl Decoder {
         self.python.prepare(&mut self.space);
     }
 
-    /// Nearly every stack has frames of the C library, whose packed debug information is slow to load.
-    pub fn unpack_ahead(&mut self) {
+    /// A site in the C library, and one in Python's interpreter. Nearly every stack has frames of those, and their debug
+    /// information is slow to load.
+    pub fn sure_sites(&mut self) -> Vec<Site> {
         let maps = self.target.maps();
         self.use_maps(&maps);
-        if let Some(code) = (maps.all().iter()).find(|it| it.executable && it.is_libc()) {
-            self.space.unpack_ahead(code.start);
-        }
+        let libc = (maps.all().iter()).find(|it| it.executable && it.is_libc());
+        let eval = find_eval_function(&mut self.space, &maps).map(|(_, address)| address);
+        (libc.map(|code| code.start).into_iter().chain(eval))
+            .map(|address| self.space.site(CodeAddress::Exact(address), FoundBy::Cfi))
+            .collect()
     }
 
     /// Sets the mappings against which stacks are unwound.

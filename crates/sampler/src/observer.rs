@@ -141,9 +141,7 @@ impl Observer {
         };
         if is_due {
             memory.refresh_lazily();
-            if self.map_read_at.replace(Instant::now()).is_none() {
-                self.decoder.unpack_ahead();
-            }
+            self.map_read_at = Some(Instant::now());
         }
         self.decoder.prepare();
     }

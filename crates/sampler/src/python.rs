@@ -335,7 +335,17 @@ impl Found {
     }
 }
 
-pub(crate) fn has_pythons_name(mapping: &Mapping) -> bool {
+/// The code of an interpreter that goes by Python's name, and the address of its eval function.
+pub(crate) fn find_eval_function<'a>(
+    space: &mut AddressSpace,
+    maps: &'a Maps,
+) -> Option<(&'a Mapping, u64)> {
+    (maps.all().iter())
+        .filter(|it| it.executable && has_pythons_name(it))
+        .find_map(|code| Some((code, space.symbol_address(code, EVAL_FUNCTION)?)))
+}
+
+fn has_pythons_name(mapping: &Mapping) -> bool {
     mapping
         .name
         .as_deref()

@@ -112,14 +112,15 @@ impl Sampler {
         }
     }
 
-    /// Begins to unpack the debug information of a process's C library, while the caller finds out what to sample.
-    pub fn unpack_ahead(&self, pid: u32) {
-        let (modules, events) = (self.shared.modules.clone(), self.sender.clone());
-        let unpack = move || {
+    /// Begins to load the debug information that a process is sure to need, while the caller finds out what to sample.
+    pub fn load_ahead(&self, pid: u32) {
+        let (shared, events) = (self.shared.clone(), self.sender.clone());
+        let load = move || {
             let process = Arc::new(Process::open(pid).ok()?);
             process.memory.refresh();
-            let mut decoder = Decoder::new(process, modules);
-            decoder.unpack_ahead();
+            let mut decoder = Decoder::new(process, shared.modules.clone());
+            let sites = decoder.sure_sites();
+            shared.event_writer().symbolizer.load_ahead(&sites);
             // What is wrong with a module is told only to the first that loads it.
             let note = |text| {
                 Event::Note(Note {
@@ -132,8 +133,8 @@ impl Sampler {
                 .ok()
         };
         // The process's map may never answer, so nothing waits for this.
-        let thread = std::thread::Builder::new().name("unpacker".into());
-        thread.spawn(unpack).ok();
+        let thread = std::thread::Builder::new().name("loader".into());
+        thread.spawn(load).ok();
     }
 
     /// Samples a process from the next tick on. For one that is sampled already, it only updates `info`.

@@ -57,6 +57,15 @@ pub(crate) fn frames(info: &mut DebugInfo, address: u64) -> Vec<SourceFrame> {
     frames.collect()
 }
 
+/// Reads what [`frames`] needs for any address of the unit at this one.
+pub(crate) fn load(info: &mut DebugInfo, address: u64) {
+    if let Some(code) = info.unit_at(address) {
+        code.function_at(address);
+        // No row has this address, so the whole line program is run.
+        code.lines.at(u64::MAX);
+    }
+}
+
 fn name_of(function: &Entry) -> Option<String> {
     const BEST_FIRST: [DwAt; 3] = [
         gimli::DW_AT_linkage_name,

@@ -1,6 +1,5 @@
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use object::SymbolIndex;
@@ -21,7 +20,6 @@ pub(crate) struct Module {
     /// `None` where only the process's memory could be read.
     pub file: Option<ElfFile>,
     pub finder: Finder,
-    pub is_unpacked_ahead: AtomicBool,
     eh_frame: Option<UnwindTable>,
     debug_frame: OnceLock<Option<UnwindTable>>,
     debug_file: OnceLock<Found>,
@@ -47,7 +45,6 @@ impl Module {
             eh_frame: UnwindTable::indexed_eh_frame(&layout, source)
                 .or_else(|| UnwindTable::eh_frame(file.as_ref()?)),
             finder,
-            is_unpacked_ahead: false.into(),
             debug_frame: OnceLock::new(),
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),

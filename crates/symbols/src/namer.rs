@@ -4,14 +4,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 // These block at once. crossbeam's channels yield first, which on a busy node costs whole turns of the target's.
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use hangprobe_model::{CodeAddress, FoundBy};
 use typed_arena::Arena;
 
-use crate::AddressSpace;
 use crate::debug_files::Found;
 use crate::debug_info::{Budget, DebugInfo, Purpose, load};
 use crate::demangle::demangle;
@@ -19,7 +16,6 @@ use crate::elf::ElfFile;
 use crate::error::Error;
 use crate::lines::{self, SourceFrame};
 use crate::module::Module;
-use crate::site::{Origin, Shared};
 use crate::symbol_table::{SymbolTable, Wanted};
 
 /// Demanglers and DWARF readers recurse as deep as their input nests.
@@ -35,6 +31,13 @@ pub(crate) struct Naming {
     pub inlined: Vec<SourceFrame>,
 }
 
+pub(crate) enum Request {
+    /// Addresses in order.
+    Name(Vec<u64>),
+    /// Loads the debug information around an address, and gives no names.
+    Load(u64),
+}
+
 pub(crate) enum Reply {
     /// The symbols alone, in case the lines take too long.
     Early(Vec<Naming>),
@@ -43,8 +46,7 @@ pub(crate) enum Reply {
 }
 
 pub(crate) struct Namer {
-    /// Addresses in order.
-    pub requests: Sender<Vec<u64>>,
+    pub requests: Sender<Request>,
     pub replies: Receiver<Reply>,
 }
 
@@ -107,7 +109,7 @@ impl Outbox {
     }
 }
 
-fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
+fn serve(module: &Module, requests: &Receiver<Request>, outbox: &Outbox) {
     let debug_file = outbox.accept(debug_file(module));
     let files = || module.file.iter().chain(&debug_file);
     let mut tables = symbol_tables(module, files(), outbox);
@@ -115,18 +117,30 @@ fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
     let arena = Arena::new();
     let (budget, mut info) = (Budget::default(), None);
     budget.set(usize::MAX);
+    let open = |file| {
+        let mut dwarf = outbox.check(file, load(file, Purpose::Lines, &arena))?;
+        if let Some(supplement) = outbox.accept(module.finder.supplement(file)) {
+            dwarf.set_sup(outbox.check(file, load(&supplement, Purpose::Lines, &arena))?);
+        }
+        Some(DebugInfo::new(dwarf, budget.clone(), module, &arena))
+    };
 
-    for addresses in requests {
+    for request in requests {
+        let addresses = match request {
+            Request::Name(addresses) => addresses,
+            Request::Load(address) => {
+                if let Some(info) =
+                    dwarf_file.and_then(|file| info.get_or_insert_with(|| open(file)).as_mut())
+                {
+                    lines::load(info, address);
+                }
+                continue;
+            }
+        };
         let mut namings = by_symbols(module, &mut tables, &addresses);
         if let Some(file) = dwarf_file {
             outbox.send(Reply::Early(namings.clone()));
-            let info = info.get_or_insert_with(|| {
-                let mut dwarf = outbox.check(file, load(file, Purpose::Lines, &arena))?;
-                if let Some(supplement) = outbox.accept(module.finder.supplement(file)) {
-                    dwarf.set_sup(outbox.check(file, load(&supplement, Purpose::Lines, &arena))?);
-                }
-                Some(DebugInfo::new(dwarf, budget.clone(), module, &arena))
-            });
+            let info = info.get_or_insert_with(|| open(file));
             if let Some(info) = info {
                 for (naming, &address) in namings.iter_mut().zip(&addresses) {
                     naming.add(lines::frames(info, address));
@@ -145,27 +159,6 @@ fn serve(module: &Module, requests: &Receiver<Vec<u64>>, outbox: &Outbox) {
             namings.fill(Naming::default());
         }
         outbox.send(Reply::Final(namings));
-    }
-}
-
-impl AddressSpace {
-    /// Has the debug information at an address unpacked in the background, for frames that are sure to be named.
-    pub fn unpack_ahead(&mut self, address: u64) {
-        let site = self.site(CodeAddress::Exact(address), FoundBy::Cfi);
-        let Origin::Module(Shared(module)) = site.origin else {
-            return;
-        };
-        if module.is_unpacked_ahead.swap(true, Ordering::Relaxed) {
-            return;
-        }
-        let unpack = move || {
-            let mut files = module.file.iter().chain(&module.debug_file().file);
-            let file = files.find(|file| file.has_dwarf())?;
-            // What is wrong with it is told when the namer meets that.
-            load(file, Purpose::Lines, &Arena::new()).ok().map(drop)
-        };
-        let thread = std::thread::Builder::new().name("unpacker".into());
-        thread.spawn(unpack).ok();
     }
 }
 

@@ -5,7 +5,7 @@ use hangprobe_model::{Catalog, Frame, FrameId, FrameKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::lines::SourceFrame;
-use crate::namer::{Namer, Naming, Reply};
+use crate::namer::{Namer, Naming, Reply, Request};
 use crate::site::{Origin, Role, Shared};
 use crate::{ModuleCache, Site};
 
@@ -30,6 +30,18 @@ pub struct Symbolizer {
 }
 
 impl Symbolizer {
+    /// Begins to load the debug information of modules whose frames are sure to come. It does not wait.
+    pub fn load_ahead(&mut self, sites: &[Site]) {
+        for site in sites {
+            if let Origin::Module(module) = &site.origin
+                && !self.namers.contains_key(module)
+                && !self.given_up.contains(module)
+            {
+                self.ask(module, Request::Load(site.address.lookup()));
+            }
+        }
+    }
+
     /// Names many sites at once, which is far quicker than one by one.
     pub fn prepare(&mut self, sites: &[Site]) {
         #[expect(clippy::mutable_key_type, reason = "a module is hashed by its address")]
@@ -60,7 +72,7 @@ impl Symbolizer {
         for (module, addresses) in &mut requests {
             addresses.sort_unstable();
             addresses.dedup();
-            self.ask(module, addresses.clone());
+            self.ask(module, Request::Name(addresses.clone()));
         }
         for (module, addresses) in requests {
             let namings = self.collect(module, start);
@@ -132,7 +144,7 @@ impl Symbolizer {
         self.given_up.insert(module.clone());
     }
 
-    fn ask(&mut self, module: &Shared, addresses: Vec<u64>) {
+    fn ask(&mut self, module: &Shared, request: Request) {
         if !self.namers.contains_key(module) {
             match Namer::start(module.0.clone()) {
                 Ok(namer) => self.namers.insert(module.clone(), namer),
@@ -141,7 +153,7 @@ impl Symbolizer {
                 }
             };
         }
-        self.namers[module].requests.send(addresses).ok();
+        self.namers[module].requests.send(request).ok();
     }
 
     fn collect(&mut self, module: &Shared, start: Instant) -> Vec<Naming> {

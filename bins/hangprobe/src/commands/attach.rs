@@ -67,7 +67,7 @@ impl Attach {
 /// Fails if none of the processes can be sampled. Otherwise each refusal becomes a note.
 pub fn add_or_refuse(session: &mut Session, selection: &Selection) -> Result<()> {
     if let Some(&pid) = selection.pids.first() {
-        session.unpack_ahead(pid);
+        session.load_ahead(pid);
     }
     let refusals = session.add_selected(selection, None)?;
     if !session.has_live_process() {

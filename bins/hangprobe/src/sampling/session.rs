@@ -63,9 +63,9 @@ impl<'a> Session<'a> {
         self.sampler.add(info)
     }
 
-    /// See [`Sampler::unpack_ahead`].
-    pub fn unpack_ahead(&self, pid: u32) {
-        self.sampler.unpack_ahead(pid);
+    /// See [`Sampler::load_ahead`].
+    pub fn load_ahead(&self, pid: u32) {
+        self.sampler.load_ahead(pid);
     }
 
     /// Samples these processes from now on, and learns the ranks of all. Gives the refusals.
@@ -152,6 +152,8 @@ impl<'a> Session<'a> {
     /// Begins a sample of every process.
     pub fn tick(&mut self) {
         self.sampler.tick();
+        // The first time, the workers capture meanwhile.
+        self.rules.prepare();
         if let Some(event) = self.progress.as_mut().and_then(ProgressEvents::poll) {
             self.record(&event);
         }

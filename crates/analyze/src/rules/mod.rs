@@ -7,7 +7,7 @@ mod reading;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use hangprobe_model::{
     Callee, Catalog, Frame, FrameId, FrameKind, KnownFrames, KnownWaits, NamedWait, Scope,
@@ -120,20 +120,28 @@ impl Marks {
 
 #[derive(Debug)]
 pub struct Rules {
-    rules: Vec<Rule>,
+    rules: LazyLock<Vec<Rule>>,
     /// A watchdog analyses the same functions again and again.
     marks: Mutex<FxHashMap<Subject<Arc<str>>, Arc<Marks>>>,
 }
 
 impl Rules {
     pub fn builtin() -> Self {
-        let parsed = BUILTIN
-            .iter()
-            .flat_map(|(file, text)| parse(file, text).expect("the built-in rules are tested"));
+        let parse_all = || {
+            let parsed = BUILTIN
+                .iter()
+                .flat_map(|(file, text)| parse(file, text).expect("the built-in rules are tested"));
+            parsed.map(Spanned::into_inner).collect()
+        };
         Self {
-            rules: parsed.map(Spanned::into_inner).collect(),
+            rules: LazyLock::new(parse_all),
             marks: Mutex::default(),
         }
+    }
+
+    /// Parses the built-in rules now, which would else hold up their first use.
+    pub fn prepare(&self) {
+        LazyLock::force(&self.rules);
     }
 
     /// Adds a site's rules, which come before all earlier ones. After an error the table is as it was.

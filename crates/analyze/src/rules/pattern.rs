@@ -45,6 +45,8 @@ pub(super) struct Pattern {
     /// The last part of `place`, where that and the function say enough by themselves.
     file: Option<Glob>,
     function: Function,
+    /// What the function's name must start with, if anything. See [`Endings::initials`].
+    initial: u128,
     has_directory: bool,
     is_for_python: bool,
 }
@@ -95,7 +97,12 @@ impl TryFrom<String> for Pattern {
             .map(Glob::new);
         let has_directory = place.is_some_and(|place| place.contains('/'));
         let is_for_python = place.is_some_and(|place| place.ends_with(".py"));
+        let initial = match &function {
+            Function::Named(Glob(pieces)) => initial(&pieces[0]),
+            _ => 0,
+        };
         Ok(Self {
+            initial,
             place: place.map(Glob::new),
             file,
             function,
@@ -109,6 +116,8 @@ impl TryFrom<String> for Pattern {
 pub(super) struct Endings<'a> {
     /// The function's plain name, then what follows each `::` in it.
     function: Vec<&'a str>,
+    /// A bit for the first byte of each, by which most patterns are passed over.
+    initials: u128,
     /// The place's last part, then longer and longer ends of it.
     place: Vec<&'a str>,
     is_python: bool,
@@ -126,22 +135,32 @@ impl<'a> Endings<'a> {
                 .map(|(at, _)| &path[at + 1..])
                 .chain([path])
         };
+        let function: Vec<_> = function
+            .into_iter()
+            .flat_map(|name| [name].into_iter().chain(inner(name)))
+            .collect();
         Self {
-            function: function
-                .into_iter()
-                .flat_map(|name| [name].into_iter().chain(inner(name)))
-                .collect(),
+            initials: function.iter().fold(0, |bits, name| bits | initial(name)),
+            function,
             place: subject.place.into_iter().flat_map(ends).collect(),
             is_python: subject.is_python,
         }
     }
 }
 
+fn initial(name: &str) -> u128 {
+    name.bytes().next().map_or(0, |byte| 1 << (byte % 128))
+}
+
 impl Pattern {
+    #[inline]
     pub fn matches(&self, subject: &Endings, whole_name: bool) -> bool {
-        if self.is_for_python != subject.is_python {
-            return false;
-        }
+        self.is_for_python == subject.is_python
+            && self.initial & !subject.initials == 0
+            && self.matches_names(subject, whole_name)
+    }
+
+    fn matches_names(&self, subject: &Endings, whole_name: bool) -> bool {
         let names = &subject.function[..subject.function.len().min(if whole_name {
             1
         } else {

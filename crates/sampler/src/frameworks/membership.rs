@@ -1,12 +1,12 @@
 //! The rank that a program gave to PyTorch or JAX as an argument, and that no variable of its environment has.
 
 use hangprobe_model::{Maps, Memory};
-use hangprobe_python::{EVAL_FUNCTION, Interpreter, Object, Objects};
+use hangprobe_python::{Interpreter, Object, Objects};
 use hangprobe_symbols::AddressSpace;
 
 use super::group::Group;
 use super::read_rendezvous;
-use crate::python::has_pythons_name;
+use crate::python::find_eval_function;
 
 /// The rank and the job's size. `pid` is the process's own for itself.
 pub fn framework_rank(
@@ -15,11 +15,7 @@ pub fn framework_rank(
     memory: &dyn Memory,
     pid: u32,
 ) -> Option<(u32, u32)> {
-    let mut code = maps
-        .all()
-        .iter()
-        .filter(|it| it.executable && has_pythons_name(it));
-    let code = code.find(|code| space.symbol_address(code, EVAL_FUNCTION).is_some())?;
+    let (code, _) = find_eval_function(space, maps)?;
     let mut interpreter =
         Interpreter::open(|name| space.symbol_address(code, name), pid, memory).ok()?;
     interpreter.refresh(memory);

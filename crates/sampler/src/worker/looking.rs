@@ -67,6 +67,13 @@ impl Worker {
     fn observe_and_name(&mut self) -> (Vec<Option<UnwoundSample>>, Vec<Option<StackId>>) {
         loop {
             self.observer.prepare();
+            if self.is_first && !self.proc_only {
+                let sites = self.observer.decoder.sure_sites();
+                // Whoever has the lock for long is naming frames, most likely of the same modules.
+                if let Ok(mut event_writer) = self.shared.event_writer.try_lock() {
+                    event_writer.symbolizer.load_ahead(&sites);
+                }
+            }
             let (shared, early) = (self.shared.clone(), self.early_sites());
             let unwound_samples = std::thread::scope(|scope| {
                 if !early.is_empty() {
