@@ -15,7 +15,7 @@ use crate::{ProgressWatch, Suspensions};
 
 const LOOKS_PER_STALL: u32 = 20;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(15);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(20);
 /// With fewer, the evidence is still being gathered, and an old hang could pass for progress.
 const LOOKS_TO_JUDGE: u32 = 4;
 /// As many as a thread's history holds in full.

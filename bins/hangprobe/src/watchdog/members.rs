@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::select::{descendants, read_entry};
+use crate::select::{descendants, has_exited, read_entry};
 
 /// Time for a job to flush its output and release its GPUs.
 const GRACE: Duration = Duration::from_secs(10);
@@ -93,14 +93,20 @@ impl Members {
 
     /// Whether the last of them has gone since the call before. It is quick, and looks for no new ones.
     pub fn has_just_emptied(&mut self) -> bool {
-        let was_empty = self.is_empty();
-        self.drop_gone();
-        self.is_empty() && !was_empty
+        let are_gone = !self.is_empty()
+            && self
+                .by_pid
+                .iter()
+                .all(|(&pid, it)| has_exited(pid, it.started));
+        if are_gone {
+            self.by_pid.clear();
+        }
+        are_gone
     }
 
     fn drop_gone(&mut self) {
         self.by_pid
-            .retain(|&pid, member| !crate::select::has_exited(pid, member.started));
+            .retain(|&pid, member| !has_exited(pid, member.started));
     }
 
     fn follow(&mut self, adopts: bool) -> bool {

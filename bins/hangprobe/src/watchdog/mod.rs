@@ -41,7 +41,7 @@ pub struct WatchdogFlags {
     /// End the job after the report: SIGTERM, and SIGKILL 10s later
     #[arg(long)]
     kill: bool,
-    /// Time between samples [default: a twentieth of --stall, between 100ms and 15s]
+    /// Time between samples [default: a twentieth of --stall, between 100ms and 20s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     interval: Option<Duration>,
     #[command(flatten)]
