@@ -92,7 +92,7 @@ impl Process {
         if self.directory.is_replaced() {
             return None;
         }
-        let read = || match self.directory.stat(&self.directory.shared("stat")) {
+        let read = || match self.directory.live_stat() {
             Ok(stat) if matches!(stat.state, 'Z' | 'X') => None,
             Err(error) if is_gone(&error) => None,
             stat => Some(stat),

@@ -7,6 +7,7 @@ mod stopping;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
 use hangprobe_model::{Counters, FloatRegisters, Registers, SchedulerState, StackEnd};
@@ -18,6 +19,8 @@ use crate::thread::Sleep;
 use crate::{Call, Process, StackCopy, Thread};
 
 const TRIES_ASLEEP: usize = 3;
+/// The counts from just before a perf sample are as near to it as those from just after.
+const FRESH_TOTALS: Duration = Duration::from_millis(1);
 /// `PF_IO_WORKER`: a thread that the kernel runs for the process.
 const KERNEL_WORKER: u32 = 0x10;
 
@@ -167,7 +170,10 @@ impl Capturer {
         while_still: &impl Fn(&Thread) -> T,
     ) -> io::Result<Option<Capture<T>>> {
         if let Some(sample) = sampling::collect(thread) {
-            let totals = observe(thread)?;
+            let totals = match thread.sample_request {
+                Some(request) if request.time.elapsed() < FRESH_TOTALS => request.totals,
+                _ => observe(thread)?,
+            };
             return Ok(Some(running::capture(thread, totals, Ok(sample))));
         }
         for _ in 0..TRIES_ASLEEP {

@@ -20,6 +20,7 @@ pub(crate) struct ProcDir {
     /// Once the main thread has exited, memory and files are reached only through another.
     live_tid: AtomicU32,
     total_stat: KeptFile,
+    main_stat: KeptFile,
 }
 
 /// What tells the process from a later one with the same pid.
@@ -40,6 +41,7 @@ impl ProcDir {
             anchor: Anchor::StartTime(0),
             live_tid: AtomicU32::new(pid),
             total_stat: KeptFile::if_read_often(),
+            main_stat: KeptFile::if_read_often(),
         };
         process.anchor = match Reservation::optional() {
             Some(reservation) => Anchor::Open {
@@ -151,6 +153,16 @@ impl ProcDir {
 
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
         parse_stat(&read_whole(&self.file(name)?)?)
+    }
+
+    /// That of the live thread, which each sample reads.
+    pub fn live_stat(&self) -> io::Result<Stat> {
+        let (tid, pid) = (self.live_tid(), self.pid);
+        let path = || format!("task/{tid}/stat");
+        match tid == pid {
+            true => parse_stat(&self.main_stat.read(|| self.file(&path()))?),
+            false => self.stat(&path()),
+        }
     }
 
     /// That of the whole process, which each sample reads several times.

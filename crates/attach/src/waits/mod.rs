@@ -11,9 +11,10 @@ mod pipes;
 mod tid_map;
 mod watched;
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hangprobe_model::{
     CallClass, Catalog, Connection, FileKind, FrameKind, LockFile, Maps, Memory, OpenFile, Owner,
@@ -32,6 +33,8 @@ pub use tid_map::{Owners, TidMap};
 /// How many of the innermost frames may show that a wait is for a lock.
 const PROOF_DEPTH: usize = 8;
 const MAX_DESTROYERS: usize = 64;
+/// To read of other processes is dear, so a profile's samples share one reading for this long.
+const PROCESS_WAIT_LIFETIME: Duration = Duration::from_millis(50);
 
 const FIFO_WAITS: &[&str] = &[
     "wait_for_partner",
@@ -57,6 +60,8 @@ pub struct Sleeper {
     tid: u32,
     call: Option<Call>,
     descriptor: Option<i32>,
+    /// With the time at which it was read.
+    process_wait: RefCell<Option<(Instant, Option<Arc<Wait>>)>>,
 }
 
 impl Sleeper {
@@ -69,6 +74,7 @@ impl Sleeper {
             tid,
             call,
             descriptor: None,
+            process_wait: RefCell::default(),
         }
     }
 
@@ -257,6 +263,7 @@ impl Inspector {
             tid: thread.tid(),
             call,
             descriptor,
+            process_wait: RefCell::default(),
         })
     }
 
@@ -298,31 +305,38 @@ impl Inspector {
             self.round = Round::default();
         }
         self.round.asked.insert(sleeper.tid);
-        let (call, file) = (sleeper.call?, sleeper.description.file.as_ref());
-        let directory = &self.process.directory;
+        let call = sleeper.call?;
+        if matches!(call.name(), "futex" | "restart_syscall") && !self.proc_only {
+            let memory = &*self.process.memory;
+            return futex::wait(&call, memory, &memory.maps_at(call.arguments[0]), tid_map);
+        }
+        let mut known = sleeper.process_wait.borrow_mut();
+        known.take_if(|(time, _)| time.elapsed() > PROCESS_WAIT_LIFETIME);
+        let read = || (Instant::now(), self.process_wait(sleeper, &call));
+        known
+            .get_or_insert_with(read)
+            .1
+            .clone()
+            .map(Suspected::certain)
+    }
+
+    /// A wait whose owners are processes.
+    fn process_wait(&mut self, sleeper: &Sleeper, call: &Call) -> Option<Arc<Wait>> {
+        let (directory, file) = (&self.process.directory, sleeper.description.file.as_ref());
         match call.name() {
-            "futex" | "restart_syscall" if !self.proc_only => {
-                let memory = &*self.process.memory;
-                futex::wait(&call, memory, &memory.maps_at(call.arguments[0]), tid_map)
+            "wait4" | "waitid" => {
+                let children = (self.round.children).get_or_insert_with(|| Children::of(directory));
+                Some(children.wait(call))
             }
-            "wait4" | "waitid" => Some(Suspected::certain(
-                self.round
-                    .children
-                    .get_or_insert_with(|| Children::of(directory))
-                    .wait(&call),
-            )),
-            _ if sleeper.description.is_in_vfork() => {
-                children::newest(directory, sleeper.tid).map(Suspected::certain)
-            }
-            "flock" | "fcntl" if file_locks::is_awaited_by(&call) => {
+            _ if sleeper.description.is_in_vfork() => children::newest(directory, sleeper.tid),
+            "flock" | "fcntl" if file_locks::is_awaited_by(call) => {
                 let locks = self.round.file_locks.get_or_insert_with(FileLocks::read);
                 locks
                     .wait(directory, sleeper.descriptor?, file?)
-                    .map(Suspected::certain)
+                    .map(Into::into)
             }
             _ if sleeper.is_on_pipe() => {
-                pipes::wait(directory, sleeper.descriptor?, file?, call.reads())
-                    .map(Suspected::certain)
+                pipes::wait(directory, sleeper.descriptor?, file?, call.reads()).map(Arc::new)
             }
             _ => None,
         }
