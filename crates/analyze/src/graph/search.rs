@@ -54,8 +54,42 @@ impl Link {
 
 pub(super) struct Graph {
     nodes: Vec<Reached>,
-    /// What is awaited, the waiter, and how.
-    links: Vec<(u32, u32, Link)>,
+    waiters: Waiters,
+}
+
+/// For each node, a linked list of its waiters. A large job has too many links to sort.
+#[derive(Default)]
+struct Waiters {
+    /// By the node that is awaited.
+    newest: Vec<Option<LinkNumber>>,
+    links: Vec<Waiter>,
+}
+
+/// Packed, since a large job's memory peaks while there are ten million of these.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+struct Waiter {
+    node: u32,
+    link: Link,
+    before: Option<LinkNumber>,
+}
+
+/// Counts from 1.
+type LinkNumber = NonZeroU32;
+
+impl Waiters {
+    fn add(&mut self, waiter: Node, awaited: Node, link: Link) {
+        let number = LinkNumber::new(self.links.len() as u32 + 1);
+        let before = std::mem::replace(&mut self.newest[awaited], number);
+        let node = waiter as u32;
+        self.links.push(Waiter { node, link, before });
+    }
+
+    fn of(&self, node: Node) -> impl Iterator<Item = (Node, Link)> {
+        let at = |number: Option<LinkNumber>| Some(self.links[number?.get() as usize - 1]);
+        std::iter::successors(at(self.newest[node]), move |waiter| at(waiter.before))
+            .map(|waiter| (waiter.node as Node, waiter.link))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,23 +111,24 @@ impl Reached {
 impl Graph {
     /// A node that nothing raises is in a cycle, or waits for one.
     pub fn new(nodes: usize) -> Self {
-        Self {
-            nodes: vec![
-                Reached {
-                    liveness: Liveness::Deadlocked,
-                    source: None,
-                    leaves_sight: false
-                };
-                nodes
-            ],
-            links: Vec::new(),
-        }
+        let mut graph = Self {
+            nodes: Vec::new(),
+            waiters: Waiters::default(),
+        };
+        graph.add_nodes(nodes);
+        graph
     }
 
     /// Gives the first of them.
     pub fn add_nodes(&mut self, count: usize) -> Node {
         let first = self.nodes.len();
-        self.nodes.extend(Self::new(count).nodes);
+        let unraised = Reached {
+            liveness: Liveness::Deadlocked,
+            source: None,
+            leaves_sight: false,
+        };
+        self.nodes.resize(first + count, unraised);
+        self.waiters.newest.resize(first + count, None);
         first
     }
 
@@ -108,39 +143,33 @@ impl Graph {
     }
 
     pub fn link(&mut self, waiter: Node, awaited: Node, link: Link) {
-        self.links.push((awaited as u32, waiter as u32, link));
+        self.waiters.add(waiter, awaited, link);
     }
 
     /// The best go first, so that hardly a node is passed on twice.
     pub fn settle(mut self) -> Vec<Reached> {
-        self.links.sort_unstable();
-        let waiters_of = |node: Node| {
-            let first = self.links.partition_point(|link| (link.0 as Node) < node);
-            self.links[first..]
-                .iter()
-                .take_while(move |link| link.0 as Node == node)
-                .map(|link| (link.1 as Node, link.2))
-        };
-        let alive = self
-            .nodes
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| node.liveness > Liveness::Deadlocked);
-        let mut queue: BinaryHeap<_> = alive
-            .map(|(index, node)| (node.liveness, index as u32))
+        let mut alive: Vec<_> = (self.nodes.iter().zip(0..))
+            .filter(|(node, _)| node.liveness > Liveness::Deadlocked)
+            .map(|(node, index)| (node.liveness, index))
             .collect();
-        while let Some((liveness, node)) = queue.pop() {
+        alive.sort_unstable();
+        // Only those that a wait has raised need a heap, which so stays small.
+        let mut raised = BinaryHeap::new();
+        while let Some((liveness, node)) = match alive.last() > raised.peek() {
+            true => alive.pop(),
+            false => raised.pop(),
+        } {
             if liveness != self.nodes[node as Node].liveness {
                 continue;
             }
-            for (waiter, link) in waiters_of(node as Node) {
+            for (waiter, link) in self.waiters.of(node as Node) {
                 if let Some(passed) = link
                     .pass(liveness)
                     .filter(|&passed| passed > self.nodes[waiter].liveness)
                 {
                     (self.nodes[waiter].liveness, self.nodes[waiter].source) =
                         (passed, NonZeroU32::new(node + 1));
-                    queue.push((passed, waiter as u32));
+                    raised.push((passed, waiter as u32));
                 }
             }
         }
@@ -148,7 +177,7 @@ impl Graph {
             .filter(|&node| self.nodes[node].leaves_sight)
             .collect();
         while let Some(node) = pending.pop() {
-            for (waiter, link) in waiters_of(node) {
+            for (waiter, link) in self.waiters.of(node) {
                 if link <= Link::AwaitsForClient
                     && !std::mem::replace(&mut self.nodes[waiter].leaves_sight, true)
                 {
