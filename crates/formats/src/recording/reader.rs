@@ -16,6 +16,8 @@ use crate::plain;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const HEADER: &str = r#"{"hangprobe_recording":"#;
+/// So much is parsed in about half a second. A longer recording is then checked whole, which unpacks it twice.
+const UNCHECKED_BYTES: u64 = 64 << 20;
 /// How much of a file [`is_recording`] needs.
 pub const RECORDING_SIGNATURE_BYTES: usize = 64;
 
@@ -78,10 +80,19 @@ fn decompressed(bytes: &[u8]) -> Box<dyn Read + '_> {
 /// Reads every part of a recording, as one job. One that was cut off is read as far as it goes, and gets a note.
 pub fn read_recording(bytes: &[u8]) -> Result<Recording, RecordingError> {
     let bytes = &*normalized(bytes);
+    if bytes.len() as u64 > MAX_RECORDING_BYTES {
+        return Err(RecordingError::TooLarge);
+    }
     let mut entries = Entries::new(bytes);
     entries.next().ok_or(RecordingError::CutOffEarly)??;
-    check_size(bytes)?;
+    read_parts(&mut entries).or_else(|error| {
+        // Damage shows in a line before the checksum comes, which says more.
+        entries.check_whole()?;
+        Err(error)
+    })
+}
 
+fn read_parts(entries: &mut Entries) -> Result<Recording, RecordingError> {
     let (mut whole, mut part) = (None::<Recording>, Recording::default());
     let (mut ended, mut any_cut_off) = (false, false);
     loop {
@@ -139,22 +150,6 @@ fn without_padding(bytes: &[u8]) -> &[u8] {
     }
 }
 
-/// Decompressing is many times quicker than parsing, so a bomb or a bad checksum is refused before any of that.
-fn check_size(bytes: &[u8]) -> Result<(), RecordingError> {
-    if bytes.len() as u64 > MAX_RECORDING_BYTES {
-        return Err(RecordingError::TooLarge);
-    }
-    let mut expanded =
-        BufReader::with_capacity(1 << 20, decompressed(bytes)).take(MAX_RECORDING_BYTES + 1);
-    match io::copy(&mut expanded, &mut io::sink()) {
-        Ok(size) if size > MAX_RECORDING_BYTES => Err(RecordingError::TooLarge),
-        Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
-            Err(RecordingError::Corrupt(error))
-        }
-        _ => Ok(()),
-    }
-}
-
 /// The note goes first, where no number of others can crowd it out.
 fn note_cut(part: &mut Recording) {
     let text = match part.observed() {
@@ -178,6 +173,9 @@ pub(super) struct Entries<'a> {
     input: BufReader<Box<dyn Read + 'a>>,
     buffer: Vec<u8>,
     line: u64,
+    bytes_read: u64,
+    /// The whole recording, until [`Self::check_whole`] has seen it.
+    unchecked: Option<&'a [u8]>,
     baseline: Baseline,
     thread_samples: u64,
 }
@@ -189,8 +187,26 @@ impl<'a> Entries<'a> {
             input,
             buffer: Vec::new(),
             line: 0,
+            bytes_read: 0,
+            unchecked: Some(bytes),
             baseline: Baseline::default(),
             thread_samples: 0,
+        }
+    }
+
+    /// Decompressing is many times quicker than parsing, so a bomb or a bad checksum is refused before most of that.
+    fn check_whole(&mut self) -> Result<(), RecordingError> {
+        let Some(bytes) = self.unchecked.take() else {
+            return Ok(());
+        };
+        let mut expanded =
+            BufReader::with_capacity(1 << 20, decompressed(bytes)).take(MAX_RECORDING_BYTES + 1);
+        match io::copy(&mut expanded, &mut io::sink()) {
+            Ok(size) if size > MAX_RECORDING_BYTES => Err(RecordingError::TooLarge),
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
+                Err(RecordingError::Corrupt(error))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -211,6 +227,10 @@ impl<'a> Entries<'a> {
             self.line += 1;
             let outcome =
                 (self.input.by_ref().take(MAX_LINE_BYTES)).read_until(b'\n', &mut self.buffer);
+            self.bytes_read += self.buffer.len() as u64;
+            if self.bytes_read > UNCHECKED_BYTES {
+                self.check_whole()?;
+            }
             let is_blank = self.buffer.ends_with(b"\n") && self.buffer.trim_ascii().is_empty();
             if !is_blank || self.line == 1 {
                 break outcome;

@@ -21,6 +21,7 @@ mod variables;
 
 use hangprobe_model::{
     Diagnosis, FindingKind, Recording, ThreadGroup, ThreadId, ThreadState, ThreadSummary, Verdict,
+    parallel,
 };
 
 use crate::Options;
@@ -205,10 +206,12 @@ impl<'a> Words<'a> {
 
     /// `None` where they do not all do the same, as when each waits for a socket of its own.
     fn shared_activity(&self, threads: &[ThreadId]) -> Option<String> {
-        let mut activities = threads.iter().map(|&thread| self.activity(thread));
-        activities
-            .next()
-            .filter(|first| activities.all(|other| other == *first))
+        let (&first, others) = threads.split_first()?;
+        let activity = self.activity(first);
+        let are_same = parallel::map(others.len(), |index| {
+            self.activity(others[index]) == activity
+        });
+        (!are_same.contains(&false)).then_some(activity)
     }
 
     /// The waits whose owners were read.
