@@ -52,7 +52,9 @@ fn record(hangprobe: Command, pid: u32) -> (Report, Vec<hangprobe_model::Observa
 
 #[test]
 fn more_processes_than_descriptors() {
-    let target = Target::start(program("brood").command().arg("400"));
+    // The arm64 guest's shared folder has stopped answering when hundreds of threads opened a file of it at once.
+    let files = Scratch::default();
+    let target = Target::start(Command::new(files.copy(&program("brood").path())).arg("400"));
     children(target.pid()).into_iter().for_each(wait_asleep);
     for limit in ["--nofile=1024:1024", "--nofile=256:256"] {
         let mut limited = Command::new("prlimit");
