@@ -1,8 +1,8 @@
 //! `job` through a launcher template, whose hosts are this machine with one trouble each.
 
-use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -40,6 +40,11 @@ fn tool(name: &str, answer: &str) -> Scratch {
         .arg(directory.join(name)))
     .success();
     directory
+}
+
+/// On a node's `PATH`, it also hides any hangprobe that is installed on this machine.
+fn old_version() -> Scratch {
+    tool("hangprobe", "hangprobe 0.0.1")
 }
 
 #[test]
@@ -81,9 +86,11 @@ fn bad_nodes_are_findings_and_the_rest_is_reported_and_saved() {
     let mut command = job_with(
         Command::new(stand_ins.files.copy(hangprobe().get_program().as_ref())),
         "foreign",
-        "x",
+        &stand_ins.pattern(),
     );
-    run(command.env("FOREIGN_TOOLS", foreign.path()))
+    let old = old_version();
+    let tools = env::join_paths([foreign.path(), old.path()]).unwrap();
+    run(command.env("NODE_TOOLS", tools))
         .code(1)
         .stderr_has("built for riscv64");
 }
@@ -91,12 +98,13 @@ fn bad_nodes_are_findings_and_the_rest_is_reported_and_saved() {
 #[test]
 fn a_node_with_another_version_gets_a_copy_that_leaves_nothing_behind() {
     let stand_ins = StandIns::start(&["", "late", ""], 3);
-    let (old, temporary) = (tool("hangprobe", "hangprobe 0.0.1"), Scratch::default());
+    let (old, temporary) = (old_version(), Scratch::default());
     let copy = Command::new(stand_ins.files.copy(hangprobe().get_program().as_ref()));
     let mut command = job_with(copy, "good", &stand_ins.pattern());
     command
         .arg("--node-binary")
         .arg(old.join("hangprobe"))
+        .env("NODE_TOOLS", old.path())
         .env("TMPDIR", temporary.path());
 
     assert_blames(

@@ -2,6 +2,7 @@
 # Runs a command here, as a launcher would on a host with the given trouble: `launcher.sh HOST COMMAND`.
 host=$1
 shift
+PATH=${NODE_TOOLS:+$NODE_TOOLS:}$PATH
 case $host in
     good*)
         echo "Authorized users only. @hangprobe - data 0 !" >&2
@@ -14,5 +15,5 @@ case $host in
     freezes) "$@" | { sed -u '/ ready\.$/q'; exec sleep 1000; } ;;
     garbles) "$@" | sed -u '/ data 1 /d' ;;
     deaf) exec "$@" </dev/null ;;
-    foreign) PATH=$FOREIGN_TOOLS:$PATH exec "$@" ;;
+    foreign) exec "$@" ;;
 esac
