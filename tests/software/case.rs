@@ -125,11 +125,11 @@ fn mistake(report: &Report, job: &Job, expected: &Expected) -> Option<String> {
 }
 
 fn sample(name: &str, job: &RunningJob, has_perf: bool, samples: &str) -> Report {
-    let mut command = if has_perf {
-        hangprobe()
-    } else {
-        forbid(&[libc::SYS_perf_event_open], &hangprobe())
-    };
+    // From another network namespace, only root learns what a socket has sent and received.
+    let mut command = job.network.enter(&hangprobe());
+    if !has_perf {
+        command = forbid(&[libc::SYS_perf_event_open], &command);
+    }
     command
         .args(["attach", "--tree", &job.pid().to_string()])
         .args([

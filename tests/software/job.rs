@@ -145,7 +145,8 @@ impl Job {
         let running = RunningJob {
             job,
             peer,
-            _resources: Box::new((network, launcher_files, files, terminal, slot)),
+            network,
+            _resources: Box::new((launcher_files, files, terminal, slot)),
         };
 
         wait_until("the job to be ready", || {
@@ -200,6 +201,7 @@ fn with_own_shared_memory(command: &Command) -> Command {
 pub struct RunningJob {
     job: Target,
     peer: Option<Target>,
+    pub network: Network,
     _resources: Box<dyn Any>,
 }
 
