@@ -12,6 +12,13 @@ static int key_of(unsigned turn) { return 100 + turn % 61; }
 
 static int rank_in(int key, int world_rank) { return key % 5 % 2 ? 2 - world_rank % 3 : world_rank % 3; }
 
+/* Some calls must outlast a reading, and others end in the middle of one. A reading is slow on a busy machine, so the
+   longest delay doubles while the test goes on, from 128 ms to 4 s. */
+static unsigned delay_micros(unsigned number, double seconds) {
+    unsigned doublings = seconds < 20 ? seconds / 4 : 5;
+    return 500 << number % (9 + doublings);
+}
+
 #define TO(key) 7 * (key), MPI_INT, rank_in(key, rank + 1 + (key) % 2), key
 #define FROM(key) 7 * (key), MPI_INT, rank_in(key, rank + 2 - (key) % 2), key
 
@@ -26,11 +33,11 @@ int main(int argc, char **argv) {
         MPI_Comm_set_name(comms[number], name);
     }
     ready_with("%d %d", rank, getpid());
+    double start = MPI_Wtime();
     for (unsigned turn = 0;; turn++) {
         int key = key_of(turn), other = key_of(turn + 30);
         MPI_Comm comm = comms[key % 5];
-        /* However busy the machine, some calls then outlast a reading, and others end in the middle of one. */
-        if (rank != 0 && turn % 3 == 0) usleep(500 << turn / 3 % 9);
+        if (rank != 0 && turn % 3 == 0) usleep(delay_micros(turn / 3, MPI_Wtime() - start));
         switch (turn % 4) {
         case 0:
             MPI_Isend(out[0], TO(key), comm, &requests[0]);
