@@ -78,6 +78,8 @@ fn forbidden_perf_events_are_named_and_leave_the_verdict_right() {
 #[test]
 fn yama_1_refuses_a_stranger_but_not_root_nor_one_invited() {
     set_kernel("yama/ptrace_scope", 1);
+    // Another test forbids perf events, without which one sample may not be enough to stop a running thread.
+    set_kernel("perf_event_paranoid", 2);
     let user = OrdinaryUser::default();
     let (private, inviting) = (sleeper(&user), spinner(&user));
     assert_refused(
