@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use hangprobe_model::{
-    CallClass, Counters, FileKind, Gil, Observation, ProcessRecord, Proof, Resource,
+    CallClass, Counters, Evidence, FileKind, Gil, Observation, ProcessRecord, Proof, Resource,
     SchedulerState, SystemCall, ThreadRecord,
 };
 
@@ -122,7 +122,15 @@ pub(crate) fn steps(thread: &ThreadRecord, process: &ProcessRecord, reader: &Rea
         }
         let span = Usage::between(&history[span_start], after, history);
         let is_polling = polling_calls.contains(&reader.callers(before.stack));
-        let pace = pace(before, after, from..until, is_polling, span, cover, reader);
+        let pace = pace(
+            &history[..index],
+            after,
+            from..until,
+            is_polling,
+            span,
+            cover,
+            reader,
+        );
         // Old observations are merged, and the evidence knows better when the last progress was.
         let known_stay = cover
             .proven
@@ -205,7 +213,7 @@ impl Usage {
 }
 
 fn pace(
-    before: &Observation,
+    earlier: &[Observation],
     after: &Observation,
     Range {
         start: from,
@@ -216,6 +224,7 @@ fn pace(
     cover: Cover,
     reader: &Reader,
 ) -> Pace {
+    let before = &earlier[earlier.len() - 1];
     let used = after.used_since(before);
     let runs = is_running(before) || is_running(after);
     let woke = used.map_or(before.stack != after.stack, |used| {
@@ -289,10 +298,8 @@ fn pace(
             Pace::Computes
         };
     }
-    let has_got_on = before
-        .evidence()
-        .zip(after.evidence())
-        .is_some_and(|(before, after)| after.since > before.since);
+    let is_in_call = was.known.wait.or(is.known.wait).is_some();
+    let has_got_on = has_got_on(earlier, after, is_in_call);
     if has_got_on && stays_in(&[Resource::Ranks, Resource::Gpu]) {
         return Pace::Computes;
     }
@@ -312,6 +319,24 @@ fn pace(
     } else {
         Pace::Ticks
     }
+}
+
+/// Whether the evidence counts from a later time than before.
+fn has_got_on(earlier: &[Observation], after: &Observation, is_in_call: bool) -> bool {
+    let before = earlier.last().and_then(Observation::evidence);
+    let Some((was, is)) = before.zip(after.evidence()) else {
+        return false;
+    };
+    let is_of_variables = |evidence: &Evidence| evidence.proof == Proof::SameVariables;
+    if is_in_call || is_of_variables(&was) == is_of_variables(&is) {
+        return is.since > was.since;
+    }
+    // A loop's code is followed while it runs, and its variables while it sleeps. Each counts from its own first look.
+    let mut evidence = earlier.iter().filter_map(Observation::evidence);
+    is_of_variables(&is)
+        && evidence
+            .rfind(is_of_variables)
+            .is_some_and(|was| is.since > was.since)
 }
 
 /// Whether it shows that the CPU time which the thread used went into a wait.

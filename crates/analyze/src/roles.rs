@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use hangprobe_model::{
-    Activity, CallClass, ProcessId, Resource, Role, StackEnd, StackId, ThreadId,
-};
+use hangprobe_model::{Activity, CallClass, ProcessId, Resource, Role, ThreadId};
 
 use crate::facts::Facts;
 use crate::rules::Kind;
@@ -53,10 +51,7 @@ fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
         let summary = facts.summary(main)?;
         let (kind, name) = facts.reader.read(summary.stack).process.clone()?;
         let mut recent = facts.recent(main).iter().map(|seen| seen.stack);
-        let runs_user_code = |stack: StackId| {
-            facts.recording.catalog[stack].end == StackEnd::Complete
-                && facts.reader.read(stack).process.is_none()
-        };
+        let runs_user_code = |stack| facts.reader.has_left_service(summary.stack, stack);
         if kind == Kind::Daemon && summary.activity == Activity::Works && recent.any(runs_user_code)
         {
             return None;

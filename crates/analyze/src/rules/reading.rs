@@ -119,6 +119,29 @@ impl<'a> Reader<'a> {
         self.catalog[stack].frames.is_empty()
     }
 
+    /// Whether `stack` shows its thread outside the code that makes `usual` a launcher's or a daemon's. The Python
+    /// frames of a running thread may be unplaced, or not read at all, and then the native ones do not show that.
+    pub fn has_left_service(&self, usual: StackId, stack: StackId) -> bool {
+        let Stack {
+            end,
+            unplaced_python,
+            ..
+        } = &self.catalog[stack];
+        if self.read(stack).process.is_some() {
+            return false;
+        }
+        if !unplaced_python.is_empty() {
+            let marked = (unplaced_python.iter()).map(|&id| (&self.catalog[id], self.marks(id)));
+            let reading = self.rules.read(self.catalog, marked.collect());
+            return reading.process.is_none();
+        }
+        let has_python = |stack| {
+            self.marked(stack)
+                .any(|(frame, _)| frame.kind == FrameKind::Python)
+        };
+        *end == StackEnd::Complete && (has_python(stack) || !has_python(usual))
+    }
+
     /// The frames from the user's call site outwards, of a stack that is whole.
     pub fn user_callers(&self, stack: StackId) -> Option<&'a [FrameId]> {
         let Stack { frames, end, .. } = &self.catalog[stack];

@@ -1,5 +1,6 @@
 //! Builds recordings that real programs would take too long to make, or that need hardware.
 
+mod progress;
 mod snapshots;
 mod timeline;
 mod waits;
@@ -15,6 +16,7 @@ use crate::rules::example_stack;
 const PID: u32 = 100;
 const IN_GPU: &str = "libcuda.so.1!? < libcudart.so.12!cudaStreamSynchronize < app!step < app!main";
 const ON_CONDITION: Second = Second::Sleeps("pthread_cond_wait < app!take < app!main", "futex");
+const IN_INTERPRETER: &str = "python3!_PyEval_EvalFrameDefault < python3!Py_RunMain";
 const ON_MUTEX: &str = "pthread_mutex_lock < app!update < app!main";
 
 /// What a thread does for one second.
@@ -25,7 +27,11 @@ enum Second {
     Runs(&'static str),
     /// In `cudaStreamSynchronize`, which has not returned since that second.
     Spins(u64),
+    /// It runs in the interpreter, and these Python frames, if any, were read but not placed.
+    Interprets(Option<&'static str>),
     Beats,
+    /// It wakes and sleeps again, with that evidence since that second.
+    Polls(Proof, u64),
     /// It never wakes.
     Sleeps(&'static str, &'static str),
     /// On a mutex that the thread with that index holds.
@@ -89,12 +95,14 @@ fn look(
         Second::Runs(stack) => (stack, None, 1_000_000_000),
         Second::Spins(_) => (IN_GPU, None, 1_000_000_000),
         Second::Beats => ("nanosleep < app!beat", Some("nanosleep"), 50_000),
+        Second::Interprets(_) => (IN_INTERPRETER, None, 1_000_000_000),
+        Second::Polls(..) => ("nanosleep < app!main", Some("nanosleep"), 50_000),
         Second::Sleeps(stack, call) => (stack, Some(call), 0),
         Second::Awaits(_) => (ON_MUTEX, Some("futex"), 0),
     };
     total.cpu_nanos += cpu_nanos;
     total.runs += u64::from(cpu_nanos > 0);
-    total.sleeps += u64::from(matches!(second, Second::Beats));
+    total.sleeps += u64::from(matches!(second, Second::Beats | Second::Polls(..)));
     let mut sample = ThreadSample::new(
         ThreadId(index),
         example_stack(&mut recording.catalog, stack),
@@ -118,6 +126,21 @@ fn look(
                 since: Duration::from_secs(since),
                 looks: 9,
             })
+        }
+        Second::Polls(proof, since) => {
+            sample.evidence = Some(Evidence {
+                proof,
+                since: Duration::from_secs(since),
+                looks: 9,
+            })
+        }
+        Second::Interprets(Some(python)) => {
+            let catalog = &mut recording.catalog;
+            let python = example_stack(catalog, python);
+            sample.stack = catalog.add_stack(Stack {
+                unplaced_python: catalog[python].frames.clone(),
+                ..catalog[sample.stack].clone()
+            });
         }
         Second::Awaits(owner) => {
             let owners = vec![Owner::Thread {
