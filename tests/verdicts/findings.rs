@@ -126,6 +126,17 @@ fn a_breakpoint_proves_that_a_call_never_returned() {
     );
 }
 
+/// A thread that sleeps briefly has often woken again before its memory can be read.
+#[test]
+#[ignore = "needs python3.9"]
+fn a_select_of_nothing_is_known_from_its_registers() {
+    let subject = Subject::python("python3.9", "healthy/empty_select.py");
+    wait_in_call(subject.pid, libc::SYS_pselect6);
+    let report = attach(&subject, &["--samples", "1"], true);
+    let watched = &report.thread(subject.pid).json["call"]["watched"];
+    assert_eq!(watched.as_array().map(Vec::len), Some(0), "{report}");
+}
+
 #[test]
 fn a_stopped_process_is_neither_hung_nor_idle() {
     let subject = settled("healthy/one_function.c", &[]);

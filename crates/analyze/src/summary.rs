@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Activity, CrashCause, DeadChild, Evidence, Gil, HistoryWindow, Observation, ProcessRecord,
-    Proof, Resource, Role, SchedulerState, StackId, ThreadRecord, ThreadSummary, WaitDetails,
-    WaitKind,
+    Proof, Resource, Role, SchedulerState, StackId, SystemCall, ThreadRecord, ThreadSummary,
+    WaitDetails, WaitKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -183,7 +183,7 @@ fn is_open_python_wait(sample: &Observation) -> bool {
                 .is_some_and(|wait| wait.owners.is_empty()))
 }
 
-/// The latest sample of the commonest stack among those with the commonest callers.
+/// The latest full sample of the commonest stack among those with the commonest callers.
 fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a Observation {
     if let [only] = recent {
         return only;
@@ -210,7 +210,9 @@ fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a Observation {
             )
         })
         .collect();
-    let weight = |seen: &&Observation| (weights[&seen.stack], seen.call.is_some());
+    // The files of a call are left out of a sample if the thread woke before they were read.
+    let has_files = |call: &SystemCall| call.file.is_some() || call.watched.is_some();
+    let weight = |seen: &&Observation| (weights[&seen.stack], seen.call.as_deref().map(has_files));
     recent.iter().max_by_key(weight).unwrap_or(&recent[0])
 }
 

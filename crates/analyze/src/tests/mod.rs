@@ -32,6 +32,8 @@ enum Second {
     Beats,
     /// It wakes and sleeps again, with that evidence since that second.
     Polls(Proof, u64),
+    /// It wakes and sleeps again in a `poll`, whose listener was read or not.
+    Listens(bool),
     /// It never wakes.
     Sleeps(&'static str, &'static str),
     /// On a mutex that the thread with that index holds.
@@ -97,12 +99,13 @@ fn look(
         Second::Beats => ("nanosleep < app!beat", Some("nanosleep"), 50_000),
         Second::Interprets(_) => (IN_INTERPRETER, None, 1_000_000_000),
         Second::Polls(..) => ("nanosleep < app!main", Some("nanosleep"), 50_000),
+        Second::Listens(_) => ("poll < app!main", Some("poll"), 50_000),
         Second::Sleeps(stack, call) => (stack, Some(call), 0),
         Second::Awaits(_) => (ON_MUTEX, Some("futex"), 0),
     };
     total.cpu_nanos += cpu_nanos;
     total.runs += u64::from(cpu_nanos > 0);
-    total.sleeps += u64::from(matches!(second, Second::Beats | Second::Polls(..)));
+    total.sleeps += u64::from(call.is_some() && cpu_nanos > 0);
     let mut sample = ThreadSample::new(
         ThreadId(index),
         example_stack(&mut recording.catalog, stack),
@@ -113,27 +116,25 @@ fn look(
     } else {
         SchedulerState::Running
     };
+    let listener = OpenFile {
+        socket: Some(SocketRole::Listening),
+        ..OpenFile::new(FileKind::Socket, "tcp 0.0.0.0:80")
+    };
     let described = |name: &str| SystemCall {
         name: name.into(),
-        timed: Some(name == "nanosleep"),
+        timed: Some(cpu_nanos > 0),
+        watched: matches!(second, Second::Listens(true)).then(|| vec![listener]),
         ..SystemCall::default()
     };
     sample.call = call.map(|name| Arc::new(described(name)));
+    let evidence = |proof, since| Evidence {
+        proof,
+        since: Duration::from_secs(since),
+        looks: 9,
+    };
     match second {
-        Second::Spins(since) => {
-            sample.evidence = Some(Evidence {
-                proof: Proof::NoReturn,
-                since: Duration::from_secs(since),
-                looks: 9,
-            })
-        }
-        Second::Polls(proof, since) => {
-            sample.evidence = Some(Evidence {
-                proof,
-                since: Duration::from_secs(since),
-                looks: 9,
-            })
-        }
+        Second::Spins(since) => sample.evidence = Some(evidence(Proof::NoReturn, since)),
+        Second::Polls(proof, since) => sample.evidence = Some(evidence(proof, since)),
         Second::Interprets(Some(python)) => {
             let catalog = &mut recording.catalog;
             let python = example_stack(catalog, python);

@@ -188,3 +188,12 @@ fn a_helper_that_spins_neither_hides_a_hang_nor_makes_a_server_busy() {
         );
     }
 }
+
+#[test]
+fn a_server_that_woke_before_its_last_sample_was_read_is_idle() {
+    let verdict = |last_read| {
+        let script = |_, second| Second::Listens(second < last_read);
+        judged(&record(1, 10, script)).verdict
+    };
+    assert_eq!((verdict(9), verdict(0)), (Verdict::Idle, Verdict::Unknown));
+}

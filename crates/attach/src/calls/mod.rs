@@ -172,6 +172,15 @@ impl Call {
         })
     }
 
+    /// A `poll` or `select` whose list has no entry.
+    pub(crate) fn watches_nothing(&self) -> bool {
+        match self.name() {
+            "poll" | "ppoll" => self.arguments[1] as u32 == 0,
+            "select" | "pselect6" => self.arguments[0] as u32 == 0,
+            _ => false,
+        }
+    }
+
     pub(crate) fn subject(&self) -> Option<Subject> {
         let [first, second, ..] = self.arguments;
         let on_descriptor = [

@@ -130,6 +130,7 @@ fn describe_call(call: Option<Call>, maps: impl FnOnce(u64) -> Arc<Maps>) -> Sys
     let mut description = SystemCall {
         name,
         timed: call.and_then(|call| call.is_timed()),
+        watched: call.filter(Call::watches_nothing).map(|_| Vec::new()),
         ..SystemCall::default()
     };
     if matches!(description.class(), CallClass::Futex | CallClass::Restarted) {

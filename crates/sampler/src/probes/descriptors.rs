@@ -30,7 +30,7 @@ impl Probe for DescriptorProbe {
         };
         let watches = call.class() == CallClass::Descriptors
             || call.class() == CallClass::Restarted && look.known().watches_descriptors;
-        if !watches || look.is_first || look.known().is_background {
+        if !watches || call.watched.is_some() || look.is_first || look.known().is_background {
             return;
         }
         let (stack, capture) = (look.stack.id, look.thread.capture_count());
