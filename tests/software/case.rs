@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use super::job::{Job, RunningJob};
-use crate::support::{Finding, Frame, Report, forbid, hangprobe, run};
+use crate::support::{Frame, Report, forbid, hangprobe, run};
 
 pub struct Expected {
     pub verdict: &'static str,
@@ -103,7 +103,7 @@ fn mistake(report: &Report, job: &Job, expected: &Expected) -> Option<String> {
     let text = report
         .findings
         .first()
-        .map(Finding::text)
+        .map(|it| format!("{} {}", it.text(), it.hint.as_deref().unwrap_or_default()))
         .unwrap_or_default();
     if let Some(words) = expected.words.iter().find(|&words| !text.contains(words)) {
         return Some(format!("the first finding lacks {words:?}"));

@@ -57,7 +57,7 @@ cases! {
     mpi4py_idle_server: mpi4py("idle_server") => IDLE;
     // Without perf events, few looks or none catch `MPI_Finalize` in its short sleeps.
     #[ignore = "needs frameworks, openmpi, netns"]
-    mpi4py_rank_raises: mpi4py("rank_raises") => fault("hung", "mismatched_call").in_function("ompi_mpi_finalize").without_perf(&["hung", "stalled", "unknown"]);
+    mpi4py_rank_raises: mpi4py("rank_raises") => fault("hung", "mismatched_call").in_function("ompi_mpi_finalize").saying(&["Look in its output for an error"]).without_perf(&["hung", "stalled", "unknown"]);
     #[ignore = "needs frameworks, openmpi, netns"]
     mpi4py_polls_wrong_tag: mpi4py("polls_wrong_tag") => fault("stalled", "absent_rank");
     // On a busy node, stops find both of these only where they yield the CPU.

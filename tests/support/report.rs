@@ -28,6 +28,7 @@ pub struct Finding {
     pub basis: String,
     pub summary: String,
     pub evidence: Vec<String>,
+    pub hint: Option<String>,
     pub threads: Vec<ThreadKey>,
 }
 

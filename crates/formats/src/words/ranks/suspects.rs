@@ -106,6 +106,9 @@ impl Narrator<'_> {
             (Scope::Finalize, theirs) if owes_message || theirs == Scope::Any => {
                 "It has finished. Look for a send or a receive that it skipped, or made with another tag or rank."
             }
+            (Scope::Finalize, _) => {
+                "It ended before that collective call. Look in its output for an error, and then for an early return."
+            }
             (_, Scope::Finalize) => {
                 "The others have finished. Look for a send or a collective call that they skipped."
             }
