@@ -196,10 +196,15 @@ fn survives_mutations(core: &Path, runs: u32, most_changes: usize) {
             }
             files.push(path);
         }
-        let mut limited = Command::new("prlimit");
-        limited.arg("--data=400000000");
+        // The limit also counts the unused stack of each module's thread, so it can stop only a wild size.
+        let peak = scratch.join("peak");
+        let mut limited = Command::new("time");
+        limited.args(["--format=%M", "--output", text(&peak)]);
+        limited.args(["prlimit", "--data=2000000000"]);
         let output = run(&mut wrap(limited, report_command(&files).arg("--locals"))).success();
         prop_assert!(!output.stderr.contains("panicked"), "{}", output.stderr);
+        let kilobytes: u64 = fs::read_to_string(peak).unwrap().trim().parse().unwrap();
+        prop_assert!(kilobytes < 200_000, "{kilobytes} kB were resident");
         Ok(())
     });
     if let Err(error) = outcome {
@@ -208,7 +213,7 @@ fn survives_mutations(core: &Path, runs: u32, most_changes: usize) {
 }
 
 #[test]
-#[ignore = "needs gdb, kernel-cores"]
+#[ignore = "needs gdb, kernel-cores, time"]
 fn mutated_native_cores_cause_no_panic_and_no_large_allocation() {
     let scene = Scene::start(&["deadlock"]);
     survives_mutations(&gcore(scene.pid(), &scene.scratch), 8, 400);
@@ -217,7 +222,7 @@ fn mutated_native_cores_cause_no_panic_and_no_large_allocation() {
 }
 
 #[test]
-#[ignore = "needs python3, kernel-cores"]
+#[ignore = "needs python3, kernel-cores, time"]
 fn mutated_python_cores_cause_no_panic_and_no_large_allocation() {
     let (target, _scratch) = python::start(Path::new("/usr/bin/python3"));
     survives_mutations(&abort(target.pid()), 3, 4000);
