@@ -11,6 +11,9 @@ use crate::support::{Frame, Report, Scratch, Target, attach, run, source, wait_f
 /// Those of Go's functions that leave their caller's stack for another.
 const SWITCHES: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.systemstack"];
 
+/// `systemstack` calls these to save the goroutine's state while it is still on that one's stack.
+const BEFORE_SWITCH: [&str; 2] = ["gosave_systemstack_switch", "runtime.save_g"];
+
 /// `linker_flags` must leave the code where it is.
 fn go_program(name: &str, linker_flags: &str) -> PathBuf {
     let output = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("goroutines-{name}-{ARCH}"));
@@ -23,16 +26,27 @@ fn go_program(name: &str, linker_flags: &str) -> PathBuf {
     output
 }
 
-/// The offsets of the frames that are in a switch, each of which must end its stack.
+fn is_among(frame: &Frame, functions: &[&str]) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default();
+    functions.contains(&name.trim_end_matches(".abi0"))
+}
+
+/// The offsets of the frames that have made a switch, each of which must end its stack. A signal may come before it.
 #[track_caller]
 fn assert_ends_at_switches(report: &Report) -> BTreeSet<u64> {
     let mut offsets = BTreeSet::new();
     for stack in &report.stacks {
         assert_ne!(stack.end, "bad_return_address", "{stack}");
         for (index, frame) in stack.frames.iter().enumerate().skip(1) {
-            let name = frame.function.as_deref().unwrap_or_default();
             // On the system's own stack, `systemstack` only jumps to its argument.
-            if SWITCHES.contains(&name.trim_end_matches(".abi0")) && frame.found_by != "tail_call" {
+            if !is_among(frame, &SWITCHES) || frame.found_by == "tail_call" {
+                continue;
+            }
+            let callee = &stack.frames[index - 1];
+            if is_among(callee, &BEFORE_SWITCH) && stack.end == "complete" {
+                let outermost = stack.frames.last().unwrap();
+                assert!(is_among(outermost, &["runtime.goexit"]), "{stack}");
+            } else if callee.kind != "signal" {
                 assert_eq!(
                     (index + 1, &*stack.end),
                     (stack.frames.len(), "stack_switch"),
