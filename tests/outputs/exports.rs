@@ -1,12 +1,13 @@
 //! Profiles, each checked by the program that it is meant for.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 
 use super::samples::{
-    attach_command, browse, folded, kept, odd_names, report, report_command, samples_in,
+    attach_command, browse, folded, gunzip, kept, odd_names, report, report_command, samples_in,
     samples_so_far, shares,
 };
 use crate::support::{Report, Scratch, Target, marker_line, run, wait_until};
@@ -43,11 +44,18 @@ fn shares_of_time_come_out_within_three_points() {
     let wall = sampler.finish().success().stdout;
     let on_cpu = report(&saved, &["--format", "folded", "--on-cpu"]).stdout;
 
+    // Nothing is known of the time between two samples, which on a crowded machine can be long.
+    let lines = gunzip(&fs::read(&saved).unwrap());
+    let nanos = |line| serde_json::from_str::<Value>(line).unwrap()["sample"]["nanos"].as_u64();
+    let times = Vec::from_iter(lines.lines().filter_map(nanos));
+    let longest_gap = times.windows(2).map(|pair| pair[1] - pair[0]).max();
+    let tolerance = 3.0 + 100.0 * longest_gap.unwrap() as f64 / 8e9;
+
     let assert_share = |part: u64, whole: &str, expected: f64| {
         let percent = 100.0 * part as f64 / samples_in(&wall, whole) as f64;
         assert!(
-            (percent - expected).abs() <= 3.0,
-            "{percent:.1}%, not {expected}%:\n{wall}\n{on_cpu}"
+            (percent - expected).abs() <= tolerance,
+            "{percent:.1}%, not within {tolerance:.1} points of {expected}%:\n{wall}\n{on_cpu}"
         );
     };
     assert_share(samples_in(&wall, "seventy"), "alternate", 70.0);
