@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
-use super::{descendants, is_alive, patience, wait_for, wait_until};
+use super::{descendants, hangprobe, is_alive, patience, wait_for, wait_until};
 
 /// A running program, in a process group of its own.
 pub struct Target {
@@ -98,14 +98,24 @@ impl Target {
         match self.lines.recv_timeout(patience()) {
             Ok(line) => String::from_utf8_lossy(&line).trim_end().to_owned(),
             Err(RecvTimeoutError::Timeout) => panic!(
-                "{} printed no line in time\n{}",
+                "{} printed no line in time\n{}\n{}",
                 self.command,
-                self.stderr()
+                self.stderr(),
+                self.stacks()
             ),
             Err(RecvTimeoutError::Disconnected) => {
                 panic!("{} ended early\n{}", self.command, self.stderr())
             }
         }
+    }
+
+    /// Tells where a program that keeps a test waiting is.
+    fn stacks(&self) -> String {
+        let pid = self.pid().to_string();
+        let found = hangprobe()
+            .args(["attach", "--tree", &pid, "--samples=1"])
+            .output();
+        String::from_utf8_lossy(&found.unwrap().stdout).into_owned()
     }
 
     /// Skips to the next line that starts with `prefix`, and gives the rest of it.
