@@ -25,6 +25,8 @@ const SECRET_ENDINGS: [&str; 6] = ["key", "keys", "token", "tokens", "pwd", "aut
 const SECRET_WORDS: [&str; 7] = ["pass", "pw", "creds", "jwt", "dsn", "otp", "pin"];
 /// Under these names an integer is a number of tokens or keys.
 const COUNTED: [&str; 2] = ["keys", "tokens"];
+/// These options take `name:password`.
+const LOGIN_OPTIONS: [&str; 4] = ["-u", "-U", "--user", "--proxy-user"];
 
 /// How the access tokens of well-known services begin.
 const TOKEN_PREFIXES: [&str; 12] = [
@@ -110,8 +112,14 @@ impl Secrets {
             Value::Text { text, is_cut } => *text = self.mask_text(text, *is_cut).into(),
             Value::Items { items, .. } => {
                 // As in `["--token", "abc"]` and `("Authorization", "abc")`.
-                let mut follows_label = false;
+                let (mut follows_label, mut follows_login_option) = (false, false);
                 for item in items {
+                    if let Value::Text { text, .. } = item {
+                        let is_option = LOGIN_OPTIONS.contains(&&**text);
+                        if std::mem::replace(&mut follows_login_option, is_option) {
+                            *text = self.mask_password(text, 0).into();
+                        }
+                    }
                     if std::mem::replace(&mut follows_label, is_secret_label(item)) {
                         self.mask_whole(item);
                     }
@@ -131,7 +139,34 @@ impl Secrets {
             masked += &spaced[word.len()..];
         }
         let masked = self.mask_tokens(&masked);
+        let masked = self.mask_login(masked);
         self.mask_setting(masked)
+    }
+
+    /// Masks all that follows the likes of `-u name:`, `-uname:` and `--user=name:`.
+    fn mask_login(&mut self, text: String) -> String {
+        let words = text.match_indices('-').map(|(at, _)| at);
+        let login = words
+            .filter(|&at| at == 0 || text[..at].ends_with(char::is_whitespace))
+            .find_map(|at| {
+                let mut options = LOGIN_OPTIONS.iter();
+                let rest = options.find_map(|option| text[at..].strip_prefix(option))?;
+                let word = rest.split_whitespace().next()?;
+                word.contains(':').then(|| text.len() - rest.len())
+            });
+        match login {
+            Some(start) => self.mask_password(&text, start),
+            None => text,
+        }
+    }
+
+    /// The name begins at `start`. A quoted password may hold spaces, so all the rest goes.
+    fn mask_password(&mut self, text: &str, start: usize) -> String {
+        let Some((_, rest)) = text[start..].split_once(':') else {
+            return text.to_owned();
+        };
+        self.add(rest.split(['"', '\'', ' ']).next().unwrap_or(rest));
+        [&text[..text.len() - rest.len()], MASK].concat()
     }
 
     /// Masks a URL's user part, and all from its query or fragment on. Libraries pass it on without its scheme or host.
@@ -328,6 +363,10 @@ mod tests {
             ("host=db password=a b", "host=db password=***"),
             ("{\"token\": \"é\"}", "{\"token\":***"),
             ("run --api-key abc", "run --api-key ***"),
+            ("curl -u ada:abc host", "curl -u ada:***"),
+            ("curl -s --user='ada:a b'", "curl -s --user='ada:***"),
+            ("curl -uada:abc", "curl -uada:***"),
+            ("python -u job.py host:80", "python -u job.py host:80"),
             ("the key is missing", "the key is missing"),
             ("GET /a?sig=b HTTP/1.1", "GET /a?*** HTTP/1.1"),
             ("me:abc@db:5432", "***@db:5432"),
@@ -340,5 +379,19 @@ mod tests {
         }
         let cut = Secrets::default().mask_text("https://me:passw", true);
         assert_eq!(cut, "https://***");
+    }
+
+    #[test]
+    fn a_password_in_a_list_of_arguments_is_masked_with_its_copies() {
+        let arguments = |login| ["curl", "-u", login, "host:80"].map(Value::text);
+        let list = |login| Value::Items {
+            type_name: "list".into(),
+            length: 4,
+            items: arguments(login).into(),
+        };
+        let (mut secrets, mut value) = (Secrets::default(), list("ada:hunter2"));
+        secrets.mask_parts(&mut value);
+        assert_eq!(value, list("ada:***"));
+        assert_eq!(secrets.mask_copies("hello hunter2"), "hello ***");
     }
 }
