@@ -129,6 +129,8 @@ scored! {
     throttled_pool: Subject::python("python3.12", "healthy/throttled_pool.py") => "progressing";
     #[ignore = "needs python3.13"]
     polled_steps: Subject::python("python3.13", "healthy/polled_steps.py") => "progressing";
+    #[ignore = "needs python3.12"]
+    short_steps: Subject::python("python3.12", "healthy/short_steps.py") => "progressing";
     #[ignore = "needs python3.9"]
     web_server: Subject::python("python3.9", "healthy/web_server.py") => "idle";
     #[ignore = "needs python3"]

@@ -237,6 +237,15 @@ impl Thread {
         undisturbed.is_some_and(|sleep| !matches!(self.has_run_count(sleep.totals.runs), Ok(true)))
     }
 
+    /// Its count of runs, if it is now asleep at the place of its capture. Two equal counts show that it slept between.
+    pub fn runs_if_back_asleep(&self) -> Option<u64> {
+        let (captured, runs) = (self.sleep?.place?, self.task.scheduling().ok()??.runs);
+        let SyscallStatus::Asleep(place) = self.task.syscall_status().ok()? else {
+            return None;
+        };
+        ((place.sp, place.pc) == (captured.sp, captured.pc)).then_some(runs)
+    }
+
     /// Our stop accounts for two sleeps: the stop itself, and the return to the call.
     fn has_resettled(&mut self, sleep: Sleep) -> io::Result<bool> {
         let (scheduling, syscall_status, status) = (

@@ -342,6 +342,13 @@ impl ThreadStack {
         }
     }
 
+    /// Whether both are at the same instructions, whatever their variables.
+    pub fn is_at_place_of(&self, other: &Self) -> bool {
+        let [own, others] =
+            [self, other].map(|it| (it.frames.frames.iter()).map(|it| (it.code.serial, it.offset)));
+        own.eq(others)
+    }
+
     /// In the process's own namespace.
     pub fn tid(&self) -> u32 {
         self.tid

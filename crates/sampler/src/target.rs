@@ -35,6 +35,9 @@ pub(crate) trait TargetThread {
     /// Since the last look.
     fn has_woken(&self) -> bool;
 
+    /// See [`Thread::runs_if_back_asleep`].
+    fn runs_if_back_asleep(&self) -> Option<u64>;
+
     fn caught_signals(&self) -> Option<u64>;
 }
 
@@ -49,6 +52,10 @@ impl TargetThread for Thread {
 
     fn has_woken(&self) -> bool {
         self.has_woken()
+    }
+
+    fn runs_if_back_asleep(&self) -> Option<u64> {
+        self.runs_if_back_asleep()
     }
 
     fn caught_signals(&self) -> Option<u64> {

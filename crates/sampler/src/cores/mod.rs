@@ -314,6 +314,10 @@ impl TargetThread for CoreThread {
         false
     }
 
+    fn runs_if_back_asleep(&self) -> Option<u64> {
+        None
+    }
+
     fn caught_signals(&self) -> Option<u64> {
         None
     }

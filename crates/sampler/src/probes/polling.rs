@@ -6,7 +6,7 @@ use std::time::Duration;
 use hangprobe_attach::RegisterTrap;
 use hangprobe_model::arch::CALLEE_SAVED;
 use hangprobe_model::{CodeAddress, Evidence, FrameKind, Proof, ThreadSample};
-use hangprobe_python::GilRole;
+use hangprobe_python::{GilRole, ThreadStack};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::breakpoints::Breakpoint;
@@ -18,6 +18,7 @@ use super::tools::Tools;
 const PERIOD: Duration = Duration::from_millis(40);
 const MAX_STATES: usize = 256;
 const MAX_FRAMES: usize = 16;
+const LATER_READS: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct PollingProbe {
@@ -72,9 +73,9 @@ impl Probe for PollingProbe {
             .collect();
         let mut is_new = false;
         if look.is_called_from_python() {
-            // A float that changes in a loop which only sleeps is nearly always the time.
-            let variables = look.python_variables(false, tools);
-            if variables.is_some() && !awaits_gil(look) && !look.thread.has_woken() {
+            if !awaits_gil(look)
+                && let Some(variables) = variables_in_sleep(look, tools)
+            {
                 is_new = self.python_variables.is_new((place, variables));
             }
         } else if known.sleep.is_some() {
@@ -118,6 +119,23 @@ impl Probe for PollingProbe {
             });
         }
     }
+}
+
+/// A thread that wakes often has left the sleep of the look by now. A later sleep at the same place serves as well.
+fn variables_in_sleep(look: &Look, tools: &Tools) -> Option<Vec<u64>> {
+    // A float that changes in a loop which only sleeps is nearly always the time.
+    let read = |python: &ThreadStack| look.python_variables(python, false, tools);
+    let then = look.unwound.python.as_ref()?;
+    let variables = read(then);
+    if !look.thread.has_woken() {
+        return Some(variables);
+    }
+    (0..LATER_READS).find_map(|_| {
+        let runs = look.thread.runs_if_back_asleep()?;
+        let now = tools.decoder.python.try_read(then.tid())?;
+        let variables = now.is_at_place_of(then).then(|| read(&now))?;
+        (look.thread.runs_if_back_asleep()? == runs).then_some(variables)
+    })
 }
 
 /// Such a thread is somewhere in the middle of its loop, and not where it sleeps.

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hangprobe_model::{Evidence, FoundBy, Frame, FrameKind, KnownFrames, Proof, ThreadSample};
+use hangprobe_python::ThreadStack;
 use hangprobe_unwind::WalkedFrame;
 
 use super::tools::{KnownStack, Tools};
@@ -92,18 +93,19 @@ impl Look<'_> {
         walked
     }
 
-    /// A hash of each variable of the user's Python frames.
-    pub fn python_variables(&self, with_floats: bool, tools: &Tools) -> Option<Vec<u64>> {
+    /// A hash of each variable of the user's frames in `python`, which is at the place of this look.
+    pub fn python_variables(
+        &self,
+        python: &ThreadStack,
+        with_floats: bool,
+        tools: &Tools,
+    ) -> Vec<u64> {
         let is_own = |file: &str| {
             self.stack
                 .own_frames()
                 .any(|frame| frame.file.as_deref() == Some(file))
         };
-        Some(tools.decoder.python.hash_variables(
-            self.unwound.python.as_ref()?,
-            is_own,
-            with_floats,
-        ))
+        (tools.decoder.python).hash_variables(python, is_own, with_floats)
     }
 }
 

@@ -76,7 +76,8 @@ impl Probe for PythonLoopProbe {
         if !watches || known.sleep.is_some() && !look.is_running() {
             (self.stay, self.first) = (None, None);
         } else if look.is_running() {
-            let hashes = look.python_variables(true, tools).unwrap_or_default();
+            let hashes = (look.unwound.python.as_ref())
+                .map_or_else(Vec::new, |it| look.python_variables(it, true, tools));
             let stay = self.stay.get_or_insert_with(|| Stay::new(look.time));
             let (frames, time) = *self.first.get_or_insert((print.frames, look.time));
             let finds_test = stay.test.is_none() && known.test.is_some();
