@@ -40,6 +40,16 @@ fn with_no_timing_flag_a_stall_is_watched_for_ten_seconds() {
 }
 
 #[test]
+#[ignore = "needs python3"]
+fn with_no_timing_flag_the_first_round_of_a_stuck_loop_is_not_progress() {
+    let subject = Subject::python("python3", "hung/missing_shards.py");
+    // A sampler that is short of CPU time may come upon one of the loop's states only late.
+    wait_for("the verdict stalled", || {
+        (attach(&subject, &[], true).verdict == "stalled").then_some(())
+    });
+}
+
+#[test]
 fn a_cycle_is_printed_with_each_members_line() {
     let subject = settled("hung/lock_order.c", &[]);
     let [_, _, one, other] = threads(subject.pid)[..] else {

@@ -35,7 +35,9 @@ mod window;
 
 use std::time::Duration;
 
-use hangprobe_model::{Blame, Diagnosis, FindingKind, Recording, ThreadDiagnosis, Verdict};
+use hangprobe_model::{
+    Activity, Blame, Diagnosis, FindingKind, Recording, ThreadDiagnosis, Verdict,
+};
 
 use analysis::Analysis;
 pub use awaited::{Awaited, awaited};
@@ -43,6 +45,7 @@ use facts::Facts;
 pub use ranks::jobs;
 pub use rules::{RuleError, Rules};
 pub use window::DEFAULT_WINDOW;
+use window::RECENT;
 
 /// Judges the end of the recording: its last 10 s, or longer if the job has come out of longer pauses.
 ///
@@ -65,7 +68,7 @@ pub fn analyze(recording: &Recording, rules: &Rules) -> Diagnosis {
     late.filter(is_proven).unwrap_or(diagnosis)
 }
 
-/// Whether the diagnosis rests on a wait that may yet end.
+/// Whether the diagnosis rests on a wait that may yet end, or on progress that may be over.
 pub fn needs_longer_look(diagnosis: &Diagnosis) -> bool {
     // A large message that is on its way can pass for a cycle of ranks for some seconds.
     let mut comparisons = diagnosis.comparisons.iter();
@@ -73,6 +76,18 @@ pub fn needs_longer_look(diagnosis: &Diagnosis) -> bool {
         && comparisons.any(|it| matches!(it.blame, Blame::Cycle | Blame::Mismatch));
     (has_rank_cycle || matches!(diagnosis.verdict, Verdict::Hung | Verdict::Stalled))
         && diagnosis.stuck_for < Some(DEFAULT_WINDOW)
+        || diagnosis.verdict == Verdict::Progressing && since_progress(diagnosis) >= Some(RECENT)
+}
+
+/// A stuck loop that goes through a few states shows a new one at each sleep of its first round, and then no more.
+fn since_progress(diagnosis: &Diagnosis) -> Option<Duration> {
+    let threads = diagnosis.threads.iter();
+    threads
+        .filter(|thread| thread.role.background().is_none())
+        .filter_map(|thread| thread.summary.as_ref())
+        .filter(|summary| matches!(summary.activity, Activity::Works | Activity::Advances))
+        .filter_map(|summary| summary.quiet_for.map(Duration::from))
+        .min()
 }
 
 /// `stall` is the watchdog's limit.

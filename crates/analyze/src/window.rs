@@ -10,6 +10,9 @@ use crate::rules::Reader;
 /// How long nothing must progress before `hung` is more than a long GPU kernel or a slow rank.
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 
+/// Older progress may have been the last. It is the part of [`DEFAULT_WINDOW`] that is not judged.
+pub(crate) const RECENT: Duration = Duration::from_secs(1);
+
 /// A thread may still be on its way into a wait when sampling begins, so the first tenth is not judged.
 const JUDGED_TENTHS: u32 = 9;
 

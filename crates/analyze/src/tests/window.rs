@@ -77,6 +77,20 @@ fn a_short_hang_asks_for_a_longer_look() {
 }
 
 #[test]
+fn so_does_progress_that_has_stopped() {
+    let works_until = |end| {
+        let script = |_, second| match second < end {
+            true => Second::Computes,
+            false => ON_CONDITION,
+        };
+        let report = judged(&record(1, 4, script));
+        (report.verdict, needs_longer_look(&report))
+    };
+    assert_eq!(works_until(2), (Verdict::Progressing, true));
+    assert_eq!(works_until(5), (Verdict::Progressing, false));
+}
+
+#[test]
 fn a_wait_that_began_in_the_window_is_no_hang_yet() {
     let script = |_, second| {
         if second < 4 {
