@@ -36,7 +36,15 @@ fn is_among(frame: &Frame, functions: &[&str]) -> bool {
 fn assert_ends_at_switches(report: &Report) -> BTreeSet<u64> {
     let mut offsets = BTreeSet::new();
     for stack in &report.stacks {
-        assert_ne!(stack.end, "bad_return_address", "{stack}");
+        // Nothing calls `goexit`. Once a goroutine has returned to it, what lies above is no return address.
+        match stack
+            .frames
+            .iter()
+            .position(|it| is_among(it, &["runtime.goexit"]))
+        {
+            Some(index) => assert_eq!(index + 1, stack.frames.len(), "{stack}"),
+            None => assert_ne!(stack.end, "bad_return_address", "{stack}"),
+        }
         for (index, frame) in stack.frames.iter().enumerate().skip(1) {
             // On the system's own stack, `systemstack` only jumps to its argument.
             if !is_among(frame, &SWITCHES) || frame.found_by == "tail_call" {
