@@ -43,6 +43,8 @@ fn assert_ends_at_switches(report: &Report) -> BTreeSet<u64> {
             .position(|it| is_among(it, &["runtime.goexit"]))
         {
             Some(index) => assert_eq!(index + 1, stack.frames.len(), "{stack}"),
+            // Inside `rt_sigreturn`, a thread has only the frame that its registers give.
+            None if stack.frames.len() == 1 => {}
             None => assert_ne!(stack.end, "bad_return_address", "{stack}"),
         }
         for (index, frame) in stack.frames.iter().enumerate().skip(1) {
