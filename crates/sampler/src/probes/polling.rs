@@ -126,9 +126,11 @@ fn variables_in_sleep(look: &Look, tools: &Tools) -> Option<Vec<u64>> {
     // A float that changes in a loop which only sleeps is nearly always the time.
     let read = |python: &ThreadStack| look.python_variables(python, false, tools);
     let then = look.unwound.python.as_ref()?;
-    let variables = read(then);
     if !look.thread.has_woken() {
-        return Some(variables);
+        let variables = read(then);
+        if !look.thread.has_woken() {
+            return Some(variables);
+        }
     }
     (0..LATER_READS).find_map(|_| {
         let runs = look.thread.runs_if_back_asleep()?;
