@@ -11,7 +11,8 @@ use crate::rules::Reader;
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 
 /// Older progress may have been the last. It is the part of [`DEFAULT_WINDOW`] that is not judged.
-pub(crate) const RECENT: Duration = Duration::from_secs(1);
+pub(crate) const RECENT: Duration =
+    Duration::from_millis(DEFAULT_WINDOW.as_millis() as u64 / 10 * (10 - JUDGED_TENTHS as u64));
 
 /// A thread may still be on its way into a wait when sampling begins, so the first tenth is not judged.
 const JUDGED_TENTHS: u32 = 9;
