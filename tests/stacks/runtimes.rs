@@ -31,6 +31,11 @@ fn is_among(frame: &Frame, functions: &[&str]) -> bool {
     functions.contains(&name.trim_end_matches(".abi0"))
 }
 
+/// On Arm that code is in the vDSO, whose symbol ends at the system call.
+fn returns_from_signal(frame: &Frame) -> bool {
+    is_among(frame, &["runtime.sigreturn"]) || frame.module_name().contains("vdso")
+}
+
 /// The offsets of the frames that have made a switch, each of which must end its stack. A signal may come before it.
 #[track_caller]
 fn assert_ends_at_switches(report: &Report) -> BTreeSet<u64> {
@@ -44,7 +49,7 @@ fn assert_ends_at_switches(report: &Report) -> BTreeSet<u64> {
         {
             Some(index) => assert_eq!(index + 1, stack.frames.len(), "{stack}"),
             // Inside `rt_sigreturn`, a thread has only the frame that its registers give.
-            None if stack.frames.len() == 1 => {}
+            None if matches!(&stack.frames[..], [only] if returns_from_signal(only)) => {}
             None => assert_ne!(stack.end, "bad_return_address", "{stack}"),
         }
         for (index, frame) in stack.frames.iter().enumerate().skip(1) {
