@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::samples::{
     attach_command, browse, folded, gunzip, kept, odd_names, report, report_command, samples_in,
-    samples_so_far, shares,
+    shares,
 };
-use crate::support::{Report, Scratch, Target, marker_line, run, wait_until};
+use crate::support::{Report, Scratch, Target, marker_line, run, samples_so_far, wait_until};
 
 fn folded_with(flags: &[&str]) -> String {
     report(kept(), &[&["--format", "folded"], flags].concat()).stdout
@@ -27,10 +27,11 @@ fn draw(folded: &str) -> String {
 }
 
 #[test]
-fn shares_of_time_come_out_within_three_points() {
+fn shares_of_time_come_out_within_three_points_and_one_gap() {
     let scratch = Scratch::default();
     // Long phases, since on a crowded machine the program itself is late at each change. A benchmark has short ones.
-    let mut target = shares(4000, 2);
+    let (milliseconds, rounds) = (4000, 2);
+    let mut target = shares(milliseconds, rounds);
     let saved = scratch.join("shares");
     let sampler = Target::spawn(
         attach_command(
@@ -49,7 +50,8 @@ fn shares_of_time_come_out_within_three_points() {
     let nanos = |line| serde_json::from_str::<Value>(line).unwrap()["sample"]["nanos"].as_u64();
     let times = Vec::from_iter(lines.lines().filter_map(nanos));
     let longest_gap = times.windows(2).map(|pair| pair[1] - pair[0]).max();
-    let tolerance = 3.0 + 100.0 * longest_gap.unwrap() as f64 / 8e9;
+    let length = f64::from(milliseconds * rounds) * 1e6;
+    let tolerance = 3.0 + 100.0 * longest_gap.unwrap() as f64 / length;
 
     let assert_share = |part: u64, whole: &str, expected: f64| {
         let percent = 100.0 * part as f64 / samples_in(&wall, whole) as f64;

@@ -12,9 +12,10 @@ use nix::sys::signal::Signal;
 use super::files::in_shell;
 use super::samples::{
     SECRET, attach_command, folded, gunzip, gzip, kept, odd_names, report, report_command,
-    samples_so_far,
 };
-use crate::support::{Build, Report, Scratch, Target, run, run_with_input, wait_for, wait_until};
+use crate::support::{
+    Build, Report, Scratch, Target, run, run_with_input, samples_so_far, wait_for, wait_until,
+};
 
 const HEADER: &str = "{\"hangprobe_recording\":{\"version\":3}}\n";
 

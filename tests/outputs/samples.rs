@@ -68,13 +68,6 @@ pub fn shares(milliseconds: u32, rounds: u32) -> Target {
     Target::start(command.args([milliseconds.to_string(), rounds.to_string()]))
 }
 
-pub fn samples_so_far(file: &Path) -> u64 {
-    let recording = fs::read(file)
-        .ok()
-        .and_then(|bytes| read_recording(&bytes).ok());
-    recording.map_or(0, |recording| recording.processes[0].samples)
-}
-
 pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes.as_ref()).unwrap();

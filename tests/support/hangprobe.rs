@@ -1,7 +1,10 @@
 //! Runs the binary under test.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use hangprobe_formats::read_recording;
 
 use super::{Report, run, source};
 
@@ -49,4 +52,12 @@ pub fn attach_with(mut hangprobe: Command, pid: u32, flags: &[&str]) -> Report {
 #[track_caller]
 pub fn snapshot(pid: u32) -> Report {
     attach(pid, &["--samples", "1"])
+}
+
+/// Of the first process, in a recording that may still be growing.
+pub fn samples_so_far(file: &Path) -> u64 {
+    let recording = fs::read(file)
+        .ok()
+        .and_then(|bytes| read_recording(&bytes).ok());
+    recording.map_or(0, |recording| recording.processes[0].samples)
 }

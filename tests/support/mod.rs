@@ -18,7 +18,7 @@ mod terminal;
 
 pub use build::Build;
 pub use files::{Scratch, conda, marker_line, node_modules, pip, root, source, venv};
-pub use hangprobe::{attach, attach_with, binary, hangprobe, snapshot};
+pub use hangprobe::{attach, attach_with, binary, hangprobe, samples_so_far, snapshot};
 pub use mpi::{Mpi, MpiJob, Transport};
 pub use proc::{
     children, descendants, is_alive, patience, settle, status_field, thread_named, thread_state,

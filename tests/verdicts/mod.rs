@@ -4,6 +4,7 @@ mod causes;
 mod findings;
 mod healthy;
 mod hung;
+mod interruptions;
 mod owners;
 mod rules;
 mod score;

@@ -149,7 +149,7 @@ impl Subject {
     }
 }
 
-fn python(interpreter: &str, file: &str) -> Command {
+pub fn python(interpreter: &str, file: &str) -> Command {
     let path = if interpreter == "python3" {
         "/usr/bin/python3".into()
     } else {

@@ -21,12 +21,14 @@ pub(crate) fn of_waiter(summary: &ThreadSummary, sleeps: u64, reading: &Reading)
             Proof::WatchingLoop | Proof::EndlessLoop | Proof::ComputingLoop | Proof::RepeatedState
         )
     );
+    // A stop and a page fault count as sleeps too, also in a loop that makes no call.
+    let never_pauses = sleeps == 0 || summary.is_on_cpu && reading.known.sleep.is_none();
     let test = summary.wait.as_ref().filter(|wait| wait.polls);
     match test.and_then(|test| test.resource) {
         Some(resource) if is_in_loop || !is_timed || !summary.woke => {
             return Activity::Waits(resource);
         }
-        _ if proof == Some(Proof::EndlessLoop) && sleeps == 0 => return Activity::LoopsForever,
+        _ if proof == Some(Proof::EndlessLoop) && never_pauses => return Activity::LoopsForever,
         _ if is_in_loop && summary.is_on_cpu => return Activity::Spins,
         // A call that is meant to return shows no wait without a loop around it.
         Some(_) => return Activity::Polls,

@@ -266,6 +266,11 @@ fn pace(
     if exchanges_messages && stays_in(&[Resource::Ranks]) {
         return Pace::Computes;
     }
+    let would_run = |seen: &Observation| is_running(seen) || is_interrupted(seen);
+    let is_in_loop = proof.is_some_and(|proof| proof != Proof::FrozenCallers);
+    if is_in_loop && would_run(before) && would_run(after) {
+        return Pace::Stays;
+    }
     // Inferred evidence sees only the moments of the samples, and a thread that sleeps in all of them works between.
     if proof.is_some() && !was_woken && (runs || !span.works_between_sleeps()) {
         return Pace::Stays;
@@ -359,6 +364,10 @@ pub(crate) fn only_dozes(used: Counters) -> bool {
 
 fn is_running(sample: &Observation) -> bool {
     sample.scheduler == SchedulerState::Running
+}
+
+pub(crate) fn is_interrupted(sample: &Observation) -> bool {
+    sample.scheduler.is_interrupted(sample.call.as_deref())
 }
 
 /// Signals and timer descriptors are how some heartbeats keep time.

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::activity;
 use crate::crash::find_crash;
-use crate::pace::{Pace, only_dozes, readable, shows_stay, steps};
+use crate::pace::{Pace, is_interrupted, only_dozes, readable, shows_stay, steps};
 use crate::ranks::lasting_call;
 use crate::rules::Reader;
 use crate::sharing::Sharing;
@@ -53,19 +53,22 @@ pub(crate) fn summarize(
         Some(process.last_time?.saturating_sub(start.and(time)?).into())
     };
 
-    let sample = typical(recent, reader);
+    let evidence = latest.evidence().filter(|&Evidence { proof, since, .. }| {
+        proof != Proof::Pending && Some(since) <= start || proof == Proof::SameVariables
+    });
+    // A thread that is back in its wait is not judged by what interrupted it.
+    let is_back = evidence.is_some() && !is_interrupted(latest);
+    let counts = |seen: &Observation| !(is_back && is_interrupted(seen));
+    let sample = typical(recent, counts, reader);
     let count = |is_wanted: fn(&Observation) -> bool| {
         recent
             .iter()
-            .filter(|seen| is_wanted(seen))
+            .filter(|seen| counts(seen) && is_wanted(seen))
             .map(|seen| seen.samples())
             .sum::<u64>()
     };
     let mostly_runs = 2 * count(|seen| seen.scheduler == SchedulerState::Running) > count(|_| true);
     let used = start.and(judged.used(thread));
-    let evidence = latest.evidence().filter(|&Evidence { proof, since, .. }| {
-        proof != Proof::Pending && Some(since) <= start || proof == Proof::SameVariables
-    });
     let details = WaitDetails {
         dead_child: lasting_dead_child(recent),
         ..WaitDetails::default()
@@ -96,10 +99,6 @@ pub(crate) fn summarize(
     if let Some(test) = &latest.tests {
         take_for_test(&mut summary, test, thread, reader);
     }
-    let is_stopped = matches!(
-        latest.scheduler,
-        SchedulerState::Stopped | SchedulerState::Traced
-    );
     summary.activity = if has(Pace::Computes) || summary.moves_data {
         Activity::Works
     } else if thread.exited || window.has_ended(process) {
@@ -108,7 +107,7 @@ pub(crate) fn summarize(
         Activity::Unclear
     } else if has(Pace::Advances) || window.is_new(process) {
         Activity::Advances
-    } else if is_stopped {
+    } else if latest.scheduler.is_stopped() {
         summary.scheduler = latest.scheduler;
         Activity::Stopped
     } else if has(Pace::Unsure)
@@ -184,7 +183,11 @@ fn is_open_python_wait(sample: &Observation) -> bool {
 }
 
 /// The latest full sample of the commonest stack among those with the commonest callers.
-fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a Observation {
+fn typical<'a>(
+    recent: &'a [Observation],
+    counts: impl Fn(&Observation) -> bool,
+    reader: &Reader,
+) -> &'a Observation {
     if let [only] = recent {
         return only;
     }
@@ -192,9 +195,8 @@ fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a Observation {
         FxHashMap::<_, u64>::default(),
         FxHashMap::<_, u64>::default(),
     );
-    recent
-        .iter()
-        .for_each(|seen| *by_stack.entry(seen.stack).or_default() += seen.samples());
+    let counted = || recent.iter().filter(|seen| counts(seen));
+    counted().for_each(|seen| *by_stack.entry(seen.stack).or_default() += seen.samples());
     by_stack
         .iter()
         .for_each(|(&stack, count)| *by_callers.entry(reader.callers(stack)).or_default() += count);
@@ -213,7 +215,7 @@ fn typical<'a>(recent: &'a [Observation], reader: &Reader) -> &'a Observation {
     // The files of a call are left out of a sample if the thread woke before they were read.
     let has_files = |call: &SystemCall| call.file.is_some() || call.watched.is_some();
     let weight = |seen: &&Observation| (weights[&seen.stack], seen.call.as_deref().map(has_files));
-    recent.iter().max_by_key(weight).unwrap_or(&recent[0])
+    counted().max_by_key(weight).unwrap_or(&recent[0])
 }
 
 /// One that was there throughout, and one that died violently if there is any.

@@ -88,10 +88,7 @@ impl Builder<'_> {
         use ThreadState::{Idle, Polling, Progressing, Spinning, Stopped, Unknown};
         let reader = &self.analysis.reader;
         let is_running = sample.scheduler == SchedulerState::Running;
-        let is_stopped = matches!(
-            sample.scheduler,
-            SchedulerState::Stopped | SchedulerState::Traced
-        );
+        let is_stopped = sample.scheduler.is_stopped();
         let is_in_window = Some(until) > self.window_start;
         let is_in_judged_wait = sample.stack == self.summary.stack
             || reader.callers(sample.stack) == reader.callers(self.summary.stack);

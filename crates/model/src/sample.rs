@@ -4,8 +4,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ActorCall, Connection, DeadChild, Evidence, FrameVariables, LockFile, Losses, ProcessId,
-    Prospect, PythonState, RankCall, Rendezvous, StackId, SystemCall, ThreadId, Wait,
+    ActorCall, CallClass, Connection, DeadChild, Evidence, FrameVariables, LockFile, Losses,
+    ProcessId, Prospect, PythonState, RankCall, Rendezvous, StackId, SystemCall, ThreadId, Wait,
 };
 
 /// Every thread that one process had at one time.
@@ -111,6 +111,17 @@ pub enum SchedulerState {
     /// By a debugger.
     Traced,
     Unknown,
+}
+
+impl SchedulerState {
+    pub fn is_stopped(self) -> bool {
+        matches!(self, Self::Stopped | Self::Traced)
+    }
+
+    /// Whether a thread in this state and call is kept from running by a stop or a page fault, which its code did not ask for.
+    pub fn is_interrupted(self, call: Option<&SystemCall>) -> bool {
+        self.is_stopped() || call.is_some_and(|call| call.class() == CallClass::PageFault)
+    }
 }
 
 /// Totals since the thread started.

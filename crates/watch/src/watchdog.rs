@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hangprobe_model::{Diagnosis, ProgressFile, Recording, SchedulerState, Verdict, WatchdogView};
+use hangprobe_model::{Diagnosis, ProgressFile, Recording, Verdict, WatchdogView};
 
 use crate::alarm::{ActOn, Alarm};
 use crate::job::{Ending, Incident, Job, Look, Responder};
@@ -339,10 +339,5 @@ fn can_run(recording: &Recording) -> bool {
         .filter(|process| !process.exited && !process.info.is_outside_job());
     live.flat_map(|process| &process.live_threads)
         .filter_map(|&thread| recording[thread].latest())
-        .any(|it| {
-            !matches!(
-                it.scheduler,
-                SchedulerState::Stopped | SchedulerState::Traced
-            )
-        })
+        .any(|it| !it.scheduler.is_stopped())
 }

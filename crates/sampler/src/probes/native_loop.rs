@@ -62,7 +62,7 @@ impl Probe for NativeLoopProbe {
         self.stay.take_if(|stay| {
             stay.seen.len() >= MAX_PLACES || stay.exits.iter().flatten().any(Breakpoint::was_hit)
         });
-        let found = find(look, tools);
+        let found = find(look, self.stay.is_some(), tools);
         let first = std::mem::replace(
             &mut self.first,
             look.is_first.then_some((look.stack.id, look.time)),
@@ -82,7 +82,10 @@ impl Probe for NativeLoopProbe {
             return;
         }
         self.stay.take_if(|stay| !is_same(stay));
-        let Some(found) = found else { return };
+        // An interrupted thread shows too few registers to compare.
+        let Some(found) = found.filter(|_| !look.is_interrupted()) else {
+            return;
+        };
         let stay = self.stay.get_or_insert_with(|| Stay::new(&found, since));
         let has_come_back = stay.since < look.time;
         stay.compare(found, look.time);
@@ -202,10 +205,12 @@ impl Stay {
     }
 }
 
-fn find(look: &Look, tools: &mut Tools) -> Option<Found> {
+fn find(look: &Look, has_stayed: bool, tools: &mut Tools) -> Option<Found> {
     let known = look.known();
+    // A stop or a page fault puts a spinning thread to sleep, and it is in the same loop all the while.
+    let may_spin_on = has_stayed && (look.is_running() || look.is_interrupted());
     // Reading code takes time that a snapshot of thousands of sleepers does not have.
-    let may_loop = if look.is_running() {
+    let may_loop = if look.is_running() || may_spin_on {
         known.wait.is_none()
     } else {
         known.sleep.is_some() && !look.is_first
@@ -233,7 +238,7 @@ fn find(look: &Look, tools: &mut Tools) -> Option<Found> {
     let user = known.user.filter(|_| !look.is_called_from_python());
     user.and_then(|user| search(user, Question::Test))
         .or_else(|| {
-            look.is_spinning()
+            (look.is_spinning() || may_spin_on)
                 .then(|| search(pause.map_or(0, |pause| pause + 1), Question::Spin))?
         })
 }

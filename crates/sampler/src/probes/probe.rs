@@ -54,6 +54,11 @@ impl Look<'_> {
         self.unwound.is_running()
     }
 
+    pub fn is_interrupted(&self) -> bool {
+        let sleeper = self.unwound.sleeper.as_ref();
+        (self.unwound.scheduler).is_interrupted(sleeper.map(|sleeper| &*sleeper.description))
+    }
+
     pub fn sleeps(&self) -> Option<u64> {
         Some(self.unwound.counters?.sleeps)
     }
