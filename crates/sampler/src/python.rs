@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hangprobe_attach::CpuTimer;
 use hangprobe_model::{
     Catalog, FrameId, Gil, Mapping, Maps, Memory, Owner, SchedulerState, Stack, ThreadInfo,
     ThreadSample, Wait, WaitKind, is_python_interpreter,
@@ -204,15 +205,15 @@ impl Python {
             let Some((found, objects)) = self.found.as_ref().zip(self.objects()) else {
                 return Holdings::default();
             };
-            let start = Instant::now();
+            let timer = CpuTimer::start();
             let threads = (found.interpreter.borrow_mut()).read_all_threads(&*self.memory);
             let holdings = Holdings::read(&objects, &threads);
-            self.round.cost.set(start.elapsed());
+            self.round.cost.set(timer.used());
             holdings
         })
     }
 
-    /// How long that last took.
+    /// The CPU time that this last took.
     pub fn cost_of_holdings(&self) -> Duration {
         self.round.cost.get()
     }

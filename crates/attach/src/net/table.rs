@@ -8,6 +8,8 @@ use hangprobe_model::{Ends, FileKind, OpenFile, SocketRole};
 use procfs::net::{TcpState, UnixState};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::CpuTimer;
+
 const MAX_UNLISTED: usize = 1 << 17;
 const UNLISTED_LIFETIME: Duration = Duration::from_secs(5);
 /// Listing sockets may take a tenth of the time, and this much more in a burst.
@@ -86,10 +88,10 @@ impl Table {
         if is_old
             && is_affordable
             && inodes.iter().any(is_new)
-            && let Some(listed) = list(tid)
+            && let (timer, Some(listed)) = (CpuTimer::start(), list(tid))
         {
             (self.listed, self.listed_at) = (listed, Some(start));
-            self.listings_paid_at = Some(paid_at + start.elapsed() * LISTING_SHARE);
+            self.listings_paid_at = Some(paid_at + timer.used() * LISTING_SHARE);
             if self.unlisted.len() > MAX_UNLISTED {
                 self.unlisted.clear();
             }

@@ -12,6 +12,7 @@ use nix::fcntl::readlinkat;
 use rustc_hash::FxBuildHasher;
 
 use super::process_owner;
+use crate::CpuTimer;
 use crate::descriptors::retry_while_out_of_files;
 use crate::proc::{list_numbers, numbered_entries};
 
@@ -31,7 +32,7 @@ struct Survey {
 
 impl Survey {
     fn take() -> Self {
-        let (start, mut entries) = (Instant::now(), Vec::new());
+        let (timer, mut entries) = (CpuTimer::start(), Vec::new());
         for pid in numbered_entries("/proc")
             .into_iter()
             .filter(|&pid| pid != std::process::id())
@@ -50,7 +51,7 @@ impl Survey {
         entries.sort_unstable();
         Self {
             entries,
-            expiry: Instant::now() + MIN_AGE.max(start.elapsed().min(MIN_AGE / 10) * AGE_PER_COST),
+            expiry: Instant::now() + MIN_AGE.max(timer.used().min(MIN_AGE / 10) * AGE_PER_COST),
         }
     }
 }

@@ -40,7 +40,9 @@ impl Probe for ConnectionProbe {
                 let now = tools.shared.start.elapsed();
                 (tools.live.as_ref()?.inspector).connection(sleeper, file, earlier, now)
             };
-            let read = (self.pacing).read(look, PERIOD, || files.iter().filter_map(read).collect());
+            let read = (self.pacing).read(look.time, PERIOD, || {
+                files.iter().filter_map(read).collect()
+            });
             self.last = Some((files.clone(), class, read));
         }
         if let Some((known, known_class, read)) = &self.last

@@ -37,7 +37,7 @@ impl Probe for LockFileProbe {
         {
             let (inspector, now) = (&live.inspector, tools.shared.start.elapsed());
             let read = || inspector.lock_file(Path::new(&path), is_marker, now);
-            let mut lock = self.pacing.read(look, PERIOD, read);
+            let mut lock = self.pacing.read(look.time, PERIOD, read);
             let earlier = self.last.as_ref().and_then(|last| last.modified);
             if let Some((earlier, now)) = earlier.zip(lock.modified)
                 && earlier.0.abs_diff(now.0) < CLOCK_NOISE_MILLIS

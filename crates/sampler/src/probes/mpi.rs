@@ -4,9 +4,9 @@
 //! the thread runs. They count only if the callers' return addresses are still in place afterwards.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hangprobe_attach::RegisterTrap;
+use hangprobe_attach::{CpuTimer, RegisterTrap};
 use hangprobe_model::{CodeAddress, Memory, RankCall, ThreadSample};
 use hangprobe_mpi::Call;
 use hangprobe_unwind::WalkedFrame;
@@ -126,7 +126,7 @@ impl Probe for MpiProbe {
                 || !pairs.all(|(one, other)| one.agrees_with(other))
         });
         if !calls.is_empty() && look.time >= self.next_reading {
-            let start = Instant::now();
+            let timer = CpuTimer::start();
             let described = mpi_library::describe(&calls, tools);
             let memory = tools.decoder.space.memory();
             let has_stayed = links
@@ -136,7 +136,7 @@ impl Probe for MpiProbe {
             let cost = if look.is_first {
                 Duration::ZERO
             } else {
-                start.elapsed()
+                timer.used()
             };
             self.next_reading = look.time + PERIOD.max(cost * TIME_SHARE).min(PERIOD * TIME_SHARE);
             let earlier = self.answer.take().and_then(|answer| answer.described);

@@ -38,7 +38,10 @@ impl Probe for RendezvousProbe {
             Some(Arc::new(found))
         };
         if tools.live.is_none() || self.pacing.is_due(look) {
-            self.last = self.pacing.read(look, PERIOD, read).or(self.last.take());
+            self.last = self
+                .pacing
+                .read(look.time, PERIOD, read)
+                .or(self.last.take());
         }
         sample.rendezvous = self.last.clone();
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hangprobe_attach::{Change, Owners, Sleeper, Suspected};
+use hangprobe_attach::{Change, CpuTimer, Owners, Sleeper, Suspected};
 use hangprobe_model::{SchedulerState, ThreadSample};
 
 use super::{Tracked, Worker};
@@ -43,10 +43,10 @@ impl Worker {
         if self.is_first || self.proc_only || time < self.accepted_due {
             return;
         }
-        let start = Instant::now();
+        let timer = CpuTimer::start();
         let mut accepted = self.process.accepted_from_other_hosts();
         accepted.truncate(MAX_ACCEPTED);
-        self.accepted_due = time + ACCEPTED_PERIOD.max(start.elapsed() * ACCEPTED_PERIOD_PER_COST);
+        self.accepted_due = time + ACCEPTED_PERIOD.max(timer.used() * ACCEPTED_PERIOD_PER_COST);
         self.shared.event_writer().set_accepted(self.id, accepted);
     }
 

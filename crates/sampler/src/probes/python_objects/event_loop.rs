@@ -1,8 +1,9 @@
 //! Follows the tasks of the asyncio loop that a thread runs, to tell those that stay from those that move.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use hangprobe_attach::CpuTimer;
 use hangprobe_model::{Catalog, EventLoop, FoundBy, Frame, FrameKind, TaskWaitKind};
 use hangprobe_python::Task;
 use rustc_hash::FxHashMap;
@@ -146,11 +147,11 @@ impl Stay {
     }
 
     fn read(&mut self, scene: &Scene) {
-        let start = Instant::now();
+        let timer = CpuTimer::start();
         let (found, is_still) = self.read_tasks(scene).unzip();
         self.last = Some(Reading {
             time: scene.look.time,
-            cost: start.elapsed(),
+            cost: timer.used(),
             earlier: (self.last.as_ref()).map_or(0, |last| last.earlier.saturating_add(1)),
             still_at: (is_still == Some(true)).then(|| scene.look.thread.capture_count()),
             found,
