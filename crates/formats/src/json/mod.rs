@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use hangprobe_model::{
     Basis, Connection, DeadChild, Diagnosis, ExitStage, FindingKind, Followed, Gil, LockFile,
-    Losses, RankNode, Recording, Rendezvous, SchedulerState, StackId, SystemCall, ThreadId,
-    ThreadState, UnreachedHost, Verdict, Wait,
+    Losses, Observation, RankNode, Recording, Rendezvous, SchedulerState, StackId, SystemCall,
+    ThreadId, ThreadState, ThreadSummary, UnreachedHost, Verdict, Wait, WaitKind,
 };
 use serde::{Serialize, Serializer};
 
@@ -323,7 +323,7 @@ impl<'a> Serialize for Processes<'a> {
                 exited: record.exited,
                 scheduler: latest.map(|sample| sample.scheduler),
                 call: latest.and_then(|sample| sample.call.as_deref()),
-                wait: latest.and_then(|sample| sample.wait.as_deref()),
+                wait: latest.and_then(|sample| wait(sample, report[id].summary.as_ref())),
                 rank_call: latest.and_then(|sample| sample.rank_call.as_deref().map(ranks::call)),
                 rendezvous: latest.and_then(|sample| sample.rendezvous.as_deref()),
                 connections: latest.and_then(|sample| sample.connections.as_deref()),
@@ -369,4 +369,19 @@ impl<'a> Serialize for Processes<'a> {
         let weights = recording.processes.iter().map(|it| 1 + it.threads.len());
         printer::long_list(serializer, weights, process)
     }
+}
+
+/// Some owners are found only by analysis, among the other processes.
+fn wait<'a>(latest: &'a Observation, summary: Option<&'a ThreadSummary>) -> Option<&'a Wait> {
+    let read = latest.wait.as_deref();
+    let found = (summary.filter(|summary| summary.stack == latest.stack))
+        .and_then(|summary| summary.owned.as_deref());
+    let is_found_by_analysis = |wait: &&Wait| {
+        use WaitKind::{ActorMethod, QueueLock, SocketRead, SocketWrite};
+        matches!(
+            wait.kind,
+            ActorMethod | QueueLock | SocketRead | SocketWrite
+        )
+    };
+    found.filter(is_found_by_analysis).or(read)
 }
