@@ -10,6 +10,7 @@ mod mutations;
 mod objects;
 mod outputs;
 mod pytorch;
+mod queues;
 mod running;
 mod scenes;
 mod tasks;

@@ -115,7 +115,7 @@ fn role_in_process(facts: &Facts, thread: ThreadId) -> Role {
                 Role::Other
             }
         }
-        // A queue's feeder that is blocked on a full pipe has work in hand.
+        // A pool's thread that is blocked on a full pipe has work in hand.
         Some(Role::Parked(_)) if is_writing && !is_main => Role::Other,
         Some(role @ Role::Parked(_)) => role,
         _ if is_main => Role::Main,

@@ -185,6 +185,12 @@ impl Process {
         proc::oom_kills(&self.directory)
     }
 
+    /// As `/proc` has it, such as `pipe:[4711]`.
+    pub fn name_of_descriptor(&self, descriptor: i32) -> Option<PathBuf> {
+        let link = self.directory.shared(&format!("fd/{descriptor}"));
+        self.directory.link(&link).ok()
+    }
+
     pub fn is_frozen(&self) -> io::Result<bool> {
         proc::is_frozen(&self.directory)
     }

@@ -21,7 +21,7 @@ pub struct PythonState {
     pub exit: Option<PythonExit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PythonWait {
     /// What the code calls the lock, such as `self.lock`.
     pub name: Option<Arc<str>>,

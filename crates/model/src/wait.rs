@@ -166,6 +166,8 @@ pub enum WaitKind {
     ImportLock,
     /// The result of a task that a pool's worker runs.
     Future,
+    /// The write lock of a `multiprocessing` queue. Its object is the queue's pipe, and only analysis finds its owner.
+    QueueLock,
     FileLock,
     PipeRead,
     PipeWrite,

@@ -5,6 +5,7 @@ mod deaths;
 mod exit;
 mod fork;
 mod peers;
+mod queues;
 mod traffic;
 
 use hangprobe_model::{
@@ -33,6 +34,7 @@ pub(crate) fn add(facts: &mut Facts) {
     let children = children(facts);
     peers::add(facts, &children);
     actors::add(facts);
+    queues::add(facts);
     let explained = facts.map_threads(|thread| explain(facts, thread, &children));
     for (summary, details) in facts.summaries.iter_mut().zip(explained) {
         if let Some(summary) = summary {

@@ -137,6 +137,7 @@ fn plain_wait(summary: &ThreadSummary, resource: Resource, verb: &str) -> String
             format!("{verb} on a Python lock")
         }
         (_, Some(WaitKind::ImportLock), _) => format!("{verb} on an import lock"),
+        (_, Some(WaitKind::QueueLock), _) => format!("{verb} on a queue's write lock"),
         (_, Some(WaitKind::FileLock), _) => format!("{verb} on a file lock"),
         (Resource::Condition, Some(WaitKind::Mutex), _) => format!("{verb} on a mutex"),
         (_, Some(WaitKind::PipeWrite), _) => format!("{verb} writing to a full pipe"),

@@ -181,6 +181,7 @@ pub(super) fn object(wait: &Wait) -> String {
         WaitKind::PythonRLock => "an RLock".to_owned(),
         WaitKind::ImportLock => "an import lock".to_owned(),
         WaitKind::Future => "a future".to_owned(),
+        WaitKind::QueueLock => "a queue's write lock".to_owned(),
         WaitKind::ActorMethod => "the result of an actor's method".to_owned(),
         WaitKind::FileLock => format!("the lock on {}", object.unwrap_or("a file")),
         WaitKind::PipeRead => format!("data in {}", object.unwrap_or("a pipe")),

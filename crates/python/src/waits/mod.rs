@@ -3,6 +3,7 @@
 pub(crate) mod claims;
 mod futures;
 mod holdings;
+mod queues;
 mod threads;
 
 use std::cell::Cell;

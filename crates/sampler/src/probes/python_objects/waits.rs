@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hangprobe_model::arch::SYSTEM_CALL_ARGUMENTS;
-use hangprobe_model::{CallClass, Owner, PythonWait, StackId, ThreadSample, Wait};
+use hangprobe_model::{CallClass, Owner, PythonWait, StackId, ThreadSample, Wait, WaitKind};
 use hangprobe_python::{Holder, Objects};
 
 use super::Scene;
@@ -63,7 +63,11 @@ impl WaitReader {
             }
         };
         if is_due {
-            let found = read(scene);
+            let found = if call.shared {
+                read_queue_lock(scene)
+            } else {
+                read(scene)
+            };
             // Its frames were read as if it were still in them.
             let is_valid = !look.thread.has_woken() && (found.is_none() || is_in_place(scene));
             stay.found = found.filter(|_| is_valid);
@@ -81,6 +85,18 @@ fn is_in_place(scene: &Scene) -> bool {
         let now = python.try_read(then.tid());
         now.is_some_and(|now| now.has_frames_of(then))
     })
+}
+
+fn read_queue_lock(scene: &Scene) -> Option<Found> {
+    let objects = scene.tools.decoder.python.objects()?;
+    let descriptor = objects.pipe_of_awaited_queue(scene.look.unwound.python.as_ref()?)?;
+    let pipe = (scene.tools.live.as_ref()?.process).name_of_descriptor(descriptor)?;
+    let wait = Wait {
+        kind: WaitKind::QueueLock,
+        object: Some(pipe.to_string_lossy().into()),
+        owners: Vec::new(),
+    };
+    Some((Arc::new(wait), PythonWait::default()))
 }
 
 fn read(scene: &Scene) -> Option<Found> {
