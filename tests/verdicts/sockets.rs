@@ -121,6 +121,8 @@ fn two_processes_that_both_read_or_both_write_are_deadlocked() {
             "lock_cycle",
             &["Both ends of the connection wait to read"],
         );
+        let waits = Vec::from_iter(report.threads().map(|it| &it.json["wait"]["kind"]));
+        assert_eq!(waits, ["socket_read"; 2], "{report}");
     }
     for address in [TCP, UNIX] {
         let pair = Pair::start(address, "writes", "writes");
