@@ -51,6 +51,7 @@ fn a_pool_worker_is_idle_only_where_it_parks() {
         "libgomp.so.1!? < app!main._omp_fn.0 < libgomp.so.1!? < libc.so.6!?",
         "libc.so.6!poll < libevent_core.so!event_base_loop < libopen-pal.so!opal_progress < libmpi.so!PMPI_Recv < app!main",
         "sem_wait < job.py!task < concurrent/futures/thread.py!run < concurrent/futures/thread.py!_worker",
+        "sem_wait < threading.py!wait < queue.py!get < data.py!__getitem__ < torch/utils/data/_utils/worker.py!_worker_loop",
         "sem_wait < multiprocessing/queues.py!_feed < threading.py!run",
         "sem_wait < multiprocessing/synchronize.py!__enter__ < multiprocessing/queues.py!put < multiprocessing/pool.py!worker",
     ] {
