@@ -82,10 +82,12 @@ impl Probe for NativeLoopProbe {
             return;
         }
         self.stay.take_if(|stay| !is_same(stay));
-        // An interrupted thread shows too few registers to compare.
-        let Some(found) = found.filter(|_| !look.is_interrupted()) else {
+        let Some(found) = found else { return };
+        // It shows too few registers to compare, and a scan of a mapped file may be in a page fault at every look.
+        if look.is_interrupted() {
+            (self.stay).take_if(|stay| stay.repeats < REPEATS || stay.code != found.code);
             return;
-        };
+        }
         let stay = self.stay.get_or_insert_with(|| Stay::new(&found, since));
         let has_come_back = stay.since < look.time;
         stay.compare(found, look.time);
