@@ -115,7 +115,7 @@ impl Process {
     pub(crate) fn may_have_blocking_socket(&self) -> bool {
         let directory = &self.directory;
         let is_blocking_socket = |number: &u32| {
-            let file = directory.link(&directory.shared(&format!("fd/{number}")));
+            let file = directory.descriptor_link(number);
             if file.is_ok_and(|file| !file.as_os_str().as_bytes().starts_with(b"socket:")) {
                 return false;
             }
@@ -187,8 +187,7 @@ impl Process {
 
     /// As `/proc` has it, such as `pipe:[4711]`.
     pub fn name_of_descriptor(&self, descriptor: i32) -> Option<PathBuf> {
-        let link = self.directory.shared(&format!("fd/{descriptor}"));
-        self.directory.link(&link).ok()
+        self.directory.descriptor_link(descriptor).ok()
     }
 
     pub fn is_frozen(&self) -> io::Result<bool> {

@@ -151,6 +151,11 @@ impl ProcDir {
         Ok(fcntl::readlinkat(directory, &*path)?.into())
     }
 
+    /// What a descriptor leads to: a path, or a name such as `pipe:[4711]`.
+    pub fn descriptor_link(&self, descriptor: impl std::fmt::Display) -> io::Result<PathBuf> {
+        self.link(&self.shared(&format!("fd/{descriptor}")))
+    }
+
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
         parse_stat(&read_whole(&self.file(name)?)?)
     }

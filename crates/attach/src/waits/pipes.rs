@@ -11,9 +11,7 @@ pub(super) fn wait(
     file: &OpenFile,
     reads: bool,
 ) -> Option<Wait> {
-    let name = process
-        .link(&process.shared(&format!("fd/{descriptor}")))
-        .ok()?;
+    let name = process.descriptor_link(descriptor).ok()?;
     let (kind, other_way) = if reads {
         (WaitKind::PipeRead, Direction::Write)
     } else {
