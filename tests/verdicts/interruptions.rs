@@ -2,10 +2,10 @@
 
 use nix::sys::signal::{SIGCONT, SIGINT, SIGSTOP};
 
+use super::score::hangprobe_with_perf;
 use super::subject::{build, python};
 use crate::support::{
-    Report, Scratch, Target, forbid, hangprobe, samples_so_far, settle, wait_running, wait_state,
-    wait_until,
+    Report, Scratch, Target, samples_so_far, settle, wait_running, wait_state, wait_until,
 };
 
 /// Holds the target up twice while it is sampled: between two samples as a rule, and then for most of the window.
@@ -18,11 +18,7 @@ fn sample_through(
     settle(&[target.pid()]);
     let files = Scratch::default();
     let saved = files.join("saved");
-    let mut command = if has_perf {
-        hangprobe()
-    } else {
-        forbid(&[libc::SYS_perf_event_open], &hangprobe())
-    };
+    let mut command = hangprobe_with_perf(has_perf);
     command.args([
         "attach",
         &target.pid().to_string(),
@@ -72,7 +68,7 @@ fn a_spin_through_calls_that_was_stopped_is_still_stalled() {
 
 #[test]
 #[ignore = "needs python3.13"]
-fn so_is_a_spin_in_python() {
+fn a_spin_in_python_that_was_stopped_is_still_stalled() {
     let target = Target::start(&mut python("python3.13", "hung/busy_flag.py"));
     sample_through_stops(target, true).assert_first("stalled", "polling_loop", &[]);
 }

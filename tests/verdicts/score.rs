@@ -3,6 +3,7 @@
 //! A plain run does that once. `scripts/test --long verdicts::` does it 20 times on a fresh start of each program,
 //! and 20 more with every core overloaded.
 
+use std::process::Command;
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
@@ -21,12 +22,16 @@ pub struct Expected {
     pub timing: &'static [&'static str],
 }
 
-pub fn attach(subject: &Subject, flags: &[&str], has_perf: bool) -> Report {
-    let mut command = if has_perf {
+pub fn hangprobe_with_perf(has_perf: bool) -> Command {
+    if has_perf {
         hangprobe()
     } else {
         forbid(&[libc::SYS_perf_event_open], &hangprobe())
-    };
+    }
+}
+
+pub fn attach(subject: &Subject, flags: &[&str], has_perf: bool) -> Report {
+    let mut command = hangprobe_with_perf(has_perf);
     Report::of(
         run(command
             .arg("attach")
