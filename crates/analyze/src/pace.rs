@@ -266,6 +266,7 @@ fn pace(
     if exchanges_messages && stays_in(&[Resource::Ranks]) {
         return Pace::Computes;
     }
+    // The end of a stop or a page fault wakes a spinning thread, and is no progress.
     let would_run = |seen: &Observation| is_running(seen) || is_interrupted(seen);
     let is_in_loop = proof.is_some_and(|proof| proof != Proof::FrozenCallers);
     if is_in_loop && would_run(before) && would_run(after) {

@@ -182,7 +182,8 @@ fn is_open_python_wait(sample: &Observation) -> bool {
                 .is_some_and(|wait| wait.owners.is_empty()))
 }
 
-/// The latest full sample of the commonest stack among those with the commonest callers.
+/// The latest full sample of the commonest stack among those with the commonest callers. Only samples that
+/// `counts` accepts are weighed.
 fn typical<'a>(
     recent: &'a [Observation],
     counts: impl Fn(&Observation) -> bool,

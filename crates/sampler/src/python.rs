@@ -213,7 +213,7 @@ impl Python {
         })
     }
 
-    /// The CPU time that this last took.
+    /// The CPU time of the last reading of [`holdings`](Self::holdings).
     pub fn cost_of_holdings(&self) -> Duration {
         self.round.cost.get()
     }

@@ -3,7 +3,7 @@
 use crate::{Frame, Object, Objects, ThreadStack};
 
 impl Objects<'_> {
-    /// The descriptor of that pipe, for a thread that sleeps on a semaphore in shared memory.
+    /// The descriptor of the pipe whose write lock the thread awaits. The thread must sleep on a futex in shared memory.
     pub fn pipe_of_awaited_queue(&self, stack: &ThreadStack) -> Option<i32> {
         let mut frames = self.frames(stack);
         let innermost = frames.next()?;

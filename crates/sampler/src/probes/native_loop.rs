@@ -83,7 +83,8 @@ impl Probe for NativeLoopProbe {
         }
         self.stay.take_if(|stay| !is_same(stay));
         let Some(found) = found else { return };
-        // It shows too few registers to compare, and a scan of a mapped file may be in a page fault at every look.
+        // Such a look has too few registers to compare, so it keeps only a stay that is already shown. Otherwise a scan
+        // of a mapped file, which may be in a page fault at every look, would pass for a spin.
         if look.is_interrupted() {
             (self.stay).take_if(|stay| stay.repeats < REPEATS || stay.code != found.code);
             return;

@@ -126,6 +126,7 @@ fn variables_in_sleep(look: &Look, tools: &Tools) -> Option<Vec<u64>> {
     // A float that changes in a loop which only sleeps is nearly always the time.
     let read = |python: &ThreadStack| look.python_variables(python, false, tools);
     let then = look.unwound.python.as_ref()?;
+    // The first check saves a useless read, and the second shows that the thread slept through this one.
     if !look.thread.has_woken() {
         let variables = read(then);
         if !look.thread.has_woken() {

@@ -63,6 +63,7 @@ impl WaitReader {
             }
         };
         if is_due {
+            // The locks of `multiprocessing` are in shared memory, and those of `threading` are not.
             let found = if call.shared {
                 read_queue_lock(scene)
             } else {
