@@ -113,7 +113,7 @@ impl Target {
     fn stacks(&self) -> String {
         let pid = self.pid().to_string();
         let found = hangprobe()
-            .args(["attach", "--tree", &pid, "--samples=1"])
+            .args(["attach", "--tree", &pid, "--samples=1", "--all"])
             .output();
         String::from_utf8_lossy(&found.unwrap().stdout).into_owned()
     }
