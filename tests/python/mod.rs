@@ -20,7 +20,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::support::{
-    Build, Frame, Report, Stack, attach, interpreter, on_pythons, patience, source,
+    Build, Frame, Report, Stack, attach, interpreter, on_pythons, patience, python_script, source,
 };
 
 fn program(name: &str) -> PathBuf {
@@ -28,12 +28,7 @@ fn program(name: &str) -> PathBuf {
 }
 
 fn script(interpreter: &Path, name: &str) -> Command {
-    let mut command = Command::new(interpreter);
-    command
-        .arg("-B")
-        .arg(program(name))
-        .env_remove("PYTHON_GIL");
-    command
+    python_script(interpreter, &program(name))
 }
 
 /// Long enough for the tasks of a loop to be read twice.

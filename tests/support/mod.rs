@@ -25,8 +25,8 @@ pub use proc::{
     threads, wait_all_asleep, wait_asleep, wait_for, wait_in_call, wait_in_ioctl, wait_running,
     wait_state, wait_until,
 };
-pub use pythons::interpreter;
 pub(crate) use pythons::on_pythons;
+pub use pythons::{interpreter, python_script};
 pub use rank_calls::*;
 pub use report::{Finding, Frame, Process, Report, Stack, Thread};
 pub use sandbox::{Network, OrdinaryUser, forbid, is_root, wrap};

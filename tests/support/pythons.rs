@@ -1,8 +1,9 @@
 //! Runs a test on each supported Python.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use super::conda;
+use super::{Build, conda};
 
 /// Makes a test of `$check(&Path)` for each interpreter, or for those that are listed.
 #[allow(unused_macros)]
@@ -43,4 +44,18 @@ pub fn interpreter(need: &str) -> PathBuf {
     } else {
         conda(need).join("bin/python3")
     }
+}
+
+/// The command that runs a Python program.
+pub fn python_script(interpreter: &Path, program: &Path) -> Command {
+    let mut command = Command::new(interpreter);
+    command.arg("-B").arg(program).env_remove("PYTHON_GIL");
+    // Free-threaded 3.13 yields 40 times whenever it takes its type lock twice, which is 9,000 times in
+    // `import asyncio`. Each yield gives a time slice to every busy test, so the import could take minutes.
+    if interpreter.iter().any(|part| part == "python3.13t") {
+        let library =
+            Build::new("tests/support/programs/no_yield.c").shared_library("libno_yield.so");
+        command.env("LD_PRELOAD", library.path());
+    }
+    command
 }

@@ -7,17 +7,17 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::{
-    Network, Report, Scratch, Target, attach, conda, hangprobe, on_pythons, run, source,
-    wait_all_asleep, wait_asleep, wait_for,
+    Network, Report, Scratch, Target, attach, conda, hangprobe, on_pythons, python_script, run,
+    source, wait_all_asleep, wait_asleep, wait_for,
 };
 
 const SNAPSHOT: [&str; 3] = ["--locals", "--samples", "1"];
 pub const DEBIAN: &str = "/usr/bin/python3";
 
 pub fn script(python: impl AsRef<Path>, mode: &str) -> Command {
-    let mut command = Command::new(python.as_ref());
     let program = source("tests/variables/programs/frames.py");
-    command.arg("-B").arg(program).arg(mode);
+    let mut command = python_script(python.as_ref(), &program);
+    command.arg(mode);
     command
 }
 
