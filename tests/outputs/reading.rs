@@ -43,7 +43,7 @@ fn the_cause_comes_first_then_the_chain_then_the_users_code() {
         "Rank 2 (node1, pid 16) is deadlocked, and holds up 7 other ranks.",
         "ranks 0-1,3-7 wait in MPI_Allreduce heat.c:44",
         "└ rank 2 waits for mutex",
-        "└ rank 2, thread 62 (checkpoint) waits for mutex",
+        "└ thread 62 (checkpoint) waits for mutex",
         "> log_progress heat.c:28",
         "Not shown: 24 OpenMP workers, 16 MPI helpers (--all).",
     ];

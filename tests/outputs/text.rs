@@ -78,6 +78,24 @@ fn the_report_fits_the_terminal_and_still_shows_the_culprit() {
 }
 
 #[test]
+fn the_chain_of_waits_names_the_functions_of_its_causes_at_any_width() {
+    for (columns, is_beside) in [(80, false), (140, true)] {
+        let text = without_colour(&on_terminal(report_command(kept(), &[]), columns, 50).0);
+        let table = text.split("\n\n").find(|it| it.contains('└')).unwrap();
+        let line_of = |part| table.lines().position(|line| line.contains(part));
+        for (place, function) in [
+            ("heat.c:28", "in log_progress"),
+            ("heat.c:15", "in copy_grid"),
+        ] {
+            let expected = line_of(place).unwrap() + usize::from(!is_beside);
+            assert_eq!(line_of(function), Some(expected), "{text}");
+        }
+        // A row that is no cause takes no further line for it.
+        assert_eq!(table.contains("in total_heat"), is_beside, "{text}");
+    }
+}
+
+#[test]
 fn a_large_job_takes_no_more_lines_than_a_small_one() {
     let scratch = Scratch::default();
     let [small, large] =

@@ -16,6 +16,8 @@ pub struct Expected {
     pub without_perf: &'static [&'static str],
     /// What the first finding must say.
     pub words: &'static [&'static str],
+    /// The kind of `wait` that a thread of the first finding must have.
+    pub wait: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -32,6 +34,7 @@ pub const PROGRESSING: Expected = Expected {
     culprit: None,
     without_perf: &[],
     words: &[],
+    wait: None,
 };
 pub const IDLE: Expected = Expected {
     verdict: "idle",
@@ -39,6 +42,7 @@ pub const IDLE: Expected = Expected {
     culprit: None,
     without_perf: &[],
     words: &[],
+    wait: None,
 };
 
 pub fn fault(verdict: &'static str, kind: &'static str) -> Expected {
@@ -48,6 +52,7 @@ pub fn fault(verdict: &'static str, kind: &'static str) -> Expected {
         culprit: Some(Culprit::MarkedLine),
         without_perf: &[],
         words: &[],
+        wait: None,
     }
 }
 
@@ -59,6 +64,11 @@ impl Expected {
 
     pub fn saying(mut self, words: &'static [&'static str]) -> Self {
         self.words = words;
+        self
+    }
+
+    pub fn waiting_for(mut self, kind: &'static str) -> Self {
+        self.wait = Some(kind);
         self
     }
 
@@ -109,11 +119,15 @@ fn mistake(report: &Report, job: &Job, expected: &Expected) -> Option<String> {
         return Some(format!("the first finding lacks {words:?}"));
     }
     let culprit = expected.culprit.as_ref()?;
-    let tids = report.findings.first().map(|finding| finding.tids());
-    let is_named = tids
-        .into_iter()
-        .flatten()
-        .filter_map(|tid| report.thread(tid).stack)
+    let tids = report.findings[0].tids();
+    let threads = || tids.iter().map(|&tid| report.thread(tid));
+    if let Some(kind) = expected.wait
+        && !threads().any(|thread| thread.json["wait"]["kind"] == kind)
+    {
+        return Some(format!("no thread of the first finding waits for {kind}"));
+    }
+    let is_named = threads()
+        .filter_map(|thread| thread.stack)
         .flat_map(|stack| &report.stacks[stack].frames)
         .any(|frame| culprit.is_at(frame, job));
     (!is_named).then(|| {

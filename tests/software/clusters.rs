@@ -22,7 +22,7 @@ cases! {
     #[ignore = "needs frameworks, netns"]
     ray_idle_cluster: ray("idle_cluster") => IDLE;
     #[ignore = "needs frameworks, netns"]
-    ray_actors_wait_for_each_other: ray("actors_wait_for_each_other") => fault("hung", "lock_cycle").saying(&["ray::Learner", "ray::ReplayBuffer"]);
+    ray_actors_wait_for_each_other: ray("actors_wait_for_each_other") => fault("hung", "lock_cycle").saying(&["ray::Learner", "ray::ReplayBuffer"]).waiting_for("actor_method");
     #[ignore = "needs frameworks, netns"]
     ray_actor_answers_on_another_thread: ray("actor_answers_on_another_thread") => fault("stalled", "silent_peer").in_function("get_objects");
     #[ignore = "needs frameworks, netns"]

@@ -181,6 +181,16 @@ pub enum WaitKind {
     ConditionWaiters,
 }
 
+impl WaitKind {
+    /// No probe of one process can name the owner: it is found among the other processes that were sampled.
+    pub fn is_owner_found_by_analysis(self) -> bool {
+        matches!(
+            self,
+            Self::QueueLock | Self::SocketRead | Self::SocketWrite | Self::ActorMethod
+        )
+    }
+}
+
 /// Ids are as hangprobe sees them on the waiter's host, whatever namespace the target is in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

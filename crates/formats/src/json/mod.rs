@@ -13,7 +13,7 @@ use std::time::Duration;
 use hangprobe_model::{
     Basis, Connection, DeadChild, Diagnosis, ExitStage, FindingKind, Followed, Gil, LockFile,
     Losses, Observation, RankNode, Recording, Rendezvous, SchedulerState, StackId, SystemCall,
-    ThreadId, ThreadState, ThreadSummary, UnreachedHost, Verdict, Wait, WaitKind,
+    ThreadId, ThreadState, ThreadSummary, UnreachedHost, Verdict, Wait,
 };
 use serde::{Serialize, Serializer};
 
@@ -376,12 +376,7 @@ fn wait<'a>(latest: &'a Observation, summary: Option<&'a ThreadSummary>) -> Opti
     let read = latest.wait.as_deref();
     let found = (summary.filter(|summary| summary.stack == latest.stack))
         .and_then(|summary| summary.owned.as_deref());
-    let is_found_by_analysis = |wait: &&Wait| {
-        use WaitKind::{ActorMethod, QueueLock, SocketRead, SocketWrite};
-        matches!(
-            wait.kind,
-            ActorMethod | QueueLock | SocketRead | SocketWrite
-        )
-    };
-    found.filter(is_found_by_analysis).or(read)
+    found
+        .filter(|wait| wait.kind.is_owner_found_by_analysis())
+        .or(read)
 }

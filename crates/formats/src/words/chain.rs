@@ -22,10 +22,18 @@ pub struct ChainRow {
     pub who: String,
     /// Such as `wait in MPI_Barrier for rank 5`.
     pub what: String,
-    /// Such as `train.py:88`.
-    pub place: String,
+    pub place: ChainPlace,
     pub threads: Vec<ThreadId>,
     pub is_cause: bool,
+}
+
+/// Where a row's threads are in the user's code.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChainPlace {
+    /// Such as `train.py:88`. Code without lines goes by its function here.
+    pub location: String,
+    /// The function that the line is in.
+    pub function: Option<String>,
 }
 
 /// A thread has one row, however many findings it is part of.
@@ -73,9 +81,14 @@ impl Chains<'_> {
     }
 
     /// Gives the row's index, or that of the row which its first thread already has.
-    pub fn add(&mut self, parent: Option<usize>, row: ChainRow) -> usize {
+    pub fn add(&mut self, parent: Option<usize>, mut row: ChainRow) -> usize {
         if let Some(&known) = row.threads.first().and_then(|it| self.row_of.get(it)) {
             return known;
+        }
+        if let (Some(parent), &[thread]) = (parent, &row.threads[..])
+            && self.is_of_same_process(parent, thread)
+        {
+            row.who = self.labels.thread(thread);
         }
         let index = self.rows.len();
         for &thread in &row.threads {
@@ -87,6 +100,13 @@ impl Chains<'_> {
             None => self.roots.push(index),
         }
         index
+    }
+
+    /// A thread under a row of its own process does not name that process again.
+    fn is_of_same_process(&self, row: usize, thread: ThreadId) -> bool {
+        let process = |thread: ThreadId| self.words.recording[thread].info.process;
+        let threads = &self.rows[row].0.threads;
+        !threads.is_empty() && threads.iter().all(|&it| process(it) == process(thread))
     }
 
     /// One row for all of these that have none yet, which only says how many they are.
@@ -197,14 +217,15 @@ impl Chains<'_> {
         };
         let texts: Vec<_> = threads.iter().take(MAX_COMPARED).map(text).collect();
         let rows = gather(texts.iter().zip(threads.iter().copied()));
-        let row =
-            |((verbs, rest, place), threads): (&([&str; 2], String, String), Vec<_>)| ChainRow {
+        let row = |((verbs, rest, place), threads): (&([&str; 2], String, ChainPlace), Vec<_>)| {
+            ChainRow {
                 who: self.labels.threads(&threads, 3),
                 what: format!("{} {rest}", verbs[usize::from(threads.len() > 1)]),
                 place: place.clone(),
                 threads,
                 ..ChainRow::default()
-            };
+            }
+        };
         rows.take(MAX_ROWS).map(row).collect()
     }
 
@@ -224,13 +245,21 @@ impl Chains<'_> {
 }
 
 impl Words<'_> {
-    /// The file and line of the user's code, or its function where it has none.
-    pub(super) fn place(&self, frame: &Frame) -> String {
-        let source = labels::short_source(self.diagnosis, frame).filter(|_| frame.line.is_some());
-        source.unwrap_or_else(|| labels::name(&self.recording.catalog, frame))
+    pub(super) fn place(&self, frame: &Frame) -> ChainPlace {
+        let name = labels::name(&self.recording.catalog, frame);
+        match labels::short_source(self.diagnosis, frame) {
+            Some(location) if frame.line.is_some() => ChainPlace {
+                location,
+                function: Some(name),
+            },
+            _ => ChainPlace {
+                location: name,
+                function: None,
+            },
+        }
     }
 
-    fn place_of(&self, thread: ThreadId) -> String {
+    fn place_of(&self, thread: ThreadId) -> ChainPlace {
         let frame = self
             .summary(thread)
             .and_then(|it| self.frame(thread, it.focus?));

@@ -3,6 +3,7 @@
 use hangprobe_model::{Frame, Owner, ProcessId, PythonFrame, ThreadId, Wait, WaitKind};
 
 use super::Words;
+use super::chain::ChainPlace;
 use crate::labels::{self, rank_number};
 
 impl<'a> Words<'a> {
@@ -83,10 +84,10 @@ impl<'a> Words<'a> {
     }
 
     pub(super) fn frame_label(&self, frame: &Frame) -> String {
-        let name = labels::name(&self.recording.catalog, frame);
-        match labels::short_source(self.diagnosis, frame) {
-            Some(source) if frame.line.is_some() => format!("{name} ({source})"),
-            _ => name,
+        let ChainPlace { location, function } = self.place(frame);
+        match function {
+            Some(function) => format!("{function} ({location})"),
+            None => location,
         }
     }
 

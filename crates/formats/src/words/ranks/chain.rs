@@ -9,7 +9,7 @@ use hangprobe_model::{
     Standing, ThreadId,
 };
 
-use super::super::chain::{ChainRow, Chains, MAX_COMPARED, MAX_ROWS};
+use super::super::chain::{ChainPlace, ChainRow, Chains, MAX_COMPARED, MAX_ROWS};
 use super::{Narrator, label};
 use crate::labels::gather;
 use crate::words::Words;
@@ -247,8 +247,11 @@ impl Narrator<'_> {
                 self.awaits(wait, in_full)
             ),
             place: match places.len() {
-                0 | 1 => places.into_iter().collect(),
-                several => format!("{several} places"),
+                0 | 1 => places.into_iter().next().unwrap_or_default(),
+                several => ChainPlace {
+                    location: format!("{several} places"),
+                    function: None,
+                },
             },
             threads: threads_of(&[wait]),
             is_cause,
@@ -274,9 +277,9 @@ impl Narrator<'_> {
         }
     }
 
-    fn place(&self, group: &RankGroup) -> String {
+    fn place(&self, group: &RankGroup) -> ChainPlace {
         let frame = group.site.as_ref().and_then(|site| site.place);
-        frame.map_or_else(String::new, |it| {
+        frame.map_or_else(ChainPlace::default, |it| {
             self.words.place(&self.words.recording.catalog[it])
         })
     }

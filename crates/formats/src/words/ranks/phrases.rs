@@ -35,7 +35,7 @@ impl Narrator<'_> {
         let place = site.place.map(|frame| &catalog[frame]).map(|frame| {
             let has_only_name = frame.line.is_none() && frame.function.is_some();
             let preposition = if has_only_name { "under" } else { "at" };
-            format!(" {preposition} {}", self.words.place(frame))
+            format!(" {preposition} {}", self.words.place(frame).location)
         });
         format!(
             "in {}{}{}",
