@@ -94,6 +94,24 @@ fn a_finding_has_its_basis_and_chain_and_explain_follows_them() {
 }
 
 #[test]
+#[ignore = "needs python3"]
+fn explain_does_not_call_a_dead_end_alive() {
+    let subject = Subject::python("python3", "waits/timed_result.py");
+    settle(&[vec![subject.pid], descendants(subject.pid)].concat());
+    let report = attach(
+        &subject,
+        &[BRIEFLY, &["--tree", "--explain"]].concat(),
+        true,
+    );
+    let steps = report.assert_verdict("stalled").json["explanation"].to_string();
+    assert!(
+        steps.contains("a wait on the way may end without it"),
+        "{steps}"
+    );
+    assert!(!steps.contains("something alive"), "{steps}");
+}
+
+#[test]
 fn a_command_that_awaits_the_lock_of_a_sleeping_one_is_stalled() {
     let files = Scratch::default();
     let script = "mkfifo held; flock lock sh -c 'echo >held; exec sleep 600' &

@@ -202,18 +202,19 @@ impl Page {
     pub fn titled(&mut self, title: &str, title_style: Style, text: &str, style: Style) {
         let space = if title.ends_with(':') { " " } else { "  " };
         let taken = width(title) + space.len();
+        let indent = padding("", title.len() - title.trim_start().len()) + INDENT;
         let beside = taken + width(text).min(self.columns / 3) <= self.columns;
         if !beside {
             self.wrapped("", title, title_style);
-            return self.wrapped(INDENT, text, style);
+            return self.wrapped(&indent, text, style);
         }
-        for (index, line) in wrap(text, self.columns, taken, INDENT.len())
+        for (index, line) in wrap(text, self.columns, taken, indent.len())
             .iter()
             .enumerate()
         {
             match index {
                 0 => self.line(&[(title, title_style), (space, Style::new()), (line, style)]),
-                _ => self.line(&[(INDENT, style), (line, style)]),
+                _ => self.line(&[(&indent, style), (line, style)]),
             }
         }
     }

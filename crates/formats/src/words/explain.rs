@@ -112,6 +112,8 @@ impl Words<'_> {
             ));
             seen.push(thread);
         }
+        let is_dead_end =
+            (seen.last()).is_some_and(|&last| self.diagnosis[last].liveness <= Liveness::Dead);
         let end = match self.diagnosis[start].liveness {
             _ if self
                 .summary(start)
@@ -122,6 +124,9 @@ impl Words<'_> {
             Liveness::Deadlocked => "a cycle, or an owner that is gone, which is `deadlock`",
             _ if !self.is_timed(start) => "a thread that was seen only once, which is `unknown`",
             Liveness::Dead => "something that gave no sign of life, which is `hung`",
+            Liveness::Pending if is_dead_end => {
+                "something that gave no sign of life, but a wait on the way may end without it, which is `stalled`"
+            }
             Liveness::Pending => {
                 "something alive that has not delivered, or ranks that were not sampled, which is `stalled`"
             }
