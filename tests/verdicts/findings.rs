@@ -112,6 +112,18 @@ fn explain_does_not_call_a_dead_end_alive() {
 }
 
 #[test]
+fn a_thread_that_took_the_place_of_another_is_in_the_very_next_sample() {
+    let subject = Subject::native("healthy/thread_relay.c", &[], &["200000"]);
+    // A sampler that is short of CPU time may find each thread only after it has ended.
+    wait_for("a thread that has ended, and two that have not", || {
+        let report = attach(&subject, &["--samples", "2", "--interval", "500ms"], true);
+        let threads = report.processes[0].threads.iter();
+        let (ended, live): (Vec<_>, Vec<_>) = threads.partition(|it| it.json["exited"] == true);
+        (ended.len() == 1 && live.len() == 2).then_some(())
+    });
+}
+
+#[test]
 fn a_command_that_awaits_the_lock_of_a_sleeping_one_is_stalled() {
     let files = Scratch::default();
     let script = "mkfifo held; flock lock sh -c 'echo >held; exec sleep 600' &

@@ -70,6 +70,10 @@ scored! {
     paced_steps: native("healthy/paced_steps.c") => "progressing or stalled";
     paced_steps_unoptimized: Subject::native("healthy/paced_steps.c", &["-O0"], &[]) => "progressing";
     paced_teammate: Subject::native("healthy/paced_teammate.c", &["-fopenmp"], &[]) => "stalled";
+    relay_of_sleeping_threads: Subject::native("healthy/thread_relay.c", &[], &["70000"]) => "stalled", "unknown_waker", "came and went";
+    relay_of_threads_too_brief_to_read: Subject::native("healthy/thread_relay.c", &[], &["0"]) => "progressing or stalled or unknown";
+    #[ignore = "needs python3"]
+    rearmed_timer: Subject::python("python3", "healthy/rearmed_timer.py") => "stalled", "unknown_waker", "came and went";
     alarm_clock: native("healthy/alarm_clock.c") => "stalled";
     paced_then_signals: Subject::native("healthy/paced_upload.c", &[], &["condition"]) => "stalled";
     paced_then_sets_flag: Subject::native("healthy/paced_upload.c", &[], &["flag"]) => "stalled";

@@ -11,6 +11,7 @@ use crate::pace::{Step, steps};
 use crate::ranks::RankWaits;
 use crate::rules::{Reader, Rules};
 use crate::summary::summarize;
+use crate::turnover::{self, Turnover};
 use crate::window::Window;
 use crate::{details, ranks, roles};
 
@@ -22,6 +23,8 @@ pub(crate) struct Facts<'a> {
     /// These two have an entry for each thread.
     pub summaries: Vec<Option<ThreadSummary>>,
     pub roles: Vec<Role>,
+    /// One for each process.
+    turnovers: Vec<Turnover>,
     pub rank_waits: RankWaits,
     /// The live processes of each host, in the order of their pids.
     by_host: FxHashMap<Option<&'a str>, Vec<(u32, ProcessId)>>,
@@ -58,11 +61,13 @@ impl<'a> Facts<'a> {
             jobs: ranks::all_jobs(recording),
             summaries,
             roles: Vec::new(),
+            turnovers: Vec::new(),
             rank_waits: RankWaits::default(),
             by_host,
             by_tid: OnceLock::new(),
         };
         facts.roles = roles::assign(&facts);
+        facts.turnovers = facts.map_processes(|process| turnover::of(&facts, process));
         details::add(&mut facts);
         facts.rank_waits = RankWaits::follow(&facts);
         facts
@@ -117,6 +122,10 @@ impl<'a> Facts<'a> {
 
     pub fn role(&self, thread: ThreadId) -> &Role {
         &self.roles[thread.index()]
+    }
+
+    pub fn turnover(&self, process: ProcessId) -> Turnover {
+        self.turnovers[process.index()]
     }
 
     /// Whether the thread was seen over time, and not just once.

@@ -30,6 +30,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod turnover;
 mod variables;
 mod window;
 

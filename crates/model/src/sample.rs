@@ -41,6 +41,9 @@ pub struct ThreadSample {
     /// Of a main thread: a bit for each signal that the process has a handler for, from signal 1 up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caught_signals: Option<u64>,
+    /// Of a main thread: the kernel counted more threads than this sample has, since they end as fast as they are found.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_missed_threads: bool,
     /// Of a main thread: the process's children that have failed, and that it has not collected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dead_children: Option<Arc<[DeadChild]>>,
@@ -84,6 +87,7 @@ impl ThreadSample {
             evidence: None,
             tests: None,
             caught_signals: None,
+            has_missed_threads: false,
             dead_children: None,
             losses: None,
             connections: None,

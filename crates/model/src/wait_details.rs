@@ -35,6 +35,8 @@ pub struct WaitDetails {
     pub losses: Option<Arc<Losses>>,
     /// Its process is a copy that `fork` made, and has no other thread that could end the wait.
     pub is_alone_after_fork: bool,
+    /// It waits for a thread, and threads of its process began and ended in the window.
+    pub has_turnover: bool,
     pub exit: Option<Exit>,
 }
 

@@ -4,6 +4,7 @@ use hangprobe_model::{Activity, CallClass, Resource, ThreadId, ThreadSummary};
 
 use crate::facts::Facts;
 use crate::rules::Kind;
+use crate::turnover::Turnover;
 
 pub(super) fn is_alone(facts: &Facts, thread: ThreadId, summary: &ThreadSummary) -> bool {
     let process = facts.recording.process_of(thread);
@@ -38,6 +39,7 @@ pub(super) fn is_alone(facts: &Facts, thread: ThreadId, summary: &ThreadSummary)
         Resource::Team if is_in_team(thread) => !others.any(is_in_team),
         Resource::Team | Resource::Lock | Resource::Thread | Resource::Condition => {
             fork.parent_threads > Some(1)
+                && facts.turnover(facts.process_of(thread)) < Turnover::Users
                 && others.all(|other| facts.role(other).background().is_some())
         }
         _ => false,

@@ -14,6 +14,7 @@ use hangprobe_model::{
 use rustc_hash::FxHashMap;
 
 use crate::facts::Facts;
+use crate::turnover::Turnover;
 pub(crate) use peers::serves_others;
 
 /// Fills in the `details` of each summary. A transfer or a peer may change what the thread is taken to do.
@@ -55,7 +56,16 @@ fn explain(facts: &Facts, thread: ThreadId, children: &Children) -> Rare<WaitDet
         .then(|| latest(facts, thread, |seen| seen.lock_file.clone()));
     let idle_pool = deaths::idle_pool(facts, thread, summary, children);
     let death = deaths::explaining(facts, thread, summary, idle_pool);
+    let least_turnover = match summary.activity {
+        Activity::Waits(Resource::Lock | Resource::Thread | Resource::Condition) => {
+            Some(Turnover::Helpers)
+        }
+        Activity::Waits(Resource::Team) => Some(Turnover::Users),
+        _ => None,
+    };
+    let turnover = facts.turnover(facts.process_of(thread));
     Rare::from(WaitDetails {
+        has_turnover: least_turnover.is_some_and(|least| turnover >= least),
         lock_file: lock_file.flatten(),
         idle_pool,
         losses: deaths::losses(facts, thread, summary, death.as_ref()),

@@ -214,6 +214,9 @@ impl Words<'_> {
                     self.doing(other)
                 ));
             }
+            (Liveness::Pending, _) if summary.details.has_turnover => {
+                "Other threads came and went meanwhile, and the next of them could still end the wait."
+            }
             (Liveness::Pending, Some((other, theirs))) if is_between_threads => {
                 let about = match &theirs.role {
                     Role::Helper(name) | Role::Parked(name) => format!("a {name}"),

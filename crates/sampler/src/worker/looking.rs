@@ -38,6 +38,18 @@ impl Worker {
                 change => change,
             };
         }
+        self.capture_those_that_ran(time);
+    }
+
+    /// The others have had their look for this sample.
+    pub(super) fn look_at_new_threads(&mut self, time: Duration) {
+        for tracked in self.threads.iter_mut().filter(|it| it.last.is_some()) {
+            tracked.change = Change::None;
+        }
+        self.capture_those_that_ran(time);
+    }
+
+    fn capture_those_that_ran(&mut self, time: Duration) {
         if self
             .threads
             .iter()

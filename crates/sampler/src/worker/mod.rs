@@ -20,6 +20,9 @@ use crate::shared::Shared;
 use crate::unwound_sample::UnwoundSample;
 use crate::variables::VariableReader;
 
+/// How often one sample goes back for threads that have taken the place of others.
+const MAX_RELISTINGS: usize = 2;
+
 pub(crate) struct Worker {
     shared: Arc<Shared>,
     id: ProcessId,
@@ -34,6 +37,7 @@ pub(crate) struct Worker {
     idle_thread_filter: IdleThreadFilter,
     /// As of the last listing of the threads. `None` when they must be listed again.
     listed: Option<ProcessSummary>,
+    has_missed_threads: bool,
     image: Option<(u64, u64)>,
     frozen: Option<(bool, Instant)>,
     last_moved: Option<Instant>,
@@ -87,6 +91,7 @@ impl Worker {
             threads: Vec::new(),
             idle_thread_filter: IdleThreadFilter::default(),
             listed: None,
+            has_missed_threads: false,
             image: None,
             frozen: None,
             last_moved: None,
@@ -105,8 +110,7 @@ impl Worker {
             if self.is_first && self.variables.wants_another_round() {
                 self.look_at_threads(time);
             }
-            // What was read of a process on its way out is not a sample of it.
-            self.listed.is_some() || self.process.summary().is_some()
+            self.look_for_successors(time).is_some()
         });
         if is_alive {
             self.publish(time);
@@ -118,6 +122,31 @@ impl Worker {
         }
         self.is_first = false;
         is_alive
+    }
+
+    /// A thread may start another and end, which leaves their count as it was. `None` if the process has ended,
+    /// since what was read of it on its way out is not a sample.
+    fn look_for_successors(&mut self, time: Duration) -> Option<()> {
+        self.has_missed_threads = false;
+        for relistings in 0..=MAX_RELISTINGS {
+            if self.listed.is_some() {
+                break;
+            }
+            let summary = self.process.summary()?;
+            // A main thread that has ended is still counted.
+            let pid = self.process.pid();
+            let others = self.threads.iter().filter(|it| it.thread.tid() != pid);
+            if summary.threads <= Some(1 + others.count()) {
+                break;
+            }
+            if relistings == MAX_RELISTINGS {
+                self.has_missed_threads = true;
+            } else {
+                self.keep_up(summary);
+                self.look_at_new_threads(time);
+            }
+        }
+        Some(())
     }
 
     /// Keeps up with new threads, and with a new program.
@@ -163,7 +192,8 @@ impl Worker {
                 return;
             }
         };
-        self.listed = Some(summary);
+        // A short listing is not kept, or the threads that it skipped would stay unseen while their count holds.
+        self.listed = (Some(tids.len()) >= summary.threads).then_some(summary);
         let mut known: FxHashMap<_, _> = self
             .threads
             .drain(..)

@@ -63,6 +63,7 @@ impl Worker {
         {
             let Some(last) = last else { continue };
             let (mut info, mut sample) = (last.info.clone(), last.sample.clone());
+            sample.has_missed_threads = info.is_main && self.has_missed_threads;
             if !self.proc_only {
                 let mut tools =
                     Tools::live(&mut self.observer, &self.shared, &mut self.probe_caches);

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::search::{Graph, Link, Node};
 use super::tasks::{self, Surroundings};
 use crate::facts::Facts;
+use crate::turnover::Turnover;
 
 /// Each process has a node for each of these sets of threads.
 #[derive(Clone, Copy)]
@@ -129,6 +130,7 @@ impl Linker<'_> {
         self.graph
             .link(self.set(Set::Threads, process), workers, Link::Awaits);
         self.graph.link(family, workers, Link::Progress);
+        self.count_unseen_threads(process);
         if !self.facts.is_outside_job(process) {
             self.graph.link(self.everyone(), workers, Link::Progress);
         }
@@ -140,6 +142,21 @@ impl Linker<'_> {
             self.graph
                 .link(self.set(Set::Family, parent), family, Link::Progress);
         }
+    }
+
+    /// Where threads come and go, one may be alive that the last sample does not show.
+    fn count_unseen_threads(&mut self, process: ProcessId) {
+        let set = match self.facts.turnover(process) {
+            Turnover::None => return,
+            Turnover::Helpers => Set::Threads,
+            Turnover::Users => {
+                if self.job_of[process.index()].is_some() {
+                    self.graph.raise(self.side_threads(), Liveness::Pending);
+                }
+                Set::Workers
+            }
+        };
+        self.graph.raise(self.set(set, process), Liveness::Pending);
     }
 
     fn link_tasks(&mut self, thread: ThreadId, summary: &ThreadSummary) {

@@ -7,6 +7,7 @@ use hangprobe_model::{
 
 use super::messages::named_peer;
 use crate::facts::Facts;
+use crate::turnover::Turnover;
 
 #[derive(Clone, Copy)]
 pub enum RankState<'a> {
@@ -62,8 +63,8 @@ pub fn state<'a>(
         return RankState::WaitsUnread;
     };
     let tid = facts.recording[thread].info.tid;
-    let is_alone =
-        (users.clone()).all(|(other, summary)| other == thread || only_awaits(summary, tid));
+    let is_alone = facts.turnover(process) < Turnover::Users
+        && (users.clone()).all(|(other, summary)| other == thread || only_awaits(summary, tid));
     // A loop around a test may give up, or test other things too.
     let blocks = !call.on_device && !call.is_indirect && wait.is_some_and(|wait| !wait.polls);
     RankState::Calls(Caller {
