@@ -239,14 +239,21 @@ fn an_out_of_memory_kill_is_read_from_the_control_group() {
 #[test]
 #[ignore = "needs python3"]
 fn a_pool_worker_that_is_replaced_while_watched_is_the_cause() {
+    for start_method in ["fork", "spawn", "forkserver"] {
+        assert_replaced_worker_is_the_cause(start_method);
+    }
+}
+
+fn assert_replaced_worker_is_the_cause(start_method: &str) {
     let (mut command, files) = (Command::new("/usr/bin/python3"), Scratch::default());
     let programs = source("tests/verdicts/programs");
     command
         .args(["-B".as_ref(), programs.join("waits/pool.py").as_os_str()])
+        .arg(start_method)
         .env("PYTHONPATH", programs);
     let pool = Target::start(&mut command);
     let (worker, report) = (pool.ready_number(0), files.join("report.json"));
-    settle(&children(pool.pid()));
+    settle(&descendants(pool.pid()));
     let flags = [
         "watch",
         &pool.pid().to_string(),

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::pace::{Step, steps};
 use crate::ranks::RankWaits;
-use crate::rules::{Reader, Rules};
+use crate::rules::{Kind, Reader, Rules};
 use crate::summary::summarize;
 use crate::turnover::{self, Turnover};
 use crate::window::Window;
@@ -180,9 +180,23 @@ impl<'a> Facts<'a> {
         self.by_tid.get_or_init(index).get(&(process, tid)).copied()
     }
 
+    /// The process that had this one started. For the child of a fork server, that is the server's own parent.
     pub fn parent(&self, process: ProcessId) -> Option<ProcessId> {
+        let client = (self.fork_server_of(process)).and_then(|server| self.direct_parent(server));
+        (client.filter(|&client| client != process)).or_else(|| self.direct_parent(process))
+    }
+
+    fn direct_parent(&self, process: ProcessId) -> Option<ProcessId> {
         self.process_beside(process, self.recording[process].info.parent_pid?)
             .filter(|&parent| parent != process)
+    }
+
+    /// The fork server that started the process, if one did.
+    pub fn fork_server_of(&self, process: ProcessId) -> Option<ProcessId> {
+        let parent = self.direct_parent(process)?;
+        let stack = self.summary(self.main_thread(parent)?)?.stack;
+        let (kind, _) = self.reader.read(stack).process.as_ref()?;
+        (*kind == Kind::ForkServer).then_some(parent)
     }
 
     /// Nearest first. A recording may claim any parents, so the line is cut where no real one goes on.

@@ -24,7 +24,7 @@ pub(crate) fn assign(facts: &Facts) -> Vec<Role> {
         // Where it has started nothing that lasts, a launcher is what the user asks about.
         let service = services[process.index()]
             .as_ref()
-            .filter(|(kind, _)| has_program || *kind == Kind::Daemon);
+            .filter(|(kind, _)| has_program || *kind != Kind::Launcher);
         match (role_in_process(facts, thread), service) {
             // It counts only through the waits that lead to it.
             (role, _) if role.is_needed() && facts.is_outside_job(process) => Role::Other,
@@ -52,7 +52,9 @@ fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
         let (kind, name) = facts.reader.read(summary.stack).process.clone()?;
         let mut recent = facts.recent(main).iter().map(|seen| seen.stack);
         let runs_user_code = |stack| facts.reader.has_left_service(summary.stack, stack);
-        if kind == Kind::Daemon && summary.activity == Activity::Works && recent.any(runs_user_code)
+        if kind != Kind::Launcher
+            && summary.activity == Activity::Works
+            && recent.any(runs_user_code)
         {
             return None;
         }
@@ -62,7 +64,7 @@ fn services(facts: &Facts) -> Vec<Option<(Kind, Arc<str>)>> {
                 summary.activity,
                 Activity::Works | Activity::Waits(Resource::Lock)
             );
-        (facts.rank_of(process).is_none() && (kind == Kind::Daemon || !is_program))
+        (facts.rank_of(process).is_none() && (kind != Kind::Launcher || !is_program))
             .then_some((kind, name))
     };
     let mut services = facts.map_processes(by_rule);

@@ -20,6 +20,7 @@ pub(super) fn explaining(
     thread: ThreadId,
     summary: &ThreadSummary,
     idle_pool: Option<IdlePool>,
+    children: &Children,
 ) -> Option<Death> {
     let Activity::Waits(resource) = summary.activity else {
         return None;
@@ -51,9 +52,14 @@ pub(super) fn explaining(
     }
     // Some pools replace each worker after so many tasks, which loses none.
     idle_pool?;
-    losses_of(facts, process)?
-        .replaced_child
-        .map(Death::Replaced)
+    let fork_server =
+        (children.get(&process)?.iter()).find_map(|&child| facts.fork_server_of(child));
+    let mut parents = [process].into_iter().chain(fork_server);
+    parents.find_map(|parent| {
+        losses_of(facts, parent)?
+            .replaced_child
+            .map(Death::Replaced)
+    })
 }
 
 /// Kills by the out-of-memory killer are of interest only to a wait for other processes.

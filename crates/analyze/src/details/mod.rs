@@ -55,7 +55,7 @@ fn explain(facts: &Facts, thread: ThreadId, children: &Children) -> Rare<WaitDet
     let lock_file = matches!(summary.activity, Activity::Waits(_))
         .then(|| latest(facts, thread, |seen| seen.lock_file.clone()));
     let idle_pool = deaths::idle_pool(facts, thread, summary, children);
-    let death = deaths::explaining(facts, thread, summary, idle_pool);
+    let death = deaths::explaining(facts, thread, summary, idle_pool, children);
     let least_turnover = match summary.activity {
         Activity::Waits(Resource::Lock | Resource::Thread | Resource::Condition) => {
             Some(Turnover::Helpers)

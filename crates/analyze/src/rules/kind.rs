@@ -16,6 +16,8 @@ pub enum Kind {
     Launcher,
     /// The main thread of a process that serves the job, and does none of its work.
     Daemon,
+    /// The main thread of a daemon that starts processes for its parent, whose children they count as.
+    ForkServer,
 
     /// A wait that only other ranks can end.
     Ranks,

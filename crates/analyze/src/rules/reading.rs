@@ -210,7 +210,9 @@ impl Rules {
             of_kind(Kind::Idle).filter(|found| !is_on_lock && work.is_none() && stands(found));
         let helper = of_kind(Kind::Helper).filter(|found| work.is_none() && stands(found));
         let role = idle.or(of_kind(Kind::Task)).or(helper);
-        let process = of_kind(Kind::Daemon).or(of_kind(Kind::Launcher));
+        let process = [Kind::ForkServer, Kind::Daemon, Kind::Launcher]
+            .into_iter()
+            .find_map(of_kind);
         let transport = matches
             .iter()
             .find(|found| found.rule.kind == Kind::Transport)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import time
 
 from ready import ready
@@ -12,5 +13,6 @@ def convert(shard):
     time.sleep(3600)
 
 
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    pool.map(convert, [0])
+if __name__ == "__main__":
+    with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
+        pool.map(convert, [0])

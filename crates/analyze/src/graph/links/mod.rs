@@ -5,7 +5,7 @@ mod owners;
 mod waits;
 
 use hangprobe_model::{Activity, Liveness, ProcessId, Resource, Role, ThreadId, ThreadSummary};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::search::{Graph, Link, Node};
 use super::tasks::{self, Surroundings};
@@ -43,6 +43,8 @@ struct Linker<'a> {
     job_of: Vec<Option<usize>>,
     has_children: Vec<bool>,
     has_tasks: Vec<bool>,
+    /// Those that did not wake, and whose children were sampled. A wait for children is not for them.
+    idle_fork_servers: FxHashSet<ProcessId>,
 }
 
 pub(super) fn link(facts: &Facts) -> Linked {
@@ -58,7 +60,15 @@ pub(super) fn link(facts: &Facts) -> Linked {
                 .any(|&thread| matches!(facts.role(thread), Role::Task(_)))
         })
         .collect();
+    let is_idle = |&server: &ProcessId| {
+        let summary = facts
+            .main_thread(server)
+            .and_then(|main| facts.summary(main));
+        summary.is_some_and(|it| matches!(it.activity, Activity::Waits(_)) && !it.woke)
+    };
+    let fork_servers = facts.processes().filter_map(|it| facts.fork_server_of(it));
     let mut linker = Linker {
+        idle_fork_servers: fork_servers.filter(is_idle).collect(),
         facts,
         graph,
         owners: FxHashMap::default(),
@@ -134,7 +144,9 @@ impl Linker<'_> {
         if !self.facts.is_outside_job(process) {
             self.graph.link(self.everyone(), workers, Link::Progress);
         }
-        if let Some(parent) = self.facts.parent(process) {
+        if let Some(parent) = self.facts.parent(process)
+            && !self.idle_fork_servers.contains(&process)
+        {
             self.has_children[parent.index()] |=
                 !self.facts.window.has_ended(&self.facts.recording[process]);
             self.graph
