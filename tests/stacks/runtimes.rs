@@ -137,6 +137,10 @@ fn a_java_deadlock_is_no_progress_and_a_sleep_is_no_hang() {
             (report.verdict != "progressing").then_some(report)
         });
         assert!(allowed.contains(&&*report.verdict), "{report}");
+        for finding in &report.findings {
+            let text = finding.text();
+            assert!(!text.contains("(G1 ") && !text.contains("(VM "), "{report}");
+        }
         assert!(
             report
                 .stacks
