@@ -121,6 +121,39 @@ fn a_lock_that_another_may_release_is_no_deadlock() {
 }
 
 #[test]
+#[ignore = "needs python3, python3.14t"]
+fn a_librarys_lock_is_told_from_the_users_of_the_same_name() {
+    for need in ["python3", "python3.14t"] {
+        let report = watch(need, "logs_under_lock", 2);
+        let parts = [
+            "the RLock `self.lock`, held by",
+            "the RLock `self.lock` of Handler.",
+        ];
+        assert_says(report.assert_verdict("deadlock"), "lock_cycle", &parts);
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_wait_for_futures_that_keeps_ending_has_no_timeout_and_counts_each_worker_once() {
+    let target = Target::start(script(&interpreter("python3"), "locks.py").arg("paced_futures"));
+    let sentence = |report: &Report| {
+        let mut evidence = report.findings.iter().flat_map(|it| &it.evidence);
+        evidence
+            .find(|it| it.contains("for futures, to be run by"))
+            .cloned()
+    };
+    let report = settled(target.pid(), &WINDOW, |it| sentence(it).is_some());
+    let sentence = sentence(&report).unwrap();
+    assert!(sentence.starts_with("It waits for futures"), "{report}");
+    assert_eq!(sentence.matches("by thread").count(), 1, "{report}");
+    assert!(
+        !sentence.contains("more") && sentence.contains("other worker"),
+        "{report}"
+    );
+}
+
+#[test]
 #[ignore = "needs python3"]
 fn a_cycle_with_a_timeout_is_no_deadlock_and_its_holder_is_named() {
     let report = watch("python3", "backing_off", 2);

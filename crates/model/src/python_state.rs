@@ -25,6 +25,9 @@ pub struct PythonState {
 pub struct PythonWait {
     /// What the code calls the lock, such as `self.lock`.
     pub name: Option<Arc<str>>,
+    /// The function in which it has that name, with its class where Python tells that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named_in: Option<Arc<str>>,
     /// Where no owner is sure: the threads that are in a `with` block of the lock, or in a function that releases it.
     pub likely_holders: Vec<Owner>,
     /// The awaited future has not been started.

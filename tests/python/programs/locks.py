@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import os
 import queue
 import signal
@@ -344,6 +345,37 @@ def by_hand():
     first, second = threading.Lock(), threading.Lock()
     start("other", take, first, second)
     take(second, first)
+
+
+@scene
+def logs_under_lock():
+    meet = threading.Barrier(2)
+
+    class Model:
+        def __init__(self):
+            self.lock = threading.RLock()
+
+        def __repr__(self):
+            meet.wait()
+            with self.lock:
+                return "model"
+
+        def update(self):
+            with self.lock:
+                meet.wait()
+                logging.warning("updated")
+
+    logging.basicConfig()
+    model = Model()
+    start("updater", model.update)
+    logging.warning("%r", model)
+
+
+@scene
+def paced_futures():
+    pool = futures.ThreadPoolExecutor(4)
+    for _ in futures.as_completed([pool.submit(time.sleep, 0.4) for _ in range(4000)]):
+        pass
 
 
 ready(*symbols())

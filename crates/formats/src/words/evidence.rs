@@ -24,8 +24,11 @@ impl Words<'_> {
         let Some(summary) = self.summary(thread) else {
             return text;
         };
+        let has_connections = !summary.details.connections.is_empty();
         let behind_wait = [
             Vec::from_iter(self.evidence_of_python_wait(thread)),
+            // It names the socket whose other end comes next.
+            Vec::from_iter(of_kernel(summary).filter(|_| has_connections)),
             self.of_connections(thread, summary),
             self.of_lock_file(thread, summary),
             self.of_deaths(thread, summary),
@@ -40,9 +43,9 @@ impl Words<'_> {
             self.of_waker(thread, summary),
             // The age of its last byte says the same.
             self.last_ran(thread)
-                .filter(|_| summary.details.connections.is_empty())
+                .filter(|_| !has_connections)
                 .map(|time| format!("It last ran about {} ago.", duration(time))),
-            of_kernel(summary),
+            of_kernel(summary).filter(|_| !has_connections),
             of_transport(summary),
         ];
         text.evidence.extend(facts.into_iter().flatten());

@@ -5,7 +5,7 @@ use hangprobe_model::{
 };
 
 use super::Words;
-use crate::labels::{count, some_of};
+use crate::labels::{self, count, some_of};
 
 const SIGNALS: [&str; 31] = [
     "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
@@ -22,13 +22,25 @@ impl<'a> Words<'a> {
         samples.find_map(|it| it.wait.as_deref().zip(it.python.as_ref()?.wait.as_ref()))
     }
 
+    /// In the user's own function, the name that a library has for its lock may be that of another.
+    fn lock_name(&self, thread: ThreadId) -> Option<String> {
+        let (_, details) = self.python_wait(thread)?;
+        let name = details.name.as_deref()?;
+        let focus = (self.summary(thread)?.focus).and_then(|focus| self.frame(thread, focus));
+        let shown = focus.map(|frame| labels::qualified_function(&self.recording.catalog, frame));
+        Some(match details.named_in.as_deref() {
+            Some(function) if shown.as_deref() != Some(function) => {
+                format!("`{name}` of {}", labels::python_name(function))
+            }
+            _ => format!("`{name}`"),
+        })
+    }
+
     /// Such as ``the Lock `self.lock` ``. `None` for a wait that is not Python's.
     pub(super) fn python_object(&self, thread: ThreadId, wait: &Wait) -> Option<String> {
-        let name = self
-            .python_wait(thread)
-            .and_then(|(_, it)| it.name.as_deref());
+        let name = self.lock_name(thread);
         let lock = |class: &str| match (name, wait.object.as_deref()) {
-            (Some(name), _) => format!("the {class} `{name}`"),
+            (Some(name), _) => format!("the {class} {name}"),
             (None, address) => format!("{class} {}", address.unwrap_or_default()),
         };
         Some(match (wait.kind, wait.object.as_deref()) {
@@ -74,9 +86,13 @@ impl<'a> Words<'a> {
         })
     }
 
-    /// For a wait that the graph did not follow, since it has a timeout or its holder is not sure.
+    /// For a wait that the graph did not follow, since it has a timeout, keeps ending, or has no sure holder.
     pub(super) fn evidence_of_python_wait(&self, thread: ThreadId) -> Option<String> {
-        self.summary(thread).filter(|it| it.owned.is_none())?;
+        let summary = self.summary(thread).filter(|it| it.owned.is_none())?;
+        let waits = match summary.call.as_ref().and_then(|call| call.timed) {
+            Some(true) => "It waits, with a timeout, for",
+            _ => "It waits for",
+        };
         let (wait, details) = self.python_wait(thread)?;
         let names = |owners: &[Owner]| {
             let names = owners
@@ -85,16 +101,16 @@ impl<'a> Words<'a> {
             Some(some_of(names.collect::<Vec<_>>(), 2)).filter(|names| !names.is_empty())
         };
         let object = self.python_object(thread, wait);
+        // The words for a future count its other workers.
+        let named = match (wait.kind, &wait.owners[..]) {
+            (WaitKind::Future, [first, ..]) => std::slice::from_ref(first),
+            (_, owners) => owners,
+        };
         Some(
-            match (names(&wait.owners), names(&details.likely_holders), object) {
-                (Some(owner), _, None) => {
-                    format!("It waits, with a timeout, for the end of {owner}.")
-                }
+            match (names(named), names(&details.likely_holders), object) {
+                (Some(owner), _, None) => format!("{waits} the end of {owner}."),
                 (Some(owner), ..) => {
-                    format!(
-                        "It waits, with a timeout, for {}.",
-                        self.python_awaited(thread, wait, &owner)?
-                    )
+                    format!("{waits} {}.", self.python_awaited(thread, wait, &owner)?)
                 }
                 (None, Some(likely), Some(object)) => {
                     format!(

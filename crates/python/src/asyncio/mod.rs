@@ -236,7 +236,7 @@ impl Task<'_> {
 
     /// What its code calls the lock, queue or event that it awaits.
     pub fn name_of_awaited(&self) -> Option<String> {
-        claims::name_of(self.primitive?, self.frames.iter().cloned())
+        Some(claims::name_of(self.primitive?, self.frames.iter().cloned())?.0)
     }
 
     /// A hash of its frames' code and instructions.

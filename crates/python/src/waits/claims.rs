@@ -154,11 +154,11 @@ pub(crate) fn released_by<'a>(frame: &Frame<'a>) -> Vec<Object<'a>> {
         .collect()
 }
 
-/// What the innermost code outside the locks' own calls `object`, such as `self.lock`.
+/// What the innermost code outside the locks' own calls `object`, such as `self.lock`, and that code's frame.
 pub(crate) fn name_of<'a>(
     object: Object<'a>,
     frames: impl Iterator<Item = Frame<'a>>,
-) -> Option<String> {
+) -> Option<(String, Frame<'a>)> {
     let is_library = |frame: &Frame| {
         is_lock_code(frame) || frame.is_in("asyncio/queues.py") || frame.is_in("contextlib.py")
     };
@@ -166,6 +166,6 @@ pub(crate) fn name_of<'a>(
     callers.find_map(|frame| {
         let mut reachable = frame.reachable().into_iter();
         let found = reachable.find(|&(_, other)| other == object || lock_behind(other) == object);
-        Some(found?.0)
+        Some((found?.0, frame))
     })
 }

@@ -7,6 +7,7 @@ mod queues;
 mod threads;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use hangprobe_model::{SignalHandler, WaitKind};
 
@@ -25,6 +26,8 @@ pub struct ThreadWait {
     pub object: Option<String>,
     /// What the code calls the lock.
     pub name: Option<String>,
+    /// The function in which it has that name.
+    pub named_in: Option<Arc<str>>,
     /// Any one of these ends the wait.
     pub holders: Vec<Holder>,
     /// Where no holder is sure: those whose frames suggest that they have the lock.
@@ -49,6 +52,7 @@ impl ThreadWait {
             kind,
             object: None,
             name: None,
+            named_in: None,
             holders: holders.into_iter().collect(),
             likely_holders: Vec::new(),
             is_queued: false,
@@ -164,9 +168,11 @@ impl<'a> Sleeper<'a, '_> {
         } else {
             self.plain_lock(lock)
         };
+        let (name, frame) = claims::name_of(lock, self.frames.iter().cloned()).unzip();
         Some(ThreadWait {
             object: Some(format!("{:#x}", lock.address())),
-            name: claims::name_of(lock, self.frames.iter().cloned()),
+            name,
+            named_in: frame.map(|it| it.qualified_name().unwrap_or_else(|| it.function().into())),
             ..wait
         })
     }

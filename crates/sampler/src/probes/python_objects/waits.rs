@@ -129,6 +129,7 @@ fn read(scene: &Scene) -> Option<Found> {
     };
     let details = PythonWait {
         name: found.name.map(Arc::from),
+        named_in: found.named_in,
         likely_holders: scene.live_threads(&found.likely_holders),
         is_queued: found.is_queued,
         holding_task: found.holding_task.map(Arc::from),
