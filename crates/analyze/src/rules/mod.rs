@@ -63,6 +63,9 @@ struct Rule {
     /// One of these must be at the call or outside it.
     #[serde(default)]
     under: Vec<Pattern>,
+    /// One of these must be inside the call.
+    #[serde(default)]
+    over: Vec<Pattern>,
     #[serde(default)]
     position: Position,
     /// The thread must be in a call that sleeps.
@@ -108,6 +111,7 @@ pub struct RuleError {
 struct Marks {
     calls: Vec<usize>,
     under: Vec<usize>,
+    over: Vec<usize>,
     /// Those of the rules in `calls`.
     kinds: Vec<Kind>,
 }
@@ -202,6 +206,9 @@ impl Rules {
             }
             if matches(&rule.under) {
                 marks.under.push(index);
+            }
+            if matches(&rule.over) {
+                marks.over.push(index);
             }
         }
         marks

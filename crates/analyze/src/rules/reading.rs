@@ -320,7 +320,12 @@ impl Rules {
                         .iter()
                         .any(|(_, marks)| marks.under.contains(&index))
                 };
-                if is_in_position && (rule.under.is_empty() || is_under()) {
+                let is_over =
+                    || (frames[..frame].iter()).any(|(_, marks)| marks.over.contains(&index));
+                if is_in_position
+                    && (rule.under.is_empty() || is_under())
+                    && (rule.over.is_empty() || is_over())
+                {
                     matches.push(Match { index, rule, frame });
                 }
             }
