@@ -173,7 +173,10 @@ fn a_lock_that_was_acquired_by_hand_has_only_a_likely_holder() {
     assert_says(
         &report,
         "no_waker",
-        &["It is probably held by", "take (locks.py:"],
+        &[
+            "It is probably held, or to be released, by",
+            "take (locks.py:",
+        ],
     );
 }
 

@@ -124,6 +124,12 @@ scored! {
     #[ignore = "needs python3"]
     python_daemon: Subject::python("python3", "healthy/daemon.py") => "stalled";
     #[ignore = "needs python3"]
+    python_daemon_on_future: Subject::python("python3", "healthy/daemon_on_future.py") => "stalled", "unknown_waker", "signal handler";
+    #[ignore = "needs python3"]
+    python_daemon_on_lock: Subject::python("python3", "healthy/daemon_on_lock.py") => "stalled", "unknown_waker", "signal handler";
+    #[ignore = "needs python3"]
+    task_written_in_c: Subject::python("python3", "healthy/builtin_task.py").with_children() => "stalled", "sleep";
+    #[ignore = "needs python3"]
     gil_contention: Subject::python("python3", "healthy/gil_contention.py") => "progressing";
     #[ignore = "needs python3.12"]
     rate_limited: Subject::python("python3.12", "healthy/rate_limited.py") => "progressing";

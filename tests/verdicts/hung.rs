@@ -12,6 +12,7 @@ fn native(file: &str) -> Subject {
 
 scored! {
     lock_order: native("hung/lock_order.c") => "deadlock", "lock_cycle";
+    timed_cycle: native("hung/timed_cycle.c") => "hung", "lock_cycle", "has a timeout";
     early_return: native("hung/early_return.c") => "deadlock", "lock_cycle";
     owner_exited: native("hung/owner_exited.c") => "deadlock", "owner_exited";
     fork_with_lock: native("hung/fork_with_lock.c").with_children() => "deadlock", "owner_in_parent";

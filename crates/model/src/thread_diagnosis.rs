@@ -189,6 +189,12 @@ impl ThreadSummary {
         }
     }
 
+    /// A futex wait shows as `restart_syscall` only if it has a timeout.
+    pub fn has_timeout(&self) -> bool {
+        (self.call.as_ref())
+            .is_some_and(|call| call.timed == Some(true) || call.class() == CallClass::Restarted)
+    }
+
     /// Whether it is a fact that the thread was in the one wait throughout. In a snapshot that is taken as given.
     pub fn has_lasted(&self) -> bool {
         let never_woke = !self.woke && self.has_counters;

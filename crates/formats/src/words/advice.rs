@@ -123,7 +123,10 @@ impl Words<'_> {
                 "Check how long it sleeps, and whether the others have to wait for it."
             }
             FindingKind::Input | FindingKind::SilentPeer
-                if is_awaited && is_timed && judged.liveness <= Liveness::Sleeping =>
+                if is_awaited
+                    && is_timed
+                    && !summary.has_timeout()
+                    && judged.liveness <= Liveness::Sleeping =>
             {
                 "It waits while others depend on it: give the wait a limit, or let go of what they need first."
             }

@@ -198,6 +198,7 @@ impl Words<'_> {
             Resource::Lock | Resource::Team | Resource::Thread | Resource::Condition
         );
         let call = summary.call.as_deref();
+        let has_other_threads = self.recording.process_of(thread).live_threads.len() > 1;
         let text = match (
             judged.liveness,
             judged
@@ -206,6 +207,9 @@ impl Words<'_> {
         ) {
             _ if summary.details.is_alone_after_fork && judged.liveness == Liveness::Dead => {
                 return None;
+            }
+            (Liveness::Dead, _) if is_between_threads && has_other_threads => {
+                "Every other thread that could end the wait is waiting too."
             }
             (Liveness::Dead, _) if is_between_threads => {
                 "No other thread is alive that could end the wait."

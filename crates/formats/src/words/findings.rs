@@ -194,9 +194,18 @@ impl Words<'_> {
             Some(time) => format!("No wait of the cycle ended in {}.", duration(time.into())),
             None => "Each of these waits names its owner, so one look proves the cycle.".to_owned(),
         };
+        let timed = cycle
+            .iter()
+            .find(|&&it| self.summary(it).is_some_and(|it| it.has_timeout()));
+        let timeout = timed.map(|it| {
+            format!(
+                "The wait of {} has a timeout, which has not run out.",
+                name(it)
+            )
+        });
         FindingText {
             summary,
-            evidence: Vec::new(),
+            evidence: Vec::from_iter(timeout),
             measurements: vec![lasted],
             waits: waits.collect(),
             hint: Some(

@@ -89,9 +89,9 @@ impl<'a> Words<'a> {
     /// For a wait that the graph did not follow, since it has a timeout, keeps ending, or has no sure holder.
     pub(super) fn evidence_of_python_wait(&self, thread: ThreadId) -> Option<String> {
         let summary = self.summary(thread).filter(|it| it.owned.is_none())?;
-        let waits = match summary.call.as_ref().and_then(|call| call.timed) {
-            Some(true) => "It waits, with a timeout, for",
-            _ => "It waits for",
+        let waits = match summary.has_timeout() {
+            true => "It waits, with a timeout, for",
+            false => "It waits for",
         };
         let (wait, details) = self.python_wait(thread)?;
         let names = |owners: &[Owner]| {
@@ -114,7 +114,7 @@ impl<'a> Words<'a> {
                 }
                 (None, Some(likely), Some(object)) => {
                     format!(
-                        "It wants {object}, which any thread may release. It is probably held by {likely}."
+                        "It wants {object}, which any thread may release. It is probably held, or to be released, by {likely}."
                     )
                 }
                 (None, None, Some(object)) if wait.kind == WaitKind::PythonLock => {

@@ -4,7 +4,6 @@ use hangprobe_model::{
     Activity, Liveness, Owner, Resource, ThreadId, ThreadSummary, Wait, WaitKind,
 };
 
-use super::waits::has_timeout;
 use super::{Linker, Set};
 use crate::graph::search::Link;
 
@@ -125,7 +124,8 @@ impl Linker<'_> {
             || wait.kind == WaitKind::PipeRead && writers.any(|writer| self.handles_signals(writer))
         {
             self.graph.raise(node, Liveness::Pending);
-        } else if wait.kind != WaitKind::Gil && has_timeout(summary) || is_pipe && owners.is_empty()
+        } else if wait.kind != WaitKind::Gil && summary.has_timeout()
+            || is_pipe && owners.is_empty()
         {
             self.graph.raise(node, Liveness::Dead);
             self.graph

@@ -2,6 +2,7 @@
 
 use hangprobe_model::{
     Activity, CallClass, Liveness, Prospect, Resource, Role, Scope, ThreadId, ThreadSummary,
+    WaitKind,
 };
 
 use super::{Linker, Set};
@@ -189,8 +190,9 @@ impl Linker<'_> {
                 // A pool's idle workers queue at a lock that one of them holds, until the pool has a task.
                 let is_shared = summary.may_be_shared(self.facts.recording)
                     && !matches!(self.facts.role(thread), Role::Parked(_));
-                let may_end_anyway = is_primitive && has_timeout(summary)
-                    || resource == Resource::Condition && self.handles_signals(thread);
+                let awaits_event = is_primitive || self.is_on_unheld_python_lock(thread, summary);
+                let may_end_anyway = is_primitive && summary.has_timeout()
+                    || awaits_event && self.handles_signals(thread);
                 if summary.has_lasted() && !may_end_anyway && !is_shared {
                     Liveness::Dead
                 } else {
@@ -198,6 +200,18 @@ impl Linker<'_> {
                 }
             }
         }
+    }
+
+    /// A `threading.Lock` that no other thread is seen to hold may stand for an event, which a signal handler can set.
+    fn is_on_unheld_python_lock(&self, thread: ThreadId, summary: &ThreadSummary) -> bool {
+        let latest = self.facts.recording[thread].latest();
+        let read = latest.and_then(|it| it.wait.as_deref().zip(it.python.as_ref()?.wait.as_ref()));
+        read.is_some_and(|(wait, details)| {
+            wait.kind == WaitKind::PythonLock
+                && wait.owners.is_empty()
+                && details.likely_holders.is_empty()
+                && !summary.details.is_alone_after_fork
+        })
     }
 
     /// A daemon waits like this for the handler of SIGTERM, and a periodic job for that of SIGALRM.
@@ -211,14 +225,6 @@ impl Linker<'_> {
                     || sample.prospect == Some(Prospect::AwaitsSignal)
             })
     }
-}
-
-/// A futex wait shows as `restart_syscall` only if it has a timeout.
-pub(super) fn has_timeout(summary: &ThreadSummary) -> bool {
-    summary
-        .call
-        .as_ref()
-        .is_some_and(|call| call.timed == Some(true) || call.class() == CallClass::Restarted)
 }
 
 /// A program that gives the wait a timeout expects to do without the host.
