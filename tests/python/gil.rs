@@ -73,9 +73,9 @@ fn a_gil_that_will_never_be_released_is_a_deadlock() {
     for holder in ["want_mutex", "leave"] {
         let target = Target::start(&mut gil_script(&interpreter("python3"), holder));
         once_main_waits(target.pid());
-        attach(target.pid(), &[])
-            .assert_verdict("deadlock")
-            .finding("GIL");
+        let report = attach(target.pid(), &[]);
+        let text = report.assert_verdict("deadlock").finding("GIL").text();
+        assert!(!text.contains("timeout"), "{report}");
     }
 }
 

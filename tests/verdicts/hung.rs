@@ -29,7 +29,7 @@ scored! {
     talkative_poll: native("hung/talkative_poll.c") => "stalled", "polling_loop";
     main_exited: native("hung/main_exited.c") => "hung", "no_waker";
     polled_store: native("hung/polled_store.c") => "hung or stalled", "rank_wait";
-    short_barrier: native("hung/short_barrier.c") => "hung", "no_waker";
+    short_barrier: native("hung/short_barrier.c") => "hung", "no_waker", "is waiting too";
     spin_lock: native("hung/spin_lock.c") => "hung", "no_waker";
     read_under_lock: native("hung/read_under_lock.c") => "stalled", "silent_peer";
     barrier_in_branch: Subject::native("hung/barrier_in_branch.c", &["-fopenmp"], &[]) => "hung", "no_waker";

@@ -198,6 +198,7 @@ impl Words<'_> {
             Resource::Lock | Resource::Team | Resource::Thread | Resource::Condition
         );
         let call = summary.call.as_deref();
+        let is_file_lock = call.is_some_and(|call| call.class() == CallClass::FileLock);
         let has_other_threads = self.recording.process_of(thread).live_threads.len() > 1;
         let text = match (
             judged.liveness,
@@ -221,7 +222,7 @@ impl Words<'_> {
                     self.doing(other)
                 ));
             }
-            (Liveness::Pending, _) if summary.details.has_turnover => {
+            (Liveness::Pending, _) if summary.details.has_turnover && !is_file_lock => {
                 "Other threads came and went meanwhile, and the next of them could still end the wait."
             }
             (Liveness::Pending, Some((other, theirs))) if is_between_threads => {
@@ -234,9 +235,7 @@ impl Words<'_> {
                     self.who(other)
                 ));
             }
-            (Liveness::Pending, None)
-                if call.is_some_and(|call| call.class() == CallClass::FileLock) =>
-            {
+            (Liveness::Pending, None) if is_file_lock => {
                 "No process that can be seen here holds the lock: it may be in another container, or on another node."
             }
             (Liveness::Pending, None)

@@ -1,7 +1,7 @@
 //! The text of each finding.
 
 use hangprobe_model::{
-    Activity, Basis, CrashCause, Finding, FindingKind, RankSet, ThreadId, Verdict,
+    Activity, Basis, CrashCause, Finding, FindingKind, RankSet, ThreadId, ThreadSummary, Verdict,
 };
 
 use super::activity::signal_name;
@@ -194,9 +194,9 @@ impl Words<'_> {
             Some(time) => format!("No wait of the cycle ended in {}.", duration(time.into())),
             None => "Each of these waits names its owner, so one look proves the cycle.".to_owned(),
         };
-        let timed = cycle
-            .iter()
-            .find(|&&it| self.summary(it).is_some_and(|it| it.has_timeout()));
+        // A thread that asks for the GIL or polls a lock wakes at each timeout, and goes on waiting.
+        let awaits_timeout = |it: &ThreadSummary| it.has_timeout() && it.has_counters && !it.woke;
+        let timed = (cycle.iter()).find(|&&it| self.summary(it).is_some_and(awaits_timeout));
         let timeout = timed.map(|it| {
             format!(
                 "The wait of {} has a timeout, which has not run out.",
