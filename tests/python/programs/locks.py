@@ -349,7 +349,7 @@ def by_hand():
 
 @scene
 def logs_under_lock():
-    meet = threading.Barrier(2)
+    meet, log = threading.Barrier(2), logging.getLogger(__name__)
 
     class Model:
         def __init__(self):
@@ -363,12 +363,12 @@ def logs_under_lock():
         def update(self):
             with self.lock:
                 meet.wait()
-                logging.warning("updated")
+                log.warning("updated")
 
     logging.basicConfig()
     model = Model()
     start("updater", model.update)
-    logging.warning("%r", model)
+    log.warning("%r", model)
 
 
 @scene
