@@ -36,14 +36,26 @@ impl Mapping {
     }
 }
 
-/// A process's mappings at one moment, in address order.
+/// A process's mappings at one moment, in address order. No two overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Maps(Vec<Mapping>);
 
 impl Maps {
+    /// `/proc` is not read in one instant, so a mapping that has just grown may cover earlier lines. The later line holds.
     pub fn new(mut mappings: Vec<Mapping>) -> Self {
-        mappings.sort_by_key(|mapping| mapping.start);
-        Self(mappings)
+        mappings.sort_by_key(|mapping| mapping.end);
+        let mut kept: Vec<Mapping> = Vec::with_capacity(mappings.len());
+        for mapping in mappings {
+            while kept
+                .pop_if(|earlier| earlier.start >= mapping.start)
+                .is_some()
+            {}
+            if let Some(earlier) = kept.last_mut() {
+                earlier.end = earlier.end.min(mapping.start);
+            }
+            kept.push(mapping);
+        }
+        Self(kept)
     }
 
     pub fn all(&self) -> &[Mapping] {
@@ -60,5 +72,29 @@ impl Maps {
 
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         self.index_of(address).map(|index| &self.0[index])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_line_replaces_what_it_overlaps() {
+        let mapping = |(start, end)| Mapping {
+            start,
+            end,
+            readable: true,
+            writable: true,
+            executable: false,
+            shared: false,
+            file_offset: 0,
+            file: None,
+            name: None,
+            deleted: false,
+        };
+        let lines = [(10, 30), (30, 40), (40, 50), (20, 60), (70, 80), (70, 90)];
+        let maps = Maps::new(lines.map(mapping).into());
+        assert_eq!(maps.all(), [(10, 20), (20, 60), (70, 90)].map(mapping));
     }
 }
