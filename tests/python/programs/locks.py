@@ -373,8 +373,11 @@ def logs_under_lock():
 
 @scene
 def paced_futures():
+    """Only one worker ends tasks, so that each wait lasts long enough to be read."""
     pool = futures.ThreadPoolExecutor(4)
-    for _ in futures.as_completed([pool.submit(time.sleep, 0.4) for _ in range(4000)]):
+    tasks = [pool.submit(rest) for _ in range(3)]
+    tasks += [pool.submit(time.sleep, 0.8) for _ in range(400)]
+    for _ in futures.as_completed(tasks):
         pass
 
 
