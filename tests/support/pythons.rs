@@ -50,8 +50,8 @@ pub fn interpreter(need: &str) -> PathBuf {
 pub fn python_script(interpreter: &Path, program: &Path) -> Command {
     let mut command = Command::new(interpreter);
     command.arg("-B").arg(program).env_remove("PYTHON_GIL");
-    // Free-threaded 3.13 yields 40 times whenever it takes its type lock twice, which is 9,000 times in
-    // `import asyncio`. Each yield gives a time slice to every busy test, so the import could take minutes.
+    // Free-threaded 3.13 yields 40 times whenever it takes a type lock that it already holds, and so 9,000
+    // times in `import asyncio`. Each yield gives a time slice to every busy test, which can take minutes.
     if interpreter.iter().any(|part| part == "python3.13t") {
         let library =
             Build::new("tests/support/programs/no_yield.c").shared_library("libno_yield.so");

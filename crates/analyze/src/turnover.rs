@@ -8,8 +8,9 @@ use crate::facts::Facts;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Turnover {
     None,
+    /// Only a runtime's helpers.
     Helpers,
-    /// Or they ended before they could be read.
+    /// The user's threads, or threads that ended before they could be read and so may have been the user's.
     Users,
 }
 
