@@ -6,14 +6,13 @@ use std::process::Command;
 use super::{assert_same, notes};
 use crate::support::cores::{abort, gcore, kernel_core, report};
 use crate::support::{
-    Report, Scratch, Target, attach, conda, snapshot, source, wait_all_asleep, wait_until,
+    Report, Scratch, Target, attach, conda, python_script, snapshot, source, wait_all_asleep,
+    wait_until,
 };
 
 pub fn start(interpreter: &Path) -> (Target, Scratch) {
-    let (scratch, mut python) = (Scratch::default(), Command::new(interpreter));
-    python
-        .arg("-B")
-        .arg(source("tests/cores/programs/stuck.py"));
+    let scratch = Scratch::default();
+    let mut python = python_script(interpreter, &source("tests/cores/programs/stuck.py"));
     let target = Target::start(python.current_dir(scratch.path()));
     wait_until("the threads to be stuck", || {
         let found = snapshot(target.pid());

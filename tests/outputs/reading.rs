@@ -5,17 +5,15 @@ use std::process::Command;
 
 use super::samples::{attach_command, kept, report};
 use crate::support::{
-    Build, Mpi, Report, Scratch, Target, Transport, hangprobe, interpreter, marker_line, run,
-    source, wait_asleep, wait_running,
+    Build, Mpi, Report, Scratch, Target, Transport, hangprobe, interpreter, marker_line,
+    python_script, run, source, wait_asleep, wait_running,
 };
 
 const TRAIN: &str = "tests/outputs/programs/loader/train.py";
 const SHARDS: &str = "tests/outputs/programs/loader/data/shards.py";
 
 fn loader_command(python: &str) -> Command {
-    let mut command = Command::new(interpreter(python));
-    command.arg("-B").arg(source(TRAIN));
-    command
+    python_script(&interpreter(python), &source(TRAIN))
 }
 
 fn start_asleep(command: &mut Command) -> Target {
@@ -197,12 +195,8 @@ fn a_script_in_bin_is_the_call_site_unless_it_only_starts_a_package() {
     std::fs::write(package.join("cli.py"), source).unwrap();
     let entry = scratch.write("bin/tool", "import tool.cli\n");
     for (script, site) in [(script, "backup:3"), (entry, "tool/cli.py:3")] {
-        let mut python = Command::new(interpreter("python3"));
-        let target = start_asleep(
-            python
-                .arg(script)
-                .env("PYTHONPATH", package.parent().unwrap()),
-        );
+        let mut python = python_script(&interpreter("python3"), &script);
+        let target = start_asleep(python.env("PYTHONPATH", package.parent().unwrap()));
         let text = run(&mut attach_command(&target, &["--samples", "1"]))
             .success()
             .stdout;

@@ -158,6 +158,12 @@ fn task_groups_timeouts_and_children_are_followed() {
 fn a_stuck_task_is_named() {
     for (scene, verdict, says) in [
         ("unfed", "hung", "Task consumer waits in fetch"),
+        ("undrained", "hung", "for room in the queue `outbox`"),
+        (
+            "unfinished",
+            "hung",
+            "for the last task_done of the queue `jobs`",
+        ),
         (
             "leaked",
             "stalled",
@@ -219,7 +225,7 @@ fn uvloop_is_read_too() {
 #[ignore = "needs frameworks"]
 fn a_server_whose_engine_died_is_not_idle() {
     let line = marker_line(program("server.py"), "the request's wait");
-    let wait = format!("waits in generate (server.py:{line}) for the queue `tokens`");
+    let wait = format!("waits in generate (server.py:{line}) for an item from the queue `tokens`");
     for arguments in [
         ["uvloop", "lost"],
         ["asyncio", "stream"],
@@ -285,7 +291,7 @@ fn tasks_are_saved_and_are_text_in_every_format() {
             .args(["--format", format]))
         .success();
         let output = output
-            .stdout_has("awaiting the queue `inbox`")
+            .stdout_has("awaiting an item from the queue `inbox`")
             .stdout_has("marquee");
         let text = String::from_utf8_lossy(output.stdout.as_ref());
         assert!(!text.contains('\x1b') && (format != "html" || !text.contains("<marquee>")));

@@ -278,7 +278,14 @@ fn a_parent_in_vfork_waits_for_its_newest_child() {
     let subject = Subject::native("waits/slow_spawn.c", &[], &[]);
     wait_until("the second child", || children(subject.pid).len() == 2);
     settle(&[vec![subject.pid], descendants(subject.pid)].concat());
-    let report = sample(hangprobe(), subject.pid, &[]);
+    let scratch = Scratch::default();
+    let saved = scratch.join("spawn.rec");
+    let report = sample(
+        hangprobe(),
+        subject.pid,
+        &["--save", saved.to_str().unwrap()],
+    );
     report.assert_first("stalled", "silent_peer", &["input"]);
     assert_eq!(report.processes.len(), 2, "{report}");
+    run(hangprobe().arg("report").arg(&saved)).stdout_has("waits for a child process to call exec");
 }

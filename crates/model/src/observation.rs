@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::{
     ActorCall, Connection, Counters, DeadChild, Evidence, FrameVariables, Gil, LockFile, Losses,
-    Nanos, Proof, Prospect, PythonState, RankCall, Rendezvous, SchedulerState, StackId, SystemCall,
-    ThreadId, ThreadSample, Wait,
+    Nanos, Proof, Prospect, PythonState, PythonWait, RankCall, Rendezvous, SchedulerState, StackId,
+    SystemCall, ThreadId, ThreadSample, Wait,
 };
 
 /// Successive samples of a thread, of which the last is kept. Counters are totals, so the rest can be spared.
@@ -50,6 +50,13 @@ pub struct ProbedFacts {
     pub actor_call: Option<Arc<ActorCall>>,
     pub python: Option<Arc<PythonState>>,
     pub variables: Option<Arc<[FrameVariables]>>,
+}
+
+impl ProbedFacts {
+    /// A wait for one of Python's objects, with what only the interpreter knows of it.
+    pub fn python_wait(&self) -> Option<(&Wait, &PythonWait)> {
+        (self.wait.as_deref()).zip(self.python.as_ref()?.wait.as_ref())
+    }
 }
 
 impl Deref for Observation {

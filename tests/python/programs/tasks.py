@@ -276,6 +276,21 @@ async def lock_across_await():
     await use()
 
 
+async def undrained():
+    outbox = asyncio.Queue(1)
+    outbox.put_nowait(1)
+    await settle()
+    await outbox.put(2)
+
+
+async def unfinished():
+    jobs = asyncio.Queue()
+    jobs.put_nowait(1)
+    start("consumer", consume(jobs))
+    await settle()
+    await jobs.join()
+
+
 async def oddly_named():
     start("<marquee>\x1b[2J", consume(asyncio.Queue()))
     await settle()

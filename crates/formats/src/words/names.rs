@@ -138,6 +138,9 @@ impl<'a> Words<'a> {
     pub(super) fn awaited_object(&self, thread: ThreadId, wait: &Wait) -> String {
         match wait.kind {
             WaitKind::Join => "a thread to end".to_owned(),
+            WaitKind::Child if self.is_in_vfork(thread) => {
+                "a child process to call exec".to_owned()
+            }
             WaitKind::Child => "a child process to end".to_owned(),
             WaitKind::ConditionWaiters => {
                 "the waiters of a condition that it is destroying".to_owned()
@@ -153,6 +156,7 @@ impl<'a> Words<'a> {
             return text;
         }
         match wait.kind {
+            WaitKind::Child if self.is_in_vfork(thread) => format!("{owner} to call exec"),
             WaitKind::Join | WaitKind::Child => format!("the end of {owner}"),
             WaitKind::PipeRead | WaitKind::SocketRead => {
                 format!("{object}, to be written by {owner}")
@@ -164,6 +168,11 @@ impl<'a> Words<'a> {
             WaitKind::ConditionWaiters => format!("{owner} to stop waiting on {object}"),
             _ => format!("{object}, held by {owner}"),
         }
+    }
+
+    fn is_in_vfork(&self, thread: ThreadId) -> bool {
+        let call = self.summary(thread).and_then(|it| it.call.as_ref());
+        call.is_some_and(|call| call.is_in_vfork())
     }
 }
 

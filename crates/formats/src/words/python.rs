@@ -19,7 +19,7 @@ impl<'a> Words<'a> {
         let stack = self.summary(thread)?.stack;
         let history = self.recording[thread].history.iter().rev();
         let mut samples = history.filter(|it| it.stack == stack);
-        samples.find_map(|it| it.wait.as_deref().zip(it.python.as_ref()?.wait.as_ref()))
+        samples.find_map(|it| it.python_wait())
     }
 
     /// In the user's own function, the name that a library has for its lock may be that of another.

@@ -1,7 +1,7 @@
 //! asyncio's tasks: what each awaits, and the findings about them.
 
 use hangprobe_model::{
-    Activity, Basis, Finding, FindingKind, LoopDiagnosis, Owner, PythonFrame, Resource,
+    Activity, Basis, Finding, FindingKind, LoopDiagnosis, Owner, PythonFrame, Resource, TaskGroup,
     TaskWaitKind, ThreadId, ThreadState,
 };
 
@@ -184,7 +184,12 @@ impl LoopWords<'_> {
             (TaskWaitKind::Semaphore, _) => named("Semaphore", "a") + &holders,
             (TaskWaitKind::Condition, _) => named("Condition", "a"),
             (TaskWaitKind::Event, _) => named("Event", "an"),
-            (TaskWaitKind::Queue, _) => named("queue", "a"),
+            (TaskWaitKind::Queue, _) => match queue_method(group) {
+                Some("get" | "receive") => format!("an item from {}", named("queue", "a")),
+                Some("put" | "send") => format!("room in {}", named("queue", "a")),
+                Some("join") => format!("the last task_done of {}", named("queue", "a")),
+                _ => named("queue", "a"),
+            },
             (TaskWaitKind::Timer, _) => "a timer".to_owned(),
             (TaskWaitKind::Socket, Some(peer)) => format!("a socket to {peer}"),
             (TaskWaitKind::Socket, None) => "a socket".to_owned(),
@@ -349,6 +354,9 @@ impl LoopWords<'_> {
                     "Look for a path that acquires it and does not release it, as on an exception or a cancellation.",
                 )
             }
+            TaskWaitKind::Queue if queue_method(end) == Some("join") => Some(
+                "Look for a consumer that has ended, or for a path that takes an item and does not call task_done.",
+            ),
             TaskWaitKind::Queue
             | TaskWaitKind::Event
             | TaskWaitKind::Condition
@@ -394,4 +402,10 @@ impl LoopWords<'_> {
             "This synchronous call, in {caller}, has blocked its event loop for {time}{others}."
         ))
     }
+}
+
+/// Of tasks that wait for a queue. Its `join` waits one frame further in, for an Event.
+fn queue_method(group: &TaskGroup) -> Option<&str> {
+    let mut functions = group.frames.iter().map(|frame| &*frame.function);
+    functions.find(|&function| function != "wait")
 }

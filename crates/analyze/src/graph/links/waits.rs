@@ -205,7 +205,7 @@ impl Linker<'_> {
     /// A `threading.Lock` that no other thread is seen to hold may stand for an event, which a signal handler can set.
     fn is_on_unheld_python_lock(&self, thread: ThreadId, summary: &ThreadSummary) -> bool {
         let latest = self.facts.recording[thread].latest();
-        let read = latest.and_then(|it| it.wait.as_deref().zip(it.python.as_ref()?.wait.as_ref()));
+        let read = latest.and_then(|it| it.python_wait());
         read.is_some_and(|(wait, details)| {
             wait.kind == WaitKind::PythonLock
                 && wait.owners.is_empty()
