@@ -2,9 +2,11 @@
 
 use std::process::Command;
 
-use super::stand_ins::{StandIns, stand_in};
+use super::stand_ins::{RANK, StandIns, stand_in};
 use super::{assert_blames, ranks, report};
-use crate::support::{Report, Scratch, Target, hangprobe, run, snapshot, threads, wrap};
+use crate::support::{
+    Build, Report, Scratch, Target, hangprobe, run, snapshot, threads, wait_in_call, wrap,
+};
 
 fn pids(report: &Report) -> Vec<u32> {
     report
@@ -44,6 +46,21 @@ fn a_wrapper_is_no_rank_and_a_child_belongs_to_its_rank() {
         "a child is no rank, even when it is sampled alone"
     );
     assert_eq!(ranks(&snapshot(rank)).len(), 1);
+}
+
+#[test]
+fn a_daemon_that_a_rank_started_is_no_second_rank() {
+    let mut agent = Command::new("sh");
+    let script = "TORCHELASTIC_RUN_ID=none RANK=0 WORLD_SIZE=2 \"$@\" tag starts-daemon; exit";
+    agent.args(["-c", script, "sh"]);
+    let agent = Target::start(&mut wrap(agent, &Build::new(RANK).command()));
+    let (rank, daemon) = (agent.ready_number(0), agent.ready_number(1));
+    wait_in_call(daemon, libc::SYS_futex);
+    let both = [rank, daemon].map(|pid| pid.to_string());
+    let found = report(hangprobe().args(["attach", "--samples=1"]).args(both));
+    assert_eq!(pids(&found), [rank, daemon]);
+    assert_eq!(found.processes[1].rank, Some(0), "{found}");
+    assert_eq!(ranks(&found).len(), 1, "{found}");
 }
 
 #[test]

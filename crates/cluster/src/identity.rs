@@ -99,6 +99,26 @@ struct Family {
     launches: bool,
 }
 
+impl Family {
+    /// A daemon that a rank starts keeps the rank's claim, and is adopted by an ancestor of the rank's launcher.
+    fn is_daemon_of(&self, rank: &Family, processes: &BTreeMap<u32, LocalProcess>) -> bool {
+        if self.claim != rank.claim {
+            return false;
+        }
+        let [ours, theirs] = [self, rank].map(|family| &processes[&family.members[0]]);
+        let launcher = processes.get(&theirs.parent);
+        // Two jobs that were numbered by hand may well make the same claims.
+        let is_launched =
+            rank.claim.job.is_some() || launcher.is_some_and(LocalProcess::is_launcher);
+        let above = std::iter::successors(launcher, |process| processes.get(&process.parent));
+        is_launched
+            && ours.started >= theirs.started
+            && above
+                .take(processes.len())
+                .any(|process| process.parent == ours.parent)
+    }
+}
+
 /// The rank of each process that is one or belongs to one.
 ///
 /// `processes` must hold the ancestors and descendants of the processes of interest, and their launchers' children.
@@ -111,7 +131,8 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
     let parent_of = |pid: &u32| processes.get(pid).map(|process| process.parent);
     let mut ranks = BTreeMap::new();
 
-    for Family { claim, members, .. } in families.iter().filter(|family| !family.launches) {
+    for family in families.iter().filter(|family| !family.launches) {
+        let Family { claim, members, .. } = family;
         let first = &processes[&members[0]];
         let parent = processes.get(&first.parent);
         let has_launcher = parent.is_some_and(LocalProcess::is_launcher);
@@ -123,8 +144,11 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
             .unwrap_or(0)
             .saturating_sub(survivors);
         // A data loader that outlives its rank is adopted by another program, and must not pass for the rank.
-        let is_orphan =
-            first.is_copy && parent.is_none_or(|parent| parent.program != first.program);
+        let is_orphan = first.is_copy
+            && parent.is_none_or(|parent| parent.program != first.program)
+            || families
+                .iter()
+                .any(|rank| family.is_daemon_of(rank, processes));
         let leader = (members.iter().enumerate().filter(|_| !is_orphan))
             .max_by_key(|&(order, pid)| {
                 let process = &processes[pid];
@@ -327,6 +351,24 @@ mod tests {
             (12, 11, "python+", "RANK=1"),
         ]);
         assert_eq!(found, ["11 is 0", "12 is 1"]);
+    }
+
+    #[test]
+    fn a_daemon_belongs_to_its_rank_and_another_job_does_not() {
+        let claim = "PMI_RANK=0 PMI_SIZE=2";
+        let beside_rank = |launcher, adopter| {
+            ranks(&[
+                (9, 1, "hangprobe", ""),
+                (10, 9, launcher, ""),
+                (11, 10, "solver+", claim),
+                (12, 9, launcher, ""),
+                (13, adopter, "monitor+", claim),
+            ])
+        };
+        assert_eq!(beside_rank("hydra_pmi_proxy", 9), ["11 is 0", "13 helps 0"]);
+        assert_eq!(beside_rank("hydra_pmi_proxy", 1), ["11 is 0", "13 helps 0"]);
+        assert_eq!(beside_rank("hydra_pmi_proxy", 12), ["11 is 0", "13 is 0"]);
+        assert_eq!(beside_rank("bash", 9), ["11 is 0", "13 is 0"]);
     }
 
     #[test]

@@ -46,6 +46,10 @@ int main(int argc, char **argv) {
     if (strncmp(role, "awaits", 6) == 0 && pipe(output) == 0 && (child = fork()) == 0) {
         execl("/proc/self/exe", "tool", "", "tool", NULL);
     }
+    if (strcmp(role, "starts-daemon") == 0) {
+        FILE *shell = popen("/proc/$PPID/exe daemon late >/dev/null & echo $!", "r");
+        if (fscanf(shell, "%d", &child) != 1 || pclose(shell)) exit(1);
+    }
     if (strcmp(role, "tool") == 0) {
         allow_tracing();
         work();
