@@ -137,8 +137,17 @@ fn a_java_deadlock_is_no_progress_and_a_sleep_is_no_hang() {
             (report.verdict != "progressing").then_some(report)
         });
         assert!(allowed.contains(&&*report.verdict), "{report}");
+        let names_monitor = report
+            .findings
+            .iter()
+            .any(|it| it.text().contains("on a Java monitor"));
+        assert_eq!(names_monitor, arguments.is_empty(), "{report}");
         for finding in &report.findings {
             let text = finding.text();
+            assert!(
+                !(text.contains("Java monitor") && text.contains("timeout")),
+                "{report}"
+            );
             assert!(!text.contains("(G1 ") && !text.contains("(VM "), "{report}");
         }
         assert!(

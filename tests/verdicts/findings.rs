@@ -112,6 +112,28 @@ fn explain_does_not_call_a_dead_end_alive() {
 }
 
 #[test]
+fn explain_names_no_rule_that_the_system_call_overruled() {
+    let subject = Subject::native("waits/raw_calls.c", &[], &["sleep"]);
+    subject.settle();
+    let report = attach(&subject, &[BRIEFLY, &["--explain"]].concat(), true);
+    let steps = report.assert_verdict("idle").json["explanation"].to_string();
+    assert!(steps.contains("[system call nanosleep]"), "{steps}");
+}
+
+#[test]
+fn a_timeout_is_said_only_of_the_thread_that_has_one() {
+    let subject = settled("waits/raw_calls.c", &[]);
+    let report = attach(&subject, BRIEFLY, true);
+    let findings = report.assert_verdict("stalled").json["findings"].as_array();
+    let timed: Vec<_> = (findings.unwrap().iter())
+        .filter(|it| it["evidence"].to_string().contains("has a timeout"))
+        .flat_map(|it| it["threads"].as_array().unwrap())
+        .map(|thread| thread["tid"].clone())
+        .collect();
+    assert_eq!(timed, [threads(subject.pid)[1]], "{report}");
+}
+
+#[test]
 fn a_thread_that_took_the_place_of_another_is_in_the_very_next_sample() {
     let subject = Subject::native("healthy/thread_relay.c", &[], &["200000"]);
     // A sampler that is short of CPU time may find each thread only after it has ended.

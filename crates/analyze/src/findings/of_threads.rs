@@ -158,12 +158,10 @@ fn gather(analysis: &Analysis, decision: &Decision) -> Vec<Gathered> {
             .focus
             .filter(|_| has_site)
             .map(|focus| analysis.recording.catalog[summary.stack].frames[focus]);
-        let key = (
-            ActivityKey::of(summary),
-            kind(analysis, root),
-            site,
-            umbrella,
-        );
+        let activity = ActivityKey::of(summary);
+        // A finding says of all its threads that their wait has a timeout.
+        let has_timeout = activity.call.is_some() && summary.has_timeout();
+        let key = (activity, has_timeout, kind(analysis, root), site, umbrella);
         let place = *by_key.entry(key).or_insert(gathered.len());
         gathered.resize_with(gathered.len().max(place + 1), Gathered::default);
         let found = &mut gathered[place];

@@ -55,6 +55,9 @@ impl<'a> Words<'a> {
             (_, Activity::Advances, ..) if summary.details.transfer.is_some() => {
                 "transferring data"
             }
+            (_, Activity::Advances, ..) if judged.state == ThreadState::Polling => {
+                "waking now and then"
+            }
             (_, Activity::Advances, ..) => "mostly waiting, but making progress",
             (.., Some(place)) => return format!("{verb} {place}"),
             (_, Activity::Unclear, ..) if summary.is_on_cpu => "running",

@@ -248,6 +248,8 @@ impl Words<'_> {
             {
                 return None;
             }
+            // It tries again after each timeout, so the next will not end the wait either.
+            (Liveness::Pending, None) if resource == Resource::Lock && summary.woke => return None,
             (Liveness::Pending, None)
                 if is_between_threads
                     && (summary.woke || call.is_some_and(|call| call.timed != Some(false))) =>

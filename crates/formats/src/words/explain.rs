@@ -1,6 +1,6 @@
 //! The decision itself: which threads the job needs, what classed each, and the waits that were followed.
 
-use hangprobe_model::{Basis, Liveness, Role, ThreadId};
+use hangprobe_model::{Activity, Basis, Liveness, NamedWait, Role, ThreadId};
 
 use super::{Words, capitalize};
 use crate::labels::{Labels, count, gather, some_of};
@@ -143,9 +143,15 @@ impl Words<'_> {
         let Some(summary) = self.summary(thread) else {
             return String::new();
         };
-        let rule = summary
-            .wait
-            .as_ref()
+        // The system call overrules a rule for a primitive, as where `syscall` was called for no futex.
+        let is_overruled = |wait: &&NamedWait| {
+            let agrees = wait
+                .resource
+                .is_none_or(|it| summary.activity == Activity::Waits(it));
+            summary.call.is_some() && !wait.is_runtime && !wait.polls && !agrees
+        };
+        let rule = (summary.wait.as_ref())
+            .filter(|wait| !is_overruled(wait))
             .map(|wait| format!("rule {:?}", wait.what));
         let call = summary
             .call
