@@ -5,7 +5,8 @@ use std::process::Command;
 use super::stand_ins::{RANK, StandIns, stand_in};
 use super::{assert_blames, ranks, report};
 use crate::support::{
-    Build, Report, Scratch, Target, hangprobe, run, snapshot, threads, wait_in_call, wrap,
+    Build, Report, Scratch, Target, hangprobe, run, snapshot, threads, wait_in_call, wait_until,
+    wrap,
 };
 
 fn pids(report: &Report) -> Vec<u32> {
@@ -133,4 +134,22 @@ fn a_pattern_that_is_bad_or_matches_nothing_says_so() {
     run(hangprobe().args(["attach", "--name", "solver("]))
         .code(2)
         .stderr_has("unclosed group");
+}
+
+#[test]
+fn the_ranks_of_a_step_that_has_ended_are_not_counted() {
+    let mut steps = StandIns::start_named(&[""; 4], 2, &["first", "second"]);
+    let saved = steps.files.join("steps.rec");
+    let pids = steps.ranks.iter().map(|rank| rank.pid().to_string());
+    let flags = ["attach", "--duration=1h", "--interval=100ms", "--save"];
+    let _attach = Target::spawn(hangprobe().args(flags).arg(&saved).args(pids));
+    let wait_for_heading = |census: &str| {
+        wait_until(census, || {
+            let text = run(hangprobe().arg("report").arg(&saved)).stdout;
+            text.lines().next().is_some_and(|it| it.contains(census))
+        });
+    };
+    wait_for_heading("(4 ranks)");
+    steps.ranks.drain(..2);
+    wait_for_heading("(2 ranks)");
 }

@@ -100,22 +100,29 @@ struct Family {
 }
 
 impl Family {
-    /// A daemon that a rank starts keeps the rank's claim, and is adopted by an ancestor of the rank's launcher.
-    fn is_daemon_of(&self, rank: &Family, processes: &BTreeMap<u32, LocalProcess>) -> bool {
-        if self.claim != rank.claim {
+    /// Whether this is a daemon that a rank once started, judging by the launcher of `other`.
+    ///
+    /// A daemon keeps the rank's claim, but is adopted by an ancestor of the launchers.
+    fn is_daemon_beside(&self, other: &Family, processes: &BTreeMap<u32, LocalProcess>) -> bool {
+        let [ours, theirs] = [self, other].map(|family| &processes[&family.members[0]]);
+        let parent = |process: &LocalProcess| processes.get(&process.parent);
+        let has_launcher = |process| parent(process).is_some_and(LocalProcess::is_launcher);
+        // Two jobs that were numbered by hand may well make the same claims.
+        let is_launched = other.claim.job.is_some() || has_launcher(theirs);
+        if ours.parent == theirs.parent || has_launcher(ours) || !is_launched {
             return false;
         }
-        let [ours, theirs] = [self, rank].map(|family| &processes[&family.members[0]]);
-        let launcher = processes.get(&theirs.parent);
-        // Two jobs that were numbered by hand may well make the same claims.
-        let is_launched =
-            rank.claim.job.is_some() || launcher.is_some_and(LocalProcess::is_launcher);
-        let above = std::iter::successors(launcher, |process| processes.get(&process.parent));
-        is_launched
-            && ours.started >= theirs.started
-            && above
-                .take(processes.len())
-                .any(|process| process.parent == ours.parent)
+        let above = std::iter::successors(parent(theirs), |process| parent(process));
+        let is_adopted = above
+            .take(processes.len())
+            .any(|process| process.parent == ours.parent);
+        let is_from_other = self.claim == other.claim && ours.started >= theirs.started;
+        // A rank that has outlived its launcher is adopted too, but has loaded a library such as MPI.
+        let is_left_over = || {
+            (self.claim.job.is_some() || self.claim.local_size.is_some())
+                && !self.members.iter().any(|pid| processes[pid].communicates)
+        };
+        is_adopted && (is_from_other || is_left_over())
     }
 }
 
@@ -148,7 +155,7 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
             && parent.is_none_or(|parent| parent.program != first.program)
             || families
                 .iter()
-                .any(|rank| family.is_daemon_of(rank, processes));
+                .any(|other| family.is_daemon_beside(other, processes));
         let leader = (members.iter().enumerate().filter(|_| !is_orphan))
             .max_by_key(|&(order, pid)| {
                 let process = &processes[pid];
@@ -369,6 +376,25 @@ mod tests {
         assert_eq!(beside_rank("hydra_pmi_proxy", 1), ["11 is 0", "13 helps 0"]);
         assert_eq!(beside_rank("hydra_pmi_proxy", 12), ["11 is 0", "13 is 0"]);
         assert_eq!(beside_rank("bash", 9), ["11 is 0", "13 is 0"]);
+    }
+
+    #[test]
+    fn a_daemon_of_an_earlier_step_is_no_rank() {
+        let beside_step = |name, claim| {
+            ranks(&[
+                (9, 1, "hangprobe", ""),
+                (10, 9, name, claim),
+                (11, 9, "hydra_pmi_proxy", ""),
+                (12, 11, "solver+", "PMI_RANK=0 PMI_SIZE=2"),
+            ])
+        };
+        let (launched, by_hand) = (
+            "PMI_RANK=3 PMI_SIZE=4 MPI_LOCALNRANKS=4",
+            "RANK=3 WORLD_SIZE=4",
+        );
+        assert_eq!(beside_step("vmstat", launched), ["10 helps 3", "12 is 0"]);
+        assert_eq!(beside_step("solver+", launched), ["10 is 3", "12 is 0"]);
+        assert_eq!(beside_step("python", by_hand), ["10 is 3", "12 is 0"]);
     }
 
     #[test]

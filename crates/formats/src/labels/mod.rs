@@ -131,7 +131,18 @@ impl<'a> Labels<'a> {
         // The job is what the user selected, and the ranks below that.
         let is_named =
             |process: &ProcessInfo| process.followed.is_none() || rank_number(process).is_some();
-        let named: Vec<_> = (recording.processes.iter())
+        // The ranks of an earlier step, and those that were started again, are no part of a job that lives.
+        let jobs = report.comparisons.iter().map(|it| &it.job);
+        let lost: FxHashSet<_> = jobs
+            .flat_map(|job| &job.exited)
+            .map(|it| it.1.index())
+            .collect();
+        let is_current = |index: usize, process: &ProcessRecord| {
+            !process.exited || report.comparisons.is_empty() || lost.contains(&index)
+        };
+        let named: Vec<_> = (recording.processes.iter().enumerate())
+            .filter(|&(index, process)| is_current(index, process))
+            .map(|(_, process)| process)
             .filter(|process| self.counts(process) && is_named(&process.info))
             .collect();
         let members: Vec<_> = named.iter().map(|process| &process.info).collect();
