@@ -121,6 +121,17 @@ fn explain_names_no_rule_that_the_system_call_overruled() {
 }
 
 #[test]
+fn a_heartbeat_beside_a_stall_is_not_said_to_make_progress() {
+    let subject = settled("hung/lost_signal.c", &[]);
+    let pid = subject.pid.to_string();
+    let text = wait_for("the verdict stalled", || {
+        let text = run(hangprobe().args(["attach", &pid, "--all"]).args(BRIEFLY)).stdout;
+        text.starts_with("STALLED").then_some(text)
+    });
+    assert!(!text.contains("making progress"), "{text}");
+}
+
+#[test]
 fn a_timeout_is_said_only_of_the_thread_that_has_one() {
     let subject = settled("waits/raw_calls.c", &[]);
     let report = attach(&subject, BRIEFLY, true);
