@@ -100,19 +100,20 @@ struct Family {
 }
 
 impl Family {
-    /// Whether this is a daemon that a rank once started, judging by the launcher of `other`.
+    /// Whether this family, whose parent is no known launcher, is a daemon that a rank once started.
     ///
-    /// A daemon keeps the rank's claim, but is adopted by an ancestor of the launchers.
+    /// A daemon keeps the rank's claim, but is adopted by an ancestor of the launchers, such as that of `other`.
     fn is_daemon_beside(&self, other: &Family, processes: &BTreeMap<u32, LocalProcess>) -> bool {
         let [ours, theirs] = [self, other].map(|family| &processes[&family.members[0]]);
         let parent = |process: &LocalProcess| processes.get(&process.parent);
-        let has_launcher = |process| parent(process).is_some_and(LocalProcess::is_launcher);
+        let launcher = parent(theirs);
         // Two jobs that were numbered by hand may well make the same claims.
-        let is_launched = other.claim.job.is_some() || has_launcher(theirs);
-        if ours.parent == theirs.parent || has_launcher(ours) || !is_launched {
+        let is_launched =
+            other.claim.job.is_some() || launcher.is_some_and(LocalProcess::is_launcher);
+        if ours.parent == theirs.parent || !is_launched {
             return false;
         }
-        let above = std::iter::successors(parent(theirs), |process| parent(process));
+        let above = std::iter::successors(launcher, |process| parent(process));
         let is_adopted = above
             .take(processes.len())
             .any(|process| process.parent == ours.parent);
@@ -151,21 +152,25 @@ pub fn assign_ranks(processes: &BTreeMap<u32, LocalProcess>) -> BTreeMap<u32, Ra
             .unwrap_or(0)
             .saturating_sub(survivors);
         // A data loader that outlives its rank is adopted by another program, and must not pass for the rank.
-        let is_orphan = first.is_copy
-            && parent.is_none_or(|parent| parent.program != first.program)
-            || families
+        let is_orphan =
+            first.is_copy && parent.is_none_or(|parent| parent.program != first.program);
+        let is_daemon = !has_launcher
+            && families
                 .iter()
                 .any(|other| family.is_daemon_beside(other, processes));
-        let leader = (members.iter().enumerate().filter(|_| !is_orphan))
-            .max_by_key(|&(order, pid)| {
-                let process = &processes[pid];
-                (
-                    !process.is_wrapper(),
-                    process.communicates,
-                    Reverse((process.started, order)),
-                )
-            })
-            .map(|(_, &pid)| pid);
+        let leader = (members
+            .iter()
+            .enumerate()
+            .filter(|_| !is_orphan && !is_daemon))
+        .max_by_key(|&(order, pid)| {
+            let process = &processes[pid];
+            (
+                !process.is_wrapper(),
+                process.communicates,
+                Reverse((process.started, order)),
+            )
+        })
+        .map(|(_, &pid)| pid);
         let slurm_job = first
             .variables
             .as_ref()
